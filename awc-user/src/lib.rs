@@ -1,0 +1,1 @@
+//! The `awcd` daemon and its client, `awc`.

@@ -1,0 +1,3 @@
+//! Builds, runs, tests and benchmarks AWC.
+
+fn main() {}
