@@ -1,1 +1,8 @@
 //! The `awcd` daemon and its client, `awc`.
+//!
+//! This library exists so that the two programs can share code. It has no API of its own:
+//! use the commands, the HTTP API or the metrics.
+
+mod api;
+mod pressure;
+mod text;

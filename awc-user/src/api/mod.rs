@@ -1,0 +1,3 @@
+//! The HTTP API on the Unix socket.
+
+pub(crate) mod model;
