@@ -4,5 +4,9 @@
 //! use the commands, the HTTP API or the metrics.
 
 mod api;
+mod cli;
 mod pressure;
 mod text;
+
+#[doc(hidden)]
+pub use cli::awc_main;

@@ -1,0 +1,5 @@
+//! The command-line client of `awcd`.
+
+fn main() -> std::process::ExitCode {
+    awc_user::awc_main()
+}

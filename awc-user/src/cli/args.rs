@@ -1,0 +1,52 @@
+//! The command line. Its names are promised to scripts.
+
+use std::path::PathBuf;
+
+use clap::builder::NonEmptyStringValueParser;
+use clap::{Parser, Subcommand};
+
+/// See who fills or stalls this host's disks.
+#[derive(Debug, Parser)]
+#[command(
+    name = "awc",
+    version,
+    after_help = "Exit status: 0 success, 2 usage, 65 a request that can never succeed,\n\
+                  75 out of capacity (try again later), 1 anything else."
+)]
+pub(super) struct Args {
+    /// The daemon's socket
+    #[arg(
+        long,
+        global = true,
+        value_name = "PATH",
+        env = "AWC_SOCKET",
+        default_value = "/run/awc/awcd.sock"
+    )]
+    pub socket: PathBuf,
+
+    /// Act for this tenant (root only)
+    #[arg(long, global = true, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    pub tenant: Option<String>,
+
+    /// Print one JSON document on stdout, and errors as JSON on stderr
+    #[arg(long, global = true)]
+    pub json: bool,
+
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub(super) enum Command {
+    /// Show how close each volume is to trouble, and why
+    Status,
+    /// Show who has written what since the daemon started
+    Tenants,
+}
+
+/// Whether a command line that could not be parsed asks for JSON.
+pub(super) fn mention_json() -> bool {
+    std::env::args_os()
+        .take_while(|arg| arg != "--")
+        .any(|arg| arg == "--json")
+}

@@ -1,0 +1,124 @@
+//! HTTP/1.1 to the daemon's socket. Each request has its own connection and a deadline,
+//! so a daemon that hangs or restarts leaves nothing stuck here.
+
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::http::request::Builder;
+use hyper::{Method, Request, header};
+use hyper_util::rt::TokioIo;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use tokio::net::UnixStream;
+use tokio::runtime::{self, Runtime};
+
+use super::error::Error;
+
+pub(super) const STATUS: &str = "/v1/status";
+pub(super) const TENANTS: &str = "/v1/tenants";
+
+const DEADLINE: Duration = Duration::from_secs(5);
+const MAX_ANSWER_BYTES: usize = 256 << 20;
+
+/// The body of an answer, kept as text so that fields unknown to this client survive.
+#[derive(Debug)]
+pub(super) struct Document(String);
+
+impl Document {
+    pub(super) fn text(&self) -> &str {
+        &self.0
+    }
+
+    pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        serde_json::from_str(&self.0).map_err(|error| Error::Answer(error.to_string()))
+    }
+}
+
+pub(super) struct Client {
+    socket: PathBuf,
+    tenant: Option<String>,
+    runtime: Runtime,
+}
+
+impl Client {
+    pub(super) fn new(socket: PathBuf, tenant: Option<String>) -> Result<Self, Error> {
+        let runtime = runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .map_err(|error| Error::Local("start the client", error))?;
+        Ok(Self {
+            socket,
+            tenant,
+            runtime,
+        })
+    }
+
+    pub(super) fn get(&self, route: &str) -> Result<Document, Error> {
+        self.send(self.request(Method::GET, route), Bytes::new())
+    }
+
+    /// The start of a request, to which a command may add headers.
+    fn request(&self, method: Method, route: &str) -> Builder {
+        let query = self.tenant.as_ref().map_or_else(String::new, |tenant| {
+            format!("?tenant={}", utf8_percent_encode(tenant, NON_ALPHANUMERIC))
+        });
+        Request::builder()
+            .method(method)
+            .uri(format!("{route}{query}"))
+            .header(header::HOST, "awcd")
+    }
+
+    fn send(&self, request: Builder, body: Bytes) -> Result<Document, Error> {
+        let request = request.body(Full::new(body)).map_err(|error| {
+            Error::Usage(format!("an argument does not fit in a request: {error}"))
+        })?;
+        self.runtime
+            .block_on(async { tokio::time::timeout(DEADLINE, self.exchange(request)).await })
+            .map_err(|_| Error::TimedOut(self.socket.clone(), DEADLINE))?
+    }
+
+    async fn exchange(&self, request: Request<Full<Bytes>>) -> Result<Document, Error> {
+        let stream = UnixStream::connect(&self.socket)
+            .await
+            .map_err(|error| self.cannot_connect(&error))?;
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream))
+            .await
+            .map_err(|error| self.broken(error))?;
+        tokio::spawn(connection);
+        let (head, body) = sender
+            .send_request(request)
+            .await
+            .map_err(|error| self.broken(error))?
+            .into_parts();
+        let body = Limited::new(body, MAX_ANSWER_BYTES)
+            .collect()
+            .await
+            .map_err(|error| self.broken(error))?;
+        let document = String::from_utf8(body.to_bytes().into())
+            .map(Document)
+            .map_err(|error| Error::Answer(error.to_string()))?;
+        if !head.status.is_success() {
+            return Err(Error::from_answer(head.status, document));
+        }
+        document.parse::<IgnoredAny>()?;
+        Ok(document)
+    }
+
+    fn cannot_connect(&self, error: &io::Error) -> Error {
+        match error.kind() {
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
+                Error::NoDaemon(self.socket.clone())
+            }
+            ErrorKind::PermissionDenied => Error::Denied(self.socket.clone()),
+            ErrorKind::WouldBlock => self.broken("its queue of connections is full"),
+            _ => self.broken(error),
+        }
+    }
+
+    fn broken(&self, cause: impl ToString) -> Error {
+        Error::Connection(self.socket.clone(), cause.to_string())
+    }
+}

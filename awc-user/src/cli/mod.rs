@@ -1,0 +1,56 @@
+//! The `awc` client. Text from the daemon reaches a terminal only through
+//! [`Visible`](crate::text::Visible), because tenants choose parts of it.
+
+#![forbid(unsafe_code)]
+
+mod args;
+mod client;
+mod error;
+mod layout;
+mod output;
+mod phrases;
+mod status;
+mod tenants;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use serde::de::DeserializeOwned;
+
+use args::{Args, Command};
+use client::Client;
+use error::Error;
+
+/// Runs `awc` with the arguments of this process.
+#[doc(hidden)]
+pub fn awc_main() -> ExitCode {
+    match Args::try_parse() {
+        Ok(args) => run(&args).unwrap_or_else(|error| error.report(args.json)),
+        Err(usage) if usage.use_stderr() && args::mention_json() => Error::from(usage).report(true),
+        Err(usage) => usage.exit(),
+    }
+}
+
+fn run(args: &Args) -> Result<ExitCode, Error> {
+    let client = Client::new(args.socket.clone(), args.tenant.clone())?;
+    match args.command {
+        Command::Status => show(&client, client::STATUS, args.json, status::render),
+        Command::Tenants => show(&client, client::TENANTS, args.json, tenants::render),
+    }
+}
+
+/// Prints one of the daemon's documents, as it came or for people.
+fn show<T: DeserializeOwned>(
+    client: &Client,
+    route: &str,
+    json: bool,
+    render: fn(&T) -> Vec<String>,
+) -> Result<ExitCode, Error> {
+    let document = client.get(route)?;
+    if json {
+        output::json(document.text())?;
+    } else {
+        output::lines(&render(&document.parse()?))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,55 @@
+//! Writing results. A reader that has stopped reading is not a failure.
+
+use std::io::{self, ErrorKind, IsTerminal, Write};
+
+use super::error::Error;
+
+pub(super) fn lines(lines: &[String]) -> Result<(), Error> {
+    written(writeln!(io::stdout(), "{}", lines.join("\n")))
+}
+
+pub(super) fn json(document: &str) -> Result<(), Error> {
+    written(write_json(io::stdout(), document))
+}
+
+/// Writes a document as it is, or to a terminal as the same JSON in ASCII: a JSON
+/// string may hold C1 controls and direction overrides unescaped.
+pub(super) fn write_json(mut to: impl Write + IsTerminal, document: &str) -> io::Result<()> {
+    let document = document.trim_end();
+    if to.is_terminal() {
+        writeln!(to, "{}", ascii(document))
+    } else {
+        writeln!(to, "{document}")
+    }
+}
+
+fn ascii(document: &str) -> String {
+    let mut text = String::with_capacity(document.len());
+    for unit in document.encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(byte @ ..0x7f) => text.push(byte.into()),
+            _ => text.push_str(&format!("\\u{unit:04x}")),
+        }
+    }
+    text
+}
+
+fn written(result: io::Result<()>) -> Result<(), Error> {
+    match result {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(Error::Local("write to stdout", error))
+        }
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn json_for_a_terminal_is_ascii_and_means_the_same() {
+        let name = "构\u{9b}2J\u{202e}\\🦀\x7f";
+        let shown = super::ascii(&serde_json::to_string(name).unwrap());
+        assert!(shown.bytes().all(|byte| byte.is_ascii_graphic()));
+        assert_eq!(serde_json::from_str::<String>(&shown).unwrap(), name);
+    }
+}
