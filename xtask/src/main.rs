@@ -1,3 +1,51 @@
-//! Builds, runs, tests and benchmarks AWC.
+//! Builds, runs, tests and benchmarks AWC. Each command does its own set-up on a fresh machine.
 
-fn main() {}
+mod debian;
+mod ebpf;
+mod host;
+mod stamp;
+mod tasks;
+mod vm;
+
+use anyhow::Result;
+use clap::Parser;
+use std::ffi::OsString;
+
+/// Builds, runs, tests and benchmarks AWC.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Compile the probes into the object that the daemon embeds
+    BuildEbpf,
+    /// Build the daemon and run it in the foreground, as root
+    Run {
+        /// Arguments for awcd
+        #[arg(last = true)]
+        args: Vec<OsString>,
+    },
+    /// Run every test of the workspace, as root
+    Test {
+        /// Run only the tests whose names contain this
+        filter: Option<String>,
+    },
+    /// Check formatting and lints, in the probes too
+    Lint,
+    /// Run the end-to-end tests on Debian's kernels in QEMU
+    VmTest(vm::Options),
+    /// Run the benchmarks, as root
+    Bench {
+        /// Run only this benchmark target
+        name: Option<String>,
+    },
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::BuildEbpf => ebpf::build(),
+        Task::Run { args } => tasks::run(&args),
+        Task::Test { filter } => tasks::test(filter.as_deref()),
+        Task::Lint => tasks::lint(),
+        Task::VmTest(options) => vm::test(&options),
+        Task::Bench { name } => tasks::bench(name.as_deref()),
+    }
+}

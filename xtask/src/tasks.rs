@@ -1,0 +1,110 @@
+//! `run`, `test`, `lint` and `bench`. Everything is built as the calling user; only the finished
+//! programs run as root, so the checkout never holds a file that its owner cannot remove.
+
+use crate::debian::{self, Need};
+use crate::host::{self, Run};
+use crate::{ebpf, stamp};
+use anyhow::{Context, Result};
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+/// What the fixtures and tests call, on the host and in the guest.
+pub(crate) const TEST_TOOLS: &[Need] = &[
+    ("dmsetup", "dmsetup"),
+    ("fio", "fio"),
+    ("losetup", "mount"),
+    ("mkfs.btrfs", "btrfs-progs"),
+    ("mkfs.ext4", "e2fsprogs"),
+    ("mkfs.xfs", "xfsprogs"),
+    ("mksquashfs", "squashfs-tools"),
+    ("sfdisk", "fdisk"),
+    ("tmux", "tmux"),
+    ("xz", "xz-utils"),
+];
+const LINUX_SOURCE: Need = ("/usr/src/linux-source-6.1.tar.xz", "linux-source-6.1");
+
+/// Builds the programs and every test with the features that `cargo test --workspace` resolves,
+/// so that neither rebuilds what the other made.
+pub(crate) fn build_tests() -> Command {
+    host::cargo(&["build", "--workspace", "--bins", "--tests"])
+}
+
+pub(crate) fn run(args: &[OsString]) -> Result<()> {
+    if !stamp::is_fresh(host::workspace()) {
+        ebpf::build()?;
+    }
+    let awcd = host::built(&mut build_release(), "awcd")?;
+    let sudo = if host::is_root() { "" } else { "sudo " };
+    let awc = awcd.with_file_name("awc");
+    eprintln!("\nIn another terminal: {sudo}{} top\n", awc.display());
+    let error = host::as_root(&awcd)
+        // Relative paths among the arguments are the caller's.
+        .current_dir(std::env::current_dir()?)
+        .args(args)
+        .exec();
+    Err(error).with_context(|| format!("cannot start {} as root", awcd.display()))
+}
+
+pub(crate) fn test(filter: Option<&str>) -> Result<()> {
+    debian::install(&[TEST_TOOLS, &[LINUX_SOURCE]].concat())?;
+    install_promtool()?;
+    build_tests().run()?;
+    cargo_running_as_root("test")
+        .args(["--workspace", "--no-fail-fast"])
+        .args(filter)
+        .run()
+}
+
+pub(crate) fn lint() -> Result<()> {
+    debian::install(&[("shellcheck", "shellcheck")])?;
+    host::cargo(&["fmt", "--all", "--check"]).run()?;
+    host::command("shellcheck")
+        .args([".ci/run", "xtask/rustc-wrapper", "xtask/src/vm/init.sh"])
+        .run()?;
+    host::cargo(&["check", "--workspace", "--all-targets", "--locked"]).run()?;
+    host::cargo(&["clippy", "--workspace", "--all-targets"])
+        .args(["--", "-D", "warnings"])
+        .run()?;
+    ebpf::lint()
+}
+
+pub(crate) fn bench(name: Option<&str>) -> Result<()> {
+    debian::install(&[TEST_TOOLS, &[("biolatency", "libbpf-tools")]].concat())?;
+    build_release().run()?;
+    cargo_running_as_root("bench")
+        .args(["-p", "awc-governor", "-p", "awc-sqlite-guard"])
+        .args(["-p", "awc-tests", "--bench", name.unwrap_or("*")])
+        .run()
+}
+
+fn build_release() -> Command {
+    host::cargo(&["build", "--release", "--package", "awc-user", "--bins"])
+}
+
+/// A `cargo test` or `cargo bench` whose executables run as root and take `awcd` as it is built.
+fn cargo_running_as_root(subcommand: &str) -> Command {
+    let mut cargo = host::cargo(&[subcommand]);
+    cargo.env("AWC_TEST_PREBUILT", "1");
+    if !host::is_root() {
+        // sudo resets PATH even when told to keep the environment.
+        let path = format!("PATH={}", host::search_path().display());
+        let runner = serde_json::json!(["sudo", "--preserve-env", "env", path]);
+        cargo.args(["--config", &format!("target.'cfg(unix)'.runner={runner}")]);
+    }
+    cargo
+}
+
+/// Installing Debian's `prometheus` would start its server.
+pub(crate) fn install_promtool() -> Result<()> {
+    if !host::has("promtool") {
+        let bin = host::cache().join("bin");
+        fs::create_dir_all(&bin)?;
+        let package = tempfile::tempdir_in(host::cache())?;
+        debian::unpack(&["prometheus"], package.path())?;
+        let promtool = package.path().join("usr/bin/promtool");
+        fs::rename(promtool, bin.join("promtool")).context("taking promtool from prometheus")?;
+    }
+    Ok(())
+}
