@@ -1,0 +1,59 @@
+//! The guard for an admitted operation. Dropping it is the only way to release what was claimed.
+
+use std::{
+    borrow::Cow,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use crate::{Governor, claim::Demand};
+
+/// A slot and its memory, held until this is dropped.
+#[derive(Debug)]
+#[must_use = "dropping a permit releases its slot"]
+pub struct Permit<'g> {
+    governor: Cow<'g, Governor>,
+    /// `None` once it has moved to an owned permit.
+    demand: Option<Demand>,
+    grown: AtomicU64,
+}
+
+impl<'g> Permit<'g> {
+    /// Guards a demand that the ledger has already taken.
+    #[inline]
+    pub(crate) fn new(governor: &'g Governor, demand: Demand) -> Self {
+        Self {
+            governor: Cow::Borrowed(governor),
+            demand: Some(demand),
+            grown: AtomicU64::new(0),
+        }
+    }
+
+    /// Charges `bytes` more to the memory budget until the permit is dropped. It cannot refuse. Past
+    /// the budget the ledger is overdrawn, and no claim for memory is admitted.
+    pub fn grow(&self, bytes: u64) {
+        let charged = self.governor.ledger().grow(bytes);
+        self.grown.fetch_add(charged, Relaxed);
+    }
+
+    /// Ends the borrow of the governor, so the permit can move into a task or a response body. It
+    /// does not allocate.
+    #[inline]
+    pub fn into_owned(mut self) -> Permit<'static> {
+        Permit {
+            governor: Cow::Owned(Governor::clone(&self.governor)),
+            demand: self.demand.take(),
+            grown: std::mem::take(&mut self.grown),
+        }
+    }
+}
+
+impl Drop for Permit<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(mut demand) = self.demand {
+            // Both are part of the ledger's total, so their sum cannot overflow.
+            demand.bytes += *self.grown.get_mut();
+            self.governor.release(demand);
+        }
+    }
+}
