@@ -42,6 +42,10 @@ pub(super) enum Command {
     Status,
     /// Show who has written what since the daemon started
     Tenants,
+    /// Watch levels, tenants, hot files and latency live
+    Top,
+    /// Check what this host supports, and how to fix each gap
+    Doctor,
 }
 
 /// Whether a command line that could not be parsed asks for JSON.

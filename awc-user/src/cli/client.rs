@@ -19,6 +19,7 @@ use super::error::Error;
 
 pub(super) const STATUS: &str = "/v1/status";
 pub(super) const TENANTS: &str = "/v1/tenants";
+pub(super) const DEVICES: &str = "/v1/devices";
 
 const DEADLINE: Duration = Duration::from_secs(5);
 const MAX_ANSWER_BYTES: usize = 256 << 20;
@@ -40,6 +41,7 @@ impl Document {
 pub(super) struct Client {
     socket: PathBuf,
     tenant: Option<String>,
+    deadline: Duration,
     runtime: Runtime,
 }
 
@@ -52,6 +54,7 @@ impl Client {
         Ok(Self {
             socket,
             tenant,
+            deadline: DEADLINE,
             runtime,
         })
     }
@@ -76,8 +79,8 @@ impl Client {
             Error::Usage(format!("an argument does not fit in a request: {error}"))
         })?;
         self.runtime
-            .block_on(async { tokio::time::timeout(DEADLINE, self.exchange(request)).await })
-            .map_err(|_| Error::TimedOut(self.socket.clone(), DEADLINE))?
+            .block_on(async { tokio::time::timeout(self.deadline, self.exchange(request)).await })
+            .map_err(|_| Error::TimedOut(self.socket.clone(), self.deadline))?
     }
 
     async fn exchange(&self, request: Request<Full<Bytes>>) -> Result<Document, Error> {
@@ -120,5 +123,79 @@ impl Client {
 
     fn broken(&self, cause: impl ToString) -> Error {
         Error::Connection(self.socket.clone(), cause.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::os::unix::net::UnixListener;
+    use std::thread;
+
+    use super::*;
+
+    /// Asks a server that gives one fixed answer. Also returns the request's first line.
+    fn ask(tenant: Option<&str>, status: u16, body: &str) -> (Result<Document, Error>, String) {
+        let directory = tempfile::tempdir().unwrap();
+        let socket = directory.path().join("socket");
+        let listener = UnixListener::bind(&socket).unwrap();
+        let answer = format!(
+            "HTTP/1.1 {status} X\r\ncontent-length: {}\r\n\r\n{body}",
+            body.len()
+        );
+        let server = thread::spawn(move || {
+            let (mut stream, _) = listener.accept().unwrap();
+            let lines = BufReader::new(&stream).lines().map(Result::unwrap);
+            let mut head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+            stream.write_all(answer.as_bytes()).unwrap();
+            head.remove(0)
+        });
+        let client = Client::new(socket, tenant.map(str::to_owned)).unwrap();
+        (client.get(TENANTS), server.join().unwrap())
+    }
+
+    #[test]
+    fn a_tenants_name_is_encoded_and_the_answer_is_untouched() {
+        let body = r#"{"z": 1.50, "unknown": []}"#;
+        let (answer, request) = ask(Some("a b&c/é\n"), 200, body);
+        assert_eq!(
+            request,
+            "GET /v1/tenants?tenant=a%20b%26c%2F%C3%A9%0A HTTP/1.1"
+        );
+        assert_eq!(answer.unwrap().text(), body);
+    }
+
+    #[test]
+    fn a_refusals_class_sets_the_exit_status() {
+        for (class, exit_status) in [("capacity", 75), ("structural", 65), ("novel", 1)] {
+            let body =
+                format!(r#"{{"error": {{"code": "C", "class": "{class}", "message": "no"}}}}"#);
+            let error = ask(None, 429, &body).0.unwrap_err();
+            assert_eq!(
+                (error.exit_status(), error.to_string()),
+                (exit_status, "no".into())
+            );
+        }
+    }
+
+    #[test]
+    fn an_answer_that_is_not_json_is_an_error() {
+        for status in [200, 502] {
+            assert!(matches!(
+                ask(None, status, "<html>").0,
+                Err(Error::Answer(_))
+            ));
+        }
+    }
+
+    #[test]
+    fn a_missing_and_a_silent_daemon_are_told_apart() {
+        let directory = tempfile::tempdir().unwrap();
+        let socket = directory.path().join("socket");
+        let mut client = Client::new(socket.clone(), None).unwrap();
+        assert!(matches!(client.get(STATUS), Err(Error::NoDaemon(_))));
+        let _silent = UnixListener::bind(&socket).unwrap();
+        client.deadline = Duration::from_millis(20);
+        assert!(matches!(client.get(STATUS), Err(Error::TimedOut(..))));
     }
 }

@@ -87,7 +87,7 @@ impl Error {
         }
     }
 
-    fn exit_status(&self) -> u8 {
+    pub(super) fn exit_status(&self) -> u8 {
         match (self, self.class()) {
             (Self::Usage(_), _) => 2,
             (_, "structural") => 65,

@@ -1,6 +1,7 @@
 //! Paragraphs and tables of plain text. Everything passed in is made visible first,
 //! and measured in terminal cells.
 
+use ratatui::style::Style;
 use ratatui::text::Span;
 
 use crate::text::Visible;
@@ -31,6 +32,31 @@ pub(super) fn paragraph(label: &str, text: &str) -> Vec<String> {
     }
     lines.push(line.trim_end().to_owned());
     lines
+}
+
+/// Fits `text` into `cells` by leaving out its middle: names and paths differ at their ends.
+pub(super) fn shorten(text: &str, cells: usize) -> String {
+    let whole = Span::raw(Visible(text).to_string());
+    if whole.width() <= cells {
+        return whole.content.into_owned();
+    }
+    let Some(room) = cells.checked_sub(1) else {
+        return String::new();
+    };
+    let graphemes = whole.styled_graphemes(Style::new());
+    let graphemes: Vec<_> = graphemes.map(|grapheme| grapheme.symbol).collect();
+    let head = graphemes[..fitting(graphemes.iter(), room / 3)].concat();
+    let kept = fitting(graphemes.iter().rev(), room - width(&head).min(room));
+    format!("{head}…{}", graphemes[graphemes.len() - kept..].concat())
+}
+
+/// How many of `graphemes` fit into `cells`.
+fn fitting<'a>(graphemes: impl Iterator<Item = &'a &'a str>, cells: usize) -> usize {
+    let left = |left: &mut usize, grapheme: &&str| {
+        *left = left.checked_sub(width(grapheme))?;
+        Some(())
+    };
+    graphemes.scan(cells, left).count()
 }
 
 #[derive(Clone, Copy)]
@@ -68,4 +94,33 @@ pub(super) fn table<const N: usize>(
         padded.join("  ").trim_end().to_owned()
     };
     cells.iter().map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wide_characters_keep_columns_in_line() {
+        let rows = [["构建", "1"], ["a\n", "22"]].map(|row| row.map(str::to_owned));
+        assert_eq!(
+            table([("NAME", Align::Left), ("N", Align::Right)], rows),
+            ["NAME   N", "构建   1", r"a\n   22"]
+        );
+    }
+
+    #[test]
+    fn one_long_cell_does_not_stretch_other_rows() {
+        let rows = [["x".repeat(500), "1".into()], ["a".into(), "2".into()]];
+        let lines = table([("NAME", Align::Left), ("N", Align::Right)], rows);
+        assert_eq!(lines[2], "a     2");
+    }
+
+    #[test]
+    fn shortened_text_keeps_both_ends_and_fits() {
+        assert_eq!(shorten("/srv/builds/deps/out.rlib", 13), "/srv…out.rlib");
+        for cells in 0..40 {
+            assert!(width(&shorten("构建🦀e\u{301}\x1b构建构建构建构建", cells)) <= cells);
+        }
+    }
 }

@@ -5,12 +5,16 @@
 
 mod args;
 mod client;
+mod doctor;
 mod error;
+#[cfg(test)]
+mod fixtures;
 mod layout;
 mod output;
 mod phrases;
 mod status;
 mod tenants;
+mod top;
 
 use std::process::ExitCode;
 
@@ -36,6 +40,11 @@ fn run(args: &Args) -> Result<ExitCode, Error> {
     match args.command {
         Command::Status => show(&client, client::STATUS, args.json, status::render),
         Command::Tenants => show(&client, client::TENANTS, args.json, tenants::render),
+        Command::Top if args.json => Err(Error::Usage(
+            "`awc top` has no JSON form. Use `awc tenants --json`.".to_owned(),
+        )),
+        Command::Top => top::run(client),
+        Command::Doctor => doctor::run(&client, args.json),
     }
 }
 

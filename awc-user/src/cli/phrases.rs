@@ -6,6 +6,9 @@ use crate::text::{Bytes, Seconds};
 /// Stands for a counter that is not measured, which must never look like zero.
 pub(super) const UNKNOWN: &str = "-";
 
+pub(super) const NO_TENANTS: &str =
+    "No I/O has been counted. `awc status` shows whether the probes are attached.";
+
 /// A reading this old means that the filesystem is not answering.
 const STALE_READING_SECONDS: f64 = 10.0;
 

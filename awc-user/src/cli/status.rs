@@ -128,3 +128,34 @@ fn transition(change: &Transition) -> Vec<String> {
     }
     lines
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::{fixtures, layout};
+    use super::*;
+
+    #[test]
+    fn the_worst_volume_comes_first_with_its_cause_and_outlook() {
+        let page = render(&fixtures::status()).join("\n");
+        let (worst, _) = page.split_once("Volume / (").unwrap();
+        for fact in [
+            "free space is low",
+            "NEW_MOUNTS_DISABLED in 40 s at 1.0 MiB/s",
+            "50.0 MiB of it is not awcd's to reclaim",
+            "some 25%, full 0% (ebpf)",
+        ] {
+            assert!(worst.contains(fact), "{fact} in {page}");
+        }
+        assert!(page.contains(&format!("top writers: {} 7.0 MiB", fixtures::HOSTILE_SHOWN)));
+    }
+
+    #[test]
+    fn a_shared_reason_is_given_once_and_wrapped() {
+        let mut status = fixtures::status();
+        fixtures::detach_probes(&mut status, &format!("EPERM{}", " and so on".repeat(30)));
+        let lines = render(&status);
+        assert!(lines.iter().all(|line| layout::width(line) <= 80));
+        assert!(lines.contains(&"  detached  block, dirty, iowait".to_owned()));
+        assert_eq!(lines.concat().matches("EPERM").count(), 1);
+    }
+}

@@ -12,10 +12,7 @@ const FILES_FOR_EACH_TENANT: usize = 3;
 
 pub(super) fn render(document: &Tenants) -> Vec<String> {
     if document.tenants.is_empty() {
-        return paragraph(
-            "",
-            "No I/O has been counted. `awc status` shows whether the probes are attached.",
-        );
+        return paragraph("", phrases::NO_TENANTS);
     }
     let mut tenants: Vec<_> = document.tenants.iter().collect();
     tenants.sort_by_key(|tenant| {
@@ -90,4 +87,36 @@ fn hot_files(tenants: &[&Tenant]) -> Vec<String> {
         ("HOT FILE", Left),
     ];
     table(columns, rows)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::fixtures::{HOSTILE, HOSTILE_SHOWN, tenant};
+    use super::*;
+
+    fn page(tenants: Vec<Tenant>) -> Vec<String> {
+        render(&Tenants {
+            sampled_at_seconds: 1.0,
+            tenants,
+        })
+    }
+
+    #[test]
+    fn the_largest_writer_comes_first_and_its_text_is_inert() {
+        let lines = page(vec![tenant("a", 1), tenant(HOSTILE, 2)]);
+        assert!(lines[1].starts_with(HOSTILE_SHOWN));
+        let text = lines.concat();
+        assert!(text.contains(&format!("(deleted) /srv/{HOSTILE_SHOWN}.log")));
+        assert!(!text.contains(['\x1b', '\n', '\u{202e}']));
+        assert!(!text.contains("not measured"));
+    }
+
+    #[test]
+    fn an_unmeasured_counter_is_a_dash_and_is_explained() {
+        let mut blind = tenant("a", 5);
+        blind.usage.written_bytes = None;
+        let lines = page(vec![blind]);
+        assert_eq!(lines[1].split_whitespace().nth(1), Some("-"));
+        assert!(lines[2].contains("probe is not attached"));
+    }
 }

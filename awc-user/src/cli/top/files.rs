@@ -1,0 +1,64 @@
+//! The hot files of the selected tenant, or of all tenants.
+
+use std::cmp::Reverse;
+
+use ratatui::Frame;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::Rect;
+use ratatui::style::Stylize;
+use ratatui::text::Line;
+use ratatui::widgets::{Row, Table};
+
+use super::state::State;
+use super::view::{self, right};
+use crate::cli::layout::shorten;
+use crate::cli::phrases;
+use crate::text::Bytes;
+
+const SIZE_WIDTH: u16 = 8;
+const OWNER_WIDTH: u16 = 26;
+
+pub(super) fn draw(frame: &mut Frame, area: Rect, state: &State) {
+    let tenants = &state.sample.tenants.tenants;
+    let selected = tenants.iter().find(|tenant| state.is_selected(tenant));
+    let whose = selected.map_or_else(String::new, |tenant| {
+        format!(
+            " of {}",
+            shorten(&tenant.name, usize::from(area.width.saturating_sub(28)))
+        )
+    });
+    let area = view::pane(frame, area, &format!("Hot files{whose}, last minute"));
+
+    let mut files: Vec<_> = selected
+        .map_or(&tenants[..], std::slice::from_ref)
+        .iter()
+        .flat_map(|tenant| tenant.hot_files.iter().map(move |file| (tenant, file)))
+        .collect();
+    if files.is_empty() {
+        return view::note(frame, area, "None seen.");
+    }
+    files.sort_by_key(|(_, file)| Reverse(file.bytes));
+    let owner_width = if area.width < 72 { 0 } else { OWNER_WIDTH };
+    let path_width = usize::from(area.width.saturating_sub(SIZE_WIDTH + owner_width + 2));
+    let rows = files
+        .into_iter()
+        .take(usize::from(area.height))
+        .map(|(tenant, file)| {
+            let mark = phrases::file_mark(file);
+            let path = shorten(
+                &phrases::file_name(file),
+                path_width.saturating_sub(mark.len()),
+            );
+            let pid = format!(" {:>7}", file.pid);
+            let owner = shorten(&tenant.name, usize::from(OWNER_WIDTH) - pid.len());
+            Row::new([
+                right(Bytes(file.bytes).to_string()),
+                Line::from(vec![mark.red(), path.into()]).into(),
+                right(vec![owner.into(), pid.dim()]),
+            ])
+        });
+    frame.render_widget(
+        Table::new(rows, [Length(SIZE_WIDTH), Fill(1), Length(owner_width)]),
+        area,
+    );
+}
