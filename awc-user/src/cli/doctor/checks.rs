@@ -72,8 +72,9 @@ pub(super) fn all(host: &Host, daemon: &Result<Status, Error>) -> Vec<Check> {
         };
         check.required(!probes_loaded)
     }));
+    // A warning holds its own fix.
     let warnings = daemon.iter().flat_map(|status| &status.warnings);
-    checks.extend(warnings.map(|text| Check::fail("warning", "from awcd", text).required(false)));
+    checks.extend(warnings.map(|text| Check::fail("warning", text, text).required(false)));
     checks
 }
 

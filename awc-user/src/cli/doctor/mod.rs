@@ -49,7 +49,7 @@ fn render(checks: &[Check]) -> Vec<String> {
         }
         last_gap = gap;
         lines.extend(paragraph(&label, &check.detail));
-        if let Some(fix) = &check.fix {
+        if let Some(fix) = check.fix.as_ref().filter(|&fix| *fix != check.detail) {
             lines.extend(paragraph(&format!("{:>23} ", "fix:"), fix));
         }
     }

@@ -1,4 +1,4 @@
-//! Bars made of block characters. Anything above zero shows, however small.
+//! Bars made of block characters. An upright bar shows anything above zero, however small.
 
 const BLOCKS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
@@ -23,6 +23,7 @@ pub(super) fn block(ratio: f64, row: usize, rows: usize) -> char {
 
 /// The filled and the empty part of a gauge.
 pub(super) fn gauge(ratio: f64, cells: usize) -> (String, String) {
-    let filled = steps(ratio, cells);
+    // To the nearest cell, or a volume with room left would look full.
+    let filled = steps(ratio, cells * 2) / 2;
     ("━".repeat(filled), "─".repeat(cells - filled))
 }

@@ -121,7 +121,7 @@ fn without_colour_the_current_step_is_still_lit() {
     let lit = cells().filter(|cell| cell.modifier.contains(Modifier::REVERSED));
     assert_eq!(
         lit.map(|cell| cell.symbol()).collect::<String>().trim(),
-        "PREFETCH_DISABLED"
+        "[PREFETCH_DISABLED]"
     );
 }
 
@@ -134,14 +134,14 @@ fn every_size_of_screen_draws_and_a_tiny_one_says_so() {
         empty.press(key.into());
     }
     for state in [running(), empty] {
-        for width in [0, 1, 59, 60, 79, 132, 400] {
-            for height in [0, 1, 15, 16, 32] {
+        for width in [0, 1, 67, 68, 79, 132, 400] {
+            for height in [0, 1, 17, 18, 32] {
                 let screen = text(&buffer(&state, width, height, true));
-                assert_eq!(screen.contains("TENANT"), width >= 60 && height >= 16);
+                assert_eq!(screen.contains("TENANT"), width >= 68 && height >= 18);
             }
         }
     }
-    assert!(text(&buffer(&running(), 59, 1, true)).contains("needs 60x16"));
+    assert!(text(&buffer(&running(), 59, 1, true)).contains("needs 68x18"));
 }
 
 #[test]

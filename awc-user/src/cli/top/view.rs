@@ -13,7 +13,7 @@ use super::{files, latency, tenants, volumes};
 use crate::pressure::Level;
 use crate::text::{Seconds, Visible};
 
-const SMALLEST: (u16, u16) = (60, 16);
+const SMALLEST: (u16, u16) = (68, 18);
 /// From this width, tables have more columns and levels have their full names.
 pub(super) const WIDE: u16 = 132;
 

@@ -41,15 +41,24 @@ pub(super) fn draw_ladder(frame: &mut Frame, area: Rect, state: &State) {
     let area = view::pane(frame, area, &title);
     let roomy = area.height > 3;
     let [steps, outlook] = Layout::vertical([Length(1 + u16::from(roomy)), Fill(1)]).areas(area);
-    let cells: [Rect; 6] = Layout::horizontal([Fill(1); 6]).areas(steps);
-    for (level, cell) in Level::ALL.into_iter().zip(cells) {
-        let name = if area.width < WIDE {
-            SHORT_NAMES[level.number()]
-        } else {
-            level.label()
-        };
+    let names = if area.width < WIDE {
+        SHORT_NAMES
+    } else {
+        Level::ALL.map(Level::label)
+    };
+    let widths = names.map(|name| Fill(u16::try_from(name.len() + 2).unwrap_or(1)));
+    let (cells, gaps) = Layout::horizontal(widths)
+        .spacing(1)
+        .split_with_spacers(steps);
+    for &gap in gaps.iter() {
+        frame.render_widget("›".dim(), gap);
+    }
+    for ((level, name), &cell) in Level::ALL.into_iter().zip(names).zip(cells.iter()) {
         let step = if level == volume.state {
-            Line::from(name).fg(colour_of(level)).reversed().bold()
+            Line::from(format!("[{name}]"))
+                .fg(colour_of(level))
+                .reversed()
+                .bold()
         } else {
             Line::from(name).dim()
         };
@@ -95,21 +104,15 @@ fn outlook_of(volume: &Volume) -> Vec<Line<'static>> {
 
 pub(super) fn draw_table(frame: &mut Frame, area: Rect, state: &State) {
     let volumes = &state.sample.status.volumes;
-    let gauge = if area.width < 80 {
-        0
-    } else {
-        area.width / 4 - 10
-    };
-    let level = if area.width < 80 { 11 } else { 20 };
     let widths = [
+        Length(area.width / 4 - 2),
+        Length(20),
         Fill(1),
-        Length(level),
-        Length(gauge),
         Length(9),
         Length(10),
         Length(9),
     ];
-    let [name, ..]: [Rect; 6] = Layout::horizontal(widths).spacing(1).areas(area);
+    let [name, _, gauge, ..]: [Rect; 6] = Layout::horizontal(widths).spacing(1).areas(area);
     let name_width = usize::from(name.width.saturating_sub(2));
 
     let shown = usize::from(area.height.saturating_sub(1));
@@ -124,19 +127,14 @@ pub(super) fn draw_table(frame: &mut Frame, area: Rect, state: &State) {
         } else {
             Span::raw(format!("  {name}"))
         };
-        let level = if area.width < 80 {
-            SHORT_NAMES[volume.state.number()]
-        } else {
-            volume.state.label()
-        };
-        let (used, free) = bars::gauge(1.0 - phrases::free_ratio(volume), usize::from(gauge));
+        let (used, free) = bars::gauge(1.0 - phrases::free_ratio(volume), usize::from(gauge.width));
         let next = volume
             .forecast
             .as_ref()
             .map(|next| Seconds(next.seconds).to_string());
         Row::new([
             name.into(),
-            level.fg(colour).into(),
+            volume.state.label().fg(colour).into(),
             Line::from(vec![used.fg(colour), free.dim()]).into(),
             right(Bytes(volume.free_bytes).to_string()),
             right(next.unwrap_or_default()),
