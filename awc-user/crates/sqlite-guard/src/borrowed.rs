@@ -1,0 +1,91 @@
+//! Migrations on a caller's own connection. The guard holds it while it works, and the caller holds
+//! an inert one, so that a connection in an unknown state is never handed back.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rusqlite::hooks::{AuthContext, Authorization};
+use rusqlite::{Connection, FileControl, MAIN_DB};
+
+use crate::guard::{Guard, Location, Pinned};
+use crate::link::Link;
+use crate::settle::{self, Settlement};
+use crate::{Error, Migrations, Phase, Policy, Result, volume};
+
+/// SQLite numbers `main` and `temp` first.
+const FIRST_ATTACHED: usize = 2;
+
+impl Migrations {
+    /// Like [`Database::migrate`](crate::Database::migrate), on a connection that the caller opened.
+    ///
+    /// Success leaves its hooks, pragmas and timeouts as they were. One that is in a transaction or
+    /// has a database attached is refused untouched. If a rollback fails, its authorizer is cleared.
+    /// After [`Error::ConnectionClosed`] or [`Error::WriterSettlementUnknown`], `conn` refuses every
+    /// statement: discard it.
+    ///
+    /// A connection made by `Connection::from_handle` is not supported, as it cannot be closed.
+    pub fn run_on(&self, conn: &mut Connection, policy: &Policy) -> Result<usize> {
+        if !conn.is_autocommit() || conn.is_busy() {
+            return Err(Error::OpenTransaction);
+        }
+        if conn.db_name(FIRST_ATTACHED).is_ok() {
+            return Err(Error::Forbidden(
+                "an attached database is outside the guard; detach it first",
+            ));
+        }
+        let path = PathBuf::from(conn.path().ok_or_else(|| {
+            let cause = io::Error::other("the connection's path is not UTF-8; use Database::open");
+            Phase::Identity.error(Path::new(""), cause)
+        })?);
+        let read_only = conn.is_readonly(MAIN_DB)?;
+        let unguarded = read_only || path.as_os_str().is_empty();
+        let guard = if unguarded {
+            None
+        } else {
+            Some(guard(conn, &path, policy)?)
+        };
+
+        let mut version = lend(conn, |link| link.read(|reader| self.version(reader, &path)))?;
+        while version < self.latest() {
+            if read_only {
+                return Err(Error::ReadOnly);
+            }
+            let _lease = guard.as_ref().map(Guard::lease).transpose()?;
+            guard.as_ref().map_or(Ok(()), |guard| guard.file.verify())?;
+            version = lend(conn, |link| {
+                link.transact(guard.as_ref(), |tx| self.advance(tx, &path))
+            })?;
+        }
+        Ok(version)
+    }
+}
+
+fn guard(conn: &Connection, path: &Path, policy: &Policy) -> Result<Guard> {
+    let file = Pinned::new(Location::find(path)?)?;
+    // Only SQLite knows which file the caller opened under this name.
+    let mut moved = 0;
+    conn.file_control(Some(MAIN_DB), FileControl::HasMoved(&mut moved))?;
+    if moved != 0 {
+        return Err(volume::replaced(path));
+    }
+    Guard::new(Arc::new(file), policy)
+}
+
+fn lend(conn: &mut Connection, work: impl FnOnce(&Link) -> Result<usize>) -> Result<usize> {
+    let mut inert = Connection::open_in_memory()?;
+    inert.authorizer(Some(|_: AuthContext<'_>| Authorization::Deny))?;
+    let (outcome, settlement) = settle::run(Link::borrow(conn, inert)?, work);
+    settle::resume(match settlement {
+        Settlement::Clean(link) | Settlement::Poisoned(link) => {
+            *conn = link.conn;
+            outcome
+        }
+        Settlement::Closed => outcome.map(|result| {
+            Err(Error::ConnectionClosed(Box::new(
+                result.err().unwrap_or(Error::RolledBack),
+            )))
+        }),
+        Settlement::Unknown => outcome.map(|_| Err(Error::WriterSettlementUnknown)),
+    })
+}

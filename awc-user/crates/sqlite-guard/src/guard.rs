@@ -1,0 +1,190 @@
+//! Admission for one database file. Every name for a file in this process has the same policy.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, Weak};
+use std::{fs, io};
+
+use rusqlite::ErrorCode;
+
+use crate::lease::Locker;
+use crate::queue::lock;
+use crate::volume::{FileId, Volume};
+use crate::{Error, Phase, Policy, Result, SettingsError, VolumeLease};
+
+/// A filesystem can fail an allocation while it still reports a few free blocks.
+const AS_GOOD_AS_FULL: u64 = 1 << 20;
+
+/// The policy of each open file, and the name it was first opened by.
+type Claim = (Policy, PathBuf);
+static CLAIMS: Mutex<BTreeMap<FileId, Weak<Claim>>> = Mutex::new(BTreeMap::new());
+
+/// Where a database is, or will be.
+#[derive(Debug)]
+pub(crate) struct Location {
+    given: PathBuf,
+    /// Free of symlinks. SQLite puts the log beside this name, so its directory is the one to probe.
+    pub(crate) path: PathBuf,
+    pub(crate) volume: Volume,
+}
+
+impl Location {
+    pub(crate) fn find(path: &Path) -> Result<Self> {
+        let failed = |cause| Phase::Identity.error(path, cause);
+        let given = std::path::absolute(path).map_err(failed)?;
+        let real = match (given.parent(), given.file_name()) {
+            (Some(dir), Some(name)) if !given.is_symlink() => {
+                dir.canonicalize().map(|dir| dir.join(name))
+            }
+            _ => given.canonicalize(),
+        };
+        let real = real.map_err(failed)?;
+        let dir = real.parent().filter(|_| !real.is_dir());
+        let volume =
+            Volume::capture(dir.ok_or_else(|| failed(io::ErrorKind::IsADirectory.into()))?)?;
+        Ok(Self {
+            given,
+            path: real,
+            volume,
+        })
+    }
+
+    pub(crate) fn wal_path(&self) -> PathBuf {
+        let mut wal = self.path.clone().into_os_string();
+        wal.push("-wal");
+        wal.into()
+    }
+
+    pub(crate) fn wal_bytes(&self) -> io::Result<u64> {
+        match fs::metadata(self.wal_path()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(0),
+            other => Ok(other?.len()),
+        }
+    }
+
+    /// Names the cause when SQLite's only word for a full volume is "cannot open" or "I/O error".
+    pub(crate) fn explain(&self, error: Error) -> Error {
+        use ErrorCode::{CannotOpen, SystemIoFailure};
+        let Error::Sqlite(cause) = &error else {
+            return error;
+        };
+        if !matches!(
+            cause.sqlite_error_code(),
+            Some(CannotOpen | SystemIoFailure)
+        ) {
+            return error;
+        }
+        let resource = match self.volume.probe() {
+            Ok(space) if space.available_bytes < AS_GOOD_AS_FULL => "bytes",
+            Ok(space) if space.available_inodes == Some(0) => "inodes",
+            _ => return error,
+        };
+        Error::VolumeExhausted {
+            path: self.path.clone(),
+            resource,
+            cause: Arc::clone(cause),
+        }
+    }
+}
+
+/// A database file, pinned to the inode it had when it was opened.
+#[derive(Debug)]
+pub(crate) struct Pinned {
+    pub(crate) location: Location,
+    id: FileId,
+}
+
+impl Pinned {
+    pub(crate) fn new(location: Location) -> Result<Self> {
+        Ok(Self {
+            id: FileId::of(&location.path)?,
+            location,
+        })
+    }
+
+    pub(crate) fn verify(&self) -> Result<()> {
+        let Location {
+            given,
+            path,
+            volume,
+        } = &self.location;
+        if given != path {
+            self.id.verify(given)?;
+        }
+        self.id.verify(path)?;
+        // The same file linked into a new directory would get a second log.
+        volume.verify()
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Guard {
+    pub(crate) file: Arc<Pinned>,
+    claim: Arc<Claim>,
+    /// This opener's own copy: the values equal the claim's, but the sources may not.
+    pub(crate) policy: Policy,
+    locker: Locker,
+    pub(crate) refusals: AtomicU64,
+}
+
+impl Guard {
+    pub(crate) fn new(file: Arc<Pinned>, policy: &Policy) -> Result<Self> {
+        let path = &file.location.given;
+        let claim = {
+            let mut claims = lock(&CLAIMS);
+            claims.retain(|_, claim| claim.strong_count() > 0);
+            let claim = claims.get(&file.id).and_then(Weak::upgrade);
+            let claim = claim.unwrap_or_else(|| Arc::new((policy.clone(), path.clone())));
+            claims.insert(file.id, Arc::downgrade(&claim));
+            claim
+        };
+        let (locker, refusals) = Default::default();
+        let guard = Self {
+            file,
+            claim,
+            policy: policy.clone(),
+            locker,
+            refusals,
+        };
+        let (first, other) = &*guard.claim;
+        if let Some(key) = first.difference(policy) {
+            let (path, other) = (guard.file.location.given.clone(), other.clone());
+            return Err(SettingsError::PolicyConflict { path, other, key }.into());
+        }
+        Ok(guard)
+    }
+
+    pub(crate) fn lease(&self) -> Result<VolumeLease> {
+        self.locker
+            .acquire(&self.policy, &self.file.location.volume)
+    }
+
+    /// Samples free space. The answer holds only while the caller holds the lease.
+    pub(crate) fn sample(&self, headroom_bytes: u64) -> Result<()> {
+        self.policy.admit(
+            self.file.location.volume.probe()?.available_bytes,
+            headroom_bytes,
+        )
+    }
+
+    pub(crate) fn admit(&self, headroom_bytes: u64) -> Result<()> {
+        self.sample(headroom_bytes).inspect_err(|error| {
+            self.refusals.fetch_add(
+                matches!(error, Error::CapacityRefused { .. }).into(),
+                Relaxed,
+            );
+        })
+    }
+
+    /// VACUUM writes a whole copy of the database before it frees anything.
+    pub(crate) fn vacuum_headroom(&self) -> Result<u64> {
+        let location = &self.file.location;
+        let size = || {
+            Ok(fs::metadata(&location.path)?
+                .len()
+                .saturating_add(location.wal_bytes()?))
+        };
+        size().map_err(|cause| Phase::Probe.error(&location.path, cause))
+    }
+}

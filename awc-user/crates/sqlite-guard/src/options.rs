@@ -1,0 +1,108 @@
+//! How a database is opened, and the settings that each of its connections is given.
+
+use std::path::Path;
+use std::time::Duration;
+
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, FileControl, MAIN_DB, OpenFlags};
+
+use crate::guard::Location;
+use crate::link::Link;
+use crate::{Database, Policy, Result};
+
+/// What a commit survives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Synchronous {
+    /// A power failure.
+    Full,
+    /// A crash of the process. A power failure can undo the latest commits.
+    Normal,
+}
+
+/// How to open a [`Database`], when the defaults will not do.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    pub(crate) readers: usize,
+    synchronous: Synchronous,
+    pub(crate) wal_target_bytes: u64,
+    pub(crate) wal_max_bytes: u64,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            readers: 8,
+            synchronous: Synchronous::Full,
+            wal_target_bytes: 16 << 20,
+            wal_max_bytes: 1 << 30,
+        }
+    }
+}
+
+impl Options {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The most read connections to open: 8 by default. With none, reads share the write connection.
+    pub fn readers(mut self, count: usize) -> Self {
+        self.readers = count;
+        self
+    }
+
+    /// [`Synchronous::Full`] by default.
+    pub fn synchronous(mut self, level: Synchronous) -> Self {
+        self.synchronous = level;
+        self
+    }
+
+    /// Past this size, 16 MiB by default, a write first waits up to the deadline for older readers to
+    /// finish, and empties the log. If one outlasts the wait, writes go on for as many bytes again.
+    pub fn wal_target_bytes(mut self, bytes: u64) -> Self {
+        self.wal_target_bytes = bytes;
+        self
+    }
+
+    /// Past this size, 1 GiB by default, writes are refused until the log can be emptied.
+    pub fn wal_max_bytes(mut self, bytes: u64) -> Self {
+        self.wal_max_bytes = bytes;
+        self
+    }
+
+    /// Like [`Database::open`], with these options.
+    pub fn open(&self, path: impl AsRef<Path>, policy: &Policy) -> Result<Database> {
+        Database::open_file(path.as_ref(), Some(policy), self)
+    }
+
+    pub(crate) fn connect(
+        &self,
+        location: &Location,
+        flags: OpenFlags,
+        patience: Duration,
+    ) -> Result<Link> {
+        let connect = || {
+            let conn = Connection::open_with_flags(
+                &location.path,
+                flags | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+            )?;
+            conn.busy_timeout(patience)?;
+            conn.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;
+            // Keeping the log and its index across a close means that reopening needs no new inode.
+            conn.file_control(Some(MAIN_DB), FileControl::PersistWal(&mut 1))?;
+            let synchronous = match self.synchronous {
+                Synchronous::Full => "FULL",
+                Synchronous::Normal => "NORMAL",
+            };
+            // These read the schema, so a database that cannot be opened fails here.
+            conn.pragma_update(None, "synchronous", synchronous)?;
+            conn.pragma_update(None, "foreign_keys", true)?;
+            let limit = i64::try_from(self.wal_target_bytes).unwrap_or(i64::MAX);
+            conn.pragma_update(None, "journal_size_limit", limit)?;
+            Link::own(conn)
+        };
+        connect().map_err(|error| location.explain(error))
+    }
+}
