@@ -1,1 +1,29 @@
-//! Fixtures for the end-to-end tests.
+//! Fixtures for the end-to-end tests and the daemon's benchmarks. Each is a guard that cleans up
+//! on drop, and each panics with the cause when the machine does not do as asked.
+#![allow(clippy::unwrap_used, reason = "a fixture fails its test by panicking")]
+
+mod cgroup;
+mod daemon;
+mod environment;
+mod loop_device;
+mod process;
+mod programs;
+mod sandbox;
+mod scrape;
+mod slow_file;
+mod volume;
+
+pub use cgroup::Cgroup;
+pub use daemon::{Daemon, DaemonBuilder};
+pub use environment::{eventually, eventually_some, in_guest, patience, require_root, skip};
+pub use loop_device::{BlockStat, LoopDevice};
+pub use process::{Process, run};
+pub use programs::tool;
+pub use sandbox::Sandbox;
+pub use scrape::{Sample, Scrape};
+pub use volume::{Fs, Volume, VolumeBuilder};
+
+/// Bytes in a mebibyte.
+pub const MIB: u64 = 1 << 20;
+/// The user and group id of `nobody`.
+pub const NOBODY: u32 = 65534;

@@ -73,7 +73,7 @@ fn boot(kernel: &Kernel, script: &str, timeout: u32) -> Result<()> {
         .args(["-no-reboot", "-virtfs"])
         .arg("local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap")
         .arg("-append")
-        .arg("console=ttyS0 quiet panic=-1 oops=panic psi=1 cgroup_no_v1=all mitigations=off")
+        .arg("console=ttyS0 loglevel=3 panic=-1 oops=panic psi=1 cgroup_no_v1=all mitigations=off")
         .arg("-kernel")
         .arg(kernel.image())
         .arg("-initrd")

@@ -1,0 +1,5 @@
+//! The privileged tests, in one binary so that linking and the guest stay cheap. Tests in a module
+//! named `guest` run only under `cargo xtask vm-test`, and those in one named `host` never do.
+#![allow(clippy::unwrap_used, reason = "helpers fail their test by panicking")]
+
+mod fixtures;

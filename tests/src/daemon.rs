@@ -1,0 +1,180 @@
+//! The real `awcd` in a sandbox, with its own state, socket and metrics port, and `awc` aimed at it.
+
+use crate::{Process, Sandbox, Scrape, eventually, run};
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+use std::cell::OnceCell;
+use std::fs::{self, File};
+use std::net::SocketAddr;
+use std::os::unix::fs::chown;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+
+/// The options of a daemon, from [`Daemon::builder`].
+#[derive(Default)]
+#[must_use]
+pub struct DaemonBuilder {
+    toml: String,
+    state_dir: Option<PathBuf>,
+    uid: Option<u32>,
+}
+
+impl DaemonBuilder {
+    /// Appends to the config. Without `pressure.volumes` the daemon watches the host's disks too.
+    pub fn config(mut self, toml: &str) -> Self {
+        self.toml = format!("{}{toml}\n", self.toml);
+        self
+    }
+
+    /// Uses this state directory, and not a new one on the sandbox's tmpfs.
+    pub fn state_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.state_dir = Some(dir.into());
+        self
+    }
+
+    /// Runs it as this user and the group of the same number, with no capabilities.
+    pub fn uid(mut self, uid: u32) -> Self {
+        self.uid = Some(uid);
+        self
+    }
+
+    /// Starts it and waits until `awc status` answers.
+    #[track_caller]
+    pub fn start(self, sandbox: &Sandbox) -> Daemon {
+        let mut daemon = self.spawn(sandbox);
+        eventually("the daemon answers", || {
+            assert_eq!(daemon.process.exited(), None, "the daemon did not start");
+            daemon.socket().exists()
+                && daemon
+                    .client(&["status", "--json"])
+                    .output()
+                    .unwrap()
+                    .status
+                    .success()
+        });
+        daemon
+    }
+
+    /// Starts it without waiting, for a start that should be refused.
+    pub fn spawn(self, sandbox: &Sandbox) -> Daemon {
+        let dir = sandbox.new_dir("daemon");
+        let state_dir = self.state_dir.unwrap_or_else(|| dir.join("state"));
+        // A JSON string is a TOML string too.
+        let config = format!(
+            "state_dir = {}\nsocket = {}\nmetrics.listen = \"127.0.0.1:0\"\n{}",
+            json!(state_dir),
+            json!(dir.join("awcd.sock")),
+            self.toml
+        );
+        fs::write(dir.join("awcd.toml"), config).unwrap();
+
+        let log = File::create(dir.join("log")).unwrap();
+        let mut awcd = sandbox.program("awcd");
+        awcd.arg("--config").arg(dir.join("awcd.toml"));
+        awcd.env("NO_COLOR", "1")
+            .stdout(log.try_clone().unwrap())
+            .stderr(log);
+        if let Some(uid) = self.uid {
+            chown(&dir, Some(uid), Some(uid)).unwrap();
+            awcd.uid(uid).gid(uid);
+        }
+        Daemon {
+            process: Process::spawn(&mut awcd),
+            awc: sandbox.program("awc").get_program().into(),
+            dir,
+            state_dir,
+            metrics_address: OnceCell::new(),
+        }
+    }
+}
+
+/// A running daemon. Dropping it kills it, and prints its log if the test is failing.
+pub struct Daemon {
+    process: Process,
+    awc: PathBuf,
+    dir: PathBuf,
+    state_dir: PathBuf,
+    metrics_address: OnceCell<SocketAddr>,
+}
+
+impl Daemon {
+    /// Starts one as root with `toml` added to its config, and waits until it answers.
+    #[track_caller]
+    pub fn start(sandbox: &Sandbox, toml: &str) -> Self {
+        Self::builder().config(toml).start(sandbox)
+    }
+
+    /// Like [`Daemon::start`], with options.
+    pub fn builder() -> DaemonBuilder {
+        DaemonBuilder::default()
+    }
+
+    /// Its process id.
+    pub fn id(&self) -> u32 {
+        self.process.id()
+    }
+
+    /// Its state directory.
+    pub fn state_dir(&self) -> &Path {
+        &self.state_dir
+    }
+
+    /// Its API socket.
+    pub fn socket(&self) -> PathBuf {
+        self.dir.join("awcd.sock")
+    }
+
+    /// What it has printed so far.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.dir.join("log")).unwrap_or_default()).into_owned()
+    }
+
+    /// An `awc` command for this daemon, for a test that wants its text or its failure.
+    pub fn client(&self, args: &[&str]) -> Command {
+        let mut awc = Command::new(&self.awc);
+        awc.env("AWC_SOCKET", self.socket()).args(args);
+        awc
+    }
+
+    /// The document that `awc --json ARGS` prints. Its failure fails the test.
+    #[track_caller]
+    pub fn awc(&self, args: &[&str]) -> Value {
+        self.awc_as(0, args)
+    }
+
+    /// Like [`Daemon::awc`], as this user and the group of the same number.
+    #[track_caller]
+    pub fn awc_as(&self, uid: u32, args: &[&str]) -> Value {
+        let output = run(self.client(&["--json"]).args(args).uid(uid).gid(uid));
+        serde_json::from_str(&output).unwrap_or_else(|error| panic!("{error} in {output:?}"))
+    }
+
+    /// Reads its metrics.
+    pub fn scrape(&self) -> Scrape {
+        Scrape::fetch(*self.metrics_address.get_or_init(|| {
+            serde_json::from_value(self.awc(&["status"])["metrics_address"].take()).unwrap()
+        }))
+    }
+
+    /// Waits for it to exit by itself.
+    #[track_caller]
+    pub fn wait(&mut self) -> ExitStatus {
+        self.process.wait()
+    }
+
+    /// Sends SIGTERM and waits for it to exit.
+    #[track_caller]
+    pub fn terminate(&mut self) -> ExitStatus {
+        self.process.signal(Signal::SIGTERM);
+        self.wait()
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("---- log of awcd {} ----\n{}", self.id(), self.log());
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Finds the programs under test and the system's tools.
+
+use crate::{in_guest, run};
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Once;
+
+/// A command for a system tool, looked for in `sbin` and in xtask's cache as well as on `PATH`.
+#[track_caller]
+pub fn tool(name: &str) -> Command {
+    let cache = env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(env::home_dir()?.join(".cache")));
+    let found = env::split_paths(&env::var_os("PATH").unwrap_or_default())
+        .chain(["/usr/sbin".into(), "/sbin".into()])
+        .chain(cache.map(|cache| cache.join("awc/bin")))
+        .map(|dir| dir.join(name))
+        .find(|program| program.exists());
+    match found {
+        Some(program) => Command::new(program),
+        None => panic!("{name} is missing; `cargo xtask test` installs it"),
+    }
+}
+
+/// Such as `target/debug`: the test's own executable is in its `deps`.
+pub(crate) fn profile_dir() -> PathBuf {
+    let test = env::current_exe().unwrap();
+    test.ancestors().nth(2).unwrap().to_owned()
+}
+
+/// Brings `awcd` and `awc` up to date. Cargo builds only a package's own programs for its tests.
+pub(crate) fn build_product() {
+    static BUILT: Once = Once::new();
+    let Some(cargo) = env::var_os("CARGO") else {
+        return;
+    };
+    if in_guest() || env::var_os("AWC_TEST_PREBUILT").is_some() {
+        return;
+    }
+    BUILT.call_once(|| {
+        let dir = profile_dir();
+        let mut build = Command::new(cargo);
+        build
+            .args(["build", "--package", "awc-user", "--bins", "--target-dir"])
+            .arg(dir.parent().unwrap())
+            .args(dir.ends_with("release").then_some("--release"))
+            .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")));
+        // Build scripts that watch these would otherwise run again at every change of caller.
+        for (name, _) in env::vars_os() {
+            let text = name.to_string_lossy();
+            if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+                build.env_remove(&name);
+            }
+        }
+        run(&mut build);
+    });
+}

@@ -1,0 +1,228 @@
+//! Real filesystems on loop devices, mounted inside a sandbox.
+
+use crate::slow_file::SlowFile;
+use crate::{LoopDevice, Sandbox, run, tool};
+use nix::fcntl::{FallocateFlags, fallocate};
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use nix::sys::statvfs::statvfs;
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+const BLOCK_BYTES: u64 = 4096;
+
+/// A writable filesystem type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fs {
+    /// With 4 KiB blocks, none reserved for root, and no initialisation in the background.
+    Ext4,
+    /// Needs 300 MiB.
+    Xfs,
+    /// Needs 128 MiB.
+    Btrfs,
+}
+
+impl Fs {
+    fn name_and_mkfs_options(self) -> (&'static str, &'static [&'static str]) {
+        const EAGER: &str = "-Enodiscard,lazy_itable_init=0,lazy_journal_init=0";
+        match self {
+            Self::Ext4 => ("ext4", &["-q", "-b4096", "-m0", EAGER]),
+            Self::Xfs => ("xfs", &["-q", "-K"]),
+            Self::Btrfs => ("btrfs", &["-q", "-K"]),
+        }
+    }
+}
+
+/// The options of a volume, from [`Volume::builder`].
+#[must_use]
+pub struct VolumeBuilder {
+    fs: Fs,
+    bytes: u64,
+    mkfs_options: Vec<String>,
+    mount_options: String,
+    partitioned: bool,
+    slow: bool,
+}
+
+impl VolumeBuilder {
+    /// Adds arguments for mkfs.
+    pub fn mkfs_options(mut self, options: &[&str]) -> Self {
+        self.mkfs_options
+            .extend(options.iter().map(|&option| option.to_owned()));
+        self
+    }
+
+    /// Sets the filesystem's own mount options, separated by commas.
+    pub fn mount_options(mut self, options: &str) -> Self {
+        options.clone_into(&mut self.mount_options);
+        self
+    }
+
+    /// Puts the filesystem in the device's first partition. Use it in the guest: some hosts'
+    /// kernels read no partition tables.
+    pub fn partitioned(mut self) -> Self {
+        self.partitioned = true;
+        self
+    }
+
+    /// Allows [`Volume::set_delay`] and [`Volume::hang`]. The device starts with no delay.
+    pub fn slow(mut self) -> Self {
+        self.slow = true;
+        self
+    }
+
+    /// Makes the filesystem and mounts it, writable by every user.
+    pub fn mount(self, sandbox: &Sandbox) -> Volume {
+        let (slow, device) = if self.slow {
+            let (file, device) = SlowFile::attach(sandbox, self.bytes);
+            (Some(file), device)
+        } else {
+            (None, LoopDevice::new(sandbox, self.bytes))
+        };
+        let mut node = device.path().to_owned();
+        if self.partitioned {
+            let script = sandbox.new_path("partitions");
+            fs::write(&script, "label: dos\n,\n").unwrap();
+            run(tool("sfdisk").arg(&node).stdin(File::open(script).unwrap()));
+            node.as_mut_os_string().push("p1");
+        }
+        let (name, defaults) = self.fs.name_and_mkfs_options();
+        run(tool(&format!("mkfs.{name}"))
+            .args(defaults)
+            .args(&self.mkfs_options)
+            .arg(&node));
+
+        let path = mount_node(sandbox, &node, name, MsFlags::empty(), &self.mount_options);
+        let volume = Volume { path, device, slow };
+        fs::set_permissions(volume.path(), fs::Permissions::from_mode(0o1777)).unwrap();
+        volume.sync();
+        volume
+    }
+}
+
+fn mount_node(sandbox: &Sandbox, node: &Path, fs: &str, flags: MsFlags, options: &str) -> PathBuf {
+    let path = sandbox.new_dir(&format!("{fs}-"));
+    mount(Some(node), &path, Some(fs), flags, Some(options))
+        .unwrap_or_else(|error| panic!("mounting {} as {fs}: {error}", node.display()));
+    path
+}
+
+/// A mounted filesystem. Dropping it ends any delay and unmounts it.
+pub struct Volume {
+    path: PathBuf,
+    // Dropped in this order: the server must outlive the device that it backs.
+    device: LoopDevice,
+    slow: Option<SlowFile>,
+}
+
+impl Volume {
+    /// Mounts a new filesystem on a device of `bytes`.
+    pub fn new(sandbox: &Sandbox, fs: Fs, bytes: u64) -> Self {
+        Self::builder(fs, bytes).mount(sandbox)
+    }
+
+    /// Like [`Volume::new`], with options.
+    pub fn builder(fs: Fs, bytes: u64) -> VolumeBuilder {
+        VolumeBuilder {
+            fs,
+            bytes,
+            mkfs_options: Vec::new(),
+            mount_options: String::new(),
+            partitioned: false,
+            slow: false,
+        }
+    }
+
+    /// Mounts a squashfs image of the directory `content`.
+    pub fn squashfs(sandbox: &Sandbox, content: &Path) -> Self {
+        let image = sandbox.new_path("image");
+        run(tool("mksquashfs")
+            .args([content, &image])
+            .args(["-mem", "64M"]));
+        let device = LoopDevice::attach(&image, &["--read-only"]);
+        let path = mount_node(sandbox, device.path(), "squashfs", MsFlags::MS_RDONLY, "");
+        Self {
+            path,
+            device,
+            slow: None,
+        }
+    }
+
+    /// Where it is mounted.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The whole device, even if the filesystem is in a partition.
+    pub fn device(&self) -> &LoopDevice {
+        &self.device
+    }
+
+    /// Bytes available to unprivileged users.
+    pub fn free_bytes(&self) -> u64 {
+        let stat = statvfs(&self.path).unwrap();
+        stat.blocks_available() * stat.fragment_size()
+    }
+
+    /// Writes back everything dirty on this filesystem, from the test's own cgroup.
+    pub fn sync(&self) {
+        nix::unistd::syncfs(File::open(&self.path).unwrap()).unwrap();
+    }
+
+    /// Grows or shrinks a file named `filler` to leave `free` bytes, give or take the
+    /// filesystem's bookkeeping, and returns what is free then.
+    pub fn fill_to(&self, free: u64) -> u64 {
+        let filler = self.path.join("filler");
+        let filler = File::options()
+            .append(true)
+            .create(true)
+            .open(filler)
+            .unwrap();
+        let length = || filler.metadata().unwrap().len();
+        // One cut may not do: btrfs frees an extent only when all of it is gone.
+        while self.free_bytes() < free && length() > 0 {
+            let lacking = free.saturating_sub(self.free_bytes());
+            filler.set_len(length().saturating_sub(lacking)).unwrap();
+            // Blocks count as free once the journal commits.
+            self.sync();
+        }
+        let mut step = self.free_bytes().saturating_sub(free);
+        while step >= BLOCK_BYTES {
+            let (offset, bytes) = (length().cast_signed(), step.cast_signed());
+            match fallocate(&filler, FallocateFlags::empty(), offset, bytes) {
+                // btrfs counts the blocks as taken only at its next commit.
+                Ok(()) => self.sync(),
+                // XFS wants room for the worst case of its own metadata as well.
+                Err(nix::Error::ENOSPC) => step /= 2,
+                Err(error) => panic!("filling {}: {error}", self.path.display()),
+            }
+            step = step.min(self.free_bytes().saturating_sub(free));
+        }
+        self.free_bytes()
+    }
+
+    /// Makes each request to a [slow](VolumeBuilder::slow) volume take `delay`, one at a time.
+    /// It applies to waiting requests too, so zero ends a hang.
+    pub fn set_delay(&self, delay: Duration) {
+        let file = self
+            .slow
+            .as_ref()
+            .expect("the volume was not built with slow()");
+        file.set_delay(delay).unwrap();
+    }
+
+    /// Completes no request until the next [`Volume::set_delay`].
+    pub fn hang(&self) {
+        self.set_delay(Duration::MAX);
+    }
+}
+
+impl Drop for Volume {
+    fn drop(&mut self) {
+        if let Some(file) = &self.slow {
+            file.set_delay(Duration::ZERO).ok();
+        }
+        umount2(&self.path, MntFlags::MNT_DETACH).ok();
+    }
+}
