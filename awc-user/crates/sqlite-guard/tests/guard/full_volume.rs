@@ -80,7 +80,14 @@ fn on_each_shortage(test: impl Fn(&Path, &dyn Fn(), &dyn Fn()) + Sync) {
             fs::create_dir(&junk).unwrap();
             let free = || {
                 fs::remove_dir_all(&junk).unwrap();
-                File::open(dir).unwrap().sync_all().unwrap();
+                // Blocks come back when the journal commits, after the file's last descriptor closes,
+                // and another test's child may hold a copy of that until it execs.
+                let freed = (0..1000).any(|_| {
+                    nix::unistd::syncfs(File::open(dir).unwrap()).unwrap();
+                    thread::sleep(std::time::Duration::from_millis(10));
+                    nix::sys::statvfs::statvfs(dir).unwrap().blocks_available() > 1000
+                });
+                assert!(freed);
             };
             test(dir, &|| exhaust(&junk), &free);
         });
