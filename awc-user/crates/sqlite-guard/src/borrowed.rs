@@ -52,7 +52,6 @@ impl Migrations {
                 return Err(Error::ReadOnly);
             }
             let _lease = guard.as_ref().map(Guard::lease).transpose()?;
-            guard.as_ref().map_or(Ok(()), |guard| guard.file.verify())?;
             version = lend(conn, |link| {
                 link.transact(guard.as_ref(), |tx| self.advance(tx, &path))
             })?;

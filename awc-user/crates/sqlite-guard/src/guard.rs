@@ -104,17 +104,18 @@ impl Pinned {
     }
 
     pub(crate) fn verify(&self) -> Result<()> {
-        let Location {
-            given,
-            path,
-            volume,
-        } = &self.location;
-        if given != path {
+        self.verify_file()?;
+        // The same file linked into a new directory would get a second log.
+        self.location.volume.verify()
+    }
+
+    /// The same inode on the same volume. Enough before a probe, which checks the directory.
+    fn verify_file(&self) -> Result<()> {
+        let Location { given, path, .. } = &self.location;
+        if given.as_os_str() != path.as_os_str() {
             self.id.verify(given)?;
         }
-        self.id.verify(path)?;
-        // The same file linked into a new directory would get a second log.
-        volume.verify()
+        self.id.verify(path)
     }
 }
 
@@ -156,8 +157,10 @@ impl Guard {
     }
 
     pub(crate) fn lease(&self) -> Result<VolumeLease> {
-        self.locker
-            .acquire(&self.policy, &self.file.location.volume)
+        let lease = self
+            .locker
+            .acquire(&self.policy, &self.file.location.volume)?;
+        self.file.verify_file().map(|()| lease)
     }
 
     /// Samples free space. The answer holds only while the caller holds the lease.

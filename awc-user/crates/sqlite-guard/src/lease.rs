@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use nix::fcntl::OFlag;
+use nix::sys::stat::fstat;
 
 use crate::queue::{Queue, Turn, lock};
 use crate::volume::{FileId, Volume};
@@ -17,6 +18,8 @@ use crate::{Phase, Policy, Result};
 
 /// `flock` has no timeout, so a waiter polls.
 const POLL: Duration = Duration::from_micros(500);
+/// How long after passing the gate a process may retake a free lease without passing it again.
+const GATE_PASS: Duration = Duration::from_millis(5);
 
 static SLOTS: Mutex<BTreeMap<PathBuf, Weak<Slot>>> = Mutex::new(BTreeMap::new());
 
@@ -44,6 +47,7 @@ impl Drop for VolumeLease {
 pub(crate) struct Locker(OnceLock<Arc<Slot>>);
 
 impl Locker {
+    /// The caller then checks that its path is still on `volume`.
     pub(crate) fn acquire(&self, policy: &Policy, volume: &Volume) -> Result<VolumeLease> {
         let deadline = Instant::now() + policy.deadline();
         let slot = self.slot(&policy.lock_dir.value, volume)?;
@@ -52,12 +56,10 @@ impl Locker {
             TryLockError::WouldBlock => slot.queue.contended(&slot.path),
             TryLockError::Error(cause) => Phase::Lock.error(&slot.path, cause),
         })?;
-        let lease = VolumeLease {
+        Ok(VolumeLease {
             slot: Arc::clone(slot),
             _turn: turn,
-        };
-        volume.verify()?;
-        Ok(lease)
+        })
     }
 
     fn slot(&self, dir: &Path, volume: &Volume) -> Result<&Arc<Slot>> {
@@ -96,6 +98,21 @@ struct LockFiles {
     /// Held while waiting for `lease`. Without it a process that writes back to back would retake the
     /// lease between another's polls, for ever.
     gate: File,
+    pass_expires: Instant,
+}
+
+impl LockFiles {
+    /// Returns whether the file is still at `path`: a lock on a deleted file excludes nobody.
+    fn lock(&mut self, path: &Path, deadline: Instant) -> Result<bool, TryLockError> {
+        if Instant::now() < self.pass_expires && self.lease.try_lock().is_ok() {
+            return Ok(fstat(&self.lease).is_ok_and(|stat| stat.st_nlink > 0));
+        }
+        lock_by(&self.gate, deadline)?;
+        let locked = lock_by(&self.lease, deadline);
+        self.gate.unlock().map_err(TryLockError::Error)?;
+        self.pass_expires = Instant::now() + GATE_PASS;
+        locked.map(|()| FileId::of(path).is_ok_and(|id| id == self.id))
+    }
 }
 
 impl Slot {
@@ -103,16 +120,11 @@ impl Slot {
     fn lock_file(&self, deadline: Instant) -> Result<(), TryLockError> {
         let mut kept = lock(&self.files);
         loop {
-            let files = kept
+            let mut files = kept
                 .take()
                 .map_or_else(|| self.open(), Ok)
                 .map_err(TryLockError::Error)?;
-            lock_by(&files.gate, deadline)?;
-            let locked = lock_by(&files.lease, deadline);
-            files.gate.unlock().map_err(TryLockError::Error)?;
-            locked?;
-            // A lock on a file that someone has deleted excludes nobody.
-            if FileId::of(&self.path).is_ok_and(|id| id == files.id) {
+            if files.lock(&self.path, deadline)? {
                 *kept = Some(files);
                 return Ok(());
             }
@@ -136,7 +148,8 @@ impl Slot {
         let lease = open(&self.path)?;
         let gate = open(&self.path.with_extension("gate"))?;
         Ok(LockFiles {
-            id: FileId::from(&lease.metadata()?),
+            id: fstat(&lease)?.into(),
+            pass_expires: Instant::now(),
             lease,
             gate,
         })

@@ -9,6 +9,32 @@ use crate::guard::Guard;
 use crate::rules::{Role, Rules};
 use crate::{Error, Reader, Result, Transaction};
 
+/// The guard's statements that run on every call, and so are cached.
+#[derive(Clone, Copy)]
+pub(crate) enum Step {
+    BeginRead,
+    BeginWrite,
+    Commit,
+    Savepoint,
+    Release,
+}
+
+/// Ends each [`Step`]'s text. The cache is keyed by text and a hit skips the authorizer, so a caller's
+/// SQL may not end with this.
+const OWN: &str = "--guard";
+
+impl Step {
+    fn sql(self) -> &'static str {
+        match self {
+            Self::BeginRead => "BEGIN --guard",
+            Self::BeginWrite => "BEGIN IMMEDIATE --guard",
+            Self::Commit => "COMMIT --guard",
+            Self::Savepoint => "SAVEPOINT guard --guard",
+            Self::Release => "RELEASE guard --guard",
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Link {
     pub(crate) conn: Connection,
@@ -46,7 +72,14 @@ impl Link {
         Ok(link)
     }
 
-    /// Runs the guard's own SQL. Never cached: a caller could fetch a cached COMMIT past the rules.
+    pub(crate) fn step(&self, step: Step) -> Result<()> {
+        self.rules.as_role(Role::Guard, || {
+            self.conn.prepare_cached(step.sql())?.raw_execute()
+        })?;
+        Ok(())
+    }
+
+    /// Runs the guard's rarer SQL, uncached.
     pub(crate) fn control(&self, sql: &str) -> Result<()> {
         Ok(self
             .rules
@@ -79,6 +112,9 @@ impl Link {
     }
 
     pub(crate) fn examine(&self, sql: &str) -> Result<()> {
+        if sql.trim_end().ends_with(OWN) {
+            return Err(self.forbidden());
+        }
         match self.examiner.as_ref().map(|examiner| examiner.prepare(sql)) {
             Some(Err(error)) if denied(&error) => Err(self.forbidden()),
             _ => Ok(()),
@@ -99,9 +135,9 @@ impl Link {
         self.doomed.set(true);
     }
 
-    fn begin(&self, sql: &str) -> Result<()> {
+    fn begin(&self, step: Step) -> Result<()> {
         self.doomed.set(false);
-        self.control(sql)
+        self.step(step)
     }
 
     pub(crate) fn run_all(&self, sql: &str) -> Result<()> {
@@ -121,13 +157,13 @@ impl Link {
         &self,
         body: impl FnOnce(&Reader<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
-        self.begin("BEGIN")?;
+        self.begin(Step::BeginRead)?;
         let value = self
             .rules
             .as_role(Role::Reader, || body(&Reader::new(self)))?;
         // Not ROLLBACK, which would call a caller's rollback hook.
         if !self.conn.is_autocommit() {
-            self.control("COMMIT")?;
+            self.step(Step::Commit)?;
         }
         Ok(value)
     }
@@ -139,13 +175,13 @@ impl Link {
         guard: Option<&Guard>,
         body: impl FnOnce(&Transaction<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
-        self.begin("BEGIN IMMEDIATE")?;
+        self.begin(Step::BeginWrite)?;
         guard.map_or(Ok(()), |guard| guard.admit(0))?;
         let value = self
             .rules
             .as_role(Role::Transaction, || body(&Transaction::new(self)))?;
         self.still_open()?;
-        self.control("COMMIT")?;
+        self.step(Step::Commit)?;
         Ok(value)
     }
 

@@ -93,6 +93,7 @@ fn is_new(location: &Location) -> Result<bool> {
 
 fn create(location: &Location, policy: &Policy, options: &Options) -> Result<()> {
     let _lease = Locker::default().acquire(policy, &location.volume)?;
+    location.volume.verify()?;
     if !is_new(location)? {
         return Ok(());
     }

@@ -88,7 +88,9 @@ impl Policy {
 
     /// Takes the lease of the volume that holds `dir`, keeping guarded writers off it until dropped.
     pub fn lease(&self, dir: impl AsRef<Path>) -> Result<VolumeLease> {
-        Locker::default().acquire(self, &Volume::capture(dir.as_ref())?)
+        let volume = Volume::capture(dir.as_ref())?;
+        let lease = Locker::default().acquire(self, &volume)?;
+        volume.verify().map(|()| lease)
     }
 
     pub(crate) fn deadline(&self) -> Duration {

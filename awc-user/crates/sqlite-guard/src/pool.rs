@@ -64,10 +64,6 @@ impl Pool {
         self.file.is_some() && self.guard.is_none()
     }
 
-    fn verify(&self) -> Result<()> {
-        self.file.as_ref().map_or(Ok(()), |file| file.verify())
-    }
-
     pub(crate) fn connect(&self, flags: OpenFlags) -> Result<Link> {
         // A database in memory went with its only connection.
         let file = self.file.as_ref().ok_or(Error::WriterSettlementUnknown)?;
@@ -107,7 +103,7 @@ impl Pool {
         let _turn = self
             .reader_queue
             .enter(self.path(), Instant::now() + self.patience())?;
-        self.verify()?;
+        self.file.as_deref().map_or(Ok(()), Pinned::verify)?;
         let idle = lock(&self.readers).pop();
         let link = idle.map_or_else(|| self.connect(OpenFlags::SQLITE_OPEN_READ_ONLY), Ok)?;
         let (outcome, settlement) = settle::run(link, work);
@@ -152,7 +148,11 @@ impl Pool {
         let _turn = self
             .writer_queue
             .enter(self.path(), Instant::now() + self.patience())?;
-        self.verify()?;
+        // Unless readers share this connection, the lease has just checked the file and left nobody to
+        // wait for since.
+        if self.options.readers == 0 {
+            self.file.as_deref().map_or(Ok(()), Pinned::verify)?;
+        }
         let idle = lock(&self.writer).take();
         let link = idle.map_or_else(|| self.connect_writer(), Ok)?;
         let (outcome, settlement) = settle::run(link, work);

@@ -6,7 +6,7 @@ use std::panic::{self, AssertUnwindSafe};
 
 use rusqlite::{CachedStatement, OptionalExtension, Params, Row};
 
-use crate::link::Link;
+use crate::link::{Link, Step};
 use crate::rules::Role;
 use crate::{Error, Result, settle};
 
@@ -138,11 +138,11 @@ impl<'c> Transaction<'c> {
     ) -> Result<T, E> {
         let link = self.link();
         link.still_open()?;
-        link.control("SAVEPOINT guard")?;
+        link.step(Step::Savepoint)?;
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
             let value = body(self)?;
             link.still_open()?;
-            link.control("RELEASE guard")?;
+            link.step(Step::Release)?;
             Ok(value)
         }));
         if !matches!(outcome, Ok(Ok(_)))

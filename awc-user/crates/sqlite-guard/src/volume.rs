@@ -1,10 +1,11 @@
 //! A directory's identity and its volume's free space.
 //! A sample counts only if the directory was the same one before and after it.
 
-use std::fs::{self, Metadata};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+
+use nix::sys::stat::{FileStat, fstat, stat};
 
 use crate::{Phase, Result};
 
@@ -14,19 +15,21 @@ pub(crate) struct FileId {
     inode: u64,
 }
 
-impl From<&Metadata> for FileId {
-    fn from(metadata: &Metadata) -> Self {
+impl From<FileStat> for FileId {
+    #[allow(clippy::unnecessary_cast, reason = "the field widths vary by platform")]
+    fn from(stat: FileStat) -> Self {
         Self {
-            device: metadata.dev(),
-            inode: metadata.ino(),
+            device: stat.st_dev as u64,
+            inode: stat.st_ino as u64,
         }
     }
 }
 
 impl FileId {
     pub(crate) fn of(path: &Path) -> Result<Self> {
-        let metadata = fs::metadata(path).map_err(|cause| Phase::Identity.error(path, cause))?;
-        Ok(Self::from(&metadata))
+        stat(path)
+            .map(Self::from)
+            .map_err(|cause| Phase::Identity.error(path, cause.into()))
     }
 
     pub(crate) fn verify(self, path: &Path) -> Result<()> {
@@ -57,14 +60,21 @@ pub struct Space {
 pub(crate) struct Volume {
     pub(crate) dir: PathBuf,
     id: FileId,
+    /// Spares each sample a path lookup, and keeps the inode number from being reused.
+    handle: File,
 }
 
 impl Volume {
     pub(crate) fn capture(dir: &Path) -> Result<Self> {
-        Ok(Self {
-            id: FileId::of(dir)?,
-            dir: dir.to_owned(),
-        })
+        let capture = || {
+            let handle = File::open(dir)?;
+            Ok(Self {
+                id: fstat(&handle)?.into(),
+                dir: dir.to_owned(),
+                handle,
+            })
+        };
+        capture().map_err(|cause| Phase::Identity.error(dir, cause))
     }
 
     pub(crate) fn device(&self) -> u64 {
@@ -77,7 +87,7 @@ impl Volume {
 
     pub(crate) fn probe(&self) -> Result<Space> {
         self.verify()?;
-        let space = measure(&self.dir);
+        let space = measure(&self.handle);
         #[cfg(test)]
         let space = crate::tests::intercept_probe(space);
         self.verify()?;
@@ -89,8 +99,8 @@ impl Volume {
     clippy::useless_conversion,
     reason = "the field widths vary by platform"
 )]
-fn measure(dir: &Path) -> io::Result<Space> {
-    let stats = nix::sys::statvfs::statvfs(dir)?;
+fn measure(dir: &File) -> io::Result<Space> {
+    let stats = nix::sys::statvfs::fstatvfs(dir)?;
     let bytes = u64::from(stats.blocks_available()).checked_mul(stats.fragment_size().into());
     Ok(Space {
         available_bytes: bytes

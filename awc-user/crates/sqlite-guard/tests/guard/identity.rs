@@ -46,10 +46,12 @@ fn a_replaced_directory_is_refused_until_it_is_back() {
 fn a_replaced_file_is_refused_at_checkout() {
     let site = Site::new();
     let db = site.open(LONG_MS);
+    let standalone = Database::open_standalone(site.path(), &site.policy(0, LONG_MS)).unwrap();
     assert_eq!(rows(&db), 0);
     fs::write(site.join("other"), "").unwrap();
     fs::rename(site.join("other"), site.path()).unwrap();
     assert_lost(&db);
+    assert_lost(&standalone);
 }
 
 #[test]

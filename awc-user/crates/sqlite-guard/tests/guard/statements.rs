@@ -47,9 +47,11 @@ fn never_allowed(site: &Site) -> Vec<String> {
     statements
 }
 
-const TRANSACTION_CONTROL: [&str; 6] = [
+const TRANSACTION_CONTROL: [&str; 7] = [
     "COMMIT",
     "end",
+    // The text under which the guard caches its own.
+    "COMMIT --guard\n",
     "ROLLBACK",
     "BEGIN",
     "SAVEPOINT s",
