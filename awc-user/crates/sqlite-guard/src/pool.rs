@@ -18,15 +18,16 @@ use crate::{Error, Options, Reader, Result};
 
 #[derive(Debug)]
 pub(crate) struct Pool {
-    // Readers come first so that they close first: only a writer can checkpoint as the last one out.
+    // Fields drop in order. The guard's claim on the inode must end while a connection still keeps that
+    // number from being reused, and only the writer can checkpoint as the last one out.
+    /// Absent in memory and when read-only.
+    pub(crate) guard: Option<Guard>,
     readers: Mutex<Vec<Link>>,
     reader_queue: Arc<Queue>,
     writer: Mutex<Option<Link>>,
     writer_queue: Arc<Queue>,
     /// Absent in memory.
     pub(crate) file: Option<Arc<Pinned>>,
-    /// Absent in memory and when read-only.
-    pub(crate) guard: Option<Guard>,
     pub(crate) options: Options,
     pub(crate) wal: Wal,
     pub(crate) retired: AtomicBool,
