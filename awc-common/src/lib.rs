@@ -1,2 +1,12 @@
-//! Types that cross the kernel boundary.
+//! What the eBPF probes and the daemon exchange through maps.
+//!
+//! The daemon embeds the probes, so both sides always come from one build. Nothing here is a
+//! stable interface or a stored format, which is why it is hidden from the documentation.
 #![no_std]
+#![doc(hidden)]
+
+mod field;
+mod maps;
+
+pub use field::Field;
+pub use maps::*;

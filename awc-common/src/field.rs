@@ -1,0 +1,74 @@
+//! The facts about the running kernel that the probes need.
+//!
+//! Rust eBPF has no CO-RE, so the daemon looks each one up in BTF and hands over a table
+//! indexed by [`Field`].
+
+/// The byte offset of a member of a kernel struct, or the mask of a flag.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Field {
+    TaskFlags,
+    TaskBioList,
+    TaskInIowait,
+    TaskInIowaitMask,
+
+    BioDevice,
+    BioOpFlags,
+    BioSize,
+    BioVectors,
+    BioPrivate,
+    VectorPage,
+    BlockDeviceNumber,
+    OpMetaMask,
+    OpSyncMask,
+    OpIdleMask,
+
+    RequestQueue,
+    RequestOpFlags,
+    RequestBytesLeft,
+    RequestBio,
+    QueueDisk,
+    DiskMajor,
+    DiskMinor,
+
+    PageHeadLink,
+    FolioFlags,
+    FolioHeadMask,
+    FolioPages,
+    FolioMapping,
+    FolioIndex,
+    PageSize,
+
+    MappingHost,
+    InodeSuperblock,
+    InodeNumber,
+    InodeGeneration,
+    InodeAliases,
+    SuperblockDevice,
+    SuperblockBlockBits,
+    DentryAlias,
+    DentryParent,
+    DentryName,
+    DirectIoControl,
+    ControlFile,
+    FileInode,
+
+    CgroupRoot,
+    CgroupNode,
+    CgroupParentState,
+    StateCgroup,
+    RootHierarchy,
+    NodeId,
+    NodeName,
+
+    Ext4RequestInode,
+    Ext4RequestBlocks,
+    Ext4RequestFlags,
+    XfsTransactionMount,
+    XfsTransactionFreeDelta,
+    XfsMountSuperblock,
+}
+
+impl Field {
+    /// The length of the table.
+    pub const COUNT: usize = Self::XfsMountSuperblock as usize + 1;
+}

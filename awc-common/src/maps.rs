@@ -1,0 +1,185 @@
+//! Keys, values and sizes of the maps. Every struct is `repr(C)`, has no padding and is valid
+//! for any bit pattern, so it can be copied out of the kernel as bytes.
+
+/// Watched volumes are numbered below this.
+pub const MAX_VOLUMES: u16 = 256;
+/// Stands for I/O, or a wait, that belongs to no watched volume.
+pub const NO_VOLUME: u16 = MAX_VOLUMES;
+/// Measured disks are numbered below this.
+pub const MAX_DISKS: u16 = 512;
+pub const NO_DISK: u16 = MAX_DISKS;
+
+/// Owns journal, metadata and kernel threads' I/O. The kernel gives no cgroup this id.
+pub const SYSTEM_CGROUP: u64 = 0;
+
+/// Bucket `i` of a histogram ends at `16 << i` microseconds; the last has no end.
+pub const LATENCY_BUCKETS: usize = 22;
+
+/// Hot files are credited in steps of this many bytes, which spares small writes a lookup.
+/// It is a prime number of pages so that writers that alternate between files credit each.
+pub const HOT_FILE_STEP: u64 = 17 * 4096;
+/// The longest path recorded for a hot file.
+pub const PATH_BYTES: usize = 512;
+/// The longest name of a file or cgroup, with its NUL.
+pub const NAME_BYTES: usize = 256;
+
+/// A wake-up is a volume's number, or this: the accounting maps are filling.
+pub const WAKE_ACCOUNTING: u32 = u32::MAX;
+/// A volume's share while it must not ring.
+pub const DISARMED: u64 = u64::MAX;
+
+pub const PENDING_SETS: u32 = 2048;
+pub const PENDING_WAYS: usize = 4;
+
+/// What a device number means to the probes.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Device {
+    pub volume: u16,
+    /// The whole disk that it is, or is part of.
+    pub disk: u16,
+    /// Non-zero for device-mapper, md and the like, which take bios and issue no requests.
+    pub bio_based: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct AccountKey {
+    pub cgroup: u64,
+    pub volume: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Latencies {
+    pub sum_ns: u64,
+    pub counts: [u64; LATENCY_BUCKETS],
+}
+
+/// One cgroup's use of one volume, on one CPU.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Account {
+    pub dirtied: u64,
+    pub written: u64,
+    pub direct: u64,
+    pub read: u64,
+    pub allocated: u64,
+    pub read_ops: u64,
+    pub write_ops: u64,
+    pub wait_ns: u64,
+    pub latencies: Latencies,
+}
+
+/// The kinds of request, as `/sys/block/*/stat` groups them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op {
+    Read,
+    Write,
+    Flush,
+    Discard,
+}
+
+impl Op {
+    pub const COUNT: u32 = 4;
+
+    /// Where a disk's [`DiskCounters`] for this kind are.
+    pub const fn index(self, disk: u16) -> u32 {
+        disk as u32 * Self::COUNT + self as u32
+    }
+}
+
+/// One disk's completed requests of one kind, on one CPU.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct DiskCounters {
+    pub bytes: u64,
+    pub last_done_ns: u64,
+    pub latencies: Latencies,
+}
+
+/// A request or bio that is outstanding, or a task that is waiting for I/O.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Pending {
+    /// Its kernel address. Zero in a free slot.
+    pub address: u64,
+    /// On the monotonic clock. Written last and cleared first: zero means "not yet valid".
+    pub since_ns: u64,
+    pub cgroup: u64,
+    pub device: PackedDevice,
+}
+
+/// A [`Device`] in one word, so that a slot is four words that are each read whole.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PackedDevice(pub u64);
+
+impl PackedDevice {
+    pub const fn pack(device: Device) -> Self {
+        Self(device.volume as u64 | (device.disk as u64) << 16 | (device.bio_based as u64) << 32)
+    }
+
+    #[expect(clippy::cast_possible_truncation, reason = "selects the packed parts")]
+    pub const fn unpack(self) -> Device {
+        Device {
+            volume: self.0 as u16,
+            disk: (self.0 >> 16) as u16,
+            bio_based: (self.0 >> 32) as u32,
+        }
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FileKey {
+    pub account: AccountKey,
+    pub inode: u64,
+}
+
+/// A file that a cgroup wrote since the daemon last looked.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct WrittenFile {
+    pub bytes: u64,
+    /// The address of its `struct inode`, which `generation` proves is still this file.
+    pub address: u64,
+    pub generation: u32,
+    pub pid: u32,
+    pub path_len: u32,
+    /// Non-zero if `path` reaches the root of the filesystem.
+    pub path_complete: u32,
+    /// Names from the file upwards, each ending in NUL. The slack lets the verifier see that
+    /// a name which starts within `PATH_BYTES` fits.
+    pub path: [u8; PATH_BYTES + NAME_BYTES],
+}
+
+/// A cgroup that is gone, keyed by its id.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct RemovedCgroup {
+    pub parent: u64,
+    pub name: [u8; NAME_BYTES],
+}
+
+/// Things the probes count about themselves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tally {
+    AccountsMade,
+    CgroupsRemoved,
+    /// Events charged to `_other` because the accounts map was full.
+    AccountOverflow,
+    /// Dirty pages whose owner could not be recorded.
+    OwnerLost,
+    /// Requests that were not timed.
+    RequestLost,
+    /// Requests that were timed for their disk but not for their tenant.
+    SubmitterLost,
+    WaitLost,
+    CgroupNameLost,
+    WakeLost,
+}
+
+impl Tally {
+    pub const COUNT: u32 = Self::WakeLost as u32 + 1;
+}

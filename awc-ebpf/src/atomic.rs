@@ -1,0 +1,26 @@
+//! Atomic operations on map values.
+
+use core::intrinsics::{AtomicOrdering, atomic_cxchg, atomic_xadd};
+
+/// Adds `amount` and returns the sum.
+#[inline(always)]
+pub fn add(word: &mut u64, amount: u64) -> u64 {
+    // SAFETY: a reference is valid and aligned.
+    let before = unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::SeqCst }>(word, amount) };
+    before.wrapping_add(amount)
+}
+
+/// Stores `value` if the word is zero, and says whether it did.
+#[inline(always)]
+pub fn claim(word: &mut u64, value: u64) -> bool {
+    const ORDER: AtomicOrdering = AtomicOrdering::SeqCst;
+    // SAFETY: a reference is valid and aligned.
+    unsafe { atomic_cxchg::<u64, ORDER, ORDER>(word, 0, value).0 == 0 }
+}
+
+/// A store that the compiler keeps in order with the other such stores.
+#[inline(always)]
+pub fn store(word: &mut u64, value: u64) {
+    // SAFETY: a reference is valid and aligned.
+    unsafe { core::ptr::write_volatile(word, value) }
+}

@@ -1,0 +1,105 @@
+//! Reads kernel structures at the offsets that the daemon resolved from BTF.
+//!
+//! No read here can fault. The verifier checks each direct load against BTF and guards it,
+//! and the copying helper fails cleanly; either way a bad address reads as zero.
+
+use awc_common::Field;
+use aya_ebpf::helpers::{bpf_ktime_get_ns, bpf_probe_read_kernel, generated};
+
+/// Read-only once loaded, so the verifier knows each entry as a constant. That is what lets
+/// it allow direct loads through them.
+#[unsafe(no_mangle)]
+static FIELDS: [u32; Field::COUNT] = [0; Field::COUNT];
+
+#[inline(always)]
+pub fn field(field: Field) -> u32 {
+    // SAFETY: a reference is valid. Volatile, because the loader replaces the zeros.
+    unsafe { core::ptr::read_volatile(&FIELDS[field as usize]) }
+}
+
+/// A pointer whose type the verifier knows. Loads through it are single instructions.
+#[derive(Clone, Copy)]
+pub struct Typed(pub u64);
+
+impl Typed {
+    #[inline(always)]
+    pub fn get<T: Copy>(self, member: Field) -> T {
+        // SAFETY: see the module's comment. Only integers are read.
+        unsafe { core::ptr::read_volatile((self.0 + u64::from(field(member))) as *const T) }
+    }
+
+    #[inline(always)]
+    pub fn follow(self, member: Field) -> Self {
+        Self(self.get(member))
+    }
+
+    /// The same pointer as a plain number, which may be hashed.
+    #[inline(always)]
+    pub fn address(self) -> Address {
+        let mut value = self.0;
+        // SAFETY: negating twice changes nothing, except that the verifier forgets the type.
+        unsafe {
+            core::arch::asm!("{0} = -{0}", "{0} = -{0}", inout(reg) value, options(nomem, nostack));
+        }
+        Address(value)
+    }
+}
+
+/// Any kernel address. Each read is a helper call, so this is for paths that are cold or
+/// that go through unions and modules, which the verifier cannot follow.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Address(pub u64);
+
+impl Address {
+    #[inline(always)]
+    pub fn at<T: Default>(self, offset: u32) -> T {
+        // SAFETY: see the module's comment. Only integers are read.
+        unsafe { bpf_probe_read_kernel((self.0 + u64::from(offset)) as *const T) }
+            .unwrap_or_default()
+    }
+
+    #[inline(always)]
+    pub fn get<T: Default>(self, member: Field) -> T {
+        self.at(field(member))
+    }
+
+    #[inline(always)]
+    pub fn follow(self, member: Field) -> Self {
+        Self(self.get(member))
+    }
+
+    /// Copies the string here into `buffer`, and returns its length with the NUL, or zero.
+    #[inline(always)]
+    pub fn copy_string(self, buffer: &mut [u8]) -> usize {
+        // SAFETY: the helper writes at most `buffer.len()` bytes.
+        let copied = unsafe {
+            generated::bpf_probe_read_kernel_str(
+                buffer.as_mut_ptr().cast(),
+                buffer.len() as u32,
+                self.0 as *const _,
+            )
+        };
+        copied.max(0) as usize
+    }
+
+    /// An index below `slots`, which is a power of two.
+    #[inline(always)]
+    pub fn slot(self, slots: u32) -> u32 {
+        (self.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as u32 & (slots - 1)
+    }
+}
+
+/// Nanoseconds on the monotonic clock.
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: takes no arguments.
+    unsafe { bpf_ktime_get_ns() }
+}
+
+/// Borrows the result of a map lookup for the rest of the program.
+#[inline(always)]
+pub fn value<T>(found: Option<*mut T>) -> Option<&'static mut T> {
+    // SAFETY: the kernel keeps a map value in place while a program runs, and every value is
+    // plain integers. Words that several CPUs change go through `atomic`.
+    found.map(|pointer| unsafe { &mut *pointer })
+}

@@ -1,0 +1,32 @@
+//! AWC's probes. They count in maps and send no event for any I/O.
+//!
+//! Each file under `probes` is one probe, which attaches or fails on its own. The other modules
+//! are the state that they share.
+#![no_std]
+#![no_main]
+#![feature(asm_experimental_arch, core_intrinsics)]
+#![expect(
+    internal_features,
+    reason = "the BPF target has atomics only as intrinsics"
+)]
+
+mod accounts;
+mod atomic;
+mod devices;
+mod files;
+mod kernel;
+mod owners;
+mod pending;
+mod probes;
+mod tasks;
+mod wake;
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+/// The verifier refuses a program that can reach this.
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    loop {}
+}

@@ -1,0 +1,129 @@
+//! Who dirtied a file's pages, remembered until they are written back, long after the writer
+//! and even its cgroup may be gone.
+//!
+//! A file belongs to the first cgroup that dirties it. Once a second one does, each 256 pages
+//! belong to whoever dirtied them last, and the rest stay with the first.
+
+use awc_common::{Field, SYSTEM_CGROUP, Tally};
+use aya_ebpf::{macros::map, maps::LruHashMap};
+
+use crate::{
+    kernel::{Address, value},
+    wake,
+};
+
+#[repr(C)]
+struct Key {
+    mapping: u64,
+    /// Zero for the whole file.
+    identity: u32,
+    region: u32,
+}
+
+#[repr(C)]
+struct Owner {
+    cgroup: u64,
+    /// Tells this file from an earlier one whose inode had the same address.
+    identity: u32,
+    volume: u16,
+    shared: u16,
+}
+
+/// Sized by the daemon.
+#[map]
+static OWNERS: LruHashMap<Key, Owner> = LruHashMap::with_max_entries(1, 0);
+
+/// A page of a file in the page cache.
+pub struct Page {
+    pub mapping: Address,
+    pub index: u64,
+    pub volume: u16,
+}
+
+impl Page {
+    #[inline(always)]
+    fn file(&self) -> Key {
+        Key {
+            mapping: self.mapping.0,
+            identity: 0,
+            region: 0,
+        }
+    }
+
+    #[inline(always)]
+    fn region(&self, identity: u32) -> Key {
+        Key {
+            mapping: self.mapping.0,
+            identity,
+            region: (self.index >> 8) as u32 | 1 << 31,
+        }
+    }
+
+    /// Finds the file's page behind a `struct page`, which may be the tail of a large folio.
+    #[inline(always)]
+    pub fn behind(page: Address, volume: u16) -> Self {
+        let link: u64 = page.get(Field::PageHeadLink);
+        // A tail links to its head, which comes before it. Newer kernels may instead store a
+        // mask that rounds the tail down to the head; a mask is above any page's address.
+        let folio = Address(match link.wrapping_sub(1) {
+            _ if link & 1 == 0 => page.0,
+            head if head <= page.0 => head,
+            mask => page.0 & mask,
+        });
+        Self {
+            mapping: folio.follow(Field::FolioMapping),
+            index: folio.get(Field::FolioIndex),
+            volume,
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_owned(&self, identity: u32) -> bool {
+        value(OWNERS.get_ptr_mut(self.file())).is_some_and(|owner| owner.identity == identity)
+    }
+
+    #[inline(always)]
+    pub fn dirtied_by(&self, cgroup: u64, identity: u32) {
+        let key = match value(OWNERS.get_ptr_mut(self.file())) {
+            Some(file) if file.identity == identity && file.volume == self.volume => {
+                if file.shared == 0 {
+                    if file.cgroup == cgroup {
+                        return;
+                    }
+                    file.shared = 1;
+                }
+                let key = self.region(identity);
+                if let Some(region) = value(OWNERS.get_ptr_mut(&key)) {
+                    region.cgroup = cgroup;
+                    return;
+                }
+                key
+            }
+            _ => self.file(),
+        };
+        let owner = Owner {
+            cgroup,
+            identity,
+            volume: self.volume,
+            shared: 0,
+        };
+        if OWNERS.insert(key, owner, 0).is_err() {
+            wake::tally(Tally::OwnerLost);
+        }
+    }
+
+    #[inline(always)]
+    pub fn owner(&self) -> u64 {
+        match value(OWNERS.get_ptr_mut(self.file())) {
+            Some(file) if file.volume == self.volume => {
+                if file.shared != 0
+                    && let Some(region) = value(OWNERS.get_ptr_mut(self.region(file.identity)))
+                {
+                    return region.cgroup;
+                }
+                file.cgroup
+            }
+            _ => SYSTEM_CGROUP,
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Tables of what is outstanding right now, keyed by kernel address.
+//!
+//! They are set-associative arrays, not hash maps: an entry costs one compare-and-swap, and the
+//! daemon scans them through a shared mapping, which is how a hang shows while it lasts.
+
+use awc_common::{Device, PENDING_SETS, PENDING_WAYS, PackedDevice, Pending};
+use aya_ebpf::{bindings::BPF_F_MMAPABLE, macros::map, maps::Array};
+
+use crate::{
+    atomic,
+    kernel::{Address, now, value},
+};
+
+type Table = Array<[Pending; PENDING_WAYS]>;
+
+/// Requests at a disk, and bios at a device that issues no requests.
+#[map]
+pub static REQUESTS: Table = Array::with_max_entries(PENDING_SETS, BPF_F_MMAPABLE);
+
+/// Tasks asleep in I/O wait.
+#[map]
+pub static WAITS: Table = Array::with_max_entries(PENDING_SETS, BPF_F_MMAPABLE);
+
+#[inline(always)]
+pub fn find(table: &Table, address: Address) -> Option<&'static mut Pending> {
+    value(table.get_ptr_mut(address.slot(PENDING_SETS)))?
+        .iter_mut()
+        .find(|entry| entry.address == address.0)
+}
+
+/// Starts the clock, again if this address is here already. Fails if its set is full.
+#[inline(always)]
+pub fn begin(table: &Table, address: Address, cgroup: u64, device: Device) -> Option<()> {
+    let entry = match find(table, address) {
+        Some(entry) => entry,
+        None => value(table.get_ptr_mut(address.slot(PENDING_SETS)))?
+            .iter_mut()
+            .find_map(|entry| {
+                (entry.address == 0 && atomic::claim(&mut entry.address, address.0))
+                    .then_some(entry)
+            })?,
+    };
+    atomic::store(&mut entry.cgroup, cgroup);
+    atomic::store(&mut entry.device.0, PackedDevice::pack(device).0);
+    atomic::store(&mut entry.since_ns, now());
+    Some(())
+}
+
+/// Frees the slot and returns what it held, unless the daemon was already clearing it.
+#[inline(always)]
+pub fn end(entry: &mut Pending) -> Option<Pending> {
+    let ended = *entry;
+    atomic::store(&mut entry.since_ns, 0);
+    atomic::store(&mut entry.address, 0);
+    (ended.since_ns != 0).then_some(ended)
+}

@@ -1,0 +1,149 @@
+//! Hook: `block_bio_queue`. Charges the bytes and operations that enter a volume's device to
+//! the cgroup that caused them, and passes that on for `block_latency` to time.
+
+use awc_common::{AccountKey, Device, Field, NO_DISK, NO_VOLUME, Op, SYSTEM_CGROUP, Tally};
+use aya_ebpf::{
+    macros::{btf_tracepoint, map},
+    maps::Array,
+    programs::BtfTracePointContext,
+};
+
+use crate::{
+    accounts, devices, files,
+    kernel::{Address, Typed, field, value},
+    owners::Page,
+    pending,
+    tasks::Task,
+    wake,
+};
+
+const REQ_OP_WRITE: u32 = 1;
+const SLOTS: u32 = 16384;
+
+#[repr(C)]
+struct Submitter {
+    /// The address of the bio's vector, shifted to make room for its volume.
+    tag: u64,
+    cgroup: u64,
+}
+
+/// Who each queued bio is for. Keyed by its vector, which the parts of a split bio share.
+/// Entries are only ever overwritten: whatever uses an address next passes through here first.
+#[map]
+static SUBMITTERS: Array<Submitter> = Array::with_max_entries(SLOTS, 0);
+
+/// The cgroup and volume that `bio` was queued for, unless another bio has taken its slot.
+#[inline(always)]
+pub fn submitter(bio: Typed) -> Option<(u64, u16)> {
+    let vectors = bio.follow(Field::BioVectors).address();
+    // Flushes and discards have no vector, and no tenant.
+    if vectors.0 == 0 {
+        return None;
+    }
+    let entry = SUBMITTERS.get(vectors.slot(SLOTS))?;
+    let (tag, cgroup) = (entry.tag, entry.cgroup);
+    if (tag ^ vectors.0 << 16) >> 16 != 0 {
+        wake::tally(Tally::SubmitterLost);
+        return None;
+    }
+    Some((cgroup, tag as u16))
+}
+
+#[btf_tracepoint(function = "block_bio_queue")]
+fn awc_bio_queue(ctx: BtfTracePointContext) -> u32 {
+    queued(Typed(ctx.arg(0)));
+    0
+}
+
+#[inline(always)]
+fn queued(bio: Typed) -> Option<()> {
+    let number = bio.follow(Field::BioDevice).get(Field::BlockDeviceNumber);
+    let mut device = devices::find(number).unwrap_or(Device {
+        volume: NO_VOLUME,
+        disk: NO_DISK,
+        bio_based: 0,
+    });
+    let flags = bio.get(Field::BioOpFlags);
+    let op = devices::op(flags)?;
+
+    let task = Task::current();
+    // Within another bio's submission, this is a volume's I/O going down its stack of devices.
+    if device.volume != NO_VOLUME || task.0.get::<u64>(Field::TaskBioList) == 0 {
+        task.note_volume(device.volume);
+    }
+    let bytes = u64::from(bio.get::<u32>(Field::BioSize));
+    let mut cgroup = SYSTEM_CGROUP;
+    if device.volume != NO_VOLUME && bytes != 0 && matches!(op, Op::Read | Op::Write) {
+        let key = charge(bio, task, device.volume, flags, bytes)?;
+        cgroup = key.cgroup;
+    } else {
+        device.volume = NO_VOLUME;
+    }
+
+    if device.bio_based == 0 {
+        let vectors = bio.follow(Field::BioVectors).address();
+        *value(SUBMITTERS.get_ptr_mut(vectors.slot(SLOTS)))? = Submitter {
+            tag: vectors.0 << 16 | u64::from(device.volume),
+            cgroup,
+        };
+    } else {
+        // The size is spent by the time the bio completes, so it is counted now.
+        super::block_latency::counters(device.disk, op)?.bytes += bytes;
+        if pending::begin(&pending::REQUESTS, bio.address(), cgroup, device).is_none() {
+            wake::tally(Tally::RequestLost);
+        }
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn charge(bio: Typed, task: Task, volume: u16, flags: u32, bytes: u64) -> Option<AccountKey> {
+    if flags & 1 == 0 {
+        let key = accounts::key(task.payer(), volume);
+        let account = accounts::open(&key)?;
+        account.read += bytes;
+        account.read_ops += 1;
+        return Some(key);
+    }
+
+    // Direct writes carry both flags and writeback never does; the kernel's own writeback
+    // throttle tells them apart in the same way.
+    let direct_flags = field(Field::OpSyncMask) | field(Field::OpIdleMask);
+    let is_metadata = flags & field(Field::OpMetaMask) != 0;
+    let is_direct = !is_metadata && flags & direct_flags == direct_flags;
+    let cgroup = if is_metadata {
+        SYSTEM_CGROUP
+    } else if is_direct || flags & 0xff != REQ_OP_WRITE {
+        task.payer()
+    } else {
+        let vectors = bio.follow(Field::BioVectors).address();
+        Page::behind(vectors.follow(Field::VectorPage), volume).owner()
+    };
+
+    let key = accounts::key(cgroup, volume);
+    let account = accounts::open(&key)?;
+    account.written += bytes;
+    account.write_ops += 1;
+    if is_direct {
+        wake::spend(volume, bytes);
+        let steps = files::advance(&mut account.direct, bytes);
+        if steps != 0
+            && let Some(inode) = direct_target(bio)
+        {
+            files::credit(&key, inode, steps);
+        }
+    }
+    Some(key)
+}
+
+/// The file of a direct write made through iomap, as ext4's and XFS's are.
+#[inline(always)]
+fn direct_target(bio: Typed) -> Option<Address> {
+    let inode = (bio.address().follow(Field::BioPrivate))
+        .follow(Field::DirectIoControl)
+        .follow(Field::ControlFile)
+        .follow(Field::FileInode);
+    // Another submitter keeps something else in the bio, and the chain then leads nowhere.
+    let found: u32 = (inode.follow(Field::InodeSuperblock)).get(Field::SuperblockDevice);
+    (found == bio.follow(Field::BioDevice).get(Field::BlockDeviceNumber)).then_some(inode)
+}

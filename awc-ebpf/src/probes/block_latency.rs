@@ -1,0 +1,111 @@
+//! Hooks: `block_rq_issue`, `block_rq_complete`, `block_bio_complete`. Keeps each disk's bytes,
+//! latencies and outstanding requests, and each account's latencies.
+//!
+//! A request is timed from when the driver gets it. Time in the queue above grows with load on
+//! a healthy disk, and shows in `io_wait`. Devices that issue no requests are timed by bio.
+
+use awc_common::{Device, DiskCounters, Field, MAX_DISKS, NO_VOLUME, Op, Pending, Tally};
+use aya_ebpf::{
+    macros::{btf_tracepoint, map},
+    maps::PerCpuArray,
+    programs::BtfTracePointContext,
+};
+
+use crate::{
+    accounts, devices,
+    kernel::{Typed, now, value},
+    pending::{self, REQUESTS},
+    wake,
+};
+
+#[map]
+static DISKS: PerCpuArray<DiskCounters> =
+    PerCpuArray::with_max_entries(MAX_DISKS as u32 * Op::COUNT, 0);
+
+#[inline(always)]
+pub fn counters(disk: u16, op: Op) -> Option<&'static mut DiskCounters> {
+    value(DISKS.get_ptr_mut(op.index(disk)))
+}
+
+#[btf_tracepoint(function = "block_rq_issue")]
+fn awc_rq_issue(ctx: BtfTracePointContext) -> u32 {
+    issued(Typed(ctx.arg(0)));
+    0
+}
+
+#[btf_tracepoint(function = "block_rq_complete")]
+fn awc_rq_done(ctx: BtfTracePointContext) -> u32 {
+    request_done(Typed(ctx.arg(0)), ctx.arg(2));
+    0
+}
+
+#[btf_tracepoint(function = "block_bio_complete")]
+fn awc_bio_done(ctx: BtfTracePointContext) -> u32 {
+    bio_done(Typed(ctx.arg(1)));
+    0
+}
+
+#[inline(always)]
+fn disk_of(request: Typed) -> Option<Device> {
+    let disk = request.follow(Field::RequestQueue).follow(Field::QueueDisk);
+    devices::find(disk.get::<u32>(Field::DiskMajor) << 20 | disk.get::<u32>(Field::DiskMinor))
+}
+
+#[inline(always)]
+fn issued(request: Typed) -> Option<()> {
+    devices::op(request.get(Field::RequestOpFlags))?;
+    let disk = disk_of(request)?;
+    let bio = request.follow(Field::RequestBio);
+    // A flush has no bio, and even a guarded load through null is slow.
+    let submitter = (bio.0 != 0).then(|| super::block_io::submitter(bio));
+    let (cgroup, volume) = submitter.flatten().unwrap_or((0, NO_VOLUME));
+    let device = Device { volume, ..disk };
+    if pending::begin(&REQUESTS, request.address(), cgroup, device).is_none() {
+        wake::tally(Tally::RequestLost);
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn request_done(request: Typed, bytes: u32) -> Option<()> {
+    let op = devices::op(request.get(Field::RequestOpFlags))?;
+    let Some(entry) = pending::find(&REQUESTS, request.address()) else {
+        // It was not timed, but its bytes count and it shows that the disk is alive.
+        if bytes != 0 {
+            let disk = counters(disk_of(request)?.disk, op)?;
+            disk.bytes += u64::from(bytes);
+            disk.last_done_ns = now();
+        }
+        return None;
+    };
+    let disk = counters(entry.device.unpack().disk, op)?;
+    disk.bytes += u64::from(bytes);
+    // A driver may complete a request in parts.
+    if bytes < request.get(Field::RequestBytesLeft) {
+        return None;
+    }
+    finish(entry, disk)
+}
+
+#[inline(always)]
+fn bio_done(bio: Typed) -> Option<()> {
+    let entry = pending::find(&REQUESTS, bio.address())?;
+    let op = devices::op(bio.get(Field::BioOpFlags))?;
+    let disk = counters(entry.device.unpack().disk, op)?;
+    finish(entry, disk)
+}
+
+/// A disk, and so a volume, completes either requests or bios: one program changes these.
+#[inline(always)]
+fn finish(entry: &mut Pending, disk: &mut DiskCounters) -> Option<()> {
+    let ended = pending::end(entry)?;
+    disk.last_done_ns = now();
+    let ns = disk.last_done_ns.saturating_sub(ended.since_ns);
+    accounts::record_latency(&mut disk.latencies, ns);
+    let volume = ended.device.unpack().volume;
+    if volume != NO_VOLUME {
+        let account = accounts::open(&accounts::key(ended.cgroup, volume))?;
+        accounts::record_latency(&mut account.latencies, ns);
+    }
+    Some(())
+}

@@ -1,0 +1,60 @@
+//! Hook: `writeback_dirty_folio`. Counts the bytes that each cgroup dirties, by whatever call
+//! or mapping, and records who owns them for `block_io`.
+
+use awc_common::Field;
+use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
+
+use crate::{
+    accounts, devices, files,
+    kernel::{Typed, field},
+    owners::Page,
+    tasks::Task,
+    wake,
+};
+
+#[btf_tracepoint(function = "writeback_dirty_folio")]
+fn awc_dirty(ctx: BtfTracePointContext) -> u32 {
+    dirtied(Typed(ctx.arg(0)), Typed(ctx.arg(1)));
+    0
+}
+
+#[inline(always)]
+fn dirtied(folio: Typed, mapping: Typed) -> Option<()> {
+    if mapping.0 == 0 {
+        return None;
+    }
+    let inode = mapping.follow(Field::MappingHost);
+    let superblock = inode.follow(Field::InodeSuperblock);
+    let volume = devices::volume(superblock.get(Field::SuperblockDevice))?;
+
+    let page = Page {
+        mapping: mapping.address(),
+        index: folio.get(Field::FolioIndex),
+        volume,
+    };
+    let identity = inode.get::<u32>(Field::InodeGeneration)
+        ^ (inode.get::<u64>(Field::InodeNumber) as u32).wrapping_mul(0x9e37_79b9);
+    let task = Task::current();
+    // The flusher and the journal dirty again the pages that they cannot write yet.
+    if task.is_housekeeper() && page.is_owned(identity) {
+        return None;
+    }
+    let cgroup = task.payer();
+    page.dirtied_by(cgroup, identity);
+    task.note_volume(volume);
+
+    let is_large = folio.get::<u64>(Field::FolioFlags) & u64::from(field(Field::FolioHeadMask));
+    let pages: u32 = match is_large {
+        0 => 1,
+        _ => folio.get(Field::FolioPages),
+    };
+    let bytes = u64::from(pages) * u64::from(field(Field::PageSize));
+    wake::spend(volume, bytes);
+
+    let key = accounts::key(cgroup, volume);
+    let steps = files::advance(&mut accounts::open(&key)?.dirtied, bytes);
+    if steps != 0 {
+        files::credit(&key, inode.address(), steps);
+    }
+    Some(())
+}
