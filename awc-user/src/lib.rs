@@ -5,8 +5,13 @@
 
 mod api;
 mod cli;
+mod config;
+mod daemon;
+mod observe;
 mod pressure;
+mod sys;
+mod tenant;
 mod text;
 
 #[doc(hidden)]
-pub use cli::awc_main;
+pub use {cli::awc_main, daemon::awcd_main};

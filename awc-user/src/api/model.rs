@@ -104,7 +104,7 @@ pub(crate) struct Transition {
     pub to: Level,
     pub cause: Cause,
     pub free_bytes: u64,
-    /// Who had written most to the volume in the minute before, largest first.
+    /// Who had written most to the volume in the ten seconds before, largest first.
     pub top_writers: Vec<Writer>,
 }
 

@@ -1,0 +1,88 @@
+//! What the daemon's threads publish for the API to read. Reading it touches no filesystem.
+
+use std::{collections::VecDeque, net::SocketAddr, sync::Arc, time::Duration};
+
+use tokio::sync::watch;
+
+use crate::{
+    observe::{Observer, ProbeState},
+    pressure::{Report, Transition},
+    sys::psi,
+    text::Visible,
+};
+
+const KEPT_TRANSITIONS: usize = 32;
+
+pub(crate) struct Host {
+    /// On the monotonic clock.
+    pub started_at: Duration,
+    pub metrics_address: SocketAddr,
+    /// Absent if no probe could be loaded.
+    pub observer: Option<Arc<Observer>>,
+    pub coverage: watch::Receiver<Coverage>,
+    pub report: watch::Receiver<Arc<Report>>,
+    pub journal: watch::Receiver<Journal>,
+}
+
+/// What the daemon can and cannot see on this host.
+#[derive(Default)]
+pub(crate) struct Coverage {
+    pub probes: Vec<ProbeState>,
+    pub warnings: Vec<String>,
+}
+
+impl Coverage {
+    /// Logs each gap once. `probes` is `None` if they are as before.
+    pub(crate) fn update(&mut self, probes: Option<Vec<ProbeState>>, mut warnings: Vec<String>) {
+        if let Some(probes) = probes {
+            for (probe, error) in probes
+                .iter()
+                .skip(self.probes.len())
+                .map(|probe| (probe.name, &probe.error))
+            {
+                match error {
+                    None => tracing::info!(probe, "attached"),
+                    Some(error) => tracing::error!(probe, "not attached: {error}"),
+                }
+            }
+            self.probes = probes;
+        }
+        if self.probes.iter().all(|probe| probe.error.is_some()) {
+            warnings.push(
+                "no eBPF probe is attached, so nobody's writes are measured; the ladder runs on \
+                 statvfs and PSI alone"
+                    .into(),
+            );
+        }
+        if let Err(error) = psi::read() {
+            warnings.push(format!(
+                "PSI does not raise levels ({error}); boot with psi=1"
+            ));
+        }
+        for warning in warnings
+            .iter()
+            .filter(|warning| !self.warnings.contains(warning))
+        {
+            tracing::warn!("{}", Visible(warning));
+        }
+        self.warnings = warnings;
+    }
+}
+
+/// The latest changes of level.
+#[derive(Default)]
+pub(crate) struct Journal {
+    pub latest: VecDeque<Transition>,
+    /// How many there have been.
+    pub count: u64,
+}
+
+impl Journal {
+    pub(crate) fn push(&mut self, transition: Transition) {
+        if self.latest.len() == KEPT_TRANSITIONS {
+            self.latest.pop_front();
+        }
+        self.latest.push_back(transition);
+        self.count += 1;
+    }
+}

@@ -1,0 +1,144 @@
+//! The config file: resolved and validated once, at start. Every error has the key and the line.
+
+mod section;
+mod tenants;
+mod values;
+mod volumes;
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    net::{Ipv4Addr, SocketAddr},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use self::section::{Document, Section};
+pub(crate) use self::{
+    section::{Invalid, Setting},
+    tenants::Tenant,
+    volumes::Volumes,
+};
+use crate::{
+    observe::{self, Subtrees},
+    pressure::{BasisPoints, Policy},
+};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+/// The size of `sun_path`, less its NUL.
+const MAX_SOCKET_PATH_BYTES: usize = 107;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("{0}; the config must be a readable text file in UTF-8")]
+    Unreadable(#[from] io::Error),
+    #[error("larger than 1 MiB; check that it is the config")]
+    TooLarge,
+    #[error(transparent)]
+    Syntax(#[from] toml::de::Error),
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+}
+
+#[derive(Debug)]
+pub(crate) struct Config {
+    pub state_dir: PathBuf,
+    pub socket: PathBuf,
+    /// Unset, it is `awc` if there is such a group.
+    pub socket_group: Option<String>,
+    pub metrics_listen: SocketAddr,
+    pub volumes: Volumes,
+    pub policy: Policy,
+    pub poll_interval: Duration,
+    pub observe: observe::Settings,
+    pub tenants: Vec<Tenant>,
+    /// Every key, with its value and where that came from.
+    pub settings: Vec<Setting>,
+}
+
+impl Config {
+    /// Without a file, the defaults.
+    pub(crate) fn load(file: Option<&Path>) -> Result<Self, Error> {
+        let mut text = String::new();
+        if let Some(file) = file {
+            File::open(file)?
+                .take(MAX_FILE_BYTES + 1)
+                .read_to_string(&mut text)?;
+        }
+        if text.len() as u64 > MAX_FILE_BYTES {
+            return Err(Error::TooLarge);
+        }
+        Self::parse(&text)
+    }
+
+    pub(crate) fn parse(text: &str) -> Result<Self, Error> {
+        let document = Document::parse(text)?;
+        let mut config = Self::read(&document.root())?;
+        config.settings = document.finish()?;
+        Ok(config)
+    }
+
+    fn read(root: &Section<'_>) -> Result<Self, Invalid> {
+        let state_dir = root.or("state_dir", PathBuf::from("/var/lib/awc"))?;
+        let socket = root.or("socket", PathBuf::from("/run/awc/awcd.sock"))?;
+        if socket.as_os_str().len() > MAX_SOCKET_PATH_BYTES {
+            let problem =
+                format!("a socket's path can have {MAX_SOCKET_PATH_BYTES} bytes; shorten it");
+            return Err(root.invalid("socket", problem));
+        }
+        let socket_group = root.optional("socket_group")?;
+        let metrics_listen =
+            (root.section("metrics")?).or("listen", (Ipv4Addr::LOCALHOST, 9478).into())?;
+
+        let pressure = root.section("pressure")?;
+        let polls = Duration::from_millis(10)..=Duration::from_secs(60);
+        let accounting = root.section("accounting")?;
+        let tenants = tenants::read(root)?;
+        let subtrees = tenants.iter().map(|tenant| Subtrees {
+            tenant: tenant.name.clone(),
+            cgroups: tenant.cgroups.clone(),
+        });
+        Ok(Self {
+            state_dir,
+            socket,
+            socket_group,
+            metrics_listen,
+            volumes: Volumes::read(root, &root.section("cache")?, &pressure)?,
+            policy: read_policy(&pressure)?,
+            poll_interval: pressure.within("poll_interval", Duration::from_secs(1), polls)?,
+            observe: observe::Settings {
+                tenants: subtrees.collect(),
+                max_tenants: accounting.within("max_tenants", 256, 0..=10_000)?,
+                max_dirty_files: accounting.within(
+                    "max_dirty_files",
+                    1 << 18,
+                    1 << 12..=1 << 24,
+                )?,
+            },
+            tenants,
+            settings: Vec::new(),
+        })
+    }
+}
+
+fn read_policy(pressure: &Section<'_>) -> Result<Policy, Invalid> {
+    let default = Policy::default();
+    let share = |key, default: BasisPoints| {
+        pressure
+            .within(key, default.0, 1..=BasisPoints::WHOLE)
+            .map(BasisPoints)
+    };
+    let stalls = Duration::from_millis(1)..=Duration::from_secs(60);
+    let delays = Duration::ZERO..=Duration::from_secs(3600);
+    Ok(Policy {
+        free_inodes: pressure.optional("new_mounts_disabled_free_inodes")?,
+        stall_some: share("prefetch_disabled_psi_some_bp", default.stall_some)?,
+        stall_full: share("new_mounts_disabled_psi_full_bp", default.stall_full)?,
+        stall_threshold: pressure.within("stall_threshold", default.stall_threshold, stalls)?,
+        stall_source: pressure.or("stall_source", default.stall_source)?,
+        relax_after: pressure.within("relax_after", default.relax_after, delays)?,
+    })
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,275 @@
+//! The kinds of value in the config, read as people type them. An ambiguous one is refused.
+
+use std::{
+    net::SocketAddr,
+    path::{Component, Path, PathBuf},
+    time::Duration,
+};
+
+use serde_json::{Value as Json, json};
+use toml::de::DeValue;
+
+use crate::{
+    pressure::{Source, StallSource},
+    tenant::TenantId,
+};
+
+pub(crate) trait Value: Sized {
+    /// The error says what is wrong and what to write, but not where.
+    fn read(value: &DeValue<'_>) -> Result<Self, String>;
+
+    /// Sizes show as bytes and durations as seconds.
+    fn show(&self) -> Json;
+}
+
+fn text<'a>(value: &'a DeValue<'_>, example: &str) -> Result<&'a str, String> {
+    let found = value.type_str();
+    (value.as_str())
+        .ok_or_else(|| format!("expected text in quotes, such as \"{example}\", not this {found}"))
+}
+
+macro_rules! whole_numbers {
+    ($($number:ty),*) => {$(
+        impl Value for $number {
+            fn read(value: &DeValue<'_>) -> Result<Self, String> {
+                let integer = (value.as_integer())
+                    .ok_or_else(|| format!("expected a whole number, not this {}", value.type_str()))?;
+                Self::from_str_radix(integer.as_str(), integer.radix())
+                    .map_err(|_| format!("{integer} is out of range; use 0 to {}", Self::MAX))
+            }
+
+            fn show(&self) -> Json {
+                json!(self)
+            }
+        }
+    )*};
+}
+
+whole_numbers!(u32, u64, usize);
+
+impl Value for String {
+    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+        text(value, "name").map(Into::into)
+    }
+
+    fn show(&self) -> Json {
+        json!(self)
+    }
+}
+
+impl<T: Value> Value for Vec<T> {
+    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+        let items = value
+            .as_array()
+            .ok_or("expected a list; put [ and ] around it")?;
+        items.iter().map(|item| T::read(item.get_ref())).collect()
+    }
+
+    fn show(&self) -> Json {
+        self.iter().map(Value::show).collect()
+    }
+}
+
+/// Bytes. `GB` is decimal; `GiB` and a bare `G` are binary, as in `df -h`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Size(pub u64);
+
+impl Value for Size {
+    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+        match value {
+            DeValue::Integer(_) => u64::read(value).map(Self),
+            _ => parse_size(text(value, "50GiB")?).map(Self),
+        }
+    }
+
+    fn show(&self) -> Json {
+        json!(self.0)
+    }
+}
+
+fn parse_size(typed: &str) -> Result<u64, String> {
+    if typed.contains(',') {
+        return Err(format!(
+            "the comma in {typed:?} could mark decimals or thousands; write \"1.5G\" or \"1500M\""
+        ));
+    }
+    let malformed = || {
+        format!(
+            "{typed:?} is not a size; write a number and a unit, such as \"50GiB\" or \"1.5 TB\""
+        )
+    };
+    let lower = typed.trim().to_ascii_lowercase();
+    let number = lower.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let scale: u128 = match &lower.as_bytes()[number.len()..] {
+        [] | b"b" => 1,
+        [prefix, rest @ ..] => {
+            let power = (1..)
+                .zip(b"kmgtpe")
+                .find(|&(_, known)| known == prefix)
+                .ok_or_else(malformed)?
+                .0;
+            match rest {
+                b"b" => 1000u128.pow(power),
+                [] | b"i" | b"ib" => 1024u128.pow(power),
+                _ => return Err(malformed()),
+            }
+        }
+    };
+    let (whole, fraction) = (number.trim_end().split_once('.')).unwrap_or((number.trim_end(), ""));
+    let digits = format!("{whole}{fraction}").replace('_', "");
+    let is_number = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
+    if !is_number || fraction.contains('_') || (scale == 1 && !fraction.is_empty()) {
+        return Err(malformed());
+    }
+    let bytes = || {
+        let scaled = digits.parse::<u128>().ok()?.checked_mul(scale)?;
+        u64::try_from(scaled / 10u128.checked_pow(fraction.len().try_into().ok()?)?).ok()
+    };
+    bytes().ok_or_else(|| format!("{typed:?} is too large; sizes end below 16 EiB"))
+}
+
+impl Value for Duration {
+    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+        if let DeValue::Integer(number) = value {
+            return Err(format!(
+                "{number} needs a unit; write \"{number}s\" or \"{number}ms\""
+            ));
+        }
+        let typed = text(value, "5s")?;
+        humantime::parse_duration(&typed.trim().to_lowercase()).map_err(|_| {
+            format!("{typed:?} is not a duration; write one such as \"5s\" or \"100ms\"")
+        })
+    }
+
+    fn show(&self) -> Json {
+        json!(self.as_secs_f64())
+    }
+}
+
+/// Absolute, so that it does not depend on where the daemon was started.
+impl Value for PathBuf {
+    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+        let path = Path::new(text(value, "/var/lib/awc")?);
+        match path.is_absolute() {
+            true => Ok(path.components().collect()),
+            false => Err(format!(
+                "{path:?} is relative; write the whole path, starting with /"
+            )),
+        }
+    }
+
+    fn show(&self) -> Json {
+        json!(self.to_string_lossy())
+    }
+}
+
+/// A path within the cgroup v2 mount.
+pub(crate) struct CgroupPath(pub PathBuf);
+
+impl Value for CgroupPath {
+    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+        let path = Path::new(text(value, "system.slice/runner.service")?);
+        if path.starts_with("/sys/fs/cgroup")
+            || path.components().any(|part| part == Component::ParentDir)
+        {
+            return Err(format!(
+                "write {path:?} as /proc/PID/cgroup shows it, without the mount point or `..`"
+            ));
+        }
+        let names = path
+            .components()
+            .filter(|part| matches!(part, Component::Normal(_)));
+        Ok(Self(names.collect()))
+    }
+
+    fn show(&self) -> Json {
+        self.0.show()
+    }
+}
+
+impl Value for SocketAddr {
+    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+        let typed = text(value, "127.0.0.1:9478")?;
+        (typed.trim().parse()).map_err(|_| {
+            format!("{typed:?} is not an IP address and port, such as \"127.0.0.1:9478\"")
+        })
+    }
+
+    fn show(&self) -> Json {
+        json!(self)
+    }
+}
+
+impl Value for TenantId {
+    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+        text(value, "build")?
+            .parse()
+            .map_err(|error| format!("{error}"))
+    }
+
+    fn show(&self) -> Json {
+        json!(self.as_str())
+    }
+}
+
+impl Value for StallSource {
+    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+        let typed = text(value, "auto")?;
+        let all = [
+            Self::Auto,
+            Self::Only(Source::Ebpf),
+            Self::Only(Source::Psi),
+        ];
+        (all.into_iter()
+            .find(|source| source.show() == typed.trim().to_lowercase()))
+        .ok_or_else(|| format!("{typed:?} is not one of \"auto\", \"ebpf\" and \"psi\""))
+    }
+
+    fn show(&self) -> Json {
+        match self {
+            Self::Auto => json!("auto"),
+            Self::Only(source) => json!(source.label()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_ignore_case_and_spacing() {
+        for (typed, bytes) in [
+            ("50GiB", 50 << 30),
+            (" 50 gib ", 50 << 30),
+            ("50\u{a0}G", 50 << 30),
+            ("50Gi", 50 << 30),
+            ("50 GB", 50_000_000_000),
+            ("50gb", 50_000_000_000),
+            ("1.5t", 3 << 39),
+            (".5K", 512),
+            ("1_000", 1000),
+            ("0 B", 0),
+        ] {
+            assert_eq!(parse_size(typed), Ok(bytes), "{typed}");
+        }
+    }
+
+    #[test]
+    fn a_doubtful_size_is_refused_with_its_cause() {
+        for (typed, cause) in [
+            ("1,5G", "comma"),
+            ("16EiB", "too large"),
+            ("1.500", "not a size"),
+            ("-1G", "not a size"),
+            ("5%", "not a size"),
+            ("1 000", "not a size"),
+            ("1e9", "not a size"),
+            ("5 gigs", "not a size"),
+            ("G", "not a size"),
+            ("", "not a size"),
+        ] {
+            assert!(parse_size(typed).unwrap_err().contains(cause), "{typed}");
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! The ladder's thread. It turns readings into levels and publishes them, and it never touches
+//! a watched filesystem or waits for the accounting.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    sync::{
+        Arc,
+        mpsc::{Receiver, Sender},
+    },
+    time::Duration,
+};
+
+use tokio::sync::watch;
+
+use super::{discovery::Watched, gauge::Gauge, journal::Chore, volume::VolumeMonitor};
+use crate::{
+    observe::{Moment, Observer},
+    pressure::{Policy, Report, WINDOW},
+    sys::{
+        block::DeviceNumber,
+        process::monotonic,
+        psi::{self, Stalled},
+        space::Space,
+    },
+};
+
+/// Stall is sampled slowly until some is seen, and then quickly for as long as that counts.
+const CALM_TICK: Duration = Duration::from_millis(250);
+const ALERT_TICK: Duration = Duration::from_millis(50);
+
+pub(super) enum Event {
+    Volumes(Vec<Watched>),
+    BudgetSpent(DeviceNumber),
+    Reading {
+        device: DeviceNumber,
+        mount: u64,
+        at: Duration,
+        reading: io::Result<Space>,
+    },
+}
+
+pub(super) struct Wiring {
+    pub policy: Policy,
+    pub poll_interval: Duration,
+    pub observer: Option<Arc<Observer>>,
+    /// For the gauges to send their readings.
+    pub events: Sender<Event>,
+    pub chores: Sender<Chore>,
+    pub report: watch::Sender<Arc<Report>>,
+}
+
+pub(super) struct Monitor {
+    wiring: Wiring,
+    volumes: BTreeMap<DeviceNumber, VolumeMonitor>,
+    transitions: u64,
+    ticked_at: Duration,
+    alert_until: Duration,
+    psi_total: Option<Stalled>,
+}
+
+impl Monitor {
+    pub(super) fn new(wiring: Wiring) -> Self {
+        Self {
+            wiring,
+            volumes: BTreeMap::new(),
+            transitions: 0,
+            ticked_at: monotonic(),
+            alert_until: Duration::ZERO,
+            psi_total: psi::read().ok(),
+        }
+    }
+
+    pub(super) fn run(mut self, events: &Receiver<Event>) -> ! {
+        loop {
+            let is_alert = self.ticked_at < self.alert_until;
+            let due = self.ticked_at + if is_alert { ALERT_TICK } else { CALM_TICK };
+            match due.checked_sub(monotonic()) {
+                None => self.tick(),
+                Some(wait) => events
+                    .recv_timeout(wait)
+                    .into_iter()
+                    .for_each(|event| self.handle(event)),
+            }
+        }
+    }
+
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Volumes(watched) => {
+                self.set_volumes(watched);
+                self.tick();
+            }
+            Event::BudgetSpent(device) => self
+                .volumes
+                .get(&device)
+                .into_iter()
+                .for_each(|volume| volume.gauge.wake()),
+            Event::Reading {
+                device,
+                mount,
+                at,
+                reading,
+            } => {
+                let Some(volume) = (self.volumes.get_mut(&device))
+                    .filter(|volume| volume.watched.volume.mount.id == mount)
+                else {
+                    return;
+                };
+                let is_first = !volume.has_answered();
+                volume.record_space(at, reading);
+                if let Some(observer) = &self.wiring.observer {
+                    observer.wake_after(device, volume.budget());
+                }
+                if self.step(device) || is_first {
+                    self.publish();
+                }
+            }
+        }
+    }
+
+    fn set_volumes(&mut self, watched: Vec<Watched>) {
+        let mut before = std::mem::take(&mut self.volumes);
+        for watched in watched {
+            let mount = &watched.volume.mount;
+            let device = mount.device;
+            let gauge = || {
+                Gauge::start(
+                    mount.clone(),
+                    self.wiring.poll_interval,
+                    self.wiring.events.clone(),
+                )
+            };
+            let volume = match before.remove(&device) {
+                Some(known) if known.watched.volume.mount == *mount => Ok(known),
+                // The same filesystem keeps its level when it is mounted elsewhere.
+                Some(mut moved) => gauge().map(|gauge| {
+                    moved.gauge = gauge;
+                    moved
+                }),
+                None => {
+                    tracing::info!(volume = ?mount.point, filesystem = ?mount.filesystem, "watching");
+                    gauge().map(|gauge| VolumeMonitor::new(watched.clone(), gauge))
+                }
+            };
+            match volume {
+                Ok(volume) => self.volumes.entry(device).or_insert(volume).watched = watched,
+                Err(error) => tracing::error!(volume = ?mount.point, "cannot watch it: {error}"),
+            }
+        }
+        for gone in before.values() {
+            tracing::info!(volume = ?gone.watched.volume.mount.point, "no longer watching");
+        }
+    }
+
+    fn tick(&mut self) {
+        let now = monotonic();
+        // After the daemon was stopped for a while, one instant does not stand for all of it.
+        let elapsed = (now - self.ticked_at).min(2 * CALM_TICK);
+        self.ticked_at = now;
+
+        let total = psi::read().ok();
+        let psi = total.zip(self.psi_total).map(|(total, before)| Stalled {
+            some: total.some.saturating_sub(before.some).min(2 * CALM_TICK),
+            full: total.full.saturating_sub(before.full).min(2 * CALM_TICK),
+        });
+        self.psi_total = total;
+
+        let volumes: Vec<_> = self
+            .volumes
+            .values()
+            .map(|volume| &volume.watched.volume)
+            .collect();
+        let moments = match &self.wiring.observer {
+            Some(observer) => observer.moments(&volumes, self.wiring.policy.stall_threshold),
+            None => vec![None; volumes.len()],
+        };
+        if moments
+            .iter()
+            .flatten()
+            .any(|&moment| moment != Moment::default())
+        {
+            self.alert_until = now + WINDOW;
+        }
+        for (volume, moment) in self.volumes.values_mut().zip(moments) {
+            volume.record_stall(&self.wiring.policy, now, elapsed, moment, psi);
+        }
+        for device in self.volumes.keys().copied().collect::<Vec<_>>() {
+            self.step(device);
+        }
+        self.publish();
+    }
+
+    /// Whether the level changed.
+    fn step(&mut self, device: DeviceNumber) -> bool {
+        let volume = self.volumes.get_mut(&device);
+        let Some(transition) =
+            volume.and_then(|volume| volume.step(&self.wiring.policy, monotonic()))
+        else {
+            return false;
+        };
+        self.transitions += 1;
+        // The journal's thread never ends.
+        let _ = self.wiring.chores.send(Chore::Record(transition));
+        true
+    }
+
+    fn publish(&self) {
+        let now = monotonic();
+        let is_overdue = |read_at| {
+            now.saturating_sub(read_at) > self.wiring.poll_interval + Duration::from_secs(2)
+        };
+        let report = |(&device, volume): (&DeviceNumber, &VolumeMonitor)| {
+            let observer = self.wiring.observer.as_ref();
+            volume.report(
+                is_overdue,
+                observer.is_some_and(|observer| !observer.measures(device)),
+            )
+        };
+        let mut volumes: Vec<_> = self.volumes.iter().filter_map(report).collect();
+        volumes.sort_by(|a, b| a.path.cmp(&b.path));
+        self.wiring.report.send_replace(Arc::new(Report {
+            volumes,
+            transitions: self.transitions,
+        }));
+    }
+}

@@ -1,0 +1,186 @@
+//! One watched volume: its latest readings, and its ladder.
+
+use std::{
+    io,
+    time::{Duration, SystemTime},
+};
+
+use super::{discovery::Watched, gauge::Gauge};
+use crate::{
+    observe::Moment,
+    pressure::{
+        Inputs, Ladder, Level, Policy, Source, StallMeter, StallSource, Thresholds, Transition,
+        Trend, VolumeReport,
+    },
+    sys::{psi::Stalled, space::Space},
+};
+
+/// Free space can fall faster than the probes count, as when XFS preallocates, so even a volume
+/// that is far from a threshold is read after this many bytes.
+const MAX_BUDGET: u64 = 64 << 20;
+
+pub(super) struct VolumeMonitor {
+    pub watched: Watched,
+    pub gauge: Gauge,
+    reading: Option<(Duration, Space)>,
+    /// Why the latest reading failed.
+    failure: Option<io::Error>,
+    trend: Trend,
+    meter: StallMeter,
+    ladder: Ladder,
+}
+
+impl VolumeMonitor {
+    pub(super) fn new(watched: Watched, gauge: Gauge) -> Self {
+        Self {
+            watched,
+            gauge,
+            reading: None,
+            failure: None,
+            trend: Trend::default(),
+            meter: StallMeter::default(),
+            ladder: Ladder::default(),
+        }
+    }
+
+    pub(super) fn record_space(&mut self, at: Duration, reading: io::Result<Space>) {
+        match reading {
+            Ok(space) => {
+                self.trend.record(at, space.free_bytes);
+                (self.reading, self.failure) = (Some((at, space)), None);
+            }
+            // It is being unmounted, and the mount table is about to say so.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => {
+                if self.failure.is_none() {
+                    tracing::warn!(volume = ?self.watched.volume.mount.point, "cannot read free space: {error}");
+                }
+                self.failure = Some(error);
+            }
+        }
+    }
+
+    /// Takes the state at one instant to stand for the time since the last.
+    pub(super) fn record_stall(
+        &mut self,
+        policy: &Policy,
+        now: Duration,
+        elapsed: Duration,
+        moment: Option<Moment>,
+        psi: Option<Stalled>,
+    ) {
+        let during = |is_stalled| if is_stalled { elapsed } else { Duration::ZERO };
+        let probe = moment.map(|moment| Stalled {
+            some: during(moment.some),
+            full: during(moment.full),
+        });
+        // The host's disks say nothing about a filesystem that is on none of them.
+        let is_on_disk = !self.watched.volume.stack.disks.is_empty();
+        let psi =
+            psi.filter(|_| is_on_disk || policy.stall_source == StallSource::Only(Source::Psi));
+        let long_wait = moment.is_some_and(|moment| moment.long_wait);
+        self.meter
+            .record(policy.stall_source, now, probe, long_wait, psi);
+    }
+
+    pub(super) fn step(&mut self, policy: &Policy, now: Duration) -> Option<Transition> {
+        let (_, space) = self.reading?;
+        let from = self.ladder.level();
+        let inputs = Inputs {
+            space,
+            thresholds: self.thresholds(&space),
+            stalls: &self.meter.stalls(),
+        };
+        self.ladder.step(policy, &inputs, now);
+        (self.ladder.level() != from).then(|| Transition {
+            at: SystemTime::now(),
+            volume: self.watched.volume.path(),
+            from,
+            to: self.ladder.level(),
+            cause: self.ladder.cause(),
+            free_bytes: space.free_bytes,
+            top_writers: Vec::new(),
+        })
+    }
+
+    /// How much may be written before free space must be read again.
+    pub(super) fn budget(&self) -> u64 {
+        let distance = self.reading.and_then(|(_, space)| {
+            self.thresholds(&space)
+                .next_above(Level::Normal, space.free_bytes)
+        });
+        distance.map_or(MAX_BUDGET, |(_, bytes)| MAX_BUDGET.min(bytes / 2))
+    }
+
+    pub(super) fn has_answered(&self) -> bool {
+        self.reading.is_some() || self.failure.is_some()
+    }
+
+    pub(super) fn report(
+        &self,
+        is_overdue: impl Fn(Duration) -> bool,
+        is_unmeasured: bool,
+    ) -> Option<VolumeReport> {
+        let (read_at, space) = self.reading?;
+        let volume = &self.watched.volume;
+        let stalls = self.meter.stalls();
+        let mut notes = Vec::new();
+        let mut note = |applies: bool, text: &str| notes.extend(applies.then(|| text.to_owned()));
+        note(
+            space.inodes.is_none(),
+            "it reports no inode total, so inodes do not raise its level",
+        );
+        note(
+            stalls.is_empty(),
+            "nothing measures its stall, so stall does not raise its level",
+        );
+        note(
+            volume.stack.disks.is_empty(),
+            "it is not on a block device, so writes to it are not charged to tenants",
+        );
+        note(
+            is_unmeasured,
+            "the probes measure 256 volumes and this is not one; list fewer in pressure.volumes",
+        );
+        note(
+            self.failure.is_none() && is_overdue(read_at),
+            "it has stopped answering statvfs; free space is the last known",
+        );
+        notes.extend(
+            self.failure
+                .as_ref()
+                .map(|error| format!("free space is the last known: {error}")),
+        );
+        let disorder = self.watched.reserve.resolve(space.total_bytes).err();
+        notes.extend(
+            disorder.map(|disorder| {
+                format!("its thresholds follow from its reserve alone: {disorder}")
+            }),
+        );
+        Some(VolumeReport {
+            path: volume.path(),
+            filesystem: volume.mount.filesystem.clone(),
+            disks: volume
+                .stack
+                .disks
+                .iter()
+                .map(|disk| disk.name.clone())
+                .collect(),
+            holds_state: self.watched.holds_state,
+            level: self.ladder.level(),
+            cause: self.ladder.cause(),
+            space,
+            read_at,
+            thresholds: self.thresholds(&space),
+            stalls,
+            fill_rate: self.trend.fill_rate(),
+            notes,
+        })
+    }
+
+    /// From each reading anew, because a volume can be resized.
+    fn thresholds(&self, space: &Space) -> Thresholds {
+        let reserve = &self.watched.reserve;
+        (reserve.resolve(space.total_bytes)).unwrap_or_else(|_| reserve.derived(space.total_bytes))
+    }
+}

@@ -1,0 +1,237 @@
+//! The probes: what each measures, its programs, and what it needs to know about the kernel.
+
+use awc_common::Field::{self, *};
+
+use self::Fact::*;
+use super::btf::Types;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Probe {
+    BlockLatency,
+    BlockIo,
+    DirtyPages,
+    IoWait,
+    CgroupRemoval,
+    Ext4Allocation,
+    XfsAllocation,
+}
+
+pub(super) struct Entry {
+    pub probe: Probe,
+    pub name: &'static str,
+    pub measures: &'static str,
+    /// Each program with its tracepoint. Programs that end things come before those that begin
+    /// them, so that nothing is left pending while they attach.
+    pub programs: &'static [(&'static str, &'static str)],
+    pub facts: &'static [Facts],
+    pub module: Option<Module>,
+    /// Whether it charges cgroups, which is of no use unless they can be named.
+    pub needs_cgroups: bool,
+}
+
+/// A filesystem that may be built in, loaded later or absent.
+pub(super) struct Module {
+    pub name: &'static str,
+    /// A struct that only it defines.
+    pub marker: &'static str,
+    pub facts: Facts,
+}
+
+pub(super) type Facts = &'static [(Field, Fact)];
+
+#[derive(Debug)]
+pub(super) enum Fact {
+    /// The byte offset of a member. Alternative spellings are separated by `|`.
+    Member(&'static str),
+    /// The same, or zero. Only for a chain of reads whose end the probe checks.
+    Optional(&'static str),
+    /// The mask of a one-bit member within its byte.
+    Bit(&'static str),
+    /// The mask of a flag whose bit number is an enumerator.
+    Flag(&'static str),
+    BytesInPage,
+}
+
+impl Fact {
+    pub(super) fn resolve(&self, types: &Types) -> Result<u32, String> {
+        let bits = |names: &str| names.split('|').find_map(|name| types.bit_offset(name));
+        let (found, name) = match *self {
+            Member(name) => (bits(name).map(|bits| bits / 8), name),
+            Optional(name) => (Some(bits(name).unwrap_or(0) / 8), name),
+            Bit(name) => (bits(name).map(|bits| 1 << (bits % 8)), name),
+            Flag(name) => (
+                types.enumerator(name).and_then(|bit| 1u32.checked_shl(bit)),
+                name,
+            ),
+            BytesInPage => (rustix::param::page_size().try_into().ok(), "a page size"),
+        };
+        found.ok_or_else(|| {
+            format!("this kernel has no {name}; use Linux 6.1 or later, or a newer awcd")
+        })
+    }
+}
+
+const TASK: Facts = &[(TaskFlags, Member("task_struct.flags"))];
+
+const BIO: Facts = &[
+    (BioOpFlags, Member("bio.bi_opf")),
+    (BioVectors, Member("bio.bi_io_vec")),
+];
+
+const SUPERBLOCK: Facts = &[
+    (InodeSuperblock, Member("inode.i_sb")),
+    (SuperblockDevice, Member("super_block.s_dev")),
+    (SuperblockBlockBits, Member("super_block.s_blocksize_bits")),
+];
+
+const FILE: Facts = &[
+    (FolioIndex, Member("folio.index")),
+    (InodeNumber, Member("inode.i_ino")),
+    (InodeGeneration, Member("inode.i_generation")),
+    (InodeAliases, Member("inode.i_dentry")),
+    (DentryAlias, Member("dentry.d_alias|dentry.d_u.d_alias")),
+    (DentryParent, Member("dentry.d_parent")),
+    (DentryName, Member("dentry.d_name.name")),
+];
+
+const REQUESTS: Facts = &[
+    (RequestQueue, Member("request.q")),
+    (RequestOpFlags, Member("request.cmd_flags")),
+    (RequestBytesLeft, Member("request.__data_len")),
+    (RequestBio, Member("request.bio")),
+    (QueueDisk, Member("request_queue.disk")),
+    (DiskMajor, Member("gendisk.major")),
+    (DiskMinor, Member("gendisk.first_minor")),
+];
+
+const QUEUED_BIOS: Facts = &[
+    (TaskBioList, Member("task_struct.bio_list")),
+    (BioDevice, Member("bio.bi_bdev")),
+    (BioSize, Member("bio.bi_iter.bi_size")),
+    (BioPrivate, Member("bio.bi_private")),
+    (VectorPage, Member("bio_vec.bv_page")),
+    (BlockDeviceNumber, Member("block_device.bd_dev")),
+    (OpMetaMask, Flag("__REQ_META")),
+    (OpSyncMask, Flag("__REQ_SYNC")),
+    (OpIdleMask, Flag("__REQ_IDLE")),
+    (
+        PageHeadLink,
+        Member("page.compound_info|page.compound_head"),
+    ),
+    (FolioMapping, Member("folio.mapping")),
+    (DirectIoControl, Optional("iomap_dio.iocb")),
+    (ControlFile, Member("kiocb.ki_filp")),
+    (FileInode, Member("file.f_inode")),
+];
+
+const FOLIOS: Facts = &[
+    (MappingHost, Member("address_space.host")),
+    (FolioFlags, Member("folio.flags")),
+    (FolioHeadMask, Flag("PG_head")),
+    (FolioPages, Member("folio._nr_pages|folio._folio_nr_pages")),
+    (PageSize, BytesInPage),
+];
+
+const WAITS: Facts = &[
+    (TaskInIowait, Member("task_struct.in_iowait")),
+    (TaskInIowaitMask, Bit("task_struct.in_iowait")),
+];
+
+const CGROUPS: Facts = &[
+    (CgroupRoot, Member("cgroup.root")),
+    (CgroupNode, Member("cgroup.kn")),
+    (CgroupParentState, Member("cgroup.self.parent")),
+    (StateCgroup, Member("cgroup_subsys_state.cgroup")),
+    (RootHierarchy, Member("cgroup_root.hierarchy_id")),
+    (NodeId, Member("kernfs_node.id")),
+    (NodeName, Member("kernfs_node.name")),
+];
+
+pub(super) const CATALOG: &[Entry] = &[
+    Entry {
+        probe: Probe::BlockLatency,
+        name: "block_latency",
+        measures: "each device's bytes, latency and stall",
+        programs: &[
+            ("awc_rq_done", "block_rq_complete"),
+            ("awc_bio_done", "block_bio_complete"),
+            ("awc_rq_issue", "block_rq_issue"),
+        ],
+        facts: &[BIO, REQUESTS],
+        module: None,
+        needs_cgroups: false,
+    },
+    Entry {
+        probe: Probe::CgroupRemoval,
+        name: "cgroup_removal",
+        measures: "the names of short-lived cgroups",
+        programs: &[("awc_rmdir", "cgroup_rmdir")],
+        facts: &[CGROUPS],
+        module: None,
+        needs_cgroups: true,
+    },
+    Entry {
+        probe: Probe::DirtyPages,
+        name: "dirty_pages",
+        measures: "bytes dirtied, hot files, and who owns writeback",
+        programs: &[("awc_dirty", "writeback_dirty_folio")],
+        facts: &[TASK, SUPERBLOCK, FILE, FOLIOS],
+        module: None,
+        needs_cgroups: true,
+    },
+    Entry {
+        probe: Probe::BlockIo,
+        name: "block_io",
+        measures: "each tenant's bytes read and written",
+        programs: &[("awc_bio_queue", "block_bio_queue")],
+        facts: &[TASK, BIO, SUPERBLOCK, FILE, QUEUED_BIOS],
+        module: None,
+        needs_cgroups: true,
+    },
+    Entry {
+        probe: Probe::IoWait,
+        name: "io_wait",
+        measures: "each tenant's time waiting for I/O",
+        programs: &[("awc_switch", "sched_switch")],
+        facts: &[TASK, WAITS],
+        module: None,
+        needs_cgroups: true,
+    },
+    Entry {
+        probe: Probe::Ext4Allocation,
+        name: "ext4_allocation",
+        measures: "space taken at once on ext4, as by fallocate",
+        programs: &[("awc_ext4_alloc", "ext4_allocate_blocks")],
+        facts: &[TASK, SUPERBLOCK],
+        module: Some(Module {
+            name: "ext4",
+            marker: "ext4_allocation_request",
+            facts: &[
+                (Ext4RequestInode, Member("ext4_allocation_request.inode")),
+                (Ext4RequestBlocks, Member("ext4_allocation_request.len")),
+                (Ext4RequestFlags, Member("ext4_allocation_request.flags")),
+            ],
+        }),
+        needs_cgroups: true,
+    },
+    Entry {
+        probe: Probe::XfsAllocation,
+        name: "xfs_allocation",
+        measures: "space taken at once on XFS, as by fallocate",
+        programs: &[("awc_xfs_alloc", "xfs_trans_commit")],
+        facts: &[TASK, SUPERBLOCK],
+        module: Some(Module {
+            name: "xfs",
+            marker: "xfs_trans",
+            facts: &[
+                (XfsTransactionMount, Member("xfs_trans.t_mountp")),
+                (
+                    XfsTransactionFreeDelta,
+                    Member("xfs_trans.t_fdblocks_delta"),
+                ),
+                (XfsMountSuperblock, Member("xfs_mount.m_super")),
+            ],
+        }),
+        needs_cgroups: true,
+    },
+];

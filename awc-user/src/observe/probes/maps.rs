@@ -1,0 +1,96 @@
+//! The probes' maps, grouped by the part of the daemon that uses them. Their meaning is
+//! described where the probes define them.
+
+use std::sync::atomic::AtomicU64;
+
+use awc_common::{
+    Account, AccountKey, Device, DiskCounters, FileKey, PENDING_SETS, PENDING_WAYS, RemovedCgroup,
+    WrittenFile,
+};
+use aya::{
+    Ebpf,
+    maps::{Array, HashMap, Map, MapData, MapError, PerCpuArray, PerCpuHashMap, RingBuf},
+};
+use aya_log::EbpfLogger;
+
+use super::Failure;
+use crate::sys::bpf::{Plain, share};
+
+pub(in crate::observe) struct Maps {
+    pub accounts: AccountMaps,
+    pub devices: DeviceMaps,
+    pub pending: PendingMaps,
+    pub wake: WakeMaps,
+    pub shares: Array<MapData, u64>,
+    pub tallies: Array<MapData, u64>,
+}
+
+pub(in crate::observe) struct AccountMaps {
+    pub accounts: PerCpuHashMap<MapData, Plain<AccountKey>, Plain<Account>>,
+    pub overflow: PerCpuArray<MapData, Plain<Account>>,
+    pub files: HashMap<MapData, Plain<FileKey>, Plain<WrittenFile>>,
+    pub removed: HashMap<MapData, u64, Plain<RemovedCgroup>>,
+}
+
+pub(in crate::observe) struct DeviceMaps {
+    pub devices: HashMap<MapData, u32, Plain<Device>>,
+    pub disks: PerCpuArray<MapData, Plain<DiskCounters>>,
+}
+
+/// Each slot is the four words of an [`awc_common::Pending`].
+pub(in crate::observe) struct PendingMaps {
+    pub requests: &'static [[AtomicU64; 4]],
+    pub waits: &'static [[AtomicU64; 4]],
+}
+
+pub(in crate::observe) struct WakeMaps {
+    pub wake_ups: RingBuf<MapData>,
+    pub log: EbpfLogger<&'static dyn log::Log>,
+}
+
+impl Maps {
+    pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self, Failure> {
+        Ok(Self {
+            accounts: AccountMaps {
+                accounts: take(ebpf, "ACCOUNTS")?,
+                overflow: take(ebpf, "OVERFLOW")?,
+                files: take(ebpf, "FILES")?,
+                removed: take(ebpf, "REMOVED")?,
+            },
+            devices: DeviceMaps {
+                devices: take(ebpf, "DEVICES")?,
+                disks: take(ebpf, "DISKS")?,
+            },
+            pending: PendingMaps {
+                requests: slots(ebpf, "REQUESTS")?,
+                waits: slots(ebpf, "WAITS")?,
+            },
+            wake: WakeMaps {
+                wake_ups: take(ebpf, "WAKE_UPS")?,
+                log: EbpfLogger::init(ebpf)?,
+            },
+            shares: take(ebpf, "SHARES")?,
+            tallies: take(ebpf, "TALLIES")?,
+        })
+    }
+}
+
+pub(super) fn take<T: TryFrom<Map, Error = MapError>>(
+    ebpf: &mut Ebpf,
+    name: &str,
+) -> Result<T, Failure> {
+    let map = ebpf.take_map(name);
+    Ok(map.ok_or_else(|| absent(name))?.try_into()?)
+}
+
+fn slots(ebpf: &Ebpf, name: &str) -> Result<&'static [[AtomicU64; 4]], Failure> {
+    let Some(Map::Array(map)) = ebpf.map(name) else {
+        return Err(absent(name));
+    };
+    let words = share(map.fd(), PENDING_SETS as usize * PENDING_WAYS * 4)?;
+    Ok(words.as_chunks().0)
+}
+
+fn absent(name: &str) -> Failure {
+    format!("the embedded object has no map {name}").into()
+}

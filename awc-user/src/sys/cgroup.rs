@@ -1,0 +1,101 @@
+//! The cgroup v2 hierarchy. Paths are relative to its mount, and the root is the empty path.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::{
+        fd::{AsRawFd, FromRawFd, OwnedFd},
+        unix::fs::MetadataExt,
+    },
+    path::{Path, PathBuf},
+};
+
+use rustix::fs::{Mode, OFlags};
+
+use super::mounts::MountTable;
+
+pub(crate) struct Hierarchy {
+    point: PathBuf,
+    root: File,
+}
+
+/// `struct file_handle` as kernfs fills it: a cgroup's handle is its id.
+#[repr(C)]
+struct Handle {
+    bytes: u32,
+    kind: i32,
+    id: u64,
+}
+
+const FILEID_KERNFS: i32 = 0xfe;
+
+impl Hierarchy {
+    /// Fails unless cgroups can be found by id, with a message that gives the fix.
+    pub(crate) fn open(mounts: &MountTable) -> Result<Self, String> {
+        let mount = (mounts.0.iter())
+            .filter(|mount| mount.filesystem == "cgroup2" && mounts.is_visible(mount))
+            .min_by_key(|mount| mount.root.as_os_str().len())
+            .ok_or("cgroup v2 is not mounted; mount it with `mount -t cgroup2 none DIR`")?;
+        let open = || {
+            let hierarchy = Self {
+                point: mount.point.clone(),
+                root: File::open(&mount.point)?,
+            };
+            hierarchy.by_id(hierarchy.root.metadata()?.ino())?;
+            io::Result::Ok(hierarchy)
+        };
+        open().map_err(|error| {
+            let point = mount.point.display();
+            format!("cannot look up cgroups in {point} ({error}); give awcd CAP_DAC_READ_SEARCH")
+        })
+    }
+
+    /// The path of a cgroup that still exists. For one nested too deep to have a path, that
+    /// of its nearest ancestor which has one.
+    pub(crate) fn path_of(&self, id: u64) -> Option<PathBuf> {
+        let mut directory = self.by_id(id).ok()?;
+        loop {
+            match fs::read_link(format!("/proc/self/fd/{}", directory.as_raw_fd())) {
+                // Removed since it was opened, when the kernel adds this to the path. A cgroup
+                // that is really named so is still there under that name.
+                Ok(path) if path.to_string_lossy().ends_with(" (deleted)") && !path.exists() => {
+                    return None;
+                }
+                Ok(path) => return Some(path.strip_prefix(&self.point).ok()?.into()),
+                Err(error) if error.raw_os_error() == Some(libc::ENAMETOOLONG) => {
+                    let flags = OFlags::PATH | OFlags::CLOEXEC;
+                    directory = rustix::fs::openat(&directory, "..", flags, Mode::empty()).ok()?;
+                }
+                Err(_) => return None,
+            }
+        }
+    }
+
+    pub(crate) fn exists(&self, path: &Path) -> bool {
+        self.point.join(path).exists()
+    }
+
+    /// `None` if there is no such cgroup, or it is the root, which cannot be frozen.
+    pub(crate) fn is_frozen(&self, path: &Path) -> Option<bool> {
+        let events = fs::read_to_string(self.point.join(path).join("cgroup.events")).ok()?;
+        Some(events.lines().any(|line| line == "frozen 1"))
+    }
+
+    fn by_id(&self, id: u64) -> io::Result<OwnedFd> {
+        let mut handle = Handle {
+            bytes: 8,
+            kind: FILEID_KERNFS,
+            id,
+        };
+        let flags = libc::O_PATH | libc::O_CLOEXEC;
+        // SAFETY: `handle` is a `file_handle` followed by the 8 bytes that it announces.
+        let fd = unsafe {
+            libc::open_by_handle_at(self.root.as_raw_fd(), (&raw mut handle).cast(), flags)
+        };
+        if fd < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        // SAFETY: the call has just returned this descriptor, and nothing else owns it.
+        Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+    }
+}

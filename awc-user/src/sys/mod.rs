@@ -1,0 +1,11 @@
+//! The kernel's interfaces, one to a module. All of the daemon's `unsafe` is here.
+#![allow(unsafe_code)]
+
+pub(crate) mod block;
+pub(crate) mod bpf;
+pub(crate) mod cgroup;
+pub(crate) mod mounts;
+pub(crate) mod peer;
+pub(crate) mod process;
+pub(crate) mod psi;
+pub(crate) mod space;

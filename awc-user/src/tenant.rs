@@ -1,0 +1,40 @@
+//! The name of a tenant that can call the API and own things.
+
+use std::{fmt, str::FromStr, sync::Arc};
+
+const MAX_BYTES: usize = 64;
+
+/// Safe as a path component and as a store key. A leading `_` is kept for the daemon's own rows.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct TenantId(Arc<str>);
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{0:?} is not a tenant name; use 1 to {MAX_BYTES} ASCII letters, digits, `.`, `_` and `-`, starting with a letter or digit"
+)]
+pub(crate) struct InvalidTenant(String);
+
+impl TenantId {
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for TenantId {
+    type Err = InvalidTenant;
+
+    fn from_str(name: &str) -> Result<Self, InvalidTenant> {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+        let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
+        match starts_well && name.len() <= MAX_BYTES && name.chars().all(allowed) {
+            true => Ok(Self(name.into())),
+            false => Err(InvalidTenant(name.into())),
+        }
+    }
+}
+
+impl fmt::Display for TenantId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
