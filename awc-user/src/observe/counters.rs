@@ -58,29 +58,29 @@ pub(super) fn bytes_put(account: &Account) -> u64 {
         .saturating_add(account.direct.max(account.allocated))
 }
 
-const SLICES: u64 = 10;
+const SLICES: usize = 10;
 
 /// A sum over the last `SECONDS`, which forgets a tenth of that at a time.
 #[derive(Clone, Default)]
 pub(super) struct Recent<const SECONDS: u64> {
     /// Each with the number of the slice of time that it is for.
-    slices: [(u64, u64); SLICES as usize],
+    slices: [(u64, u64); SLICES],
 }
 
 impl<const SECONDS: u64> Recent<SECONDS> {
     fn slice(now: Duration) -> u64 {
-        now.as_secs() * SLICES / SECONDS
+        now.as_secs() * SLICES as u64 / SECONDS
     }
 
     pub(super) fn add(&mut self, now: Duration, amount: u64) {
         let current = Self::slice(now);
-        let (slice, sum) = &mut self.slices[usize::try_from(current % SLICES).unwrap_or(0)];
+        let (slice, sum) = &mut self.slices[usize::try_from(current % SLICES as u64).unwrap_or(0)];
         *sum = amount.saturating_add(if *slice == current { *sum } else { 0 });
         *slice = current;
     }
 
     pub(super) fn sum(&self, now: Duration) -> u64 {
-        let fresh = |&&(slice, _): &&(u64, u64)| slice + SLICES > Self::slice(now);
+        let fresh = |&&(slice, _): &&(u64, u64)| slice + SLICES as u64 > Self::slice(now);
         self.slices.iter().filter(fresh).map(|&(_, sum)| sum).sum()
     }
 }
