@@ -1,8 +1,8 @@
 //! Who dirtied a file's pages, remembered until they are written back, long after the writer
 //! and even its cgroup may be gone.
 //!
-//! A file belongs to the first cgroup that dirties it. Once a second one does, each 256 pages
-//! belong to whoever dirtied them last, and the rest stay with the first.
+//! A file belongs to the first cgroup that dirties it. Once a second one does, each region
+//! belongs to whoever dirtied it last, and the rest stay with the first.
 
 use awc_common::{Field, SYSTEM_CGROUP, Tally};
 use aya_ebpf::{macros::map, maps::LruHashMap};
@@ -11,6 +11,9 @@ use crate::{
     kernel::{Address, value},
     wake,
 };
+
+/// The largest folio where pages are 4 KiB, so that none lies in two regions.
+pub const REGION_PAGES: u64 = 512;
 
 #[repr(C)]
 struct Key {
@@ -55,7 +58,7 @@ impl Page {
         Key {
             mapping: self.mapping.0,
             identity,
-            region: (self.index >> 8) as u32 | 1 << 31,
+            region: (self.index / REGION_PAGES) as u32 | 1 << 31,
         }
     }
 
@@ -112,18 +115,19 @@ impl Page {
         }
     }
 
+    /// Its cgroup, and whether other pages of the file may have another.
     #[inline(always)]
-    pub fn owner(&self) -> u64 {
+    pub fn owner(&self) -> (u64, bool) {
         match value(OWNERS.get_ptr_mut(self.file())) {
             Some(file) if file.volume == self.volume => {
                 if file.shared != 0
                     && let Some(region) = value(OWNERS.get_ptr_mut(self.region(file.identity)))
                 {
-                    return region.cgroup;
+                    return (region.cgroup, true);
                 }
-                file.cgroup
+                (file.cgroup, file.shared != 0)
             }
-            _ => SYSTEM_CGROUP,
+            _ => (SYSTEM_CGROUP, false),
         }
     }
 }

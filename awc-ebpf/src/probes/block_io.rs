@@ -11,7 +11,7 @@ use aya_ebpf::{
 use crate::{
     accounts, devices, files,
     kernel::{Address, Typed, field, value},
-    owners::Page,
+    owners::{Page, REGION_PAGES},
     pending,
     tasks::Task,
     wake,
@@ -97,7 +97,7 @@ fn queued(bio: Typed) -> Option<()> {
 }
 
 #[inline(always)]
-fn charge(bio: Typed, task: Task, volume: u16, flags: u32, bytes: u64) -> Option<AccountKey> {
+fn charge(bio: Typed, task: Task, volume: u16, flags: u32, mut bytes: u64) -> Option<AccountKey> {
     if flags & 1 == 0 {
         let key = accounts::key(task.payer(), volume);
         let account = accounts::open(&key)?;
@@ -117,7 +117,12 @@ fn charge(bio: Typed, task: Task, volume: u16, flags: u32, bytes: u64) -> Option
         task.payer()
     } else {
         let vectors = bio.follow(Field::BioVectors).address();
-        Page::behind(vectors.follow(Field::VectorPage), volume).owner()
+        let mut page = Page::behind(vectors.follow(Field::VectorPage), volume);
+        let (owner, is_shared) = page.owner();
+        if is_shared {
+            bytes = charge_later_regions(&mut page, bytes);
+        }
+        owner
     };
 
     let key = accounts::key(cgroup, volume);
@@ -134,6 +139,32 @@ fn charge(bio: Typed, task: Task, volume: u16, flags: u32, bytes: u64) -> Option
         }
     }
     Some(key)
+}
+
+/// One bio can carry a long run of a shared file. Charges all but the region where it starts, and
+/// returns the bytes in that one. A run of more than `MAX_PARTS` regions is sampled evenly.
+#[inline(never)]
+fn charge_later_regions(page: &mut Page, bytes: u64) -> u64 {
+    const MAX_PARTS: u64 = 32;
+    let page_bytes = u64::from(field(Field::PageSize));
+    let first_pages = REGION_PAGES - page.index % REGION_PAGES;
+    let first_bytes = bytes.min(first_pages * page_bytes);
+    let mut left = bytes - first_bytes;
+    // The page size is never zero, but the compiler would check.
+    let stride = (left / (MAX_PARTS * REGION_PAGES * page_bytes).max(1) + 1) * REGION_PAGES;
+    page.index += first_pages;
+    for _ in 0..MAX_PARTS {
+        if left == 0 {
+            break;
+        }
+        let part = left.min(stride * page_bytes);
+        if let Some(account) = accounts::open(&accounts::key(page.owner().0, page.volume)) {
+            account.written += part;
+        }
+        left -= part;
+        page.index += stride;
+    }
+    first_bytes
 }
 
 /// The file of a direct write made through iomap, as ext4's and XFS's are.

@@ -119,6 +119,7 @@ const QUEUED_BIOS: Facts = &[
         Member("page.compound_info|page.compound_head"),
     ),
     (FolioMapping, Member("folio.mapping")),
+    (PageSize, BytesInPage),
     (DirectIoControl, Optional("iomap_dio.iocb")),
     (ControlFile, Member("kiocb.ki_filp")),
     (FileInode, Member("file.f_inode")),
