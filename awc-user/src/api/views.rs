@@ -20,6 +20,9 @@ pub(super) fn status(host: &Host, report: &Report, scope: &Scope) -> model::Stat
         measures: state.measures.into(),
         error: state.error.clone(),
     };
+    let silent = report.silent.iter().map(|path| {
+        format!("{path} has no level: it has never answered statvfs; check its device or server, and that awcd may open it")
+    });
     let journal = host.journal.borrow();
     model::Status {
         state: report.level(),
@@ -37,7 +40,7 @@ pub(super) fn status(host: &Host, report: &Report, scope: &Scope) -> model::Stat
             .iter()
             .map(|change| transition(change, scope))
             .collect(),
-        warnings: coverage.warnings.clone(),
+        warnings: coverage.warnings.iter().cloned().chain(silent).collect(),
     }
 }
 

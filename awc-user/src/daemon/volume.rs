@@ -12,7 +12,7 @@ use crate::{
         Inputs, Ladder, Level, Policy, Source, StallMeter, StallSource, Thresholds, Transition,
         Trend, VolumeReport,
     },
-    sys::{psi::Stalled, space::Space},
+    sys::{process::monotonic, psi::Stalled, space::Space},
 };
 
 /// Free space can fall faster than the probes count, as when XFS preallocates, so even a volume
@@ -22,6 +22,7 @@ const MAX_BUDGET: u64 = 64 << 20;
 pub(super) struct VolumeMonitor {
     pub watched: Watched,
     pub gauge: Gauge,
+    watched_since: Duration,
     reading: Option<(Duration, Space)>,
     /// Why the latest reading failed.
     failure: Option<io::Error>,
@@ -35,6 +36,7 @@ impl VolumeMonitor {
         Self {
             watched,
             gauge,
+            watched_since: monotonic(),
             reading: None,
             failure: None,
             trend: Trend::default(),
@@ -114,6 +116,10 @@ impl VolumeMonitor {
 
     pub(super) fn has_answered(&self) -> bool {
         self.reading.is_some() || self.failure.is_some()
+    }
+
+    pub(super) fn is_silent(&self, is_overdue: impl Fn(Duration) -> bool) -> bool {
+        self.reading.is_none() && is_overdue(self.watched_since)
     }
 
     pub(super) fn report(

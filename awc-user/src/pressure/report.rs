@@ -12,6 +12,8 @@ use crate::sys::space::Space;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Report {
     pub volumes: Vec<VolumeReport>,
+    /// The paths of those that should have answered by now and never have.
+    pub silent: Vec<Arc<str>>,
     /// Changes of level since the start.
     pub transitions: u64,
 }
