@@ -8,6 +8,8 @@
 pub enum Field {
     TaskFlags,
     TaskBioList,
+    TaskCgroups,
+    CgroupsDefault,
     TaskInIowait,
     TaskInIowaitMask,
 

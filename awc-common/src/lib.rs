@@ -5,8 +5,10 @@
 #![no_std]
 #![doc(hidden)]
 
+mod device;
 mod field;
 mod maps;
 
+pub use device::{DEVICE_SETS, Device, DeviceSet, device_set};
 pub use field::Field;
 pub use maps::*;

@@ -31,17 +31,6 @@ pub const DISARMED: u64 = u64::MAX;
 pub const PENDING_SETS: u32 = 2048;
 pub const PENDING_WAYS: usize = 4;
 
-/// What a device number means to the probes.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Device {
-    pub volume: u16,
-    /// The whole disk that it is, or is part of.
-    pub disk: u16,
-    /// Non-zero for device-mapper, md and the like, which take bios and issue no requests.
-    pub bio_based: u32,
-}
-
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct AccountKey {
@@ -107,27 +96,8 @@ pub struct Pending {
     /// On the monotonic clock. Written last and cleared first: zero means "not yet valid".
     pub since_ns: u64,
     pub cgroup: u64,
-    pub device: PackedDevice,
-}
-
-/// A [`Device`] in one word, so that a slot is four words that are each read whole.
-#[repr(transparent)]
-#[derive(Clone, Copy, Debug, Default)]
-pub struct PackedDevice(pub u64);
-
-impl PackedDevice {
-    pub const fn pack(device: Device) -> Self {
-        Self(device.volume as u64 | (device.disk as u64) << 16 | (device.bio_based as u64) << 32)
-    }
-
-    #[expect(clippy::cast_possible_truncation, reason = "selects the packed parts")]
-    pub const fn unpack(self) -> Device {
-        Device {
-            volume: self.0 as u16,
-            disk: (self.0 >> 16) as u16,
-            bio_based: (self.0 >> 32) as u32,
-        }
-    }
+    /// A packed [`Device`](crate::Device).
+    pub device: u64,
 }
 
 #[repr(C)]

@@ -1,23 +1,33 @@
 //! Which volume and disk a device number stands for, and what a block operation is.
 
-use awc_common::{Device, NO_VOLUME, Op};
-use aya_ebpf::{macros::map, maps::HashMap};
+use awc_common::{DEVICE_SETS, Device, DeviceSet, NO_VOLUME, Op, device_set};
+use aya_ebpf::{macros::map, maps::Array};
 
-use crate::kernel::value;
-
-/// Kept by the daemon. Keys are the kernel's own `dev_t`: major << 20 | minor.
+/// Kept by the daemon.
 #[map]
-static DEVICES: HashMap<u32, Device> = HashMap::with_max_entries(2048, 0);
+static DEVICES: Array<DeviceSet> = Array::with_max_entries(DEVICE_SETS, 0);
 
+/// Gives [`Device::UNKNOWN`] and not `None`: the compiler may spill the unset half of an option,
+/// which the verifier refuses.
 #[inline(always)]
-pub fn find(number: u32) -> Option<Device> {
-    value(DEVICES.get_ptr_mut(number)).map(|device| *device)
+pub fn find(number: u32) -> Device {
+    let mut found = Device::UNKNOWN.pack();
+    // A bad address reads as device zero, which would match a free entry.
+    if let Some(set) = DEVICES.get(device_set(number)).filter(|_| number != 0) {
+        for &entry in set {
+            if entry >> 32 == u64::from(number) {
+                found = entry;
+                break;
+            }
+        }
+    }
+    Device::unpack(found)
 }
 
 /// The watched volume on this device.
 #[inline(always)]
 pub fn volume(number: u32) -> Option<u16> {
-    Some(find(number)?.volume).filter(|&volume| volume != NO_VOLUME)
+    Some(find(number).volume).filter(|&volume| volume != NO_VOLUME)
 }
 
 /// Classifies `enum req_op`, the low byte of the flags. Odd operations write, and those from

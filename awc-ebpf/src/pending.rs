@@ -3,7 +3,7 @@
 //! They are set-associative arrays, not hash maps: an entry costs one compare-and-swap, and the
 //! daemon scans them through a shared mapping, which is how a hang shows while it lasts.
 
-use awc_common::{Device, PENDING_SETS, PENDING_WAYS, PackedDevice, Pending};
+use awc_common::{Device, PENDING_SETS, PENDING_WAYS, Pending};
 use aya_ebpf::{bindings::BPF_F_MMAPABLE, macros::map, maps::Array};
 
 use crate::{
@@ -41,7 +41,7 @@ pub fn begin(table: &Table, address: Address, cgroup: u64, device: Device) -> Op
             })?,
     };
     atomic::store(&mut entry.cgroup, cgroup);
-    atomic::store(&mut entry.device.0, PackedDevice::pack(device).0);
+    atomic::store(&mut entry.device, device.pack());
     atomic::store(&mut entry.since_ns, now());
     Some(())
 }

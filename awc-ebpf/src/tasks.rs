@@ -1,11 +1,7 @@
 //! The running task: who pays for what it does, and which volume it last used.
 
 use awc_common::{Field, NO_VOLUME, SYSTEM_CGROUP};
-use aya_ebpf::{
-    helpers::{bpf_get_current_cgroup_id, bpf_get_current_task_btf},
-    macros::map,
-    maps::Array,
-};
+use aya_ebpf::{helpers::bpf_get_current_task_btf, macros::map, maps::Array};
 
 use crate::kernel::{Typed, value};
 
@@ -29,14 +25,18 @@ impl Task {
         Self(Typed(unsafe { bpf_get_current_task_btf() } as u64))
     }
 
-    /// The cgroup that pays. Meaningful only for the running task.
+    /// The cgroup that pays.
     #[inline(always)]
     pub fn payer(self) -> u64 {
         if self.0.get::<u32>(Field::TaskFlags) & PF_KTHREAD != 0 {
             return SYSTEM_CGROUP;
         }
-        // SAFETY: takes no arguments.
-        unsafe { bpf_get_current_cgroup_id() }
+        // Four loads are cheaper than the helper that does the same.
+        let cgroup = self
+            .0
+            .follow(Field::TaskCgroups)
+            .follow(Field::CgroupsDefault);
+        cgroup.follow(Field::CgroupNode).get(Field::NodeId)
     }
 
     /// Whether it is a kernel thread other than those that write files for someone else, as

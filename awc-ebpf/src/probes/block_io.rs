@@ -1,7 +1,7 @@
 //! Hook: `block_bio_queue`. Charges the bytes and operations that enter a volume's device to
 //! the cgroup that caused them, and passes that on for `block_latency` to time.
 
-use awc_common::{AccountKey, Device, Field, NO_DISK, NO_VOLUME, Op, SYSTEM_CGROUP, Tally};
+use awc_common::{AccountKey, Field, NO_VOLUME, Op, SYSTEM_CGROUP, Tally};
 use aya_ebpf::{
     macros::{btf_tracepoint, map},
     maps::Array,
@@ -58,11 +58,7 @@ fn awc_bio_queue(ctx: BtfTracePointContext) -> u32 {
 #[inline(always)]
 fn queued(bio: Typed) -> Option<()> {
     let number = bio.follow(Field::BioDevice).get(Field::BlockDeviceNumber);
-    let mut device = devices::find(number).unwrap_or(Device {
-        volume: NO_VOLUME,
-        disk: NO_DISK,
-        bio_based: 0,
-    });
+    let mut device = devices::find(number);
     let flags = bio.get(Field::BioOpFlags);
     let op = devices::op(flags)?;
 
@@ -80,7 +76,7 @@ fn queued(bio: Typed) -> Option<()> {
         device.volume = NO_VOLUME;
     }
 
-    if device.bio_based == 0 {
+    if !device.bio_based {
         let vectors = bio.follow(Field::BioVectors).address();
         *value(SUBMITTERS.get_ptr_mut(vectors.slot(SLOTS)))? = Submitter {
             tag: vectors.0 << 16 | u64::from(device.volume),

@@ -4,7 +4,7 @@
 //! A request is timed from when the driver gets it. Time in the queue above grows with load on
 //! a healthy disk, and shows in `io_wait`. Devices that issue no requests are timed by bio.
 
-use awc_common::{Device, DiskCounters, Field, MAX_DISKS, NO_VOLUME, Op, Pending, Tally};
+use awc_common::{Device, DiskCounters, Field, MAX_DISKS, NO_DISK, NO_VOLUME, Op, Pending, Tally};
 use aya_ebpf::{
     macros::{btf_tracepoint, map},
     maps::PerCpuArray,
@@ -46,7 +46,7 @@ fn awc_bio_done(ctx: BtfTracePointContext) -> u32 {
 }
 
 #[inline(always)]
-fn disk_of(request: Typed) -> Option<Device> {
+fn disk_of(request: Typed) -> Device {
     let disk = request.follow(Field::RequestQueue).follow(Field::QueueDisk);
     devices::find(disk.get::<u32>(Field::DiskMajor) << 20 | disk.get::<u32>(Field::DiskMinor))
 }
@@ -54,7 +54,10 @@ fn disk_of(request: Typed) -> Option<Device> {
 #[inline(always)]
 fn issued(request: Typed) -> Option<()> {
     devices::op(request.get(Field::RequestOpFlags))?;
-    let disk = disk_of(request)?;
+    let disk = disk_of(request);
+    if disk.disk == NO_DISK {
+        return None;
+    }
     let bio = request.follow(Field::RequestBio);
     // A flush has no bio, and even a guarded load through null is slow.
     let submitter = (bio.0 != 0).then(|| super::block_io::submitter(bio));
@@ -72,13 +75,13 @@ fn request_done(request: Typed, bytes: u32) -> Option<()> {
     let Some(entry) = pending::find(&REQUESTS, request.address()) else {
         // It was not timed, but its bytes count and it shows that the disk is alive.
         if bytes != 0 {
-            let disk = counters(disk_of(request)?.disk, op)?;
+            let disk = counters(disk_of(request).disk, op)?;
             disk.bytes += u64::from(bytes);
             disk.last_done_ns = now();
         }
         return None;
     };
-    let disk = counters(entry.device.unpack().disk, op)?;
+    let disk = counters(Device::unpack(entry.device).disk, op)?;
     disk.bytes += u64::from(bytes);
     // A driver may complete a request in parts.
     if bytes < request.get(Field::RequestBytesLeft) {
@@ -91,7 +94,7 @@ fn request_done(request: Typed, bytes: u32) -> Option<()> {
 fn bio_done(bio: Typed) -> Option<()> {
     let entry = pending::find(&REQUESTS, bio.address())?;
     let op = devices::op(bio.get(Field::BioOpFlags))?;
-    let disk = counters(entry.device.unpack().disk, op)?;
+    let disk = counters(Device::unpack(entry.device).disk, op)?;
     finish(entry, disk)
 }
 
@@ -102,7 +105,7 @@ fn finish(entry: &mut Pending, disk: &mut DiskCounters) -> Option<()> {
     disk.last_done_ns = now();
     let ns = disk.last_done_ns.saturating_sub(ended.since_ns);
     accounts::record_latency(&mut disk.latencies, ns);
-    let volume = ended.device.unpack().volume;
+    let volume = Device::unpack(ended.device).volume;
     if volume != NO_VOLUME {
         let account = accounts::open(&accounts::key(ended.cgroup, volume))?;
         accounts::record_latency(&mut account.latencies, ns);

@@ -3,7 +3,7 @@
 //!
 //! It runs at every context switch, so one without I/O wait costs two loads and nothing else.
 
-use awc_common::{Device, Field, NO_DISK, Tally};
+use awc_common::{Device, Field, Tally};
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 
 use crate::{
@@ -33,13 +33,11 @@ fn in_iowait(task: Typed) -> bool {
     u32::from(task.get::<u8>(Field::TaskInIowait)) & field(Field::TaskInIowaitMask) != 0
 }
 
-/// The task that is leaving is still the running one.
 #[inline(always)]
 fn fell_asleep(task: Task) {
     let device = Device {
         volume: task.last_volume(),
-        disk: NO_DISK,
-        bio_based: 0,
+        ..Device::UNKNOWN
     };
     if pending::begin(&WAITS, task.0.address(), task.payer(), device).is_none() {
         wake::tally(Tally::WaitLost);
@@ -49,7 +47,7 @@ fn fell_asleep(task: Task) {
 #[inline(always)]
 fn woke(task: Typed) -> Option<()> {
     let wait = pending::end(pending::find(&WAITS, task.address())?)?;
-    let key = accounts::key(wait.cgroup, wait.device.unpack().volume);
+    let key = accounts::key(wait.cgroup, Device::unpack(wait.device).volume);
     accounts::open(&key)?.wait_ns += now().saturating_sub(wait.since_ns);
     Some(())
 }

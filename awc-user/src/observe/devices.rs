@@ -6,7 +6,9 @@ use std::{
     time::Duration,
 };
 
-use awc_common::{Device, DiskCounters, Latencies, MAX_DISKS, MAX_VOLUMES, NO_DISK, NO_VOLUME, Op};
+use awc_common::{
+    Device, DeviceSet, DiskCounters, Latencies, MAX_DISKS, MAX_VOLUMES, NO_VOLUME, Op, device_set,
+};
 use aya::maps::PerCpuValues;
 
 use super::{counters::Counters, probes::DeviceMaps};
@@ -125,8 +127,7 @@ impl Devices {
             };
             let diskless = Device {
                 volume: slot,
-                disk: NO_DISK,
-                bio_based: 0,
+                ..Device::UNKNOWN
             };
             wanted.entry(volume.mount.device).or_insert(diskless);
             for (number, disk) in &volume.stack.top {
@@ -141,16 +142,37 @@ impl Devices {
             }
         }
 
-        let map = &mut self.maps.devices;
-        self.published
-            .retain(|number, _| wanted.contains_key(number) || map.remove(&number.0).is_err());
+        for number in self
+            .published
+            .clone()
+            .into_keys()
+            .filter(|number| !wanted.contains_key(number))
+        {
+            self.publish(number, None);
+        }
         for (number, device) in wanted {
-            if self.published.get(&number) != Some(&device)
-                && map.insert(number.0, Plain(device), 0).is_ok()
-            {
-                self.published.insert(number, device);
+            if self.find(number) != Some(device) {
+                self.publish(number, Some(device));
             }
         }
+    }
+
+    /// Changes one entry and moves no other, since the probes are reading them. A device whose
+    /// set is full stays unknown.
+    fn publish(&mut self, number: DeviceNumber, device: Option<Device>) -> Option<()> {
+        let index = device_set(number.0);
+        let mut set: DeviceSet = self.maps.devices.get(&index, 0).ok()?;
+        let way = |number: u32| {
+            set.iter()
+                .position(|entry| entry >> 32 == u64::from(number))
+        };
+        set[way(number.0).or_else(|| way(0))?] = device.map_or(0, |device| device.entry(number.0));
+        self.maps.devices.set(index, set, 0).ok()?;
+        match device {
+            Some(device) => self.published.insert(number, device),
+            None => self.published.remove(&number),
+        };
+        Some(())
     }
 
     pub(super) fn find(&self, number: DeviceNumber) -> Option<Device> {
@@ -217,7 +239,7 @@ impl Devices {
         Some(Device {
             volume: NO_VOLUME,
             disk: slot,
-            bio_based: disk.bio_based.into(),
+            bio_based: disk.bio_based,
         })
     }
 

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use awc_common::{AccountKey, Device, PackedDevice, SYSTEM_CGROUP};
+use awc_common::{AccountKey, Device, SYSTEM_CGROUP};
 
 use super::{
     devices::{Devices, Volume},
@@ -57,7 +57,7 @@ fn entries(table: &[[AtomicU64; 4]]) -> impl Iterator<Item = Entry<'_>> {
             address,
             since: Duration::from_nanos(since),
             cgroup,
-            device: PackedDevice(device).unpack(),
+            device: Device::unpack(device),
         })
     })
 }
@@ -100,8 +100,8 @@ impl Outstanding {
             // One that is confirmed is enough for its disk.
             if request.since < deadline && !found.overdue_disks.contains(&disk) {
                 let is_real = match bio_based {
-                    0 => peek.is_request_outstanding(request.address),
-                    _ => peek.is_bio_outstanding(request.address),
+                    false => peek.is_request_outstanding(request.address),
+                    true => peek.is_bio_outstanding(request.address),
                 };
                 if !is_real {
                     found.cleared += u64::from(request.clear());
@@ -128,7 +128,7 @@ impl Outstanding {
         // A bio at a stacked device also waits its turn in the queue of the disk beneath. While
         // that disk has work, the wait is load, and the disk speaks for itself.
         let is_queueing =
-            (disks.iter()).any(|disk| disk.bio_based == 0 && self.busy_disks.contains(&disk.disk));
+            (disks.iter()).any(|disk| !disk.bio_based && self.busy_disks.contains(&disk.disk));
         let slot = devices
             .find(volume.mount.device)
             .map(|device| device.volume);
@@ -142,7 +142,7 @@ impl Outstanding {
         {
             let full = devices.last_done(disk.disk) < self.deadline;
             moment.full |= full;
-            moment.some |= full || disk.bio_based == 0 || !is_queueing;
+            moment.some |= full || !disk.bio_based || !is_queueing;
         }
         (!disks.is_empty()).then_some(moment)
     }

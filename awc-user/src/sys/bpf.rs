@@ -7,7 +7,7 @@ use std::{
     sync::atomic::AtomicU64,
 };
 
-use awc_common::{Account, AccountKey, Device, DiskCounters, FileKey, RemovedCgroup, WrittenFile};
+use awc_common::{Account, AccountKey, DiskCounters, FileKey, RemovedCgroup, WrittenFile};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap};
 
 /// Lets aya copy a type from `awc-common`, which cannot depend on it, into and out of a map.
@@ -25,7 +25,6 @@ macro_rules! plain {
 plain!(
     Account,
     AccountKey,
-    Device,
     DiskCounters,
     FileKey,
     RemovedCgroup,

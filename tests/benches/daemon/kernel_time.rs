@@ -46,10 +46,18 @@ pub(crate) fn measure(sandbox: &Sandbox) {
     volume.sync();
     let cgroup = sandbox.cgroup("fio.service");
     let start_daemon = || {
-        Daemon::start(
+        let daemon = Daemon::start(
             sandbox,
             &format!("pressure.volumes = [{:?}]", volume.path()),
-        )
+        );
+        // A probe that is missing would look like a saving.
+        let status = daemon.awc(&["status"]);
+        let probes = status["probes"].as_array().unwrap();
+        assert!(
+            probes.iter().all(|probe| probe["attached"] == true),
+            "{probes:?}"
+        );
+        daemon
     };
 
     for (name, arguments) in WORKLOADS {

@@ -71,7 +71,13 @@ impl Fact {
     }
 }
 
-const TASK: Facts = &[(TaskFlags, Member("task_struct.flags"))];
+const TASK: Facts = &[
+    (TaskFlags, Member("task_struct.flags")),
+    (TaskCgroups, Member("task_struct.cgroups")),
+    (CgroupsDefault, Member("css_set.dfl_cgrp")),
+    (CgroupNode, Member("cgroup.kn")),
+    (NodeId, Member("kernfs_node.id")),
+];
 
 const BIO: Facts = &[
     (BioOpFlags, Member("bio.bi_opf")),

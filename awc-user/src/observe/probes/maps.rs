@@ -4,8 +4,8 @@
 use std::sync::atomic::AtomicU64;
 
 use awc_common::{
-    Account, AccountKey, Device, DiskCounters, FileKey, PENDING_SETS, PENDING_WAYS, RemovedCgroup,
-    WrittenFile,
+    Account, AccountKey, DeviceSet, DiskCounters, FileKey, PENDING_SETS, PENDING_WAYS,
+    RemovedCgroup, WrittenFile,
 };
 use aya::{
     Ebpf,
@@ -33,7 +33,7 @@ pub(in crate::observe) struct AccountMaps {
 }
 
 pub(in crate::observe) struct DeviceMaps {
-    pub devices: HashMap<MapData, u32, Plain<Device>>,
+    pub devices: Array<MapData, DeviceSet>,
     pub disks: PerCpuArray<MapData, Plain<DiskCounters>>,
 }
 

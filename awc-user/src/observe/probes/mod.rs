@@ -250,14 +250,8 @@ fn explain(error: &(dyn Error + 'static)) -> String {
     if let Some(ProgramError::LoadError { verifier_log, .. }) = error.downcast_ref() {
         let log = verifier_log.to_string();
         tracing::debug!("{log}");
-        let is_summary = |line: &&str| {
-            ["processed ", "verification ", "stack "]
-                .iter()
-                .any(|word| line.starts_with(word))
-        };
-        let verdict = log
-            .lines()
-            .rfind(|line| !line.is_empty() && !is_summary(line));
+        let (steps, _summary) = log.split_once("\nverification time").unwrap_or((&log, ""));
+        let verdict = steps.lines().next_back();
         return format!(
             "the kernel's verifier refused it ({}); report this with the log of AWC_LOG=debug",
             verdict.unwrap_or("no reason given")

@@ -1,0 +1,52 @@
+//! The table from device numbers to volumes and disks, which every I/O consults twice.
+//!
+//! It is a set-associative array, because the kernel inlines an array lookup and calls out for
+//! a hash lookup. Each entry is one word, so the daemon can change it under a running probe.
+
+use crate::{NO_DISK, NO_VOLUME};
+
+pub const DEVICE_SETS: u32 = 1024;
+
+/// One cache line. An entry is a device number above a packed [`Device`], and zero is free.
+pub type DeviceSet = [u64; 8];
+
+/// The set for a device number in the kernel's encoding, major << 20 | minor.
+pub const fn device_set(number: u32) -> u32 {
+    number.wrapping_mul(0x9e37_79b9) >> (u32::BITS - DEVICE_SETS.ilog2())
+}
+
+/// What a device number means to the probes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Device {
+    pub volume: u16,
+    /// The whole disk that it is, or is part of.
+    pub disk: u16,
+    /// It takes bios and issues no requests, as device-mapper and md devices do.
+    pub bio_based: bool,
+}
+
+impl Device {
+    pub const UNKNOWN: Self = Self {
+        volume: NO_VOLUME,
+        disk: NO_DISK,
+        bio_based: false,
+    };
+
+    /// Fills the low 32 bits.
+    pub const fn pack(self) -> u64 {
+        self.volume as u64 | (self.disk as u64) << 16 | (self.bio_based as u64) << 31
+    }
+
+    pub const fn unpack(word: u64) -> Self {
+        Self {
+            volume: (word & 0xffff) as u16,
+            disk: (word >> 16 & 0x7fff) as u16,
+            bio_based: word >> 31 & 1 == 1,
+        }
+    }
+
+    /// Its entry in the table.
+    pub const fn entry(self, number: u32) -> u64 {
+        (number as u64) << 32 | self.pack()
+    }
+}
