@@ -5,10 +5,12 @@
 #![no_std]
 #![doc(hidden)]
 
+mod account;
 mod device;
 mod field;
 mod maps;
 
+pub use account::*;
 pub use device::{DEVICE_SETS, Device, DeviceSet, device_set};
 pub use field::Field;
 pub use maps::*;

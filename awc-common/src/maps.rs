@@ -32,32 +32,10 @@ pub const PENDING_SETS: u32 = 2048;
 pub const PENDING_WAYS: usize = 4;
 
 #[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct AccountKey {
-    pub cgroup: u64,
-    pub volume: u64,
-}
-
-#[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Latencies {
     pub sum_ns: u64,
     pub counts: [u64; LATENCY_BUCKETS],
-}
-
-/// One cgroup's use of one volume, on one CPU.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Account {
-    pub dirtied: u64,
-    pub written: u64,
-    pub direct: u64,
-    pub read: u64,
-    pub allocated: u64,
-    pub read_ops: u64,
-    pub write_ops: u64,
-    pub wait_ns: u64,
-    pub latencies: Latencies,
 }
 
 /// The kinds of request, as `/sys/block/*/stat` groups them.
@@ -95,7 +73,8 @@ pub struct Pending {
     pub address: u64,
     /// On the monotonic clock. Written last and cleared first: zero means "not yet valid".
     pub since_ns: u64,
-    pub cgroup: u64,
+    /// The number of the account that it is timed for.
+    pub account: u64,
     /// A packed [`Device`](crate::Device).
     pub device: u64,
 }
@@ -103,7 +82,7 @@ pub struct Pending {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FileKey {
-    pub account: AccountKey,
+    pub account: crate::AccountKey,
     pub inode: u64,
 }
 

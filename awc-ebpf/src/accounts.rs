@@ -3,46 +3,77 @@
 //! They are per CPU, and the kernel never nests a program within itself on a CPU, so a counter
 //! that only one program changes needs no atomic.
 
-use awc_common::{Account, AccountKey, LATENCY_BUCKETS, Latencies, NO_VOLUME, Tally};
+use awc_common::{
+    Account, AccountKey, FIRST_KEYED_ACCOUNT, KeySet, LATENCY_BUCKETS, Latencies, Tally,
+    overflow_account,
+};
 use aya_ebpf::{
-    bindings::BPF_NOEXIST,
+    Global,
+    bindings::BPF_F_MMAPABLE,
     macros::map,
-    maps::{PerCpuArray, PerCpuHashMap},
+    maps::{Array, PerCpuArray},
 };
 
-use crate::{kernel::value, wake};
+use crate::{
+    atomic,
+    kernel::{Address, value},
+    wake,
+};
 
-/// Sized by the daemon, which also removes idle entries.
+/// The daemon sizes these three, and frees the accounts that have gone idle.
+#[unsafe(no_mangle)]
+static KEY_SETS: Global<u32> = Global::new(1);
+
 #[map]
-static ACCOUNTS: PerCpuHashMap<AccountKey, Account> = PerCpuHashMap::with_max_entries(1, 0);
+static ACCOUNT_KEYS: Array<KeySet> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
-/// For each volume, what found no room in `ACCOUNTS`.
 #[map]
-static OVERFLOW: PerCpuArray<Account> = PerCpuArray::with_max_entries(NO_VOLUME as u32 + 1, 0);
-
-// SAFETY: an account is integers.
-static EMPTY: Account = unsafe { core::mem::zeroed() };
+static ACCOUNTS: PerCpuArray<Account> = PerCpuArray::with_max_entries(1, 0);
 
 #[inline(always)]
-pub fn key(cgroup: u64, volume: u16) -> AccountKey {
-    AccountKey {
-        cgroup,
-        volume: volume.into(),
+pub fn counters(number: u16) -> Option<&'static mut Account> {
+    value(ACCOUNTS.get_ptr_mut(number.into()))
+}
+
+/// The number of this key's account.
+#[inline(always)]
+pub fn open(key: AccountKey) -> u16 {
+    match search(key, 0, |place| *place == key.0) {
+        0 => open_slowly(key) as u16,
+        number => number,
     }
 }
 
+/// A key has a second set for when its first is full. Two CPUs that race may give it two
+/// places, which is harmless: the daemon charges each.
+#[inline(never)]
+fn open_slowly(key: AccountKey) -> u32 {
+    let found = search(key, 1, |place| *place == key.0);
+    if found != 0 {
+        return found.into();
+    }
+    for choice in 0..2 {
+        let claimed = search(key, choice, |place| {
+            *place == 0 && atomic::claim(place, key.0)
+        });
+        if claimed != 0 {
+            wake::tally_growth(Tally::AccountsMade);
+            return claimed.into();
+        }
+    }
+    wake::tally(Tally::AccountOverflow);
+    overflow_account(key.volume()).into()
+}
+
+/// The account of the first place in one of the key's sets that `accept` takes, or zero.
 #[inline(always)]
-pub fn open(key: &AccountKey) -> Option<&'static mut Account> {
-    if let Some(account) = value(ACCOUNTS.get_ptr_mut(key)) {
-        return Some(account);
-    }
-    if ACCOUNTS.insert(key, &EMPTY, BPF_NOEXIST.into()).is_ok() {
-        wake::tally_growth(Tally::AccountsMade);
-    }
-    value(ACCOUNTS.get_ptr_mut(key)).or_else(|| {
-        wake::tally(Tally::AccountOverflow);
-        value(OVERFLOW.get_ptr_mut(key.volume as u32))
-    })
+fn search(key: AccountKey, choice: u32, accept: impl Fn(&mut u64) -> bool) -> u16 {
+    let index = Address(key.0.rotate_left(choice * 17)).slot(KEY_SETS.load());
+    let Some(set) = value(ACCOUNT_KEYS.get_ptr_mut(index)) else {
+        return 0;
+    };
+    let first = FIRST_KEYED_ACCOUNT + index as u16 * set.len() as u16;
+    (set.iter_mut().position(accept)).map_or(0, |way| first + way as u16)
 }
 
 #[inline(always)]

@@ -32,9 +32,9 @@ pub fn advance(counter: &mut u64, bytes: u64) -> u64 {
 }
 
 #[inline(never)]
-pub fn credit(account: &AccountKey, inode: Address, bytes: u64) {
+pub fn credit(account: AccountKey, inode: Address, bytes: u64) {
     let key = FileKey {
-        account: *account,
+        account,
         inode: inode.get(Field::InodeNumber),
     };
     if let Some(file) = value(FILES.get_ptr_mut(&key)) {

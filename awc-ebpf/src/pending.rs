@@ -30,7 +30,7 @@ pub fn find(table: &Table, address: Address) -> Option<&'static mut Pending> {
 
 /// Starts the clock, again if this address is here already. Fails if its set is full.
 #[inline(always)]
-pub fn begin(table: &Table, address: Address, cgroup: u64, device: Device) -> Option<()> {
+pub fn begin(table: &Table, address: Address, account: u16, device: Device) -> Option<()> {
     let entry = match find(table, address) {
         Some(entry) => entry,
         None => value(table.get_ptr_mut(address.slot(PENDING_SETS)))?
@@ -40,7 +40,7 @@ pub fn begin(table: &Table, address: Address, cgroup: u64, device: Device) -> Op
                     .then_some(entry)
             })?,
     };
-    atomic::store(&mut entry.cgroup, cgroup);
+    atomic::store(&mut entry.account, account.into());
     atomic::store(&mut entry.device, device.pack());
     atomic::store(&mut entry.since_ns, now());
     Some(())

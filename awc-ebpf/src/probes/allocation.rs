@@ -4,7 +4,7 @@
 //! Either filesystem may be a module that loads after the daemon, so these are raw tracepoints
 //! and their offsets come from a map that can be filled in late.
 
-use awc_common::Field;
+use awc_common::{AccountKey, Field};
 use aya_ebpf::{
     macros::{map, raw_tracepoint},
     maps::Array,
@@ -54,7 +54,10 @@ fn allocated(superblock: Address, blocks: u64) -> Option<()> {
     let volume = devices::volume(superblock.get(Field::SuperblockDevice))?;
     let bytes = blocks << superblock.get::<u8>(Field::SuperblockBlockBits);
     wake::spend(volume, bytes);
-    let key = accounts::key(Task::current().payer(), volume);
-    atomic::add(&mut accounts::open(&key)?.allocated, bytes);
+    let key = AccountKey::new(Task::current().payer(), volume);
+    atomic::add(
+        &mut accounts::counters(accounts::open(key))?.allocated,
+        bytes,
+    );
     Some(())
 }

@@ -1,7 +1,7 @@
 //! Hook: `block_bio_queue`. Charges the bytes and operations that enter a volume's device to
 //! the cgroup that caused them, and passes that on for `block_latency` to time.
 
-use awc_common::{AccountKey, Field, NO_VOLUME, Op, SYSTEM_CGROUP, Tally};
+use awc_common::{Account, AccountKey, Field, NO_ACCOUNT, NO_VOLUME, Op, SYSTEM_CGROUP, Tally};
 use aya_ebpf::{
     macros::{btf_tracepoint, map},
     maps::Array,
@@ -20,33 +20,27 @@ use crate::{
 const REQ_OP_WRITE: u32 = 1;
 const SLOTS: u32 = 16384;
 
-#[repr(C)]
-struct Submitter {
-    /// The address of the bio's vector, shifted to make room for its volume.
-    tag: u64,
-    cgroup: u64,
-}
-
-/// Who each queued bio is for. Keyed by its vector, which the parts of a split bio share.
-/// Entries are only ever overwritten: whatever uses an address next passes through here first.
+/// Who each queued bio is for: the address of its vector, which the parts of a split bio share,
+/// shifted to make room for an account. Entries are only ever overwritten, since whatever uses
+/// an address next passes through here first.
 #[map]
-static SUBMITTERS: Array<Submitter> = Array::with_max_entries(SLOTS, 0);
+static SUBMITTERS: Array<u64> = Array::with_max_entries(SLOTS, 0);
 
-/// The cgroup and volume that `bio` was queued for, unless another bio has taken its slot.
+/// The account that `bio` was queued for, unless another bio has taken its slot.
 #[inline(always)]
-pub fn submitter(bio: Typed) -> Option<(u64, u16)> {
+pub fn account_of(bio: Typed) -> u16 {
     let vectors = bio.follow(Field::BioVectors).address();
-    // Flushes and discards have no vector, and no tenant.
+    // Flushes and discards have no vector.
     if vectors.0 == 0 {
-        return None;
+        return NO_ACCOUNT;
     }
-    let entry = SUBMITTERS.get(vectors.slot(SLOTS))?;
-    let (tag, cgroup) = (entry.tag, entry.cgroup);
-    if (tag ^ vectors.0 << 16) >> 16 != 0 {
-        wake::tally(Tally::SubmitterLost);
-        return None;
+    match SUBMITTERS.get(vectors.slot(SLOTS)) {
+        Some(&entry) if (entry ^ vectors.0 << 16) >> 16 == 0 => entry as u16,
+        _ => {
+            wake::tally(Tally::SubmitterLost);
+            NO_ACCOUNT
+        }
     }
-    Some((cgroup, tag as u16))
 }
 
 #[btf_tracepoint(function = "block_bio_queue")]
@@ -58,7 +52,7 @@ fn awc_bio_queue(ctx: BtfTracePointContext) -> u32 {
 #[inline(always)]
 fn queued(bio: Typed) -> Option<()> {
     let number = bio.follow(Field::BioDevice).get(Field::BlockDeviceNumber);
-    let mut device = devices::find(number);
+    let device = devices::find(number);
     let flags = bio.get(Field::BioOpFlags);
     let op = devices::op(flags)?;
 
@@ -68,24 +62,22 @@ fn queued(bio: Typed) -> Option<()> {
         task.note_volume(device.volume);
     }
     let bytes = u64::from(bio.get::<u32>(Field::BioSize));
-    let mut cgroup = SYSTEM_CGROUP;
+    let mut account = NO_ACCOUNT;
     if device.volume != NO_VOLUME && bytes != 0 && matches!(op, Op::Read | Op::Write) {
-        let key = charge(bio, task, device.volume, flags, bytes)?;
-        cgroup = key.cgroup;
-    } else {
-        device.volume = NO_VOLUME;
+        let mut owed = bytes;
+        let cgroup = payer(bio, task, device.volume, flags, &mut owed);
+        let key = AccountKey::new(cgroup, device.volume);
+        account = accounts::open(key);
+        charge(bio, key, accounts::counters(account)?, flags, owed);
     }
 
     if !device.bio_based {
         let vectors = bio.follow(Field::BioVectors).address();
-        *value(SUBMITTERS.get_ptr_mut(vectors.slot(SLOTS)))? = Submitter {
-            tag: vectors.0 << 16 | u64::from(device.volume),
-            cgroup,
-        };
+        *value(SUBMITTERS.get_ptr_mut(vectors.slot(SLOTS)))? = vectors.0 << 16 | u64::from(account);
     } else {
         // The size is spent by the time the bio completes, so it is counted now.
         super::block_latency::counters(device.disk, op)?.bytes += bytes;
-        if pending::begin(&pending::REQUESTS, bio.address(), cgroup, device).is_none() {
+        if pending::begin(&pending::REQUESTS, bio.address(), account, device).is_none() {
             wake::tally(Tally::RequestLost);
         }
     }
@@ -93,48 +85,54 @@ fn queued(bio: Typed) -> Option<()> {
 }
 
 #[inline(always)]
-fn charge(bio: Typed, task: Task, volume: u16, flags: u32, mut bytes: u64) -> Option<AccountKey> {
-    if flags & 1 == 0 {
-        let key = accounts::key(task.payer(), volume);
-        let account = accounts::open(&key)?;
-        account.read += bytes;
-        account.read_ops += 1;
-        return Some(key);
-    }
+fn is_write(flags: u32) -> bool {
+    flags & 1 == 1
+}
 
-    // Direct writes carry both flags and writeback never does; the kernel's own writeback
-    // throttle tells them apart in the same way.
-    let direct_flags = field(Field::OpSyncMask) | field(Field::OpIdleMask);
-    let is_metadata = flags & field(Field::OpMetaMask) != 0;
-    let is_direct = !is_metadata && flags & direct_flags == direct_flags;
-    let cgroup = if is_metadata {
+/// Direct writes carry both of these flags and writeback never does; the kernel's own writeback
+/// throttle tells them apart in the same way. Journals carry them too, but also the third.
+#[inline(always)]
+fn is_direct(flags: u32) -> bool {
+    let direct = field(Field::OpSyncMask) | field(Field::OpIdleMask);
+    flags & (direct | field(Field::OpMetaMask)) == direct
+}
+
+/// Where several cgroups pay, charges the others and leaves in `bytes` what the first owes.
+#[inline(always)]
+fn payer(bio: Typed, task: Task, volume: u16, flags: u32, bytes: &mut u64) -> u64 {
+    if is_write(flags) && flags & field(Field::OpMetaMask) != 0 {
         SYSTEM_CGROUP
-    } else if is_direct || flags & 0xff != REQ_OP_WRITE {
-        task.payer()
-    } else {
+    } else if flags & 0xff == REQ_OP_WRITE && !is_direct(flags) {
         let vectors = bio.follow(Field::BioVectors).address();
         let mut page = Page::behind(vectors.follow(Field::VectorPage), volume);
         let (owner, is_shared) = page.owner();
         if is_shared {
-            bytes = charge_later_regions(&mut page, bytes);
+            *bytes = charge_later_regions(&mut page, *bytes);
         }
         owner
-    };
+    } else {
+        task.payer()
+    }
+}
 
-    let key = accounts::key(cgroup, volume);
-    let account = accounts::open(&key)?;
+#[inline(always)]
+fn charge(bio: Typed, key: AccountKey, account: &mut Account, flags: u32, bytes: u64) {
+    if !is_write(flags) {
+        account.read += bytes;
+        account.read_ops += 1;
+        return;
+    }
     account.written += bytes;
     account.write_ops += 1;
-    if is_direct {
-        wake::spend(volume, bytes);
+    if is_direct(flags) {
+        wake::spend(key.volume(), bytes);
         let steps = files::advance(&mut account.direct, bytes);
         if steps != 0
             && let Some(inode) = direct_target(bio)
         {
-            files::credit(&key, inode, steps);
+            files::credit(key, inode, steps);
         }
     }
-    Some(key)
 }
 
 /// One bio can carry a long run of a shared file. Charges all but the region where it starts, and
@@ -154,7 +152,8 @@ fn charge_later_regions(page: &mut Page, bytes: u64) -> u64 {
             break;
         }
         let part = left.min(stride * page_bytes);
-        if let Some(account) = accounts::open(&accounts::key(page.owner().0, page.volume)) {
+        let key = AccountKey::new(page.owner().0, page.volume);
+        if let Some(account) = accounts::counters(accounts::open(key)) {
             account.written += part;
         }
         left -= part;

@@ -4,7 +4,7 @@
 //! A request is timed from when the driver gets it. Time in the queue above grows with load on
 //! a healthy disk, and shows in `io_wait`. Devices that issue no requests are timed by bio.
 
-use awc_common::{Device, DiskCounters, Field, MAX_DISKS, NO_DISK, NO_VOLUME, Op, Pending, Tally};
+use awc_common::{Device, DiskCounters, Field, MAX_DISKS, NO_ACCOUNT, NO_DISK, Op, Pending, Tally};
 use aya_ebpf::{
     macros::{btf_tracepoint, map},
     maps::PerCpuArray,
@@ -60,10 +60,11 @@ fn issued(request: Typed) -> Option<()> {
     }
     let bio = request.follow(Field::RequestBio);
     // A flush has no bio, and even a guarded load through null is slow.
-    let submitter = (bio.0 != 0).then(|| super::block_io::submitter(bio));
-    let (cgroup, volume) = submitter.flatten().unwrap_or((0, NO_VOLUME));
-    let device = Device { volume, ..disk };
-    if pending::begin(&REQUESTS, request.address(), cgroup, device).is_none() {
+    let account = match bio.0 {
+        0 => NO_ACCOUNT,
+        _ => super::block_io::account_of(bio),
+    };
+    if pending::begin(&REQUESTS, request.address(), account, disk).is_none() {
         wake::tally(Tally::RequestLost);
     }
     Some(())
@@ -105,9 +106,8 @@ fn finish(entry: &mut Pending, disk: &mut DiskCounters) -> Option<()> {
     disk.last_done_ns = now();
     let ns = disk.last_done_ns.saturating_sub(ended.since_ns);
     accounts::record_latency(&mut disk.latencies, ns);
-    let volume = Device::unpack(ended.device).volume;
-    if volume != NO_VOLUME {
-        let account = accounts::open(&accounts::key(ended.cgroup, volume))?;
+    if ended.account != NO_ACCOUNT.into() {
+        let account = accounts::counters(ended.account as u16)?;
         accounts::record_latency(&mut account.latencies, ns);
     }
     Some(())

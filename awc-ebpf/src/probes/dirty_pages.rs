@@ -1,7 +1,7 @@
 //! Hook: `writeback_dirty_folio`. Counts the bytes that each cgroup dirties, by whatever call
 //! or mapping, and records who owns them for `block_io`.
 
-use awc_common::Field;
+use awc_common::{AccountKey, Field};
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 
 use crate::{
@@ -51,10 +51,10 @@ fn dirtied(folio: Typed, mapping: Typed) -> Option<()> {
     let bytes = u64::from(pages) * u64::from(field(Field::PageSize));
     wake::spend(volume, bytes);
 
-    let key = accounts::key(cgroup, volume);
-    let steps = files::advance(&mut accounts::open(&key)?.dirtied, bytes);
+    let key = AccountKey::new(cgroup, volume);
+    let steps = files::advance(&mut accounts::counters(accounts::open(key))?.dirtied, bytes);
     if steps != 0 {
-        files::credit(&key, inode.address(), steps);
+        files::credit(key, inode.address(), steps);
     }
     Some(())
 }

@@ -3,7 +3,7 @@
 //!
 //! It runs at every context switch, so one without I/O wait costs two loads and nothing else.
 
-use awc_common::{Device, Field, Tally};
+use awc_common::{AccountKey, Device, Field, NO_VOLUME, SYSTEM_CGROUP, Tally};
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 
 use crate::{
@@ -35,11 +35,18 @@ fn in_iowait(task: Typed) -> bool {
 
 #[inline(always)]
 fn fell_asleep(task: Task) {
+    let (cgroup, volume) = (task.payer(), task.last_volume());
+    let account = accounts::open(AccountKey::new(cgroup, volume));
+    // The flusher waits long on any disk that it keeps busy, so that says nothing of a volume.
     let device = Device {
-        volume: task.last_volume(),
+        volume: if cgroup == SYSTEM_CGROUP {
+            NO_VOLUME
+        } else {
+            volume
+        },
         ..Device::UNKNOWN
     };
-    if pending::begin(&WAITS, task.0.address(), task.payer(), device).is_none() {
+    if pending::begin(&WAITS, task.0.address(), account, device).is_none() {
         wake::tally(Tally::WaitLost);
     }
 }
@@ -47,7 +54,6 @@ fn fell_asleep(task: Task) {
 #[inline(always)]
 fn woke(task: Typed) -> Option<()> {
     let wait = pending::end(pending::find(&WAITS, task.address())?)?;
-    let key = accounts::key(wait.cgroup, Device::unpack(wait.device).volume);
-    accounts::open(&key)?.wait_ns += now().saturating_sub(wait.since_ns);
+    accounts::counters(wait.account as u16)?.wait_ns += now().saturating_sub(wait.since_ns);
     Some(())
 }

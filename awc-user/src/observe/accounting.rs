@@ -1,8 +1,14 @@
 //! Moves what the probes have counted into the ledger, and keeps their maps from filling.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::atomic::{AtomicU64, Ordering::SeqCst},
+    time::Duration,
+};
 
-use awc_common::{Account, AccountKey, NO_VOLUME};
+use awc_common::{
+    Account, AccountKey, FIRST_KEYED_ACCOUNT, FileKey, NO_VOLUME, WrittenFile, overflow_account,
+};
 use aya::maps::PerCpuValues;
 
 use super::{
@@ -11,11 +17,9 @@ use super::{
 };
 use crate::sys::bpf::Plain;
 
-/// An account is removed once idle, never while in use, because what a probe adds between the
-/// last reading and the removal is lost.
+/// An account is closed once idle, never while in use, because a probe that has looked it up
+/// may be about to add to it.
 const IDLE_AFTER: Duration = Duration::from_secs(10);
-/// Stands for the overflow map in an account's key. The kernel gives no cgroup this id.
-const OVERFLOW_CGROUP: u64 = u64::MAX;
 
 /// What the ledger has been told of one account.
 #[derive(Default)]
@@ -26,27 +30,29 @@ struct Seen {
     was_nameless: bool,
 }
 
+/// An account as it stood when it was read.
+struct Reading {
+    number: u16,
+    /// `None` for an overflow account.
+    cgroup: Option<u64>,
+    volume: u16,
+    counters: Account,
+}
+
 pub(super) struct Accounting {
     maps: AccountMaps,
-    capacity: usize,
-    seen: HashMap<AccountKey, Box<Seen>>,
+    seen: HashMap<u16, Box<Seen>>,
     pub cgroups: Cgroups,
     pub ledger: Ledger,
     pub sampled_at: Duration,
-    /// Entries in the accounts map after the last sample.
+    /// Accounts that were open after the last sample.
     pub entries: usize,
 }
 
 impl Accounting {
-    pub(super) fn new(
-        maps: AccountMaps,
-        capacity: usize,
-        cgroups: Cgroups,
-        ledger: Ledger,
-    ) -> Self {
+    pub(super) fn new(maps: AccountMaps, cgroups: Cgroups, ledger: Ledger) -> Self {
         Self {
             maps,
-            capacity,
             seen: HashMap::new(),
             cgroups,
             ledger,
@@ -55,68 +61,61 @@ impl Accounting {
         }
     }
 
-    /// `waiting` gives the nanoseconds of the waits that have not ended yet, so that a tenant's
-    /// stall grows during a hang and not only after it.
+    /// `in_use` gives the accounts with something outstanding, and their unfinished waits, so
+    /// that a tenant's stall grows during a hang and not only after it.
     pub(super) fn sample(
         &mut self,
         now: Duration,
         volumes: &VolumeNames,
-        waiting: impl FnOnce() -> HashMap<AccountKey, u64>,
+        in_use: impl FnOnce() -> HashMap<u64, u64>,
     ) {
         self.sampled_at = now;
         // Files before accounts, so that each file's tenant has been charged.
         let files = self.take_files();
-        let mut accounts = self.read_accounts(volumes);
+        let readings = self.read_accounts(volumes);
         // After the accounts: a wait that ends in between is then late, not counted twice.
-        for (key, ns) in waiting() {
-            accounts.entry(key).or_default().wait_ns += ns;
-        }
-        let removals: Vec<_> = self
-            .maps
-            .removed
-            .iter()
-            .flatten()
-            .map(|(id, removed)| (id, removed.0))
-            .collect();
-        for (id, _) in &removals {
-            let _ = self.maps.removed.remove(id);
-        }
-        self.cgroups.note_removals(removals);
+        let in_use = in_use();
+        self.take_removals();
 
-        let is_crowded = accounts.len() > self.capacity / 4;
+        let is_crowded = readings.len() > self.maps.keys.len() / 8;
         self.entries = 0;
-        for (key, account) in accounts {
-            let changed_at = self.charge(now, key, &account, volumes.path(key.volume));
-            let is_idle = now - changed_at >= IDLE_AFTER || (is_crowded && changed_at < now);
-            if key.cgroup == OVERFLOW_CGROUP {
-                continue;
-            } else if is_idle {
-                self.close(now, key, volumes);
-            } else {
-                self.entries += 1;
+        for mut reading in readings {
+            let waited = in_use.get(&reading.number.into());
+            reading.counters.wait_ns += waited.unwrap_or(&0);
+            let idle = now - self.charge(now, &reading, volumes);
+            let is_idle = idle >= IDLE_AFTER || (is_crowded && !idle.is_zero());
+            match self.place(reading.number) {
+                Some(place) if is_idle && waited.is_none() => {
+                    self.close(now, place, reading, volumes)
+                }
+                Some(_) => self.entries += 1,
+                None => {}
             }
         }
-        // What is left over here is a wait that never became an account.
-        self.seen.retain(|key, seen| {
-            key.cgroup == OVERFLOW_CGROUP
-                || now - seen.changed_at < IDLE_AFTER
-                || self.maps.accounts.get(&Plain(*key), 0).is_ok()
-        });
         self.seen.shrink_to(self.seen.len() * 2);
         for row in self.ledger.rows.values_mut() {
             row.volumes.retain(|path, _| volumes.has_path(path));
         }
 
         for (key, file) in files {
-            if let Some((path, mount)) = volumes.get(key.account.volume) {
-                let tenancy = self.cgroups.tenancy(key.account.cgroup);
+            if let Some((path, mount)) = volumes.get(key.account.volume()) {
+                let tenancy = self.cgroups.tenancy(key.account.cgroup());
                 let file = HotFile::new(path.clone(), mount, key.inode, &file);
                 self.ledger.row(tenancy.as_deref()).files.record(now, file);
             }
         }
     }
 
-    fn take_files(&mut self) -> Vec<(awc_common::FileKey, awc_common::WrittenFile)> {
+    fn take_removals(&mut self) {
+        let removals = self.maps.removed.iter().flatten();
+        let removals: Vec<_> = removals.map(|(id, removed)| (id, removed.0)).collect();
+        for (id, _) in &removals {
+            let _ = self.maps.removed.remove(id);
+        }
+        self.cgroups.note_removals(removals);
+    }
+
+    fn take_files(&mut self) -> Vec<(FileKey, WrittenFile)> {
         // An entry that is evicted under the iterator sends it back to the start.
         let keys = self.maps.files.keys().flatten().take(4096);
         let keys: Vec<_> = keys.collect();
@@ -133,63 +132,82 @@ impl Accounting {
         keys.into_iter().filter_map(take).collect()
     }
 
-    fn read_accounts(&self, volumes: &VolumeNames) -> HashMap<AccountKey, Box<Account>> {
-        let accounts = self
-            .maps
-            .accounts
-            .iter()
-            .flatten()
-            .map(|(key, cpus)| (key.0, cpus));
-        let overflow = volumes.slots().chain([NO_VOLUME]).filter_map(|slot| {
-            let key = AccountKey {
-                cgroup: OVERFLOW_CGROUP,
-                volume: slot.into(),
-            };
-            Some((key, self.maps.overflow.get(&slot.into(), 0).ok()?))
-        });
-        (accounts.chain(overflow))
-            .map(|(key, cpus)| (key, Box::new(over_cpus(&cpus))))
-            .collect()
+    fn read_accounts(&self, volumes: &VolumeNames) -> Vec<Reading> {
+        let places = (FIRST_KEYED_ACCOUNT..).zip(self.maps.keys);
+        let keys = places.map(|(number, place)| (number, AccountKey(place.load(SeqCst))));
+        let keyed = keys.filter(|(_, key)| key.0 != 0);
+        let keyed = keyed.map(|(number, key)| (number, Some(key.cgroup()), key.volume()));
+        let overflow = volumes.slots().chain([NO_VOLUME]);
+        let overflow = overflow.map(|volume| (overflow_account(volume), None, volume));
+        let read = |(number, cgroup, volume)| {
+            Some(Reading {
+                number,
+                cgroup,
+                volume,
+                counters: self.read(number)?.0,
+            })
+        };
+        keyed.chain(overflow).filter_map(read).collect()
+    }
+
+    /// The sum over the CPUs, and how many there are.
+    fn read(&self, number: u16) -> Option<(Account, usize)> {
+        let cpus = self.maps.accounts.get(&number.into(), 0).ok()?;
+        Some((Account::sum(cpus.iter().map(|part| part.0)), cpus.len()))
+    }
+
+    fn place(&self, number: u16) -> Option<&'static AtomicU64> {
+        self.maps
+            .keys
+            .get(usize::from(number.checked_sub(FIRST_KEYED_ACCOUNT)?))
     }
 
     /// Charges what is new in an account, and returns when it last changed.
-    fn charge(
-        &mut self,
-        now: Duration,
-        key: AccountKey,
-        account: &Account,
-        volume: Option<&Arc<str>>,
-    ) -> Duration {
-        let seen = self.seen.entry(key).or_default();
-        let amount = account.since(&seen.charged);
+    fn charge(&mut self, now: Duration, reading: &Reading, volumes: &VolumeNames) -> Duration {
+        let seen = self.seen.entry(reading.number).or_insert_with(|| {
+            Box::new(Seen {
+                changed_at: now,
+                ..Seen::default()
+            })
+        });
+        let amount = reading.counters.since(&seen.charged);
         if amount == Account::default() {
             return seen.changed_at;
         }
         seen.changed_at = now;
-        let tenancy = self.cgroups.tenancy(key.cgroup);
-        if tenancy.is_none() && key.cgroup != OVERFLOW_CGROUP && !seen.was_nameless {
+        let tenancy = reading.cgroup.map(|id| self.cgroups.tenancy(id));
+        if tenancy == Some(None) && !seen.was_nameless {
             seen.was_nameless = true;
             return now;
         }
         seen.charged.add(&amount);
+        let (tenancy, volume) = (tenancy.flatten(), volumes.path(reading.volume));
         let exists = |root: &_| self.cgroups.hierarchy.exists(root);
-        self.ledger
-            .charge(now, tenancy.as_deref(), volume, &amount, &exists);
+        (self.ledger).charge(now, tenancy.as_deref(), volume, &amount, &exists);
         now
     }
 
-    /// Removes an account, unless it has come back to life during this sample.
-    fn close(&mut self, now: Duration, key: AccountKey, volumes: &VolumeNames) {
-        if let Ok(cpus) = self.maps.accounts.get(&Plain(key), 0) {
-            if self.charge(now, key, &over_cpus(&cpus), volumes.path(key.volume)) == now {
-                return;
-            }
-            let _ = self.maps.accounts.remove(&Plain(key));
-        }
-        self.seen.remove(&key);
+    /// Takes the key away first, so that new events open another account, and then charges
+    /// whatever came in since the reading.
+    fn close(
+        &mut self,
+        now: Duration,
+        place: &AtomicU64,
+        mut reading: Reading,
+        volumes: &VolumeNames,
+    ) {
+        let key = place.swap(AccountKey::CLOSING.0, SeqCst);
+        let mut clear = || {
+            let (counters, cpus) = self.read(reading.number)?;
+            reading.counters = counters;
+            self.charge(now, &reading, volumes);
+            let zeros = PerCpuValues::try_from(vec![Plain(Account::default()); cpus]).ok()?;
+            self.maps
+                .accounts
+                .set(reading.number.into(), zeros, 0)
+                .ok()?;
+            self.seen.remove(&reading.number)
+        };
+        place.store(if clear().is_some() { 0 } else { key }, SeqCst);
     }
-}
-
-fn over_cpus(cpus: &PerCpuValues<Plain<Account>>) -> Account {
-    Account::sum(cpus.iter().map(|account| account.0))
 }

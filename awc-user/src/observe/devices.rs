@@ -62,12 +62,12 @@ struct Slot {
 pub(super) struct VolumeNames(BTreeMap<u16, Slot>);
 
 impl VolumeNames {
-    pub(super) fn get(&self, slot: u64) -> Option<(&Arc<str>, &Mount)> {
-        let slot = self.0.get(&slot.try_into().ok()?)?;
+    pub(super) fn get(&self, slot: u16) -> Option<(&Arc<str>, &Mount)> {
+        let slot = self.0.get(&slot)?;
         Some((&slot.path, &slot.mount))
     }
 
-    pub(super) fn path(&self, slot: u64) -> Option<&Arc<str>> {
+    pub(super) fn path(&self, slot: u16) -> Option<&Arc<str>> {
         Some(self.get(slot)?.0)
     }
 
@@ -180,7 +180,7 @@ impl Devices {
     }
 
     pub(super) fn volume_device(&self, slot: u32) -> Option<DeviceNumber> {
-        Some(self.volumes.get(slot.into())?.1.device)
+        Some(self.volumes.get(slot.try_into().ok()?)?.1.device)
     }
 
     pub(super) fn volume_names(&self) -> VolumeNames {

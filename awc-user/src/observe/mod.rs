@@ -23,7 +23,7 @@ use std::{
     time::Duration,
 };
 
-use awc_common::{Account, NO_VOLUME, Tally};
+use awc_common::{Account, MAX_KEYED_ACCOUNTS, NO_VOLUME, Tally};
 use aya::maps::{Array, MapData};
 use parking_lot::{Mutex, MutexGuard};
 
@@ -50,7 +50,7 @@ use crate::sys::{
     process::{monotonic, spawn_vital},
 };
 
-/// The accounts map has a copy for each CPU. It is sized to take about this much kernel memory.
+/// The accounts map has a copy for each CPU. It is sized to take this much kernel memory at most.
 const ACCOUNTS_BYTES: usize = 64 << 20;
 /// Callers that come closer together than this share a sample.
 const FRESH_FOR: Duration = Duration::from_millis(5);
@@ -111,7 +111,9 @@ impl Observer {
     ) -> Result<(Self, Rings), Vec<ProbeState>> {
         let cpus = aya::util::nr_cpus()
             .map_err(|(path, error)| ProbeState::all_failed(&format!("{path}: {error}")))?;
-        let max_accounts = (ACCOUNTS_BYTES / cpus / size_of::<Account>()).clamp(1024, 16_384);
+        let max_accounts =
+            (ACCOUNTS_BYTES / cpus / size_of::<Account>()).clamp(1024, MAX_KEYED_ACCOUNTS as usize);
+        let max_accounts: usize = 1 << max_accounts.ilog2();
         let capacity = Capacity {
             accounts: u32::try_from(max_accounts).unwrap_or(u32::MAX),
             dirty_files: settings.max_dirty_files,
@@ -128,9 +130,8 @@ impl Observer {
             .map(|hierarchy| Cgroups::new(hierarchy, settings.tenants.clone()));
         let observer = Self {
             programs: programs.into(),
-            accounting: cgroups.map(|cgroups| {
-                Accounting::new(maps.accounts, max_accounts, cgroups, ledger).into()
-            }),
+            accounting: cgroups
+                .map(|cgroups| Accounting::new(maps.accounts, cgroups, ledger).into()),
             devices: Devices::new(maps.devices, cpus).into(),
             pending: maps.pending,
             shares: maps.shares.into(),
@@ -289,8 +290,8 @@ impl Observer {
         let mut accounting = self.accounting.as_ref()?.lock();
         if accounting.sampled_at + max_age <= asked_at {
             let volumes = self.devices.lock().volume_names();
-            let waiting = || outstanding::waiting(&self.pending, monotonic());
-            accounting.sample(monotonic(), &volumes, waiting);
+            let in_use = || outstanding::in_use(&self.pending, monotonic());
+            accounting.sample(monotonic(), &volumes, in_use);
         }
         Some(accounting)
     }

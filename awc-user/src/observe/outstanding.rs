@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use awc_common::{AccountKey, Device, SYSTEM_CGROUP};
+use awc_common::Device;
 
 use super::{
     devices::{Devices, Volume},
@@ -30,7 +30,7 @@ struct Entry<'a> {
     slot: &'a [AtomicU64; 4],
     address: u64,
     since: Duration,
-    cgroup: u64,
+    account: u64,
     device: Device,
 }
 
@@ -50,30 +50,29 @@ fn entries(table: &[[AtomicU64; 4]]) -> impl Iterator<Item = Entry<'_>> {
         if since == 0 {
             return None;
         }
-        let [address, _, cgroup, device] = slot.each_ref().map(|word| word.load(SeqCst));
+        let [address, _, account, device] = slot.each_ref().map(|word| word.load(SeqCst));
         // The same time afterwards proves that the other words belong together.
         (address != 0 && slot[1].load(SeqCst) == since).then(|| Entry {
             slot,
             address,
             since: Duration::from_nanos(since),
-            cgroup,
+            account,
             device: Device::unpack(device),
         })
     })
 }
 
-/// The nanoseconds that each account's unfinished waits have lasted.
-pub(super) fn waiting(maps: &PendingMaps, now: Duration) -> HashMap<AccountKey, u64> {
-    let mut waiting = HashMap::new();
+/// The accounts that have something outstanding, each with the nanoseconds that its unfinished
+/// waits have lasted.
+pub(super) fn in_use(maps: &PendingMaps, now: Duration) -> HashMap<u64, u64> {
+    let mut accounts: HashMap<_, _> = entries(maps.requests)
+        .map(|request| (request.account, 0))
+        .collect();
     for wait in entries(maps.waits) {
-        let key = AccountKey {
-            cgroup: wait.cgroup,
-            volume: wait.device.volume.into(),
-        };
         let ns = now.saturating_sub(wait.since).as_nanos();
-        *waiting.entry(key).or_default() += u64::try_from(ns).unwrap_or(0);
+        *accounts.entry(wait.account).or_default() += u64::try_from(ns).unwrap_or(0);
     }
-    waiting
+    accounts
 }
 
 #[derive(Default)]
@@ -114,7 +113,7 @@ impl Outstanding {
         for wait in entries(maps.waits).filter(|wait| wait.since < deadline) {
             if !peek.is_task_waiting(wait.address) {
                 found.cleared += u64::from(wait.clear());
-            } else if wait.cgroup != SYSTEM_CGROUP {
+            } else {
                 found.long_waits.insert(wait.device.volume);
             }
         }

@@ -3,13 +3,10 @@
 
 use std::sync::atomic::AtomicU64;
 
-use awc_common::{
-    Account, AccountKey, DeviceSet, DiskCounters, FileKey, PENDING_SETS, PENDING_WAYS,
-    RemovedCgroup, WrittenFile,
-};
+use awc_common::{Account, DeviceSet, DiskCounters, FileKey, RemovedCgroup, WrittenFile};
 use aya::{
     Ebpf,
-    maps::{Array, HashMap, Map, MapData, MapError, PerCpuArray, PerCpuHashMap, RingBuf},
+    maps::{Array, HashMap, Map, MapData, MapError, PerCpuArray, RingBuf},
 };
 use aya_log::EbpfLogger;
 
@@ -26,8 +23,8 @@ pub(in crate::observe) struct Maps {
 }
 
 pub(in crate::observe) struct AccountMaps {
-    pub accounts: PerCpuHashMap<MapData, Plain<AccountKey>, Plain<Account>>,
-    pub overflow: PerCpuArray<MapData, Plain<Account>>,
+    pub keys: &'static [AtomicU64],
+    pub accounts: PerCpuArray<MapData, Plain<Account>>,
     pub files: HashMap<MapData, Plain<FileKey>, Plain<WrittenFile>>,
     pub removed: HashMap<MapData, u64, Plain<RemovedCgroup>>,
 }
@@ -53,7 +50,7 @@ impl Maps {
         Ok(Self {
             accounts: AccountMaps {
                 accounts: take(ebpf, "ACCOUNTS")?,
-                overflow: take(ebpf, "OVERFLOW")?,
+                keys: words(ebpf, "ACCOUNT_KEYS")?,
                 files: take(ebpf, "FILES")?,
                 removed: take(ebpf, "REMOVED")?,
             },
@@ -62,8 +59,8 @@ impl Maps {
                 disks: take(ebpf, "DISKS")?,
             },
             pending: PendingMaps {
-                requests: slots(ebpf, "REQUESTS")?,
-                waits: slots(ebpf, "WAITS")?,
+                requests: words(ebpf, "REQUESTS")?.as_chunks().0,
+                waits: words(ebpf, "WAITS")?.as_chunks().0,
             },
             wake: WakeMaps {
                 wake_ups: take(ebpf, "WAKE_UPS")?,
@@ -83,12 +80,15 @@ pub(super) fn take<T: TryFrom<Map, Error = MapError>>(
     Ok(map.ok_or_else(|| absent(name))?.try_into()?)
 }
 
-fn slots(ebpf: &Ebpf, name: &str) -> Result<&'static [[AtomicU64; 4]], Failure> {
+fn words(ebpf: &Ebpf, name: &str) -> Result<&'static [AtomicU64], Failure> {
     let Some(Map::Array(map)) = ebpf.map(name) else {
         return Err(absent(name));
     };
-    let words = share(map.fd(), PENDING_SETS as usize * PENDING_WAYS * 4)?;
-    Ok(words.as_chunks().0)
+    let info = map.info()?;
+    Ok(share(
+        map.fd(),
+        (info.max_entries() * info.value_size() / 8) as usize,
+    )?)
 }
 
 fn absent(name: &str) -> Failure {

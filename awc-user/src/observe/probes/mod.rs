@@ -8,7 +8,7 @@ mod peek;
 
 use std::{error::Error, io};
 
-use awc_common::Field;
+use awc_common::{FIRST_KEYED_ACCOUNT, Field};
 use aya::{
     Btf, Ebpf, EbpfLoader,
     maps::{Array, MapData},
@@ -65,6 +65,7 @@ impl ProbeState {
 
 /// How many entries the maps that grow with the host's load may hold.
 pub(super) struct Capacity {
+    /// A power of two.
     pub accounts: u32,
     pub dirty_files: u32,
 }
@@ -113,11 +114,17 @@ impl Programs {
         let offsets = peek::Offsets::resolve(&types)?;
         drop(types);
 
+        let key_sets = capacity.accounts / 8;
         let btf = Btf::from_sys_fs()?;
         let mut ebpf = EbpfLoader::new()
             .btf(Some(&btf))
             .override_global("FIELDS", &fields[..], true)
-            .map_max_entries("ACCOUNTS", capacity.accounts)
+            .override_global("KEY_SETS", &key_sets, true)
+            .map_max_entries("ACCOUNT_KEYS", key_sets)
+            .map_max_entries(
+                "ACCOUNTS",
+                u32::from(FIRST_KEYED_ACCOUNT) + capacity.accounts,
+            )
             .map_max_entries("OWNERS", capacity.dirty_files)
             .load(OBJECT)?;
         <&mut RawTracePoint>::try_from(ebpf.program_mut(PEEK).ok_or(PEEK)?)?.load()?;

@@ -1,0 +1,58 @@
+//! Accounts: the counters of one cgroup on one volume.
+//!
+//! They are an array, and a set-associative table of keys says whose each is. An I/O looks its
+//! account up once, when it is queued, and carries the number from there.
+
+use crate::{Latencies, NO_VOLUME};
+
+/// One cache line of the table of keys. Zero is a free place.
+pub type KeySet = [u64; 8];
+
+/// The number for I/O that is on no watched volume.
+pub const NO_ACCOUNT: u16 = 0;
+/// The number of the account at the table's first place.
+pub const FIRST_KEYED_ACCOUNT: u16 = overflow_account(NO_VOLUME) + 1;
+/// The table's greatest size, which keeps every number within 16 bits.
+pub const MAX_KEYED_ACCOUNTS: u32 = 1 << 15;
+
+/// The account that takes a volume's events while the table has no room for theirs.
+pub const fn overflow_account(volume: u16) -> u16 {
+    1 + volume
+}
+
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct AccountKey(pub u64);
+
+impl AccountKey {
+    /// Holds a place while the daemon clears its account. Real keys are odd.
+    pub const CLOSING: Self = Self(2);
+
+    /// Cgroup ids count up from one, so they leave room for the rest.
+    pub const fn new(cgroup: u64, volume: u16) -> Self {
+        Self(cgroup << 10 | (volume as u64) << 1 | 1)
+    }
+
+    pub const fn cgroup(self) -> u64 {
+        self.0 >> 10
+    }
+
+    pub const fn volume(self) -> u16 {
+        (self.0 >> 1 & 0x1ff) as u16
+    }
+}
+
+/// One CPU's part of an account.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Account {
+    pub dirtied: u64,
+    pub written: u64,
+    pub direct: u64,
+    pub read: u64,
+    pub allocated: u64,
+    pub read_ops: u64,
+    pub write_ops: u64,
+    pub wait_ns: u64,
+    pub latencies: Latencies,
+}
