@@ -46,7 +46,7 @@ pub fn open(key: AccountKey) -> u16 {
 
 /// A key has a second set for when its first is full. Two CPUs that race may give it two
 /// places, which is harmless: the daemon charges each.
-#[inline(never)]
+#[inline(always)]
 fn open_slowly(key: AccountKey) -> u32 {
     let found = search(key, 1, |place| *place == key.0);
     if found != 0 {

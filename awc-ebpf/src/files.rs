@@ -31,7 +31,7 @@ pub fn advance(counter: &mut u64, bytes: u64) -> u64 {
     partial - partial % HOT_FILE_STEP
 }
 
-#[inline(never)]
+#[inline(always)]
 pub fn credit(account: AccountKey, inode: Address, bytes: u64) {
     let key = FileKey {
         account,

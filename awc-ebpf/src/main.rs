@@ -1,7 +1,8 @@
 //! AWC's probes. They count in maps and send no event for any I/O.
 //!
 //! Each file under `probes` is one probe, which attaches or fails on its own. The other modules
-//! are the state that they share.
+//! are the state that they share. Functions are always inlined: Linux 6.1 cannot tell which
+//! values matter across a call, so calls multiply the paths that it must verify.
 #![no_std]
 #![no_main]
 #![feature(asm_experimental_arch, core_intrinsics)]

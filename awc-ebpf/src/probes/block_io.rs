@@ -3,6 +3,7 @@
 
 use awc_common::{Account, AccountKey, Field, NO_ACCOUNT, NO_VOLUME, Op, SYSTEM_CGROUP, Tally};
 use aya_ebpf::{
+    helpers::generated::bpf_loop,
     macros::{btf_tracepoint, map},
     maps::Array,
     programs::BtfTracePointContext,
@@ -104,10 +105,10 @@ fn payer(bio: Typed, task: Task, volume: u16, flags: u32, bytes: &mut u64) -> u6
         SYSTEM_CGROUP
     } else if flags & 0xff == REQ_OP_WRITE && !is_direct(flags) {
         let vectors = bio.follow(Field::BioVectors).address();
-        let mut page = Page::behind(vectors.follow(Field::VectorPage), volume);
+        let page = Page::behind(vectors.follow(Field::VectorPage), volume);
         let (owner, is_shared) = page.owner();
         if is_shared {
-            *bytes = charge_later_regions(&mut page, *bytes);
+            *bytes = charge_later_regions(page, *bytes);
         }
         owner
     } else {
@@ -135,31 +136,56 @@ fn charge(bio: Typed, key: AccountKey, account: &mut Account, flags: u32, bytes:
     }
 }
 
+/// The part of a bio that is yet to be charged.
+struct Run {
+    page: Page,
+    bytes: u64,
+}
+
 /// One bio can carry a long run of a shared file. Charges all but the region where it starts, and
-/// returns the bytes in that one. A run of more than `MAX_PARTS` regions is sampled evenly.
-#[inline(never)]
-fn charge_later_regions(page: &mut Page, bytes: u64) -> u64 {
-    const MAX_PARTS: u64 = 32;
-    let page_bytes = u64::from(field(Field::PageSize));
-    let first_pages = REGION_PAGES - page.index % REGION_PAGES;
-    let first_bytes = bytes.min(first_pages * page_bytes);
-    let mut left = bytes - first_bytes;
-    // The page size is never zero, but the compiler would check.
-    let stride = (left / (MAX_PARTS * REGION_PAGES * page_bytes).max(1) + 1) * REGION_PAGES;
-    page.index += first_pages;
-    for _ in 0..MAX_PARTS {
-        if left == 0 {
-            break;
-        }
-        let part = left.min(stride * page_bytes);
-        let key = AccountKey::new(page.owner().0, page.volume);
-        if let Some(account) = accounts::counters(accounts::open(key)) {
-            account.written += part;
-        }
-        left -= part;
-        page.index += stride;
-    }
+/// returns the bytes in that one.
+#[inline(always)]
+fn charge_later_regions(page: Page, bytes: u64) -> u64 {
+    let mut run = Run { page, bytes };
+    let first_bytes = run.take_region();
+    // A bio's size has 32 bits, so this covers the longest. The verifier checks a callback
+    // once, and a plain loop once for each turn.
+    let turns = (1 << 32) / (REGION_PAGES * 4096);
+    // SAFETY: the callback gets `run` back as its second argument, during the call only.
+    unsafe {
+        bpf_loop(
+            turns as u32,
+            charge_region as *mut _,
+            (&raw mut run).cast(),
+            0,
+        )
+    };
     first_bytes
+}
+
+/// Returns non-zero to end the loop.
+extern "C" fn charge_region(_turn: u32, run: &mut Run) -> u64 {
+    if run.bytes == 0 {
+        return 1;
+    }
+    let key = AccountKey::new(run.page.owner().0, run.page.volume);
+    let bytes = run.take_region();
+    if let Some(account) = accounts::counters(accounts::open(key)) {
+        account.written += bytes;
+    }
+    0
+}
+
+impl Run {
+    /// Moves on to the next region, and returns the bytes that were in this one.
+    #[inline(always)]
+    fn take_region(&mut self) -> u64 {
+        let pages = REGION_PAGES - self.page.index % REGION_PAGES;
+        let bytes = self.bytes.min(pages * u64::from(field(Field::PageSize)));
+        self.page.index += pages;
+        self.bytes -= bytes;
+        bytes
+    }
 }
 
 /// The file of a direct write made through iomap, as ext4's and XFS's are.
