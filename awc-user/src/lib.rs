@@ -9,6 +9,8 @@ mod config;
 mod daemon;
 mod observe;
 mod pressure;
+mod quota;
+mod state;
 mod sys;
 mod tenant;
 mod text;

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, path::Path};
 
 use nix::unistd::{Uid, User, geteuid};
-use tokio::net::UnixStream;
+use tokio::net::{UnixStream, unix::UCred};
 
 use super::{error::ApiError, socket};
 use crate::{config, observe::user_tenant, sys::peer, tenant::TenantId};
@@ -38,6 +38,24 @@ impl Scope {
 }
 
 impl Caller {
+    /// The tenant that owns what a request makes. `scope` has checked `acting_for` already.
+    pub(super) fn tenant(&self, acting_for: Option<&str>) -> Result<TenantId, ApiError> {
+        match self {
+            Self::Tenant { name, .. } => Ok(name.clone()),
+            Self::Operator => {
+                (acting_for.unwrap_or(OPERATOR_TENANT).parse()).map_err(ApiError::invalid)
+            }
+        }
+    }
+
+    /// Who it is, as records store it.
+    pub(super) fn principal(&self) -> String {
+        match self {
+            Self::Operator => "operator".into(),
+            Self::Tenant { uid, .. } => format!("uid:{uid}"),
+        }
+    }
+
     /// `acting_for` is the tenant that the request names.
     pub(super) fn scope(&self, acting_for: Option<String>) -> Result<Scope, ApiError> {
         match (self, acting_for) {
@@ -55,13 +73,35 @@ impl Caller {
     }
 }
 
-pub(crate) struct Callers {
+/// What the credentials say at once, before the user database has been asked.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Peer {
+    Configured(TenantId),
+    /// In the socket's group.
+    Member(u32),
+}
+
+impl Peer {
+    pub(super) fn is(&self, caller: &Caller) -> bool {
+        match (self, caller) {
+            (_, Caller::Operator) => true,
+            (Self::Configured(own), Caller::Tenant { name, .. }) => own == name,
+            (Self::Member(own), Caller::Tenant { uid, .. }) => own == uid,
+        }
+    }
+}
+
+pub(super) fn is_operator(uid: u32) -> bool {
+    uid == 0 || uid == geteuid().as_raw()
+}
+
+pub(super) struct Callers {
     by_uid: HashMap<u32, TenantId>,
     configured: Vec<TenantId>,
 }
 
 impl Callers {
-    pub(crate) fn new(tenants: &[config::Tenant]) -> Self {
+    pub(super) fn new(tenants: &[config::Tenant]) -> Self {
         let uids = tenants
             .iter()
             .flat_map(|tenant| tenant.uids.iter().map(|&uid| (uid, tenant.name.clone())));
@@ -71,24 +111,33 @@ impl Callers {
         }
     }
 
-    pub(super) async fn identify(
+    /// Turns away whoever is not a tenant.
+    pub(super) fn recognise(
         &self,
         stream: &UnixStream,
+        peer: UCred,
         socket: &Path,
-    ) -> Result<Caller, ApiError> {
-        let peer = stream.peer_cred().map_err(ApiError::internal)?;
+    ) -> Result<Peer, ApiError> {
         let uid = peer.uid();
-        if uid == 0 || uid == geteuid().as_raw() {
-            return Ok(Caller::Operator);
+        if let Some(name) = self.by_uid.get(&uid) {
+            return Ok(Peer::Configured(name.clone()));
         }
-        if let Some(name) = self.by_uid.get(&uid).cloned() {
+        let group = socket::group_of(socket).map_err(ApiError::internal)?;
+        let groups = peer::groups(stream).map_err(ApiError::internal)?;
+        if peer.gid() != group && !groups.contains(&group) {
+            return Err(ApiError::permission_denied(format!(
+                "uid {uid} is not a tenant; use sudo, join the socket's group (gid {group}), or ask the operator to add it to a [[tenants]] entry"
+            )));
+        }
+        Ok(Peer::Member(uid))
+    }
+
+    pub(super) async fn name(&self, peer: Peer, uid: u32) -> Result<Caller, ApiError> {
+        if let Peer::Configured(name) = peer {
             return Ok(Caller::Tenant { name, uid });
         }
-        let mut groups = peer::groups(stream).map_err(ApiError::internal)?;
-        groups.push(peer.gid());
-        let socket = socket.to_owned();
         // The user database may be on the network.
-        let lookup = tokio::task::spawn_blocking(move || member_name(uid, &groups, &socket));
+        let lookup = tokio::task::spawn_blocking(move || member_name(uid));
         let name = lookup.await.map_err(ApiError::internal)??;
         if name.as_str() == OPERATOR_TENANT || self.configured.contains(&name) {
             return Err(ApiError::permission_denied(format!(
@@ -100,13 +149,7 @@ impl Callers {
 }
 
 /// A member of the socket's group is named after its user, or its uid if that name will not do.
-fn member_name(uid: u32, groups: &[u32], socket: &Path) -> Result<TenantId, ApiError> {
-    let group = socket::group_of(socket).map_err(ApiError::internal)?;
-    if !groups.contains(&group) {
-        return Err(ApiError::permission_denied(format!(
-            "uid {uid} is not a tenant; use sudo, join the socket's group (gid {group}), or ask the operator to add it to a [[tenants]] entry"
-        )));
-    }
+fn member_name(uid: u32) -> Result<TenantId, ApiError> {
     let user = User::from_uid(Uid::from_raw(uid)).map_err(ApiError::internal)?;
     let named = user.and_then(|user| user.name.parse().ok());
     named.map_or_else(|| user_tenant(uid).parse().map_err(ApiError::internal), Ok)

@@ -4,9 +4,12 @@ use std::{collections::VecDeque, net::SocketAddr, sync::Arc, time::Duration};
 
 use tokio::sync::watch;
 
+use super::Admission;
 use crate::{
+    config::Config,
     observe::{Observer, ProbeState},
     pressure::{Report, Transition},
+    state::State,
     sys::psi,
     text::Visible,
 };
@@ -22,6 +25,9 @@ pub(crate) struct Host {
     pub coverage: watch::Receiver<Coverage>,
     pub report: watch::Receiver<Arc<Report>>,
     pub journal: watch::Receiver<Journal>,
+    pub config: Arc<Config>,
+    pub state: State,
+    pub admission: Arc<Admission>,
 }
 
 /// What the daemon can and cannot see on this host.

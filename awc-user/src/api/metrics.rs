@@ -9,12 +9,12 @@ use tokio::{sync::Mutex, task::spawn_blocking};
 use super::{
     Host,
     caller::Scope,
-    error::ApiError,
+    error::{self, ApiError},
     exposition::Exposition,
     model::{Usage, Volume},
-    views,
+    own_metrics, views,
 };
-use crate::{pressure::Level, sys::process::monotonic};
+use crate::{pressure::Level, quota, sys::process::monotonic};
 
 /// Makes the `metrics` macros record. Call it once.
 pub(crate) fn install_exporter() -> io::Result<PrometheusHandle> {
@@ -33,6 +33,7 @@ pub(crate) fn install_exporter() -> io::Result<PrometheusHandle> {
     for level in Level::ALL {
         metrics::counter!("awc_pressure_transitions_total", "to" => level.label()).absolute(0);
     }
+    quota::describe_metrics();
     Ok(exporter)
 }
 
@@ -51,7 +52,9 @@ pub(super) fn router(exporter: PrometheusHandle, host: Arc<Host>) -> Router {
             text,
         ))
     };
-    Router::new().route("/metrics", get(scrape))
+    (Router::new().route("/metrics", get(scrape)))
+        .method_not_allowed_fallback(error::no_method)
+        .fallback(error::no_route)
 }
 
 fn render(exporter: &PrometheusHandle, host: &Host) -> String {
@@ -60,6 +63,7 @@ fn render(exporter: &PrometheusHandle, host: &Host) -> String {
     tenants(&mut out, host);
     devices(&mut out, host);
     probes(&mut out, host);
+    own_metrics::render(&mut out, host);
     out.0
 }
 

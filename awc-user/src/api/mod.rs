@@ -1,20 +1,37 @@
 //! The HTTP API on the Unix socket, and the metrics port.
+//!
+//! ```text
+//! server ──peer credentials──► the operator's thread, or the tenants' runtime ──► connection
+//! route ──► gate: caller, rate, backlog, body, idempotency key, governor ──► handler
+//! ```
 
+mod admission;
+mod body;
 mod caller;
+mod connection;
 mod error;
 mod exposition;
+mod gate;
 mod host;
+mod idempotency;
+mod limits;
 mod metrics;
 pub(crate) mod model;
+mod own_metrics;
+mod route;
 mod routes;
 mod server;
 mod socket;
+pub(crate) mod stand_in;
+#[cfg(test)]
+mod tests;
 mod views;
 
 pub(crate) use self::{
-    caller::Callers,
+    admission::Admission,
     host::{Coverage, Host, Journal},
+    idempotency::IDEMPOTENCY_KEY,
     metrics::install_exporter,
-    server::{serve, serve_metrics},
+    server::Server,
     socket::{Socket, SocketError},
 };

@@ -2,9 +2,10 @@
 //! so a field, once released, keeps its name and meaning.
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Number, Value};
 use utoipa::ToSchema;
 
-use crate::pressure::Level;
+use crate::{pressure::Level, quota::Unit};
 
 /// The ladder of every watched volume, and the state of the probes.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -21,6 +22,122 @@ pub(crate) struct Status {
     pub transitions: Vec<Transition>,
     /// What the daemon cannot see or do on this host, each with its fix.
     pub warnings: Vec<String>,
+    #[serde(default)]
+    pub database: Database,
+}
+
+/// The daemon's own database, as it was when last looked at.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Database {
+    /// `opening`, `ready`, `refusing` (it can be read but not written) or `unavailable`.
+    pub state: String,
+    /// Why it is not ready.
+    pub error: Option<String>,
+    pub path: String,
+    pub schema_version: Option<usize>,
+    pub bytes: Option<u64>,
+    pub wal_bytes: Option<u64>,
+    /// How long ago this was read. It grows while the disk hangs.
+    pub reading_age_seconds: f64,
+    /// Null until the state volume's size is known.
+    pub guard: Option<Guard>,
+}
+
+/// What admits writes to the database.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Guard {
+    pub reserve_bytes: u64,
+    /// `config`, `default` or the name of an environment variable.
+    pub reserve_source: String,
+    pub deadline_ms: u64,
+    pub deadline_source: String,
+    pub lock_dir: String,
+    /// The volume's device number. Null, like the next two, unless the database is open.
+    pub device: Option<u64>,
+    pub probe_path: Option<String>,
+    pub available_bytes: Option<u64>,
+    /// Writes refused for lack of space since it was opened.
+    pub refusals: u64,
+}
+
+/// How to compact the database.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Compact {
+    /// Empty the log but do not rebuild the database. This works below the reserve.
+    pub checkpoint_only: bool,
+}
+
+/// The database and its log together, before and after compacting.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Compacted {
+    pub bytes_before: u64,
+    pub bytes_after: u64,
+    /// False if a reader kept the log from being emptied.
+    pub log_emptied: bool,
+}
+
+/// Every limit in force.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Limits {
+    pub limits: Vec<Limit>,
+}
+
+/// One limit, or its value for one volume or tenant.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Limit {
+    /// The config key.
+    pub key: String,
+    /// The volume or tenant that this value is for, where it is not for all.
+    pub applies_to: Option<String>,
+    /// Null if it is unset.
+    #[schema(value_type = Option<f64>)]
+    pub value: Option<Number>,
+    pub unit: Unit,
+    /// `config`, `default`, an environment variable, or `RLIMIT_NOFILE`.
+    pub source: String,
+    /// What is measured against it now. For a limit on each tenant, that is the caller's use,
+    /// and for the operator the greatest. Null where nothing is measured.
+    pub used: Option<u64>,
+    /// False only where this host cannot enforce it.
+    pub enforced: bool,
+    /// What it bounds.
+    pub of: String,
+    /// What happens at it, or why this host cannot enforce it.
+    pub how: String,
+}
+
+/// The body of every answer that is not a success.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub(crate) struct Failure {
+    pub error: Problem,
+}
+
+/// What went wrong. The fields from `limit` to `key` are present if a limit was reached.
+#[derive(Clone, Debug, Default, Serialize, ToSchema)]
+pub(crate) struct Problem {
+    pub code: &'static str,
+    /// `capacity`, `structural` or `other`.
+    pub class: &'static str,
+    pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<f64>)]
+    pub value: Option<Number>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<f64>)]
+    pub observed: Option<Number>,
+    /// The config key or environment variable that changes the limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    /// The same as the `Retry-After` header.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_after_seconds: Option<u64>,
+    /// Figures that are particular to one error.
+    #[serde(flatten)]
+    #[schema(ignore)]
+    pub details: Map<String, Value>,
 }
 
 /// One watched filesystem.

@@ -5,15 +5,19 @@ use std::{
     io,
     os::unix::{
         fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt, chown},
-        net::UnixStream,
+        net::{UnixListener, UnixStream},
     },
     path::{Path, PathBuf},
+    thread,
+    time::Duration,
 };
 
 use nix::unistd::{Group, geteuid};
-use tokio::net::UnixListener;
+
+use super::stand_in::is_out_of_space;
 
 const DEFAULT_GROUP: &str = "awc";
+const RETRY: Duration = Duration::from_millis(500);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum SocketError {
@@ -36,7 +40,17 @@ pub(crate) struct Socket {
 }
 
 impl Socket {
+    /// Blocks until its volume has room for it.
     pub(crate) fn bind(path: &Path, group: Option<&str>) -> Result<Self, SocketError> {
+        loop {
+            match Self::try_bind(path, group) {
+                Err(SocketError::Io(_, error)) if is_out_of_space(&error) => thread::sleep(RETRY),
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn try_bind(path: &Path, group: Option<&str>) -> Result<Self, SocketError> {
         let io = |error| SocketError::Io(path.into(), error);
         let gid = |name| Some(Group::from_name(name).ok()??.gid.as_raw());
         let gid = match group {

@@ -8,6 +8,7 @@ use super::{Host, caller::Scope, model};
 use crate::{
     observe::{HotFile, Probe, ProbeState, TenantUsage},
     pressure::{Cause, Report, Transition, VolumeReport},
+    state::{self, State},
     sys::process::monotonic,
 };
 
@@ -41,6 +42,33 @@ pub(super) fn status(host: &Host, report: &Report, scope: &Scope) -> model::Stat
             .map(|change| transition(change, scope))
             .collect(),
         warnings: coverage.warnings.iter().cloned().chain(silent).collect(),
+        database: database(&host.state, now),
+    }
+}
+
+pub(super) fn database(state: &State, now: Duration) -> model::Database {
+    let health = state.health();
+    let guard = health.guard.as_ref();
+    let policy = health.policy.as_ref();
+    model::Database {
+        state: health.condition.label().into(),
+        error: health.problem(),
+        path: state.path().to_string_lossy().into(),
+        schema_version: health.schema_version,
+        bytes: health.bytes,
+        wal_bytes: health.wal_bytes,
+        reading_age_seconds: now.saturating_sub(health.read_at).as_secs_f64(),
+        guard: policy.map(|policy| model::Guard {
+            reserve_bytes: policy.reserve_bytes().value,
+            reserve_source: state::source(policy.reserve_bytes().source),
+            deadline_ms: policy.deadline_ms().value,
+            deadline_source: state::source(policy.deadline_ms().source),
+            lock_dir: policy.lock_dir().value.to_string_lossy().into(),
+            device: guard.map(|guard| guard.volume),
+            probe_path: guard.map(|guard| guard.probe_path.to_string_lossy().into()),
+            available_bytes: health.available_bytes(),
+            refusals: guard.map_or(0, |guard| guard.refusals),
+        }),
     }
 }
 

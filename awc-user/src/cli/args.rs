@@ -32,6 +32,10 @@ pub(super) struct Args {
     #[arg(long, global = true)]
     pub json: bool,
 
+    /// Make a change safe to retry: the same key returns the first result
+    #[arg(long, global = true, value_name = "KEY", value_parser = NonEmptyStringValueParser::new())]
+    pub idempotency_key: Option<String>,
+
     #[command(subcommand)]
     pub command: Command,
 }
@@ -46,6 +50,21 @@ pub(super) enum Command {
     Top,
     /// Check what this host supports, and how to fix each gap
     Doctor,
+    /// Show each limit: its value, source and use, and how it is enforced
+    Limits,
+    /// Look after the daemon's own database (root only)
+    #[command(subcommand)]
+    State(StateCommand),
+}
+
+#[derive(Debug, Subcommand)]
+pub(super) enum StateCommand {
+    /// Empty the database's log, and give its unused space back
+    Compact {
+        /// Only empty the log, which works on a volume below its reserve
+        #[arg(long)]
+        checkpoint_only: bool,
+    },
 }
 
 /// Whether a command line that could not be parsed asks for JSON.

@@ -11,17 +11,23 @@ use hyper::http::request::Builder;
 use hyper::{Method, Request, header};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::net::UnixStream;
 use tokio::runtime::{self, Runtime};
 
 use super::error::Error;
+use crate::api::{IDEMPOTENCY_KEY, stand_in};
 
 pub(super) const STATUS: &str = "/v1/status";
 pub(super) const TENANTS: &str = "/v1/tenants";
 pub(super) const DEVICES: &str = "/v1/devices";
+pub(super) const LIMITS: &str = "/v1/limits";
+pub(super) const COMPACT: &str = "/v1/state/compact";
 
-const DEADLINE: Duration = Duration::from_secs(5);
+/// Longer than a request parks by default, so that the daemon's refusal arrives first.
+const DEADLINE: Duration = Duration::from_secs(15);
+const CHANGE_DEADLINE: Duration = Duration::from_mins(10);
 const MAX_ANSWER_BYTES: usize = 256 << 20;
 
 /// The body of an answer, kept as text so that fields unknown to this client survive.
@@ -60,7 +66,28 @@ impl Client {
     }
 
     pub(super) fn get(&self, route: &str) -> Result<Document, Error> {
-        self.send(self.request(Method::GET, route), Bytes::new())
+        self.send(
+            self.request(Method::GET, route),
+            Bytes::new(),
+            self.deadline,
+        )
+    }
+
+    /// Asks for a change.
+    pub(super) fn post(
+        &self,
+        route: &str,
+        idempotency_key: Option<&str>,
+        body: &impl Serialize,
+    ) -> Result<Document, Error> {
+        let mut request =
+            (self.request(Method::POST, route)).header(header::CONTENT_TYPE, "application/json");
+        if let Some(key) = idempotency_key {
+            request = request.header(IDEMPOTENCY_KEY, key);
+        }
+        let body = serde_json::to_vec(body)
+            .map_err(|error| Error::Local("write the request", error.into()))?;
+        self.send(request, body.into(), CHANGE_DEADLINE)
     }
 
     /// The start of a request, to which a command may add headers.
@@ -74,18 +101,18 @@ impl Client {
             .header(header::HOST, "awcd")
     }
 
-    fn send(&self, request: Builder, body: Bytes) -> Result<Document, Error> {
+    fn send(&self, request: Builder, body: Bytes, deadline: Duration) -> Result<Document, Error> {
         let request = request.body(Full::new(body)).map_err(|error| {
             Error::Usage(format!("an argument does not fit in a request: {error}"))
         })?;
         self.runtime
-            .block_on(async { tokio::time::timeout(self.deadline, self.exchange(request)).await })
-            .map_err(|_| Error::TimedOut(self.socket.clone(), self.deadline))?
+            .block_on(async { tokio::time::timeout(deadline, self.exchange(request)).await })
+            .map_err(|_| Error::TimedOut(self.socket.clone(), deadline))?
     }
 
     async fn exchange(&self, request: Request<Full<Bytes>>) -> Result<Document, Error> {
-        let stream = UnixStream::connect(&self.socket)
-            .await
+        let stream = (UnixStream::connect(&self.socket).await)
+            .or_else(|error| UnixStream::from_std(stand_in::connect(&self.socket).ok_or(error)?))
             .map_err(|error| self.cannot_connect(&error))?;
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream))
             .await

@@ -10,8 +10,10 @@ mod error;
 #[cfg(test)]
 mod fixtures;
 mod layout;
+mod limits;
 mod output;
 mod phrases;
+mod state;
 mod status;
 mod tenants;
 mod top;
@@ -21,8 +23,9 @@ use std::process::ExitCode;
 use clap::Parser;
 use serde::de::DeserializeOwned;
 
-use args::{Args, Command};
-use client::Client;
+use crate::api::model::Compact;
+use args::{Args, Command, StateCommand};
+use client::{Client, Document};
 use error::Error;
 
 /// Runs `awc` with the arguments of this process.
@@ -38,24 +41,28 @@ pub fn awc_main() -> ExitCode {
 fn run(args: &Args) -> Result<ExitCode, Error> {
     let client = Client::new(args.socket.clone(), args.tenant.clone())?;
     match args.command {
-        Command::Status => show(&client, client::STATUS, args.json, status::render),
-        Command::Tenants => show(&client, client::TENANTS, args.json, tenants::render),
+        Command::Status => show(&client.get(client::STATUS)?, args.json, status::render),
+        Command::Tenants => show(&client.get(client::TENANTS)?, args.json, tenants::render),
         Command::Top if args.json => Err(Error::Usage(
             "`awc top` has no JSON form. Use `awc tenants --json`.".to_owned(),
         )),
         Command::Top => top::run(client),
         Command::Doctor => doctor::run(&client, args.json),
+        Command::Limits => show(&client.get(client::LIMITS)?, args.json, limits::render),
+        Command::State(StateCommand::Compact { checkpoint_only }) => {
+            let key = args.idempotency_key.as_deref();
+            let done = client.post(client::COMPACT, key, &Compact { checkpoint_only })?;
+            show(&done, args.json, state::compacted)
+        }
     }
 }
 
 /// Prints one of the daemon's documents, as it came or for people.
 fn show<T: DeserializeOwned>(
-    client: &Client,
-    route: &str,
+    document: &Document,
     json: bool,
     render: fn(&T) -> Vec<String>,
 ) -> Result<ExitCode, Error> {
-    let document = client.get(route)?;
     if json {
         output::json(document.text())?;
     } else {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::layout::paragraph;
-use super::phrases;
+use super::{phrases, state};
 use crate::api::model::{Probe, Status, Transition, Volume};
 use crate::pressure::Level;
 use crate::text::{Bytes, Seconds};
@@ -16,6 +16,7 @@ pub(super) fn render(status: &Status) -> Vec<String> {
 
     let mut sections = vec![host(status)];
     sections.extend(volumes.into_iter().map(volume));
+    sections.push(state::database(&status.database));
     sections.push(titled("Probes", probes(&status.probes)));
     let recent = status.transitions.len().saturating_sub(TRANSITIONS_SHOWN);
     let transitions = status.transitions[recent..].iter().flat_map(transition);
@@ -36,7 +37,7 @@ fn titled(title: &str, mut lines: Vec<String>) -> Vec<String> {
     lines
 }
 
-fn field(name: &str, text: &str) -> Vec<String> {
+pub(super) fn field(name: &str, text: &str) -> Vec<String> {
     paragraph(&format!("  {name:<10}"), text)
 }
 

@@ -1,6 +1,8 @@
 //! The config file: resolved and validated once, at start. Every error has the key and the line.
 
+mod admission;
 mod section;
+mod state;
 mod tenants;
 mod values;
 mod volumes;
@@ -15,6 +17,7 @@ use std::{
 
 use self::section::{Document, Section};
 pub(crate) use self::{
+    admission::{Api, Governor, Shared},
     section::{Invalid, Setting},
     tenants::Tenant,
     volumes::Volumes,
@@ -22,6 +25,7 @@ pub(crate) use self::{
 use crate::{
     observe::{self, Subtrees},
     pressure::{BasisPoints, Policy},
+    quota::Rate,
 };
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -47,6 +51,12 @@ pub(crate) struct Config {
     /// Unset, it is `awc` if there is such a group.
     pub socket_group: Option<String>,
     pub metrics_listen: SocketAddr,
+    pub metrics_connections: usize,
+    pub api: Api,
+    /// For a tenant without an entry of its own.
+    pub api_rate: Rate,
+    pub governor: Governor,
+    pub state: crate::state::Settings,
     pub volumes: Volumes,
     pub policy: Policy,
     pub poll_interval: Duration,
@@ -87,22 +97,29 @@ impl Config {
             return Err(root.invalid("socket", problem));
         }
         let socket_group = root.optional("socket_group")?;
-        let metrics_listen =
-            (root.section("metrics")?).or("listen", (Ipv4Addr::LOCALHOST, 9478).into())?;
+        let metrics = root.section("metrics")?;
+        let metrics_listen = metrics.or("listen", (Ipv4Addr::LOCALHOST, 9478).into())?;
 
         let pressure = root.section("pressure")?;
         let polls = Duration::from_millis(10)..=Duration::from_secs(60);
         let accounting = root.section("accounting")?;
-        let tenants = tenants::read(root)?;
+        let quota = root.section("quota")?;
+        let api_rate = admission::read_rate(&quota, admission::API_RATE_KEYS, &Rate::default())?;
+        let tenants = tenants::read(root, &api_rate)?;
         let subtrees = tenants.iter().map(|tenant| Subtrees {
             tenant: tenant.name.clone(),
             cgroups: tenant.cgroups.clone(),
         });
         Ok(Self {
+            state: state::read(&root.section("state")?, &state_dir)?,
             state_dir,
             socket,
             socket_group,
             metrics_listen,
+            metrics_connections: metrics.within("max_connections", 32, 1..=1024)?,
+            api: Api::read(&root.section("api")?)?,
+            api_rate,
+            governor: Governor::read(&root.section("governor")?)?,
             volumes: Volumes::read(root, &root.section("cache")?, &pressure)?,
             policy: read_policy(&pressure)?,
             poll_interval: pressure.within("poll_interval", Duration::from_secs(1), polls)?,

@@ -9,7 +9,7 @@ use toml::{
     de::{DeTable, DeValue},
 };
 
-use super::values::Value;
+use super::values::{Size, Value};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}{key}: {problem}", line.map(|line| format!("line {line}: ")).unwrap_or_default())]
@@ -164,6 +164,25 @@ impl<'a> Section<'a> {
         Ok(value)
     }
 
+    pub(crate) fn size(
+        &self,
+        name: &str,
+        default: u64,
+        range: RangeInclusive<u64>,
+    ) -> Result<u64, Invalid> {
+        let (least, most) = range.into_inner();
+        Ok((self.within(name, Size(default), Size(least)..=Size(most)))?.0)
+    }
+
+    /// Whether the text sets it.
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.raw(name).is_some()
+    }
+
+    pub(crate) fn key(&self, name: &str) -> String {
+        format!("{}{name}", self.prefix)
+    }
+
     /// The table `[name]`.
     pub(crate) fn section(&self, name: &str) -> Result<Self, Invalid> {
         let key = self.know_table(name);
@@ -200,7 +219,7 @@ impl<'a> Section<'a> {
 
     pub(crate) fn invalid(&self, name: &str, problem: impl fmt::Display) -> Invalid {
         Invalid {
-            key: format!("{}{name}", self.prefix),
+            key: self.key(name),
             line: self
                 .raw(name)
                 .map(|value| self.document.line(value))
@@ -214,7 +233,7 @@ impl<'a> Section<'a> {
     }
 
     fn know_table(&self, name: &str) -> String {
-        let key = format!("{}{name}", self.prefix);
+        let key = self.key(name);
         self.document.tables.borrow_mut().push(key.clone());
         key
     }
@@ -224,7 +243,7 @@ impl<'a> Section<'a> {
         let value = raw.map(|raw| T::read(raw.get_ref())).transpose();
         let value = value.map_err(|problem| self.invalid(name, problem))?;
         self.document.settings.borrow_mut().push(Setting {
-            key: format!("{}{name}", self.prefix),
+            key: self.key(name),
             value: value.as_ref().or(default).map_or(Json::Null, Value::show),
             line: raw.map(|raw| self.document.line(raw)),
         });

@@ -3,10 +3,11 @@
 use std::{collections::HashMap, path::PathBuf};
 
 use super::{
+    admission::{API_RATE_KEYS, read_rate},
     section::{Invalid, Section},
     values::CgroupPath,
 };
-use crate::tenant::TenantId;
+use crate::{quota::Rate, tenant::TenantId};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Tenant {
@@ -14,9 +15,10 @@ pub(crate) struct Tenant {
     pub cgroups: Vec<PathBuf>,
     /// The API callers who are this tenant.
     pub uids: Vec<u32>,
+    pub api_rate: Rate,
 }
 
-pub(super) fn read(root: &Section<'_>) -> Result<Vec<Tenant>, Invalid> {
+pub(super) fn read(root: &Section<'_>, api_rate: &Rate) -> Result<Vec<Tenant>, Invalid> {
     let mut tenants = Vec::new();
     let mut owners = HashMap::new();
     for (index, entry) in root.list("tenants")?.iter().enumerate() {
@@ -25,6 +27,7 @@ pub(super) fn read(root: &Section<'_>) -> Result<Vec<Tenant>, Invalid> {
             name: entry.required("name")?,
             cgroups: cgroups.into_iter().map(|cgroup| cgroup.0).collect(),
             uids: entry.or("uids", Vec::new())?,
+            api_rate: read_rate(entry, API_RATE_KEYS, api_rate)?,
         };
         if tenant.uids.contains(&0) {
             return Err(entry.invalid("uids", "root is always the operator; remove 0"));

@@ -70,6 +70,12 @@ fn each_error_has_the_line_the_key_and_the_fix() {
         (SAMPLE.replace("1001", "0"), "line 12: tenants[0].uids: root is always the operator"),
         (format!("{SAMPLE}[[tenants]]\nname = \"b\"\nuids = [1001]"), "line 15: tenants[1].uids: 1001 is in tenants[0] too"),
         (SAMPLE.replace("relax_after = \"2s\"", "emergency_free_bytes = \"40G\""), "line 7: pressure.emergency_free_bytes: upper_writes_at_risk_free_bytes (35791394133 bytes) must be above"),
+        ("[governor]\nmax_concurrency = 8\noperator_reserve = 8".into(), "line 3: governor.operator_reserve: 8 leaves tenants no slot"),
+        ("[governor]\nmax_concurrency = 0".into(), "line 2: governor.max_concurrency: max_concurrency is 0"),
+        ("[api]\nmax_connections = 8\nmax_connections_per_tenant = 9".into(), "line 3: api.max_connections_per_tenant: 9 is out of range; use 1 to 8"),
+        ("[api]\nmax_buffered_bytes_per_tenant = \"1K\"".into(), "line 2: api.max_buffered_bytes_per_tenant: 1024 bytes is out of range"),
+        ("[state]\ndisk_guard_deadline_ms = 5".into(), "line 2: state.disk_guard_deadline_ms: "),
+        ("[state]\nwal_max_bytes = \"1M\"\nwal_target_bytes = \"2M\"".into(), "line 3: state.wal_target_bytes: "),
         ("[[volumes]]\npath = \"/absent\"\ncache_eviction_free_bytes = 1\nemergency_free_bytes = 2".into(), "line 4: volumes[0].emergency_free_bytes: cache_eviction_free_bytes (1 bytes) must be above"),
     ] {
         let error = error(&text);
@@ -86,8 +92,10 @@ fn a_file_past_the_limit_is_refused_without_reading_it_all() {
 #[test]
 fn the_manual_lists_every_key() {
     let manual = include_str!("../../../docs/configuration.md");
+    let limits = include_str!("../../../docs/limits.md");
     for (key, _) in values(&format!("{SAMPLE}[[volumes]]\npath = \"/mnt\"")) {
         let name = key.rsplit('.').next().unwrap();
-        assert!(manual.contains(&format!("`{name}`")), "{key}");
+        let is_limit = limits.contains(&format!("| `{key}`"));
+        assert!(is_limit || manual.contains(&format!("`{name}`")), "{key}");
     }
 }

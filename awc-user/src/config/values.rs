@@ -1,6 +1,7 @@
 //! The kinds of value in the config, read as people type them. An ambiguous one is refused.
 
 use std::{
+    fmt,
     net::SocketAddr,
     path::{Component, Path, PathBuf},
     time::Duration,
@@ -71,8 +72,14 @@ impl<T: Value> Value for Vec<T> {
 }
 
 /// Bytes. `GB` is decimal; `GiB` and a bare `G` are binary, as in `df -h`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd)]
 pub(crate) struct Size(pub u64);
+
+impl fmt::Debug for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} bytes", self.0)
+    }
+}
 
 impl Value for Size {
     fn read(value: &DeValue<'_>) -> Result<Self, String> {

@@ -4,9 +4,11 @@
 //! discovery ──volumes──► monitor ──report──► API, metrics
 //! wake-ups ──► (monitor) ──► a gauge for each volume ──readings──► monitor
 //! monitor ──changes of level──► journal ◄── wake-ups
+//! monitor ──report──► state: the directory and its database ──health──► API, metrics
 //! ```
 
 mod discovery;
+mod door;
 mod gauge;
 mod journal;
 mod monitor;
@@ -16,28 +18,32 @@ mod volume;
 
 use std::{
     io,
-    net::SocketAddr,
+    net::{SocketAddr, TcpListener},
     sync::{Arc, mpsc},
     time::Duration,
 };
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 pub use program::awcd_main;
 use tokio::{
-    net::TcpListener,
     signal::unix::{SignalKind, signal},
     sync::watch,
+    time::timeout,
 };
 
 use self::{
     discovery::{Discovery, Selector},
+    door::Door,
     journal::Chore,
     monitor::{Event, Monitor, Wiring},
-    state_dir::StateDir,
+    state_dir::Keeping,
 };
 use crate::{
-    api::{self, Callers, Coverage, Host, Socket},
+    api::{self, Admission, Coverage, Host, Server},
     config::Config,
     observe::{Observer, WakeUp},
+    pressure::Report,
+    state::{Keeper, State},
     sys::{
         mounts::MountWatch,
         process::{monotonic, spawn_vital},
@@ -46,6 +52,8 @@ use crate::{
 
 /// How long the first status waits for every volume's first reading. One of them may be hung.
 const FIRST_READINGS: Duration = Duration::from_millis(500);
+/// How long the start waits for the state directory, and for the socket, before going on without.
+const DISK_WAIT: Duration = Duration::from_millis(500);
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -62,17 +70,31 @@ enum Error {
 async fn run(config: Config, mounts: MountWatch) -> Result<(), Error> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let _state_dir = StateDir::claim(&config.state_dir)?;
-    let socket = Socket::bind(&config.socket, config.socket_group.as_deref())?;
-    let metrics = (TcpListener::bind(config.metrics_listen).await)
+    let config = Arc::new(config);
+    let (report, report_watch) = watch::channel(Arc::default());
+    let (keeper, state) = Keeper::new(config.state.clone());
+    let Keeping {
+        claimed,
+        mut failed,
+    } = state_dir::keep(config.state_dir.clone(), keeper, report_watch)?;
+    if let Ok(Err(_)) = timeout(DISK_WAIT, claimed).await {
+        return Err(failed.await.map_err(io::Error::other)?.into());
+    }
+    let door = Door::open(&config).await?;
+    let metrics = TcpListener::bind(config.metrics_listen)
         .map_err(|error| Error::Metrics(config.metrics_listen, error))?;
     let exporter = api::install_exporter()?;
 
-    let host = Arc::new(start_watching(&config, mounts, metrics.local_addr()?).await?);
+    let host = start_watching(config.clone(), mounts, metrics.local_addr()?, report, state).await?;
+    if let Ok(error) = failed.try_recv() {
+        return Err(error.into());
+    }
     tracing::info!(socket = ?config.socket, metrics = %host.metrics_address, "ready");
+    let server = Server::start(Arc::new(host))?;
+    server.serve_metrics(metrics, exporter)?;
     tokio::select! {
-        () = api::serve(&socket, Callers::new(&config.tenants), host.clone()) => {}
-        () = api::serve_metrics(metrics, exporter, host) => {}
+        served = door.serve(&server) => served?,
+        Ok(error) = failed => return Err(error.into()),
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
@@ -80,16 +102,26 @@ async fn run(config: Config, mounts: MountWatch) -> Result<(), Error> {
     Ok(())
 }
 
+/// Raises the soft limit on descriptors as far as it may go, and returns it.
+fn raise_descriptor_limit() -> io::Result<u64> {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    Ok(setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard))
+}
+
 async fn start_watching(
-    config: &Config,
+    config: Arc<Config>,
     mut mounts: MountWatch,
     metrics_address: SocketAddr,
+    report: watch::Sender<Arc<Report>>,
+    state: State,
 ) -> io::Result<Host> {
+    let admission = Admission::new(&config, state.clone(), raise_descriptor_limit()?);
+    let admission = Arc::new(admission.map_err(io::Error::other)?);
     let started_at = monotonic();
     let (events, event_queue) = mpsc::channel();
     let (chores, chore_queue) = mpsc::channel();
     let (coverage, coverage_watch) = watch::channel(Coverage::default());
-    let (report, mut report_watch) = watch::channel(Arc::default());
+    let mut report_watch = report.subscribe();
     let (journal, journal_watch) = watch::channel(api::Journal::default());
 
     let observer = match Observer::start(&config.observe, &mounts.read()?) {
@@ -132,7 +164,7 @@ async fn start_watching(
     };
     let found = discovery.start()?;
     let all_read = report_watch.wait_for(|report| report.volumes.len() >= found);
-    drop(tokio::time::timeout(FIRST_READINGS, all_read).await);
+    drop(timeout(FIRST_READINGS, all_read).await);
 
     Ok(Host {
         started_at,
@@ -141,5 +173,8 @@ async fn start_watching(
         coverage: coverage_watch,
         report: report_watch,
         journal: journal_watch,
+        config,
+        state,
+        admission,
     })
 }

@@ -1,11 +1,28 @@
-//! The state directory, which one daemon holds at a time.
+//! The state directory, which one daemon holds at a time, and the thread that looks after it and the
+//! database in it. Nothing else waits for that thread, so the disk may be full or hung.
 
 use std::{
+    convert::Infallible,
     fs::{DirBuilder, File, TryLockError},
     io,
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
+    sync::Arc,
+    thread,
+    time::Duration,
 };
+
+use tokio::sync::{oneshot, watch};
+
+use crate::{
+    api::stand_in::{StandIn, Taken, is_out_of_space},
+    pressure::Report,
+    state::Keeper,
+    sys::process::spawn_vital,
+};
+
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+const REPORT_POLL: Duration = Duration::from_millis(10);
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {
@@ -15,23 +32,93 @@ pub(super) enum Error {
         "cannot use {0:?} for state: {1}; run awcd as root, or set state_dir to a directory that it may write"
     )]
     Unusable(PathBuf, io::Error),
+    #[error(transparent)]
+    Database(#[from] awc_sqlite_guard::Error),
 }
 
-/// The lock is on the directory itself, so taking it needs no free byte or inode, and the
-/// kernel releases it however the daemon ends.
-pub(super) struct StateDir {
-    _lock: File,
+/// What the thread has to say.
+pub(super) struct Keeping {
+    /// Sent once no other daemon has been found on the directory.
+    pub claimed: oneshot::Receiver<()>,
+    /// Why the daemon must stop.
+    pub failed: oneshot::Receiver<Error>,
 }
 
-impl StateDir {
-    pub(super) fn claim(path: &Path) -> Result<Self, Error> {
-        let unusable = |error| Error::Unusable(path.into(), error);
-        (DirBuilder::new().recursive(true).mode(0o711).create(path)).map_err(unusable)?;
-        let directory = File::open(path).map_err(unusable)?;
-        match directory.try_lock() {
-            Ok(()) => Ok(Self { _lock: directory }),
-            Err(TryLockError::WouldBlock) => Err(Error::InUse(path.into())),
-            Err(TryLockError::Error(error)) => Err(unusable(error)),
+pub(super) fn keep(
+    path: PathBuf,
+    keeper: Keeper,
+    report: watch::Receiver<Arc<Report>>,
+) -> io::Result<Keeping> {
+    let (claim, claimed) = oneshot::channel();
+    let (fail, failed) = oneshot::channel();
+    spawn_vital("state", move || {
+        let Err(error) = run(&path, &keeper, &report, claim);
+        // With nobody listening, the daemon is stopping anyway.
+        let _ = fail.send(error);
+    })?;
+    Ok(Keeping { claimed, failed })
+}
+
+fn run(
+    path: &Path,
+    keeper: &Keeper,
+    report: &watch::Receiver<Arc<Report>>,
+    claimed: oneshot::Sender<()>,
+) -> Result<Infallible, Error> {
+    let mut claim = Claim::default();
+    if let Err(error) = claim.renew(path)?
+        && !is_out_of_space(&error)
+    {
+        return Err(Error::Unusable(path.into(), error));
+    }
+    let _ = claimed.send(());
+    keeper.check_version()?;
+    let emergency_bytes = loop {
+        let report = report.borrow().clone();
+        match report.volumes.iter().find(|volume| volume.holds_state) {
+            Some(volume) => break volume.thresholds.bytes[4],
+            None => thread::sleep(REPORT_POLL),
         }
+    };
+    loop {
+        let held = claim.renew(path)?;
+        let held =
+            held.map_err(|error| io::Error::other(format!("cannot create {path:?}: {error}")));
+        keeper.tend(held, emergency_bytes)?;
+        thread::sleep(LOOK_INTERVAL);
+    }
+}
+
+/// The lock is on the directory itself, so taking it needs no free byte or inode, and the kernel
+/// releases it however the daemon ends. Until there is a directory, a stand-in keeps others off.
+#[derive(Default)]
+struct Claim {
+    lock: Option<File>,
+    stand_in: Option<StandIn>,
+}
+
+impl Claim {
+    /// The outer error is another daemon. The inner one may pass.
+    fn renew(&mut self, path: &Path) -> Result<io::Result<()>, Error> {
+        let identity = |file: std::fs::Metadata| (file.dev(), file.ino());
+        let there = path.metadata().ok().map(identity);
+        let held = self.lock.as_ref().and_then(|lock| lock.metadata().ok());
+        if there.is_some() && there == held.map(identity) {
+            return Ok(Ok(()));
+        }
+        if there.is_none() && self.stand_in.is_none() {
+            self.stand_in = StandIn::claim(path).map_err(|Taken| Error::InUse(path.into()))?;
+        }
+        let created = DirBuilder::new().recursive(true).mode(0o711).create(path);
+        let directory = match created.and_then(|()| File::open(path)) {
+            Ok(directory) => directory,
+            Err(error) => return Ok(Err(error)),
+        };
+        match directory.try_lock() {
+            Ok(()) => (self.lock, self.stand_in) = (Some(directory), None),
+            Err(TryLockError::WouldBlock) => return Err(Error::InUse(path.into())),
+            Err(TryLockError::Error(error)) => return Ok(Err(error)),
+        }
+        Ok(Ok(()))
     }
 }

@@ -1,0 +1,204 @@
+//! What a request holds while it is in the daemon. All of it is in guards, so it drains to zero
+//! however the request ends.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, atomic::AtomicUsize},
+};
+
+use awc_governor::{Claim, Gate, Governor, Lane, Permit, Reserve, SettingsError, TenantKey};
+use parking_lot::Mutex;
+use tokio::task::spawn_blocking;
+
+use super::{
+    caller::{Caller, Peer},
+    error::ApiError,
+    idempotency::Keys,
+};
+use crate::{
+    config::{self, Config, Shared},
+    quota::{Buckets, Ceiling, Class, Held, Limit, Rate, Refusal, limits},
+    state::State,
+    tenant::TenantId,
+};
+
+pub(crate) struct Admission {
+    /// As configured, except for what the descriptor limit rules out.
+    pub(super) settings: config::Api,
+    pub(super) governor: Governor,
+    pub(super) reserve: Reserve,
+    pub(super) connections: Ceiling<Peer>,
+    pub(super) refused_connections: Arc<AtomicUsize>,
+    pub(super) metrics_connections: Arc<AtomicUsize>,
+    pub(super) buffered: Ceiling<TenantId>,
+    pub(super) operations: Ceiling<TenantId>,
+    pub(super) waiters: Ceiling<TenantId>,
+    pub(super) buckets: Buckets<TenantId>,
+    pub(super) keys: Arc<Keys>,
+    rates: HashMap<TenantId, Rate>,
+    default_rate: Rate,
+}
+
+fn ceiling<K>(bound: Shared, each: &'static Limit, all: &'static Limit) -> Ceiling<K>
+where
+    K: std::hash::Hash + Eq + Clone,
+{
+    Ceiling::new((each, bound.each), Some((all, bound.all)))
+}
+
+/// The governor knows a tenant by its number among those with operations under way.
+pub(super) fn tenant_key(number: usize) -> TenantKey {
+    TenantKey::new(number.try_into().unwrap_or(u16::MAX))
+}
+
+impl Admission {
+    /// Tenants' connections get half of `descriptors` at most, and one tenant half of that.
+    pub(crate) fn new(
+        config: &Config,
+        state: State,
+        descriptors: u64,
+    ) -> Result<Self, SettingsError> {
+        let mut settings = config.api.clone();
+        let Shared { all, each } = &mut settings.connections;
+        if *all > descriptors / 2 {
+            (*all, *each) = (descriptors / 2, (*each).min(descriptors / 4));
+            tracing::warn!(
+                "only {descriptors} descriptors are allowed, so tenants get {all} connections; raise LimitNOFILE"
+            );
+        }
+        let rates = config.tenants.iter();
+        let rates = rates.map(|tenant| (tenant.name.clone(), tenant.api_rate.clone()));
+        Ok(Self {
+            governor: Governor::new(config.governor.settings.clone())?,
+            reserve: Reserve::new(config.governor.operator_reserve),
+            connections: ceiling(
+                settings.connections,
+                limits::TENANT_CONNECTIONS,
+                limits::CONNECTIONS,
+            ),
+            refused_connections: Arc::default(),
+            metrics_connections: Arc::default(),
+            buffered: ceiling(
+                settings.buffered_bytes,
+                limits::TENANT_BUFFERED_BYTES,
+                limits::BUFFERED_BYTES,
+            ),
+            operations: Ceiling::new(
+                (limits::TENANT_OPERATIONS, settings.operations_per_tenant),
+                None,
+            ),
+            waiters: ceiling(settings.waiters, limits::TENANT_WAITERS, limits::WAITERS),
+            buckets: Buckets::new(limits::API_RATE),
+            keys: Arc::new(Keys::new(state, &settings)),
+            rates: rates.collect(),
+            default_rate: config.api_rate.clone(),
+            settings,
+        })
+    }
+
+    /// Counts a request against its tenant's rate and backlog. The operator has neither.
+    pub(super) fn enter(self: &Arc<Self>, caller: &Caller) -> Result<Ticket, Refusal> {
+        let operation = match caller {
+            Caller::Operator => None,
+            Caller::Tenant { name, .. } => {
+                let rate = self.rates.get(name).unwrap_or(&self.default_rate);
+                self.buckets.take(name, rate)?;
+                Some(self.operations.claim(name, 1)?)
+            }
+        };
+        Ok(Ticket(Arc::new(Holdings {
+            permit: Mutex::default(),
+            buffered: Mutex::default(),
+            operation,
+            admission: self.clone(),
+        })))
+    }
+
+    fn refusal(&self, refused: awc_governor::Refusal) -> Refusal {
+        let (value, observed) = (refused.limit(), refused.observed());
+        let concurrency = |note| limits::CONCURRENCY.full(value, observed).note(note);
+        let refusal = match refused.gate() {
+            Gate::Reserve => {
+                let slots = self.reserve.slots();
+                let free = (value + u64::from(slots)).saturating_sub(observed);
+                limits::OPERATOR_RESERVE.full(slots, free).of_reserve()
+            }
+            Gate::Memory if refused.is_permanent() => {
+                limits::MEMORY.refuse(Class::Structural, value, observed)
+            }
+            Gate::Memory => limits::MEMORY.full(value, observed),
+            Gate::Waiters => limits::PARKED.full(value, observed),
+            Gate::TenantWaiters => limits::TENANT_PARKED.full(value, observed),
+            Gate::TenantShare => concurrency("that is one tenant's share while others wait"),
+            Gate::Lane => concurrency("the other slots are held for lighter requests"),
+            _ => concurrency("it shrinks while requests wait"),
+        };
+        refusal.detail("gate", refused.gate().name())
+    }
+}
+
+/// One request's place in the daemon, which a handler gets as an `Extension`. Work that outlives
+/// the handler keeps a clone, and so stays counted.
+#[derive(Clone)]
+pub(super) struct Ticket(Arc<Holdings>);
+
+// The permit goes before the operation, whose number is the governor's key for the tenant.
+struct Holdings {
+    permit: Mutex<Option<Permit<'static>>>,
+    buffered: Mutex<Option<Held<TenantId>>>,
+    operation: Option<Held<TenantId>>,
+    admission: Arc<Admission>,
+}
+
+impl Ticket {
+    /// Takes a slot, parking if need be. The operator claims no memory and leaves no reserve, so
+    /// nothing that tenants hold can stop it.
+    pub(super) async fn admit(&self, lane: Lane, memory: u64) -> Result<(), Refusal> {
+        let admission = &self.0.admission;
+        let mut claim = Claim::new(lane);
+        if let Some(operation) = &self.0.operation {
+            let key = tenant_key(operation.number());
+            claim = claim.tenant(key).memory(memory).leaving(&admission.reserve);
+        }
+        let permit = admission.governor.admit(claim).await;
+        let permit = permit.map_err(|refused| admission.refusal(refused))?;
+        *self.0.permit.lock() = Some(permit.into_owned());
+        Ok(())
+    }
+
+    /// Gives up the slot, if it has one, and counts as one of `tenant`'s waiters while the guard
+    /// lives. Call it before waiting for another operation or following a stream.
+    pub(super) fn step_aside(&self, tenant: &TenantId) -> Result<Held<TenantId>, Refusal> {
+        drop(self.0.permit.lock().take());
+        self.0.admission.waiters.claim(tenant, 1)
+    }
+
+    /// Charges memory that the operation has come to hold, until it ends.
+    #[cfg_attr(
+        not(test),
+        allow(dead_code, reason = "no route holds more than it claims")
+    )]
+    pub(super) fn grow(&self, bytes: u64) {
+        if let Some(permit) = &*self.0.permit.lock() {
+            permit.grow(bytes);
+        }
+    }
+
+    /// Counts `bytes` of request body as held for `tenant`, until the request ends.
+    pub(super) fn buffer(&self, tenant: &TenantId, bytes: u64) -> Result<(), Refusal> {
+        *self.0.buffered.lock() = Some(self.0.admission.buffered.claim(tenant, bytes)?);
+        Ok(())
+    }
+
+    /// Runs `work` on a blocking thread, which keeps the slot even if the client leaves.
+    pub(super) async fn blocking<T: Send + 'static>(
+        self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let task = spawn_blocking(move || {
+            let _ticket = self;
+            work()
+        });
+        task.await.map_err(ApiError::internal)
+    }
+}

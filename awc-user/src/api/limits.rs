@@ -1,0 +1,228 @@
+//! The document behind `awc limits`. Each limit starts from its setting in the config, and what the
+//! running daemon knows better is laid over that. Nothing here touches the disk.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{
+    Admission, Host,
+    admission::tenant_key,
+    caller::{Caller, Scope},
+    model,
+};
+use crate::{
+    config::Config,
+    pressure::VolumeReport,
+    quota::{Limit, limits::*},
+    state,
+    tenant::TenantId,
+};
+
+pub(super) fn list(host: &Host, caller: &Caller, scope: &Scope) -> model::Limits {
+    let config = &host.config;
+    let mut rows = Rows(
+        ALL.iter()
+            .map(|limit| configured(config, limit, limit.key))
+            .collect(),
+    );
+    for (limit, used) in usage(host, caller, scope) {
+        rows.of(limit).used = Some(used);
+    }
+    connections(&mut rows, &host.admission);
+    database(&mut rows, host);
+    accounting(&mut rows, host);
+
+    let Rows(mut limits) = rows;
+    let report = host.report.borrow().clone();
+    let volumes: Vec<_> = (report
+        .volumes
+        .iter()
+        .flat_map(|volume| ladder(config, volume)))
+    .collect();
+    limits.retain(|row| !volumes.iter().any(|own| own.key == row.key));
+    limits.extend(volumes);
+    limits.extend(overrides(config, scope));
+    model::Limits { limits }
+}
+
+/// What is in use of each limit that is counted in memory.
+pub(super) fn usage(host: &Host, caller: &Caller, scope: &Scope) -> Vec<(&'static Limit, u64)> {
+    let admission = &host.admission;
+    let is_shown = |tenant: &TenantId| scope.includes(tenant.as_str());
+    let load = admission.governor.snapshot();
+    let mut used = vec![
+        (
+            REFUSED_CONNECTIONS,
+            admission.refused_connections.load(Relaxed) as u64,
+        ),
+        (
+            METRICS_CONNECTIONS,
+            admission.metrics_connections.load(Relaxed) as u64,
+        ),
+        (API_BURST, admission.buckets.spent(is_shown)),
+        (CONCURRENCY, load.running.into()),
+        (PARKED, load.waiting.into()),
+        (MEMORY, load.memory_bytes),
+    ];
+    used.extend(admission.connections.usage(|peer| peer.is(caller)));
+    for ceiling in [
+        &admission.buffered,
+        &admission.operations,
+        &admission.waiters,
+    ] {
+        used.extend(ceiling.usage(is_shown));
+    }
+    let parked = admission.operations.numbers(is_shown).into_iter();
+    let parked = parked.map(|number| admission.governor.tenant_load(tenant_key(number)).waiting);
+    used.push((TENANT_PARKED, parked.max().unwrap_or(0).into()));
+    let keys = admission.keys.counts.lock();
+    let shown = keys.iter().filter(|(tenant, _)| scope.includes(tenant));
+    used.push((
+        TENANT_KEYS,
+        shown.map(|(_, count)| *count).max().unwrap_or(0),
+    ));
+    used.push((KEYS, keys.iter().map(|(_, count)| count).sum()));
+    used
+}
+
+struct Rows(Vec<model::Limit>);
+
+impl Rows {
+    fn of(&mut self, limit: &Limit) -> &mut model::Limit {
+        let row = self.0.iter_mut().find(|row| row.key == limit.key);
+        row.expect("every limit is in the list of all")
+    }
+}
+
+/// `limit` as the config has it under `key`.
+fn configured(config: &Config, limit: &Limit, key: &str) -> model::Limit {
+    let setting = config.settings.iter().find(|setting| setting.key == key);
+    let is_set = setting.is_some_and(|setting| setting.line.is_some());
+    model::Limit {
+        key: limit.key.into(),
+        applies_to: None,
+        value: setting.and_then(|setting| setting.value.as_number().cloned()),
+        unit: limit.unit,
+        source: if is_set { "config" } else { "default" }.into(),
+        used: None,
+        enforced: true,
+        of: limit.of.into(),
+        how: limit.how.into(),
+    }
+}
+
+fn unenforced(row: &mut model::Limit, why: &str) {
+    (row.enforced, row.how) = (false, why.into());
+}
+
+fn connections(rows: &mut Rows, admission: &Admission) {
+    let allowed = admission.settings.connections;
+    for (limit, value) in [
+        (CONNECTIONS, allowed.all),
+        (TENANT_CONNECTIONS, allowed.each),
+    ] {
+        let row = rows.of(limit);
+        if row.value.replace(value.into()) != Some(value.into()) {
+            row.source = "RLIMIT_NOFILE".into();
+        }
+    }
+}
+
+fn database(rows: &mut Rows, host: &Host) {
+    let health = host.state.health();
+    rows.of(WAL_TARGET).used = health.wal_bytes;
+    rows.of(WAL_MAX).used = health.wal_bytes;
+    rows.of(STATE_RESERVE).used = health.available_bytes();
+    let Some(policy) = &health.policy else { return };
+    for (limit, setting) in [
+        (STATE_RESERVE, policy.reserve_bytes()),
+        (STATE_DEADLINE, policy.deadline_ms()),
+    ] {
+        let row = rows.of(limit);
+        (row.value, row.source) = (Some(setting.value.into()), state::source(setting.source));
+    }
+}
+
+fn accounting(rows: &mut Rows, host: &Host) {
+    let Some(observer) = &host.observer else {
+        for limit in [ACCOUNTED_TENANTS, DIRTY_FILES] {
+            unenforced(rows.of(limit), "no probe is loaded");
+        }
+        return;
+    };
+    let is_configured = |name: &str| {
+        host.config
+            .tenants
+            .iter()
+            .any(|own| own.name.as_str() == name)
+    };
+    let (_, named) = observer.tenants(|name| !name.starts_with('_') && !is_configured(name));
+    rows.of(ACCOUNTED_TENANTS).used = Some(named.len() as u64);
+}
+
+fn ladder(config: &Config, volume: &VolumeReport) -> Vec<model::Limit> {
+    let mut entries = config.volumes.reserves.iter();
+    let entry = entries.position(|(path, _)| *path == *volume.path);
+    let row = |limit: &Limit, key: &str, value: Option<u64>, used| model::Limit {
+        applies_to: Some(volume.path.to_string()),
+        value: value.map(Into::into),
+        used,
+        ..configured(config, limit, key)
+    };
+    let steps = [LEVEL_1, LEVEL_2, LEVEL_3, LEVEL_4, LEVEL_5].into_iter();
+    let reserve = (VOLUME_RESERVE, volume.thresholds.reserve);
+    let free_space = [reserve]
+        .into_iter()
+        .chain(steps.zip(volume.thresholds.bytes));
+    let mut rows = Vec::from_iter(free_space.map(|(limit, bytes)| {
+        let key = match entry {
+            Some(index) => format!("volumes[{index}].{}", limit.name()),
+            None if volume.holds_state => limit.key.into(),
+            None => String::new(),
+        };
+        row(limit, &key, Some(bytes), Some(volume.space.free_bytes))
+    }));
+
+    let policy = &config.policy;
+    let inodes = volume.space.inodes;
+    let floor = inodes.map(|inodes| policy.inode_floor(inodes.total));
+    let mut free_inodes = row(
+        FREE_INODES,
+        FREE_INODES.key,
+        floor,
+        inodes.map(|inodes| inodes.free),
+    );
+    if inodes.is_none() {
+        unenforced(&mut free_inodes, "this filesystem does not count inodes");
+    }
+    rows.push(free_inodes);
+
+    let some = volume.stalls.iter().map(|stall| stall.some.0).max();
+    let full = volume.stalls.iter().map(|stall| stall.full.0).max();
+    for (limit, value, used) in [
+        (STALL_SOME, policy.stall_some, some),
+        (STALL_FULL, policy.stall_full, full),
+    ] {
+        let mut stall = row(limit, limit.key, Some(value.0), used);
+        if used.is_none() {
+            unenforced(&mut stall, "neither a probe nor PSI measures stall here");
+        }
+        rows.push(stall);
+    }
+    rows
+}
+
+/// The quotas that `[[tenants]]` entries have values of their own for.
+fn overrides(config: &Config, scope: &Scope) -> Vec<model::Limit> {
+    let mut rows = Vec::new();
+    let tenants = config.tenants.iter().enumerate();
+    for (index, tenant) in tenants.filter(|(_, tenant)| scope.includes(tenant.name.as_str())) {
+        for limit in ALL.iter().filter(|limit| limit.key.starts_with("quota.")) {
+            let mut row = configured(config, limit, &format!("tenants[{index}].{}", limit.name()));
+            if row.value.is_some() && row.value != configured(config, limit, limit.key).value {
+                row.applies_to = Some(tenant.name.to_string());
+                rows.push(row);
+            }
+        }
+    }
+    rows
+}

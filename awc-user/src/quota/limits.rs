@@ -1,0 +1,146 @@
+//! Every limit of the daemon. An entry here puts it in `awc limits` with its configured value, and
+//! gives it a series of `awc_refusals_total`. Tests check that the config and the manual have it.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Limit {
+    /// Its config key, which is also its name.
+    pub key: &'static str,
+    pub unit: Unit,
+    /// What it bounds.
+    pub of: &'static str,
+    /// What happens at it.
+    pub how: &'static str,
+}
+
+impl Limit {
+    /// Its key without the section, as an entry that overrides it spells it.
+    pub(crate) fn name(&self) -> &'static str {
+        self.key.split_once('.').map_or(self.key, |(_, name)| name)
+    }
+}
+
+/// What a limit's value counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Unit {
+    Bytes,
+    Seconds,
+    Milliseconds,
+    PerSecond,
+    BasisPoints,
+    #[serde(other)]
+    Count,
+}
+
+macro_rules! limits {
+    ($($name:ident = $key:literal, $unit:ident, $of:literal, $how:literal;)*) => {
+        $(pub(crate) const $name: &Limit = &Limit { key: $key, unit: Unit::$unit, of: $of, how: $how };)*
+        pub(crate) const ALL: &[&Limit] = &[$($name),*];
+    };
+}
+
+limits! {
+    CONNECTIONS = "api.max_connections", Count,
+        "connections of all tenants", "refuses the next";
+    TENANT_CONNECTIONS = "api.max_connections_per_tenant", Count,
+        "connections of one tenant", "refuses the next";
+    REFUSED_CONNECTIONS = "api.max_refused_connections", Count,
+        "connections kept only to be told no", "closes the oldest";
+    READ_TIMEOUT = "api.read_timeout", Seconds,
+        "time taken to send a request", "refuses it and closes";
+    WRITE_TIMEOUT = "api.write_timeout", Seconds,
+        "time that an answer lies unread", "closes the connection";
+    REQUEST_BYTES = "api.max_request_bytes", Bytes,
+        "size of a request's body", "refuses it for good";
+    BUFFERED_BYTES = "api.max_buffered_bytes", Bytes,
+        "request bodies in memory for all tenants", "refuses the request";
+    TENANT_BUFFERED_BYTES = "api.max_buffered_bytes_per_tenant", Bytes,
+        "request bodies in memory for one tenant", "refuses the request";
+    TENANT_OPERATIONS = "api.max_operations_per_tenant", Count,
+        "unfinished operations of one tenant", "refuses the next";
+    WAITERS = "api.max_waiters", Count,
+        "clients waiting for a result", "refuses the next";
+    TENANT_WAITERS = "api.max_waiters_per_tenant", Count,
+        "one tenant's clients waiting for a result", "refuses the next";
+    KEYS = "api.max_idempotency_keys", Count,
+        "idempotency keys of all tenants", "refuses a new key";
+    TENANT_KEYS = "api.max_idempotency_keys_per_tenant", Count,
+        "idempotency keys of one tenant", "refuses a new key";
+    KEY_RETENTION = "api.idempotency_retention", Seconds,
+        "age of an idempotency key", "forgets the key";
+    API_RATE = "quota.api_rate_per_second", PerSecond,
+        "one tenant's requests each second", "refuses the next";
+    API_BURST = "quota.api_burst", Count,
+        "one tenant's requests ahead of its rate", "applies the rate";
+
+    CONCURRENCY = "governor.max_concurrency", Count,
+        "running operations", "parks, then refuses";
+    OPERATOR_RESERVE = "governor.operator_reserve", Count,
+        "slots left free for the operator", "parks, then refuses tenants";
+    MEMORY = "governor.memory_budget_bytes", Bytes,
+        "memory of running operations", "parks, then refuses tenants";
+    PARKED = "governor.max_waiters", Count,
+        "parked operations", "refuses the next";
+    TENANT_PARKED = "governor.max_waiters_per_tenant", Count,
+        "parked operations of one tenant", "refuses the next";
+    PARK_DEADLINE = "governor.park_deadline", Seconds,
+        "time spent parked", "refuses the operation";
+
+    METRICS_CONNECTIONS = "metrics.max_connections", Count,
+        "connections to the metrics port", "closes the oldest";
+
+    STATE_RESERVE = "state.disk_reserve_bytes", Bytes,
+        "free space beside the state database", "refuses its writes";
+    STATE_DEADLINE = "state.disk_guard_deadline_ms", Milliseconds,
+        "wait for a turn at the state database", "refuses the operation";
+    WAL_TARGET = "state.wal_target_bytes", Bytes,
+        "size of the state database's log", "empties the log";
+    WAL_MAX = "state.wal_max_bytes", Bytes,
+        "size of a log that a reader holds", "refuses writes";
+
+    VOLUME_RESERVE = "cache.min_free_bytes", Bytes,
+        "a volume's reserve", "sets the thresholds";
+    LEVEL_1 = "pressure.cache_eviction_free_bytes", Bytes, "free space", "level 1";
+    LEVEL_2 = "pressure.prefetch_disabled_free_bytes", Bytes, "free space", "level 2";
+    LEVEL_3 = "pressure.new_mounts_disabled_free_bytes", Bytes, "free space", "level 3";
+    LEVEL_4 = "pressure.upper_writes_at_risk_free_bytes", Bytes, "free space", "level 4";
+    LEVEL_5 = "pressure.emergency_free_bytes", Bytes, "free space", "level 5";
+    FREE_INODES = "pressure.new_mounts_disabled_free_inodes", Count,
+        "free inodes", "at least level 3";
+    STALL_SOME = "pressure.prefetch_disabled_psi_some_bp", BasisPoints,
+        "time with some I/O stalled", "at least level 2";
+    STALL_FULL = "pressure.new_mounts_disabled_psi_full_bp", BasisPoints,
+        "time with all I/O stalled", "at least level 3";
+
+    ACCOUNTED_TENANTS = "accounting.max_tenants", Count,
+        "tenants named from their cgroups", "charges _other";
+    DIRTY_FILES = "accounting.max_dirty_files", Count,
+        "files whose last writer is remembered", "charges _system";
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::config::Config;
+
+    #[test]
+    fn each_limit_is_a_config_key() {
+        let settings = Config::parse("").unwrap().settings;
+        for Limit { key, .. } in ALL {
+            assert!(settings.iter().any(|setting| setting.key == *key), "{key}");
+        }
+    }
+
+    #[test]
+    fn the_manual_lists_exactly_these_limits() {
+        let rows = include_str!("../../../docs/limits.md").lines();
+        let listed = rows.filter_map(|row| Some(row.strip_prefix("| `")?.split_once('`')?.0));
+        let listed: BTreeSet<_> = listed.filter(|name| name.contains('.')).collect();
+        assert_eq!(listed, ALL.iter().map(|limit| limit.key).collect());
+    }
+}

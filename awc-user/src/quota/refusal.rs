@@ -1,0 +1,168 @@
+//! The one way to say no at a limit. Making a refusal counts it, so make one only once it is final;
+//! passing it on or cloning it counts nothing.
+
+use std::{fmt, time::Duration};
+
+use serde_json::{Map, Number, Value};
+
+use super::{Limit, Unit, limits};
+use crate::text::{Bytes, Seconds};
+
+const METRIC: &str = "awc_refusals_total";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Class {
+    /// A shared ceiling is full, for now.
+    Capacity { retry_after: Duration },
+    /// The request is too large by its shape, and always will be.
+    Structural,
+    /// The client did not keep up its end of the exchange.
+    TooSlow,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Refusal(Box<Facts>);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Facts {
+    pub limit: &'static Limit,
+    pub class: Class,
+    pub value: Number,
+    pub observed: Number,
+    /// What set the value: the limit's own key, unless another overrides it.
+    pub key: String,
+    /// More figures for programs, beside the above.
+    pub details: Map<String, Value>,
+    note: Option<String>,
+    remedy: &'static str,
+}
+
+/// A quantity in a limit's unit. A duration is in seconds, as in the config.
+pub(crate) trait Amount {
+    fn number(self) -> Number;
+}
+
+macro_rules! amounts {
+    ($($number:ty),*) => {$(
+        impl Amount for $number {
+            fn number(self) -> Number {
+                self.into()
+            }
+        }
+    )*};
+}
+
+amounts!(u16, u32, u64, usize);
+
+impl Amount for Duration {
+    fn number(self) -> Number {
+        Number::from_f64(self.as_secs_f64()).expect("a duration is finite")
+    }
+}
+
+impl Limit {
+    /// A refusal of class capacity, to be retried in a second.
+    pub(crate) fn full(&'static self, value: impl Amount, observed: impl Amount) -> Refusal {
+        let retry_after = Duration::from_secs(1);
+        self.refuse(Class::Capacity { retry_after }, value, observed)
+    }
+
+    pub(crate) fn refuse(
+        &'static self,
+        class: Class,
+        value: impl Amount,
+        observed: impl Amount,
+    ) -> Refusal {
+        self.count();
+        Refusal(Box::new(Facts {
+            limit: self,
+            class,
+            value: value.number(),
+            observed: observed.number(),
+            key: self.key.into(),
+            details: Map::new(),
+            note: None,
+            remedy: "raise",
+        }))
+    }
+
+    /// Counts a refusal that there is nobody to tell.
+    pub(crate) fn count(&'static self) {
+        metrics::counter!(METRIC, "limit" => self.key).increment(1);
+    }
+}
+
+/// Starts every series at zero, so that a first refusal shows as an increase.
+pub(crate) fn describe_metrics() {
+    metrics::describe_counter!(METRIC, "Final refusals, by the limit that was reached.");
+    for limit in limits::ALL {
+        metrics::counter!(METRIC, "limit" => limit.key).absolute(0);
+    }
+}
+
+impl Refusal {
+    pub(crate) fn facts(&self) -> &Facts {
+        &self.0
+    }
+
+    /// Names the key or variable that overrides the limit's own.
+    pub(crate) fn set_by(mut self, key: impl Into<String>) -> Self {
+        self.0.key = key.into();
+        self
+    }
+
+    /// For a limit that keeps something free, where it is a lower value that makes room.
+    pub(crate) fn of_reserve(mut self) -> Self {
+        self.0.remedy = "lower";
+        self
+    }
+
+    /// Adds to the message.
+    pub(crate) fn note(mut self, note: impl Into<String>) -> Self {
+        self.0.note = Some(note.into());
+        self
+    }
+
+    pub(crate) fn detail(mut self, name: &str, value: impl Into<Value>) -> Self {
+        self.0.details.insert(name.into(), value.into());
+        self
+    }
+}
+
+impl Unit {
+    pub(crate) fn show(self, number: &Number) -> String {
+        match (self, number.as_u64(), number.as_f64()) {
+            (Self::Bytes, Some(bytes), _) => Bytes(bytes).to_string(),
+            (Self::Seconds, _, Some(seconds)) => Seconds(seconds).to_string(),
+            (Self::Milliseconds, ..) => format!("{number} ms"),
+            (Self::PerSecond, ..) => format!("{number}/s"),
+            (Self::BasisPoints, ..) => format!("{number} bp"),
+            _ => number.to_string(),
+        }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let facts = self.facts();
+        // Exact, because a byte over a limit rounds to the limit.
+        let show = |number| match facts.limit.unit {
+            Unit::Bytes => format!("{number} bytes"),
+            unit => unit.show(number),
+        };
+        let (observed, value) = (show(&facts.observed), show(&facts.value));
+        let of = facts.limit.of;
+        write!(f, "{of}: {observed}, and the limit is {value}")?;
+        if let Some(note) = &facts.note {
+            write!(f, " ({note})")?;
+        }
+        let advice = match facts.class {
+            Class::Capacity { .. } => "try again later",
+            Class::Structural => "make it smaller",
+            Class::TooSlow => "send it without pausing",
+        };
+        write!(f, "; {advice}, or {} {}", facts.remedy, facts.key)
+    }
+}
+
+impl std::error::Error for Refusal {}
