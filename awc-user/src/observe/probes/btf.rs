@@ -117,6 +117,14 @@ struct Buffer(Vec<u8>);
 
 impl Readable for Buffer {
     fn read(&self, offset: u64, buffer: &mut [u8]) -> btfparse::Result<()> {
+        // The parser asks for every name a byte at a time, which is most of the daemon's start.
+        #[allow(clippy::cast_possible_truncation, reason = "it is below a length")]
+        if let [byte] = buffer
+            && offset < self.0.len() as u64
+        {
+            *byte = self.0.as_slice()[offset as usize];
+            return Ok(());
+        }
         let rest = usize::try_from(offset).ok().and_then(|at| self.0.get(at..));
         let bytes = rest.and_then(|rest| rest.get(..buffer.len()));
         buffer.copy_from_slice(
