@@ -1,6 +1,6 @@
 //! The real `awcd` in a sandbox, with its own state, socket and metrics port, and `awc` aimed at it.
 
-use crate::{Process, Sandbox, Scrape, eventually, run};
+use crate::{Cgroup, Process, Sandbox, Scrape, Volume, eventually, run};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use std::cell::OnceCell;
@@ -27,6 +27,31 @@ impl DaemonBuilder {
         self
     }
 
+    /// Watches only these volumes and the state volume. It must come before any table.
+    pub fn watch(self, volumes: &[&Volume]) -> Self {
+        let paths: Vec<_> = volumes.iter().map(|volume| volume.path()).collect();
+        self.config(&format!("pressure.volumes = {}", json!(paths)))
+    }
+
+    /// Keeps a busy machine's stall from raising any level. It must come before any table.
+    pub fn ignore_stall(self) -> Self {
+        self.config("pressure.stall_source = \"ebpf\"\npressure.stall_threshold = \"60s\"")
+    }
+
+    /// Adds a `[[volumes]]` table. Keys added next belong to it.
+    pub fn reserve(self, volume: &Volume, bytes: u64) -> Self {
+        let path = json!(volume.path());
+        self.config(&format!(
+            "[[volumes]]\npath = {path}\nmin_free_bytes = {bytes}"
+        ))
+    }
+
+    /// Adds a `[[tenants]]` table. Keys added next belong to it.
+    pub fn tenant(self, name: &str, cgroup: &Cgroup) -> Self {
+        let (name, cgroups) = (json!(name), json!([cgroup.name()]));
+        self.config(&format!("[[tenants]]\nname = {name}\ncgroups = {cgroups}"))
+    }
+
     /// Uses this state directory, and not a new one on the sandbox's tmpfs.
     pub fn state_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.state_dir = Some(dir.into());
@@ -43,16 +68,7 @@ impl DaemonBuilder {
     #[track_caller]
     pub fn start(self, sandbox: &Sandbox) -> Daemon {
         let mut daemon = self.spawn(sandbox);
-        eventually("the daemon answers", || {
-            assert_eq!(daemon.process.exited(), None, "the daemon did not start");
-            daemon.socket().exists()
-                && daemon
-                    .client(&["status", "--json"])
-                    .output()
-                    .unwrap()
-                    .status
-                    .success()
-        });
+        daemon.wait_until_ready();
         daemon
     }
 
@@ -81,6 +97,7 @@ impl DaemonBuilder {
         }
         Daemon {
             process: Process::spawn(&mut awcd),
+            awcd,
             awc: sandbox.program("awc").get_program().into(),
             dir,
             state_dir,
@@ -92,6 +109,7 @@ impl DaemonBuilder {
 /// A running daemon. Dropping it kills it, and prints its log if the test is failing.
 pub struct Daemon {
     process: Process,
+    awcd: Command,
     awc: PathBuf,
     dir: PathBuf,
     state_dir: PathBuf,
@@ -123,6 +141,11 @@ impl Daemon {
     /// Its API socket.
     pub fn socket(&self) -> PathBuf {
         self.dir.join("awcd.sock")
+    }
+
+    /// Its config file.
+    pub fn config_file(&self) -> PathBuf {
+        self.dir.join("awcd.toml")
     }
 
     /// What it has printed so far.
@@ -166,8 +189,32 @@ impl Daemon {
     /// Sends SIGTERM and waits for it to exit.
     #[track_caller]
     pub fn terminate(&mut self) -> ExitStatus {
-        self.process.signal(Signal::SIGTERM);
+        self.signal(Signal::SIGTERM);
         self.wait()
+    }
+
+    /// Sends it a signal.
+    pub fn signal(&mut self, signal: Signal) {
+        self.process.signal(signal);
+    }
+
+    /// Kills it unless it has ended, and starts another with the same config.
+    #[track_caller]
+    pub fn restart(&mut self) {
+        self.signal(Signal::SIGKILL);
+        self.wait();
+        self.process = Process::spawn(&mut self.awcd);
+        self.metrics_address.take();
+        self.wait_until_ready();
+    }
+
+    #[track_caller]
+    fn wait_until_ready(&mut self) {
+        eventually("the daemon answers", || {
+            assert_eq!(self.process.exited(), None, "the daemon did not start");
+            let mut status = self.client(&["status", "--json"]);
+            self.socket().exists() && status.output().unwrap().status.success()
+        });
     }
 }
 

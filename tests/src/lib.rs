@@ -6,11 +6,14 @@ mod cgroup;
 mod daemon;
 mod environment;
 mod loop_device;
+mod mapper;
 mod process;
 mod programs;
+mod readings;
 mod sandbox;
 mod scrape;
 mod slow_file;
+mod terminal;
 mod volume;
 
 pub use cgroup::Cgroup;
@@ -19,8 +22,11 @@ pub use environment::{eventually, eventually_some, in_guest, patience, require_r
 pub use loop_device::{BlockStat, LoopDevice};
 pub use process::{Process, run};
 pub use programs::tool;
+pub use readings::Usage;
 pub use sandbox::Sandbox;
 pub use scrape::{Sample, Scrape};
+pub use slow_file::SlowMount;
+pub use terminal::Terminal;
 pub use volume::{Fs, Volume, VolumeBuilder};
 
 /// Bytes in a mebibyte.

@@ -4,14 +4,19 @@
 use crate::{Cgroup, programs, require_root};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, setns, unshare};
+use std::any::Any;
 use std::cell::{Cell, OnceCell};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::{PoisonError, RwLock};
 use std::{env, io};
 use tempfile::TempDir;
 
 const NONE: Option<&str> = None;
+
+/// Shared by this process's sandboxes, unless one must be alone.
+static TURN: RwLock<()> = RwLock::new(());
 
 /// Everything else is made from one of these, and must be dropped before it.
 pub struct Sandbox {
@@ -19,12 +24,28 @@ pub struct Sandbox {
     outside: Namespace,
     cgroups: OnceCell<Cgroup>,
     names_given: Cell<u32>,
+    _turn: Box<dyn Any>,
 }
 
 impl Sandbox {
     /// Moves this thread into a new sandbox. `None` means that the test was skipped.
     #[track_caller]
     pub fn new() -> Option<Self> {
+        Self::enter(Box::new(
+            TURN.read().unwrap_or_else(PoisonError::into_inner),
+        ))
+    }
+
+    /// Like [`Sandbox::new`], once this process has no other, and holding off the next.
+    #[track_caller]
+    pub fn alone() -> Option<Self> {
+        Self::enter(Box::new(
+            TURN.write().unwrap_or_else(PoisonError::into_inner),
+        ))
+    }
+
+    #[track_caller]
+    fn enter(turn: Box<dyn Any>) -> Option<Self> {
         if !require_root() {
             return None;
         }
@@ -46,6 +67,7 @@ impl Sandbox {
             outside,
             cgroups: OnceCell::new(),
             names_given: Cell::new(0),
+            _turn: turn,
         };
 
         // Other users may have no way into the checkout.

@@ -10,6 +10,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
@@ -22,6 +23,14 @@ pub(crate) struct SlowFile {
 
 impl SlowFile {
     pub(crate) fn attach(sandbox: &Sandbox, bytes: u64) -> (Self, LoopDevice) {
+        let (file, path) = Self::mount(sandbox, bytes);
+        // With direct I/O a request is delayed once, and not once for each of its pages.
+        let device = LoopDevice::attach(&path, &["--direct-io=on"]);
+        umount2(&path, MntFlags::MNT_DETACH).unwrap();
+        (file, device)
+    }
+
+    fn mount(sandbox: &Sandbox, bytes: u64) -> (Self, PathBuf) {
         let path = sandbox.new_path("slow");
         File::create(&path).unwrap();
         let fuse = File::options()
@@ -57,10 +66,7 @@ impl SlowFile {
 
         // Linux 6.1 sizes the device from cached attributes, so they must be fetched first.
         assert_eq!(path.metadata().unwrap().len(), bytes);
-        // With direct I/O a request is delayed once, and not once for each of its pages.
-        let device = LoopDevice::attach(&path, &["--direct-io=on"]);
-        umount2(&path, MntFlags::MNT_DETACH).unwrap();
-        (file, device)
+        (file, path)
     }
 
     /// Returns once the server has applied `delay`, to waiting requests too.
@@ -83,5 +89,41 @@ impl Drop for SlowFile {
             drop(stop);
             keeper.join().ok();
         }
+    }
+}
+
+/// A mounted filesystem whose `statvfs` can be made to hang, as that of a lost server does.
+pub struct SlowMount {
+    file: SlowFile,
+    path: PathBuf,
+}
+
+impl SlowMount {
+    /// Mounts one. It answers, and is empty.
+    pub fn new(sandbox: &Sandbox) -> Self {
+        let (file, path) = SlowFile::mount(sandbox, 0);
+        Self { file, path }
+    }
+
+    /// Where it is mounted.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Starts or ends a hang.
+    pub fn set_hung(&self, is_hung: bool) {
+        let delay = if is_hung {
+            Duration::MAX
+        } else {
+            Duration::ZERO
+        };
+        self.file.set_delay(delay).unwrap();
+    }
+}
+
+impl Drop for SlowMount {
+    fn drop(&mut self) {
+        self.file.set_delay(Duration::ZERO).ok();
+        umount2(&self.path, MntFlags::MNT_DETACH).ok();
     }
 }

@@ -1,5 +1,6 @@
 //! Real filesystems on loop devices, mounted inside a sandbox.
 
+use crate::mapper::Mapper;
 use crate::slow_file::SlowFile;
 use crate::{LoopDevice, Sandbox, run, tool};
 use nix::fcntl::{FallocateFlags, fallocate};
@@ -42,6 +43,7 @@ pub struct VolumeBuilder {
     mkfs_options: Vec<String>,
     mount_options: String,
     partitioned: bool,
+    mapped: bool,
     slow: bool,
 }
 
@@ -66,6 +68,13 @@ impl VolumeBuilder {
         self
     }
 
+    /// Puts dm-delay beneath the filesystem, in the guest. [`Volume::set_delay`] then delays
+    /// requests there, side by side, and [`Volume::hang`] suspends its table.
+    pub fn mapped(mut self) -> Self {
+        self.mapped = true;
+        self
+    }
+
     /// Allows [`Volume::set_delay`] and [`Volume::hang`]. The device starts with no delay.
     pub fn slow(mut self) -> Self {
         self.slow = true;
@@ -87,6 +96,8 @@ impl VolumeBuilder {
             run(tool("sfdisk").arg(&node).stdin(File::open(script).unwrap()));
             node.as_mut_os_string().push("p1");
         }
+        let mapper = self.mapped.then(|| Mapper::create(&node));
+        let node = mapper.as_ref().map_or(node, Mapper::path);
         let (name, defaults) = self.fs.name_and_mkfs_options();
         run(tool(&format!("mkfs.{name}"))
             .args(defaults)
@@ -94,7 +105,12 @@ impl VolumeBuilder {
             .arg(&node));
 
         let path = mount_node(sandbox, &node, name, MsFlags::empty(), &self.mount_options);
-        let volume = Volume { path, device, slow };
+        let volume = Volume {
+            path,
+            mapper,
+            device,
+            slow,
+        };
         fs::set_permissions(volume.path(), fs::Permissions::from_mode(0o1777)).unwrap();
         volume.sync();
         volume
@@ -112,6 +128,7 @@ fn mount_node(sandbox: &Sandbox, node: &Path, fs: &str, flags: MsFlags, options:
 pub struct Volume {
     path: PathBuf,
     // Dropped in this order: the server must outlive the device that it backs.
+    mapper: Option<Mapper>,
     device: LoopDevice,
     slow: Option<SlowFile>,
 }
@@ -130,6 +147,7 @@ impl Volume {
             mkfs_options: Vec::new(),
             mount_options: String::new(),
             partitioned: false,
+            mapped: false,
             slow: false,
         }
     }
@@ -144,6 +162,7 @@ impl Volume {
         let path = mount_node(sandbox, device.path(), "squashfs", MsFlags::MS_RDONLY, "");
         Self {
             path,
+            mapper: None,
             device,
             slow: None,
         }
@@ -152,6 +171,11 @@ impl Volume {
     /// Where it is mounted.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Its name in the daemon's documents and metrics.
+    pub fn name(&self) -> &str {
+        self.path.to_str().unwrap()
     }
 
     /// The whole device, even if the filesystem is in a partition.
@@ -205,6 +229,9 @@ impl Volume {
     /// Makes each request to a [slow](VolumeBuilder::slow) volume take `delay`, one at a time.
     /// It applies to waiting requests too, so zero ends a hang.
     pub fn set_delay(&self, delay: Duration) {
+        if let Some(mapper) = &self.mapper {
+            return mapper.set_delay(delay);
+        }
         let file = self
             .slow
             .as_ref()
@@ -214,7 +241,10 @@ impl Volume {
 
     /// Completes no request until the next [`Volume::set_delay`].
     pub fn hang(&self) {
-        self.set_delay(Duration::MAX);
+        match &self.mapper {
+            Some(mapper) => mapper.suspend(),
+            None => self.set_delay(Duration::MAX),
+        }
     }
 }
 
@@ -222,6 +252,9 @@ impl Drop for Volume {
     fn drop(&mut self) {
         if let Some(file) = &self.slow {
             file.set_delay(Duration::ZERO).ok();
+        }
+        if let Some(mapper) = &self.mapper {
+            mapper.release();
         }
         umount2(&self.path, MntFlags::MNT_DETACH).ok();
     }

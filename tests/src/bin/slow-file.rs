@@ -1,9 +1,9 @@
 //! Serves one file of the given size from memory, over the FUSE connection on standard input.
-//! Standard output is a socket: each `u64` read there is the new delay of every read, write and
-//! sync in microseconds, and is answered with one byte.
+//! Standard output is a socket: each `u64` read there is the new delay of every read, write,
+//! sync and statfs in microseconds, and is answered with one byte.
 
 use anyhow::{Context as _, Result};
-use fuse_backend_rs::abi::fuse_abi::{FsOptions, OpenOptions, stat64};
+use fuse_backend_rs::abi::fuse_abi::{FsOptions, OpenOptions, stat64, statvfs64};
 use fuse_backend_rs::api::filesystem::{Context, FileSystem, ZeroCopyReader, ZeroCopyWriter};
 use fuse_backend_rs::api::server::Server;
 use fuse_backend_rs::transport::{FuseBuf, FuseDevWriter, Reader};
@@ -111,6 +111,15 @@ impl FileSystem for SlowFile {
     ) -> io::Result<usize> {
         self.delay.serve();
         data.read_to(&mut self.content.try_clone()?, size as usize, offset)
+    }
+
+    fn statfs(&self, _: &Context, _: u64) -> io::Result<statvfs64> {
+        self.delay.serve();
+        // SAFETY: the struct is integers.
+        #[allow(unsafe_code)]
+        let mut stat: statvfs64 = unsafe { std::mem::zeroed() };
+        (stat.f_frsize, stat.f_blocks, stat.f_bavail) = (4096, 1 << 20, 1 << 20);
+        Ok(stat)
     }
 
     fn fsync(&self, _: &Context, _: u64, _: bool, _: u64) -> io::Result<()> {
