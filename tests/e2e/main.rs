@@ -2,4 +2,14 @@
 //! named `guest` run only under `cargo xtask vm-test`, and those in one named `host` never do.
 #![allow(clippy::unwrap_used, reason = "helpers fail their test by panicking")]
 
+mod access;
+mod attribution;
+mod churn;
+mod discovery;
 mod fixtures;
+mod ladder;
+mod lifecycle;
+mod names;
+mod real_work;
+mod stall;
+mod support;

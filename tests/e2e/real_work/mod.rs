@@ -1,0 +1,3 @@
+//! Real programs, seen as an operator sees them.
+
+mod host;

@@ -1,0 +1,27 @@
+//! Stall is seen through a partition, and in device-mapper above a disk that is healthy.
+
+use super::{check_hang, check_slowness, slow_ext4};
+use awc_tests::{Fs, MIB, Volume, VolumeBuilder};
+use std::time::Duration;
+
+fn mapped_ext4() -> VolumeBuilder {
+    Volume::builder(Fs::Ext4, 64 * MIB).mapped()
+}
+
+#[test]
+#[ignore = "needs the QEMU guest"]
+fn a_hung_disk_raises_the_level_of_its_partition() {
+    check_hang(slow_ext4().partitioned());
+}
+
+#[test]
+#[ignore = "needs the QEMU guest"]
+fn a_suspended_table_raises_the_level() {
+    check_hang(mapped_ext4());
+}
+
+#[test]
+#[ignore = "needs the QEMU guest"]
+fn a_delaying_table_raises_the_level() {
+    check_slowness(mapped_ext4(), Duration::from_millis(400));
+}
