@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "helpers fail their test by panicking")]
 
 mod access;
+mod admission;
 mod attribution;
 mod churn;
 mod discovery;
@@ -12,4 +13,5 @@ mod lifecycle;
 mod names;
 mod real_work;
 mod stall;
+mod state;
 mod support;

@@ -5,6 +5,8 @@
 mod cgroup;
 mod daemon;
 mod environment;
+mod flood;
+mod http;
 mod loop_device;
 mod mapper;
 mod process;
@@ -19,6 +21,8 @@ mod volume;
 pub use cgroup::Cgroup;
 pub use daemon::{Daemon, DaemonBuilder};
 pub use environment::{eventually, eventually_some, in_guest, patience, require_root, skip};
+pub use flood::Flood;
+pub use http::{Connection, Reply};
 pub use loop_device::{BlockStat, LoopDevice};
 pub use process::{Process, run};
 pub use programs::tool;

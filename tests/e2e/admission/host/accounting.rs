@@ -1,0 +1,31 @@
+//! The bound on the files whose writer the kernel remembers.
+
+use crate::admission::*;
+use awc_tests::{Fs, MIB, Sandbox, Volume};
+use std::process::Command;
+
+#[test]
+fn writeback_of_more_dirty_files_than_are_remembered_is_the_systems() {
+    let Some(sandbox) = Sandbox::new() else {
+        return;
+    };
+    let volume = Volume::new(&sandbox, Fs::Ext4, 256 * MIB);
+    let cgroup = sandbox.cgroup("writer");
+    let daemon = daemon_with("accounting.max_dirty_files = 4096")
+        .config(&format!("cgroups = [{:?}]", cgroup.name()))
+        .config(&format!("[[volumes]]\npath = {:?}", volume.path()))
+        .start(&sandbox);
+    // A page each, and appended, because ext4 writes a truncated file back when it is closed.
+    let mut writer = Command::new("sh");
+    writer.args(["-c", "for name in $(seq 20480); do echo >> $name; done"]);
+    cgroup.run(writer.current_dir(volume.path()));
+    volume.sync();
+
+    let bytes = |tenant, metric| daemon.scrape().sum(metric, &[("tenant", tenant)]) / MIB as f64;
+    let written = |tenant| bytes(tenant, "awc_tenant_written_bytes_total");
+    eventually("all of it is charged", || {
+        written("bob") + written("_system") >= 80.0
+    });
+    assert!(bytes("bob", "awc_tenant_dirtied_bytes_total") >= 79.0);
+    assert!(written("bob") < 70.0, "{}", written("bob"));
+}

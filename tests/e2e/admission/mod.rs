@@ -1,0 +1,147 @@
+//! Each limit, tripped through the daemon. The ladder has tests of its own.
+
+mod host {
+    mod accounting;
+    mod connections;
+    mod flood;
+    mod governor;
+    mod idempotency;
+    mod listing;
+    mod requests;
+}
+
+use awc_sqlite_guard::rusqlite;
+use awc_tests::{Connection, Daemon, DaemonBuilder, Reply, eventually, eventually_some};
+use serde_json::Value;
+use std::fs::{self, File};
+
+const ALICE: u32 = 60_001;
+const BOB: u32 = 60_002;
+const STRANGER: u32 = 60_003;
+
+/// With two tenants. Keys added next belong to `bob`.
+pub(crate) fn daemon_with(toml: &str) -> DaemonBuilder {
+    Daemon::builder()
+        .watch(&[])
+        .config(toml)
+        .config(&format!("[[tenants]]\nname = \"alice\"\nuids = [{ALICE}]"))
+        .config(&format!("[[tenants]]\nname = \"bob\"\nuids = [{BOB}]"))
+}
+
+fn ask(daemon: &Daemon, uid: u32) -> Connection {
+    Connection::open(daemon, uid).send("GET /v1/status HTTP/1.1\r\n\r\n")
+}
+
+/// Sends the operator's request to compact. An empty `key` is none.
+pub(crate) fn compact(daemon: &Daemon, query: &str, key: &str, body: &str) -> Connection {
+    let key = match key {
+        "" => String::new(),
+        key => format!("idempotency-key: {key}\r\n"),
+    };
+    Connection::open(daemon, 0).send(&format!(
+        "POST /v1/state/compact{query} HTTP/1.1\r\n{key}content-type: application/json\r\ncontent-length: {}\r\n\r\n{body}",
+        body.len()
+    ))
+}
+
+/// Checks that `reply` is a refusal at `limit`, in full, and returns its error.
+#[track_caller]
+pub(crate) fn refused(mut reply: Reply, status: u16, limit: &str) -> Value {
+    let error = reply.body["error"].take();
+    assert_eq!(
+        (reply.status, error["limit"].as_str()),
+        (status, Some(limit)),
+        "{error}"
+    );
+    let (code, class) = match status {
+        429 => ("RESOURCE_EXHAUSTED", "capacity"),
+        422 => ("INVALID_ARGUMENT", "structural"),
+        _ => ("DEADLINE_EXCEEDED", "other"),
+    };
+    assert!(error["code"] == code && error["class"] == class, "{error}");
+    assert_eq!(reply.headers.contains_key("retry-after"), status == 429);
+    assert!(
+        error["value"].is_number() && error["observed"].is_number(),
+        "{error}"
+    );
+    let key = error["key"].as_str().unwrap();
+    assert!(error["message"].as_str().unwrap().ends_with(key), "{error}");
+    error
+}
+
+/// The row of `awc limits` for `key`, with no volume or tenant named.
+#[track_caller]
+pub(crate) fn limit(daemon: &Daemon, key: &str) -> Value {
+    let limits = daemon.awc(&["limits"]);
+    let mut rows = limits["limits"].as_array().unwrap().iter();
+    rows.find(|row| row["key"] == key).unwrap().clone()
+}
+
+/// Checks that these are all the refusals that were counted.
+#[track_caller]
+pub(crate) fn assert_refusals(daemon: &Daemon, expected: &[(&str, u32)]) {
+    let scrape = daemon.scrape();
+    for sample in scrape.select("awc_refusals_total", &[]) {
+        let limit = &sample.labels["limit"];
+        let count = expected
+            .iter()
+            .find(|(key, _)| key == limit)
+            .map_or(0, |row| row.1);
+        assert_eq!(sample.value, f64::from(count), "{limit}");
+    }
+    let total: u32 = expected.iter().map(|row| row.1).sum();
+    assert_eq!(scrape.sum("awc_refusals_total", &[]), f64::from(total));
+}
+
+#[track_caller]
+fn wait_for_use(daemon: &Daemon, limit: &str, used: u32) {
+    eventually(&format!("{limit} has {used} in use"), || {
+        daemon.scrape().value("awc_limit_used", &[("limit", limit)]) == Some(used.into())
+    });
+}
+
+/// Waits until the scrape itself is all that the daemon holds.
+#[track_caller]
+fn wait_until_drained(daemon: &Daemon) {
+    eventually("every gauge is back at zero", || {
+        let scrape = daemon.scrape();
+        let used = scrape.select("awc_limit_used", &[]).into_iter();
+        let held = used.filter(|sample| !sample.labels["limit"].contains("idempotency"));
+        held.map(|sample| sample.value).sum::<f64>() == 1.0
+            && scrape.sum("awc_governor_running", &[]) == 0.0
+            && scrape.sum("awc_governor_waiting", &[]) == 0.0
+    });
+}
+
+#[track_caller]
+pub(crate) fn wait_for_database(daemon: &Daemon, state: &str) -> Value {
+    eventually_some(&format!("the database is {state}"), || {
+        Some(daemon.awc(&["status"])["database"].take())
+            .filter(|database| database["state"] == state)
+    })
+}
+
+/// Takes the volume's lease, so that the daemon's writes wait until this is dropped.
+pub(crate) fn hold_lease(daemon: &Daemon) -> File {
+    let guard = wait_for_database(daemon, "ready")["guard"].take();
+    let dir = fs::canonicalize(guard["lock_dir"].as_str().unwrap()).unwrap();
+    let lease = File::open(dir.join(format!("volume-{}.lock", guard["device"]))).unwrap();
+    lease.lock().unwrap();
+    lease
+}
+
+pub(crate) fn open_database(daemon: &Daemon) -> rusqlite::Connection {
+    let database = wait_for_database(daemon, "ready");
+    rusqlite::Connection::open(database["path"].as_str().unwrap()).unwrap()
+}
+
+/// Starts a read, which keeps the log from being emptied until it ends.
+pub(crate) fn begin_reading(database: &rusqlite::Connection) {
+    database.execute_batch("BEGIN").unwrap();
+    stored_keys(database);
+}
+
+fn stored_keys(database: &rusqlite::Connection) -> u32 {
+    let sql = "SELECT count(*) FROM idempotency_keys";
+    database.query_row(sql, [], |row| row.get(0)).unwrap()
+}

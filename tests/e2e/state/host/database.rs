@@ -1,0 +1,141 @@
+//! The database's version, its log, and other programs that use it.
+
+use crate::admission::{
+    assert_refusals, begin_reading, compact, daemon_with, hold_lease, limit, open_database,
+    refused, wait_for_database,
+};
+use awc_tests::{Daemon, Reply, Sandbox, eventually};
+use std::fs;
+
+/// Stores a key and deletes it again: two writes, and no checkpoint.
+fn write(daemon: &Daemon) -> Reply {
+    compact(daemon, "", "key", "not JSON").reply()
+}
+
+fn log_bytes(daemon: &Daemon) -> u64 {
+    daemon
+        .state_dir()
+        .join("db/state.db-wal")
+        .metadata()
+        .unwrap()
+        .len()
+}
+
+#[test]
+fn a_newer_database_stops_the_start_by_name() {
+    let Some(sandbox) = Sandbox::new() else {
+        return;
+    };
+    let daemon = daemon_with("").start(&sandbox);
+    let future =
+        "INSERT INTO guard_migrations SELECT max(version) + 1, 'time travel' FROM guard_migrations";
+    open_database(&daemon).execute_batch(future).unwrap();
+    let state_dir = daemon.state_dir().to_owned();
+    drop(daemon);
+    let mut daemon = daemon_with("").state_dir(state_dir).spawn(&sandbox);
+    assert_eq!(daemon.wait().code(), Some(1));
+    for words in ["state.db", "time travel", "upgrade"] {
+        assert!(daemon.log().contains(words), "{}", daemon.log());
+    }
+    assert!(!daemon.socket().exists());
+}
+
+#[test]
+fn a_damaged_database_is_reported_and_a_removed_one_made_again() {
+    let Some(sandbox) = Sandbox::new() else {
+        return;
+    };
+    let state_dir = sandbox.new_dir("state");
+    fs::create_dir(state_dir.join("db")).unwrap();
+    fs::write(state_dir.join("db/state.db"), "x".repeat(4096)).unwrap();
+    let daemon = daemon_with("").state_dir(&state_dir).start(&sandbox);
+    let database = wait_for_database(&daemon, "unavailable");
+    assert!(
+        database["error"].to_string().contains("not a database"),
+        "{database}"
+    );
+    for number in ["1", "2"] {
+        fs::rename(&state_dir, sandbox.path().join(number)).unwrap();
+        eventually("it writes again", || {
+            compact(&daemon, "", "key", "{}").reply().status == 200
+        });
+        assert!(state_dir.join("db/state.db").exists());
+    }
+}
+
+#[test]
+fn the_log_stays_bounded_under_overlapping_readers() {
+    let Some(sandbox) = Sandbox::new() else {
+        return;
+    };
+    const TARGET: u64 = 128 << 10;
+    let daemon = daemon_with(&format!(
+        "[state]\nwal_target_bytes = {TARGET}\ndisk_guard_deadline_ms = 10000"
+    ))
+    .start(&sandbox);
+    let mut readers = [(); 2].map(|()| open_database(&daemon));
+    begin_reading(&readers[0]);
+    let (stop, stopped) = std::sync::mpsc::channel::<()>();
+    let overlap = std::thread::spawn(move || {
+        let pause = std::time::Duration::from_millis(5);
+        while stopped.recv_timeout(pause) == Err(std::sync::mpsc::RecvTimeoutError::Timeout) {
+            begin_reading(&readers[1]);
+            readers[0].execute_batch("COMMIT").unwrap();
+            readers.swap(0, 1);
+        }
+    });
+    let sizes = (0..200).map(|_| {
+        assert_eq!(write(&daemon).status, 422);
+        log_bytes(&daemon)
+    });
+    let largest = sizes.max().unwrap();
+    drop(stop);
+    overlap.join().unwrap();
+    assert!((TARGET / 2..TARGET * 2).contains(&largest), "{largest}");
+}
+
+#[test]
+fn a_reader_that_never_ends_stops_writes_at_the_logs_limit() {
+    let Some(sandbox) = Sandbox::new() else {
+        return;
+    };
+    let daemon = daemon_with("[state]\nwal_max_bytes = \"128KiB\"\ndisk_guard_deadline_ms = 100")
+        .start(&sandbox);
+    let reader = open_database(&daemon);
+    begin_reading(&reader);
+    // A new key each time, because one whose deletion was refused needs no write to be used again.
+    let mut replies =
+        (0..100).map(|key| compact(&daemon, "", &key.to_string(), "not JSON").reply());
+    refused(
+        replies.find(|reply| reply.status != 422).unwrap(),
+        429,
+        "state.wal_max_bytes",
+    );
+    assert!(log_bytes(&daemon) < 256 << 10);
+    assert_eq!(
+        daemon.awc(&["state", "compact", "--checkpoint-only"])["log_emptied"],
+        false
+    );
+    assert_refusals(&daemon, &[("state.wal_max_bytes", 1)]);
+    drop(reader);
+    assert_eq!(write(&daemon).status, 422);
+}
+
+#[test]
+fn a_held_lease_refuses_writes_at_the_deadline_and_delays_nothing_else() {
+    let Some(sandbox) = Sandbox::new() else {
+        return;
+    };
+    let daemon = daemon_with("state.disk_guard_deadline_ms = 100").start(&sandbox);
+    let _lease = hold_lease(&daemon);
+    refused(
+        compact(&daemon, "", "", "{}").reply(),
+        429,
+        "state.disk_guard_deadline_ms",
+    );
+    assert_eq!(
+        limit(&daemon, "state.disk_guard_deadline_ms")["source"],
+        "config"
+    );
+    assert_refusals(&daemon, &[("state.disk_guard_deadline_ms", 1)]);
+}
