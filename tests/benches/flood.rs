@@ -40,7 +40,7 @@ fn main() {
         Flood::CONNECTIONS
     );
     println!(
-        "operator's status: idle p99 {idle:.0?}, flood p99 {flooded:.0?}, ratio {ratio:.2}  target at most {TARGET}  {verdict}"
+        "operator's status: idle p99 {idle:.2?}, flood p99 {flooded:.2?}, ratio {ratio:.2}  target at most {TARGET}  {verdict}"
     );
 }
 

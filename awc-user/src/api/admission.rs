@@ -8,7 +8,7 @@ use std::{
 
 use awc_governor::{Claim, Gate, Governor, Lane, Permit, Reserve, SettingsError, TenantKey};
 use parking_lot::Mutex;
-use tokio::task::spawn_blocking;
+use tokio::{sync::Semaphore, task::spawn_blocking};
 
 use super::{
     caller::{Caller, Peer},
@@ -35,6 +35,8 @@ pub(crate) struct Admission {
     pub(super) waiters: Ceiling<TenantId>,
     pub(super) buckets: Buckets<TenantId>,
     pub(super) keys: Arc<Keys>,
+    /// Held by the one tenant's request that is sampling the probes.
+    sampling: Arc<Semaphore>,
     rates: HashMap<TenantId, Rate>,
     default_rate: Rate,
 }
@@ -90,6 +92,7 @@ impl Admission {
             waiters: ceiling(settings.waiters, limits::TENANT_WAITERS, limits::WAITERS),
             buckets: Buckets::new(limits::API_RATE),
             keys: Arc::new(Keys::new(state, &settings)),
+            sampling: Arc::new(Semaphore::new(1)),
             rates: rates.collect(),
             default_rate: config.api_rate.clone(),
             settings,
@@ -188,6 +191,23 @@ impl Ticket {
     pub(super) fn buffer(&self, tenant: &TenantId, bytes: u64) -> Result<(), Refusal> {
         *self.0.buffered.lock() = Some(self.0.admission.buffered.claim(tenant, bytes)?);
         Ok(())
+    }
+
+    /// Like [`blocking`](Self::blocking), for work that samples the probes. That takes one lock, so
+    /// tenants queue here without a thread each, and the operator and the journal wait for one at most.
+    pub(super) async fn sampling<T: Send + 'static>(
+        self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let turn = match self.0.operation {
+            Some(_) => self.0.admission.sampling.clone().acquire_owned().await.ok(),
+            None => None,
+        };
+        let work = move || {
+            let _turn = turn;
+            work()
+        };
+        self.blocking(work).await
     }
 
     /// Runs `work` on a blocking thread, which keeps the slot even if the client leaves.

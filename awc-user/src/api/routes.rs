@@ -77,7 +77,7 @@ async fn tenants(
     Extension(scope): Extension<Scope>,
     Extension(ticket): Extension<Ticket>,
 ) -> Result<Json<model::Tenants>, ApiError> {
-    (ticket.blocking(move || Json(views::tenants(&host, &scope)))).await
+    (ticket.sampling(move || Json(views::tenants(&host, &scope)))).await
 }
 
 /// Each block device's traffic and latency.
@@ -86,7 +86,7 @@ async fn devices(
     State(host): State<Arc<Host>>,
     Extension(ticket): Extension<Ticket>,
 ) -> Result<Json<model::Devices>, ApiError> {
-    ticket.blocking(move || Json(views::devices(&host))).await
+    ticket.sampling(move || Json(views::devices(&host))).await
 }
 
 /// Each limit: its value, source and use, and how it is enforced.
@@ -97,7 +97,7 @@ async fn limits(
     Extension(scope): Extension<Scope>,
     Extension(ticket): Extension<Ticket>,
 ) -> Result<Json<model::Limits>, ApiError> {
-    (ticket.blocking(move || Json(super::limits::list(&host, &caller, &scope)))).await
+    (ticket.sampling(move || Json(super::limits::list(&host, &caller, &scope)))).await
 }
 
 /// This document.
