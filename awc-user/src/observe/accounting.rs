@@ -20,14 +20,16 @@ use crate::sys::bpf::Plain;
 /// An account is closed once idle, never while in use, because a probe that has looked it up
 /// may be about to add to it.
 const IDLE_AFTER: Duration = Duration::from_secs(10);
+/// A cgroup has no name for a moment while it is being removed. One that has had none for this
+/// long is charged to `_other`.
+const NAMELESS_FOR: Duration = Duration::from_millis(900);
 
 /// What the ledger has been told of one account.
 #[derive(Default)]
 struct Seen {
     charged: Account,
     changed_at: Duration,
-    /// Its cgroup had no name at the last sample. That happens for a moment during a removal.
-    was_nameless: bool,
+    nameless_since: Option<Duration>,
 }
 
 /// An account as it stood when it was read.
@@ -176,8 +178,7 @@ impl Accounting {
         }
         seen.changed_at = now;
         let tenancy = reading.cgroup.map(|id| self.cgroups.tenancy(id));
-        if tenancy == Some(None) && !seen.was_nameless {
-            seen.was_nameless = true;
+        if tenancy == Some(None) && now - *seen.nameless_since.get_or_insert(now) < NAMELESS_FOR {
             return now;
         }
         seen.charged.add(&amount);
