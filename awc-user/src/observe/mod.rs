@@ -1,7 +1,7 @@
 //! The probes, and the accounting that turns their counters into tenants' usage.
 //!
-//! Locks are taken in the order accounting, programs, devices. Only the first is ever held for
-//! long, and the ladder's thread never takes it.
+//! Locks are taken in the order accounting, programs, devices. The ladder's thread never takes the
+//! first, and shares the others with every thread that serves a caller, so no caller can delay it.
 
 mod accounting;
 mod cgroups;
@@ -25,7 +25,7 @@ use std::{
 
 use awc_common::{Account, MAX_KEYED_ACCOUNTS, NO_VOLUME, Tally};
 use aya::maps::{Array, MapData};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use self::{
     accounting::Accounting,
@@ -88,10 +88,10 @@ pub(crate) struct Health {
 }
 
 pub(crate) struct Observer {
-    programs: Mutex<Programs>,
+    programs: RwLock<Programs>,
     /// Absent if cgroups cannot be named.
     accounting: Option<Mutex<Accounting>>,
-    devices: Mutex<Devices>,
+    devices: RwLock<Devices>,
     pending: PendingMaps,
     shares: Mutex<Array<MapData, u64>>,
     tallies: Array<MapData, u64>,
@@ -153,7 +153,7 @@ impl Observer {
             wake::listen(rings.0, |ring| match ring {
                 Ring::Accounting => woken(WakeUp::Accounting),
                 Ring::Volume(slot) => {
-                    let device = self.devices.lock().volume_device(slot);
+                    let device = self.devices.read().volume_device(slot);
                     device
                         .into_iter()
                         .for_each(|device| woken(WakeUp::Volume(device)));
@@ -163,14 +163,14 @@ impl Observer {
     }
 
     pub(crate) fn probes(&self) -> Vec<ProbeState> {
-        self.programs.lock().states.clone()
+        self.programs.read().states.clone()
     }
 
     /// Measures these volumes from now on, and every disk.
     pub(crate) fn watch(&self, volumes: &[Volume]) {
         let disks = block::disks();
-        self.devices.lock().set(monotonic(), volumes, &disks);
-        self.programs.lock().attach_loaded_modules();
+        self.devices.write().set(monotonic(), volumes, &disks);
+        self.programs.write().attach_loaded_modules();
     }
 
     /// Whether writes to this filesystem are charged to tenants and ring wake-ups.
@@ -191,7 +191,7 @@ impl Observer {
 
     /// The state of each volume now, or `None` for one whose stall the probes cannot see.
     pub(crate) fn moments(&self, volumes: &[&Volume], threshold: Duration) -> Vec<Option<Moment>> {
-        let programs = self.programs.lock();
+        let programs = self.programs.read();
         if !programs.is_attached(Probe::BlockLatency) {
             return vec![None; volumes.len()];
         }
@@ -201,7 +201,7 @@ impl Observer {
             monotonic().saturating_sub(threshold),
         );
         self.unseen_ends.fetch_add(outstanding.cleared, Relaxed);
-        let devices = self.devices.lock();
+        let devices = self.devices.read();
         volumes
             .iter()
             .map(|volume| outstanding.on(volume, &devices))
@@ -233,7 +233,7 @@ impl Observer {
         let rows = ledger.rows.iter_mut().filter(|(name, _)| wanted(name));
         let tenants = rows.map(|(name, row)| {
             row.files.refresh(now, |file| {
-                let programs = self.programs.lock();
+                let programs = self.programs.read();
                 programs
                     .peek()
                     .is_unlinked(file.address, file.inode, file.generation)
@@ -254,7 +254,7 @@ impl Observer {
     }
 
     pub(crate) fn disks(&self) -> Vec<DiskUsage> {
-        self.devices.lock().usage()
+        self.devices.read().usage()
     }
 
     pub(crate) fn health(&self) -> Health {
@@ -270,7 +270,7 @@ impl Observer {
         let count = |tally| self.tallies.get(&(tally as u32), 0).unwrap_or(0);
         let mut lost = tallied.map(|(kind, tally)| (kind, count(tally))).to_vec();
         lost.push(("completion", self.unseen_ends.load(Relaxed)));
-        lost.push(("skipped_run", self.programs.lock().skipped_runs()));
+        lost.push(("skipped_run", self.programs.read().skipped_runs()));
         Health {
             lost,
             accounts: self
@@ -282,14 +282,14 @@ impl Observer {
     }
 
     fn slot(&self, filesystem: DeviceNumber) -> Option<u16> {
-        Some(self.devices.lock().find(filesystem)?.volume).filter(|&slot| slot != NO_VOLUME)
+        Some(self.devices.read().find(filesystem)?.volume).filter(|&slot| slot != NO_VOLUME)
     }
 
     fn sampled(&self, max_age: Duration) -> Option<MutexGuard<'_, Accounting>> {
         let asked_at = monotonic();
         let mut accounting = self.accounting.as_ref()?.lock();
         if accounting.sampled_at + max_age <= asked_at {
-            let volumes = self.devices.lock().volume_names();
+            let volumes = self.devices.read().volume_names();
             let in_use = || outstanding::in_use(&self.pending, monotonic());
             accounting.sample(monotonic(), &volumes, in_use);
         }
