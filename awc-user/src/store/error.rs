@@ -1,0 +1,85 @@
+//! What can go wrong in the store, and whether asking again can help.
+
+use std::{error::Error, io, iter};
+
+use super::{Name, Refusal};
+use crate::text::Visible;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum StoreError {
+    #[error("{key}: {problem}")]
+    Config { key: &'static str, problem: String },
+    #[error("the store is unavailable for {object}: {}", Visible(.cause))]
+    Transient { object: String, cause: String },
+    #[error("the store failed on {object}: {}", Visible(.cause))]
+    Permanent { object: String, cause: String },
+    #[error("the store has no space for {object}")]
+    Full { object: String },
+    #[error("{object} is missing from the store")]
+    Missing { object: String },
+    #[error("{object} is damaged: {cause}")]
+    Damaged { object: String, cause: &'static str },
+    #[error(
+        "{object} has format version {found} and this awcd reads version {known}; upgrade awcd"
+    )]
+    Version {
+        object: String,
+        found: u32,
+        known: u32,
+    },
+    #[error("there is no snapshot {0:?}; `awc ls` lists them")]
+    NoSuchSnapshot(String),
+    #[error("a snapshot named {0} exists; choose another name or remove it")]
+    NameTaken(Name),
+    #[error("the upload was cleaned up as abandoned before it finished; run it again")]
+    Abandoned,
+    /// The caller's own check said no. Downcast it to recover the caller's type.
+    #[error(transparent)]
+    Refused(Refusal),
+}
+
+impl StoreError {
+    pub(crate) fn is_transient(&self) -> bool {
+        matches!(self, Self::Transient { .. })
+    }
+
+    pub(super) fn classify(object: impl ToString, error: object_store::Error) -> Self {
+        use object_store::Error::{AlreadyExists, Generic, NotFound};
+        let (object, cause) = (object.to_string(), error.to_string());
+        match error {
+            NotFound { .. } => Self::Missing { object },
+            Generic { store: "S3", .. } if !is_client_error(&cause) => {
+                Self::Transient { object, cause }
+            }
+            // S3's 409: another write to the key was in progress.
+            AlreadyExists { .. } => Self::Transient { object, cause },
+            _ if is_out_of_space(&error) => Self::Full { object },
+            _ => Self::Permanent { object, cause },
+        }
+    }
+}
+
+/// `object_store` keeps the types of its HTTP errors private, so their text is all there is.
+/// The tests against a mock server fail if an upgrade rewords it.
+fn is_client_error(text: &str) -> bool {
+    let Some((_, status)) = text.split_once("status code: ") else {
+        return text.contains("redirect without LOCATION");
+    };
+    let timed_out = status.starts_with("408") || status.contains("<Code>RequestTimeout<");
+    status.starts_with('4') && !status.starts_with("429") && !timed_out
+}
+
+pub(super) fn range_was_ignored(error: &object_store::Error) -> bool {
+    error.to_string().contains("non-partial response")
+}
+
+fn is_out_of_space(error: &(dyn Error + 'static)) -> bool {
+    iter::successors(Some(error), |&error| error.source())
+        .filter_map(|error| error.downcast_ref::<io::Error>())
+        .any(|error| {
+            matches!(
+                error.kind(),
+                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
+            )
+        })
+}

@@ -1,0 +1,114 @@
+//! The names and ids that keys are made of. None can hold a separator or leave its directory.
+
+use std::{fmt, str::FromStr, sync::Arc};
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned, little_endian::U32};
+
+const MAX_NAME_BYTES: usize = 128;
+
+/// The name of a tenant or of a snapshot.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Name(Arc<str>);
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{0:?} is not a valid name; use 1 to {MAX_NAME_BYTES} ASCII letters, digits, `.`, `_` and `-`, starting with a letter or digit, that do not spell a snapshot id"
+)]
+pub(crate) struct InvalidName(String);
+
+impl FromStr for Name {
+    type Err = InvalidName;
+
+    fn from_str(name: &str) -> Result<Self, InvalidName> {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+        let valid = name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && name.len() <= MAX_NAME_BYTES
+            && name.chars().all(allowed)
+            && name.parse::<SnapshotId>().is_err();
+        match valid {
+            true => Ok(Self(name.into())),
+            false => Err(InvalidName(name.into())),
+        }
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+/// The BLAKE3 hash of a snapshot's manifest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct SnapshotId(pub [u8; 32]);
+
+impl SnapshotId {
+    pub(crate) fn of(manifest: &[u8]) -> Self {
+        Self(blake3::hash(manifest).into())
+    }
+}
+
+impl FromStr for SnapshotId {
+    type Err = hex::FromHexError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        hex::FromHex::from_hex(text).map(Self)
+    }
+}
+
+impl fmt::Display for SnapshotId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&hex::encode(self.0))
+    }
+}
+
+/// Random, so that a writer can delete its own packs without asking who else uses them.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
+)]
+#[repr(C)]
+pub(crate) struct UploadId(pub(super) [u8; 16]);
+
+impl fmt::Display for UploadId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&hex::encode(self.0))
+    }
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
+)]
+#[repr(C)]
+pub(crate) struct PackId {
+    pub(super) upload: UploadId,
+    pub(super) number: U32,
+}
+
+impl fmt::Display for PackId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{:08x}", self.upload, self.number.get())
+    }
+}
+
+/// An object within a tenant's prefix.
+#[derive(Clone, Debug)]
+pub(super) enum Key {
+    Pack(PackId),
+    Manifest(SnapshotId),
+    Outcome(UploadId),
+    Name(Name),
+}
+
+pub(super) const MANIFESTS: &str = "snapshots";
+pub(super) const NAMES: &str = "names";
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pack(id) => write!(f, "packs/{id}"),
+            Self::Manifest(id) => write!(f, "{MANIFESTS}/{id}"),
+            Self::Outcome(id) => write!(f, "uploads/{id}"),
+            Self::Name(name) => write!(f, "{NAMES}/{name}"),
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! Where snapshots are kept: a directory or an S3 bucket, through one code path.
+//!
+//! Every key lies under one tenant's prefix and is built from validated names and ids only.
+//! `docs/formats.md` describes the layout.
+
+mod catalog;
+mod config;
+mod error;
+mod key;
+#[cfg(test)]
+mod mock;
+mod objects;
+pub(crate) mod record;
+#[cfg(test)]
+mod tests;
+mod upload;
+
+pub(crate) use config::{Credentials, Store, StoreConfig};
+pub(crate) use error::StoreError;
+pub(crate) use key::{Name, PackId, SnapshotId, UploadId};
+pub(crate) use objects::TenantStore;
+pub(crate) use upload::{IfTaken, Refusal, Upload, WriteCheck};

@@ -1,0 +1,178 @@
+//! One tenant's objects. No read holds more than it asked for, whatever the server sends.
+
+use std::{ops::Range, sync::Arc, time::Duration};
+
+use bytes::{Bytes, BytesMut};
+use futures_util::{TryStreamExt, stream::BoxStream};
+use object_store::{
+    GetOptions, GetResult, GetResultPayload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode,
+    PutPayload, path::Path,
+};
+use tokio::time::{Instant, sleep};
+
+use super::{PackId, StoreError, error::range_was_ignored, key::Key};
+
+const MAX_RECORD_BYTES: u64 = 64 << 10;
+
+#[derive(Clone)]
+pub(crate) struct TenantStore {
+    pub(super) objects: Arc<dyn ObjectStore>,
+    pub(super) prefix: Path,
+    pub(super) retry_for: Duration,
+}
+
+impl TenantStore {
+    /// Exactly these bytes of a pack, unverified. Tries once: the caller owns the deadline.
+    pub(crate) async fn read_pack(
+        &self,
+        pack: PackId,
+        range: Range<u64>,
+    ) -> Result<Bytes, StoreError> {
+        let path = self.path(&Key::Pack(pack));
+        let options = GetOptions::new().with_range(Some(range.clone()));
+        let reply = match self.objects.get_opts(&path, options).await {
+            Err(error) if range_was_ignored(&error) => self.objects.get(&path).await,
+            reply => reply,
+        };
+        let reply = reply.map_err(|error| StoreError::classify(&path, error))?;
+        collect(&path, reply, range).await
+    }
+
+    /// Repeats an attempt while it fails transiently, for the store's `retry_for`.
+    pub(crate) async fn retry<T, F>(&self, attempt: impl Fn() -> F) -> Result<T, StoreError>
+    where
+        F: Future<Output = Result<T, StoreError>>,
+    {
+        let started = Instant::now();
+        let mut pause = Duration::from_millis(20);
+        loop {
+            match attempt().await {
+                Err(error) if error.is_transient() && started.elapsed() < self.retry_for => {}
+                settled => return settled,
+            }
+            sleep(pause).await;
+            pause = (pause * 2).min(Duration::from_secs(2));
+        }
+    }
+
+    pub(super) fn path(&self, key: &Key) -> Path {
+        self.prefix
+            .parts()
+            .chain(Path::from(key.to_string()).parts())
+            .collect()
+    }
+
+    pub(super) async fn get_record(&self, key: &Key) -> Result<Option<Bytes>, StoreError> {
+        let path = self.path(key);
+        self.retry(|| self.try_get_record(&path)).await
+    }
+
+    async fn try_get_record(&self, path: &Path) -> Result<Option<Bytes>, StoreError> {
+        let reply = match self.objects.get(path).await {
+            Err(object_store::Error::NotFound { .. }) => return Ok(None),
+            reply => reply.map_err(|error| StoreError::classify(path, error))?,
+        };
+        let size = reply.meta.size;
+        if size > MAX_RECORD_BYTES {
+            return Err(StoreError::Damaged {
+                object: path.to_string(),
+                cause: "it is too long",
+            });
+        }
+        collect(path, reply, 0..size).await.map(Some)
+    }
+
+    pub(super) async fn put(&self, key: &Key, payload: PutPayload) -> Result<(), StoreError> {
+        let path = self.path(key);
+        self.retry(|| async {
+            let put = self.objects.put(&path, payload.clone()).await;
+            put.map(drop)
+                .map_err(|error| StoreError::classify(&path, error))
+        })
+        .await
+    }
+
+    /// Writes a record unless its key is taken, and says whether the key now holds it. The
+    /// record must be unique to its writer: that is how a write whose reply was lost is known.
+    pub(super) async fn create(&self, key: &Key, record: &Bytes) -> Result<bool, StoreError> {
+        let path = self.path(key);
+        self.retry(|| async {
+            let payload = record.clone().into();
+            let Err(error) = self
+                .objects
+                .put_opts(&path, payload, PutMode::Create.into())
+                .await
+            else {
+                return Ok(true);
+            };
+            if matches!(error, object_store::Error::AlreadyExists { .. })
+                && let Some(found) = self.try_get_record(&path).await?
+            {
+                return Ok(found == *record);
+            }
+            Err(StoreError::classify(&path, error))
+        })
+        .await
+    }
+
+    pub(super) async fn delete(&self, key: &Key) -> Result<(), StoreError> {
+        let path = self.path(key);
+        self.retry(|| async {
+            match self.objects.delete(&path).await {
+                Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+                Err(error) => Err(StoreError::classify(&path, error)),
+            }
+        })
+        .await
+    }
+
+    /// Folds over the objects beneath `prefix`, from the start again after a transient failure.
+    pub(super) async fn fold<T: Default>(
+        &self,
+        prefix: &Path,
+        add: impl Fn(&mut T, ObjectMeta),
+    ) -> Result<T, StoreError> {
+        self.retry(|| async {
+            let mut listing: BoxStream<'_, _> = self.objects.list(Some(prefix));
+            let mut sum = T::default();
+            let failed = |error| StoreError::classify(prefix, error);
+            while let Some(object) = listing.try_next().await.map_err(failed)? {
+                add(&mut sum, object);
+            }
+            Ok(sum)
+        })
+        .await
+    }
+}
+
+/// Takes `wanted` out of a reply that may cover more, and drops the rest unread.
+async fn collect(path: &Path, reply: GetResult, wanted: Range<u64>) -> Result<Bytes, StoreError> {
+    let failed = |error| StoreError::classify(path, error);
+    let length =
+        |from: u64, to: u64| usize::try_from(to.saturating_sub(from)).unwrap_or(usize::MAX);
+    if reply.range.end < wanted.end {
+        return Err(StoreError::Damaged {
+            object: path.to_string(),
+            cause: "it is too short",
+        });
+    }
+    let mut skip = length(reply.range.start, wanted.start);
+    let size = length(wanted.start, wanted.end);
+    let GetResultPayload::Stream(mut body) = reply.payload else {
+        return reply.bytes().await.map_err(failed);
+    };
+    let mut bytes = BytesMut::with_capacity(size);
+    while bytes.len() < size {
+        let Some(piece) = body.try_next().await.map_err(failed)? else {
+            let cause = "the reply ended early".to_owned();
+            return Err(StoreError::Transient {
+                object: path.to_string(),
+                cause,
+            });
+        };
+        let (skipped, rest) = piece.split_at(skip.min(piece.len()));
+        skip -= skipped.len();
+        bytes.extend_from_slice(&rest[..rest.len().min(size - bytes.len())]);
+    }
+    Ok(bytes.freeze())
+}

@@ -1,0 +1,43 @@
+//! The envelope of every small object: magic, version, body, checksum.
+//!
+//! The envelope never changes, so a newer version can always be told from damage.
+
+use bytes::Bytes;
+use zerocopy::FromBytes;
+
+use super::StoreError;
+
+const VERSION: u32 = 1;
+
+pub(crate) fn seal(magic: [u8; 4], body: &[u8]) -> Bytes {
+    let mut record = [&magic, &VERSION.to_le_bytes(), body].concat();
+    record.extend(blake3::hash(&record).as_bytes());
+    record.into()
+}
+
+pub(crate) fn open<T: FromBytes>(
+    magic: [u8; 4],
+    record: &[u8],
+    object: &str,
+) -> Result<T, StoreError> {
+    let damaged = |cause| StoreError::Damaged {
+        object: object.to_owned(),
+        cause,
+    };
+    let (signed, _) = record
+        .split_last_chunk::<32>()
+        .filter(|(signed, sum)| blake3::hash(signed) == **sum)
+        .ok_or_else(|| damaged("its checksum does not match"))?;
+    let (version, body) = signed
+        .strip_prefix(&magic)
+        .and_then(<[u8]>::split_first_chunk)
+        .ok_or_else(|| damaged("it is another kind of object"))?;
+    match u32::from_le_bytes(*version) {
+        VERSION => T::read_from_bytes(body).map_err(|_| damaged("it has the wrong length")),
+        found => Err(StoreError::Version {
+            object: object.to_owned(),
+            found,
+            known: VERSION,
+        }),
+    }
+}
