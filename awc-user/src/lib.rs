@@ -11,6 +11,7 @@ mod observe;
 mod pressure;
 mod sys;
 mod tenant;
+mod snapshot;
 mod store;
 mod text;
 

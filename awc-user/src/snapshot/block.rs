@@ -1,0 +1,148 @@
+//! Blocks: the unit of fetching, verifying and caching. Bytes leave here only once hashed.
+
+use std::{
+    collections::VecDeque,
+    fmt,
+    ops::Range,
+    sync::{Mutex, PoisonError},
+};
+
+use bytes::Bytes;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned, little_endian::U32};
+
+use super::Error;
+use crate::store::{PackId, TenantStore};
+
+pub(super) const MAX_BLOCK_BYTES: usize = 1 << 20;
+/// More than zstd makes of a block that does not compress.
+const MAX_FRAME_BYTES: usize = MAX_BLOCK_BYTES + (8 << 10);
+const RECENT_BLOCKS: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum BlockKind {
+    Metadata,
+    Content,
+}
+
+/// Where one zstd frame lies, and what it must decompress to.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
+)]
+#[repr(C)]
+pub(crate) struct BlockRef {
+    pub(super) hash: [u8; 32],
+    pub(super) pack: PackId,
+    pub(super) offset: U32,
+    pub(super) stored: U32,
+    pub(super) size: U32,
+}
+
+impl BlockRef {
+    /// BLAKE3 of the uncompressed bytes.
+    pub(crate) fn hash(&self) -> [u8; 32] {
+        self.hash
+    }
+
+    /// Uncompressed.
+    pub(crate) fn size(&self) -> u64 {
+        self.size.get().into()
+    }
+
+    pub(crate) fn pack(&self) -> PackId {
+        self.pack
+    }
+
+    pub(crate) fn range(&self) -> Range<u64> {
+        let start = u64::from(self.offset.get());
+        start..start + u64::from(self.stored.get())
+    }
+
+    /// Reads and verifies the block, in one attempt.
+    pub(crate) async fn fetch(&self, store: &TenantStore) -> Result<Bytes, Error> {
+        self.decode(&store.read_pack(self.pack, self.range()).await?)
+    }
+
+    /// Decompresses and verifies the bytes at [`Self::range`].
+    pub(crate) fn decode(&self, frame: &[u8]) -> Result<Bytes, Error> {
+        let size = self.size.get() as usize;
+        match zstd::bulk::decompress(frame, size) {
+            Ok(bytes) if bytes.len() == size && blake3::hash(&bytes) == self.hash => {
+                Ok(bytes.into())
+            }
+            Ok(_) => Err(Error::damaged(self, "its hash does not match")),
+            Err(_) => Err(Error::damaged(self, "it does not decompress")),
+        }
+    }
+
+    /// Every parser asks this before it hands a reference out, so that sizes can be trusted.
+    pub(super) fn in_bounds(&self) -> bool {
+        (1..=MAX_BLOCK_BYTES).contains(&(self.size.get() as usize))
+            && (1..=MAX_FRAME_BYTES).contains(&(self.stored.get() as usize))
+    }
+}
+
+impl fmt::Display for BlockRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "the block at byte {} of packs/{}",
+            self.offset, self.pack
+        )
+    }
+}
+
+/// Gives a reader its blocks, uncompressed and verified.
+///
+/// A reader keeps none: each call asks again for the few pages on its path.
+pub(crate) trait BlockSource: Send + Sync {
+    fn block(
+        &self,
+        block: &BlockRef,
+        kind: BlockKind,
+    ) -> impl Future<Output = Result<Bytes, Error>> + Send;
+}
+
+/// Straight from the store, with no cache and no limiter.
+impl BlockSource for TenantStore {
+    async fn block(&self, block: &BlockRef, _: BlockKind) -> Result<Bytes, Error> {
+        block.decode(
+            &self
+                .retry(|| self.read_pack(block.pack, block.range()))
+                .await?,
+        )
+    }
+}
+
+/// Keeps the last few blocks, for a pass over a whole tree, in which neighbours share them.
+pub(super) struct Recent<'a, S> {
+    source: &'a S,
+    blocks: Mutex<VecDeque<(BlockRef, Bytes)>>,
+}
+
+impl<'a, S> Recent<'a, S> {
+    pub(super) fn new(source: &'a S) -> Self {
+        Self {
+            source,
+            blocks: Mutex::default(),
+        }
+    }
+
+    fn take(&self, block: &BlockRef) -> Option<Bytes> {
+        let mut blocks = self.blocks.lock().unwrap_or_else(PoisonError::into_inner);
+        let at = blocks.iter().position(|(kept, _)| kept == block)?;
+        blocks.remove(at).map(|(_, bytes)| bytes)
+    }
+}
+
+impl<S: BlockSource> BlockSource for Recent<'_, S> {
+    async fn block(&self, block: &BlockRef, kind: BlockKind) -> Result<Bytes, Error> {
+        let bytes = match self.take(block) {
+            Some(bytes) => bytes,
+            None => self.source.block(block, kind).await?,
+        };
+        let mut blocks = self.blocks.lock().unwrap_or_else(PoisonError::into_inner);
+        blocks.truncate(RECENT_BLOCKS - 1);
+        blocks.push_front((*block, bytes.clone()));
+        Ok(bytes)
+    }
+}

@@ -1,0 +1,45 @@
+//! Snapshots: immutable trees in the store, and the ways in and out of them.
+//!
+//! A manifest points at the root of a B+tree of metadata pages, whose records point into content
+//! blocks. Every pointer carries the hash of its target. `docs/formats.md` gives the bytes.
+
+mod block;
+mod content;
+mod copy;
+mod cursor;
+mod draft;
+mod error;
+mod export;
+mod import;
+mod limits;
+mod manifest;
+mod packer;
+mod page;
+mod reader;
+mod records;
+mod source;
+mod tar;
+#[cfg(test)]
+mod tests;
+mod walk;
+
+pub(crate) use block::{BlockKind, BlockRef, BlockSource};
+pub(crate) use copy::copy;
+pub(crate) use error::Error;
+pub(crate) use export::export;
+pub(crate) use import::import;
+pub(crate) use limits::{Limit, LimitExceeded, Limits};
+pub(crate) use manifest::Manifest;
+pub(crate) use reader::Snapshot;
+pub(crate) use records::{Attributes, Kind, Node, NodeId, Timestamp};
+pub(crate) use source::{stream_directory, stream_tar};
+
+/// For lengths that the format bounds far below 4 GiB.
+fn narrow(length: usize) -> u32 {
+    u32::try_from(length).expect("blocks and packs are a few MiB")
+}
+
+/// `count`, or `most` if that is less.
+fn at_most(count: u64, most: usize) -> usize {
+    usize::try_from(count).map_or(most, |count| count.min(most))
+}

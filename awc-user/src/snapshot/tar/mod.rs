@@ -1,0 +1,75 @@
+//! Tar streams, in and out.
+//!
+//! The `tar` crate supplies the header's layout. Its entry reader is not used: it buffers long
+//! names without bound, takes a cut between entries for the end, and knows no pax sparse files.
+
+mod pax;
+mod read;
+mod write;
+
+use std::ops::Range;
+
+pub(super) use read::TarReader;
+pub(super) use write::TarWriter;
+
+use super::{Attributes, draft::Xattrs};
+
+const RECORD_BYTES: usize = 512;
+const RECORD: u64 = RECORD_BYTES as u64;
+
+pub(super) enum EntryKind {
+    /// The data of `regions` follows the entry. The rest of the file is holes.
+    File {
+        size: u64,
+        regions: Vec<Range<u64>>,
+    },
+    Directory,
+    Symlink(Vec<u8>),
+    HardLink(Vec<u8>),
+    Fifo,
+    Device,
+    /// Tar has no such type. Ours is a device with a pax record, sent only to be reported.
+    Socket,
+}
+
+pub(super) struct Entry {
+    pub path: Vec<u8>,
+    pub kind: EntryKind,
+    pub attributes: Attributes,
+    pub xattrs: Xattrs,
+    pub text_acl: bool,
+}
+
+impl Entry {
+    pub(super) fn new(path: &[u8], kind: EntryKind, attributes: Attributes) -> Self {
+        Self {
+            path: path.to_vec(),
+            kind,
+            attributes,
+            xattrs: Xattrs::new(),
+            text_acl: false,
+        }
+    }
+
+    pub(super) fn regions(&self) -> &[Range<u64>] {
+        match &self.kind {
+            EntryKind::File { regions, .. } => regions,
+            _ => &[],
+        }
+    }
+}
+
+/// Appends a region widened to whole records, since GNU tar starts each on a new one.
+pub(super) fn add_region(regions: &mut Vec<Range<u64>>, data: Range<u64>, size: u64) {
+    let start = data.start - data.start % RECORD;
+    let end = data.end.next_multiple_of(RECORD).min(size);
+    match regions.last_mut() {
+        Some(last) if last.end >= start => last.end = end,
+        _ => regions.push(start..end),
+    }
+}
+
+/// From `offset` to the start of the next record.
+fn padding(offset: u64) -> u64 {
+    offset.wrapping_neg() % RECORD
+}
