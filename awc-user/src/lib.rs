@@ -7,6 +7,7 @@ mod api;
 mod cli;
 mod config;
 mod daemon;
+mod fetch;
 mod observe;
 mod pressure;
 mod sys;
