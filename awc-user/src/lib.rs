@@ -4,6 +4,7 @@
 //! use the commands, the HTTP API or the metrics.
 
 mod api;
+mod cache;
 mod cli;
 mod config;
 mod daemon;

@@ -1,0 +1,102 @@
+//! How a fetch fails, and how the cache does. Any error from a read is EIO to the program reading.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Object;
+use crate::fetch::{Limit, Refusal};
+use crate::pressure::Level;
+
+/// What the caller's fetch may answer, with the cause in words.
+#[derive(Clone, Debug)]
+pub(crate) enum FetchError {
+    /// Tried again until the deadline.
+    Transient(String),
+    /// Tried once more, since the damage may have been done on the way.
+    Corrupt(String),
+    Permanent(String),
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(
+        "the state volume is at {level}, and such fetches stop at {from}; free some space on it"
+    )]
+    Pressure { level: Level, from: Level },
+    #[error("the cache is still counting its files; try again")]
+    Reconciling,
+    #[error("the cache has no room: {0}")]
+    NoRoom(Limit),
+    #[error("the store failed to give object {object}: {cause}")]
+    Transient { object: blake3::Hash, cause: String },
+    #[error("object {object} is corrupt in the store: {cause}")]
+    Corrupt { object: blake3::Hash, cause: String },
+    #[error("the store cannot give object {object}: {cause}")]
+    Permanent { object: blake3::Hash, cause: String },
+    #[error(
+        "object {object} did not arrive within cache.fetch_deadline ({deadline:?}): {}",
+        last.as_ref().map_or("the fetch was still queued or running".into(), ToString::to_string)
+    )]
+    Deadline {
+        object: blake3::Hash,
+        deadline: Duration,
+        waited: Duration,
+        last: Option<Box<Error>>,
+    },
+    #[error(
+        "object {object} claims {size} bytes, and the most is {}",
+        Object::MAX_BYTES
+    )]
+    TooLarge { object: blake3::Hash, size: u32 },
+    #[error("bytes {range:?} are not within the {size} of object {object}")]
+    OutOfRange {
+        object: blake3::Hash,
+        size: u32,
+        range: Range<u32>,
+    },
+    #[error("the cache's directory failed: {0}")]
+    Disk(Arc<io::Error>),
+}
+
+impl Error {
+    /// The limit that was met, if one was. A deadline is in milliseconds, and pressure in levels.
+    pub(crate) fn limit(&self) -> Option<Limit> {
+        let millis = |time: &Duration| time.as_millis().try_into().unwrap_or(u64::MAX);
+        match self {
+            Self::Refused(refusal) => Some(refusal.limit()),
+            Self::NoRoom(limit) => Some(*limit),
+            Self::Pressure { level, from } => Some(Limit {
+                key: "cache.min_free_bytes",
+                value: from.number() as u64,
+                observed: level.number() as u64,
+            }),
+            Self::Deadline {
+                deadline, waited, ..
+            } => Some(Limit {
+                key: "cache.fetch_deadline",
+                value: millis(deadline),
+                observed: millis(waited),
+            }),
+            _ => None,
+        }
+    }
+
+    pub(super) fn of_fetch(object: &Object, error: FetchError) -> Self {
+        let object = object.name();
+        match error {
+            FetchError::Transient(cause) => Self::Transient { object, cause },
+            FetchError::Corrupt(cause) => Self::Corrupt { object, cause },
+            FetchError::Permanent(cause) => Self::Permanent { object, cause },
+        }
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::Disk(Arc::new(error))
+    }
+}

@@ -1,0 +1,198 @@
+//! Named sets of objects that are never evicted. Each is a file, not a row, so that eviction knows
+//! them when SQLite cannot be opened, and so that unpinning needs no free byte.
+//!
+//! A file is [`MAGIC`], the name's length (u32, little-endian), the name, a hash and a size (u32) for
+//! each object, and the BLAKE3 of all that.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut};
+
+use super::entry::State;
+use super::files::{self, PARTIAL};
+use super::index::Index;
+use super::keeper::Keeper;
+use super::object::Hash;
+use super::tenants::Tenant;
+use super::{Error, Object, Pin, TenantCache, Usage};
+
+const MAGIC: &[u8] = b"awc pin 1\n";
+/// An object's name in a directory whose blocks are half full.
+const DIRECTORY_ENTRY_BYTES: u64 = 160;
+
+type Set = BTreeMap<Hash, u32>;
+
+impl TenantCache {
+    /// Pins `objects` as `name`, in place of any set of that name. It fetches nothing: see
+    /// [`warm`](Self::warm). Refused as [`Error::NoRoom`] unless every pin on the host would fit.
+    pub(crate) async fn pin(&self, name: &str, objects: &[Object]) -> Result<(), Error> {
+        let set: Set = objects
+            .iter()
+            .map(|object| (object.hash, object.size))
+            .collect();
+        let (tenant, name) = (Arc::clone(&self.tenant), name.to_owned());
+        self.cache
+            .keep(move |keeper| keeper.pin(&tenant, &name, set))
+            .await
+    }
+
+    /// Says whether there was such a set. Objects that another set holds stay pinned.
+    pub(crate) async fn unpin(&self, name: &str) -> Result<bool, Error> {
+        let (tenant, name) = (Arc::clone(&self.tenant), name.to_owned());
+        Ok(self
+            .cache
+            .keep(move |keeper| keeper.unpin(&tenant, &name))
+            .await?)
+    }
+}
+
+impl Keeper<'_> {
+    fn pin(&mut self, tenant: &Tenant, name: &str, set: Set) -> Result<(), Error> {
+        let encoded = encode(name, &set)?;
+        let mut sets = self.read_sets(tenant)?;
+        sets.insert(name.into(), set);
+        self.check_fit(tenant, &union(&sets), encoded.len() as u64)?;
+        let path = self.pin_path(tenant, name);
+        files::write(&path, &encoded, true, |_| Ok(()))?;
+        self.apply(tenant, &sets);
+        // The tenant's directory and `pins` may be new too.
+        for dir in path.ancestors().skip(1).take(3) {
+            File::open(dir)?.sync_all()?;
+        }
+        Ok(())
+    }
+
+    fn unpin(&mut self, tenant: &Tenant, name: &str) -> io::Result<bool> {
+        let existed = files::remove(&self.pin_path(tenant, name))?;
+        if existed {
+            self.load_pins(tenant)?;
+            File::open(self.pin_dir(tenant))?.sync_all()?;
+        }
+        Ok(existed)
+    }
+
+    pub(super) fn load_pins(&mut self, tenant: &Tenant) -> io::Result<()> {
+        let sets = self.read_sets(tenant)?;
+        self.apply(tenant, &sets);
+        Ok(())
+    }
+
+    /// Asks whether all pins would hold both limits with everything else evicted.
+    fn check_fit(&self, tenant: &Tenant, pinned: &Set, file_bytes: u64) -> Result<(), Error> {
+        let space = self.cache.files.space()?;
+        let mut wanted = space.overhead();
+        for owner in self.cache.tenants.all() {
+            let set = match owner.id == tenant.id {
+                true => Some(pinned),
+                false => self.state.pinned.get(&owner.id),
+            };
+            for (hash, size) in set.into_iter().flatten() {
+                wanted += match owner.lock().index.get(hash) {
+                    Some(entry) if entry.state == State::Present => entry.bytes.into(),
+                    _ => space.footprint((*size).into()) + DIRECTORY_ENTRY_BYTES,
+                };
+            }
+        }
+        let fixed = |index: &Index| index.directory_bytes;
+        let movable = self
+            .cache
+            .tenants
+            .sum(|index| index.allocated_bytes() - fixed(index));
+        let allocated = self.allocated_bytes().saturating_sub(movable);
+        let free = (space.free_bytes + movable).saturating_sub(space.footprint(file_bytes));
+        // A tenant's first install also makes its directory, and perhaps the one above.
+        match self.shortfall(allocated + 2 * space.footprint(1), free, wanted) {
+            Some((_, limit)) => Err(Error::NoRoom(limit)),
+            None => Ok(()),
+        }
+    }
+
+    fn apply(&mut self, tenant: &Tenant, sets: &BTreeMap<String, Set>) {
+        let pinned = union(sets);
+        for (hash, entry) in tenant.entries() {
+            if entry.pinned != pinned.contains_key(&hash) {
+                tenant
+                    .lock()
+                    .index
+                    .update(&hash, |entry| entry.pinned = !entry.pinned);
+            }
+        }
+        let pins = sets.iter().map(|(name, set)| Pin {
+            name: name.clone(),
+            size: set.values().map(|size| Usage::one((*size).into())).sum(),
+        });
+        let pins = pins.collect();
+        tenant.lock().pins = pins;
+        self.state.pinned.insert(tenant.id.clone(), pinned);
+    }
+
+    fn read_sets(&self, tenant: &Tenant) -> io::Result<BTreeMap<String, Set>> {
+        let mut sets = BTreeMap::new();
+        for file in files::list(&self.pin_dir(tenant))? {
+            let path = file?.path();
+            if path
+                .extension()
+                .is_some_and(|extension| extension == PARTIAL)
+            {
+                files::remove(&path)?;
+            } else if let Some((name, set)) = decode(&fs::read(&path)?) {
+                sets.insert(name, set);
+            } else {
+                tracing::error!(
+                    ?path,
+                    "this pin is damaged or from a newer awcd, and holds nothing; pin it again"
+                );
+            }
+        }
+        Ok(sets)
+    }
+
+    fn pin_dir(&self, tenant: &Tenant) -> PathBuf {
+        self.cache.files.pins().join(tenant.id.as_str())
+    }
+
+    fn pin_path(&self, tenant: &Tenant, name: &str) -> PathBuf {
+        self.pin_dir(tenant)
+            .join(blake3::hash(name.as_bytes()).to_string())
+    }
+}
+
+fn union(sets: &BTreeMap<String, Set>) -> Set {
+    sets.values()
+        .flatten()
+        .map(|(hash, size)| (*hash, *size))
+        .collect()
+}
+
+fn encode(name: &str, set: &Set) -> io::Result<Vec<u8>> {
+    let mut file = MAGIC.to_vec();
+    file.put_u32_le(name.len().try_into().map_err(io::Error::other)?);
+    file.put_slice(name.as_bytes());
+    for (hash, size) in set {
+        file.put_slice(hash);
+        file.put_u32_le(*size);
+    }
+    let checksum = blake3::hash(&file);
+    file.put_slice(checksum.as_bytes());
+    Ok(file)
+}
+
+fn decode(file: &[u8]) -> Option<(String, Set)> {
+    let (body, checksum) = file.split_last_chunk::<32>()?;
+    let mut rest = body
+        .strip_prefix(MAGIC)
+        .filter(|_| blake3::hash(body) == *checksum)?;
+    let length = rest.try_get_u32_le().ok()?;
+    let name = str::from_utf8(rest.split_off(..length as usize)?).ok()?;
+    let mut set = Set::new();
+    while rest.has_remaining() {
+        let mut hash = Hash::default();
+        rest.try_copy_to_slice(&mut hash).ok()?;
+        set.insert(hash, rest.try_get_u32_le().ok()?);
+    }
+    Some((name.into(), set))
+}
