@@ -45,9 +45,7 @@ async fn eviction_takes_one_hit_then_hot_then_metadata_oldest_first() {
     }
     let order = [&once, &older, &newer, &metadata];
     for gone in 1..=4 {
-        Stored::new(10 + gone as u64, SIZE, Kind::Metadata)
-            .read(&a)
-            .await;
+        Stored::new(10 + gone, SIZE, Kind::Metadata).read(&a).await;
         assert_eq!(
             order.map(|object| object.segment(&a).is_none()),
             [0, 1, 2, 3].map(|n| n < gone)
@@ -156,4 +154,16 @@ async fn only_the_owner_can_reach_the_files() {
         .iter()
         .map(|path| path.metadata().unwrap().permissions().mode() & 0o077);
     assert_eq!(shared.collect::<Vec<_>>(), [0; 7]);
+}
+
+#[tokio::test]
+async fn an_object_reclaimed_in_the_middle_of_a_pass_comes_back_hot() {
+    let site = Site::holding(2);
+    let ((cache, a), [one]) = (site.open().await, stored());
+    for (range, segment) in [(0..9, Segment::OneHit), (9..18, Segment::Hot)] {
+        reclaim_all(&cache).await;
+        a.read(&one, range, || one.fetch()).await.unwrap();
+        cache.flush().await;
+        assert_eq!(one.segment(&a), Some(segment));
+    }
 }
