@@ -18,7 +18,8 @@ use crate::store::{SnapshotId, Upload};
 
 const PACK_BYTES: usize = 8 << 20;
 const BLOCKS_IN_FLIGHT: usize = 6;
-const ZSTD_LEVEL: i32 = 3;
+/// On source code, level 3 stores about a tenth less and takes about a third longer.
+const ZSTD_LEVEL: i32 = 1;
 
 struct Frame {
     hash: [u8; 32],
