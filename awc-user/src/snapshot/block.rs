@@ -1,13 +1,9 @@
 //! Blocks: the unit of fetching, verifying and caching. Bytes leave here only once hashed.
 
-use std::{
-    collections::VecDeque,
-    fmt,
-    ops::Range,
-    sync::{Mutex, PoisonError},
-};
+use std::{collections::VecDeque, fmt, ops::Range};
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned, little_endian::U32};
 
 use super::Error;
@@ -128,7 +124,7 @@ impl<'a, S> Recent<'a, S> {
     }
 
     fn take(&self, block: &BlockRef) -> Option<Bytes> {
-        let mut blocks = self.blocks.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut blocks = self.blocks.lock();
         let at = blocks.iter().position(|(kept, _)| kept == block)?;
         blocks.remove(at).map(|(_, bytes)| bytes)
     }
@@ -140,7 +136,7 @@ impl<S: BlockSource> BlockSource for Recent<'_, S> {
             Some(bytes) => bytes,
             None => self.source.block(block, kind).await?,
         };
-        let mut blocks = self.blocks.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut blocks = self.blocks.lock();
         blocks.truncate(RECENT_BLOCKS - 1);
         blocks.push_front((*block, bytes.clone()));
         Ok(bytes)

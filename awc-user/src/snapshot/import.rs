@@ -18,7 +18,7 @@ const EXAMPLES: usize = 10;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Dropped {
     TrustedXattr,
-    /// A device node, or a further name of something that was dropped.
+    /// A device node, or a hard link to one.
     Device,
     Socket,
     /// An ACL in the text form of `tar --acls`. One that comes as an xattr is kept.

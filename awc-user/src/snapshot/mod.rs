@@ -27,7 +27,7 @@ pub(crate) use block::{BlockKind, BlockRef, BlockSource};
 pub(crate) use copy::copy;
 pub(crate) use error::Error;
 pub(crate) use export::export;
-pub(crate) use import::import;
+pub(crate) use import::{Dropped, Imported, import};
 pub(crate) use limits::{Limit, LimitExceeded, Limits};
 pub(crate) use manifest::Manifest;
 pub(crate) use reader::Snapshot;

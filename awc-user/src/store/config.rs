@@ -14,6 +14,7 @@ use object_store::{
 };
 
 use super::{Name, StoreError, TenantStore};
+use crate::tenant::TenantId;
 
 pub(crate) struct StoreConfig {
     /// `file:///directory` or `s3://bucket/prefix`.
@@ -85,10 +86,10 @@ impl Store {
         self.directory.as_deref()
     }
 
-    pub(crate) fn tenant(&self, tenant: &Name) -> TenantStore {
+    pub(crate) fn tenant(&self, tenant: &TenantId) -> TenantStore {
         TenantStore {
             objects: self.objects.clone(),
-            prefix: self.prefix.clone().join("tenants").join(tenant.to_string()),
+            prefix: self.prefix.clone().join("tenants").join(tenant.as_str()),
             retry_for: self.retry_for,
         }
     }

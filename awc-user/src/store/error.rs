@@ -47,6 +47,10 @@ impl StoreError {
         use object_store::Error::{AlreadyExists, Generic, NotFound};
         let (object, cause) = (object.to_string(), error.to_string());
         match error {
+            NotFound { .. } if cause.contains("<Code>NoSuchBucket<") => Self::Config {
+                key: "store.url",
+                problem: "the bucket does not exist; create it first".to_owned(),
+            },
             NotFound { .. } => Self::Missing { object },
             Generic { store: "S3", .. } if !is_client_error(&cause) => {
                 Self::Transient { object, cause }

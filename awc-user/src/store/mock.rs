@@ -14,6 +14,7 @@ use super::{Credentials, Store, StoreConfig, TenantStore};
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Fault {
     Status(u16),
+    NoBucket,
     IgnoreRange,
     CutBody,
     /// The request takes effect, and the connection closes with no reply.
@@ -97,6 +98,7 @@ fn serve(mut connection: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
     let mut extra = String::new();
     let (status, body) = match (fault, words[0], objects.get(words[1])) {
         (Some(Fault::Status(status)), ..) => (status, Vec::new()),
+        (Some(Fault::NoBucket), ..) => (404, b"<Error><Code>NoSuchBucket</Code></Error>".into()),
         (_, "PUT", Some(_)) if header("if-none-match: ").is_some() => (412, Vec::new()),
         (_, "PUT", _) => {
             objects.insert(words[1].into(), sent);

@@ -68,9 +68,10 @@ impl TenantStore {
     }
 
     async fn try_get_record(&self, path: &Path) -> Result<Option<Bytes>, StoreError> {
-        let reply = match self.objects.get(path).await {
-            Err(object_store::Error::NotFound { .. }) => return Ok(None),
-            reply => reply.map_err(|error| StoreError::classify(path, error))?,
+        let reply = self.objects.get(path).await;
+        let reply = match reply.map_err(|error| StoreError::classify(path, error)) {
+            Err(StoreError::Missing { .. }) => return Ok(None),
+            reply => reply?,
         };
         let size = reply.meta.size;
         if size > MAX_RECORD_BYTES {

@@ -112,6 +112,20 @@ fn a_name_that_may_have_landed_keeps_its_snapshot() {
 }
 
 #[test]
+fn a_missing_bucket_is_not_taken_for_a_missing_snapshot() {
+    let (runtime, s3) = (Runtime::new().unwrap(), MockS3::start());
+    s3.inject("GET", "names", Fault::NoBucket);
+    let error = runtime.block_on(s3.store.resolve("base")).unwrap_err();
+    assert!(matches!(
+        error,
+        StoreError::Config {
+            key: "store.url",
+            ..
+        }
+    ));
+}
+
+#[test]
 fn a_newer_record_is_told_from_a_damaged_one() {
     let record = record::seal(*b"TEST", &[7; 4]);
     assert_eq!(

@@ -11,7 +11,7 @@ use super::{
     Entry, EntryKind, RECORD_BYTES, padding,
     pax::{Pax, decimal},
 };
-use crate::snapshot::{Attributes, Error, Limit, Limits, Timestamp};
+use crate::snapshot::{Attributes, Error, Limit, Limits, Timestamp, at_most};
 
 const MAX_EXTENSION_BYTES: u64 = 16 << 20;
 const CHECKSUM: Range<usize> = 148..156;
@@ -221,13 +221,7 @@ impl<R: Read> TarReader<R> {
                 for _ in 0..count {
                     pax.sparse_map.extend([self.map_line()?, self.map_line()?]);
                 }
-                self.read_data(&mut vec![
-                    0;
-                    crate::snapshot::at_most(
-                        padding(self.offset),
-                        RECORD_BYTES
-                    )
-                ])?;
+                self.read_data(&mut vec![0; at_most(padding(self.offset), RECORD_BYTES)])?;
             }
             _ => return Err(self.malformed("a sparse file is in an unknown format")),
         }

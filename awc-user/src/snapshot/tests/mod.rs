@@ -12,7 +12,6 @@ use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
 use super::{
-    import::Imported,
     tar::{Entry, EntryKind, TarWriter},
     *,
 };

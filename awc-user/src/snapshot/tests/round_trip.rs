@@ -3,7 +3,6 @@
 use std::{fs, os::unix::net::UnixListener};
 
 use super::{model::Model, *};
-use crate::snapshot::import::Dropped;
 
 fn extract(fixture: &Fixture, tar: &[u8]) -> Model {
     let scratch = fixture.scratch.path();
