@@ -9,12 +9,13 @@ mod cli;
 mod config;
 mod daemon;
 mod fetch;
+mod library;
 mod observe;
 mod pressure;
-mod sys;
-mod tenant;
 mod snapshot;
 mod store;
+mod sys;
+mod tenant;
 mod text;
 
 #[doc(hidden)]

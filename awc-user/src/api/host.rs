@@ -5,6 +5,7 @@ use std::{collections::VecDeque, net::SocketAddr, sync::Arc, time::Duration};
 use tokio::sync::watch;
 
 use crate::{
+    library::Library,
     observe::{Observer, ProbeState},
     pressure::{Report, Transition},
     sys::psi,
@@ -19,6 +20,7 @@ pub(crate) struct Host {
     pub metrics_address: SocketAddr,
     /// Absent if no probe could be loaded.
     pub observer: Option<Arc<Observer>>,
+    pub library: Arc<Library>,
     pub coverage: watch::Receiver<Coverage>,
     pub report: watch::Receiver<Arc<Report>>,
     pub journal: watch::Receiver<Journal>,

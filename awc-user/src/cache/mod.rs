@@ -150,7 +150,8 @@ impl Shared {
     }
 }
 
-async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+/// Runs blocking work on a thread of its own, and passes its panic on.
+pub(crate) async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work)
         .await
         .map_err(|error| error.try_into_panic())

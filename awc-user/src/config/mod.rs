@@ -1,5 +1,6 @@
 //! The config file: resolved and validated once, at start. Every error has the key and the line.
 
+mod library;
 mod section;
 mod tenants;
 mod values;
@@ -51,6 +52,7 @@ pub(crate) struct Config {
     pub policy: Policy,
     pub poll_interval: Duration,
     pub observe: observe::Settings,
+    pub library: crate::library::Settings,
     pub tenants: Vec<Tenant>,
     /// Every key, with its value and where that came from.
     pub settings: Vec<Setting>,
@@ -98,13 +100,15 @@ impl Config {
             tenant: tenant.name.clone(),
             cgroups: tenant.cgroups.clone(),
         });
+        let policy = read_policy(&pressure)?;
         Ok(Self {
+            library: library::read(root, &state_dir, &policy)?,
             state_dir,
             socket,
             socket_group,
             metrics_listen,
             volumes: Volumes::read(root, &root.section("cache")?, &pressure)?,
-            policy: read_policy(&pressure)?,
+            policy,
             poll_interval: pressure.within("poll_interval", Duration::from_secs(1), polls)?,
             observe: observe::Settings {
                 tenants: subtrees.collect(),

@@ -47,6 +47,17 @@ macro_rules! whole_numbers {
 
 whole_numbers!(u32, u64, usize);
 
+impl Value for bool {
+    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+        (value.as_bool())
+            .ok_or_else(|| format!("expected true or false, not this {}", value.type_str()))
+    }
+
+    fn show(&self) -> Json {
+        json!(self)
+    }
+}
+
 impl Value for String {
     fn read(value: &DeValue<'_>) -> Result<Self, String> {
         text(value, "name").map(Into::into)

@@ -37,6 +37,7 @@ use self::{
 use crate::{
     api::{self, Callers, Coverage, Host, Socket},
     config::Config,
+    library::{self, Library},
     observe::{Observer, WakeUp},
     sys::{
         mounts::MountWatch,
@@ -47,6 +48,9 @@ use crate::{
 /// How long the first status waits for every volume's first reading. One of them may be hung.
 const FIRST_READINGS: Duration = Duration::from_millis(500);
 
+/// How long a stop waits for the cache, whose disk may be hung.
+const LAST_WRITES: Duration = Duration::from_secs(2);
+
 #[derive(Debug, thiserror::Error)]
 enum Error {
     #[error(transparent)]
@@ -55,6 +59,8 @@ enum Error {
     Socket(#[from] api::SocketError),
     #[error("cannot serve metrics on {0}: {1}; free that port, or set metrics.listen")]
     Metrics(SocketAddr, io::Error),
+    #[error(transparent)]
+    Library(#[from] library::StartError),
     #[error("cannot start: {0}")]
     System(#[from] io::Error),
 }
@@ -72,11 +78,12 @@ async fn run(config: Config, mounts: MountWatch) -> Result<(), Error> {
     tracing::info!(socket = ?config.socket, metrics = %host.metrics_address, "ready");
     tokio::select! {
         () = api::serve(&socket, Callers::new(&config.tenants), host.clone()) => {}
-        () = api::serve_metrics(metrics, exporter, host) => {}
+        () = api::serve_metrics(metrics, exporter, host.clone()) => {}
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
     tracing::info!("stopping");
+    drop(tokio::time::timeout(LAST_WRITES, host.library.flush()).await);
     Ok(())
 }
 
@@ -84,7 +91,7 @@ async fn start_watching(
     config: &Config,
     mut mounts: MountWatch,
     metrics_address: SocketAddr,
-) -> io::Result<Host> {
+) -> Result<Host, Error> {
     let started_at = monotonic();
     let (events, event_queue) = mpsc::channel();
     let (chores, chore_queue) = mpsc::channel();
@@ -92,7 +99,8 @@ async fn start_watching(
     let (report, mut report_watch) = watch::channel(Arc::default());
     let (journal, journal_watch) = watch::channel(api::Journal::default());
 
-    let observer = match Observer::start(&config.observe, &mounts.read()?) {
+    let table = mounts.read()?;
+    let observer = match Observer::start(&config.observe, &table) {
         Ok((observer, rings)) => {
             let (observer, events, chores) = (Arc::new(observer), events.clone(), chores.clone());
             // Neither receiver is ever dropped.
@@ -134,7 +142,17 @@ async fn start_watching(
     let all_read = report_watch.wait_for(|report| report.volumes.len() >= found);
     drop(tokio::time::timeout(FIRST_READINGS, all_read).await);
 
+    let policy = awc_sqlite_guard::Settings::new().default_reserve_bytes(0);
+    let policy = policy.lock_dir(config.state_dir.join("locks")).resolve();
+    let library = Library::start(
+        config.library.clone(),
+        &config.state_dir,
+        &table,
+        report_watch.clone(),
+        policy.map_err(io::Error::other)?,
+    )?;
     Ok(Host {
+        library,
         started_at,
         metrics_address,
         observer,

@@ -159,6 +159,7 @@ impl VolumeMonitor {
         );
         Some(VolumeReport {
             path: volume.path(),
+            device: volume.mount.device,
             filesystem: volume.mount.filesystem.clone(),
             disks: volume
                 .stack

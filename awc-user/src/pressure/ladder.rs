@@ -7,7 +7,7 @@ use super::{BasisPoints, Level, Policy, Source, Stall, Thresholds, WINDOW};
 use crate::{sys::space::Space, text::Bytes};
 
 /// A level holds until free bytes or inodes are a twentieth above its threshold.
-const SPACE_MARGIN: u64 = 20;
+pub(super) const SPACE_MARGIN: u64 = 20;
 /// Stall is noisier: a level holds until it is a fifth below the threshold.
 const STALL_MARGIN: u64 = 5;
 

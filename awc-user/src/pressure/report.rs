@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{Cause, Level, Stall, Thresholds};
-use crate::sys::space::Space;
+use crate::sys::{block::DeviceNumber, space::Space};
 
 /// Every watched volume that has answered `statvfs`, by path.
 #[derive(Clone, Debug, Default)]
@@ -26,6 +26,7 @@ impl Report {
 #[derive(Clone, Debug)]
 pub(crate) struct VolumeReport {
     pub path: Arc<str>,
+    pub device: DeviceNumber,
     pub filesystem: String,
     pub disks: Vec<String>,
     pub holds_state: bool,

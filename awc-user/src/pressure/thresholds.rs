@@ -1,6 +1,6 @@
 //! A volume's reserve, and the five amounts of free space at which its levels begin.
 
-use super::Level;
+use super::{Level, ladder::SPACE_MARGIN};
 
 const MAX_DEFAULT_RESERVE: u64 = 50 << 30;
 
@@ -90,6 +90,11 @@ impl Reserve {
 }
 
 impl Thresholds {
+    /// The free bytes above which no level holds.
+    pub(crate) fn clear_of_pressure(&self) -> u64 {
+        self.bytes[0].saturating_add(self.bytes[0] / SPACE_MARGIN)
+    }
+
     /// Levels 1 to 5, each with the free bytes at which it begins.
     pub(crate) fn steps(&self) -> impl Iterator<Item = (Level, u64)> + use<> {
         Level::ALL.into_iter().skip(1).zip(self.bytes)

@@ -96,6 +96,20 @@ pub(crate) trait BlockSource: Send + Sync {
         block: &BlockRef,
         kind: BlockKind,
     ) -> impl Future<Output = Result<Bytes, Error>> + Send;
+
+    /// Part of a content block. A cache tells one pass from reuse by the ranges that it is asked for.
+    fn content(
+        &self,
+        block: &BlockRef,
+        range: Range<u32>,
+    ) -> impl Future<Output = Result<Bytes, Error>> + Send {
+        async move {
+            let bytes = self.block(block, BlockKind::Content).await?;
+            let part = bytes.get(range.start as usize..range.end as usize);
+            let outside = || Error::damaged(block, "an extent lies outside it");
+            Ok(bytes.slice_ref(part.ok_or_else(outside)?))
+        }
+    }
 }
 
 /// Straight from the store, with no cache and no limiter.

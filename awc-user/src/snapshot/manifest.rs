@@ -51,7 +51,7 @@ impl Manifest {
         }
     }
 
-    pub(super) fn encode(&self) -> Bytes {
+    pub(crate) fn encode(&self) -> Bytes {
         record::seal(MAGIC, self.as_bytes())
     }
 

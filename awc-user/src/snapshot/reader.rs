@@ -5,9 +5,10 @@ use std::ops::Range;
 use bytes::{Bytes, BytesMut};
 
 use super::{
-    BlockKind, BlockSource, Error, Kind, Limit, Limits, Manifest, Node, NodeId, at_most,
+    BlockSource, Error, Kind, Limit, Limits, Manifest, Node, NodeId, at_most,
     block::Recent,
     cursor::Cursor,
+    narrow,
     page::Record,
     records::{DirEntry, Extent, Table, XattrTotals, key},
 };
@@ -134,9 +135,7 @@ impl<S: BlockSource> Snapshot<S> {
         let mut extents = self.extents(file, offset..end).await?;
         let mut bytes = BytesMut::new();
         while let Some(extent) = extents.next().await? {
-            let chunk = self.chunk(&extent).await?;
-            let index = |position: u64| at_most(position.saturating_sub(extent.start), chunk.len());
-            let piece = chunk.slice(index(offset)..index(end));
+            let piece = self.piece(&extent, offset..end).await?;
             if piece.len() == length {
                 return Ok(piece);
             }
@@ -172,13 +171,19 @@ impl<S: BlockSource> Snapshot<S> {
         })
     }
 
-    pub(super) async fn chunk(&self, extent: &Extent) -> Result<Bytes, Error> {
+    /// The extent's bytes that lie within `range` of its file.
+    pub(super) async fn piece(&self, extent: &Extent, range: Range<u64>) -> Result<Bytes, Error> {
         let chunk = &extent.chunk;
-        let block = self.source.block(&chunk.block, BlockKind::Content).await?;
-        let start = chunk.within.get() as usize;
-        // A cache finds blocks by hash alone, so this one may not have the size claimed for it.
-        let bytes = block.get(start..start + chunk.length.get() as usize);
-        Ok(block.slice_ref(bytes.ok_or_else(|| self.damaged("an extent lies outside its block"))?))
+        let index = |position: u64| {
+            let into = at_most(
+                position.saturating_sub(extent.start),
+                chunk.length.get() as usize,
+            );
+            chunk.within.get().saturating_add(narrow(into))
+        };
+        self.source
+            .content(&chunk.block, index(range.start)..index(range.end))
+            .await
     }
 
     pub(super) async fn scan(&self, prefix: Vec<u8>) -> Result<Cursor<'_, S>, Error> {

@@ -170,7 +170,7 @@ impl<S: BlockSource> Snapshot<S> {
         let mut extents = self.extents(file, 0..file.size).await?;
         let mut data_bytes = 0;
         while let Some(extent) = extents.next().await? {
-            if blake3::hash(&self.chunk(&extent).await?) != extent.chunk.hash {
+            if blake3::hash(&self.piece(&extent, 0..file.size).await?) != extent.chunk.hash {
                 return Err(self.damaged("a chunk's hash does not match"));
             }
             data_bytes += extent.end - extent.start;

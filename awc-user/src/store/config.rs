@@ -2,8 +2,8 @@
 
 use std::{
     env, fmt, fs,
-    os::unix::fs::DirBuilderExt,
-    path::{Path, PathBuf},
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    path::Path,
     sync::Arc,
     time::Duration,
 };
@@ -13,9 +13,12 @@ use object_store::{
     path::Path as ObjectPath,
 };
 
-use super::{Name, StoreError, TenantStore};
+use super::{Name, StoreError, TenantStore, error::is_out_of_space};
 use crate::tenant::TenantId;
 
+const TENANTS: &str = "tenants";
+
+#[derive(Clone, Debug)]
 pub(crate) struct StoreConfig {
     /// `file:///directory` or `s3://bucket/prefix`.
     pub url: String,
@@ -27,6 +30,45 @@ pub(crate) struct StoreConfig {
     pub retry_for: Duration,
 }
 
+impl StoreConfig {
+    /// Where a local store lies, and so which volume's reserve its writes must respect.
+    pub(crate) fn directory(&self) -> Option<&Path> {
+        let path = Path::new(self.url.strip_prefix("file://")?);
+        path.is_absolute().then_some(path)
+    }
+
+    /// Validates all but the credentials, which only the running daemon need have. Creates nothing.
+    pub(crate) fn check(&self) -> Result<(), StoreError> {
+        if self.directory().is_none() {
+            return Store::open(&Self {
+                credentials: Some(Credentials::Keys {
+                    id: "unused".into(),
+                    secret: "unused".into(),
+                    token: None,
+                }),
+                ..self.clone()
+            })
+            .map(drop);
+        }
+        let only_for_s3 = [
+            ("store.endpoint", self.endpoint.is_some()),
+            ("store.region", self.region.is_some()),
+            (
+                "store.instance_credentials",
+                matches!(self.credentials, Some(Credentials::Instance)),
+            ),
+        ];
+        match only_for_s3.into_iter().find(|(_, is_set)| *is_set) {
+            Some((key, _)) => Err(invalid(
+                key,
+                "is only for S3; remove it, or set url to s3://bucket/prefix",
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+#[derive(Clone)]
 pub(crate) enum Credentials {
     Keys {
         id: String,
@@ -35,6 +77,12 @@ pub(crate) enum Credentials {
     },
     /// The role of the instance, container or pod, which means asking a metadata service.
     Instance,
+}
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(hidden)")
+    }
 }
 
 impl Credentials {
@@ -52,18 +100,17 @@ impl Credentials {
 pub(crate) struct Store {
     objects: Arc<dyn ObjectStore>,
     prefix: ObjectPath,
-    directory: Option<PathBuf>,
     retry_for: Duration,
 }
 
 impl Store {
     /// Creates a local store's directory. Sends no request, so it works while S3 is down.
     pub(crate) fn open(config: &StoreConfig) -> Result<Self, StoreError> {
-        let (objects, prefix, directory) = match config.url.split_once("://") {
-            Some(("file", path)) if path.starts_with('/') => (local(path)?, "", Some(path.into())),
-            Some(("s3", rest)) => {
+        let (objects, prefix) = match (config.directory(), config.url.strip_prefix("s3://")) {
+            (Some(directory), _) => (local(directory)?, ""),
+            (None, Some(rest)) => {
                 let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
-                (s3(bucket, config)?, prefix, None)
+                (s3(bucket, config)?, prefix)
             }
             _ => {
                 return Err(invalid(
@@ -76,20 +123,14 @@ impl Store {
         Ok(Self {
             objects,
             prefix,
-            directory,
             retry_for: config.retry_for,
         })
-    }
-
-    /// Where a local store lies, and so which volume's reserve its writes must respect.
-    pub(crate) fn directory(&self) -> Option<&Path> {
-        self.directory.as_deref()
     }
 
     pub(crate) fn tenant(&self, tenant: &TenantId) -> TenantStore {
         TenantStore {
             objects: self.objects.clone(),
-            prefix: self.prefix.clone().join("tenants").join(tenant.as_str()),
+            prefix: self.prefix.clone().join(TENANTS).join(tenant.as_str()),
             retry_for: self.retry_for,
         }
     }
@@ -102,13 +143,21 @@ fn invalid(key: &'static str, problem: impl fmt::Display) -> StoreError {
     }
 }
 
-fn local(path: &str) -> Result<Arc<dyn ObjectStore>, StoreError> {
-    // The directory's mode is all that keeps tenants from reading each other's packs.
-    let created = fs::DirBuilder::new()
+fn local(path: &Path) -> Result<Arc<dyn ObjectStore>, StoreError> {
+    // This mode is all that keeps tenants from reading each other's packs. The directory above
+    // may be the operator's, and open to all.
+    let tenants = path.join(TENANTS);
+    (fs::DirBuilder::new()
         .recursive(true)
         .mode(0o700)
-        .create(path);
-    created.map_err(|error| invalid("store.url", format!("cannot create {path}: {error}")))?;
+        .create(&tenants))
+    .and_then(|()| fs::set_permissions(&tenants, fs::Permissions::from_mode(0o700)))
+    .map_err(|error| match is_out_of_space(&error) {
+        true => StoreError::Full {
+            object: "its directory".into(),
+        },
+        false => invalid("store.url", format!("cannot create {tenants:?}: {error}")),
+    })?;
     let files =
         LocalFileSystem::new_with_prefix(path).map_err(|error| invalid("store.url", error))?;
     Ok(Arc::new(files.with_fsync(true)))

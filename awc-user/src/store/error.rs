@@ -1,6 +1,6 @@
 //! What can go wrong in the store, and whether asking again can help.
 
-use std::{error::Error, io, iter};
+use std::{error::Error, io, iter, time::Duration};
 
 use super::{Name, Refusal};
 use crate::text::Visible;
@@ -11,6 +11,8 @@ pub(crate) enum StoreError {
     Config { key: &'static str, problem: String },
     #[error("the store is unavailable for {object}: {}", Visible(.cause))]
     Transient { object: String, cause: String },
+    #[error("the store did not answer within {deadline:?}: {last}")]
+    Late { deadline: Duration, last: String },
     #[error("the store failed on {object}: {}", Visible(.cause))]
     Permanent { object: String, cause: String },
     #[error("the store has no space for {object}")]
@@ -77,7 +79,7 @@ pub(super) fn range_was_ignored(error: &object_store::Error) -> bool {
     error.to_string().contains("non-partial response")
 }
 
-fn is_out_of_space(error: &(dyn Error + 'static)) -> bool {
+pub(super) fn is_out_of_space(error: &(dyn Error + 'static)) -> bool {
     iter::successors(Some(error), |&error| error.source())
         .filter_map(|error| error.downcast_ref::<io::Error>())
         .any(|error| {

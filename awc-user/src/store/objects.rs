@@ -38,6 +38,12 @@ impl TenantStore {
         collect(&path, reply, range).await
     }
 
+    /// For a caller that does its own retrying.
+    pub(crate) fn without_retries(mut self) -> Self {
+        self.retry_for = Duration::ZERO;
+        self
+    }
+
     /// Repeats an attempt while it fails transiently, for the store's `retry_for`.
     pub(crate) async fn retry<T, F>(&self, attempt: impl Fn() -> F) -> Result<T, StoreError>
     where

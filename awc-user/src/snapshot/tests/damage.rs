@@ -38,10 +38,9 @@ fn flipped_bytes_in_the_store_name_their_object() {
         .id();
     for directory in ["packs", "snapshots", "names"] {
         let directory = fixture
-            .tenants
-            .directory()
-            .unwrap()
-            .join("tenants/t")
+            .scratch
+            .path()
+            .join("store/tenants/t")
             .join(directory);
         let object = fs::read_dir(directory).unwrap().next().unwrap().unwrap();
         let intact = fs::read(object.path()).unwrap();

@@ -58,7 +58,7 @@ fn a_directory_survives_import_copy_and_export() {
             fixture.runtime.block_on(other.stored_bytes()).unwrap(),
             copied.stored_bytes
         );
-        fs::remove_dir_all(fixture.tenants.directory().unwrap().join("tenants/t")).unwrap();
+        fs::remove_dir_all(fixture.scratch.path().join("store/tenants/t")).unwrap();
         let tar = exported(&fixture, &fixture.open(&other, copied.id));
         model::assert_same(&extract(&fixture, &tar), &expected, "export");
     }

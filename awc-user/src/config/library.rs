@@ -1,0 +1,110 @@
+//! `[store]`, `[cache]` and `[import]`.
+
+use std::{path::Path, time::Duration};
+
+use super::{
+    section::{Invalid, Section},
+    values::Size,
+};
+use crate::{
+    cache, fetch,
+    library::Settings,
+    pressure::Policy,
+    snapshot::{Limit, Limits},
+    store::{Credentials, StoreConfig, StoreError},
+};
+
+pub(super) fn read(
+    root: &Section<'_>,
+    state_dir: &Path,
+    policy: &Policy,
+) -> Result<Settings, Invalid> {
+    let section = root.section("cache")?;
+    let deadlines = Duration::from_millis(100)..=Duration::from_secs(3600);
+    let default = cache::Settings::default();
+    let cache = cache::Settings {
+        max_bytes: size(&section, "max_bytes", 1 << 40)?,
+        min_free_inodes: policy.free_inodes.unwrap_or(Policy::DEFAULT_FREE_INODES),
+        fetch_deadline: section.within("fetch_deadline", default.fetch_deadline, deadlines)?,
+        ..default
+    };
+    let reserve = root
+        .section("pressure")?
+        .optional("checkpoint_reserve_bytes")?;
+    Ok(Settings {
+        store: read_store(&root.section("store")?, state_dir, cache.fetch_deadline)?,
+        cache,
+        fetch: read_fetch(&section)?,
+        limits: read_limits(&root.section("import")?)?,
+        checkpoint_reserve_bytes: reserve.map(|Size(bytes)| bytes),
+    })
+}
+
+fn size(section: &Section<'_>, key: &str, default: u64) -> Result<u64, Invalid> {
+    section.or(key, Size(default)).map(|Size(bytes)| bytes)
+}
+
+fn read_store(
+    store: &Section<'_>,
+    state_dir: &Path,
+    retry_for: Duration,
+) -> Result<StoreConfig, Invalid> {
+    let config = StoreConfig {
+        url: store.or(
+            "url",
+            format!("file://{}", state_dir.join("store").display()),
+        )?,
+        endpoint: store.optional("endpoint")?,
+        region: store.optional("region")?,
+        credentials: match store.or("instance_credentials", false)? {
+            true => Some(Credentials::Instance),
+            false => Credentials::from_env(),
+        },
+        retry_for,
+    };
+    match config.check() {
+        Ok(()) => Ok(config),
+        Err(StoreError::Config { key, problem }) => {
+            Err(store.invalid(key.trim_start_matches("store."), problem))
+        }
+        Err(error) => Err(store.invalid("url", error)),
+    }
+}
+
+fn read_fetch(cache: &Section<'_>) -> Result<fetch::Settings, Invalid> {
+    let default = fetch::Settings::default();
+    Ok(fetch::Settings {
+        max_remote_fetches: cache.or("max_remote_fetches", 128)?,
+        max_remote_fetches_per_tenant: cache.or("max_remote_fetches_per_tenant", 32)?,
+        max_prefetch_fetches: cache.or("max_prefetch_fetches", default.max_prefetch_fetches)?,
+        max_bytes_in_flight: size(cache, "max_bytes_in_flight", default.max_bytes_in_flight)?,
+        default_size_reservation: size(
+            cache,
+            "default_size_reservation",
+            default.default_size_reservation,
+        )?,
+        max_queued_misses: cache.or("max_queued_misses", default.max_queued_misses)?,
+        max_fetch_bytes_per_second_per_tenant: size(
+            cache,
+            "max_fetch_bytes_per_second_per_tenant",
+            0,
+        )?,
+    })
+}
+
+fn read_limits(import: &Section<'_>) -> Result<Limits, Invalid> {
+    Limit::ALL
+        .into_iter()
+        .try_fold(Limits::default(), |limits, limit| {
+            let (key, default) = (limit.key().trim_start_matches("import."), limits.get(limit));
+            let value = match limit {
+                // The most that FUSE passes on.
+                Limit::NameBytes => import.within(key, default, 1..=1024)?,
+                Limit::Depth | Limit::DirEntries | Limit::Objects => import.or(key, default)?,
+                Limit::FileBytes | Limit::SnapshotBytes | Limit::MetadataBytes => {
+                    size(import, key, default)?
+                }
+            };
+            Ok(limits.with(limit, value))
+        })
+}
