@@ -10,6 +10,7 @@ mod config;
 mod daemon;
 mod fetch;
 mod library;
+mod lower;
 mod observe;
 mod pressure;
 mod snapshot;

@@ -87,6 +87,11 @@ impl Manifest {
         self.shape.objects.get()
     }
 
+    /// Above the id of every node.
+    pub(crate) fn next_id(&self) -> u64 {
+        self.shape.next_id.get()
+    }
+
     /// The sum of the files' sizes, holes included, hard links once.
     pub(crate) fn bytes(&self) -> u64 {
         self.shape.bytes.get()

@@ -4,6 +4,7 @@
 pub(crate) mod block;
 pub(crate) mod bpf;
 pub(crate) mod cgroup;
+pub(crate) mod fuse;
 pub(crate) mod mounts;
 pub(crate) mod peer;
 pub(crate) mod process;

@@ -1,0 +1,1 @@
+//! The lower on real mounts.
