@@ -10,11 +10,7 @@ use std::{
 
 use bytes::Bytes;
 use fuse_backend_rs::abi::fuse_abi::OutHeader;
-use tokio::{
-    io::{Interest, unix::AsyncFd},
-    runtime::Handle,
-    task::JoinHandle,
-};
+use tokio::{io::unix::AsyncFd, runtime::Handle, task::JoinHandle};
 use vm_memory::ByteValued;
 
 use super::{
@@ -25,9 +21,6 @@ use super::{
     wire::{REQUEST_BYTES, Request},
 };
 use crate::{snapshot::BlockSource, sys::fuse, tenant::TenantId};
-
-/// An aborted connection reports only an error.
-const REQUEST_OR_END: Interest = Interest::READABLE.add(Interest::ERROR);
 
 pub(super) struct Connection {
     channel: Arc<Channel>,
@@ -48,8 +41,7 @@ impl Connection {
         views: Arc<Views<S>>,
     ) -> io::Result<Self> {
         let _context = runtime.enter();
-        let device = AsyncFd::with_interest(fuse::mount(path)?, REQUEST_OR_END)
-            .inspect_err(|_| drop(fuse::unmount(path)))?;
+        let device = fuse::mount(path)?;
         let channel = Arc::new(Channel {
             tenant: tenant.clone(),
             device,
@@ -72,7 +64,7 @@ async fn serve<S: BlockSource + 'static>(channel: Arc<Channel>, views: Arc<Views
     let mut buffer = vec![0; REQUEST_BYTES];
     loop {
         let read = |mut device: &File| device.read(&mut buffer);
-        let length = match channel.device.async_io(REQUEST_OR_END, read).await {
+        let length = match channel.device.async_io(fuse::REQUEST_OR_END, read).await {
             Ok(length) => length,
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
             Err(error) => {

@@ -15,9 +15,13 @@ use nix::{
     mount::{MntFlags, MsFlags, umount2},
     sched::{CloneFlags, unshare},
 };
+use tokio::io::{Interest, unix::AsyncFd};
 
-/// Mounts read-only, with the kernel checking permissions. The device does not block.
-pub(crate) fn mount(path: &Path) -> io::Result<File> {
+/// An aborted connection reports only an error.
+pub(crate) const REQUEST_OR_END: Interest = Interest::READABLE.add(Interest::ERROR);
+
+/// Mounts read-only, with the kernel checking permissions. The current runtime polls the device.
+pub(crate) fn mount(path: &Path) -> io::Result<AsyncFd<File>> {
     let device = (File::options().read(true).write(true))
         .custom_flags(libc::O_NONBLOCK)
         .open("/dev/fuse")?;
@@ -28,7 +32,12 @@ pub(crate) fn mount(path: &Path) -> io::Result<File> {
     // On a writable mount, each read would make the kernel forget the file's attributes.
     let flags = MsFlags::MS_RDONLY | MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOATIME;
     nix::mount::mount(Some("awc"), path, Some("fuse.awc"), flags, Some(&*options))?;
-    Ok(device)
+    // SAFETY: a `File` keeps its descriptor open, and the same, until it is dropped.
+    let registered = unsafe { AsyncFd::register_with_interest(device, REQUEST_OR_END) };
+    registered.map_err(|error| {
+        drop(unmount(path));
+        error.into()
+    })
 }
 
 /// Aborts and detaches whatever is mounted at `path`, in use or not.
