@@ -31,10 +31,10 @@ pub fn advance(counter: &mut u64, bytes: u64) -> u64 {
     partial - partial % HOT_FILE_STEP
 }
 
-#[inline(never)]
-pub fn credit(account: &AccountKey, inode: Address, bytes: u64) {
+#[inline(always)]
+pub fn credit(account: AccountKey, inode: Address, bytes: u64) {
     let key = FileKey {
-        account: *account,
+        account,
         inode: inode.get(Field::InodeNumber),
     };
     if let Some(file) = value(FILES.get_ptr_mut(&key)) {

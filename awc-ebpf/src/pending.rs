@@ -3,7 +3,7 @@
 //! They are set-associative arrays, not hash maps: an entry costs one compare-and-swap, and the
 //! daemon scans them through a shared mapping, which is how a hang shows while it lasts.
 
-use awc_common::{Device, PENDING_SETS, PENDING_WAYS, PackedDevice, Pending};
+use awc_common::{Device, PENDING_SETS, PENDING_WAYS, Pending};
 use aya_ebpf::{bindings::BPF_F_MMAPABLE, macros::map, maps::Array};
 
 use crate::{
@@ -30,7 +30,7 @@ pub fn find(table: &Table, address: Address) -> Option<&'static mut Pending> {
 
 /// Starts the clock, again if this address is here already. Fails if its set is full.
 #[inline(always)]
-pub fn begin(table: &Table, address: Address, cgroup: u64, device: Device) -> Option<()> {
+pub fn begin(table: &Table, address: Address, account: u16, device: Device) -> Option<()> {
     let entry = match find(table, address) {
         Some(entry) => entry,
         None => value(table.get_ptr_mut(address.slot(PENDING_SETS)))?
@@ -40,8 +40,8 @@ pub fn begin(table: &Table, address: Address, cgroup: u64, device: Device) -> Op
                     .then_some(entry)
             })?,
     };
-    atomic::store(&mut entry.cgroup, cgroup);
-    atomic::store(&mut entry.device.0, PackedDevice::pack(device).0);
+    atomic::store(&mut entry.account, account.into());
+    atomic::store(&mut entry.device, device.pack());
     atomic::store(&mut entry.since_ns, now());
     Some(())
 }

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use awc_common::{AccountKey, Device, PackedDevice, SYSTEM_CGROUP};
+use awc_common::Device;
 
 use super::{
     devices::{Devices, Volume},
@@ -30,7 +30,7 @@ struct Entry<'a> {
     slot: &'a [AtomicU64; 4],
     address: u64,
     since: Duration,
-    cgroup: u64,
+    account: u64,
     device: Device,
 }
 
@@ -50,30 +50,29 @@ fn entries(table: &[[AtomicU64; 4]]) -> impl Iterator<Item = Entry<'_>> {
         if since == 0 {
             return None;
         }
-        let [address, _, cgroup, device] = slot.each_ref().map(|word| word.load(SeqCst));
+        let [address, _, account, device] = slot.each_ref().map(|word| word.load(SeqCst));
         // The same time afterwards proves that the other words belong together.
         (address != 0 && slot[1].load(SeqCst) == since).then(|| Entry {
             slot,
             address,
             since: Duration::from_nanos(since),
-            cgroup,
-            device: PackedDevice(device).unpack(),
+            account,
+            device: Device::unpack(device),
         })
     })
 }
 
-/// The nanoseconds that each account's unfinished waits have lasted.
-pub(super) fn waiting(maps: &PendingMaps, now: Duration) -> HashMap<AccountKey, u64> {
-    let mut waiting = HashMap::new();
+/// The accounts that have something outstanding, each with the nanoseconds that its unfinished
+/// waits have lasted.
+pub(super) fn in_use(maps: &PendingMaps, now: Duration) -> HashMap<u64, u64> {
+    let mut accounts: HashMap<_, _> = entries(maps.requests)
+        .map(|request| (request.account, 0))
+        .collect();
     for wait in entries(maps.waits) {
-        let key = AccountKey {
-            cgroup: wait.cgroup,
-            volume: wait.device.volume.into(),
-        };
         let ns = now.saturating_sub(wait.since).as_nanos();
-        *waiting.entry(key).or_default() += u64::try_from(ns).unwrap_or(0);
+        *accounts.entry(wait.account).or_default() += u64::try_from(ns).unwrap_or(0);
     }
-    waiting
+    accounts
 }
 
 #[derive(Default)]
@@ -100,8 +99,8 @@ impl Outstanding {
             // One that is confirmed is enough for its disk.
             if request.since < deadline && !found.overdue_disks.contains(&disk) {
                 let is_real = match bio_based {
-                    0 => peek.is_request_outstanding(request.address),
-                    _ => peek.is_bio_outstanding(request.address),
+                    false => peek.is_request_outstanding(request.address),
+                    true => peek.is_bio_outstanding(request.address),
                 };
                 if !is_real {
                     found.cleared += u64::from(request.clear());
@@ -114,7 +113,7 @@ impl Outstanding {
         for wait in entries(maps.waits).filter(|wait| wait.since < deadline) {
             if !peek.is_task_waiting(wait.address) {
                 found.cleared += u64::from(wait.clear());
-            } else if wait.cgroup != SYSTEM_CGROUP {
+            } else {
                 found.long_waits.insert(wait.device.volume);
             }
         }
@@ -128,7 +127,7 @@ impl Outstanding {
         // A bio at a stacked device also waits its turn in the queue of the disk beneath. While
         // that disk has work, the wait is load, and the disk speaks for itself.
         let is_queueing =
-            (disks.iter()).any(|disk| disk.bio_based == 0 && self.busy_disks.contains(&disk.disk));
+            (disks.iter()).any(|disk| !disk.bio_based && self.busy_disks.contains(&disk.disk));
         let slot = devices
             .find(volume.mount.device)
             .map(|device| device.volume);
@@ -142,7 +141,7 @@ impl Outstanding {
         {
             let full = devices.last_done(disk.disk) < self.deadline;
             moment.full |= full;
-            moment.some |= full || disk.bio_based == 0 || !is_queueing;
+            moment.some |= full || !disk.bio_based || !is_queueing;
         }
         (!disks.is_empty()).then_some(moment)
     }
