@@ -144,6 +144,13 @@ impl Governor {
         }
     }
 
+    /// With no slot there is no word to learn of waiters from, so it always dispatches.
+    #[cold]
+    pub(crate) fn release_memory(&self, bytes: u64) {
+        self.ledger().shrink(bytes);
+        self.dispatch();
+    }
+
     #[cold]
     fn dispatch(&self) {
         self.with_queue(Queue::dispatch);

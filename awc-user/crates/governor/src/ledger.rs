@@ -132,6 +132,10 @@ impl Ledger {
         after - before
     }
 
+    pub(crate) fn shrink(&self, bytes: u64) {
+        self.bytes.fetch_sub(bytes, Relaxed);
+    }
+
     /// Returns the word as it was, so that the caller dispatches if it [`Slots::is_queued`].
     #[inline]
     #[must_use]

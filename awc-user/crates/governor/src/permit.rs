@@ -12,7 +12,7 @@ use crate::{Governor, claim::Demand};
 #[must_use = "dropping a permit releases its slot"]
 pub struct Permit<'g> {
     governor: Cow<'g, Governor>,
-    /// `None` once it has moved to an owned permit.
+    /// `None` once it has moved to an owned permit, or has left its slot.
     demand: Option<Demand>,
     grown: AtomicU64,
 }
@@ -35,6 +35,15 @@ impl<'g> Permit<'g> {
         self.grown.fetch_add(charged, Relaxed);
     }
 
+    /// Gives up the slot and keeps the memory, which can still grow. It is for a long transfer that
+    /// something else bounds, which would otherwise hold a slot at its peer's pace.
+    pub fn leave_slot(&mut self) {
+        if let Some(mut demand) = self.demand.take() {
+            *self.grown.get_mut() += std::mem::take(&mut demand.bytes);
+            self.governor.release(demand);
+        }
+    }
+
     /// Ends the borrow of the governor, so the permit can move into a task or a response body. It
     /// does not allocate.
     #[inline]
@@ -54,6 +63,8 @@ impl Drop for Permit<'_> {
             // Both are part of the ledger's total, so their sum cannot overflow.
             demand.bytes += *self.grown.get_mut();
             self.governor.release(demand);
+        } else if *self.grown.get_mut() > 0 {
+            self.governor.release_memory(*self.grown.get_mut());
         }
     }
 }

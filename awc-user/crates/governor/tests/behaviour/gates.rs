@@ -115,6 +115,23 @@ async fn growth_overdraws_blocks_claims_and_is_returned() {
     assert_idle(&governor);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_permit_that_leaves_its_slot_keeps_its_memory() {
+    let governor = governor(1);
+    let mut transfer = governor.try_admit(WRITE.tenant(ALICE).memory(100)).unwrap();
+    let mut for_a_slot = Waiter::park(&governor, READ);
+    transfer.leave_slot();
+    assert!(for_a_slot.admitted().is_some());
+    transfer.grow(50);
+    let transfer = transfer.into_owned();
+    assert_eq!(governor.snapshot().memory_bytes, 150);
+
+    let mut for_memory = Waiter::park(&governor, READ.memory(BUDGET));
+    drop(transfer);
+    assert!(for_memory.admitted().is_some());
+    assert_idle(&governor);
+}
+
 #[test]
 fn the_largest_ceiling_is_exact() {
     let (governor, reserve) = (governor(32_767), Reserve::new(1));
