@@ -173,11 +173,13 @@ impl Ticket {
         self.0.admission.waiters.claim(tenant, 1)
     }
 
+    /// Gives up the slot and keeps the memory, for a transfer that a limit of its own bounds. Such
+    /// a one goes at its client's pace, and could otherwise hold every slot.
+    pub(super) fn leave_slot(&self) {
+        self.0.permit.lock().iter_mut().for_each(Permit::leave_slot);
+    }
+
     /// Charges memory that the operation has come to hold, until it ends.
-    #[cfg_attr(
-        not(test),
-        allow(dead_code, reason = "no route holds more than it claims")
-    )]
     pub(super) fn grow(&self, bytes: u64) {
         if let Some(permit) = &*self.0.permit.lock() {
             permit.grow(bytes);

@@ -57,6 +57,10 @@ impl ApiError {
         Self::other(StatusCode::SERVICE_UNAVAILABLE, "UNAVAILABLE", message)
     }
 
+    pub(super) fn data_loss(error: impl Display) -> Self {
+        Self::other(StatusCode::INTERNAL_SERVER_ERROR, "DATA_LOSS", error)
+    }
+
     pub(super) fn internal(error: impl Display) -> Self {
         Self::other(StatusCode::INTERNAL_SERVER_ERROR, "INTERNAL", error)
     }
@@ -66,9 +70,13 @@ impl ApiError {
         Self::new(status, "INVALID_ARGUMENT", "structural", message)
     }
 
+    pub(super) fn to_json(&self) -> String {
+        serde_json::json!(self.failure).to_string()
+    }
+
     /// The whole answer, for a connection on which no request ever arrived.
     pub(super) fn to_http(&self) -> String {
-        let body = serde_json::json!(self.failure).to_string();
+        let body = self.to_json();
         format!(
             "HTTP/1.1 {}\r\ncontent-type: application/json\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}",
             self.status,

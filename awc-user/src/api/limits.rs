@@ -63,6 +63,7 @@ pub(super) fn usage(host: &Host, caller: &Caller, scope: &Scope) -> Vec<(&'stati
         (PARKED, load.waiting.into()),
         (MEMORY, load.memory_bytes),
     ];
+    used.extend(super::library::usage(host));
     used.extend(admission.connections.usage(|peer| peer.is(caller)));
     for ceiling in [
         &admission.buffered,

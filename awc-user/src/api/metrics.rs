@@ -64,6 +64,7 @@ fn render(exporter: &PrometheusHandle, host: &Host) -> String {
     devices(&mut out, host);
     probes(&mut out, host);
     own_metrics::render(&mut out, host);
+    super::library::render(&mut out, host);
     out.0
 }
 
@@ -156,7 +157,7 @@ fn pressure(out: &mut Exposition, host: &Host) {
     .series(&[], report.level().number());
 
     let volumes: Vec<_> = (report.volumes.iter())
-        .map(|volume| views::volume(volume, monotonic()))
+        .map(|volume| views::volume(host, volume, monotonic()))
         .collect();
     for (name, help, value) in VOLUME_GAUGES {
         let mut family = out.family(name, "gauge", help);

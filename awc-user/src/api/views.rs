@@ -33,7 +33,7 @@ pub(super) fn status(host: &Host, report: &Report, scope: &Scope) -> model::Stat
         volumes: report
             .volumes
             .iter()
-            .map(|report| volume(report, now))
+            .map(|report| volume(host, report, now))
             .collect(),
         probes: coverage.probes.iter().map(probe).collect(),
         transitions: journal
@@ -72,7 +72,7 @@ pub(super) fn database(state: &State, now: Duration) -> model::Database {
     }
 }
 
-pub(super) fn volume(report: &VolumeReport, now: Duration) -> model::Volume {
+pub(super) fn volume(host: &Host, report: &VolumeReport, now: Duration) -> model::Volume {
     let VolumeReport {
         space, thresholds, ..
     } = report;
@@ -108,8 +108,10 @@ pub(super) fn volume(report: &VolumeReport, now: Duration) -> model::Volume {
         missing_bytes: thresholds.bytes[0]
             .saturating_add(1)
             .saturating_sub(space.free_bytes),
-        // The daemon keeps nothing on disk that it could throw away.
-        reclaimable_bytes: 0,
+        reclaimable_bytes: match report.holds_state {
+            true => host.library.status().cache.reclaimable_bytes(),
+            false => 0,
+        },
         notes: report.notes.clone(),
     }
 }

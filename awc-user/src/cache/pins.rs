@@ -29,7 +29,8 @@ type Set = BTreeMap<Hash, u32>;
 impl TenantCache {
     /// Pins `objects` as `name`, in place of any set of that name. It fetches nothing: see
     /// [`warm`](Self::warm). Refused as [`Error::NoRoom`] unless every pin on the host would fit.
-    pub(crate) async fn pin(&self, name: &str, objects: &[Object]) -> Result<(), Error> {
+    /// Says whether the name is new.
+    pub(crate) async fn pin(&self, name: &str, objects: &[Object]) -> Result<bool, Error> {
         let set: Set = objects
             .iter()
             .map(|object| (object.hash, object.size))
@@ -51,10 +52,10 @@ impl TenantCache {
 }
 
 impl Keeper<'_> {
-    fn pin(&mut self, tenant: &Tenant, name: &str, set: Set) -> Result<(), Error> {
+    fn pin(&mut self, tenant: &Tenant, name: &str, set: Set) -> Result<bool, Error> {
         let encoded = encode(name, &set)?;
         let mut sets = self.read_sets(tenant)?;
-        sets.insert(name.into(), set);
+        let is_new = sets.insert(name.into(), set).is_none();
         self.check_fit(tenant, &union(&sets), encoded.len() as u64)?;
         let path = self.pin_path(tenant, name);
         files::write(&path, &encoded, true, |_| Ok(()))?;
@@ -63,7 +64,7 @@ impl Keeper<'_> {
         for dir in path.ancestors().skip(1).take(3) {
             File::open(dir)?.sync_all()?;
         }
-        Ok(())
+        Ok(is_new)
     }
 
     fn unpin(&mut self, tenant: &Tenant, name: &str) -> io::Result<bool> {

@@ -8,7 +8,7 @@ use super::{Segment, Shared};
 use crate::fetch::lock;
 use crate::tenant::TenantId;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Status {
     /// Until this is true the figures cover only the files found so far.
     pub reconciled: bool,
@@ -88,6 +88,15 @@ impl Status {
         self.tenants
             .iter()
             .map(|tenant| tenant.segment(segment))
+            .sum()
+    }
+
+    /// What eviction could free: all that is neither pinned, nor on its way in or out.
+    pub(crate) fn reclaimable_bytes(&self) -> u64 {
+        let quarantined = self.tenants.iter().map(|tenant| tenant.quarantined_bytes);
+        let unpinned = [Segment::OneHit, Segment::Hot, Segment::Metadata];
+        quarantined
+            .chain(unpinned.map(|segment| self.segment(segment).bytes))
             .sum()
     }
 

@@ -50,6 +50,8 @@ pub(super) enum Command {
     Top,
     /// Check what this host supports, and how to fix each gap
     Doctor,
+    #[command(flatten)]
+    Library(super::library::Command),
     /// Show each limit: its value, source and use, and how it is enforced
     Limits,
     /// Look after the daemon's own database (root only)

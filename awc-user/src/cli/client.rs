@@ -1,14 +1,18 @@
 //! HTTP/1.1 to the daemon's socket. Each request has its own connection and a deadline,
 //! so a daemon that hangs or restarts leaves nothing stuck here.
 
+mod socket;
+mod streams;
+
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::{Body, Incoming};
 use hyper::http::request::Builder;
-use hyper::{Method, Request, header};
+use hyper::{Method, Request, Response, header};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
@@ -16,6 +20,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::net::UnixStream;
 use tokio::runtime::{self, Runtime};
 
+use self::socket::Socket;
 use super::error::Error;
 use crate::api::{IDEMPOTENCY_KEY, stand_in};
 
@@ -65,6 +70,12 @@ impl Client {
         })
     }
 
+    /// For commands that take as long as their snapshot is large.
+    pub(super) fn without_deadline(mut self) -> Self {
+        self.deadline = Duration::MAX;
+        self
+    }
+
     pub(super) fn get(&self, route: &str) -> Result<Document, Error> {
         self.send(
             self.request(Method::GET, route),
@@ -87,13 +98,17 @@ impl Client {
         }
         let body = serde_json::to_vec(body)
             .map_err(|error| Error::Local("write the request", error.into()))?;
-        self.send(request, body.into(), CHANGE_DEADLINE)
+        self.send(request, body.into(), CHANGE_DEADLINE.max(self.deadline))
     }
 
     /// The start of a request, to which a command may add headers.
     fn request(&self, method: Method, route: &str) -> Builder {
         let query = self.tenant.as_ref().map_or_else(String::new, |tenant| {
-            format!("?tenant={}", utf8_percent_encode(tenant, NON_ALPHANUMERIC))
+            let join = if route.contains('?') { '&' } else { '?' };
+            format!(
+                "{join}tenant={}",
+                utf8_percent_encode(tenant, NON_ALPHANUMERIC)
+            )
         });
         Request::builder()
             .method(method)
@@ -102,27 +117,30 @@ impl Client {
     }
 
     fn send(&self, request: Builder, body: Bytes, deadline: Duration) -> Result<Document, Error> {
-        let request = request.body(Full::new(body)).map_err(|error| {
-            Error::Usage(format!("an argument does not fit in a request: {error}"))
-        })?;
+        let request = build(request, Full::new(body))?;
+        let answer = async { self.read(self.exchange(request).await?).await };
         self.runtime
-            .block_on(async { tokio::time::timeout(deadline, self.exchange(request)).await })
+            .block_on(async { tokio::time::timeout(deadline, answer).await })
             .map_err(|_| Error::TimedOut(self.socket.clone(), deadline))?
     }
 
-    async fn exchange(&self, request: Request<Full<Bytes>>) -> Result<Document, Error> {
+    async fn exchange<B>(&self, request: Request<B>) -> Result<Response<Incoming>, Error>
+    where
+        B: Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + 'static,
+    {
         let stream = (UnixStream::connect(&self.socket).await)
             .or_else(|error| UnixStream::from_std(stand_in::connect(&self.socket).ok_or(error)?))
             .map_err(|error| self.cannot_connect(&error))?;
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream))
-            .await
-            .map_err(|error| self.broken(error))?;
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(TokioIo::new(Socket(stream)))
+                .await
+                .map_err(|error| self.broken(error))?;
         tokio::spawn(connection);
-        let (head, body) = sender
-            .send_request(request)
-            .await
-            .map_err(|error| self.broken(error))?
-            .into_parts();
+        (sender.send_request(request).await).map_err(|error| self.broken(error))
+    }
+
+    async fn read(&self, answer: Response<Incoming>) -> Result<Document, Error> {
+        let (head, body) = answer.into_parts();
         let body = Limited::new(body, MAX_ANSWER_BYTES)
             .collect()
             .await
@@ -151,6 +169,11 @@ impl Client {
     fn broken(&self, cause: impl ToString) -> Error {
         Error::Connection(self.socket.clone(), cause.to_string())
     }
+}
+
+fn build<B>(request: Builder, body: B) -> Result<Request<B>, Error> {
+    (request.body(body))
+        .map_err(|error| Error::Usage(format!("an argument does not fit in a request: {error}")))
 }
 
 #[cfg(test)]

@@ -11,6 +11,7 @@ use serde_json::json;
 
 use super::client::Document;
 use super::output;
+use crate::snapshot;
 use crate::text::Visible;
 
 #[derive(Debug, thiserror::Error)]
@@ -45,6 +46,11 @@ pub(super) enum Error {
     },
     #[error("cannot {0}: {1}")]
     Local(&'static str, io::Error),
+    #[error("cannot {0} {1}: {2}")]
+    File(&'static str, PathBuf, io::Error),
+    /// What was to be imported cannot be read.
+    #[error(transparent)]
+    Source(snapshot::Error),
 }
 
 /// The fields of the daemon's error that the client acts on.
@@ -75,6 +81,8 @@ impl Error {
             Self::Denied(_) => "PERMISSION_DENIED",
             Self::TimedOut(..) => "DEADLINE_EXCEEDED",
             Self::Answer(_) | Self::Local(..) => "INTERNAL",
+            Self::Source(_) if self.class() == "structural" => "INVALID_ARGUMENT",
+            Self::File(..) | Self::Source(_) => "IO",
             Self::Refused { refusal, .. } => &refusal.code,
         }
     }
@@ -83,6 +91,13 @@ impl Error {
         match self {
             Self::Usage(_) => "usage",
             Self::Refused { refusal, .. } => &refusal.class,
+            // The system's errors may pass. Any other is in the source's own bytes.
+            Self::Source(snapshot::Error::Input { cause, .. })
+                if cause.raw_os_error().is_some() =>
+            {
+                "other"
+            }
+            Self::Source(_) => "structural",
             _ => "other",
         }
     }

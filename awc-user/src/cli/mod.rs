@@ -10,6 +10,7 @@ mod error;
 #[cfg(test)]
 mod fixtures;
 mod layout;
+mod library;
 mod limits;
 mod output;
 mod phrases;
@@ -47,6 +48,7 @@ fn run(args: &Args) -> Result<ExitCode, Error> {
             "`awc top` has no JSON form. Use `awc tenants --json`.".to_owned(),
         )),
         Command::Top => top::run(client),
+        Command::Library(ref command) => library::run(command, client, args),
         Command::Doctor => doctor::run(&client, args.json),
         Command::Limits => show(&client.get(client::LIMITS)?, args.json, limits::render),
         Command::State(StateCommand::Compact { checkpoint_only }) => {

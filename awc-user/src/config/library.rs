@@ -1,14 +1,15 @@
-//! `[store]`, `[cache]` and `[import]`.
+//! `[store]`, `[cache]`, `[import]`, and the quotas on transfers.
 
-use std::{path::Path, time::Duration};
+use std::{collections::HashMap, path::Path, time::Duration};
 
 use super::{
+    Tenant,
     section::{Invalid, Section},
     values::Size,
 };
 use crate::{
     cache, fetch,
-    library::Settings,
+    library::{Quotas, Settings, StoreQuota},
     pressure::Policy,
     snapshot::{Limit, Limits},
     store::{Credentials, StoreConfig, StoreError},
@@ -18,6 +19,7 @@ pub(super) fn read(
     root: &Section<'_>,
     state_dir: &Path,
     policy: &Policy,
+    tenants: &[Tenant],
 ) -> Result<Settings, Invalid> {
     let section = root.section("cache")?;
     let deadlines = Duration::from_millis(100)..=Duration::from_secs(3600);
@@ -36,6 +38,7 @@ pub(super) fn read(
         cache,
         fetch: read_fetch(&section)?,
         limits: read_limits(&root.section("import")?)?,
+        quotas: read_quotas(root, tenants)?,
         checkpoint_reserve_bytes: reserve.map(|Size(bytes)| bytes),
     })
 }
@@ -107,4 +110,28 @@ fn read_limits(import: &Section<'_>) -> Result<Limits, Invalid> {
             };
             Ok(limits.with(limit, value))
         })
+}
+
+fn read_quotas(root: &Section<'_>, tenants: &[Tenant]) -> Result<Quotas, Invalid> {
+    let mut own_store_bytes = HashMap::new();
+    for (entry, tenant) in root.list("tenants")?.iter().zip(tenants) {
+        own_store_bytes.extend(store_quota(entry)?.map(|quota| (tenant.name.clone(), quota)));
+    }
+    let quota = root.section("quota")?;
+    // Each transfer has a thread.
+    let counts = 1..=128;
+    Ok(Quotas {
+        max_upload_bytes: size(&quota, "max_upload_bytes", 100 << 30)?,
+        max_upload_concurrency: quota.within("max_upload_concurrency", 8, counts.clone())?,
+        max_export_bytes: size(&quota, "max_export_bytes", 50 << 30)?,
+        max_download_concurrency: quota.within("max_download_concurrency", 4, counts)?,
+        max_store_bytes: store_quota(&quota)?,
+        own_store_bytes,
+    })
+}
+
+fn store_quota(section: &Section<'_>) -> Result<Option<StoreQuota>, Invalid> {
+    let key = section.key("max_store_bytes");
+    let bytes = section.optional("max_store_bytes")?;
+    Ok(bytes.map(|Size(bytes)| StoreQuota { bytes, key }))
 }

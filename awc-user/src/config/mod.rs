@@ -114,7 +114,7 @@ impl Config {
         });
         let policy = read_policy(&pressure)?;
         Ok(Self {
-            library: library::read(root, &state_dir, &policy)?,
+            library: library::read(root, &state_dir, &policy, &tenants)?,
             state: state::read(&root.section("state")?, &state_dir)?,
             state_dir,
             socket,

@@ -41,10 +41,11 @@ use self::{
 use crate::{
     api::{self, Admission, Coverage, Host, Server},
     config::Config,
-    library::{self, Library},
+    library::Library,
     observe::{Observer, WakeUp},
     pressure::Report,
     state::{Keeper, State},
+    store::StoreError,
     sys::{
         mounts::MountWatch,
         process::{monotonic, spawn_vital},
@@ -68,7 +69,7 @@ enum Error {
     #[error("cannot serve metrics on {0}: {1}; free that port, or set metrics.listen")]
     Metrics(SocketAddr, io::Error),
     #[error(transparent)]
-    Library(#[from] library::StartError),
+    Store(#[from] StoreError),
     #[error("cannot start: {0}")]
     System(#[from] io::Error),
 }
@@ -132,8 +133,7 @@ async fn start_watching(
     let mut report_watch = report.subscribe();
     let (journal, journal_watch) = watch::channel(api::Journal::default());
 
-    let table = mounts.read()?;
-    let observer = match Observer::start(&config.observe, &table) {
+    let observer = match Observer::start(&config.observe, &mounts.read()?) {
         Ok((observer, rings)) => {
             let (observer, events, chores) = (Arc::new(observer), events.clone(), chores.clone());
             // Neither receiver is ever dropped.
@@ -175,14 +175,11 @@ async fn start_watching(
     let all_read = report_watch.wait_for(|report| report.volumes.len() >= found);
     drop(timeout(FIRST_READINGS, all_read).await);
 
-    let policy = awc_sqlite_guard::Settings::new().default_reserve_bytes(0);
-    let policy = policy.lock_dir(config.state_dir.join("locks")).resolve();
     let library = Library::start(
         config.library.clone(),
         &config.state_dir,
-        &table,
         report_watch.clone(),
-        policy.map_err(io::Error::other)?,
+        state.clone(),
     )?;
     Ok(Host {
         library,

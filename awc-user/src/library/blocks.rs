@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use crate::{
     cache::{self, FetchError, Object, TenantCache},
+    quota::limits,
     snapshot::{BlockKind, BlockRef, BlockSource, Error},
     store::{StoreError, TenantStore},
 };
@@ -20,7 +21,10 @@ impl Blocks {
     /// Waits until the block is on disk. It gives way to reads, and to pressure.
     pub(super) async fn warm(&self, block: &BlockRef, kind: BlockKind) -> Result<(), cache::Error> {
         let object = object(block, kind);
-        self.cache.warm(&object, || self.fetch(block)).await
+        self.cache
+            .warm(&object, || self.fetch(block))
+            .await
+            .inspect_err(count_deadline)
     }
 
     async fn read(
@@ -29,10 +33,8 @@ impl Blocks {
         object: Object,
         range: Range<u32>,
     ) -> Result<Bytes, Error> {
-        Ok(self
-            .cache
-            .read(&object, range, || self.fetch(block))
-            .await?)
+        let read = self.cache.read(&object, range, || self.fetch(block)).await;
+        Ok(read.inspect_err(count_deadline)?)
     }
 
     async fn fetch(&self, block: &BlockRef) -> Result<Bytes, FetchError> {
@@ -53,6 +55,12 @@ impl BlockSource for Blocks {
     async fn content(&self, block: &BlockRef, range: Range<u32>) -> Result<Bytes, Error> {
         self.read(block, object(block, BlockKind::Content), range)
             .await
+    }
+}
+
+fn count_deadline(error: &cache::Error) {
+    if matches!(error, cache::Error::Deadline { .. }) {
+        limits::FETCH_DEADLINE.count();
     }
 }
 

@@ -2,90 +2,141 @@
 //! reaches only that tenant's keys and objects.
 
 mod blocks;
+mod error;
+mod listing;
+mod passes;
 mod pressure;
 mod remote;
 mod reserve;
 mod settings;
+mod slots;
+mod uploads;
+mod usage;
+mod warming;
 
 use std::{
-    io,
-    path::Path,
+    collections::BTreeMap,
+    mem,
+    path::{Path, PathBuf},
     sync::{Arc, OnceLock},
+    time::Duration,
 };
 
-use awc_sqlite_guard::Policy;
-use tokio::sync::watch;
+use tokio::{
+    sync::{SetOnce, watch},
+    time::{sleep, timeout},
+};
 
-use self::remote::Remote;
 pub(crate) use self::{
     blocks::Blocks,
+    error::Error,
+    listing::Listed,
     reserve::{Reserve, Shortage},
-    settings::Settings,
+    settings::{Quotas, Settings, StoreQuota},
+    uploads::Target,
+    warming::Part,
 };
+use self::{remote::Remote, slots::Slots, usage::Usage};
 use crate::{
-    cache::Cache,
-    fetch::Limiter,
+    cache::{self, Cache},
+    fetch::{self, Limiter},
     pressure::Report,
-    snapshot::{Error, Snapshot},
+    quota::limits,
+    snapshot::{self, Snapshot},
+    state::State,
     store::{Store, StoreError},
-    sys::mounts::MountTable,
     tenant::TenantId,
 };
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum StartError {
-    #[error(transparent)]
-    Store(#[from] StoreError),
-    #[error("cannot open the cache: {0}")]
-    Cache(#[from] io::Error),
-}
+/// How long a request waits for the state directory, just after the start or on a hung disk.
+const OPENING_WAIT: Duration = Duration::from_secs(5);
+const OPENING_RETRY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Library {
     settings: Settings,
-    /// Empty for as long as a local store's directory cannot be made, as on a full volume.
+    report: watch::Receiver<Arc<Report>>,
+    /// A local one is empty until its directory has been made, which a full volume can put off.
     store: OnceLock<Store>,
-    cache: Cache,
+    /// Empty until the daemon holds the state directory.
+    cache: SetOnce<Cache>,
     limiter: Arc<Limiter>,
     state_reserve: Reserve,
     /// `None` for S3.
     store_reserve: Option<Reserve>,
+    uploads: Slots,
+    /// Exports, verifies, prefetches and pins.
+    downloads: Slots,
+    usage: Usage,
+}
+
+/// Taking it does no I/O.
+pub(crate) struct Status {
+    pub cache: cache::Status,
+    pub fetch: fetch::Counters,
+    pub store_written_bytes: BTreeMap<TenantId, u64>,
+    pub uploads: u64,
+    pub downloads: u64,
 }
 
 impl Library {
-    /// Sends no request. `policy` guards the cache's index.
+    /// Waits for no disk and sends no request. It fails only for want of S3 credentials.
     pub(crate) fn start(
         settings: Settings,
         state_dir: &Path,
-        mounts: &MountTable,
         report: watch::Receiver<Arc<Report>>,
-        policy: Policy,
-    ) -> Result<Arc<Self>, StartError> {
-        let store = match Store::open(&settings.store) {
-            Ok(store) => OnceLock::from(store),
-            Err(StoreError::Full { .. }) => OnceLock::new(),
-            Err(error) => return Err(error.into()),
-        };
-        let reserve = |dir: &Path| {
-            Reserve::new(
-                dir,
-                mounts,
-                settings.checkpoint_reserve_bytes,
-                report.clone(),
-            )
-        };
-        let limiter = Arc::new(Limiter::new(settings.fetch));
-        let cache_dir = state_dir.join("cache");
-        let cache = Cache::open(&cache_dir, settings.cache, policy, limiter.clone())?;
-        let library = Self {
+        state: State,
+    ) -> Result<Arc<Self>, StoreError> {
+        let reserve = |dir| Reserve::new(dir, settings.checkpoint_reserve_bytes, report.clone());
+        let quotas = &settings.quotas;
+        let library = Arc::new(Self {
+            store: match settings.store.directory() {
+                Some(_) => OnceLock::new(),
+                None => Store::open(&settings.store)?.into(),
+            },
+            cache: SetOnce::new(),
+            limiter: Arc::new(Limiter::new(settings.fetch)),
             state_reserve: reserve(state_dir),
             store_reserve: settings.store.directory().map(reserve),
+            uploads: Slots::new(limits::UPLOADS.key, quotas.max_upload_concurrency),
+            downloads: Slots::new(limits::DOWNLOADS.key, quotas.max_download_concurrency),
+            usage: Usage::default(),
             settings,
-            store,
-            cache,
-            limiter,
+            report,
+        });
+        tokio::spawn(library.clone().open_directories(state_dir.into(), state));
+        Ok(library)
+    }
+
+    async fn open_directories(self: Arc<Self>, state_dir: PathBuf, state: State) {
+        let Some(policy) = state.policy().await else {
+            return;
         };
-        pressure::follow(library.cache.clone(), report);
-        Ok(Arc::new(library))
+        let mut is_logged = false;
+        let cache = loop {
+            let (state_dir, policy, this) = (state_dir.clone(), policy.clone(), self.clone());
+            let opened = cache::unblock(move || {
+                // Made from here, it would get the cache's mode.
+                state_dir.metadata()?;
+                Cache::open(
+                    &state_dir.join("cache"),
+                    this.settings.cache,
+                    policy,
+                    this.limiter.clone(),
+                )
+            });
+            match opened.await {
+                Ok(cache) => break cache,
+                Err(_) if mem::replace(&mut is_logged, true) => {}
+                Err(error) => tracing::warn!("cannot open the cache yet: {error}"),
+            }
+            sleep(OPENING_RETRY).await;
+        };
+        pressure::follow(cache.clone(), self.report.clone());
+        // Nothing else sets it.
+        let _ = self.cache.set(cache);
+        if let Err(error) = self.store().await {
+            tracing::warn!("cannot open the store yet: {error}");
+        }
     }
 
     /// A snapshot by name or id, read through the cache. It asks the store for the manifest.
@@ -93,7 +144,7 @@ impl Library {
         &self,
         tenant: &TenantId,
         name_or_id: &str,
-    ) -> Result<Snapshot<Blocks>, Error> {
+    ) -> Result<Snapshot<Blocks>, snapshot::Error> {
         let manifest = self.remote(tenant).await?.manifest(name_or_id).await?;
         self.reopen(tenant, &manifest).await
     }
@@ -103,10 +154,10 @@ impl Library {
         &self,
         tenant: &TenantId,
         manifest: &[u8],
-    ) -> Result<Snapshot<Blocks>, Error> {
+    ) -> Result<Snapshot<Blocks>, snapshot::Error> {
         let blocks = Blocks {
             store: self.store().await?.tenant(tenant),
-            cache: self.cache.tenant(tenant),
+            cache: self.cache().await?.tenant(tenant),
         };
         Snapshot::open(manifest, blocks, self.settings.limits)
     }
@@ -116,9 +167,29 @@ impl Library {
         &self.state_reserve
     }
 
+    pub(crate) fn status(&self) -> Status {
+        let store_written_bytes = self.usage.written();
+        let cache = self.cache.get().map(|cache| {
+            // So that a tenant which has only imported is listed too.
+            store_written_bytes
+                .keys()
+                .for_each(|id| drop(cache.tenant(id)));
+            cache.status()
+        });
+        Status {
+            cache: cache.unwrap_or_default(),
+            fetch: self.limiter.counters(),
+            store_written_bytes,
+            uploads: self.uploads.in_use(),
+            downloads: self.downloads.in_use(),
+        }
+    }
+
     /// Finishes the cache's installs and saves its index, for a clean stop.
     pub(crate) async fn flush(&self) {
-        self.cache.flush().await;
+        if let Some(cache) = self.cache.get() {
+            cache.flush().await;
+        }
     }
 
     async fn remote(&self, tenant: &TenantId) -> Result<Remote, StoreError> {
@@ -130,12 +201,23 @@ impl Library {
         })
     }
 
+    async fn cache(&self) -> Result<&Cache, StoreError> {
+        timeout(OPENING_WAIT, self.cache.wait())
+            .await
+            .map_err(|_| StoreError::Late {
+                deadline: OPENING_WAIT,
+                last: "the state directory cannot be used; `awc status` and the log say why".into(),
+            })
+    }
+
     async fn store(&self) -> Result<&Store, StoreError> {
         if let Some(store) = self.store.get() {
             return Ok(store);
         }
+        // By default it lies in the state directory too.
+        self.cache().await?;
         let config = self.settings.store.clone();
-        let store = crate::cache::unblock(move || Store::open(&config)).await?;
+        let store = cache::unblock(move || Store::open(&config)).await?;
         Ok(self.store.get_or_init(|| store))
     }
 }

@@ -8,6 +8,7 @@ use tokio::time::timeout;
 
 use crate::{
     fetch::{Backoff, Limiter},
+    quota::limits,
     snapshot::{BlockKind, BlockRef, BlockSource, Error},
     store::{StoreError, TenantStore},
     tenant::TenantId,
@@ -50,10 +51,13 @@ impl Remote {
             }
         };
         let outcome = timeout(self.deadline, attempts).await;
-        outcome.unwrap_or(Err(StoreError::Late {
-            deadline: self.deadline,
-            last,
-        }))
+        outcome.unwrap_or_else(|_| {
+            limits::FETCH_DEADLINE.count();
+            Err(StoreError::Late {
+                deadline: self.deadline,
+                last,
+            })
+        })
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{
     path::{Path, PathBuf},
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use crate::{
     pressure::{self, Level, Report},
-    sys::{block::DeviceNumber, mounts::MountTable, space},
+    sys::{block::DeviceNumber, mounts::MountWatch, space},
     text::Bytes,
 };
 
@@ -32,7 +32,8 @@ pub(crate) struct Shortage {
 #[derive(Clone)]
 pub(crate) struct Reserve {
     directory: PathBuf,
-    device: Option<DeviceNumber>,
+    /// Found at the first check, because finding it can block.
+    device: OnceLock<DeviceNumber>,
     /// Unset, it is the volume's own reserve.
     bytes: Option<u64>,
     report: watch::Receiver<Arc<Report>>,
@@ -45,16 +46,12 @@ pub(super) struct Promise(Arc<AtomicU64>, u64);
 impl Reserve {
     pub(super) fn new(
         directory: &Path,
-        mounts: &MountTable,
         bytes: Option<u64>,
         report: watch::Receiver<Arc<Report>>,
     ) -> Self {
-        let real = directory
-            .ancestors()
-            .find_map(|path| path.canonicalize().ok());
         Self {
             directory: directory.into(),
-            device: real.and_then(|path| Some(mounts.containing(&path)?.device)),
+            device: OnceLock::new(),
             bytes,
             report,
             promised: Arc::default(),
@@ -72,9 +69,10 @@ impl Reserve {
         let promise = Promise(self.promised.clone(), bytes);
         let (free_bytes, total_bytes) = space::beneath(&self.directory)
             .map_or((0, 0), |space| (space.free_bytes, space.total_bytes));
+        let device = self.device();
         let report = self.report.borrow().clone();
         // A volume that is not watched has no level, and the default reserve.
-        let watched = (report.volumes.iter()).find(|volume| Some(volume.device) == self.device);
+        let watched = (report.volumes.iter()).find(|volume| Some(volume.device) == device);
         let (level, thresholds) = watched.map_or_else(
             || {
                 (
@@ -93,6 +91,15 @@ impl Reserve {
             true => Ok(promise),
             false => Err(found),
         }
+    }
+
+    fn device(&self) -> Option<DeviceNumber> {
+        self.device.get().copied().or_else(|| {
+            let real = (self.directory.ancestors()).find_map(|path| path.canonicalize().ok())?;
+            let mounts = MountWatch::open().ok()?.read().ok()?;
+            let device = mounts.containing(&real)?.device;
+            Some(*self.device.get_or_init(|| device))
+        })
     }
 }
 

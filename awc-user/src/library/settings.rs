@@ -1,6 +1,8 @@
 //! What the config says about the store, the cache and transfers.
 
-use crate::{cache, fetch, snapshot::Limits, store::StoreConfig};
+use std::collections::HashMap;
+
+use crate::{cache, fetch, snapshot::Limits, store::StoreConfig, tenant::TenantId};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -8,6 +10,35 @@ pub(crate) struct Settings {
     pub cache: cache::Settings,
     pub fetch: fetch::Settings,
     pub limits: Limits,
+    pub quotas: Quotas,
     /// Unset, it is the reserve of the volume that is written to.
     pub checkpoint_reserve_bytes: Option<u64>,
+}
+
+/// The keys of the same names under `[quota]`.
+#[derive(Clone, Debug)]
+pub(crate) struct Quotas {
+    pub max_upload_bytes: u64,
+    pub max_upload_concurrency: u32,
+    pub max_export_bytes: u64,
+    pub max_download_concurrency: u32,
+    pub max_store_bytes: Option<StoreQuota>,
+    /// From `[[tenants]]`.
+    pub own_store_bytes: HashMap<TenantId, StoreQuota>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct StoreQuota {
+    pub bytes: u64,
+    /// The key that set it.
+    pub key: String,
+}
+
+impl Quotas {
+    pub(super) fn max_store_bytes(&self, tenant: &TenantId) -> Option<StoreQuota> {
+        self.own_store_bytes
+            .get(tenant)
+            .or(self.max_store_bytes.as_ref())
+            .cloned()
+    }
 }

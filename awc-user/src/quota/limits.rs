@@ -101,6 +101,44 @@ limits! {
     WAL_MAX = "state.wal_max_bytes", Bytes,
         "size of a log that a reader holds", "refuses writes";
 
+    UPLOAD_BYTES = "quota.max_upload_bytes", Bytes,
+        "what one upload adds to the store", "refuses the upload";
+    UPLOADS = "quota.max_upload_concurrency", Count,
+        "imports and copies at once", "refuses the next";
+    STORE_BYTES = "quota.max_store_bytes", Bytes,
+        "one tenant's objects in the store", "refuses the upload";
+    EXPORT_BYTES = "quota.max_export_bytes", Bytes,
+        "size of one export", "refuses the export";
+    DOWNLOADS = "quota.max_download_concurrency", Count,
+        "exports, verifies and prefetches at once", "refuses the next";
+    CHECKPOINT_RESERVE = "pressure.checkpoint_reserve_bytes", Bytes,
+        "free space that new data must leave", "refuses mounts and uploads";
+
+    NAME_BYTES = "import.max_name_bytes", Bytes, "length of a name", "refuses the snapshot";
+    DEPTH = "import.max_depth", Count, "depth of a path", "refuses the snapshot";
+    DIR_ENTRIES = "import.max_dir_entries", Count, "entries of a directory", "refuses the snapshot";
+    FILE_BYTES = "import.max_file_bytes", Bytes, "size of a file", "refuses the snapshot";
+    SNAPSHOT_BYTES = "import.max_snapshot_bytes", Bytes,
+        "size of a snapshot's files", "refuses the snapshot";
+    OBJECTS = "import.max_objects", Count, "objects in a snapshot", "refuses the snapshot";
+    METADATA_BYTES = "import.max_metadata_bytes", Bytes,
+        "metadata that an import holds", "refuses the snapshot";
+
+    CACHE_BYTES = "cache.max_bytes", Bytes, "size of the cache", "evicts";
+    FETCH_DEADLINE = "cache.fetch_deadline", Seconds, "time taken by a cold read", "fails it";
+    FETCHES = "cache.max_remote_fetches", Count, "fetches at once", "queues the next";
+    TENANT_FETCHES = "cache.max_remote_fetches_per_tenant", Count,
+        "one tenant's fetches at once", "queues the next";
+    PREFETCHES = "cache.max_prefetch_fetches", Count,
+        "speculative fetches at once", "puts off the next";
+    FETCH_BYTES = "cache.max_bytes_in_flight", Bytes, "bytes being fetched", "queues the next";
+    UNKNOWN_SIZE = "cache.default_size_reservation", Bytes,
+        "a fetch of unknown size", "counts as this much";
+    QUEUED_MISSES = "cache.max_queued_misses", Count,
+        "misses waiting for their turn", "puts off the next";
+    FETCH_RATE = "cache.max_fetch_bytes_per_second_per_tenant", PerSecond,
+        "bytes that one tenant fetches each second", "queues the next";
+
     VOLUME_RESERVE = "cache.min_free_bytes", Bytes,
         "a volume's reserve", "sets the thresholds";
     LEVEL_1 = "pressure.cache_eviction_free_bytes", Bytes, "free space", "level 1";

@@ -30,9 +30,11 @@ pub(crate) use export::export;
 pub(crate) use import::{Dropped, Imported, import};
 pub(crate) use limits::{Limit, LimitExceeded, Limits};
 pub(crate) use manifest::Manifest;
+pub(crate) use packer::Published;
 pub(crate) use reader::Snapshot;
 pub(crate) use records::{Attributes, Kind, Node, NodeId, Timestamp};
 pub(crate) use source::{stream_directory, stream_tar};
+pub(crate) use walk::Verified;
 
 /// For lengths that the format bounds far below 4 GiB.
 fn narrow(length: usize) -> u32 {

@@ -36,6 +36,10 @@ impl<S: BlockSource> Snapshot<S> {
         self.id
     }
 
+    pub(crate) fn source(&self) -> &S {
+        &self.source
+    }
+
     pub(crate) fn manifest(&self) -> &Manifest {
         &self.manifest
     }

@@ -14,7 +14,7 @@ use std::{
     time::Duration,
 };
 
-use awc_sqlite_guard::{CheckpointMode, Database};
+use awc_sqlite_guard::{CheckpointMode, Database, Policy};
 use tokio::{sync::watch, task::spawn_blocking};
 
 pub(crate) use self::{
@@ -55,6 +55,14 @@ impl State {
 
     pub(crate) fn health(&self) -> Arc<Health> {
         self.health.borrow().clone()
+    }
+
+    /// The guard's policy for every database of the daemon. By the time that it is known, no other
+    /// daemon has been found on the state directory.
+    pub(crate) async fn policy(&self) -> Option<Policy> {
+        let mut health = self.health.clone();
+        let known = health.wait_for(|health| health.policy.is_some()).await;
+        known.ok()?.policy.clone()
     }
 
     /// Runs `work` on a blocking thread. It goes on to its end if the future is dropped.

@@ -3,7 +3,6 @@
 use std::str::FromStr;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{
     Name, SnapshotId, StoreError, TenantStore,
@@ -23,7 +22,7 @@ impl TenantStore {
         id.ok_or_else(|| StoreError::NoSuchSnapshot(name_or_id.to_owned()))
     }
 
-    pub(super) async fn named(&self, name: &Name) -> Result<Option<SnapshotId>, StoreError> {
+    pub(crate) async fn named(&self, name: &Name) -> Result<Option<SnapshotId>, StoreError> {
         let key = Key::Name(name.clone());
         let found = self.get_record(&key).await?;
         found
@@ -44,14 +43,9 @@ impl TenantStore {
         }
     }
 
-    /// Every name with its snapshot, sorted.
-    pub(crate) async fn names(&self) -> Result<Vec<(Name, SnapshotId)>, StoreError> {
-        stream::iter(self.list::<Name>(NAMES).await?)
-            .map(|name| async move { Ok(self.named(&name).await?.map(|id| (name, id))) })
-            .buffered(8)
-            .try_filter_map(|still_there| async { Ok(still_there) })
-            .try_collect()
-            .await
+    /// Every name, sorted.
+    pub(crate) async fn names(&self) -> Result<Vec<Name>, StoreError> {
+        self.list(NAMES).await
     }
 
     /// Every snapshot, named or not, sorted.

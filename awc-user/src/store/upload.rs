@@ -15,7 +15,7 @@ use super::{
 };
 
 const OUTCOME_MAGIC: [u8; 4] = *b"AWCU";
-const PACKS_IN_FLIGHT: usize = 3;
+pub(crate) const PACKS_IN_FLIGHT: usize = 3;
 
 pub(crate) type Refusal = Box<dyn Error + Send + Sync>;
 

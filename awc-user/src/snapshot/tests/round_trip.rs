@@ -206,8 +206,10 @@ fn a_name_moves_only_when_asked_to() {
     let name: crate::store::Name = "base".parse().unwrap();
     assert_eq!(
         fixture.runtime.block_on(fixture.store.names()).unwrap(),
-        [(name.clone(), ids[1])]
+        std::slice::from_ref(&name)
     );
+    let named = fixture.runtime.block_on(fixture.store.named(&name));
+    assert_eq!(named.unwrap(), Some(ids[1]));
     assert_eq!(
         fixture
             .runtime

@@ -1,0 +1,18 @@
+//! What is in use of the library's limits.
+
+use crate::{
+    api::Host,
+    quota::{Limit, limits::*},
+};
+
+pub(in crate::api) fn usage(host: &Host) -> [(&'static Limit, u64); 6] {
+    let status = host.library.status();
+    [
+        (CACHE_BYTES, status.cache.allocated_bytes()),
+        (FETCHES, status.fetch.in_flight),
+        (FETCH_BYTES, status.fetch.bytes_in_flight),
+        (QUEUED_MISSES, status.fetch.queued),
+        (UPLOADS, status.uploads),
+        (DOWNLOADS, status.downloads),
+    ]
+}

@@ -1,0 +1,140 @@
+//! Import and export: the two routes whose bodies are tars.
+
+use std::{io, sync::Arc};
+
+use axum::{
+    Extension, Json,
+    body::{Body, Bytes},
+    extract::{Path, Query, State},
+    http::{HeaderMap, HeaderName, HeaderValue, header},
+    response::{IntoResponse, Response},
+};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use http_body_util::StreamBody;
+use hyper::body::Frame;
+use serde::Deserialize;
+use tokio::sync::mpsc;
+use utoipa::IntoParams;
+
+use super::{
+    Owner, model,
+    snapshots::{published, target},
+};
+use crate::{
+    api::{Host, admission::Ticket, error::ApiError},
+    snapshot::Dropped,
+};
+
+pub(crate) const ERROR_TRAILER: &str = "awc-error";
+
+/// The most that an upload buffers: its blocks being compressed, and its packs being sent.
+const UPLOAD_BUFFERS: u64 = 40 << 20;
+/// The blocks that one pass over a snapshot keeps at hand.
+pub(super) const PASS_BUFFERS: u64 = 32 << 20;
+
+/// Charges the governor for what has moved, until the transfer's buffers are full.
+fn meter(ticket: Ticket, mut room: u64) -> impl FnMut(&Bytes) {
+    move |moved| {
+        let held = room.min(moved.len() as u64);
+        room -= held;
+        ticket.grow(held);
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Naming {
+    /// Move the name if it is taken.
+    #[serde(default)]
+    replace: bool,
+}
+
+/// Publish a plain tar as a snapshot. A refusal can come before the tar has all been sent.
+#[utoipa::path(
+    put,
+    path = "/v1/snapshots/{snapshot}",
+    params(("snapshot" = String, Path, description = "Its name."), Naming),
+    request_body(content_type = "application/x-tar"),
+    responses((status = OK, body = model::Published))
+)]
+pub(super) async fn import(
+    State(host): State<Arc<Host>>,
+    Extension(ticket): Extension<Ticket>,
+    Owner(tenant): Owner,
+    Path(name): Path<String>,
+    Query(Naming { replace }): Query<Naming>,
+    body: Body,
+) -> Result<Json<model::Published>, ApiError> {
+    let target = target(tenant, &name, replace)?;
+    ticket.leave_slot();
+    let tar = (body.into_data_stream())
+        .map_err(|error| io::Error::other(error.into_inner()))
+        .inspect_ok(meter(ticket, UPLOAD_BUFFERS));
+    let imported = host.library.import(target.clone(), tar).await?;
+    let dropped = imported
+        .dropped
+        .into_iter()
+        .map(|(kind, tally)| model::Dropped {
+            kind: match kind {
+                Dropped::Device => "device",
+                Dropped::Socket => "socket",
+                Dropped::TrustedXattr => "trusted_xattr",
+                Dropped::TextAcl => "text_acl",
+            }
+            .into(),
+            count: tally.count,
+            paths: tally.paths,
+        });
+    Ok(Json(model::Published {
+        dropped: dropped.collect(),
+        ..published(&target, &imported.snapshot)
+    }))
+}
+
+/// A snapshot as a pax tar. A failure after the first byte breaks off the answer; with
+/// `TE: trailers` it is the trailer `Awc-Error` instead.
+#[utoipa::path(
+    get,
+    path = "/v1/snapshots/{snapshot}/tar",
+    params(("snapshot" = String, Path, description = "A name or an id.")),
+    responses((status = OK, content_type = "application/x-tar"))
+)]
+pub(super) async fn export(
+    State(host): State<Arc<Host>>,
+    Extension(ticket): Extension<Ticket>,
+    Owner(tenant): Owner,
+    Path(snapshot): Path<String>,
+    headers: HeaderMap,
+) -> Result<Response, ApiError> {
+    ticket.leave_slot();
+    let (out, mut pieces) = mpsc::channel(4);
+    // It ends at its next write once `pieces` has gone.
+    let work = tokio::spawn(host.library.export(&tenant, &snapshot, out).await?);
+    let outcome = async { Ok::<_, ApiError>(work.await.map_err(ApiError::internal)??) };
+    let Some(first) = pieces.recv().await else {
+        return Err(outcome
+            .await
+            .err()
+            .unwrap_or_else(|| ApiError::internal("the tar is empty")));
+    };
+    let tar = stream::iter([first])
+        .chain(stream::poll_fn(move |context| pieces.poll_recv(context)))
+        .inspect(meter(ticket, PASS_BUFFERS))
+        .map(|piece| Ok(Frame::data(piece)));
+    let takes_trailers = headers.get(header::TE).is_some_and(|te| te == "trailers");
+    let failure = stream::once(outcome).filter_map(move |outcome| async move {
+        let failure = outcome.err()?.to_json();
+        Some(match HeaderValue::from_bytes(failure.as_bytes()) {
+            Ok(value) if takes_trailers => {
+                let name = HeaderName::from_static(ERROR_TRAILER);
+                Ok(Frame::trailers(HeaderMap::from_iter([(name, value)])))
+            }
+            _ => Err(io::Error::other(failure)),
+        })
+    });
+    let head = [
+        (header::CONTENT_TYPE, "application/x-tar"),
+        (header::TRAILER, ERROR_TRAILER),
+    ];
+    Ok((head, Body::new(StreamBody::new(tar.chain(failure)))).into_response())
+}

@@ -1,0 +1,77 @@
+//! Export and verify: passes over a whole snapshot, straight from the store. They use no local
+//! space, so they work at every level.
+
+use std::io::{self, Write};
+
+use bytes::Bytes;
+use tokio::{runtime::Handle, sync::mpsc};
+
+use super::{Error, Library, remote::Remote, slots::Halt};
+use crate::{
+    snapshot::{self, Snapshot, Verified},
+    store::SnapshotId,
+    tenant::TenantId,
+};
+
+impl Library {
+    /// Gives the work to be done. It sends a pax tar to `out`, as fast as that is emptied.
+    pub(crate) async fn export(
+        &self,
+        tenant: &TenantId,
+        name_or_id: &str,
+        out: mpsc::Sender<Bytes>,
+    ) -> Result<impl Future<Output = Result<u64, Error>> + use<>, Error> {
+        let slot = self.downloads.take(tenant).await?;
+        let source = self.open_uncached(tenant, name_or_id).await?;
+        let max_bytes = self.settings.quotas.max_export_bytes;
+        Ok(slot.run(move |halt| {
+            Ok(snapshot::export(
+                &source,
+                &Handle::current(),
+                Outgoing { out, halt },
+                max_bytes,
+            )?)
+        }))
+    }
+
+    /// `charge` is told the size of the snapshot before it is read.
+    pub(crate) async fn verify(
+        &self,
+        tenant: &TenantId,
+        name_or_id: &str,
+        charge: impl Fn(u64),
+    ) -> Result<(SnapshotId, Verified), Error> {
+        let slot = self.downloads.take(tenant).await?;
+        let source = self.open_uncached(tenant, name_or_id).await?;
+        charge(source.manifest().bytes());
+        slot.run(move |halt| Ok((source.id(), halt.wait(source.verify())??)))
+            .await
+    }
+
+    pub(super) async fn open_uncached(
+        &self,
+        tenant: &TenantId,
+        name_or_id: &str,
+    ) -> Result<Snapshot<Remote>, Error> {
+        let remote = self.remote(tenant).await?;
+        let manifest = remote.manifest(name_or_id).await?;
+        Ok(Snapshot::open(&manifest, remote, self.settings.limits)?)
+    }
+}
+
+struct Outgoing<'a> {
+    out: mpsc::Sender<Bytes>,
+    halt: &'a Halt,
+}
+
+impl Write for Outgoing<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let sent = self.halt.wait(self.out.send(Bytes::copy_from_slice(bytes)));
+        sent.map_err(io::Error::other)?.map_err(io::Error::other)?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,136 @@
+//! Imports and copies. Each holds a slot, and every object that it writes passes the reserve and
+//! the quotas first.
+
+use std::{
+    collections::VecDeque,
+    io::{self, Read},
+    sync::Arc,
+};
+
+use bytes::{Buf, Bytes};
+use futures_util::{Stream, StreamExt};
+use tokio::runtime::Handle;
+
+use super::{Error, Library, slots::Halt, usage::Claim};
+use crate::{
+    fetch::Limit,
+    snapshot::{self, Imported, Published},
+    store::{IfTaken, Name, PACKS_IN_FLIGHT, Upload},
+    tenant::TenantId,
+};
+
+/// Where a new snapshot goes.
+#[derive(Clone)]
+pub(crate) struct Target {
+    pub tenant: TenantId,
+    pub name: Name,
+    pub if_taken: IfTaken,
+}
+
+impl Library {
+    /// Publishes the plain tar in `stream`, unless that ends in an error or this future is dropped.
+    pub(crate) async fn import(
+        self: &Arc<Self>,
+        target: Target,
+        stream: impl Stream<Item = io::Result<Bytes>> + Unpin + Send + 'static,
+    ) -> Result<Imported, Error> {
+        let limits = self.settings.limits;
+        self.upload(target, move |upload, halt| {
+            let piece = Bytes::new();
+            snapshot::import(
+                Incoming {
+                    stream,
+                    piece,
+                    halt,
+                },
+                upload,
+                limits,
+            )
+        })
+        .await
+    }
+
+    /// The copy counts against the quotas of the tenant that gets it.
+    pub(crate) async fn copy(
+        self: &Arc<Self>,
+        from: &TenantId,
+        name_or_id: &str,
+        target: Target,
+    ) -> Result<Published, Error> {
+        let source = self.open_uncached(from, name_or_id).await?;
+        self.upload(target, move |upload, _| snapshot::copy(&source, upload))
+            .await
+    }
+
+    async fn upload<T: Send + 'static>(
+        self: &Arc<Self>,
+        target: Target,
+        write: impl FnOnce(Upload<'_>, &Halt) -> Result<T, snapshot::Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let slot = self.uploads.take(&target.tenant).await?;
+        let this = self.clone();
+        slot.run(move |halt| {
+            if let Some(reserve) = &this.store_reserve {
+                reserve.check()?;
+            }
+            let Target {
+                tenant,
+                name,
+                if_taken,
+            } = target;
+            let store = halt.wait(this.store())??.tenant(&tenant);
+            let remote = halt.wait(this.remote(&tenant))??;
+            let quota = this.settings.quotas.max_store_bytes(&tenant);
+            let mut claim = halt.wait(this.usage.claim(&remote, quota))??;
+            let mut promises = VecDeque::new();
+            let mut check = |bytes| {
+                halt.check()?;
+                // The upload has waited for all but these.
+                promises.truncate(PACKS_IN_FLIGHT - 1);
+                if let Some(reserve) = &this.store_reserve {
+                    promises.push_front(reserve.promise(bytes)?);
+                }
+                Ok(this.admit(&mut claim, bytes)?)
+            };
+            let upload = Upload::begin(&store, &Handle::current(), name, if_taken, &mut check)?;
+            let written = write(upload, halt)?;
+            claim.keep();
+            Ok(written)
+        })
+        .await
+    }
+
+    fn admit(&self, claim: &mut Claim, bytes: u64) -> Result<(), Error> {
+        let limit = Limit {
+            key: "quota.max_upload_bytes",
+            value: self.settings.quotas.max_upload_bytes,
+            observed: claim.bytes() + bytes,
+        };
+        match limit.observed > limit.value {
+            true => Err(Error::Full(limit)),
+            false => claim.grow(bytes),
+        }
+    }
+}
+
+struct Incoming<'a, S> {
+    stream: S,
+    piece: Bytes,
+    halt: &'a Halt,
+}
+
+impl<S: Stream<Item = io::Result<Bytes>> + Unpin> Read for Incoming<'_, S> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.piece.is_empty() {
+            match self
+                .halt
+                .wait(self.stream.next())
+                .map_err(io::Error::other)?
+            {
+                Some(piece) => self.piece = piece?,
+                None => return Ok(0),
+            }
+        }
+        (&mut self.piece).reader().read(buffer)
+    }
+}
