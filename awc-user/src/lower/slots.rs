@@ -2,19 +2,26 @@
 //!
 //! A request in progress can hold a reply's worth of bytes, so it needs a slot. When reads from a
 //! slow store hold them all, a newcomer gets a short try in a spare slot. If that is not enough, it
-//! drops what it has and queues, at the cost of a few hundred bytes.
+//! drops what it has and waits for a slot or a later try, at the cost of a few hundred bytes.
 
-use std::{pin::pin, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::{
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
 
 const SLOTS: usize = 256;
 const SPARE_SLOTS: usize = 64;
 const SHORT_TRY: Duration = Duration::from_millis(50);
+const LEAST_PAUSE: Duration = Duration::from_secs(2);
+const PAUSE_EACH: Duration = Duration::from_millis(10);
 
 pub(super) struct Slots {
     regular: Semaphore,
     spare: Semaphore,
+    /// Cloned by each request between tries.
+    waiting: Arc<()>,
 }
 
 impl Slots {
@@ -22,22 +29,32 @@ impl Slots {
         Self {
             regular: Semaphore::new(SLOTS),
             spare: Semaphore::new(SPARE_SLOTS),
+            waiting: Arc::default(),
         }
     }
 
-    /// `work` may be cancelled once and started again.
+    /// `work` may be cancelled and started again.
     pub(super) async fn run<F: Future>(&self, work: impl Fn() -> F) -> F::Output {
         // Boxed, so that a queued request has no room set aside for its work.
         let work = || Box::pin(work());
-        let mut turn = pin!(self.regular.acquire());
-        let short_try = async {
-            let _spare = self.spare.acquire().await;
-            timeout(SHORT_TRY, work()).await
+        let short_tries = async {
+            loop {
+                let spare = self.spare.acquire().await;
+                if let Ok(output) = timeout(SHORT_TRY, work()).await {
+                    break output;
+                }
+                drop(spare);
+                // A warm read can miss its try on a busy disk. The more that wait, the longer they
+                // pause, so that the spare slots stay mostly free for newcomers.
+                let waiting = Arc::clone(&self.waiting);
+                let crowd = u32::try_from(Arc::strong_count(&waiting)).unwrap_or(u32::MAX);
+                sleep(LEAST_PAUSE.max(PAUSE_EACH * crowd)).await;
+            }
         };
         let _slot = tokio::select! {
             biased;
-            slot = &mut turn => slot,
-            Ok(output) = short_try => return output,
+            slot = self.regular.acquire() => slot,
+            output = short_tries => return output,
         };
         work().await
     }
@@ -45,9 +62,9 @@ impl Slots {
 
 #[cfg(test)]
 mod tests {
-    use std::{future::pending, sync::Arc};
+    use std::future::pending;
 
-    use tokio::time::sleep;
+    use tokio::time::{Instant, sleep_until};
 
     use super::*;
 
@@ -71,5 +88,9 @@ mod tests {
 
         let quick = slots.run(|| sleep(Duration::from_millis(5)));
         timeout(Duration::from_millis(10), quick).await.unwrap();
+
+        let disk_is_free = Instant::now() + SHORT_TRY * 2;
+        let unlucky = slots.run(|| sleep_until(disk_is_free));
+        timeout(Duration::from_secs(10), unlucky).await.unwrap();
     }
 }

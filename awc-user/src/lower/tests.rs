@@ -1,1 +1,0 @@
-//! The lower on real mounts.
