@@ -20,6 +20,7 @@ mod store;
 mod sys;
 mod tenant;
 mod text;
+mod workspace;
 
 #[doc(hidden)]
 pub use {cli::awc_main, daemon::awcd_main};

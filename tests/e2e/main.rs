@@ -13,3 +13,4 @@ mod names;
 mod real_work;
 mod stall;
 mod support;
+mod workspaces;

@@ -85,8 +85,9 @@ impl Cgroup {
             .map_or_else(|| remove_tree(&self.path), Ok)
     }
 
+    /// Makes `command` start inside, however it is then run.
     #[allow(unsafe_code)]
-    fn enter_before_exec<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+    pub fn enter_before_exec<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         // Opened by root here, so the move is allowed even if the child changes its user first.
         let procs = self.path.join("cgroup.procs");
         let mut procs = File::options().write(true).open(procs).unwrap();

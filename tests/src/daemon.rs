@@ -78,9 +78,10 @@ impl DaemonBuilder {
         let state_dir = self.state_dir.unwrap_or_else(|| dir.join("state"));
         // A JSON string is a TOML string too.
         let config = format!(
-            "state_dir = {}\nsocket = {}\nmetrics.listen = \"127.0.0.1:0\"\n{}",
+            "state_dir = {}\nsocket = {}\nmetrics.listen = \"127.0.0.1:0\"\ncgroups.parent = {}\n{}",
             json!(state_dir),
             json!(dir.join("awcd.sock")),
+            json!(sandbox.cgroup("awc").name()),
             self.toml
         );
         fs::write(dir.join("awcd.toml"), config).unwrap();

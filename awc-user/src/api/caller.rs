@@ -6,10 +6,12 @@ use nix::unistd::{Uid, User, geteuid};
 use tokio::net::{UnixStream, unix::UCred};
 
 use super::{error::ApiError, socket};
-use crate::{config, observe::user_tenant, sys::peer, tenant::TenantId};
-
-/// The operator's own tenant.
-const OPERATOR_TENANT: &str = "default";
+use crate::{
+    config,
+    observe::user_tenant,
+    sys::peer,
+    tenant::{OPERATOR, TenantId},
+};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Caller {
@@ -29,6 +31,14 @@ pub(super) enum Scope {
 }
 
 impl Scope {
+    /// Whether what this tenant has made may be seen.
+    pub(super) fn owns(&self, tenant: &TenantId) -> bool {
+        match self {
+            Self::All => true,
+            Self::Only(names) => names.first().is_some_and(|own| own == tenant.as_str()),
+        }
+    }
+
     pub(super) fn includes(&self, tenant: &str) -> bool {
         match self {
             Self::All => true,
@@ -42,9 +52,7 @@ impl Caller {
     pub(super) fn tenant(&self, acting_for: Option<&str>) -> Result<TenantId, ApiError> {
         match self {
             Self::Tenant { name, .. } => Ok(name.clone()),
-            Self::Operator => {
-                (acting_for.unwrap_or(OPERATOR_TENANT).parse()).map_err(ApiError::invalid)
-            }
+            Self::Operator => (acting_for.unwrap_or(OPERATOR).parse()).map_err(ApiError::invalid),
         }
     }
 
@@ -139,7 +147,7 @@ impl Callers {
         // The user database may be on the network.
         let lookup = tokio::task::spawn_blocking(move || member_name(uid));
         let name = lookup.await.map_err(ApiError::internal)??;
-        if name.as_str() == OPERATOR_TENANT || self.configured.contains(&name) {
+        if name.as_str() == OPERATOR || self.configured.contains(&name) {
             return Err(ApiError::permission_denied(format!(
                 "the tenant {name} exists and uid {uid} is not one of its users; ask the operator to add it to a [[tenants]] entry"
             )));

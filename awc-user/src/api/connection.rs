@@ -41,9 +41,21 @@ pub(super) async fn converse(
     router: Router,
     extension: impl Clone + Send + Sync + 'static,
 ) {
+    converse_with(stream, settings, router, extension, ()).await;
+}
+
+/// The same, with a second extension.
+pub(super) async fn converse_with(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    settings: &config::Api,
+    router: Router,
+    extension: impl Clone + Send + Sync + 'static,
+    second: impl Clone + Send + Sync + 'static,
+) {
     let router = TowerToHyperService::new(router);
     let service = service_fn(move |mut request: Request<_>| {
         request.extensions_mut().insert(extension.clone());
+        request.extensions_mut().insert(second.clone());
         router.call(request)
     });
     let stall = Stall::new(settings.write_timeout);

@@ -24,6 +24,7 @@ pub(crate) struct Host {
     /// Absent if no probe could be loaded.
     pub observer: Option<Arc<Observer>>,
     pub library: Arc<Library>,
+    pub workspaces: crate::workspace::Service,
     pub coverage: watch::Receiver<Coverage>,
     pub report: watch::Receiver<Arc<Report>>,
     pub journal: watch::Receiver<Journal>,

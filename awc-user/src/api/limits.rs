@@ -64,6 +64,7 @@ pub(super) fn usage(host: &Host, caller: &Caller, scope: &Scope) -> Vec<(&'stati
         (MEMORY, load.memory_bytes),
     ];
     used.extend(super::library::usage(host));
+    used.extend(host.workspaces.usage(is_shown));
     used.extend(admission.connections.usage(|peer| peer.is(caller)));
     for ceiling in [
         &admission.buffered,

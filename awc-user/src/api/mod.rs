@@ -27,6 +27,7 @@ pub(crate) mod stand_in;
 #[cfg(test)]
 mod tests;
 mod views;
+pub(crate) mod workspaces;
 
 pub(crate) use self::{
     admission::Admission,

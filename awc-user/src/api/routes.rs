@@ -33,7 +33,8 @@ const OPERATOR_WRITE: Terms = Terms {
 static DOCUMENT: OnceLock<OpenApi> = OnceLock::new();
 
 pub(super) fn router(host: Arc<Host>) -> Router {
-    let (router, document) = super::library::routes(Routes::new(host.admission.clone()))
+    let routes = super::library::routes(Routes::new(host.admission.clone()));
+    let (router, document) = super::workspaces::routes(routes)
         .add(CHEAP, routes!(status))
         .add(READ, routes!(tenants))
         .add(READ, routes!(devices))

@@ -13,7 +13,7 @@ use tokio::{
 use super::{
     Host, Socket,
     caller::{Caller, Callers, Peer, is_operator},
-    connection::{Lobby, converse},
+    connection::{Lobby, converse, converse_with},
     error::ApiError,
     metrics, routes,
     stand_in::StandIn,
@@ -146,16 +146,22 @@ impl Server {
         loop {
             let (stream, _) = accept(|| listener.accept()).await;
             let (host, router) = (self.host.clone(), router.clone());
+            let Ok(process) = crate::sys::peer::Peer::of(&stream) else {
+                continue;
+            };
             match self.sort(&stream, socket) {
                 Ok(None) => self.operator.take(stream, async move |stream| {
-                    converse(stream, &host.config.api, router, Caller::Operator).await;
+                    converse_with(stream, &host.config.api, router, Caller::Operator, process)
+                        .await;
                 }),
                 Ok(Some((peer, uid, held))) => {
                     let (callers, turn_away) = (self.callers.clone(), self.turn_away.clone());
                     self.tenants.take(stream, async move |stream| {
                         let (_held, settings) = (held, &host.config.api);
                         match callers.name(peer, uid).await {
-                            Ok(caller) => converse(stream, settings, router, caller).await,
+                            Ok(caller) => {
+                                converse_with(stream, settings, router, caller, process).await
+                            }
                             Err(error) => converse(stream, settings, turn_away, error).await,
                         }
                     });

@@ -54,6 +54,21 @@ pub(super) enum Command {
     Library(super::library::Command),
     /// Show each limit: its value, source and use, and how it is enforced
     Limits,
+    /// Mount a snapshot as a new workspace, or resume one, and print its path
+    Mount(super::workspaces::MountArgs),
+    /// Run a command in a workspace's directory and cgroup
+    Run(super::run::RunArgs),
+    /// Unmount a workspace, keeping its changes
+    Unmount { workspace: String },
+    /// Unmount a workspace and delete it
+    Rm {
+        workspace: String,
+        /// Delete it even if it has changes that are in no snapshot
+        #[arg(long)]
+        discard: bool,
+    },
+    /// List workspaces and snapshots
+    Ls(super::ls::LsArgs),
     /// Look after the daemon's own database (root only)
     #[command(subcommand)]
     State(StateCommand),

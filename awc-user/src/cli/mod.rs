@@ -12,12 +12,15 @@ mod fixtures;
 mod layout;
 mod library;
 mod limits;
+mod ls;
 mod output;
 mod phrases;
+mod run;
 mod state;
 mod status;
 mod tenants;
 mod top;
+mod workspaces;
 
 use std::process::ExitCode;
 
@@ -51,6 +54,14 @@ fn run(args: &Args) -> Result<ExitCode, Error> {
         Command::Library(ref command) => library::run(command, client, args),
         Command::Doctor => doctor::run(&client, args.json),
         Command::Limits => show(&client.get(client::LIMITS)?, args.json, limits::render),
+        Command::Mount(ref mount) => workspaces::mount(&client, args, mount),
+        Command::Run(ref command) => run::run(&client, args, command),
+        Command::Unmount { ref workspace } => workspaces::unmount(&client, args, workspace),
+        Command::Rm {
+            ref workspace,
+            discard,
+        } => workspaces::remove(&client, args, workspace, discard),
+        Command::Ls(ref which) => ls::run(&client, args, which),
         Command::State(StateCommand::Compact { checkpoint_only }) => {
             let key = args.idempotency_key.as_deref();
             let done = client.post(client::COMPACT, key, &Compact { checkpoint_only })?;

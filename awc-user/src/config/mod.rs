@@ -7,6 +7,7 @@ mod state;
 mod tenants;
 mod values;
 mod volumes;
+mod workspaces;
 
 use std::{
     fs::File,
@@ -63,6 +64,7 @@ pub(crate) struct Config {
     pub poll_interval: Duration,
     pub observe: observe::Settings,
     pub library: crate::library::Settings,
+    pub workspaces: crate::workspace::Settings,
     pub tenants: Vec<Tenant>,
     /// Every key, with its value and where that came from.
     pub settings: Vec<Setting>,
@@ -136,6 +138,7 @@ impl Config {
                     1 << 12..=1 << 24,
                 )?,
             },
+            workspaces: workspaces::read(root, &tenants)?,
             tenants,
             settings: Vec::new(),
         })

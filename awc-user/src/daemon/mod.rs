@@ -50,6 +50,7 @@ use crate::{
         mounts::MountWatch,
         process::{monotonic, spawn_vital},
     },
+    workspace,
 };
 
 /// How long the first status waits for every volume's first reading. One of them may be hung.
@@ -82,6 +83,7 @@ async fn run(config: Config, mounts: MountWatch) -> Result<(), Error> {
     let (keeper, state) = Keeper::new(config.state.clone());
     let Keeping {
         claimed,
+        held,
         mut failed,
     } = state_dir::keep(config.state_dir.clone(), keeper, report_watch)?;
     if let Ok(Err(_)) = timeout(DISK_WAIT, claimed).await {
@@ -92,7 +94,15 @@ async fn run(config: Config, mounts: MountWatch) -> Result<(), Error> {
         .map_err(|error| Error::Metrics(config.metrics_listen, error))?;
     let exporter = api::install_exporter()?;
 
-    let host = start_watching(config.clone(), mounts, metrics.local_addr()?, report, state).await?;
+    let host = start_watching(
+        config.clone(),
+        mounts,
+        metrics.local_addr()?,
+        report,
+        state,
+        held,
+    )
+    .await?;
     if let Ok(error) = failed.try_recv() {
         return Err(error.into());
     }
@@ -107,6 +117,7 @@ async fn run(config: Config, mounts: MountWatch) -> Result<(), Error> {
         _ = interrupt.recv() => {}
     }
     tracing::info!("stopping");
+    host.workspaces.stop().await;
     drop(timeout(LAST_WRITES, host.library.flush()).await);
     Ok(())
 }
@@ -123,6 +134,7 @@ async fn start_watching(
     metrics_address: SocketAddr,
     report: watch::Sender<Arc<Report>>,
     state: State,
+    held: watch::Receiver<bool>,
 ) -> Result<Host, Error> {
     let admission = Admission::new(&config, state.clone(), raise_descriptor_limit()?);
     let admission = Arc::new(admission.map_err(io::Error::other)?);
@@ -181,7 +193,14 @@ async fn start_watching(
         report_watch.clone(),
         state.clone(),
     )?;
+    let wiring = workspace::Wiring {
+        settings: config.workspaces.clone(),
+        state_dir: config.state_dir.clone(),
+        library: library.clone(),
+        observer: observer.clone(),
+    };
     Ok(Host {
+        workspaces: workspace::Service::start(wiring, held),
         library,
         started_at,
         metrics_address,

@@ -40,6 +40,8 @@ pub(super) enum Error {
 pub(super) struct Keeping {
     /// Sent once no other daemon has been found on the directory.
     pub claimed: oneshot::Receiver<()>,
+    /// Whether the directory exists and is locked.
+    pub held: watch::Receiver<bool>,
     /// Why the daemon must stop.
     pub failed: oneshot::Receiver<Error>,
 }
@@ -51,12 +53,17 @@ pub(super) fn keep(
 ) -> io::Result<Keeping> {
     let (claim, claimed) = oneshot::channel();
     let (fail, failed) = oneshot::channel();
+    let (hold, held) = watch::channel(false);
     spawn_vital("state", move || {
-        let Err(error) = run(&path, &keeper, &report, claim);
+        let Err(error) = run(&path, &keeper, &report, claim, hold);
         // With nobody listening, the daemon is stopping anyway.
         let _ = fail.send(error);
     })?;
-    Ok(Keeping { claimed, failed })
+    Ok(Keeping {
+        claimed,
+        held,
+        failed,
+    })
 }
 
 fn run(
@@ -64,8 +71,12 @@ fn run(
     keeper: &Keeper,
     report: &watch::Receiver<Arc<Report>>,
     claimed: oneshot::Sender<()>,
+    held: watch::Sender<bool>,
 ) -> Result<Infallible, Error> {
-    let mut claim = Claim::default();
+    let mut claim = Claim {
+        held,
+        ..Claim::default()
+    };
     if let Err(error) = claim.renew(path)?
         && !is_out_of_space(&error)
     {
@@ -95,6 +106,7 @@ fn run(
 struct Claim {
     lock: Option<File>,
     stand_in: Option<StandIn>,
+    held: watch::Sender<bool>,
 }
 
 impl Claim {
@@ -119,6 +131,7 @@ impl Claim {
             Err(TryLockError::WouldBlock) => return Err(Error::InUse(path.into())),
             Err(TryLockError::Error(error)) => return Ok(Err(error)),
         }
+        self.held.send_replace(true);
         Ok(Ok(()))
     }
 }

@@ -186,6 +186,7 @@ fn start_runtime() -> io::Result<Runtime> {
     let cores = thread::available_parallelism().map_or(1, usize::from);
     runtime::Builder::new_multi_thread()
         .thread_name("lower")
+        .on_thread_start(crate::sys::process::take_usual_priority)
         .worker_threads(cores.clamp(2, MAX_THREADS))
         .max_blocking_threads(MAX_BLOCKING_THREADS)
         .enable_all()

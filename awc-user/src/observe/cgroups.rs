@@ -56,7 +56,14 @@ impl Cgroups {
         let tenancy = match self.known.old.remove(&id) {
             Some(known) => known,
             None if id == SYSTEM_CGROUP => Tenancy::fixed(naming::SYSTEM).into(),
-            None => naming::tenancy(&self.configured, &self.path_of(id)?).into(),
+            None => {
+                let path = self.path_of(id)?;
+                // What runs in a workspace is its tenant's, wherever it was started from.
+                match self.hierarchy.marks(&path).next() {
+                    Some(mark) => Tenancy::fixed(&mark.tenant).into(),
+                    None => naming::tenancy(&self.configured, &path).into(),
+                }
+            }
         };
         if self.known.young.len() >= REMEMBERED {
             self.known.age();

@@ -213,6 +213,13 @@ impl Observer {
         self.sampled(Duration::ZERO);
     }
 
+    /// Finds out whose a cgroup is while its mark can still be read.
+    pub(crate) fn learn_cgroup(&self, id: u64) {
+        if let Some(accounting) = &self.accounting {
+            accounting.lock().cgroups.tenancy(id);
+        }
+    }
+
     /// Who put most on a volume in the last ten seconds, as of the last sample.
     pub(crate) fn top_writers(&self, volume: &str) -> Vec<(Arc<str>, u64)> {
         let writers = |accounting: &Mutex<Accounting>| {

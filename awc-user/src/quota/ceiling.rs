@@ -47,15 +47,29 @@ impl<K: Hash + Eq + Clone> Ceiling<K> {
 
     /// An amount of zero counts as one.
     pub(crate) fn claim(&self, key: &K, amount: u64) -> Result<Held<K>, Refusal> {
+        self.claim_up_to(key, amount, self.each.1)
+    }
+
+    /// The same for a key that has a bound of its own.
+    pub(crate) fn claim_up_to(&self, key: &K, amount: u64, each: u64) -> Result<Held<K>, Refusal> {
         let amount = amount.max(1);
         let ledger = &mut *self.ledger.lock();
         let own = ledger.holders.get(key).map_or(0, |holder| holder.amount);
-        for (bound, used) in [(Some(self.each), own), (self.all, ledger.total)] {
+        for (bound, used) in [(Some((self.each.0, each)), own), (self.all, ledger.total)] {
             let wanted = used.saturating_add(amount);
             if let Some((limit, most)) = bound.filter(|&(_, most)| wanted > most) {
                 return Err(limit.full(most, wanted));
             }
         }
+        Ok(self.hold(ledger, key, amount))
+    }
+
+    /// Counts one that exists already, even past the bounds.
+    pub(crate) fn assume(&self, key: &K) -> Held<K> {
+        self.hold(&mut self.ledger.lock(), key, 1)
+    }
+
+    fn hold(&self, ledger: &mut Ledger<K>, key: &K, amount: u64) -> Held<K> {
         let next = ledger.holders.len();
         let holder = ledger.holders.entry(key.clone()).or_insert_with(|| Holder {
             amount: 0,
@@ -63,12 +77,12 @@ impl<K: Hash + Eq + Clone> Ceiling<K> {
         });
         holder.amount += amount;
         ledger.total += amount;
-        Ok(Held {
+        Held {
             ledger: self.ledger.clone(),
             key: key.clone(),
             amount,
             number: holder.number,
-        })
+        }
     }
 
     /// The use of each of its limits: by the greatest holder that `is_shown` picks, and by all.

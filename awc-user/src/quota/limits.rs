@@ -76,6 +76,17 @@ limits! {
     API_BURST = "quota.api_burst", Count,
         "one tenant's requests ahead of its rate", "applies the rate";
 
+    MOUNTS = "quota.max_mounts_per_host", Count,
+        "mounted workspaces of all tenants", "refuses the next";
+    TENANT_MOUNTS = "quota.max_mounts_per_tenant", Count,
+        "mounted workspaces of one tenant", "refuses the next";
+    TENANT_WORKSPACES = "quota.max_workspaces_per_tenant", Count,
+        "workspaces of one tenant, mounted or not", "refuses the next";
+    MOUNT_RATE = "quota.max_mount_rate_per_second", PerSecond,
+        "one tenant's mounts each second", "refuses the next";
+    MOUNT_BURST = "quota.max_mount_burst", Count,
+        "one tenant's mounts ahead of its rate", "applies the rate";
+
     CONCURRENCY = "governor.max_concurrency", Count,
         "running operations", "parks, then refuses";
     OPERATOR_RESERVE = "governor.operator_reserve", Count,

@@ -20,6 +20,11 @@ impl DeviceNumber {
         self.0 >> 20 == 0
     }
 
+    /// As `stat` gives it.
+    pub(crate) fn as_stat(self) -> u64 {
+        rustix::fs::makedev(self.0 >> 20, self.0 & 0xf_ffff)
+    }
+
     fn sysfs(self) -> PathBuf {
         format!("/sys/dev/block/{}:{}", self.0 >> 20, self.0 & 0xf_ffff).into()
     }

@@ -10,13 +10,45 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{Mode, OFlags, XattrFlags};
+use serde::{Deserialize, Serialize};
 
 use super::mounts::MountTable;
 
 pub(crate) struct Hierarchy {
     point: PathBuf,
+    /// The cgroup that is mounted, as `/proc/PID/cgroup` would show it.
+    base: PathBuf,
     root: File,
+}
+
+/// Starts the name of each cgroup that the daemon makes.
+pub(crate) const MARKED_PREFIX: &str = "awc-";
+/// Anyone with a delegated subtree can choose a name, but only root can set this.
+const MARK: &str = "trusted.awc";
+
+/// Says whose a cgroup is. It is kept on the cgroup, and so outlasts the daemon.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Mark {
+    pub tenant: String,
+    pub workspace: String,
+    /// Tells apart the daemons of one host.
+    pub state_dir: String,
+}
+
+impl Mark {
+    pub(crate) fn of(cgroup: &Path) -> Option<Self> {
+        let name = cgroup.file_name()?.to_str()?;
+        name.starts_with(MARKED_PREFIX).then_some(())?;
+        let mut value = [0; 8192];
+        let length = rustix::fs::getxattr(cgroup, MARK, &mut value).ok()?;
+        serde_json::from_slice(&value[..length]).ok()
+    }
+
+    pub(crate) fn put_on(&self, cgroup: &File) -> io::Result<()> {
+        let (value, flags) = (serde_json::to_vec(self)?, XattrFlags::empty());
+        Ok(rustix::fs::fsetxattr(cgroup, MARK, &value, flags)?)
+    }
 }
 
 /// `struct file_handle` as kernfs fills it: a cgroup's handle is its id.
@@ -39,6 +71,7 @@ impl Hierarchy {
         let open = || {
             let hierarchy = Self {
                 point: mount.point.clone(),
+                base: mount.root.clone(),
                 root: File::open(&mount.point)?,
             };
             hierarchy.by_id(hierarchy.root.metadata()?.ino())?;
@@ -69,6 +102,21 @@ impl Hierarchy {
                 Err(_) => return None,
             }
         }
+    }
+
+    pub(crate) fn directory(&self, path: &Path) -> PathBuf {
+        self.point.join(path)
+    }
+
+    /// From a path as `/proc/PID/cgroup` shows it. `None` if that lies outside the mount.
+    pub(crate) fn within<'a>(&self, shown: &'a Path) -> Option<&'a Path> {
+        let path = shown.strip_prefix(&self.base).ok()?;
+        (!path.starts_with("..")).then_some(path)
+    }
+
+    /// The marks on a cgroup and on those above it, innermost first.
+    pub(crate) fn marks(&self, path: &Path) -> impl Iterator<Item = Mark> {
+        (path.ancestors()).filter_map(|path| Mark::of(&self.directory(path)))
     }
 
     pub(crate) fn exists(&self, path: &Path) -> bool {

@@ -32,6 +32,10 @@ pub(crate) struct Mount {
 pub(crate) struct MountTable(pub Vec<Mount>);
 
 impl MountTable {
+    pub(crate) fn read() -> io::Result<Self> {
+        MountWatch::open()?.read()
+    }
+
     pub(crate) fn parse(mountinfo: &[u8]) -> Self {
         let lines = mountinfo.split(|&byte| byte == b'\n');
         Self(lines.filter_map(parse_line).collect())
@@ -61,6 +65,14 @@ impl MountTable {
     pub(crate) fn mounted_at(&self, path: &Path) -> Option<&Mount> {
         let path = path.canonicalize().ok()?;
         self.containing(&path).filter(|mount| mount.point == path)
+    }
+
+    /// The overlays with this source, oldest first. Only root can mount one in our namespace.
+    pub(crate) fn overlays(&self, source: &str) -> impl Iterator<Item = &Mount> {
+        let is_it = move |mount: &&Mount| {
+            mount.source.as_os_str() == source && mount.filesystem == "overlay"
+        };
+        self.0.iter().filter(is_it)
     }
 
     pub(crate) fn is_visible(&self, mount: &Mount) -> bool {

@@ -3,7 +3,34 @@
 use std::{
     io,
     os::fd::{AsFd, AsRawFd},
+    time::Duration,
 };
+
+use nix::time::{ClockId, clock_gettime};
+use tokio::net::UnixStream;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Peer {
+    /// 0 if it is outside our pid namespace.
+    pub pid: i32,
+    pub uid: u32,
+    pub gid: u32,
+    /// Since boot. A process that started later is not the peer, whatever its number.
+    pub accepted_at: Duration,
+}
+
+impl Peer {
+    /// Call it as soon as the connection is accepted.
+    pub(crate) fn of(stream: &UnixStream) -> io::Result<Self> {
+        let credentials = stream.peer_cred()?;
+        Ok(Self {
+            pid: credentials.pid().unwrap_or(0),
+            uid: credentials.uid(),
+            gid: credentials.gid(),
+            accepted_at: clock_gettime(ClockId::CLOCK_BOOTTIME)?.into(),
+        })
+    }
+}
 
 /// The peer's supplementary groups.
 pub(crate) fn groups(socket: impl AsFd) -> io::Result<Vec<u32>> {

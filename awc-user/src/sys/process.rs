@@ -2,12 +2,17 @@
 
 use std::{io, panic, thread, time::Duration};
 
-use nix::time::{ClockId, clock_gettime};
+use nix::{
+    sys::signal::{SigHandler, Signal, signal},
+    time::{ClockId, clock_gettime},
+};
+use rustix::process::{getpid, getpriority_process, setpriority_process};
 
 /// Starts a thread that the daemon cannot do without. If it panics the process ends, to be
 /// restarted: a daemon that went on would report a healthy host for ever.
 pub(crate) fn spawn_vital(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     let run = move || {
+        take_usual_priority();
         if panic::catch_unwind(panic::AssertUnwindSafe(work)).is_err() {
             std::process::abort();
         }
@@ -18,6 +23,12 @@ pub(crate) fn spawn_vital(name: &str, work: impl FnOnce() + Send + 'static) -> i
         .map(drop)
 }
 
+/// A thread inherits the priority of the one that started it, which may be serving tenants.
+pub(crate) fn take_usual_priority() {
+    let usual = getpriority_process(Some(getpid()));
+    let _ = usual.and_then(|usual| setpriority_process(None, usual));
+}
+
 /// Hands freed heap back to the kernel. Parsing BTF leaves tens of MiB of it.
 pub(crate) fn release_freed_memory() {
     #[cfg(target_env = "gnu")]
@@ -25,6 +36,13 @@ pub(crate) fn release_freed_memory() {
     unsafe {
         libc::malloc_trim(0);
     }
+}
+
+/// A parent can leave SIGCHLD ignored, and the kernel then discards our children's exit status.
+pub(crate) fn keep_children_for_waiting() -> io::Result<()> {
+    // SAFETY: this installs no handler, and the one that it returns is never called.
+    unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+    Ok(())
 }
 
 /// The clock that the probes read.

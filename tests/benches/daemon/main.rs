@@ -3,6 +3,7 @@
 
 mod idle;
 mod kernel_time;
+mod mounts;
 mod reaction;
 
 use awc_tests::Sandbox;
@@ -12,9 +13,10 @@ fn main() {
         return;
     };
     let only = std::env::args().skip(1).find(|arg| !arg.starts_with('-'));
-    let parts: [(_, fn(&Sandbox)); 3] = [
+    let parts: [(_, fn(&Sandbox)); 4] = [
         ("kernel_time", kernel_time::measure),
         ("reaction", reaction::measure),
+        ("mounts", mounts::measure),
         ("idle", idle::measure),
     ];
     for (name, measure) in parts {

@@ -1,0 +1,226 @@
+//! The routes for workspaces, with their documents.
+
+use std::{io::ErrorKind, sync::Arc};
+
+use awc_governor::Lane;
+use axum::{
+    Extension, Json,
+    extract::{Path, State},
+};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+
+use super::{
+    Host,
+    admission::Ticket,
+    caller::Scope,
+    error::ApiError,
+    route::{Routes, Terms},
+};
+use crate::{
+    store::Name,
+    sys::peer::Peer,
+    tenant::TenantId,
+    workspace::{Error, Offer, Request, Summary, Workspaces},
+};
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Workspaces)]
+pub(crate) struct Listing {
+    pub workspaces: Vec<Summary>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Mount {
+    /// A name or an id. Without one, the workspace must exist and is resumed.
+    pub snapshot: Option<String>,
+    pub at: Option<Offer>,
+    pub read_only: bool,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Remove {
+    /// Delete it even if it has changes that are in no snapshot.
+    pub discard: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = RemovedWorkspace)]
+pub(crate) struct Removed {
+    pub name: String,
+    /// Whether changes were deleted with it.
+    pub discarded: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Entered {
+    pub path: String,
+    /// The `st_dev` of that directory. A caller in another mount namespace may find another there.
+    pub device: u64,
+}
+
+pub(super) fn routes(routes: Routes<Arc<Host>>) -> Routes<Arc<Host>> {
+    let (read, write) = (Terms::lane(Lane::Read), Terms::lane(Lane::Write));
+    routes
+        .add(read, routes!(list_workspaces))
+        .add(write, routes!(mount))
+        .add(read, routes!(enter))
+        .add(write, routes!(unmount))
+        .add(write, routes!(remove))
+}
+
+/// The workspaces on this host.
+#[utoipa::path(get, path = "/v1/workspaces", responses((status = OK, body = Listing)))]
+async fn list_workspaces(
+    State(host): State<Arc<Host>>,
+    Extension(scope): Extension<Scope>,
+    Extension(ticket): Extension<Ticket>,
+) -> Result<Json<Listing>, ApiError> {
+    answer(&host, ticket, move |all| {
+        let workspaces = all.list(|tenant| scope.owns(tenant))?;
+        Ok(Listing { workspaces })
+    })
+    .await
+}
+
+/// Mount a snapshot as a new workspace, or resume one.
+#[utoipa::path(
+    post,
+    path = "/v1/workspaces/{name}/mount",
+    params(("name" = String, Path)),
+    request_body = Option<Mount>,
+    responses((status = OK, body = Summary))
+)]
+async fn mount(
+    State(host): State<Arc<Host>>,
+    Path(name): Path<String>,
+    Extension(tenant): Extension<TenantId>,
+    Extension(peer): Extension<Peer>,
+    Extension(ticket): Extension<Ticket>,
+    body: Option<Json<Mount>>,
+) -> Result<Json<Summary>, ApiError> {
+    let Json(body) = body.unwrap_or_default();
+    let request = Request {
+        tenant,
+        name: parse(&name)?,
+        peer,
+        at: body.at,
+        read_only: body.read_only,
+    };
+    answer(&host, ticket, move |all| match &body.snapshot {
+        Some(snapshot) => all.create(snapshot, &request),
+        None => all.resume(&request),
+    })
+    .await
+}
+
+/// Move the process that made this connection into a cgroup of the workspace.
+#[utoipa::path(
+    post,
+    path = "/v1/workspaces/{name}/enter",
+    params(("name" = String, Path)),
+    responses((status = OK, body = Entered))
+)]
+async fn enter(
+    State(host): State<Arc<Host>>,
+    Path(name): Path<String>,
+    Extension(tenant): Extension<TenantId>,
+    Extension(peer): Extension<Peer>,
+    Extension(ticket): Extension<Ticket>,
+) -> Result<Json<Entered>, ApiError> {
+    let name = parse(&name)?;
+    answer(&host, ticket, move |all| {
+        let mount = all.enter(&tenant, &name, &peer)?;
+        Ok(Entered {
+            path: mount.point.to_string_lossy().into(),
+            device: mount.device.as_stat(),
+        })
+    })
+    .await
+}
+
+/// Unmount a workspace, keeping its changes.
+#[utoipa::path(
+    post,
+    path = "/v1/workspaces/{name}/unmount",
+    params(("name" = String, Path)),
+    responses((status = OK, body = Summary))
+)]
+async fn unmount(
+    State(host): State<Arc<Host>>,
+    Path(name): Path<String>,
+    Extension(tenant): Extension<TenantId>,
+    Extension(ticket): Extension<Ticket>,
+) -> Result<Json<Summary>, ApiError> {
+    let name = parse(&name)?;
+    answer(&host, ticket, move |all| all.unmount(&tenant, &name)).await
+}
+
+/// Unmount a workspace and delete it.
+#[utoipa::path(
+    post,
+    path = "/v1/workspaces/{name}/remove",
+    params(("name" = String, Path)),
+    request_body = Option<Remove>,
+    responses((status = OK, body = Removed))
+)]
+async fn remove(
+    State(host): State<Arc<Host>>,
+    Path(name): Path<String>,
+    Extension(tenant): Extension<TenantId>,
+    Extension(ticket): Extension<Ticket>,
+    body: Option<Json<Remove>>,
+) -> Result<Json<Removed>, ApiError> {
+    let (parsed, Json(body)) = (parse(&name)?, body.unwrap_or_default());
+    answer(&host, ticket, move |all| {
+        let discarded = all.remove(&tenant, &parsed, body.discard)?;
+        Ok(Removed { name, discarded })
+    })
+    .await
+}
+
+fn parse(name: &str) -> Result<Name, ApiError> {
+    name.parse().map_err(ApiError::invalid)
+}
+
+async fn answer<T: Send + 'static>(
+    host: &Host,
+    ticket: Ticket,
+    work: impl FnOnce(&Workspaces) -> Result<T, Error> + Send + 'static,
+) -> Result<Json<T>, ApiError> {
+    let workspaces = host.workspaces.ready().await?;
+    Ok(Json(ticket.blocking(move || work(&workspaces)).await??))
+}
+
+impl From<Error> for ApiError {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Refused(refusal) => refusal.into(),
+            Error::Reserve(shortage) => shortage.into(),
+            Error::Snapshot(error) => error.into(),
+            Error::Missing(_) => Self::not_found(error),
+            Error::Exists(_)
+            | Error::NotMounted(_)
+            | Error::MountedOtherwise(_)
+            | Error::Busy { .. }
+            | Error::Lingering(_)
+            | Error::Occupied(_)
+            | Error::Unsaved(_)
+            | Error::Condemned(_) => Self::conflict(error),
+            Error::Place(_) | Error::Unusable(_) => Self::invalid(error),
+            Error::NotOwned => Self::permission_denied(error),
+            Error::Unavailable(_) | Error::Lower(_) => Self::unavailable(error),
+            Error::System(ref cause) if cause.kind() == ErrorKind::StorageFull => {
+                Self::unavailable(error)
+            }
+            Error::Damaged { .. }
+            | Error::Caller(_)
+            | Error::Cgroup(_)
+            | Error::Overlay(_)
+            | Error::System(_) => Self::internal(error),
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! `[cgroups]`, and the quotas on mounts in `[quota]` and in each tenant's entry.
+
+use super::{
+    Tenant,
+    admission::read_rate,
+    section::{Invalid, Section},
+    values::CgroupPath,
+};
+use crate::{
+    quota::Rate,
+    workspace::{Allowance, Count, Entry, Settings},
+};
+
+pub(super) fn read(root: &Section<'_>, tenants: &[Tenant]) -> Result<Settings, Invalid> {
+    let cgroups = root.section("cgroups")?;
+    let CgroupPath(cgroup_parent) = cgroups.or("parent", CgroupPath("awc".into()))?;
+    let quota = root.section("quota")?;
+    let default = |most| Count {
+        most,
+        key: String::new(),
+    };
+    let host_mounts = read_count(&quota, "max_mounts_per_host", &default(256))?;
+    let defaults = Allowance {
+        mounts: default(64),
+        workspaces: default(1024),
+        rate: Rate {
+            per_second: 32,
+            burst: 64,
+            key: String::new(),
+        },
+    };
+    let allowance = read_allowance(&quota, &defaults)?;
+    let entry = |(tenant, section): (&Tenant, Section<'_>)| {
+        let entry = Entry {
+            uids: tenant.uids.clone(),
+            cgroups: tenant.cgroups.clone(),
+            allowance: read_allowance(&section, &allowance)?,
+        };
+        Ok((tenant.name.clone(), entry))
+    };
+    let entries = tenants.iter().zip(root.list("tenants")?).map(entry);
+    Ok(Settings {
+        tenants: entries.collect::<Result<_, Invalid>>()?,
+        cgroup_parent,
+        host_mounts,
+        allowance,
+    })
+}
+
+fn read_allowance(section: &Section<'_>, inherited: &Allowance) -> Result<Allowance, Invalid> {
+    let rate_keys = ["max_mount_rate_per_second", "max_mount_burst"];
+    Ok(Allowance {
+        mounts: read_count(section, "max_mounts_per_tenant", &inherited.mounts)?,
+        workspaces: read_count(section, "max_workspaces_per_tenant", &inherited.workspaces)?,
+        rate: read_rate(section, rate_keys, &inherited.rate)?,
+    })
+}
+
+fn read_count(section: &Section<'_>, name: &str, inherited: &Count) -> Result<Count, Invalid> {
+    let most: u32 = section.or(name, inherited.most.try_into().unwrap_or(0))?;
+    Ok(Count {
+        most: if most == 0 { u64::MAX } else { most.into() },
+        key: match section.has(name) || inherited.key.is_empty() {
+            true => section.key(name),
+            false => inherited.key.clone(),
+        },
+    })
+}

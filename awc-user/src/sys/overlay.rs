@@ -1,0 +1,115 @@
+//! Making overlay mounts, and telling whether one still exists. Layers are named to the kernel
+//! by descriptor, so no path ever becomes part of an option.
+
+use std::{
+    io,
+    mem::MaybeUninit,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+};
+
+use rustix::{
+    fs::{self, StatVfsMountFlags, inotify},
+    io::Errno,
+    mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, UnmountFlags},
+};
+
+use super::tree::path_of;
+
+/// Everything whose default is a choice of whoever built the kernel, or has changed with time.
+const OPTIONS: [(&str, &str); 6] = [
+    ("redirect_dir", "on"),
+    ("index", "on"),
+    ("metacopy", "off"),
+    ("nfs_export", "off"),
+    ("xino", "on"),
+    ("uuid", "on"),
+];
+
+pub(crate) struct Layers<'a> {
+    pub lower: BorrowedFd<'a>,
+    pub upper: BorrowedFd<'a>,
+    pub work: BorrowedFd<'a>,
+}
+
+/// An overlay that nobody can reach until it is attached. Dropped before that, it is gone.
+pub(crate) struct Overlay(OwnedFd);
+
+impl Overlay {
+    /// Fails with `ResourceBusy` while another overlay, in any namespace, has this upper.
+    pub(crate) fn new(source: &str, layers: &Layers<'_>, read_only: bool) -> io::Result<Self> {
+        let context = configure(source, layers)?;
+        let mut attributes = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
+        if read_only {
+            mount::fsconfig_set_flag(&context, "ro")?;
+            attributes |= MountAttrFlags::MOUNT_ATTR_RDONLY;
+        }
+        mount::fsconfig_create(&context)?;
+        let flags = FsMountFlags::FSMOUNT_CLOEXEC;
+        Ok(Self(mount::fsmount(&context, flags, attributes)?))
+    }
+
+    /// The kernel makes an overlay read-only, unasked, when it cannot set up the work directory.
+    pub(crate) fn is_read_only(&self) -> io::Result<bool> {
+        let flags = fs::fstatvfs(&self.0)?.f_flag;
+        Ok(flags.contains(StatVfsMountFlags::RDONLY))
+    }
+
+    /// Mounts it on `directory`, or on top of whatever is mounted there.
+    pub(crate) fn attach(&self, directory: impl AsFd) -> io::Result<()> {
+        let flags =
+            MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+        Ok(mount::move_mount(&self.0, "", directory, "", flags)?)
+    }
+
+    /// Undoes [`Overlay::attach`].
+    pub(crate) fn withdraw(self) -> io::Result<()> {
+        Ok(mount::unmount(path_of(&self.0), UnmountFlags::DETACH)?)
+    }
+}
+
+fn configure(source: &str, layers: &Layers<'_>) -> io::Result<OwnedFd> {
+    let context = mount::fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC)?;
+    mount::fsconfig_set_string(&context, "source", source)?;
+    mount::fsconfig_set_string(&context, "lowerdir", path_of(layers.lower))?;
+    mount::fsconfig_set_string(&context, "upperdir", path_of(layers.upper))?;
+    mount::fsconfig_set_string(&context, "workdir", path_of(layers.work))?;
+    for (key, value) in OPTIONS {
+        mount::fsconfig_set_string(&context, key, value)?;
+    }
+    Ok(context)
+}
+
+/// Whether an overlay has this upper, even one that is in no mount table that we can see.
+///
+/// Only mounting tests the kernel's lock on an upper. This mount fails at the very next check,
+/// before it has touched anything, and leaves a line in the kernel's log.
+pub(crate) fn is_in_use(upper: BorrowedFd<'_>) -> io::Result<bool> {
+    let layers = Layers {
+        lower: upper,
+        upper,
+        work: upper,
+    };
+    match mount::fsconfig_create(configure("awc", &layers)?) {
+        Err(Errno::BUSY) => Ok(true),
+        Ok(()) | Err(Errno::INVAL) => Ok(false),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Tells whether a filesystem has ended, as opposed to one of its mounts. It does not keep it busy.
+pub(crate) struct EndWatch(OwnedFd);
+
+impl EndWatch {
+    pub(crate) fn on(file: impl AsFd) -> io::Result<Self> {
+        let watch = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK)?;
+        // The end is reported whatever is asked for, but something has to be.
+        inotify::add_watch(&watch, path_of(file), inotify::WatchFlags::MOVE_SELF)?;
+        Ok(Self(watch))
+    }
+
+    pub(crate) fn has_ended(self) -> bool {
+        let mut buffer = [MaybeUninit::uninit(); 256];
+        let mut events = inotify::Reader::new(&self.0, &mut buffer);
+        (events.next()).is_ok_and(|event| event.events().contains(inotify::ReadFlags::UNMOUNT))
+    }
+}

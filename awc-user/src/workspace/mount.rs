@@ -1,0 +1,240 @@
+//! Making a workspace and mounting it. Its record is durable before anybody can write in it.
+
+use std::{
+    fs::File,
+    io::{self, ErrorKind},
+    os::fd::AsFd,
+    sync::{Arc, atomic::Ordering::SeqCst},
+};
+
+use nix::unistd::{Uid, User};
+use parking_lot::Mutex;
+
+use super::{
+    Error, Offer, State, Summary, Workspace, Workspaces,
+    home::Base,
+    place::Place,
+    record::{Intent, Record},
+};
+use crate::{
+    library::Blocks,
+    lower::Owner,
+    observe::user_tenant,
+    snapshot::{self, NodeId, Snapshot},
+    store::Name,
+    sys::{
+        mounts::MountTable,
+        overlay::{Layers, Overlay},
+        peer::Peer,
+    },
+    tenant::{self, TenantId},
+};
+
+pub(crate) struct Request {
+    pub tenant: TenantId,
+    pub name: Name,
+    pub peer: Peer,
+    pub at: Option<Offer>,
+    pub read_only: bool,
+}
+
+impl Workspaces {
+    /// A new workspace on `snapshot`, a name or an id.
+    pub(crate) fn create(&self, snapshot: &str, request: &Request) -> Result<Summary, Error> {
+        let Request { tenant, name, .. } = request;
+        if self.find(tenant, name).is_ok() {
+            return Err(Error::Exists(name.clone()));
+        }
+        let owner = self.owner(tenant, &request.peer)?;
+        let place = self.place(request, owner.uid)?;
+        self.check_reserve(request)?;
+        let (counted, slot) = (self.quotas.workspace(tenant)?, self.quotas.mount(tenant)?);
+        let (snapshot, base) = self.runtime.block_on(self.open_base(tenant, snapshot))?;
+
+        self.layout.make_room_for(tenant)?;
+        let home = self.layout.home(tenant, name);
+        let record = (home.create(&base, owner)).map_err(|error| match error.kind() {
+            ErrorKind::AlreadyExists => Error::Exists(name.clone()),
+            _ => error.into(),
+        })?;
+        let workspace = Arc::new(Workspace {
+            tenant: tenant.clone(),
+            name: name.clone(),
+            home,
+            record: Ok(record),
+            turn: Mutex::new(()),
+            state: Mutex::new(State {
+                counted: Some(counted),
+                slot: Some(slot),
+                is_idle: true,
+                ..State::default()
+            }),
+        });
+        let _turn = workspace.take_turn()?;
+        self.add(&workspace);
+        self.begin(&workspace, snapshot, place, request.read_only)
+            .inspect_err(|_| drop(self.delete(&workspace, false)))
+    }
+
+    /// Mounts a workspace that exists, with its changes. If it is mounted as asked, says where.
+    pub(crate) fn resume(&self, request: &Request) -> Result<Summary, Error> {
+        let workspace = self.find(&request.tenant, &request.name)?;
+        let _turn = workspace.take_turn()?;
+        if workspace.home.is_condemned() {
+            return Err(Error::Condemned(request.name.clone()));
+        }
+        let record = workspace.record()?;
+        let (intent, awaits_recovery) = {
+            let state = workspace.state.lock();
+            (state.intent.clone(), state.awaits_recovery())
+        };
+        if let Some(intent) = intent {
+            if awaits_recovery {
+                self.recover(&workspace)?;
+            }
+            let summary = self.summarise(&workspace, &MountTable::read()?);
+            if summary.path.is_some() {
+                return match request.at.is_none() && intent.read_only == request.read_only {
+                    true => Ok(summary),
+                    false => Err(Error::MountedOtherwise(request.name.clone())),
+                };
+            }
+        }
+        let place = self.place(request, record.uid)?;
+        self.check_reserve(request)?;
+        if workspace.state.lock().slot.is_some() {
+            self.release(&workspace)?;
+        }
+        let slot = self.quotas.mount(&request.tenant)?;
+        let snapshot = self.reopen(&workspace)?;
+        workspace.state.lock().slot = Some(slot);
+        self.begin(&workspace, snapshot, place, request.read_only)
+    }
+
+    /// Records the intent and carries it out, or leaves neither it nor the slot behind.
+    fn begin(
+        &self,
+        workspace: &Workspace,
+        snapshot: Snapshot<Blocks>,
+        place: Option<Place>,
+        read_only: bool,
+    ) -> Result<Summary, Error> {
+        let at = place.as_ref().map(|place| place.spot.clone());
+        let intent = Intent { read_only, at };
+        let mounted = (workspace.home.set_intent(Some(&intent)))
+            .map_err(Error::from)
+            .and_then(|()| self.raise(workspace, snapshot, place.as_ref(), read_only));
+        if let Err(error) = mounted {
+            workspace.state.lock().slot = None;
+            workspace.home.set_intent(None)?;
+            return Err(error);
+        }
+        workspace.state.lock().intent = Some(intent);
+        tracing::info!(tenant = %workspace.tenant, workspace = %workspace.name, "mounted");
+        Ok(self.summarise(workspace, &MountTable::read()?))
+    }
+
+    /// Mounts the overlay. The kernel refuses if the upper has one already.
+    pub(super) fn raise(
+        &self,
+        workspace: &Workspace,
+        snapshot: Snapshot<Blocks>,
+        place: Option<&Place>,
+        read_only: bool,
+    ) -> Result<(), Error> {
+        if self.is_stopping.load(SeqCst) {
+            return Err(Error::Unavailable("awcd is stopping".into()));
+        }
+        let (tenant, home, record) = (&workspace.tenant, &workspace.home, workspace.record()?);
+        let lower = (self.lowers).attach(tenant, Arc::new(snapshot), record.owner())?;
+        let source = record.id.source();
+        workspace.state.lock().is_idle = false;
+        self.lowers.apart(|| {
+            let (base, upper, work) = (File::open(lower.path())?, home.upper()?, home.work()?);
+            let layers = Layers {
+                lower: base.as_fd(),
+                upper: upper.as_fd(),
+                work: work.as_fd(),
+            };
+            let overlay =
+                Overlay::new(&source, &layers, read_only).map_err(|error| match error.kind() {
+                    ErrorKind::ResourceBusy => Error::Lingering(workspace.name.clone()),
+                    _ => Error::Overlay(error),
+                })?;
+            // Without the index, a write would split a hard link from its other names.
+            if !read_only && (overlay.is_read_only()? || !home.has_index()) {
+                let cause = "the kernel could not set up its work directory";
+                return Err(Error::Overlay(io::Error::other(cause)));
+            }
+            match place {
+                Some(place) => place.attach(overlay, &source),
+                None => {
+                    let users = self.users(tenant, record);
+                    let point = self.layout.open_mount_point(tenant, record.id, &users)?;
+                    overlay.attach(point).map_err(Error::Overlay)
+                }
+            }
+        })??;
+        let mut state = workspace.state.lock();
+        (state.lower, state.problem) = (Some(lower), None);
+        Ok(())
+    }
+
+    pub(super) fn reopen(&self, workspace: &Workspace) -> Result<Snapshot<Blocks>, Error> {
+        let manifest = &workspace.record()?.manifest;
+        Ok((self.runtime).block_on(self.library.reopen(&workspace.tenant, manifest))?)
+    }
+
+    async fn open_base(
+        &self,
+        tenant: &TenantId,
+        name_or_id: &str,
+    ) -> Result<(Snapshot<Blocks>, Base), snapshot::Error> {
+        let snapshot = self.library.open(tenant, name_or_id).await?;
+        let base = Base {
+            manifest: snapshot.manifest().encode(),
+            root: snapshot.node(NodeId::ROOT).await?.attributes,
+            root_xattrs: snapshot.xattrs(NodeId::ROOT).await?,
+        };
+        Ok((snapshot, base))
+    }
+
+    fn place(&self, request: &Request, owner: u32) -> Result<Option<Place>, Error> {
+        let accept = |offer| Place::offered(offer, &request.peer, owner, &self.layout.state_dir);
+        request.at.map(accept).transpose()
+    }
+
+    fn check_reserve(&self, request: &Request) -> Result<(), Error> {
+        if !request.read_only {
+            self.library.state_reserve().check()?;
+        }
+        Ok(())
+    }
+
+    /// Whose files a new workspace shows: the caller's, or for the operator the tenant's user's.
+    fn owner(&self, tenant: &TenantId, peer: &Peer) -> io::Result<Owner> {
+        let uid = match self.settings.tenants.get(tenant) {
+            _ if peer.uid != 0 => None,
+            Some(entry) => entry.uids.first().copied(),
+            None if tenant.as_str() == tenant::OPERATOR => None,
+            None => match User::from_name(tenant.as_str())? {
+                Some(user) => Some(user.uid.as_raw()),
+                None => (tenant.as_str().rsplit('-').next())
+                    .and_then(|uid| uid.parse().ok())
+                    .filter(|&uid| user_tenant(uid) == tenant.as_str()),
+            },
+        };
+        let Some(uid) = uid else {
+            let (uid, gid) = (peer.uid, peer.gid);
+            return Ok(Owner { uid, gid });
+        };
+        let gid = User::from_uid(Uid::from_raw(uid))?.map_or(uid, |user| user.gid.as_raw());
+        Ok(Owner { uid, gid })
+    }
+
+    /// Who may reach the tenant's mount points.
+    fn users(&self, tenant: &TenantId, record: &Record) -> Vec<u32> {
+        let entry = self.settings.tenants.get(tenant);
+        entry.map_or_else(|| vec![record.uid], |entry| entry.uids.clone())
+    }
+}

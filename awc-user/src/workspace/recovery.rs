@@ -1,0 +1,214 @@
+//! The start: reading the workspaces from their directories, and bringing back those that were
+//! mounted. It happens behind the daemon's readiness, and deletes only what `rm` had begun to.
+
+use std::{
+    io::{self, ErrorKind},
+    path::PathBuf,
+    sync::{Arc, atomic::Ordering::SeqCst},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    runtime::Handle,
+    sync::{Semaphore, SetOnce, watch},
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
+
+use super::{
+    Error, Settings, State, Workspace, Workspaces, layout::Layout, place::Place, quotas::Quotas,
+};
+use crate::{
+    library::Library, lower::Lowers, observe::Observer, quota::Limit, store::Name, tenant::TenantId,
+};
+
+/// How long a request waits for the table to be read, from a disk that may be hung.
+const LOADING: Duration = Duration::from_secs(5);
+/// Each unmount syncs the state volume. What is left after this is handled by the next start.
+const STOPPING: Duration = Duration::from_secs(10);
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// Each may hold a thread while it waits for the store.
+const AT_ONCE: usize = 32;
+
+pub(crate) struct Wiring {
+    pub settings: Settings,
+    pub state_dir: PathBuf,
+    pub library: Arc<Library>,
+    pub observer: Option<Arc<Observer>>,
+}
+
+/// The workspaces, once they have been read.
+pub(crate) struct Service {
+    quotas: Arc<Quotas>,
+    loaded: Arc<SetOnce<Result<Arc<Workspaces>, String>>>,
+}
+
+impl Service {
+    /// Touches nothing until `held` says that the state directory is this daemon's.
+    pub(crate) fn start(wiring: Wiring, mut held: watch::Receiver<bool>) -> Self {
+        let quotas = Arc::new(Quotas::new(wiring.settings.clone()));
+        let loaded = Arc::new(SetOnce::new());
+        let service = Self {
+            quotas: quotas.clone(),
+            loaded: loaded.clone(),
+        };
+        tokio::spawn(async move {
+            if held.wait_for(|&held| held).await.is_err() {
+                return;
+            }
+            let outcome = spawn_blocking(|| Workspaces::load(wiring, quotas)).await;
+            let outcome = outcome.unwrap_or_else(|panic| Err(panic.into()));
+            match &outcome {
+                Ok(workspaces) => workspaces.finish_earlier_work(),
+                Err(error) => tracing::error!("cannot read the workspaces: {error}"),
+            }
+            let explain = |error| format!("cannot read them ({error}); mend that and restart awcd");
+            drop(loaded.set(outcome.map_err(explain)));
+        });
+        service
+    }
+
+    pub(crate) async fn ready(&self) -> Result<Arc<Workspaces>, Error> {
+        let late = "the state directory is full or does not answer; see `awc status`";
+        let loaded = timeout(LOADING, self.loaded.wait()).await.cloned();
+        (loaded.unwrap_or_else(|_| Err(late.into()))).map_err(Error::Unavailable)
+    }
+
+    pub(crate) fn usage(&self, is_shown: impl Fn(&TenantId) -> bool) -> Vec<(&'static Limit, u64)> {
+        self.quotas.usage(is_shown)
+    }
+
+    pub(crate) async fn stop(&self) {
+        if let Some(Ok(workspaces)) = self.loaded.get() {
+            let stopping = workspaces.clone();
+            drop(timeout(STOPPING, spawn_blocking(move || stopping.stop())).await);
+            workspaces.lowers.close();
+        }
+    }
+}
+
+impl Workspaces {
+    fn load(wiring: Wiring, quotas: Arc<Quotas>) -> io::Result<Arc<Self>> {
+        let layout = Layout::new(&wiring.state_dir)?;
+        let workspaces = Self {
+            lowers: Lowers::open(layout.lowers()),
+            layout,
+            quotas,
+            settings: wiring.settings,
+            library: wiring.library,
+            observer: wiring.observer,
+            cgroups: Mutex::default(),
+            runtime: Handle::current(),
+            table: Mutex::default(),
+            is_stopping: false.into(),
+        };
+        for (tenant, name) in workspaces.layout.all()? {
+            workspaces.load_one(tenant, name);
+        }
+        // Commands may have outlived the last daemon.
+        if workspaces.layout.was_used()
+            && let Err(error) = workspaces.cgroups()
+        {
+            tracing::warn!("cannot look for the workspaces' cgroups: {error}");
+        }
+        Ok(Arc::new(workspaces))
+    }
+
+    fn load_one(&self, tenant: TenantId, name: Name) {
+        let home = self.layout.home(&tenant, &name);
+        let (record, intent) = match home
+            .record()
+            .and_then(|record| Ok((record, home.intent()?)))
+        {
+            Ok((record, intent)) => (Ok(record), intent),
+            Err(error) => {
+                let is_unwritten =
+                    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::UnexpectedEof);
+                // A crash before the record was whole: it was never mounted.
+                if is_unwritten && home.was_never_mounted() && home.delete().is_ok() {
+                    return;
+                }
+                if !home.is_condemned() {
+                    tracing::error!(%tenant, workspace = %name, "cannot read its record: {error}");
+                }
+                (Err(error.to_string()), None)
+            }
+        };
+        let state = State {
+            counted: Some(self.quotas.found_workspace(&tenant)),
+            slot: intent.as_ref().map(|_| self.quotas.found_mount(&tenant)),
+            intent,
+            ..State::default()
+        };
+        self.add(&Arc::new(Workspace {
+            tenant,
+            name,
+            home,
+            record,
+            turn: Mutex::new(()),
+            state: Mutex::new(state),
+        }));
+    }
+
+    fn finish_earlier_work(self: &Arc<Self>) {
+        let room = Arc::new(Semaphore::new(AT_ONCE));
+        for workspace in self.all() {
+            if workspace.record.is_err() || workspace.state.lock().awaits_recovery() {
+                tokio::spawn(self.clone().persevere(workspace, room.clone()));
+            }
+        }
+    }
+
+    async fn persevere(self: Arc<Self>, workspace: Arc<Workspace>, room: Arc<Semaphore>) {
+        let mut pause = FIRST_PAUSE;
+        while !self.is_stopping.load(SeqCst) {
+            let permit = room.acquire().await;
+            let (all, one) = (self.clone(), workspace.clone());
+            let error = match spawn_blocking(move || all.catch_up(&one)).await {
+                Ok(Ok(()) | Err(Error::Missing(_))) | Err(_) => return,
+                Ok(Err(error)) => error,
+            };
+            drop(permit);
+            if pause == FIRST_PAUSE {
+                let (tenant, name) = (&workspace.tenant, &workspace.name);
+                tracing::warn!(%tenant, workspace = %name, problem = ?error.to_string(), "not back yet");
+            }
+            sleep(pause).await;
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+    }
+
+    fn catch_up(&self, workspace: &Arc<Workspace>) -> Result<(), Error> {
+        let _turn = workspace.take_turn()?;
+        if workspace.home.is_condemned() {
+            self.delete(workspace, false)?;
+        } else if workspace.state.lock().awaits_recovery() {
+            self.recover(workspace)?;
+        }
+        Ok(())
+    }
+
+    /// Replaces what an earlier daemon left, whose lower is dead, with a mount as intended.
+    pub(super) fn recover(&self, workspace: &Workspace) -> Result<(), Error> {
+        let intent = workspace.state.lock().intent.clone().unwrap_or_default();
+        let attempt = || {
+            self.take_down(workspace, false)?;
+            let snapshot = self.reopen(workspace)?;
+            let recall = |spot| Place::recalled(spot, &self.layout.state_dir);
+            let place = intent.at.as_ref().map(recall).transpose();
+            let moved = (place.as_ref().err())
+                .map(|error| format!("it is not where it was mounted with --at ({error})"));
+            let place = place.unwrap_or_default();
+            self.raise(workspace, snapshot, place.as_ref(), intent.read_only)?;
+            Ok(moved)
+        };
+        let outcome: Result<_, Error> = attempt();
+        workspace.state.lock().problem = match &outcome {
+            Ok(moved) => moved.clone(),
+            Err(error) => Some(error.to_string()),
+        };
+        outcome.map(drop)
+    }
+}

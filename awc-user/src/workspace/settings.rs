@@ -1,0 +1,42 @@
+//! What the config says about workspaces.
+
+use std::{collections::HashMap, path::PathBuf};
+
+use crate::{quota::Rate, tenant::TenantId};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub cgroup_parent: PathBuf,
+    pub host_mounts: Count,
+    /// For a tenant without an entry.
+    pub allowance: Allowance,
+    pub tenants: HashMap<TenantId, Entry>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub uids: Vec<u32>,
+    pub cgroups: Vec<PathBuf>,
+    pub allowance: Allowance,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Allowance {
+    pub mounts: Count,
+    pub workspaces: Count,
+    pub rate: Rate,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Count {
+    /// `u64::MAX` if unlimited.
+    pub most: u64,
+    /// The key that set it.
+    pub key: String,
+}
+
+impl Settings {
+    pub(super) fn allowance(&self, tenant: &TenantId) -> &Allowance {
+        (self.tenants.get(tenant)).map_or(&self.allowance, |entry| &entry.allowance)
+    }
+}

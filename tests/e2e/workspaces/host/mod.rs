@@ -1,0 +1,6 @@
+mod at;
+mod deleting;
+mod limits;
+mod recovery;
+mod run;
+mod trust;

@@ -1,0 +1,113 @@
+//! Workspaces through stops, crashes, an absent store and damage.
+
+use crate::workspaces::rig::{ALICE, Rig, overlays, path, read};
+use awc_tests::{Sandbox, eventually};
+use nix::sys::signal::Signal;
+use std::fs;
+use std::path::Path;
+
+#[test]
+fn a_writer_loses_nothing_to_a_stop_or_a_kill() {
+    for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+        let Some(sandbox) = Sandbox::new() else {
+            return;
+        };
+        let mut rig = Rig::new(&sandbox);
+        let (job, idle) = (rig.mount(ALICE, "job"), rig.mount(ALICE, "idle"));
+        let go = sandbox.path().join("go");
+        let script = format!(
+            "exec 3>log; echo before >&3; echo; until [ -e {} ]; do sleep 0.02; done; echo after >&3",
+            go.display()
+        );
+        let (mut writer, _) = rig.start_sh(ALICE, "job", &script);
+        let cgroups = rig.wait_for_state("job", "mounted")["cgroups"].take();
+
+        rig.daemon.signal(signal);
+        rig.daemon.wait();
+        assert_eq!(idle.exists(), signal == Signal::SIGKILL);
+        rig.daemon.restart();
+        rig.wait_for_state("idle", "mounted");
+        assert_eq!(read(idle.join("src/main.c")), "main");
+        let waiting = rig.wait_for("job", |row| row["problem"].is_string());
+        assert_eq!(waiting["state"], "recovering");
+        assert_eq!(waiting["cgroups"], cgroups);
+        rig.refused(ALICE, &["run", "job", "true"], 1, "have not ended: 1");
+
+        fs::write(go, "").unwrap();
+        assert!(writer.wait().success());
+        rig.wait_for_state("job", "mounted");
+        assert_eq!(read(job.join("log")), "before\nafter\n");
+        assert_eq!(overlays(&sandbox).len(), 2);
+        eventually("the earlier daemon's cgroup is removed", || {
+            !Path::new(cgroups[0].as_str().unwrap()).exists()
+        });
+    }
+}
+
+#[test]
+fn workspaces_come_back_without_the_store_or_wait_for_it() {
+    let Some(sandbox) = Sandbox::new() else {
+        return;
+    };
+    let mut rig = Rig::new(&sandbox);
+    let (plain, linked) = (rig.mount(ALICE, "plain"), rig.mount(ALICE, "linked"));
+    rig.sh(ALICE, "plain", "echo mine >notes");
+    rig.sh(ALICE, "linked", "echo more >>link");
+    assert!(rig.daemon.terminate().success());
+    assert!(overlays(&sandbox).is_empty());
+
+    let state = rig.daemon.state_dir().to_owned();
+    fs::rename(state.join("store/tenants"), state.join("away")).unwrap();
+    fs::remove_dir_all(state.join("cache")).unwrap();
+    rig.daemon.restart();
+    rig.wait_for_state("plain", "mounted");
+    // The kernel checks a changed hard link against the snapshot.
+    let waiting = rig.wait_for("linked", |row| row["problem"].is_string());
+    assert_eq!(waiting["state"], "recovering");
+
+    fs::rename(state.join("away"), state.join("store/tenants")).unwrap();
+    rig.wait_for_state("linked", "mounted");
+    assert_eq!(read(plain.join("notes")), "mine\n");
+    assert_eq!(read(linked.join("src/link")), "linkedmore\n");
+}
+
+#[test]
+fn an_upper_outlives_damage_to_its_record() {
+    let Some(sandbox) = Sandbox::new() else {
+        return;
+    };
+    let mut rig = Rig::new(&sandbox);
+    let damage = [
+        ("lost", None),
+        ("cut", Some("{\"ver")),
+        ("newer", Some("{\"version\": 2}")),
+    ];
+    for (name, _) in damage {
+        rig.mount(ALICE, name);
+        rig.sh(ALICE, name, "echo mine >notes");
+    }
+    let intact = fs::read(rig.home("cut").join("record")).unwrap();
+    rig.daemon.terminate();
+    for (name, text) in damage {
+        let record = rig.home(name).join("record");
+        text.map_or_else(|| fs::remove_file(&record), |text| fs::write(&record, text))
+            .unwrap();
+    }
+    fs::create_dir_all(rig.home("unfinished").join("upper")).unwrap();
+    fs::write(rig.home("unfinished").join("record"), "").unwrap();
+
+    rig.daemon.restart();
+    assert_eq!(rig.list(ALICE).len(), 3);
+    for (name, _) in damage {
+        rig.wait_for_state(name, "damaged");
+        rig.refused(ALICE, &["rm", name], 1, "--discard");
+        assert_eq!(read(rig.home(name).join("upper/notes")), "mine\n");
+    }
+    rig.refused(ALICE, &["mount", "--name=newer"], 1, "format version 2");
+    rig.awc(ALICE, &["rm", "lost", "--discard"]);
+
+    fs::write(rig.home("cut").join("record"), intact).unwrap();
+    rig.daemon.restart();
+    let mended = path(&rig.wait_for_state("cut", "mounted"));
+    assert_eq!(read(mended.join("notes")), "mine\n");
+}

@@ -1,0 +1,5 @@
+//! Workspaces through the daemon, with two unprivileged tenants.
+
+mod host;
+mod life;
+mod rig;
