@@ -25,7 +25,7 @@ fn of_many_racing_mounts_256_succeed_and_come_back() {
     let mut rig = Rig::start(&sandbox, Daemon::builder().config(quota), "");
     let mut refusals = Vec::new();
     for round in 0..11 {
-        let start = |index| {
+        let start = |index: usize| {
             let uid = [ALICE, BOB][index % 2];
             let mut awc = rig.command(uid, &["mount", "base", "--json"]);
             awc.arg(format!("--name=w{round}-{index}"));
