@@ -18,6 +18,7 @@ pub struct DaemonBuilder {
     toml: String,
     state_dir: Option<PathBuf>,
     uid: Option<u32>,
+    environment: Vec<(String, String)>,
 }
 
 impl DaemonBuilder {
@@ -64,6 +65,12 @@ impl DaemonBuilder {
         self
     }
 
+    /// Sets a variable of its environment.
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.environment.push((name.into(), value.into()));
+        self
+    }
+
     /// Starts it and waits until `awc status` answers.
     #[track_caller]
     pub fn start(self, sandbox: &Sandbox) -> Daemon {
@@ -90,6 +97,7 @@ impl DaemonBuilder {
         let mut awcd = sandbox.program("awcd");
         awcd.arg("--config").arg(dir.join("awcd.toml"));
         awcd.env("NO_COLOR", "1")
+            .envs(self.environment)
             .stdout(log.try_clone().unwrap())
             .stderr(log);
         if let Some(uid) = self.uid {

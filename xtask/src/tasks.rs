@@ -4,7 +4,7 @@
 use crate::debian::{self, Need};
 use crate::host::{self, Run};
 use crate::{ebpf, stamp};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::process::CommandExt;
@@ -23,7 +23,20 @@ pub(crate) const TEST_TOOLS: &[Need] = &[
     ("tmux", "tmux"),
     ("xz", "xz-utils"),
 ];
-const LINUX_SOURCE: Need = ("/usr/src/linux-source-6.1.tar.xz", "linux-source-6.1");
+/// What only the tests on the host call, to make tars, reach S3 and build the kernel's sources.
+const HOST_TOOLS: &[Need] = &[
+    ("/usr/include/gelf.h", "libelf-dev"),
+    ("/usr/src/linux-source-6.1.tar.xz", "linux-source-6.1"),
+    ("bc", "bc"),
+    ("bison", "bison"),
+    ("flex", "flex"),
+    ("git", "git"),
+    ("ip", "iproute2"),
+    ("make", "make"),
+    ("python3", "python3"),
+    ("script", "bsdutils"),
+    ("zstd", "zstd"),
+];
 
 /// Builds the programs and every test with the features that `cargo test --workspace` resolves,
 /// so that neither rebuilds what the other made.
@@ -48,7 +61,8 @@ pub(crate) fn run(args: &[OsString]) -> Result<()> {
 }
 
 pub(crate) fn test(filter: Option<&str>) -> Result<()> {
-    debian::install(&[TEST_TOOLS, &[LINUX_SOURCE]].concat())?;
+    debian::install(&[TEST_TOOLS, HOST_TOOLS].concat())?;
+    install_seaweedfs()?;
     install_promtool()?;
     build_tests().run()?;
     cargo_running_as_root("test")
@@ -107,4 +121,36 @@ pub(crate) fn install_promtool() -> Result<()> {
         fs::rename(promtool, bin.join("promtool")).context("taking promtool from prometheus")?;
     }
     Ok(())
+}
+
+/// The tests' S3 server, which Debian does not package. It is one static program.
+fn install_seaweedfs() -> Result<()> {
+    if host::has("weed") {
+        return Ok(());
+    }
+    let prefix = host::cached("seaweedfs", |dir| {
+        ensure!(
+            host::has("micromamba"),
+            "the tests need SeaweedFS: install micromamba, which fetches it from conda-forge, or put `weed` on PATH"
+        );
+        // micromamba refuses a directory that exists.
+        fs::remove_dir(dir)?;
+        host::command("micromamba")
+            .args([
+                "create",
+                "--yes",
+                "--quiet",
+                "--override-channels",
+                "-c",
+                "conda-forge",
+                "-p",
+            ])
+            .arg(dir)
+            .arg("seaweedfs=4.18")
+            .run()
+    })?;
+    let bin = host::cache().join("bin");
+    fs::create_dir_all(&bin)?;
+    fs::hard_link(prefix.join("bin/weed"), bin.join("weed"))
+        .context("linking weed into the tool cache")
 }

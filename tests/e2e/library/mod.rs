@@ -1,0 +1,163 @@
+//! Snapshots, the store, the cache and the fetch limiter, through the real daemon.
+
+mod cached;
+mod faults;
+mod fetches;
+mod imports;
+mod levels;
+mod linux;
+mod quotas;
+mod tenants;
+mod transfers;
+
+use awc_tests::{Daemon, MIB, Sandbox};
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
+use serde_json::Value;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// Only the state volume is watched, so that the host's disks decide nothing.
+const QUIET: &str =
+    "pressure.volumes = []\npressure.relax_after = \"0s\"\npressure.poll_interval = \"50ms\"";
+
+fn start(sandbox: &Sandbox, toml: &str) -> Daemon {
+    Daemon::builder().config(QUIET).config(toml).start(sandbox)
+}
+
+fn text(path: &Path) -> &str {
+    path.to_str().unwrap()
+}
+
+/// Compresses well, and no page of it is like another, here or for another seed.
+fn pattern(seed: u64, mib: u64) -> Vec<u8> {
+    let mut bytes = vec![b'.'; usize::try_from(mib * MIB).unwrap()];
+    for (number, page) in (seed << 32..).zip(bytes.chunks_mut(4096)) {
+        page[..8].copy_from_slice(&number.to_le_bytes());
+    }
+    bytes
+}
+
+/// A directory with a file of [`pattern`] for each seed, named after it.
+fn tree(sandbox: &Sandbox, seeds: impl IntoIterator<Item = u64>, mib: u64) -> PathBuf {
+    let dir = sandbox.new_dir("tree");
+    for seed in seeds {
+        fs::write(dir.join(seed.to_string()), pattern(seed, mib)).unwrap();
+    }
+    dir
+}
+
+/// A directory with one file, `noise`, that does not compress.
+fn noise(sandbox: &Sandbox, mib: u64) -> PathBuf {
+    let dir = sandbox.new_dir("noise");
+    let mut random = File::open("/dev/urandom").unwrap().take(mib * MIB);
+    io::copy(&mut random, &mut File::create(dir.join("noise")).unwrap()).unwrap();
+    dir
+}
+
+#[track_caller]
+fn import(daemon: &Daemon, source: &Path, name: &str) -> Value {
+    daemon.awc(&["import", text(source), "--name", name])
+}
+
+/// Mounts a snapshot of `tenant` as a workspace of the same name.
+#[track_caller]
+fn mount(daemon: &Daemon, tenant: &str, name: &str) -> PathBuf {
+    let mounted = daemon.awc(&["--tenant", tenant, "mount", name, "--name", name]);
+    mounted["path"].as_str().unwrap().into()
+}
+
+/// Imports `source` for `tenant` and mounts it.
+#[track_caller]
+fn workspace(daemon: &Daemon, tenant: &str, source: &Path, name: &str) -> PathBuf {
+    daemon.awc(&["--tenant", tenant, "import", text(source), "--name", name]);
+    mount(daemon, tenant, name)
+}
+
+/// Reads a file of a [`tree`] from the daemon, not from the page cache. Wrong bytes fail the test.
+#[track_caller]
+fn read(dir: &Path, seed: u64, mib: u64) -> io::Result<()> {
+    let mut file = File::open(dir.join(seed.to_string()))?;
+    posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    assert!(bytes == pattern(seed, mib), "file {seed} has wrong bytes");
+    Ok(())
+}
+
+#[track_caller]
+fn assert_eio(outcome: io::Result<()>) {
+    assert_eq!(outcome.unwrap_err().raw_os_error(), Some(nix::libc::EIO));
+}
+
+/// The error of an `awc` command that must fail with `status`.
+#[track_caller]
+fn failure(awc: &mut Command, status: i32) -> Value {
+    let output = awc.arg("--json").output().unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(output.status.code(), Some(status), "{awc:?}: {stderr}");
+    serde_json::from_str::<Value>(&stderr).unwrap()["error"].take()
+}
+
+#[track_caller]
+fn assert_says(error: &Value, words: &str) {
+    assert!(
+        error["message"].as_str().unwrap().contains(words),
+        "{error}"
+    );
+}
+
+fn snapshot_names(daemon: &Daemon) -> Vec<String> {
+    let listed = daemon.awc(&["ls"]);
+    let snapshots = listed["snapshots"].as_array().unwrap().iter();
+    snapshots
+        .map(|one| one["name"].as_str().unwrap_or("").into())
+        .collect()
+}
+
+/// One of the figures that `awc cache` has for a tenant, by its JSON pointer.
+#[track_caller]
+fn cache_figure(daemon: &Daemon, tenant: &str, pointer: &str) -> u64 {
+    let cache = daemon.awc(&["--tenant", tenant, "cache"]);
+    cache["tenants"][0]
+        .pointer(pointer)
+        .unwrap()
+        .as_u64()
+        .unwrap()
+}
+
+#[track_caller]
+fn used(daemon: &Daemon, key: &str) -> u64 {
+    let limits = daemon.awc(&["limits"]);
+    let row = limits["limits"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|row| row["key"] == key);
+    row.unwrap()["used"].as_u64().unwrap()
+}
+
+/// Every file beneath `dir`, sorted. A directory that does not exist has none.
+fn files(dir: &Path) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+        match entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            true => found.extend(files(&entry.path())),
+            false => found.push(entry.path()),
+        }
+    }
+    found.sort();
+    found
+}
+
+fn stored(daemon: &Daemon) -> Vec<PathBuf> {
+    files(&daemon.state_dir().join("store"))
+}
+
+fn flip_a_bit(file: &Path) {
+    let mut bytes = fs::read(file).unwrap();
+    let middle = bytes.len() / 2;
+    bytes[middle] ^= 1;
+    fs::write(file, bytes).unwrap();
+}

@@ -1,0 +1,166 @@
+//! An HTTP proxy on loopback that stands between a daemon and SeaweedFS, and misbehaves on request.
+//! Each connection carries one request.
+
+use crate::s3::{FILER_ADDRESS, S3_ADDRESS};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::thread;
+
+/// What happens to a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// A GET is answered with 200 and the whole object.
+    IgnoreRange,
+    /// The connection closes half way through the body.
+    ShortBody,
+    /// One bit of the body is flipped.
+    FlipBit,
+    /// The answer is 503.
+    Busy,
+    /// The connection closes with no answer.
+    Down,
+    /// The request waits until the fault is lifted.
+    Hold,
+}
+
+#[derive(Default)]
+struct State {
+    /// With the text that a request's first line must hold.
+    fault: Option<(Fault, String)>,
+    struck: u64,
+    is_stopped: bool,
+}
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+/// It stops on drop.
+pub struct Proxy {
+    address: SocketAddr,
+    shared: Arc<Shared>,
+}
+
+impl Proxy {
+    pub(crate) fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let proxy = Self {
+            address: listener.local_addr().unwrap(),
+            shared: Arc::default(),
+        };
+        let shared = proxy.shared.clone();
+        thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                if shared.lock().is_stopped {
+                    return;
+                }
+                let shared = shared.clone();
+                thread::spawn(move || shared.serve(&client));
+            }
+        });
+        proxy
+    }
+
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Applies `fault`, in place of any other, to requests whose first line holds `matching`.
+    pub fn inject(&self, fault: Fault, matching: &str) {
+        let mut state = self.shared.lock();
+        (state.fault, state.struck) = (Some((fault, matching.into())), 0);
+        self.shared.changed.notify_all();
+    }
+
+    /// Lifts the fault.
+    pub fn heal(&self) {
+        self.shared.lock().fault = None;
+        self.shared.changed.notify_all();
+    }
+
+    /// How many requests the latest fault has met.
+    pub fn struck(&self) -> u64 {
+        self.shared.lock().struck
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.heal();
+        self.shared.lock().is_stopped = true;
+        // Wakes the listener.
+        TcpStream::connect(self.address).ok();
+    }
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+
+    fn fault_for(&self, request: &str) -> Option<Fault> {
+        let matching = |state: &State| {
+            let (fault, text) = state.fault.as_ref()?;
+            request.contains(text).then_some(*fault)
+        };
+        let mut state = self.lock();
+        state.struck += u64::from(matching(&state).is_some());
+        let is_held = |state: &mut State| matching(state) == Some(Fault::Hold);
+        matching(&self.changed.wait_while(state, is_held).unwrap())
+    }
+
+    fn serve(&self, mut client: &TcpStream) -> io::Result<()> {
+        let mut incoming = BufReader::new(client);
+        let head = read_head(&mut incoming)?;
+        let first = head.lines().next().unwrap_or_default();
+        let length = head
+            .lines()
+            .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+        let mut body = vec![0; length.unwrap_or(0)];
+        incoming.read_exact(&mut body)?;
+
+        let fault = self.fault_for(first);
+        let (upstream, head) = match (fault, first.split(' ').nth(1)) {
+            (Some(Fault::Down), _) => return Ok(()),
+            (Some(Fault::Busy), _) => {
+                return client.write_all(
+                    b"HTTP/1.1 503 Slow Down\r\ncontent-length: 0\r\nconnection: close\r\n\r\n",
+                );
+            }
+            // The signature covers the range, so the object is asked of the filer.
+            (Some(Fault::IgnoreRange), Some(path)) => (
+                FILER_ADDRESS,
+                format!("GET /buckets{path} HTTP/1.1\r\nhost: filer\r\n"),
+            ),
+            _ => (S3_ADDRESS, head),
+        };
+        let mut server = TcpStream::connect(upstream)?;
+        server.write_all(&[head.as_bytes(), b"connection: close\r\n\r\n", &body].concat())?;
+        let mut answer = BufReader::new(server);
+        let head = read_head(&mut answer)?;
+        body.clear();
+        answer.read_to_end(&mut body)?;
+        let middle = body.len() / 2;
+        match fault {
+            Some(Fault::ShortBody) => body.truncate(middle),
+            Some(Fault::FlipBit) => body[middle] ^= 1,
+            _ => {}
+        }
+        client.write_all(&[head.as_bytes(), b"\r\n", &body].concat())
+    }
+}
+
+/// Without the empty line that ends it.
+fn read_head(from: &mut impl BufRead) -> io::Result<String> {
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") {
+        if from.read_line(&mut head)? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+    }
+    head.truncate(head.len() - 2);
+    Ok(head)
+}

@@ -1,0 +1,98 @@
+//! A real SeaweedFS with one bucket, behind a [`Proxy`]. The test's thread moves into a network
+//! namespace of its own, so the server, and whatever the thread starts later, reach only loopback.
+
+use crate::{Daemon, DaemonBuilder, Process, Proxy, Sandbox, eventually, run, tool};
+use nix::sched::{CloneFlags, setns, unshare};
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+pub(crate) const S3_ADDRESS: &str = "127.0.0.1:8333";
+/// Serves the bucket's objects beneath `/buckets`, with no signature.
+pub(crate) const FILER_ADDRESS: &str = "127.0.0.1:8888";
+const KEYS: [(&str, &str); 2] = [
+    ("AWS_ACCESS_KEY_ID", "test-id"),
+    ("AWS_SECRET_ACCESS_KEY", "test-secret"),
+];
+
+/// Start it before the daemons that use it, and drop it after them.
+pub struct S3 {
+    /// What the daemons talk to.
+    pub proxy: Proxy,
+    _server: Process,
+    outside: File,
+}
+
+impl S3 {
+    /// Waits until the bucket takes a write.
+    #[track_caller]
+    pub fn start(sandbox: &Sandbox) -> Self {
+        // Building may need the network.
+        sandbox.program("awcd");
+        let outside = File::open("/proc/thread-self/ns/net").unwrap();
+        unshare(CloneFlags::CLONE_NEWNET).expect("making a network namespace");
+        run(tool("ip").args(["link", "set", "lo", "up"]));
+
+        let dir = sandbox.new_dir("s3");
+        let log = File::create(dir.join("log")).unwrap();
+        let mut weed = tool("weed");
+        weed.current_dir(&dir)
+            .envs(KEYS)
+            .args([
+                "-logtostderr",
+                "server",
+                "-ip=127.0.0.1",
+                "-ip.bind=127.0.0.1",
+            ])
+            .args([
+                "-master.telemetry=false",
+                "-master.volumeSizeLimitMB=256",
+                "-volume.max=64",
+            ])
+            .args(["-s3", "-s3.port=8333", "-s3.port.iceberg=0"])
+            .arg(format!("-dir={}", dir.display()))
+            .arg(format!("-filer.localSocket={}/f.sock", dir.display()))
+            .arg(format!("-s3.localSocket={}/s.sock", dir.display()))
+            .stdout(log.try_clone().unwrap())
+            .stderr(log);
+        let mut server = Process::spawn(&mut weed);
+        eventually("SeaweedFS takes a write", || {
+            let log = || fs::read_to_string(dir.join("log")).unwrap();
+            assert_eq!(server.exited(), None, "{}", log());
+            TcpStream::connect(S3_ADDRESS).is_ok() && make_bucket().is_some()
+        });
+        Self {
+            proxy: Proxy::start(),
+            _server: server,
+            outside,
+        }
+    }
+
+    /// A daemon whose store is this bucket.
+    pub fn daemon(&self) -> DaemonBuilder {
+        let endpoint = self.proxy.address();
+        let store =
+            format!("store.url = \"s3://awc/test\"\nstore.endpoint = \"http://{endpoint}\"");
+        (KEYS.iter()).fold(Daemon::builder().config(&store), |daemon, (name, value)| {
+            daemon.env(name, value)
+        })
+    }
+}
+
+/// A bucket is a directory of the filer, which a first file makes.
+fn make_bucket() -> Option<()> {
+    let mut filer = TcpStream::connect(FILER_ADDRESS).ok()?;
+    let request = "PUT /buckets/awc/ready HTTP/1.0\r\nContent-Length: 1\r\n\r\n1";
+    filer.write_all(request.as_bytes()).ok()?;
+    let mut reply = String::new();
+    filer.read_to_string(&mut reply).ok()?;
+    (reply.split(' ').nth(1) == Some("201")).then_some(())
+}
+
+impl Drop for S3 {
+    fn drop(&mut self) {
+        // The harness may run its next test on this thread.
+        let returned = setns(&self.outside, CloneFlags::CLONE_NEWNET);
+        assert!(returned.is_ok() || std::thread::panicking(), "{returned:?}");
+    }
+}
