@@ -88,7 +88,7 @@ impl Library {
                 // The upload has waited for all but these.
                 promises.truncate(PACKS_IN_FLIGHT - 1);
                 if let Some(reserve) = &this.store_reserve {
-                    promises.push_front(reserve.promise(bytes)?);
+                    promises.push_front(reserve.promise(bytes).map_err(Error::from)?);
                 }
                 Ok(this.admit(&mut claim, bytes)?)
             };
