@@ -38,7 +38,7 @@ pub(crate) enum Error {
     #[error("the store cannot give object {object}: {cause}")]
     Permanent { object: blake3::Hash, cause: String },
     #[error(
-        "object {object} did not arrive within cache.fetch_deadline ({deadline:?}): {}",
+        "object {object} did not arrive in {waited:.1?}, and cache.fetch_deadline is {deadline:?}: {}",
         last.as_ref().map_or("the fetch was still queued or running".into(), ToString::to_string)
     )]
     Deadline {
@@ -63,24 +63,12 @@ pub(crate) enum Error {
 }
 
 impl Error {
-    /// The limit that was met, if one was. A deadline is in milliseconds, and pressure in levels.
-    pub(crate) fn limit(&self) -> Option<Limit> {
-        let millis = |time: &Duration| time.as_millis().try_into().unwrap_or(u64::MAX);
+    /// The limit that refused it, if one did.
+    #[cfg(test)]
+    pub(super) fn limit(&self) -> Option<Limit> {
         match self {
             Self::Refused(refusal) => Some(refusal.limit()),
             Self::NoRoom(limit) => Some(*limit),
-            Self::Pressure { level, from } => Some(Limit {
-                key: "cache.min_free_bytes",
-                value: from.number() as u64,
-                observed: level.number() as u64,
-            }),
-            Self::Deadline {
-                deadline, waited, ..
-            } => Some(Limit {
-                key: "cache.fetch_deadline",
-                value: millis(deadline),
-                observed: millis(waited),
-            }),
             _ => None,
         }
     }

@@ -60,7 +60,8 @@ impl TenantCache {
         Ok(serve(&mut self.tenant.lock(), object, range, &bytes))
     }
 
-    /// One attempt that never queues and counts as no hit. `Ok` also if the object is cached or on its way.
+    /// One attempt of [`warm`](Self::warm). It never queues and counts as no hit. `Ok` also if the object is cached or on its way.
+    #[cfg(test)]
     pub(crate) async fn prefetch<A: Attempt>(
         &self,
         object: &Object,

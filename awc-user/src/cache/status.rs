@@ -22,13 +22,15 @@ pub(crate) struct Status {
 #[derive(Clone, Debug)]
 pub(crate) struct TenantStatus {
     pub tenant: TenantId,
-    /// All that counts towards `max_bytes`: the segments, the next three, and its directory.
+    /// All that counts towards `max_bytes`: the segments, files on their way in or out, and its directory.
     pub allocated_bytes: u64,
-    pub installing_bytes: u64,
     /// Evicted, and still open.
+    #[cfg(test)]
     pub closing_bytes: u64,
     pub quarantined_bytes: u64,
+    #[cfg(test)]
     pub memory_bytes: u64,
+    #[cfg(test)]
     pub tombstones: u64,
     pub pins: Vec<Pin>,
     pub counters: Counters,
@@ -114,10 +116,12 @@ impl TenantStatus {
         Self {
             tenant: tenant.id.clone(),
             allocated_bytes: held.index.allocated_bytes(),
-            installing_bytes: held.index.totals.installing.bytes,
+            #[cfg(test)]
             closing_bytes: held.index.closing_bytes(),
             quarantined_bytes: held.index.quarantined_bytes(),
+            #[cfg(test)]
             memory_bytes: held.memory.bytes(),
+            #[cfg(test)]
             tombstones: held.index.totals.tombstones,
             pins: held.pins.clone(),
             counters: held.counters,

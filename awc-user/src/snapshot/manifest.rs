@@ -75,10 +75,6 @@ impl Manifest {
         Ok(manifest)
     }
 
-    pub(crate) fn parent(&self) -> Option<SnapshotId> {
-        (self.parent != [0; 32]).then_some(SnapshotId(self.parent))
-    }
-
     pub(crate) fn created(&self) -> SystemTime {
         SystemTime::UNIX_EPOCH + Duration::from_nanos(self.created_nanos.get())
     }

@@ -19,4 +19,6 @@ pub(crate) use config::{Credentials, Store, StoreConfig};
 pub(crate) use error::StoreError;
 pub(crate) use key::{Name, PackId, SnapshotId, UploadId};
 pub(crate) use objects::TenantStore;
-pub(crate) use upload::{IfTaken, PACKS_IN_FLIGHT, Refusal, Upload, WriteCheck};
+#[cfg(test)]
+pub(crate) use upload::WriteCheck;
+pub(crate) use upload::{IfTaken, PACKS_IN_FLIGHT, Refusal, Upload};

@@ -9,7 +9,7 @@ use super::*;
 
 const MOMENT: Duration = Duration::from_millis(1);
 
-fn hang() -> impl Attempt {
+fn hang() -> impl crate::cache::read::Attempt {
     pending()
 }
 
@@ -119,11 +119,9 @@ async fn an_outage_is_waited_out_and_fails_only_at_the_deadline() {
     };
     let (first, second) = tokio::join!(a.read(&two, 0..1, down), follower);
     for error in [first.unwrap_err(), second.unwrap_err()] {
-        let limit = error.limit().unwrap();
-        assert_eq!(
-            (limit.key, limit.value, limit.observed / 100),
-            ("cache.fetch_deadline", 60_000, 600)
-        );
+        let is_on_time =
+            matches!(error, Error::Deadline { waited, .. } if waited.as_millis() / 100 == 600);
+        assert!(is_on_time, "{error}");
         assert!(error.to_string().ends_with("503"), "{error}");
     }
     assert!(matches!(
