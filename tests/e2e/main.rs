@@ -6,6 +6,7 @@ mod access;
 mod attribution;
 mod churn;
 mod discovery;
+mod filesystem;
 mod fixtures;
 mod ladder;
 mod library;

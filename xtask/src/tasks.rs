@@ -14,6 +14,7 @@ use std::process::Command;
 pub(crate) const TEST_TOOLS: &[Need] = &[
     ("dmsetup", "dmsetup"),
     ("fio", "fio"),
+    ("git", "git"),
     ("losetup", "mount"),
     ("mkfs.btrfs", "btrfs-progs"),
     ("mkfs.ext4", "e2fsprogs"),
@@ -64,6 +65,7 @@ pub(crate) fn test(filter: Option<&str>) -> Result<()> {
     debian::install(&[TEST_TOOLS, HOST_TOOLS].concat())?;
     install_seaweedfs()?;
     install_promtool()?;
+    install_filesystem_testers()?;
     build_tests().run()?;
     cargo_running_as_root("test")
         .args(["--workspace", "--no-fail-fast"])
@@ -85,7 +87,8 @@ pub(crate) fn lint() -> Result<()> {
 }
 
 pub(crate) fn bench(name: Option<&str>) -> Result<()> {
-    debian::install(&[TEST_TOOLS, &[("biolatency", "libbpf-tools")]].concat())?;
+    let peers = [("biolatency", "libbpf-tools"), ("zstd", "zstd")];
+    debian::install(&[TEST_TOOLS, HOST_TOOLS, &peers].concat())?;
     build_release().run()?;
     cargo_running_as_root("bench")
         .args(["-p", "awc-governor", "-p", "awc-sqlite-guard"])
@@ -153,4 +156,18 @@ fn install_seaweedfs() -> Result<()> {
     fs::create_dir_all(&bin)?;
     fs::hard_link(prefix.join("bin/weed"), bin.join("weed"))
         .context("linking weed into the tool cache")
+}
+
+/// Unoptimised, because building them takes far longer than running them.
+fn install_filesystem_testers() -> Result<()> {
+    for (name, version) in [("fsx", "0.3.2"), ("pjdfstest", "0.2.2")] {
+        if !host::has(name) {
+            host::cargo(&["install", name, "--version", version, "--locked", "--debug"])
+                .env("CARGO_PROFILE_DEV_DEBUG", "false")
+                .arg("--root")
+                .arg(host::cache())
+                .run()?;
+        }
+    }
+    Ok(())
 }

@@ -5,8 +5,11 @@ mod idle;
 mod kernel_time;
 mod mounts;
 mod reaction;
+#[path = "../common/report.rs"]
+mod report;
 
 use awc_tests::Sandbox;
+use report::{percentile, row};
 
 fn main() {
     let Some(sandbox) = Sandbox::new() else {
@@ -24,16 +27,4 @@ fn main() {
             measure(&sandbox);
         }
     }
-}
-
-fn row(what: &str, figures: &str, target: &str, is_met: bool) {
-    let verdict = if is_met { "met" } else { "MISSED" };
-    println!("{what:<42} {figures}  target {target}  {verdict}");
-}
-
-/// The value that `percent` of the samples are at or below.
-fn percentile(samples: &[f64], percent: usize) -> f64 {
-    let mut sorted = samples.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    sorted[(sorted.len() * percent).div_ceil(100).max(1) - 1]
 }
