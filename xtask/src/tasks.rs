@@ -14,7 +14,6 @@ use std::process::Command;
 pub(crate) const TEST_TOOLS: &[Need] = &[
     ("dmsetup", "dmsetup"),
     ("fio", "fio"),
-    ("git", "git"),
     ("losetup", "mount"),
     ("mkfs.btrfs", "btrfs-progs"),
     ("mkfs.ext4", "e2fsprogs"),
@@ -87,7 +86,7 @@ pub(crate) fn lint() -> Result<()> {
 }
 
 pub(crate) fn bench(name: Option<&str>) -> Result<()> {
-    let peers = [("biolatency", "libbpf-tools"), ("zstd", "zstd")];
+    let peers = [("biolatency", "libbpf-tools")];
     debian::install(&[TEST_TOOLS, HOST_TOOLS, &peers].concat())?;
     build_release().run()?;
     cargo_running_as_root("bench")
