@@ -97,7 +97,7 @@ impl Slots {
         Some(Slot {
             halt,
             holders: self.holders.clone(),
-            permit: permit,
+            permit,
         })
     }
 }
