@@ -35,26 +35,38 @@ impl S3 {
 
         let dir = sandbox.new_dir("s3");
         let log = File::create(dir.join("log")).unwrap();
-        let mut weed = tool("weed");
-        weed.current_dir(&dir)
-            .envs(KEYS)
-            .args([
-                "-logtostderr",
-                "server",
-                "-ip=127.0.0.1",
-                "-ip.bind=127.0.0.1",
-            ])
-            .args([
-                "-master.telemetry=false",
-                "-master.volumeSizeLimitMB=256",
-                "-volume.max=64",
-            ])
-            .args(["-s3", "-s3.port=8333", "-s3.port.iceberg=0"])
-            .arg(format!("-dir={}", dir.display()))
-            .arg(format!("-filer.localSocket={}/f.sock", dir.display()))
-            .arg(format!("-s3.localSocket={}/s.sock", dir.display()))
-            .stdout(log.try_clone().unwrap())
-            .stderr(log);
+        // Its parts find each other by sockets in /tmp, so two servers that shared one would mix.
+        let mut weed = tool("unshare");
+        weed.args([
+            "--mount",
+            "sh",
+            "-ec",
+            r#"mount --bind "$0" /tmp; cd /tmp; exec "$@""#,
+        ])
+        .arg(&dir)
+        .arg(tool("weed").get_program())
+        .envs(KEYS)
+        .args([
+            "-logtostderr",
+            "server",
+            "-ip=127.0.0.1",
+            "-ip.bind=127.0.0.1",
+        ])
+        .args([
+            "-master.telemetry=false",
+            "-master.volumeSizeLimitMB=256",
+            "-volume.max=64",
+        ])
+        // With no peers it does not wait out an election.
+        .arg("-master.peers=none")
+        .args(["-s3", "-s3.port=8333", "-s3.port.iceberg=0"])
+        .args([
+            "-dir=/tmp",
+            "-filer.localSocket=/tmp/f.sock",
+            "-s3.localSocket=/tmp/s.sock",
+        ])
+        .stdout(log.try_clone().unwrap())
+        .stderr(log);
         let mut server = Process::spawn(&mut weed);
         eventually("SeaweedFS takes a write", || {
             let log = || fs::read_to_string(dir.join("log")).unwrap();

@@ -154,3 +154,25 @@ fn a_store_on_another_volume_follows_that_volumes_level() {
     eventually("level 0", || daemon.awc(&["status"])["state"] == "NORMAL");
     import(&daemon, &source, "base");
 }
+
+#[test]
+fn the_store_and_the_cache_open_once_a_full_volume_has_room() {
+    let Some(sandbox) = Sandbox::new() else {
+        return;
+    };
+    let volume = Volume::new(&sandbox, Fs::Ext4, 64 * MIB);
+    volume.fill_to(0);
+    let daemon = on_volume(&sandbox, &volume, "");
+    reach(&daemon, "EMERGENCY");
+    volume.fill_to(4 * RESERVE);
+    reach(&daemon, "NORMAL");
+    read(
+        &workspace(&daemon, "default", &tree(&sandbox, [1], 1), "base"),
+        1,
+        1,
+    )
+    .unwrap();
+    eventually("it is cached", || {
+        cache_figure(&daemon, "default", "/segments/one_hit") >= MIB
+    });
+}
