@@ -212,7 +212,7 @@ impl From<Error> for ApiError {
             | Error::Condemned(_) => Self::conflict(error),
             Error::Place(_) | Error::Unusable(_) => Self::invalid(error),
             Error::NotOwned => Self::permission_denied(error),
-            Error::Unavailable(_) | Error::Lower(_) => Self::unavailable(error),
+            Error::Unavailable(_) | Error::Lower(_) | Error::Base(_) => Self::unavailable(error),
             Error::System(ref cause) if cause.kind() == ErrorKind::StorageFull => {
                 Self::unavailable(error)
             }

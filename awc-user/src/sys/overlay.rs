@@ -62,7 +62,7 @@ impl Overlay {
     }
 
     /// Undoes [`Overlay::attach`].
-    pub(crate) fn withdraw(self) -> io::Result<()> {
+    pub(crate) fn withdraw(&self) -> io::Result<()> {
         Ok(mount::unmount(path_of(&self.0), UnmountFlags::DETACH)?)
     }
 }
@@ -77,6 +77,25 @@ fn configure(source: &str, layers: &Layers<'_>) -> io::Result<OwnedFd> {
         mount::fsconfig_set_string(&context, key, value)?;
     }
     Ok(context)
+}
+
+/// Whether the attached overlay with this source got `index=on`. The mount table shows the option
+/// only where it differs from the module's default.
+pub(crate) fn uses_index(source: &str) -> io::Result<bool> {
+    let table = std::fs::read("/proc/self/mountinfo")?;
+    let (table, start) = (
+        String::from_utf8_lossy(&table),
+        format!(" - overlay {source} "),
+    );
+    let line = table.lines().find_map(|line| line.split_once(&start));
+    let (_, options) = line.ok_or(io::ErrorKind::NotFound)?;
+    match options
+        .split(',')
+        .find_map(|option| option.strip_prefix("index="))
+    {
+        Some(shown) => Ok(shown == "on"),
+        None => Ok(std::fs::read("/sys/module/overlay/parameters/index")?.starts_with(b"Y")),
+    }
 }
 
 /// Whether an overlay has this upper, even one that is in no mount table that we can see.

@@ -56,6 +56,8 @@ pub(crate) enum Error {
         "cannot mount an overlay: {0}; state_dir must be on ext4, XFS, btrfs or tmpfs with some space free, and `dmesg` may say more"
     )]
     Overlay(io::Error),
+    #[error("cannot read the snapshot: {0}; check the store, and see the daemon's log")]
+    Base(io::Error),
     #[error("workspaces are not available: {0}")]
     Unavailable(String),
     #[error("cannot use the state directory: {0}")]

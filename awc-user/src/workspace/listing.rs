@@ -73,7 +73,7 @@ impl Workspaces {
             () if is_condemned => Condition::Deleting,
             () if record.is_none() => Condition::Damaged,
             () if state.awaits_recovery() => Condition::Recovering,
-            () if state.lower.is_none() => Condition::Unmounted,
+            () if state.lower.is_none() && state.problem.is_none() => Condition::Unmounted,
             () if mount.is_some() => Condition::Mounted,
             () => Condition::Detached,
         };

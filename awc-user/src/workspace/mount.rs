@@ -24,7 +24,7 @@ use crate::{
     store::Name,
     sys::{
         mounts::MountTable,
-        overlay::{Layers, Overlay},
+        overlay::{self, Layers, Overlay},
         peer::Peer,
     },
     tenant::{self, TenantId},
@@ -42,6 +42,9 @@ impl Workspaces {
     /// A new workspace on `snapshot`, a name or an id.
     pub(crate) fn create(&self, snapshot: &str, request: &Request) -> Result<Summary, Error> {
         let Request { tenant, name, .. } = request;
+        if !Uid::effective().is_root() {
+            return Err(Error::Unavailable("awcd needs root to mount".into()));
+        }
         if self.find(tenant, name).is_ok() {
             return Err(Error::Exists(name.clone()));
         }
@@ -150,7 +153,8 @@ impl Workspaces {
         let source = record.id.source();
         workspace.state.lock().is_idle = false;
         self.lowers.apart(|| {
-            let (base, upper, work) = (File::open(lower.path())?, home.upper()?, home.work()?);
+            let base = File::open(lower.path()).map_err(Error::Base)?;
+            let (upper, work, had_index) = (home.upper()?, home.work()?, home.has_index());
             let layers = Layers {
                 lower: base.as_fd(),
                 upper: upper.as_fd(),
@@ -159,21 +163,29 @@ impl Workspaces {
             let overlay =
                 Overlay::new(&source, &layers, read_only).map_err(|error| match error.kind() {
                     ErrorKind::ResourceBusy => Error::Lingering(workspace.name.clone()),
+                    // What the lower answers for a changed hard link that it cannot look up.
+                    ErrorKind::OutOfMemory => Error::Base(error),
                     _ => Error::Overlay(error),
                 })?;
-            // Without the index, a write would split a hard link from its other names.
+            // Short of space, the kernel drops options. Without the index, a write would split a
+            // hard link from its other names.
+            let degraded = || Error::Overlay(io::Error::other("its work directory is unusable"));
             if !read_only && (overlay.is_read_only()? || !home.has_index()) {
-                let cause = "the kernel could not set up its work directory";
-                return Err(Error::Overlay(io::Error::other(cause)));
+                return Err(degraded());
             }
             match place {
-                Some(place) => place.attach(overlay, &source),
+                Some(place) => place.attach(&overlay, &source)?,
                 None => {
                     let users = self.users(tenant, record);
                     let point = self.layout.open_mount_point(tenant, record.id, &users)?;
-                    overlay.attach(point).map_err(Error::Overlay)
+                    overlay.attach(point).map_err(Error::Overlay)?;
                 }
             }
+            if !read_only && had_index && !matches!(overlay::uses_index(&source), Ok(true)) {
+                overlay.withdraw()?;
+                return Err(degraded());
+            }
+            Ok(())
         })??;
         let mut state = workspace.state.lock();
         (state.lower, state.problem) = (Some(lower), None);

@@ -115,7 +115,7 @@ impl Place {
     }
 
     /// Of two mounts that race for one directory, the later lands on the earlier and withdraws.
-    pub(super) fn attach(&self, overlay: Overlay, source: &str) -> Result<(), Error> {
+    pub(super) fn attach(&self, overlay: &Overlay, source: &str) -> Result<(), Error> {
         let beneath = mount_id(&self.directory)?;
         overlay.attach(&self.directory).map_err(unusable)?;
         let landed = MountTable::read()

@@ -102,7 +102,9 @@ impl Workspaces {
         };
         let is_idle = workspace.state.lock().is_idle;
         if !is_idle && is_in_use().map_err(Error::Overlay)? {
-            return Err(Error::Lingering(workspace.name.clone()));
+            let error = Error::Lingering(workspace.name.clone());
+            workspace.state.lock().problem = Some(error.to_string());
+            return Err(error);
         }
         let mut state = workspace.state.lock();
         (state.slot, state.lower, state.problem) = (None, None, None);

@@ -45,7 +45,7 @@ fn a_writer_loses_nothing_to_a_stop_or_a_kill() {
 }
 
 #[test]
-fn workspaces_come_back_without_the_store_or_wait_for_it() {
+fn workspaces_come_back_from_the_cache_or_wait_for_the_store() {
     let Some(sandbox) = Sandbox::new() else {
         return;
     };
@@ -58,14 +58,19 @@ fn workspaces_come_back_without_the_store_or_wait_for_it() {
 
     let state = rig.daemon.state_dir().to_owned();
     fs::rename(state.join("store/tenants"), state.join("away")).unwrap();
-    fs::remove_dir_all(state.join("cache")).unwrap();
     rig.daemon.restart();
     rig.wait_for_state("plain", "mounted");
-    // The kernel checks a changed hard link against the snapshot.
+    rig.wait_for_state("linked", "mounted");
+
+    rig.daemon.terminate();
+    fs::remove_dir_all(state.join("cache")).unwrap();
+    rig.daemon.restart();
     let waiting = rig.wait_for("linked", |row| row["problem"].is_string());
     assert_eq!(waiting["state"], "recovering");
+    rig.refused(ALICE, &["run", "linked", "true"], 1, "check the store");
 
     fs::rename(state.join("away"), state.join("store/tenants")).unwrap();
+    rig.wait_for_state("plain", "mounted");
     rig.wait_for_state("linked", "mounted");
     assert_eq!(read(plain.join("notes")), "mine\n");
     assert_eq!(read(linked.join("src/link")), "linkedmore\n");

@@ -15,7 +15,7 @@ fn the_commands_status_and_signals_pass_through() {
     for (command, status) in [
         (&["sh", "-c", "exit 42"][..], 42),
         (&["sh", "-c", "kill $$"], 143),
-        (&["no-such-program"], 127),
+        (&["./no-such-program"], 127),
         (&["./notes"], 126),
     ] {
         let output = rig
