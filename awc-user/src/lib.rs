@@ -4,16 +4,23 @@
 //! use the commands, the HTTP API or the metrics.
 
 mod api;
+mod cache;
 mod cli;
 mod config;
 mod daemon;
+mod fetch;
+mod library;
+mod lower;
 mod observe;
 mod pressure;
 mod quota;
+mod snapshot;
 mod state;
+mod store;
 mod sys;
 mod tenant;
 mod text;
+mod workspace;
 
 #[doc(hidden)]
 pub use {cli::awc_main, daemon::awcd_main};

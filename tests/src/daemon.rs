@@ -18,6 +18,7 @@ pub struct DaemonBuilder {
     toml: String,
     state_dir: Option<PathBuf>,
     uid: Option<u32>,
+    environment: Vec<(String, String)>,
 }
 
 impl DaemonBuilder {
@@ -64,6 +65,12 @@ impl DaemonBuilder {
         self
     }
 
+    /// Sets a variable of its environment.
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.environment.push((name.into(), value.into()));
+        self
+    }
+
     /// Starts it and waits until `awc status` answers.
     #[track_caller]
     pub fn start(self, sandbox: &Sandbox) -> Daemon {
@@ -78,9 +85,10 @@ impl DaemonBuilder {
         let state_dir = self.state_dir.unwrap_or_else(|| dir.join("state"));
         // A JSON string is a TOML string too.
         let config = format!(
-            "state_dir = {}\nsocket = {}\nmetrics.listen = \"127.0.0.1:0\"\n{}",
+            "state_dir = {}\nsocket = {}\nmetrics.listen = \"127.0.0.1:0\"\ncgroups.parent = {}\n{}",
             json!(state_dir),
             json!(dir.join("awcd.sock")),
+            json!(sandbox.cgroup("awc").name()),
             self.toml
         );
         fs::write(dir.join("awcd.toml"), config).unwrap();
@@ -89,6 +97,7 @@ impl DaemonBuilder {
         let mut awcd = sandbox.program("awcd");
         awcd.arg("--config").arg(dir.join("awcd.toml"));
         awcd.env("NO_COLOR", "1")
+            .envs(self.environment)
             .stdout(log.try_clone().unwrap())
             .stderr(log);
         if let Some(uid) = self.uid {

@@ -7,6 +7,7 @@ use tokio::sync::watch;
 use super::Admission;
 use crate::{
     config::Config,
+    library::Library,
     observe::{Observer, ProbeState},
     pressure::{Report, Transition},
     state::State,
@@ -22,6 +23,8 @@ pub(crate) struct Host {
     pub metrics_address: SocketAddr,
     /// Absent if no probe could be loaded.
     pub observer: Option<Arc<Observer>>,
+    pub library: Arc<Library>,
+    pub workspaces: crate::workspace::Service,
     pub coverage: watch::Receiver<Coverage>,
     pub report: watch::Receiver<Arc<Report>>,
     pub journal: watch::Receiver<Journal>,

@@ -14,6 +14,7 @@ mod exposition;
 mod gate;
 mod host;
 mod idempotency;
+pub(crate) mod library;
 mod limits;
 mod metrics;
 pub(crate) mod model;
@@ -26,6 +27,7 @@ pub(crate) mod stand_in;
 #[cfg(test)]
 mod tests;
 mod views;
+pub(crate) mod workspaces;
 
 pub(crate) use self::{
     admission::Admission,

@@ -10,13 +10,17 @@ mod error;
 #[cfg(test)]
 mod fixtures;
 mod layout;
+mod library;
 mod limits;
+mod ls;
 mod output;
 mod phrases;
+mod run;
 mod state;
 mod status;
 mod tenants;
 mod top;
+mod workspaces;
 
 use std::process::ExitCode;
 
@@ -47,8 +51,17 @@ fn run(args: &Args) -> Result<ExitCode, Error> {
             "`awc top` has no JSON form. Use `awc tenants --json`.".to_owned(),
         )),
         Command::Top => top::run(client),
+        Command::Library(ref command) => library::run(command, client, args),
         Command::Doctor => doctor::run(&client, args.json),
         Command::Limits => show(&client.get(client::LIMITS)?, args.json, limits::render),
+        Command::Mount(ref mount) => workspaces::mount(&client, args, mount),
+        Command::Run(ref command) => run::run(&client, args, command),
+        Command::Unmount { ref workspace } => workspaces::unmount(&client, args, workspace),
+        Command::Rm {
+            ref workspace,
+            discard,
+        } => workspaces::remove(&client, args, workspace, discard),
+        Command::Ls(ref which) => ls::run(&client, args, which),
         Command::State(StateCommand::Compact { checkpoint_only }) => {
             let key = args.idempotency_key.as_deref();
             let done = client.post(client::COMPACT, key, &Compact { checkpoint_only })?;

@@ -1,11 +1,13 @@
 //! The config file: resolved and validated once, at start. Every error has the key and the line.
 
 mod admission;
+mod library;
 mod section;
 mod state;
 mod tenants;
 mod values;
 mod volumes;
+mod workspaces;
 
 use std::{
     fs::File,
@@ -61,6 +63,8 @@ pub(crate) struct Config {
     pub policy: Policy,
     pub poll_interval: Duration,
     pub observe: observe::Settings,
+    pub library: crate::library::Settings,
+    pub workspaces: crate::workspace::Settings,
     pub tenants: Vec<Tenant>,
     /// Every key, with its value and where that came from.
     pub settings: Vec<Setting>,
@@ -110,7 +114,9 @@ impl Config {
             tenant: tenant.name.clone(),
             cgroups: tenant.cgroups.clone(),
         });
+        let policy = read_policy(&pressure)?;
         Ok(Self {
+            library: library::read(root, &state_dir, &policy, &tenants)?,
             state: state::read(&root.section("state")?, &state_dir)?,
             state_dir,
             socket,
@@ -121,7 +127,7 @@ impl Config {
             api_rate,
             governor: Governor::read(&root.section("governor")?)?,
             volumes: Volumes::read(root, &root.section("cache")?, &pressure)?,
-            policy: read_policy(&pressure)?,
+            policy,
             poll_interval: pressure.within("poll_interval", Duration::from_secs(1), polls)?,
             observe: observe::Settings {
                 tenants: subtrees.collect(),
@@ -132,6 +138,7 @@ impl Config {
                     1 << 12..=1 << 24,
                 )?,
             },
+            workspaces: workspaces::read(root, &tenants)?,
             tenants,
             settings: Vec::new(),
         })

@@ -41,19 +41,25 @@ use self::{
 use crate::{
     api::{self, Admission, Coverage, Host, Server},
     config::Config,
+    library::Library,
     observe::{Observer, WakeUp},
     pressure::Report,
     state::{Keeper, State},
+    store::StoreError,
     sys::{
         mounts::MountWatch,
         process::{monotonic, spawn_vital},
     },
+    workspace,
 };
 
 /// How long the first status waits for every volume's first reading. One of them may be hung.
 const FIRST_READINGS: Duration = Duration::from_millis(500);
 /// How long the start waits for the state directory, and for the socket, before going on without.
 const DISK_WAIT: Duration = Duration::from_millis(500);
+
+/// How long a stop waits for the cache, whose disk may be hung.
+const LAST_WRITES: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -63,6 +69,8 @@ enum Error {
     Socket(#[from] api::SocketError),
     #[error("cannot serve metrics on {0}: {1}; free that port, or set metrics.listen")]
     Metrics(SocketAddr, io::Error),
+    #[error(transparent)]
+    Store(#[from] StoreError),
     #[error("cannot start: {0}")]
     System(#[from] io::Error),
 }
@@ -75,6 +83,7 @@ async fn run(config: Config, mounts: MountWatch) -> Result<(), Error> {
     let (keeper, state) = Keeper::new(config.state.clone());
     let Keeping {
         claimed,
+        held,
         mut failed,
     } = state_dir::keep(config.state_dir.clone(), keeper, report_watch)?;
     if let Ok(Err(_)) = timeout(DISK_WAIT, claimed).await {
@@ -85,12 +94,21 @@ async fn run(config: Config, mounts: MountWatch) -> Result<(), Error> {
         .map_err(|error| Error::Metrics(config.metrics_listen, error))?;
     let exporter = api::install_exporter()?;
 
-    let host = start_watching(config.clone(), mounts, metrics.local_addr()?, report, state).await?;
+    let host = start_watching(
+        config.clone(),
+        mounts,
+        metrics.local_addr()?,
+        report,
+        state,
+        held,
+    )
+    .await?;
     if let Ok(error) = failed.try_recv() {
         return Err(error.into());
     }
     tracing::info!(socket = ?config.socket, metrics = %host.metrics_address, "ready");
-    let server = Server::start(Arc::new(host))?;
+    let host = Arc::new(host);
+    let server = Server::start(host.clone())?;
     server.serve_metrics(metrics, exporter)?;
     tokio::select! {
         served = door.serve(&server) => served?,
@@ -99,6 +117,8 @@ async fn run(config: Config, mounts: MountWatch) -> Result<(), Error> {
         _ = interrupt.recv() => {}
     }
     tracing::info!("stopping");
+    host.workspaces.stop().await;
+    drop(timeout(LAST_WRITES, host.library.flush()).await);
     Ok(())
 }
 
@@ -114,7 +134,8 @@ async fn start_watching(
     metrics_address: SocketAddr,
     report: watch::Sender<Arc<Report>>,
     state: State,
-) -> io::Result<Host> {
+    held: watch::Receiver<bool>,
+) -> Result<Host, Error> {
     let admission = Admission::new(&config, state.clone(), raise_descriptor_limit()?);
     let admission = Arc::new(admission.map_err(io::Error::other)?);
     let started_at = monotonic();
@@ -166,7 +187,21 @@ async fn start_watching(
     let all_read = report_watch.wait_for(|report| report.volumes.len() >= found);
     drop(timeout(FIRST_READINGS, all_read).await);
 
+    let library = Library::start(
+        config.library.clone(),
+        &config.state_dir,
+        report_watch.clone(),
+        state.clone(),
+    )?;
+    let wiring = workspace::Wiring {
+        settings: config.workspaces.clone(),
+        state_dir: config.state_dir.clone(),
+        library: library.clone(),
+        observer: observer.clone(),
+    };
     Ok(Host {
+        workspaces: workspace::Service::start(wiring, held),
+        library,
         started_at,
         metrics_address,
         observer,

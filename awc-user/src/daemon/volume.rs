@@ -165,6 +165,7 @@ impl VolumeMonitor {
         );
         Some(VolumeReport {
             path: volume.path(),
+            device: volume.mount.device,
             filesystem: volume.mount.filesystem.clone(),
             disks: volume
                 .stack

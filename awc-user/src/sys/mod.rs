@@ -4,8 +4,13 @@
 pub(crate) mod block;
 pub(crate) mod bpf;
 pub(crate) mod cgroup;
+pub(crate) mod fuse;
 pub(crate) mod mounts;
+pub(crate) mod overlay;
 pub(crate) mod peer;
 pub(crate) mod process;
 pub(crate) mod psi;
 pub(crate) mod space;
+pub(crate) mod task;
+pub(crate) mod tree;
+pub(crate) mod unmount;
