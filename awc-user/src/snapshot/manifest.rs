@@ -75,6 +75,12 @@ impl Manifest {
         Ok(manifest)
     }
 
+    /// The upload that wrote a manifest, whatever the limits say of its tree.
+    pub(crate) fn upload_of(bytes: &[u8]) -> Result<UploadId, crate::store::StoreError> {
+        let object = format!("snapshots/{}", SnapshotId::of(bytes));
+        record::open(MAGIC, bytes, &object).map(|manifest: Self| manifest.upload)
+    }
+
     pub(crate) fn parent(&self) -> Option<SnapshotId> {
         (self.parent != [0; 32]).then_some(SnapshotId(self.parent))
     }

@@ -4,14 +4,22 @@ use std::str::FromStr;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use object_store::ObjectMeta;
 
 use super::{
-    Name, SnapshotId, StoreError, TenantStore,
+    IfTaken, Name, SnapshotId, StoreError, TenantStore,
     key::{Key, MANIFESTS, NAMES},
     record,
 };
 
 pub(super) const NAME_MAGIC: [u8; 4] = *b"AWCN";
+
+#[derive(Clone, Copy)]
+pub(super) struct Stat {
+    pub bytes: u64,
+    /// Milliseconds since 1970, on the server's clock.
+    pub written_at: u64,
+}
 
 impl TenantStore {
     /// Turns what a user typed, a name or a full id, into an id.
@@ -29,6 +37,21 @@ impl TenantStore {
         found
             .map(|bytes| record::open(NAME_MAGIC, &bytes, self.path(&key).as_ref()).map(SnapshotId))
             .transpose()
+    }
+
+    /// Succeeds too if the name is that snapshot's already.
+    pub(crate) async fn give_name(
+        &self,
+        name: &Name,
+        id: SnapshotId,
+        if_taken: IfTaken,
+    ) -> Result<(), StoreError> {
+        let (key, pointer) = (Key::Name(name.clone()), record::seal(NAME_MAGIC, &id.0));
+        match if_taken {
+            IfTaken::Replace => self.put(&key, pointer.into()).await,
+            IfTaken::Refuse if self.create(&key, &pointer).await? => Ok(()),
+            IfTaken::Refuse => Err(StoreError::NameTaken(name.clone())),
+        }
     }
 
     /// A manifest, checked against its id.
@@ -54,9 +77,11 @@ impl TenantStore {
             .await
     }
 
-    /// Every snapshot, named or not, sorted.
+    /// Every snapshot that has not been removed, named or not, sorted.
     pub(crate) async fn snapshots(&self) -> Result<Vec<SnapshotId>, StoreError> {
-        self.list(MANIFESTS).await
+        let (mut ids, removed) = (self.list(MANIFESTS).await?, self.removed().await?);
+        ids.retain(|id| removed.binary_search(id).is_err());
+        Ok(ids)
     }
 
     /// The size of all the tenant's objects, uploads in progress included. Lists them all.
@@ -67,21 +92,52 @@ impl TenantStore {
         .await
     }
 
-    async fn list<T: FromStr + Ord>(&self, directory: &str) -> Result<Vec<T>, StoreError> {
-        let mut found = self
-            .fold(
-                &self.prefix.clone().join(directory),
-                |found: &mut Vec<T>, object| {
-                    found.extend(
-                        object
-                            .location
-                            .filename()
-                            .and_then(|name| name.parse().ok()),
-                    );
-                },
-            )
-            .await?;
+    pub(super) async fn list<T: FromStr + Ord>(
+        &self,
+        directory: &str,
+    ) -> Result<Vec<T>, StoreError> {
+        let listed = self.listing(directory).await?;
+        let mut found: Vec<T> = listed.into_iter().map(|(name, _)| name).collect();
         found.sort_unstable();
         Ok(found)
+    }
+
+    /// The objects whose names parse. Whatever else is there is not ours.
+    pub(super) async fn listing<T: FromStr>(
+        &self,
+        directory: &str,
+    ) -> Result<Vec<(T, Stat)>, StoreError> {
+        let add = |found: &mut Vec<(T, Stat)>, object: ObjectMeta| {
+            let stat = Stat {
+                bytes: object.size,
+                written_at: object
+                    .last_modified
+                    .timestamp_millis()
+                    .try_into()
+                    .unwrap_or(0),
+            };
+            let name = object
+                .location
+                .filename()
+                .and_then(|name| name.parse().ok());
+            found.extend(name.map(|name| (name, stat)));
+        };
+        self.fold(&self.prefix.clone().join(directory), add).await
+    }
+
+    /// Sorted.
+    pub(super) async fn directories(&self, directory: &str) -> Result<Vec<Name>, StoreError> {
+        let prefix = self.prefix.clone().join(directory);
+        let list = || async {
+            let listed = self.objects.list_with_delimiter(Some(&prefix)).await;
+            listed.map_err(|error| StoreError::classify(&prefix, error))
+        };
+        let paths = self.retry(list).await?.common_prefixes;
+        let mut names: Vec<Name> = paths
+            .iter()
+            .filter_map(|path| path.filename()?.parse().ok())
+            .collect();
+        names.sort_unstable();
+        Ok(names)
     }
 }

@@ -12,6 +12,7 @@ use object_store::{
     ClientOptions, ObjectStore, RetryConfig, aws::AmazonS3Builder, local::LocalFileSystem,
     path::Path as ObjectPath,
 };
+use tokio::sync::OnceCell;
 
 use super::{Name, StoreError, TenantStore, error::is_out_of_space};
 use crate::tenant::TenantId;
@@ -101,6 +102,7 @@ pub(crate) struct Store {
     objects: Arc<dyn ObjectStore>,
     prefix: ObjectPath,
     retry_for: Duration,
+    conditions: Arc<OnceCell<()>>,
 }
 
 impl Store {
@@ -124,6 +126,7 @@ impl Store {
             objects,
             prefix,
             retry_for: config.retry_for,
+            conditions: Arc::default(),
         })
     }
 
@@ -132,6 +135,7 @@ impl Store {
             objects: self.objects.clone(),
             prefix: self.prefix.clone().join(TENANTS).join(tenant.as_str()),
             retry_for: self.retry_for,
+            conditions: self.conditions.clone(),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{error::Error, io, iter, time::Duration};
 
-use super::{Name, Refusal};
+use super::{LeaseError, Name, Refusal};
 use crate::text::Visible;
 
 #[derive(Debug, thiserror::Error)]
@@ -35,6 +35,8 @@ pub(crate) enum StoreError {
     NameTaken(Name),
     #[error("the upload was cleaned up as abandoned before it finished; run it again")]
     Abandoned,
+    #[error(transparent)]
+    Lease(#[from] LeaseError),
     /// The caller's own check said no. Downcast it to recover the caller's type.
     #[error(transparent)]
     Refused(Refusal),

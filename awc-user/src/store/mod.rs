@@ -7,9 +7,12 @@ mod catalog;
 mod config;
 mod error;
 mod key;
+mod lease;
 #[cfg(test)]
 mod mock;
 mod objects;
+mod outcome;
+mod pin;
 pub(crate) mod record;
 #[cfg(test)]
 mod tests;
@@ -18,5 +21,8 @@ mod upload;
 pub(crate) use config::{Credentials, Store, StoreConfig};
 pub(crate) use error::StoreError;
 pub(crate) use key::{Name, PackId, SnapshotId, UploadId};
+pub(crate) use lease::{
+    Checkpoint, Lease, LeaseError, Origin, Phase, RequestKey, Status, Terms, Token,
+};
 pub(crate) use objects::TenantStore;
 pub(crate) use upload::{IfTaken, Refusal, Upload, WriteCheck};

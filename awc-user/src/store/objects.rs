@@ -8,7 +8,10 @@ use object_store::{
     GetOptions, GetResult, GetResultPayload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode,
     PutPayload, path::Path,
 };
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::OnceCell,
+    time::{Instant, sleep},
+};
 
 use super::{PackId, StoreError, error::range_was_ignored, key::Key};
 
@@ -19,6 +22,8 @@ pub(crate) struct TenantStore {
     pub(super) objects: Arc<dyn ObjectStore>,
     pub(super) prefix: Path,
     pub(super) retry_for: Duration,
+    /// Set once the server has been seen to honour conditions.
+    pub(super) conditions: Arc<OnceCell<()>>,
 }
 
 impl TenantStore {

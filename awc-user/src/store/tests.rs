@@ -73,7 +73,7 @@ fn publication_survives_errors_and_recognises_its_own_lost_writes() {
 #[test]
 fn a_failure_at_any_step_leaves_nothing() {
     let (runtime, s3) = (Runtime::new().unwrap(), MockS3::start());
-    for directory in ["packs", "snapshots", "uploads", "names"] {
+    for directory in ["packs", "snapshots", "uploads"] {
         s3.inject("PUT", directory, Fault::Status(403));
         assert!(matches!(
             publish(&runtime, &s3),
@@ -81,6 +81,14 @@ fn a_failure_at_any_step_leaves_nothing() {
         ));
         assert!(s3.state().objects.is_empty(), "{directory}");
     }
+    s3.inject("PUT", "names", Fault::Status(403));
+    publish(&runtime, &s3).unwrap_err();
+    assert!(is_left_to_the_collector(&s3));
+}
+
+fn is_left_to_the_collector(s3: &MockS3) -> bool {
+    let mark = format!("/bucket/tenants/t/removed/{}", SnapshotId::of(b"manifest"));
+    s3.state().objects.contains_key(&mark)
 }
 
 #[test]
@@ -88,16 +96,16 @@ fn an_upload_that_loses_a_race_removes_only_its_own() {
     let (runtime, s3) = (Runtime::new().unwrap(), MockS3::start());
     s3.inject("PUT", "uploads", Fault::Forestall);
     assert!(matches!(publish(&runtime, &s3), Err(StoreError::Abandoned)));
+    assert_eq!(s3.state().objects.len(), 1, "the collector's outcome stays");
     s3.inject("PUT", "names", Fault::Forestall);
     assert!(matches!(
         publish(&runtime, &s3),
         Err(StoreError::NameTaken(_))
     ));
-    assert!(
-        s3.state()
-            .objects
-            .keys()
-            .eq(["/bucket/tenants/t/names/base"])
+    assert!(is_left_to_the_collector(&s3));
+    assert_eq!(
+        s3.state().objects["/bucket/tenants/t/names/base"],
+        b"another writer's"
     );
 }
 

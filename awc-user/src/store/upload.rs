@@ -1,7 +1,9 @@
-//! Writes one snapshot: packs, then the manifest, then the upload's outcome, then the name.
+//! Writes one snapshot: packs, then the manifest, then the upload's outcome, then a checkpoint's
+//! head, then the name.
 //!
-//! Each is durable before the next begins, and an upload dropped unpublished removes what it
-//! wrote. Everything here blocks, dropping too, so it belongs on a blocking thread.
+//! Each is durable before the next begins. An upload dropped before its outcome deletes what it
+//! wrote. After that anybody may be using it, so only a collector deletes it.
+//! Everything here blocks, dropping too, so it belongs on a blocking thread.
 
 use std::{collections::VecDeque, error::Error, panic};
 
@@ -10,11 +12,13 @@ use object_store::PutPayload;
 use tokio::{runtime::Handle, task::JoinHandle};
 
 use super::{
-    Name, PackId, SnapshotId, StoreError, TenantStore, UploadId, catalog::NAME_MAGIC, key::Key,
+    Checkpoint, Name, PackId, SnapshotId, StoreError, TenantStore, UploadId,
+    catalog::NAME_MAGIC,
+    key::{Key, random},
+    outcome::{self, Outcome},
     record,
 };
 
-const OUTCOME_MAGIC: [u8; 4] = *b"AWCU";
 const PACKS_IN_FLIGHT: usize = 3;
 
 pub(crate) type Refusal = Box<dyn Error + Send + Sync>;
@@ -33,8 +37,8 @@ pub(crate) struct Upload<'a> {
     store: TenantStore,
     runtime: Handle,
     check: WriteCheck<'a>,
-    name: Name,
-    if_taken: IfTaken,
+    name: Option<(Name, IfTaken)>,
+    checkpoint: Option<Checkpoint>,
     id: UploadId,
     packs: u32,
     stored_bytes: u64,
@@ -51,21 +55,41 @@ impl<'a> Upload<'a> {
         if_taken: IfTaken,
         check: WriteCheck<'a>,
     ) -> Result<Self, StoreError> {
-        if if_taken == IfTaken::Refuse && runtime.block_on(store.named(&name))?.is_some() {
-            return Err(StoreError::NameTaken(name));
+        Self::new(store, runtime, Some((name, if_taken)), check)
+    }
+
+    /// Fails with [`super::LeaseError::Lost`], now or in [`Self::publish`], if it would move the
+    /// head without the lease. A name that is taken meanwhile fails it with the head moved.
+    pub(crate) fn checkpoint(
+        checkpoint: Checkpoint,
+        runtime: &Handle,
+        name: Option<(Name, IfTaken)>,
+        check: WriteCheck<'a>,
+    ) -> Result<Self, StoreError> {
+        runtime.block_on(checkpoint.begin())?;
+        let mut upload = Self::new(checkpoint.lease.store(), runtime, name, check)?;
+        upload.checkpoint = Some(checkpoint);
+        Ok(upload)
+    }
+
+    fn new(
+        store: &TenantStore,
+        runtime: &Handle,
+        name: Option<(Name, IfTaken)>,
+        check: WriteCheck<'a>,
+    ) -> Result<Self, StoreError> {
+        if let Some((name, IfTaken::Refuse)) = &name
+            && runtime.block_on(store.named(name))?.is_some()
+        {
+            return Err(StoreError::NameTaken(name.clone()));
         }
-        let mut id = [0; 16];
-        getrandom::fill(&mut id).map_err(|error| StoreError::Permanent {
-            object: "a new upload's id".to_owned(),
-            cause: error.to_string(),
-        })?;
         Ok(Self {
             store: store.clone(),
             runtime: runtime.clone(),
             check,
             name,
-            if_taken,
-            id: UploadId(id),
+            checkpoint: None,
+            id: UploadId(random()?),
             packs: 0,
             stored_bytes: 0,
             in_flight: VecDeque::new(),
@@ -107,41 +131,65 @@ impl<'a> Upload<'a> {
     pub(crate) fn publish(mut self, manifest: Bytes) -> Result<(SnapshotId, u64), StoreError> {
         self.settle(0)?;
         let id = SnapshotId::of(&manifest);
-        let outcome = record::seal(OUTCOME_MAGIC, &id.0);
         let pointer = record::seal(NAME_MAGIC, &id.0);
-        self.admit(manifest.len() + outcome.len() + pointer.len())?;
-
-        let (store, runtime) = (self.store.clone(), self.runtime.clone());
-        self.to_remove.push(Key::Manifest(id));
-        runtime.block_on(store.put(&Key::Manifest(id), manifest.into()))?;
-        // A collector takes this same key before it touches an unfinished upload's packs.
-        self.to_remove.insert(0, Key::Outcome(self.id));
-        if !runtime.block_on(store.create(&Key::Outcome(self.id), &outcome))? {
-            return Err(StoreError::Abandoned);
+        self.admit(manifest.len() + outcome::published(id).len() + pointer.len())?;
+        let runtime = self.runtime.clone();
+        let published = runtime.block_on(self.conclude(id, manifest));
+        // After a transient failure the store is away, and the lease's next call does this.
+        if let (Err(error), Some(checkpoint)) = (&published, &self.checkpoint)
+            && !error.is_transient()
+        {
+            let _ = runtime.block_on(checkpoint.lease.settle());
         }
+        published.map(|()| (id, self.stored_bytes))
+    }
 
-        let key = Key::Name(self.name.clone());
-        let named = match self.if_taken {
-            IfTaken::Refuse => runtime.block_on(store.create(&key, &pointer)),
-            IfTaken::Replace => runtime
-                .block_on(store.put(&key, pointer.into()))
-                .map(|()| true),
+    async fn conclude(&mut self, id: SnapshotId, manifest: Bytes) -> Result<(), StoreError> {
+        if let Some(checkpoint) = &self.checkpoint {
+            checkpoint.protect(id, self.id).await?;
+        }
+        self.to_remove.push(Key::Manifest(id));
+        self.store.put(&Key::Manifest(id), manifest.into()).await?;
+        self.decide(id).await?;
+        if let Some(checkpoint) = &self.checkpoint {
+            checkpoint.commit(id).await?;
+        }
+        let Some((name, if_taken)) = &self.name else {
+            return Ok(());
         };
-        match named {
-            Ok(true) => self.to_remove.clear(),
-            Ok(false) => return Err(StoreError::NameTaken(self.name.clone())),
-            Err(error) => {
-                // A write that failed may have landed, or land yet. A name must never dangle.
-                let ours = runtime
-                    .block_on(store.named(&self.name))
-                    .map(|now| now == Some(id));
-                if error.is_transient() || !matches!(ours, Ok(false)) {
-                    self.to_remove.clear();
-                }
-                return Err(error);
+        let named = self.store.give_name(name, id, *if_taken).await;
+        // A write that failed may have landed, or land yet, and a name must never dangle.
+        if self.checkpoint.is_none() && named.as_ref().is_err_and(|error| !error.is_transient()) {
+            let is_taken = matches!(named, Err(StoreError::NameTaken(_)));
+            if is_taken
+                || self
+                    .store
+                    .named(name)
+                    .await
+                    .is_ok_and(|now| now != Some(id))
+            {
+                self.store.mark_removed(id).await?;
             }
         }
-        Ok((id, self.stored_bytes))
+        named
+    }
+
+    /// A collector takes this same key before it touches an unfinished upload's packs.
+    async fn decide(&mut self, id: SnapshotId) -> Result<(), StoreError> {
+        let key = Key::Outcome(self.id);
+        let created = self.store.create(&key, &outcome::published(id)).await;
+        let may_be_published = match &created {
+            Ok(is_ours) => *is_ours,
+            Err(error) if error.is_transient() => true,
+            Err(_) => !matches!(
+                self.store.outcome(self.id).await,
+                Ok(None | Some(Outcome::Abandoned))
+            ),
+        };
+        if may_be_published {
+            self.to_remove.clear();
+        }
+        created?.then_some(()).ok_or(StoreError::Abandoned)
     }
 
     fn admit(&mut self, bytes: usize) -> Result<(), StoreError> {
