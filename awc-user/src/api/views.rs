@@ -8,6 +8,7 @@ use super::{Host, caller::Scope, model};
 use crate::{
     observe::{HotFile, Probe, ProbeState, TenantUsage},
     pressure::{Cause, Report, Transition, VolumeReport},
+    state::{self, State},
     sys::process::monotonic,
 };
 
@@ -20,6 +21,9 @@ pub(super) fn status(host: &Host, report: &Report, scope: &Scope) -> model::Stat
         measures: state.measures.into(),
         error: state.error.clone(),
     };
+    let silent = report.silent.iter().map(|path| {
+        format!("{path} has no level: it has never answered statvfs; check its device or server, and that awcd may open it")
+    });
     let journal = host.journal.borrow();
     model::Status {
         state: report.level(),
@@ -29,7 +33,7 @@ pub(super) fn status(host: &Host, report: &Report, scope: &Scope) -> model::Stat
         volumes: report
             .volumes
             .iter()
-            .map(|report| volume(report, now))
+            .map(|report| volume(host, report, now))
             .collect(),
         probes: coverage.probes.iter().map(probe).collect(),
         transitions: journal
@@ -37,11 +41,38 @@ pub(super) fn status(host: &Host, report: &Report, scope: &Scope) -> model::Stat
             .iter()
             .map(|change| transition(change, scope))
             .collect(),
-        warnings: coverage.warnings.clone(),
+        warnings: coverage.warnings.iter().cloned().chain(silent).collect(),
+        database: database(&host.state, now),
     }
 }
 
-pub(super) fn volume(report: &VolumeReport, now: Duration) -> model::Volume {
+pub(super) fn database(state: &State, now: Duration) -> model::Database {
+    let health = state.health();
+    let guard = health.guard.as_ref();
+    let policy = health.policy.as_ref();
+    model::Database {
+        state: health.condition.label().into(),
+        error: health.problem(),
+        path: state.path().to_string_lossy().into(),
+        schema_version: health.schema_version,
+        bytes: health.bytes,
+        wal_bytes: health.wal_bytes,
+        reading_age_seconds: now.saturating_sub(health.read_at).as_secs_f64(),
+        guard: policy.map(|policy| model::Guard {
+            reserve_bytes: policy.reserve_bytes().value,
+            reserve_source: state::source(policy.reserve_bytes().source),
+            deadline_ms: policy.deadline_ms().value,
+            deadline_source: state::source(policy.deadline_ms().source),
+            lock_dir: policy.lock_dir().value.to_string_lossy().into(),
+            device: guard.map(|guard| guard.volume),
+            probe_path: guard.map(|guard| guard.probe_path.to_string_lossy().into()),
+            available_bytes: health.available_bytes(),
+            refusals: guard.map_or(0, |guard| guard.refusals),
+        }),
+    }
+}
+
+pub(super) fn volume(host: &Host, report: &VolumeReport, now: Duration) -> model::Volume {
     let VolumeReport {
         space, thresholds, ..
     } = report;
@@ -77,8 +108,10 @@ pub(super) fn volume(report: &VolumeReport, now: Duration) -> model::Volume {
         missing_bytes: thresholds.bytes[0]
             .saturating_add(1)
             .saturating_sub(space.free_bytes),
-        // The daemon keeps nothing on disk that it could throw away.
-        reclaimable_bytes: 0,
+        reclaimable_bytes: match report.holds_state {
+            true => host.library.status().cache.reclaimable_bytes(),
+            false => 0,
+        },
         notes: report.notes.clone(),
     }
 }

@@ -1,27 +1,38 @@
 //! HTTP/1.1 to the daemon's socket. Each request has its own connection and a deadline,
 //! so a daemon that hangs or restarts leaves nothing stuck here.
 
+mod socket;
+mod streams;
+
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::{Body, Incoming};
 use hyper::http::request::Builder;
-use hyper::{Method, Request, header};
+use hyper::{Method, Request, Response, header};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::net::UnixStream;
 use tokio::runtime::{self, Runtime};
 
+use self::socket::Socket;
 use super::error::Error;
+use crate::api::{IDEMPOTENCY_KEY, stand_in};
 
 pub(super) const STATUS: &str = "/v1/status";
 pub(super) const TENANTS: &str = "/v1/tenants";
 pub(super) const DEVICES: &str = "/v1/devices";
+pub(super) const LIMITS: &str = "/v1/limits";
+pub(super) const COMPACT: &str = "/v1/state/compact";
 
-const DEADLINE: Duration = Duration::from_secs(5);
+/// Longer than a request parks by default, so that the daemon's refusal arrives first.
+const DEADLINE: Duration = Duration::from_secs(15);
+const CHANGE_DEADLINE: Duration = Duration::from_mins(10);
 const MAX_ANSWER_BYTES: usize = 256 << 20;
 
 /// The body of an answer, kept as text so that fields unknown to this client survive.
@@ -59,14 +70,45 @@ impl Client {
         })
     }
 
+    /// For commands that take as long as their snapshot is large.
+    pub(super) fn without_deadline(mut self) -> Self {
+        self.deadline = Duration::MAX;
+        self
+    }
+
     pub(super) fn get(&self, route: &str) -> Result<Document, Error> {
-        self.send(self.request(Method::GET, route), Bytes::new())
+        self.send(
+            self.request(Method::GET, route),
+            Bytes::new(),
+            self.deadline,
+        )
+    }
+
+    /// Asks for a change.
+    pub(super) fn post(
+        &self,
+        route: &str,
+        idempotency_key: Option<&str>,
+        body: &impl Serialize,
+    ) -> Result<Document, Error> {
+        let mut request =
+            (self.request(Method::POST, route)).header(header::CONTENT_TYPE, "application/json");
+        if let Some(key) = idempotency_key {
+            request = request.header(IDEMPOTENCY_KEY, key);
+        }
+        let body = serde_json::to_vec(body)
+            .map_err(|error| Error::Local("write the request", error.into()))?;
+        self.send(request, body.into(), CHANGE_DEADLINE.max(self.deadline))
     }
 
     /// The start of a request, to which a command may add headers.
     fn request(&self, method: Method, route: &str) -> Builder {
         let query = self.tenant.as_ref().map_or_else(String::new, |tenant| {
-            format!("?tenant={}", utf8_percent_encode(tenant, NON_ALPHANUMERIC))
+            let join = if route.contains('?') { '&' } else { '?' };
+            format!(
+                "{join}tenant={}",
+                utf8_percent_encode(tenant, NON_ALPHANUMERIC)
+            )
         });
         Request::builder()
             .method(method)
@@ -74,28 +116,31 @@ impl Client {
             .header(header::HOST, "awcd")
     }
 
-    fn send(&self, request: Builder, body: Bytes) -> Result<Document, Error> {
-        let request = request.body(Full::new(body)).map_err(|error| {
-            Error::Usage(format!("an argument does not fit in a request: {error}"))
-        })?;
+    fn send(&self, request: Builder, body: Bytes, deadline: Duration) -> Result<Document, Error> {
+        let request = build(request, Full::new(body))?;
+        let answer = async { self.read(self.exchange(request).await?).await };
         self.runtime
-            .block_on(async { tokio::time::timeout(self.deadline, self.exchange(request)).await })
-            .map_err(|_| Error::TimedOut(self.socket.clone(), self.deadline))?
+            .block_on(async { tokio::time::timeout(deadline, answer).await })
+            .map_err(|_| Error::TimedOut(self.socket.clone(), deadline))?
     }
 
-    async fn exchange(&self, request: Request<Full<Bytes>>) -> Result<Document, Error> {
-        let stream = UnixStream::connect(&self.socket)
-            .await
+    async fn exchange<B>(&self, request: Request<B>) -> Result<Response<Incoming>, Error>
+    where
+        B: Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + 'static,
+    {
+        let stream = (UnixStream::connect(&self.socket).await)
+            .or_else(|error| UnixStream::from_std(stand_in::connect(&self.socket).ok_or(error)?))
             .map_err(|error| self.cannot_connect(&error))?;
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream))
-            .await
-            .map_err(|error| self.broken(error))?;
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(TokioIo::new(Socket(stream)))
+                .await
+                .map_err(|error| self.broken(error))?;
         tokio::spawn(connection);
-        let (head, body) = sender
-            .send_request(request)
-            .await
-            .map_err(|error| self.broken(error))?
-            .into_parts();
+        (sender.send_request(request).await).map_err(|error| self.broken(error))
+    }
+
+    async fn read(&self, answer: Response<Incoming>) -> Result<Document, Error> {
+        let (head, body) = answer.into_parts();
         let body = Limited::new(body, MAX_ANSWER_BYTES)
             .collect()
             .await
@@ -124,6 +169,11 @@ impl Client {
     fn broken(&self, cause: impl ToString) -> Error {
         Error::Connection(self.socket.clone(), cause.to_string())
     }
+}
+
+fn build<B>(request: Builder, body: B) -> Result<Request<B>, Error> {
+    (request.body(body))
+        .map_err(|error| Error::Usage(format!("an argument does not fit in a request: {error}")))
 }
 
 #[cfg(test)]

@@ -25,4 +25,4 @@ pub(crate) use lease::{
     Checkpoint, Lease, LeaseError, Origin, Phase, RequestKey, Status, Terms, Token,
 };
 pub(crate) use objects::TenantStore;
-pub(crate) use upload::{IfTaken, Refusal, Upload, WriteCheck};
+pub(crate) use upload::{IfTaken, PACKS_IN_FLIGHT, Refusal, Upload, WriteCheck};

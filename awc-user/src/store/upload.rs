@@ -19,7 +19,7 @@ use super::{
     record,
 };
 
-const PACKS_IN_FLIGHT: usize = 3;
+pub(crate) const PACKS_IN_FLIGHT: usize = 3;
 
 pub(crate) type Refusal = Box<dyn Error + Send + Sync>;
 

@@ -71,7 +71,13 @@ impl Fact {
     }
 }
 
-const TASK: Facts = &[(TaskFlags, Member("task_struct.flags"))];
+const TASK: Facts = &[
+    (TaskFlags, Member("task_struct.flags")),
+    (TaskCgroups, Member("task_struct.cgroups")),
+    (CgroupsDefault, Member("css_set.dfl_cgrp")),
+    (CgroupNode, Member("cgroup.kn")),
+    (NodeId, Member("kernfs_node.id")),
+];
 
 const BIO: Facts = &[
     (BioOpFlags, Member("bio.bi_opf")),
@@ -119,6 +125,7 @@ const QUEUED_BIOS: Facts = &[
         Member("page.compound_info|page.compound_head"),
     ),
     (FolioMapping, Member("folio.mapping")),
+    (PageSize, BytesInPage),
     (DirectIoControl, Optional("iomap_dio.iocb")),
     (ControlFile, Member("kiocb.ki_filp")),
     (FileInode, Member("file.f_inode")),
