@@ -6,7 +6,7 @@ use bytes::Bytes;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned, little_endian::U64};
 
 use super::{BlockRef, Error, Limit, Limits};
-use crate::store::{SnapshotId, UploadId, record};
+use crate::store::{SnapshotId, StoreError, UploadId, record};
 
 const MAGIC: [u8; 4] = *b"AWCS";
 const MAX_ROOT_LEVEL: u8 = 15;
@@ -55,12 +55,19 @@ impl Manifest {
         record::seal(MAGIC, self.as_bytes())
     }
 
-    pub(super) fn decode(bytes: &[u8], limits: &Limits) -> Result<Self, Error> {
+    pub(super) fn decode_unlimited(bytes: &[u8]) -> Result<Self, StoreError> {
         let object = format!("snapshots/{}", SnapshotId::of(bytes));
         let manifest: Self = record::open(MAGIC, bytes, &object)?;
         if !manifest.root.in_bounds() || manifest.root_level > MAX_ROOT_LEVEL {
-            return Err(Error::damaged(object, "it has an invalid pointer"));
+            let cause = "it has an invalid pointer";
+            return Err(StoreError::Damaged { object, cause });
         }
+        Ok(manifest)
+    }
+
+    pub(super) fn decode(bytes: &[u8], limits: &Limits) -> Result<Self, Error> {
+        let object = format!("snapshots/{}", SnapshotId::of(bytes));
+        let manifest = Self::decode_unlimited(bytes)?;
         let shape = manifest.shape;
         for (limit, observed) in [
             (Limit::NameBytes, shape.name_bytes),
@@ -76,9 +83,8 @@ impl Manifest {
     }
 
     /// The upload that wrote a manifest, whatever the limits say of its tree.
-    pub(crate) fn upload_of(bytes: &[u8]) -> Result<UploadId, crate::store::StoreError> {
-        let object = format!("snapshots/{}", SnapshotId::of(bytes));
-        record::open(MAGIC, bytes, &object).map(|manifest: Self| manifest.upload)
+    pub(crate) fn upload_of(bytes: &[u8]) -> Result<UploadId, StoreError> {
+        Ok(Self::decode_unlimited(bytes)?.upload)
     }
 
     pub(crate) fn parent(&self) -> Option<SnapshotId> {

@@ -35,6 +35,8 @@ pub(crate) enum StoreError {
     NameTaken(Name),
     #[error("the upload was cleaned up as abandoned before it finished; run it again")]
     Abandoned,
+    #[error("snapshots kept being removed while gc read the store, so it deleted nothing; run it again")]
+    Unsettled,
     #[error(transparent)]
     Lease(#[from] LeaseError),
     /// The caller's own check said no. Downcast it to recover the caller's type.

@@ -86,6 +86,18 @@ pub(crate) struct PackId {
     pub(super) number: U32,
 }
 
+impl FromStr for PackId {
+    type Err = hex::FromHexError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (upload, number) = text.split_once('-').unwrap_or_default();
+        Ok(Self {
+            upload: UploadId(hex::FromHex::from_hex(upload)?),
+            number: u32::from_be_bytes(hex::FromHex::from_hex(number)?).into(),
+        })
+    }
+}
+
 impl fmt::Display for PackId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}-{:08x}", self.upload, self.number.get())

@@ -6,6 +6,7 @@
 mod catalog;
 mod config;
 mod error;
+mod gc;
 mod key;
 mod lease;
 #[cfg(test)]
@@ -15,11 +16,14 @@ mod outcome;
 mod pin;
 pub(crate) mod record;
 #[cfg(test)]
+pub(crate) mod schedule;
+#[cfg(test)]
 mod tests;
 mod upload;
 
 pub(crate) use config::{Credentials, Store, StoreConfig};
 pub(crate) use error::StoreError;
+pub(crate) use gc::{Collected, Kept, Sweep};
 pub(crate) use key::{Name, PackId, SnapshotId, UploadId};
 pub(crate) use lease::{
     Checkpoint, Lease, LeaseError, Origin, Phase, RequestKey, Status, Terms, Token,

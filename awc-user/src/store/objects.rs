@@ -49,6 +49,12 @@ impl TenantStore {
         self
     }
 
+    /// For a caller that cannot wait as long as the store's settings allow.
+    pub(crate) fn retrying_for(mut self, at_most: Duration) -> Self {
+        self.retry_for = self.retry_for.min(at_most);
+        self
+    }
+
     /// Repeats an attempt while it fails transiently, for the store's `retry_for`.
     pub(crate) async fn retry<T, F>(&self, attempt: impl Fn() -> F) -> Result<T, StoreError>
     where

@@ -89,7 +89,7 @@ impl TenantStore {
     }
 
     /// Sorted.
-    pub(super) async fn removed(&self) -> Result<Vec<SnapshotId>, StoreError> {
+    pub(crate) async fn removed(&self) -> Result<Vec<SnapshotId>, StoreError> {
         self.list(REMOVED).await
     }
 

@@ -127,7 +127,7 @@ impl Chain {
     }
 
     /// A record that was the newest at some moment of the call. It costs one read if `known` is.
-    pub(in crate::store) async fn newest(
+    pub(crate) async fn newest(
         &self,
         mut known: Option<Entry>,
     ) -> Result<Option<Entry>, StoreError> {
@@ -147,7 +147,7 @@ impl Chain {
     }
 
     /// The records after number `after`, up to the newest.
-    pub(in crate::store) async fn since(&self, mut after: u64) -> Result<Vec<Entry>, StoreError> {
+    pub(crate) async fn since(&self, mut after: u64) -> Result<Vec<Entry>, StoreError> {
         let mut entries = Vec::new();
         while let Some(entry) = self.get(after + 1).await? {
             entries.push(entry);

@@ -155,6 +155,10 @@ impl Entry {
         }
     }
 
+    pub(crate) fn number(&self) -> u64 {
+        self.number.get()
+    }
+
     pub(crate) fn generation(&self) -> u64 {
         self.generation.get()
     }

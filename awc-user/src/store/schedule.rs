@@ -1,0 +1,192 @@
+//! A store in memory whose clients take turns by a seed, so that any of them is paused between any
+//! two requests, for any number of the others' requests.
+//!
+//! It is as unhelpful as S3 may be: a listing shows only what lasted from its start to its end, and
+//! a write can fail and still land, at once or much later.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream::{self, BoxStream}};
+use object_store::{
+    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
+    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, memory::InMemory, path::Path,
+};
+use parking_lot::{Condvar, Mutex};
+
+use super::TenantStore;
+
+pub(crate) struct Schedule {
+    objects: Arc<InMemory>,
+    turns: Mutex<Turns>,
+    changed: Condvar,
+}
+
+struct Turns {
+    random: blake3::OutputReader,
+    running: Vec<usize>,
+    current: usize,
+    steps_left: usize,
+    late: Vec<(Path, PutPayload, PutOptions)>,
+}
+
+impl Turns {
+    fn below(&mut self, bound: usize) -> usize {
+        let mut bytes = [0; 2];
+        self.random.fill(&mut bytes);
+        usize::from(u16::from_le_bytes(bytes)) % bound
+    }
+
+    fn pass(&mut self) {
+        if !self.running.is_empty() {
+            let (next, scale) = (self.below(self.running.len()), self.below(8));
+            (self.current, self.steps_left) = (self.running[next], self.below(1 << scale));
+        }
+    }
+}
+
+impl Schedule {
+    pub(crate) fn new(seed: u64, clients: usize) -> Arc<Self> {
+        let turns = Turns {
+            random: blake3::Hasher::new().update(&seed.to_be_bytes()).finalize_xof(),
+            running: (0..clients).collect(),
+            current: 0,
+            steps_left: 0,
+            late: Vec::new(),
+        };
+        Arc::new(Self {
+            objects: Arc::default(),
+            turns: Mutex::new(turns),
+            changed: Condvar::new(),
+        })
+    }
+
+    /// Waits for no turn and never fails.
+    pub(crate) fn direct(&self) -> TenantStore {
+        tenant(self.objects.clone())
+    }
+
+    /// Runs one client to its end.
+    pub(crate) fn run<T>(self: &Arc<Self>, client: usize, work: impl FnOnce(TenantStore) -> T) -> T {
+        /// On a panic too, or the others would wait for ever.
+        struct Leave(Client);
+        impl Drop for Leave {
+            fn drop(&mut self) {
+                self.0.step(|turns, _| {
+                    turns.running.retain(|&other| other != self.0.1);
+                    turns.steps_left = 0;
+                });
+            }
+        }
+        let leave = Leave(Client(self.clone(), client));
+        work(tenant(Arc::new(leave.0.clone())))
+    }
+
+    pub(crate) fn land_late_writes(&self) {
+        for (path, payload, options) in self.turns.lock().late.drain(..) {
+            drop(at_once(self.objects.put_opts(&path, payload, options)));
+        }
+    }
+
+    pub(crate) fn count(&self, directory: &str) -> usize {
+        list(&self.objects, Some(&directory.into())).len()
+    }
+}
+
+fn tenant(objects: Arc<dyn ObjectStore>) -> TenantStore {
+    TenantStore {
+        objects,
+        prefix: Path::default(),
+        retry_for: Duration::ZERO,
+        conditions: Arc::new(().into()),
+    }
+}
+
+fn at_once<T>(request: impl Future<Output = T>) -> T {
+    request.now_or_never().unwrap()
+}
+
+fn list(objects: &InMemory, prefix: Option<&Path>) -> Vec<ObjectMeta> {
+    at_once(objects.list(prefix).try_collect()).unwrap()
+}
+
+#[derive(Clone)]
+struct Client(Arc<Schedule>, usize);
+
+impl Client {
+    fn step<T>(&self, request: impl FnOnce(&mut Turns, &InMemory) -> T) -> T {
+        let Schedule { objects, turns, changed } = &*self.0;
+        let mut turns = turns.lock();
+        changed.wait_while(&mut turns, |turns| turns.current != self.1);
+        if turns.below(60) == 0 && let Some((path, payload, options)) = turns.late.pop() {
+            drop(at_once(objects.put_opts(&path, payload, options)));
+        }
+        let reply = request(&mut turns, objects);
+        match turns.steps_left.checked_sub(1) {
+            Some(left) => turns.steps_left = left,
+            None => {
+                turns.pass();
+                changed.notify_all();
+            }
+        }
+        reply
+    }
+}
+
+impl fmt::Display for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "client {}", self.1)
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[async_trait::async_trait]
+impl ObjectStore for Client {
+    async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
+        self.step(|turns, objects| {
+            match turns.below(80) {
+                0 => turns.late.push((path.clone(), payload, options)),
+                1 => drop(at_once(objects.put_opts(path, payload, options))),
+                _ => return at_once(objects.put_opts(path, payload, options)),
+            }
+            Err(Error::Generic { store: "S3", source: "no reply".into() })
+        })
+    }
+
+    async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        self.step(|_, objects| at_once(objects.get_opts(path, options)))
+    }
+
+    fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+        let client = self.clone();
+        let delete = move |path: Result<Path>| {
+            let path = path?;
+            client.step(|_, objects| at_once(objects.delete(&path)))?;
+            Ok(path)
+        };
+        paths.map(delete).boxed()
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        let mut lasted = self.step(|_, objects| list(objects, prefix));
+        let at_end = self.step(|_, objects| list(objects, prefix));
+        lasted.retain(|object| at_end.iter().any(|same| same.location == object.location));
+        stream::iter(lasted).map(Ok).boxed()
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        self.step(|_, objects| at_once(objects.list_with_delimiter(prefix)))
+    }
+
+    async fn put_multipart_opts(&self, _: &Path, _: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
+        unreachable!("packs are put whole")
+    }
+
+    async fn copy_opts(&self, _: &Path, _: &Path, _: CopyOptions) -> Result<()> {
+        unreachable!("nothing is copied on the server")
+    }
+}
