@@ -14,6 +14,7 @@ mod exposition;
 mod gate;
 mod host;
 mod idempotency;
+pub(crate) mod leases;
 pub(crate) mod library;
 mod limits;
 mod metrics;

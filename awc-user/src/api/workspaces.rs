@@ -60,6 +60,8 @@ pub(crate) struct Entered {
     pub path: String,
     /// The `st_dev` of that directory. A caller in another mount namespace may find another there.
     pub device: u64,
+    /// About the workspace's lease.
+    pub warning: Option<String>,
 }
 
 pub(super) fn routes(routes: Routes<Arc<Host>>) -> Routes<Arc<Host>> {
@@ -137,6 +139,7 @@ async fn enter(
         Ok(Entered {
             path: mount.point.to_string_lossy().into(),
             device: mount.device.as_stat(),
+            warning: all.warning(&tenant, &name),
         })
     })
     .await
@@ -201,6 +204,7 @@ impl From<Error> for ApiError {
             Error::Refused(refusal) => refusal.into(),
             Error::Reserve(shortage) => shortage.into(),
             Error::Snapshot(error) => error.into(),
+            Error::Store(error) => error.into(),
             Error::Missing(_) => Self::not_found(error),
             Error::Exists(_)
             | Error::NotMounted(_)

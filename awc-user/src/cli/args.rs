@@ -69,6 +69,8 @@ pub(super) enum Command {
     },
     /// List workspaces and snapshots
     Ls(super::ls::LsArgs),
+    #[command(flatten)]
+    Leases(super::leases::Command),
     /// Look after the daemon's own database (root only)
     #[command(subcommand)]
     State(StateCommand),

@@ -10,6 +10,7 @@ mod error;
 #[cfg(test)]
 mod fixtures;
 mod layout;
+mod leases;
 mod library;
 mod limits;
 mod ls;
@@ -52,6 +53,7 @@ fn run(args: &Args) -> Result<ExitCode, Error> {
         )),
         Command::Top => top::run(client),
         Command::Library(ref command) => library::run(command, client, args),
+        Command::Leases(ref command) => leases::run(command, client, args),
         Command::Doctor => doctor::run(&client, args.json),
         Command::Limits => show(&client.get(client::LIMITS)?, args.json, limits::render),
         Command::Mount(ref mount) => workspaces::mount(&client, args, mount),

@@ -102,7 +102,14 @@ fn become_command(client: &Client, run: &RunArgs, parent: u32) -> Result<ExitCod
         return Ok(ExitCode::FAILURE);
     }
     let entered = client.post(&route(&run.workspace, "enter"), None, &())?;
-    let Entered { path, device } = entered.parse()?;
+    let Entered {
+        path,
+        device,
+        warning,
+    } = entered.parse()?;
+    if let Some(warning) = warning {
+        let _ = writeln!(io::stderr(), "awc: warning: {}", Visible(&warning));
+    }
     let arrive = || {
         env::set_current_dir(&path)?;
         let elsewhere = "it is not mounted in this mount namespace";

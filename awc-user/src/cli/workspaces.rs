@@ -143,9 +143,20 @@ pub(super) fn render(Listing { workspaces }: &Listing) -> Vec<String> {
     ];
     let columns = columns.map(|heading| (heading, Align::Left));
     let mut lines = table(columns, workspaces.iter().map(row));
-    for Summary { name, problem, .. } in workspaces {
+    for Summary {
+        name,
+        problem,
+        warning,
+        ..
+    } in workspaces
+    {
         let label = format!("{name}: ");
-        lines.extend(problem.iter().flat_map(|text| paragraph(&label, text)));
+        lines.extend(
+            problem
+                .iter()
+                .chain(warning)
+                .flat_map(|text| paragraph(&label, text)),
+        );
     }
     lines
 }

@@ -9,7 +9,9 @@ const YEAR: u64 = 365 * 24 * 3600;
 
 pub(super) fn read(root: &Section<'_>, key_retention: Duration) -> Result<Leasing, Invalid> {
     let seconds = |section: &Section<'_>, key, default| {
-        section.within(key, default, 1..=YEAR).map(Duration::from_secs)
+        section
+            .within(key, default, 1..=YEAR)
+            .map(Duration::from_secs)
     };
     let (lease, checkpoint) = (root.section("lease")?, root.section("checkpoint")?);
     let renew_interval = seconds(&lease, "renew_interval_seconds", 30)?;
@@ -20,7 +22,8 @@ pub(super) fn read(root: &Section<'_>, key_retention: Duration) -> Result<Leasin
             false => "renew_interval_seconds",
         };
         let (renew, expiry) = (renew_interval.as_secs(), expiry.as_secs());
-        let problem = format!("renew_interval_seconds ({renew}) must be below expiry_seconds ({expiry})");
+        let problem =
+            format!("renew_interval_seconds ({renew}) must be below expiry_seconds ({expiry})");
         return Err(lease.invalid(key, problem));
     }
     Ok(Leasing {

@@ -1,6 +1,7 @@
 //! The config file: resolved and validated once, at start. Every error has the key and the line.
 
 mod admission;
+mod lease;
 mod library;
 mod section;
 mod state;
@@ -115,6 +116,8 @@ impl Config {
             cgroups: tenant.cgroups.clone(),
         });
         let policy = read_policy(&pressure)?;
+        let api = Api::read(&root.section("api")?)?;
+        let leasing = lease::read(root, api.key_retention)?;
         Ok(Self {
             library: library::read(root, &state_dir, &policy, &tenants)?,
             state: state::read(&root.section("state")?, &state_dir)?,
@@ -123,7 +126,7 @@ impl Config {
             socket_group,
             metrics_listen,
             metrics_connections: metrics.within("max_connections", 32, 1..=1024)?,
-            api: Api::read(&root.section("api")?)?,
+            api,
             api_rate,
             governor: Governor::read(&root.section("governor")?)?,
             volumes: Volumes::read(root, &root.section("cache")?, &pressure)?,
@@ -138,7 +141,7 @@ impl Config {
                     1 << 12..=1 << 24,
                 )?,
             },
-            workspaces: workspaces::read(root, &tenants)?,
+            workspaces: workspaces::read(root, &tenants, leasing)?,
             tenants,
             settings: Vec::new(),
         })

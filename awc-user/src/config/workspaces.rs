@@ -8,10 +8,14 @@ use super::{
 };
 use crate::{
     quota::Rate,
-    workspace::{Allowance, Count, Entry, Settings},
+    workspace::{Allowance, Count, Entry, Leasing, Settings},
 };
 
-pub(super) fn read(root: &Section<'_>, tenants: &[Tenant]) -> Result<Settings, Invalid> {
+pub(super) fn read(
+    root: &Section<'_>,
+    tenants: &[Tenant],
+    leasing: Leasing,
+) -> Result<Settings, Invalid> {
     let cgroups = root.section("cgroups")?;
     let CgroupPath(cgroup_parent) = cgroups.or("parent", CgroupPath("awc".into()))?;
     let quota = root.section("quota")?;
@@ -43,6 +47,7 @@ pub(super) fn read(root: &Section<'_>, tenants: &[Tenant]) -> Result<Settings, I
         tenants: entries.collect::<Result<_, Invalid>>()?,
         cgroup_parent,
         host_mounts,
+        leasing,
         allowance,
     })
 }

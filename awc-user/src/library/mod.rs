@@ -2,6 +2,7 @@
 //! reaches only that tenant's keys and objects.
 
 mod blocks;
+mod cleaning;
 mod error;
 mod listing;
 mod passes;
@@ -190,6 +191,14 @@ impl Library {
         if let Some(cache) = self.cache.get() {
             cache.flush().await;
         }
+    }
+
+    /// For writes, and for the small reads that go with them.
+    pub(crate) async fn tenant_store(
+        &self,
+        tenant: &TenantId,
+    ) -> Result<crate::store::TenantStore, StoreError> {
+        Ok(self.store().await?.tenant(tenant))
     }
 
     async fn remote(&self, tenant: &TenantId) -> Result<Remote, StoreError> {

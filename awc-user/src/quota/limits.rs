@@ -125,6 +125,15 @@ limits! {
     CHECKPOINT_RESERVE = "pressure.checkpoint_reserve_bytes", Bytes,
         "free space that new data must leave", "refuses mounts and uploads";
 
+    LEASE_RENEWAL = "lease.renew_interval_seconds", Seconds,
+        "time between a lease's renewals", "renews it";
+    LEASE_EXPIRY = "lease.expiry_seconds", Seconds,
+        "time since a lease was renewed", "lets another host take it";
+    DISCONNECTED_GRACE = "lease.disconnected_grace_seconds", Seconds,
+        "time that renewals fail", "warns the tenant";
+    LOCAL_GRACE = "checkpoint.preserve_local_grace_seconds", Seconds,
+        "time that a saved upper lies unmounted", "deletes it";
+
     NAME_BYTES = "import.max_name_bytes", Bytes, "length of a name", "refuses the snapshot";
     DEPTH = "import.max_depth", Count, "depth of a path", "refuses the snapshot";
     DIR_ENTRIES = "import.max_dir_entries", Count, "entries of a directory", "refuses the snapshot";

@@ -19,20 +19,32 @@ pub(crate) struct Reach {
 
 impl Reach {
     /// The limits do not apply: a snapshot that is over them still needs its packs.
-    pub(crate) async fn add(&mut self, manifest: &[u8], source: &impl BlockSource) -> Result<(), Error> {
+    pub(crate) async fn add(
+        &mut self,
+        manifest: &[u8],
+        source: &impl BlockSource,
+    ) -> Result<(), Error> {
         let manifest = Manifest::decode_unlimited(manifest)?;
         let mut blocks = vec![manifest.root];
         for level in (0..=manifest.root_level).rev() {
             blocks.retain(|block| self.pages.insert(*block));
             let mut pages = stream::iter(std::mem::take(&mut blocks))
-                .map(|block| async move { Page::open(block, source.block(&block, BlockKind::Metadata).await?, level) })
+                .map(|block| async move {
+                    Page::open(
+                        block,
+                        source.block(&block, BlockKind::Metadata).await?,
+                        level,
+                    )
+                })
                 .buffered(READS_AT_ONCE);
             while let Some(page) = pages.next().await.transpose()? {
                 self.packs.insert(page.block.pack);
                 for index in 0..page.len {
                     if level > 0 {
                         blocks.push(page.child(index)?.block);
-                    } else if let record = page.record(index)? && record.is_extent() {
+                    } else if let record = page.record(index)?
+                        && record.is_extent()
+                    {
                         self.packs.insert(record.extent()?.block().pack);
                     }
                 }

@@ -35,7 +35,9 @@ pub(crate) enum StoreError {
     NameTaken(Name),
     #[error("the upload was cleaned up as abandoned before it finished; run it again")]
     Abandoned,
-    #[error("snapshots kept being removed while gc read the store, so it deleted nothing; run it again")]
+    #[error(
+        "snapshots kept being removed while gc read the store, so it deleted nothing; run it again"
+    )]
     Unsettled,
     #[error(transparent)]
     Lease(#[from] LeaseError),

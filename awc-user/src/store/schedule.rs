@@ -6,10 +6,14 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use futures_util::{FutureExt, StreamExt, TryStreamExt, stream::{self, BoxStream}};
+use futures_util::{
+    FutureExt, StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
 use object_store::{
-    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
-    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, memory::InMemory, path::Path,
+    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
+    ObjectStore, ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+    memory::InMemory, path::Path,
 };
 use parking_lot::{Condvar, Mutex};
 
@@ -47,7 +51,9 @@ impl Turns {
 impl Schedule {
     pub(crate) fn new(seed: u64, clients: usize) -> Arc<Self> {
         let turns = Turns {
-            random: blake3::Hasher::new().update(&seed.to_be_bytes()).finalize_xof(),
+            random: blake3::Hasher::new()
+                .update(&seed.to_be_bytes())
+                .finalize_xof(),
             running: (0..clients).collect(),
             current: 0,
             steps_left: 0,
@@ -66,7 +72,11 @@ impl Schedule {
     }
 
     /// Runs one client to its end.
-    pub(crate) fn run<T>(self: &Arc<Self>, client: usize, work: impl FnOnce(TenantStore) -> T) -> T {
+    pub(crate) fn run<T>(
+        self: &Arc<Self>,
+        client: usize,
+        work: impl FnOnce(TenantStore) -> T,
+    ) -> T {
         /// On a panic too, or the others would wait for ever.
         struct Leave(Client);
         impl Drop for Leave {
@@ -114,10 +124,16 @@ struct Client(Arc<Schedule>, usize);
 
 impl Client {
     fn step<T>(&self, request: impl FnOnce(&mut Turns, &InMemory) -> T) -> T {
-        let Schedule { objects, turns, changed } = &*self.0;
+        let Schedule {
+            objects,
+            turns,
+            changed,
+        } = &*self.0;
         let mut turns = turns.lock();
         changed.wait_while(&mut turns, |turns| turns.current != self.1);
-        if turns.below(60) == 0 && let Some((path, payload, options)) = turns.late.pop() {
+        if turns.below(60) == 0
+            && let Some((path, payload, options)) = turns.late.pop()
+        {
             drop(at_once(objects.put_opts(&path, payload, options)));
         }
         let reply = request(&mut turns, objects);
@@ -146,14 +162,22 @@ impl fmt::Debug for Client {
 
 #[async_trait::async_trait]
 impl ObjectStore for Client {
-    async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
+    async fn put_opts(
+        &self,
+        path: &Path,
+        payload: PutPayload,
+        options: PutOptions,
+    ) -> Result<PutResult> {
         self.step(|turns, objects| {
             match turns.below(80) {
                 0 => turns.late.push((path.clone(), payload, options)),
                 1 => drop(at_once(objects.put_opts(path, payload, options))),
                 _ => return at_once(objects.put_opts(path, payload, options)),
             }
-            Err(Error::Generic { store: "S3", source: "no reply".into() })
+            Err(Error::Generic {
+                store: "S3",
+                source: "no reply".into(),
+            })
         })
     }
 
@@ -161,7 +185,10 @@ impl ObjectStore for Client {
         self.step(|_, objects| at_once(objects.get_opts(path, options)))
     }
 
-    fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+    fn delete_stream(
+        &self,
+        paths: BoxStream<'static, Result<Path>>,
+    ) -> BoxStream<'static, Result<Path>> {
         let client = self.clone();
         let delete = move |path: Result<Path>| {
             let path = path?;
@@ -182,7 +209,11 @@ impl ObjectStore for Client {
         self.step(|_, objects| at_once(objects.list_with_delimiter(prefix)))
     }
 
-    async fn put_multipart_opts(&self, _: &Path, _: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
+    async fn put_multipart_opts(
+        &self,
+        _: &Path,
+        _: PutMultipartOptions,
+    ) -> Result<Box<dyn MultipartUpload>> {
         unreachable!("packs are put whole")
     }
 

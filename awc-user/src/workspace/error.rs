@@ -2,7 +2,13 @@
 
 use std::io;
 
-use crate::{library::Shortage, lower, quota::Refusal, snapshot, store::Name};
+use crate::{
+    library::Shortage,
+    lower,
+    quota::Refusal,
+    snapshot,
+    store::{Name, StoreError},
+};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -12,6 +18,8 @@ pub(crate) enum Error {
     Reserve(#[from] Shortage),
     #[error(transparent)]
     Snapshot(#[from] snapshot::Error),
+    #[error(transparent)]
+    Store(#[from] StoreError),
     #[error(transparent)]
     Lower(#[from] lower::Error),
     #[error("there is no workspace {0}; `awc ls` lists them")]

@@ -7,7 +7,7 @@
 //! ```
 
 use std::{
-    fs::{self, DirBuilder, File, Permissions},
+    fs::{self, DirBuilder, File, FileType, Permissions},
     io::{self, ErrorKind},
     os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},
@@ -46,9 +46,18 @@ impl Layout {
     }
 
     pub(super) fn all(&self) -> io::Result<Vec<(TenantId, Name)>> {
+        self.entries(FileType::is_dir)
+    }
+
+    /// The files beside the workspaces.
+    pub(super) fn files<T: FromStr>(&self) -> io::Result<Vec<(TenantId, T)>> {
+        self.entries(FileType::is_file)
+    }
+
+    fn entries<T: FromStr>(&self, kind: fn(&FileType) -> bool) -> io::Result<Vec<(TenantId, T)>> {
         let mut all = Vec::new();
-        for tenant in names::<TenantId>(&self.state_dir.join("workspaces"))? {
-            let names = names(&self.homes(&tenant))?.into_iter();
+        for tenant in names::<TenantId>(&self.state_dir.join("workspaces"), FileType::is_dir)? {
+            let names = names(&self.homes(&tenant), kind)?.into_iter();
             all.extend(names.map(|name| (tenant.clone(), name)));
         }
         Ok(all)
@@ -89,20 +98,20 @@ impl Layout {
         ensure(&self.mount_point(tenant, id))
     }
 
-    fn homes(&self, tenant: &TenantId) -> PathBuf {
+    pub(super) fn homes(&self, tenant: &TenantId) -> PathBuf {
         self.state_dir.join("workspaces").join(tenant.as_str())
     }
 }
 
-/// The subdirectories whose names are valid. Whatever else is there is not ours, and is left.
-fn names<T: FromStr>(directory: &Path) -> io::Result<Vec<T>> {
+/// The entries of one kind whose names are valid. Whatever else is there is not ours, and is left.
+fn names<T: FromStr>(directory: &Path, kind: fn(&FileType) -> bool) -> io::Result<Vec<T>> {
     let mut names = Vec::new();
     for entry in unless_missing(fs::read_dir(directory).map(Some))?
         .into_iter()
         .flatten()
     {
         let entry = entry?;
-        if entry.file_type()?.is_dir() {
+        if kind(&entry.file_type()?) {
             names.extend(
                 entry
                     .file_name()

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Error, Workspace, Workspaces};
+use super::{Error, Standing, Workspace, Workspaces};
 use crate::{sys::mounts::MountTable, tenant::TenantId};
 
 /// Whether a workspace can be used.
@@ -49,6 +49,10 @@ pub(crate) struct Summary {
     pub cgroups: Vec<String>,
     /// Why it is not mounted as was asked.
     pub problem: Option<String>,
+    /// While it is mounted for writing.
+    pub lease: Option<Standing>,
+    /// Why its lease is doubtful or lost.
+    pub warning: Option<String>,
 }
 
 impl Workspaces {
@@ -79,7 +83,10 @@ impl Workspaces {
         };
         let mount = mount.filter(|_| condition == Condition::Mounted);
         let damage = (workspace.record.as_ref().err()).filter(|_| !is_condemned);
+        let (lease, warning) = workspace.tenure.standing();
         Summary {
+            lease,
+            warning,
             tenant: workspace.tenant.to_string(),
             name: workspace.name.to_string(),
             id: record.map(|record| record.id.to_string()),

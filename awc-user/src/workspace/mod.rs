@@ -6,8 +6,10 @@
 //! its end, so none is ever left half done by a client that leaves.
 
 mod cgroups;
+mod debt;
 mod error;
 mod home;
+mod janitor;
 mod layout;
 mod listing;
 mod mount;
@@ -15,8 +17,10 @@ mod place;
 mod quotas;
 mod record;
 mod recovery;
+mod resume;
 mod run;
 mod settings;
+mod tenure;
 mod unmount;
 
 use std::{
@@ -26,14 +30,16 @@ use std::{
 };
 
 use parking_lot::{Mutex, MutexGuard};
-use tokio::runtime::Handle;
+use tokio::{runtime::Handle, sync::Notify};
 
 use self::{
     cgroups::Cgroups,
+    debt::Debt,
     home::Home,
     layout::Layout,
     quotas::{Claim, Quotas},
     record::{Intent, Record},
+    tenure::{Notary, Tenure},
 };
 pub(crate) use self::{
     error::Error,
@@ -41,7 +47,8 @@ pub(crate) use self::{
     mount::Request,
     place::Offer,
     recovery::{Service, Wiring},
-    settings::{Allowance, Count, Entry, Settings},
+    settings::{Allowance, Count, Entry, Leasing, Settings},
+    tenure::Standing,
 };
 use crate::{
     library::{Blocks, Library},
@@ -65,6 +72,10 @@ pub(crate) struct Workspaces {
     cgroups: Mutex<Option<Arc<Cgroups>>>,
     runtime: Handle,
     table: Mutex<BTreeMap<(TenantId, Name), Arc<Workspace>>>,
+    notary: Notary,
+    debts: Mutex<Vec<Debt>>,
+    /// Wakes the janitor.
+    chores: Notify,
     is_stopping: AtomicBool,
 }
 
@@ -74,6 +85,7 @@ struct Workspace {
     home: Home,
     /// Or what is wrong with it.
     record: Result<Record, String>,
+    tenure: Tenure,
     turn: Mutex<()>,
     /// Changed only during a turn, and never locked for long.
     state: Mutex<State>,

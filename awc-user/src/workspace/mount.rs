@@ -12,16 +12,18 @@ use parking_lot::Mutex;
 
 use super::{
     Error, Offer, State, Summary, Workspace, Workspaces,
+    debt::Fate,
     home::Base,
     place::Place,
     record::{Intent, Record},
+    tenure::Tenure,
 };
 use crate::{
     library::Blocks,
     lower::Owner,
     observe::user_tenant,
     snapshot::{self, NodeId, Snapshot},
-    store::Name,
+    store::{Name, Origin},
     sys::{
         mounts::MountTable,
         overlay::{Layers, Overlay},
@@ -41,6 +43,16 @@ pub(crate) struct Request {
 impl Workspaces {
     /// A new workspace on `snapshot`, a name or an id.
     pub(crate) fn create(&self, snapshot: &str, request: &Request) -> Result<Summary, Error> {
+        self.make(snapshot, Origin::Snapshot, request)
+    }
+
+    /// A new upper. Its record comes first, so that no crash leaves a pin that nobody knows of.
+    pub(super) fn make(
+        &self,
+        snapshot: &str,
+        origin: Origin,
+        request: &Request,
+    ) -> Result<Summary, Error> {
         let Request { tenant, name, .. } = request;
         if self.find(tenant, name).is_ok() {
             return Err(Error::Exists(name.clone()));
@@ -51,6 +63,7 @@ impl Workspaces {
         let (counted, slot) = (self.quotas.workspace(tenant)?, self.quotas.mount(tenant)?);
         let (snapshot, base) = self.runtime.block_on(self.open_base(tenant, snapshot))?;
 
+        self.pay_debts_of(tenant, name)?;
         self.layout.make_room_for(tenant)?;
         let home = self.layout.home(tenant, name);
         let record = (home.create(&base, owner)).map_err(|error| match error.kind() {
@@ -62,6 +75,7 @@ impl Workspaces {
             name: name.clone(),
             home,
             record: Ok(record),
+            tenure: Tenure::default(),
             turn: Mutex::new(()),
             state: Mutex::new(State {
                 counted: Some(counted),
@@ -72,49 +86,29 @@ impl Workspaces {
         });
         let _turn = workspace.take_turn()?;
         self.add(&workspace);
-        self.begin(&workspace, snapshot, place, request.read_only)
-            .inspect_err(|_| drop(self.delete(&workspace, false)))
-    }
-
-    /// Mounts a workspace that exists, with its changes. If it is mounted as asked, says where.
-    pub(crate) fn resume(&self, request: &Request) -> Result<Summary, Error> {
-        let workspace = self.find(&request.tenant, &request.name)?;
-        let _turn = workspace.take_turn()?;
-        if workspace.home.is_condemned() {
-            return Err(Error::Condemned(request.name.clone()));
-        }
-        let record = workspace.record()?;
-        let (intent, awaits_recovery) = {
-            let state = workspace.state.lock();
-            (state.intent.clone(), state.awaits_recovery())
+        let claim = || {
+            let lease = self.lease(&workspace)?;
+            self.runtime.block_on(async {
+                lease.pin(origin).await?;
+                match origin {
+                    _ if request.read_only => Ok(()),
+                    Origin::Snapshot => lease.start().await.map(drop),
+                    Origin::Head => lease.take().await.map(drop),
+                }
+            })?;
+            self.begin(&workspace, snapshot, place, request.read_only)
         };
-        if let Some(intent) = intent {
-            if awaits_recovery {
-                self.recover(&workspace)?;
-            }
-            let summary = self.summarise(&workspace, &MountTable::read()?);
-            if summary.path.is_some() {
-                return match request.at.is_none() && intent.read_only == request.read_only {
-                    true => Ok(summary),
-                    false => Err(Error::MountedOtherwise(request.name.clone())),
-                };
-            }
-        }
-        let place = self.place(request, record.uid)?;
-        self.check_reserve(request)?;
-        if workspace.state.lock().slot.is_some() {
-            self.release(&workspace)?;
-        }
-        let slot = self.quotas.mount(&request.tenant)?;
-        let snapshot = self.reopen(&workspace)?;
-        workspace.state.lock().slot = Some(slot);
-        self.begin(&workspace, snapshot, place, request.read_only)
+        let fate = match origin {
+            Origin::Snapshot => Fate::Ends,
+            Origin::Head => Fate::Stays,
+        };
+        claim().inspect_err(|_| drop(self.delete(&workspace, false, fate)))
     }
 
     /// Records the intent and carries it out, or leaves neither it nor the slot behind.
-    fn begin(
+    pub(super) fn begin(
         &self,
-        workspace: &Workspace,
+        workspace: &Arc<Workspace>,
         snapshot: Snapshot<Blocks>,
         place: Option<Place>,
         read_only: bool,
@@ -126,10 +120,14 @@ impl Workspaces {
             .and_then(|()| self.raise(workspace, snapshot, place.as_ref(), read_only));
         if let Err(error) = mounted {
             workspace.state.lock().slot = None;
+            self.let_go(workspace);
             workspace.home.set_intent(None)?;
             return Err(error);
         }
         workspace.state.lock().intent = Some(intent);
+        if !read_only {
+            self.hold(workspace, self.settings.leasing.renew_interval);
+        }
         tracing::info!(tenant = %workspace.tenant, workspace = %workspace.name, "mounted");
         Ok(self.summarise(workspace, &MountTable::read()?))
     }
@@ -199,12 +197,12 @@ impl Workspaces {
         Ok((snapshot, base))
     }
 
-    fn place(&self, request: &Request, owner: u32) -> Result<Option<Place>, Error> {
+    pub(super) fn place(&self, request: &Request, owner: u32) -> Result<Option<Place>, Error> {
         let accept = |offer| Place::offered(offer, &request.peer, owner, &self.layout.state_dir);
         request.at.map(accept).transpose()
     }
 
-    fn check_reserve(&self, request: &Request) -> Result<(), Error> {
+    pub(super) fn check_reserve(&self, request: &Request) -> Result<(), Error> {
         if !request.read_only {
             self.library.state_reserve().check()?;
         }

@@ -4,7 +4,10 @@ use std::{fmt, io, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{lower::Owner, store::SnapshotId};
+use crate::{
+    lower::Owner,
+    store::{SnapshotId, Token},
+};
 
 pub(super) const VERSION: u32 = 1;
 
@@ -68,6 +71,12 @@ impl Record {
 
     pub(super) fn snapshot(&self) -> SnapshotId {
         SnapshotId::of(&self.manifest)
+    }
+
+    /// Stands for this upper in the store.
+    pub(super) fn token(&self) -> Token {
+        let id = u128::from(u64::from_be_bytes(self.id.0));
+        Token((id << 64 | u128::from(self.created_at)).to_be_bytes())
     }
 
     pub(super) fn owner(&self) -> Owner {

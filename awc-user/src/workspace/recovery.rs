@@ -17,7 +17,12 @@ use tokio::{
 };
 
 use super::{
-    Error, Settings, State, Workspace, Workspaces, layout::Layout, place::Place, quotas::Quotas,
+    Error, Settings, State, Workspace, Workspaces,
+    debt::Fate,
+    layout::Layout,
+    place::Place,
+    quotas::Quotas,
+    tenure::{Notary, Tenure},
 };
 use crate::{
     library::Library, lower::Lowers, observe::Observer, quota::Limit, store::Name, tenant::TenantId,
@@ -96,6 +101,12 @@ impl Workspaces {
             lowers: Lowers::open(layout.lowers()),
             layout,
             quotas,
+            notary: Notary {
+                library: wiring.library.clone(),
+                settings: wiring.settings.leasing,
+            },
+            debts: Mutex::default(),
+            chores: Default::default(),
             settings: wiring.settings,
             library: wiring.library,
             observer: wiring.observer,
@@ -107,6 +118,7 @@ impl Workspaces {
         for (tenant, name) in workspaces.layout.all()? {
             workspaces.load_one(tenant, name);
         }
+        workspaces.load_debts()?;
         // Commands may have outlived the last daemon.
         if workspaces.layout.was_used()
             && let Err(error) = workspaces.cgroups()
@@ -147,6 +159,7 @@ impl Workspaces {
             name,
             home,
             record,
+            tenure: Tenure::found(),
             turn: Mutex::new(()),
             state: Mutex::new(state),
         }));
@@ -155,10 +168,17 @@ impl Workspaces {
     fn finish_earlier_work(self: &Arc<Self>) {
         let room = Arc::new(Semaphore::new(AT_ONCE));
         for workspace in self.all() {
+            let intent = workspace.state.lock().intent.clone();
+            match intent {
+                Some(intent) if intent.read_only => {}
+                Some(_) => self.hold(&workspace, Duration::ZERO),
+                None => self.let_go(&workspace),
+            }
             if workspace.record.is_err() || workspace.state.lock().awaits_recovery() {
                 tokio::spawn(self.clone().persevere(workspace, room.clone()));
             }
         }
+        tokio::spawn(self.clone().janitor());
     }
 
     async fn persevere(self: Arc<Self>, workspace: Arc<Workspace>, room: Arc<Semaphore>) {
@@ -183,7 +203,7 @@ impl Workspaces {
     fn catch_up(&self, workspace: &Arc<Workspace>) -> Result<(), Error> {
         let _turn = workspace.take_turn()?;
         if workspace.home.is_condemned() {
-            self.delete(workspace, false)?;
+            self.delete(workspace, false, Fate::Ends)?;
         } else if workspace.state.lock().awaits_recovery() {
             self.recover(workspace)?;
         }

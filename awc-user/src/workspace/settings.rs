@@ -1,6 +1,6 @@
 //! What the config says about workspaces.
 
-use std::{collections::HashMap, path::PathBuf};
+use std::{collections::HashMap, path::PathBuf, time::Duration};
 
 use crate::{quota::Rate, tenant::TenantId};
 
@@ -11,6 +11,17 @@ pub(crate) struct Settings {
     /// For a tenant without an entry.
     pub allowance: Allowance,
     pub tenants: HashMap<TenantId, Entry>,
+    pub leasing: Leasing,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Leasing {
+    pub renew_interval: Duration,
+    pub expiry: Duration,
+    pub disconnected_grace: Duration,
+    /// How long an upper that is all in the store stays after an unmount.
+    pub local_grace: Duration,
+    pub key_retention: Duration,
 }
 
 #[derive(Clone, Debug)]

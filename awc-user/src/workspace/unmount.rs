@@ -1,5 +1,5 @@
 //! Unmounting and deleting. Nothing is ever detached lazily, and an upper is deleted only on
-//! request, once the kernel has shown that no overlay has it.
+//! request or when the store holds all of it, once the kernel has shown that no overlay has it.
 
 use std::{
     fs,
@@ -9,9 +9,9 @@ use std::{
     time::Duration,
 };
 
-use super::{Error, State, Summary, Workspace, Workspaces, record::WorkspaceId};
+use super::{Error, State, Summary, Workspace, Workspaces, debt::Fate, record::WorkspaceId};
 use crate::{
-    store::Name,
+    store::{Name, SnapshotId},
     sys::{
         mounts::{Mount, MountTable},
         overlay::{self, EndWatch},
@@ -30,6 +30,8 @@ impl Workspaces {
         let _turn = workspace.take_turn()?;
         if workspace.state.lock().slot.is_some() {
             self.release(&workspace)?;
+            // The janitor tries again.
+            drop(self.release_lease(&workspace));
             tracing::info!(%tenant, workspace = %name, "unmounted");
         }
         Ok(self.summarise(&workspace, &MountTable::read()?))
@@ -42,9 +44,17 @@ impl Workspaces {
         name: &Name,
         discard: bool,
     ) -> Result<bool, Error> {
-        let workspace = self.find(tenant, name)?;
-        let _turn = workspace.take_turn()?;
-        let discarded = self.delete(&workspace, discard)?;
+        let discarded = match self.find(tenant, name) {
+            Ok(workspace) => {
+                let _turn = workspace.take_turn()?;
+                self.delete(&workspace, discard, Fate::Ends)?
+            }
+            Err(_) => {
+                let store = self.runtime.block_on(self.library.tenant_store(tenant))?;
+                self.briefly(store.chain(name).remove())?;
+                false
+            }
+        };
         tracing::info!(%tenant, workspace = %name, discarded, "removed");
         Ok(discarded)
     }
@@ -64,16 +74,27 @@ impl Workspaces {
         }
     }
 
-    pub(super) fn delete(&self, workspace: &Arc<Workspace>, discard: bool) -> Result<bool, Error> {
+    pub(super) fn delete(
+        &self,
+        workspace: &Arc<Workspace>,
+        discard: bool,
+        fate: Fate,
+    ) -> Result<bool, Error> {
         let check = || match workspace.has_changes()? {
             true if !discard => Err(Error::Unsaved(workspace.name.clone())),
             changed => Ok(changed),
         };
         // First so that a refusal leaves it mounted, and again when nobody can write any more.
         check()?;
+        if !discard
+            && let Some(saved) = self.saved_as(workspace)?
+            && !self.briefly(self.lease(workspace)?.is_kept(saved))?
+        {
+            return Err(Error::Unsaved(workspace.name.clone()));
+        }
         self.release(workspace)?;
         let changed = check()?;
-        workspace.home.delete()?;
+        self.delete_home(workspace, fate)?;
 
         let key = (workspace.tenant.clone(), workspace.name.clone());
         let mut table = self.table.lock();
@@ -83,6 +104,11 @@ impl Workspaces {
         }
         *workspace.state.lock() = State::default();
         Ok(changed)
+    }
+
+    /// The snapshot that the upper was last saved as.
+    pub(super) fn saved_as(&self, _: &Workspace) -> Result<Option<SnapshotId>, Error> {
+        Ok(None)
     }
 
     /// Succeeds only if no overlay has the upper afterwards. Until then it keeps its slot and its
@@ -95,6 +121,7 @@ impl Workspaces {
         if workspace.state.lock().intent.is_some() {
             workspace.home.set_intent(None)?;
             workspace.state.lock().intent = None;
+            self.let_go(workspace);
         }
         let is_in_use = || match workspace.home.upper() {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),

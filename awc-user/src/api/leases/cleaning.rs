@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use axum::{Extension, Json, extract::{Path, State}};
+use axum::{
+    Extension, Json,
+    extract::{Path, State},
+};
 
 use super::model;
 use crate::{
@@ -48,13 +51,24 @@ pub(super) async fn gc(
     let Json(body) = body.unwrap_or_default();
     let sweep = Sweep {
         dry_run: body.dry_run,
-        abandon_after: body.abandon_after_seconds.map_or(ABANDON_AFTER, Duration::from_secs),
+        abandon_after: body
+            .abandon_after_seconds
+            .map_or(ABANDON_AFTER, Duration::from_secs),
     };
     ticket.leave_slot();
     let collected = host.library.collect(&tenant, sweep).await?;
-    let describe = |Kept { snapshot, workspace, pin }| {
+    let describe = |Kept {
+                        snapshot,
+                        workspace,
+                        pin,
+                    }| {
         let (host, pin) = pin.unzip();
-        model::Kept { snapshot: snapshot.to_string(), workspace, host, pin }
+        model::Kept {
+            snapshot: snapshot.to_string(),
+            workspace,
+            host,
+            pin,
+        }
     };
     Ok(Json(model::Collected {
         dry_run: sweep.dry_run,

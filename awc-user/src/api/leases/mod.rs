@@ -3,15 +3,26 @@
 mod cleaning;
 pub(crate) mod model;
 
-use std::{sync::Arc, time::{Duration, SystemTime}};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use awc_governor::Lane;
-use axum::{Extension, Json, extract::{Path, State}};
+use axum::{
+    Extension, Json,
+    extract::{Path, State},
+};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use utoipa_axum::routes;
 
 use self::model::LeaseState;
-use super::{Host, admission::Ticket, error::ApiError, route::{Routes, Terms}};
+use super::{
+    Host,
+    admission::Ticket,
+    error::ApiError,
+    route::{Routes, Terms},
+};
 use crate::{
     snapshot,
     store::{LeaseError, Name, Phase, Status, StoreError, TenantStore},
@@ -44,7 +55,9 @@ async fn list_leases(
         let status = store.chain(&name).status().await?;
         Ok::<_, StoreError>(status.and_then(|status| describe(&name, &status)))
     };
-    let leases = stream::iter(store.workspaces().await?).map(read).buffered(READS_AT_ONCE);
+    let leases = stream::iter(store.workspaces().await?)
+        .map(read)
+        .buffered(READS_AT_ONCE);
     let leases: Vec<_> = leases.try_collect().await?;
     let leases = leases.into_iter().flatten().collect();
     Ok(Json(model::Leases { leases }))
@@ -64,7 +77,11 @@ async fn show_lease(
     Path(name): Path<String>,
 ) -> Result<Json<model::Lease>, ApiError> {
     let name = name.parse().map_err(ApiError::invalid)?;
-    let status = store(&host, &tenant, &ticket).await?.chain(&name).status().await?;
+    let status = store(&host, &tenant, &ticket)
+        .await?
+        .chain(&name)
+        .status()
+        .await?;
     answer(name, status)
 }
 
@@ -82,20 +99,36 @@ async fn revoke_lease(
     Path(name): Path<String>,
 ) -> Result<Json<model::Lease>, ApiError> {
     let name = name.parse().map_err(ApiError::invalid)?;
-    let entry = store(&host, &tenant, &ticket).await?.chain(&name).revoke().await?;
+    let entry = store(&host, &tenant, &ticket)
+        .await?
+        .chain(&name)
+        .revoke()
+        .await?;
     tracing::info!(%tenant, workspace = %name, "the lease {entry}");
-    answer(name, Some(Status { entry, expires_at: 0 }))
+    answer(
+        name,
+        Some(Status {
+            entry,
+            expires_at: 0,
+        }),
+    )
 }
 
 /// The request gives up its slot, since from here on it only waits for the store.
 async fn store(host: &Host, tenant: &TenantId, ticket: &Ticket) -> Result<TenantStore, StoreError> {
     ticket.leave_slot();
-    Ok(host.library.tenant_store(tenant).await?.retrying_for(PATIENCE))
+    Ok(host
+        .library
+        .tenant_store(tenant)
+        .await?
+        .retrying_for(PATIENCE))
 }
 
 fn answer(name: Name, status: Option<Status>) -> Result<Json<model::Lease>, ApiError> {
     let lease = status.and_then(|status| describe(&name, &status));
-    Ok(Json(lease.ok_or(StoreError::from(LeaseError::Unknown(name)))?))
+    Ok(Json(
+        lease.ok_or(StoreError::from(LeaseError::Unknown(name)))?,
+    ))
 }
 
 fn describe(name: &Name, status: &Status) -> Option<model::Lease> {
@@ -115,7 +148,8 @@ fn describe(name: &Name, status: &Status) -> Option<model::Lease> {
         state,
         generation: entry.generation(),
         host: entry.host(),
-        expires: (entry.phase() == Phase::Held).then(|| humantime::format_rfc3339_seconds(expires).to_string()),
+        expires: (entry.phase() == Phase::Held)
+            .then(|| humantime::format_rfc3339_seconds(expires).to_string()),
         head: entry.head()?.to_string(),
     })
 }

@@ -6,7 +6,7 @@ use crate::{
     library::{self, Shortage},
     quota::{Class, Limit, Refusal, limits},
     snapshot,
-    store::StoreError,
+    store::{LeaseError, StoreError},
 };
 
 fn named(key: &str) -> &'static Limit {
@@ -102,6 +102,9 @@ fn of_snapshot(error: snapshot::Error) -> ApiError {
         Error::Store(error) => match error {
             StoreError::NoSuchSnapshot(_) => ApiError::not_found(error),
             StoreError::NameTaken(_) | StoreError::Abandoned => ApiError::conflict(error),
+            StoreError::Lease(LeaseError::Unknown(_)) => ApiError::not_found(error),
+            StoreError::Lease(LeaseError::Unconditional) => ApiError::unavailable(error),
+            StoreError::Lease(_) => ApiError::conflict(error),
             StoreError::Missing { .. } | StoreError::Damaged { .. } => ApiError::data_loss(error),
             StoreError::Version { .. } => ApiError::internal(error),
             _ => ApiError::unavailable(error),

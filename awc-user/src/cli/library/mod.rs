@@ -69,6 +69,8 @@ pub(super) enum CacheCommand {
 
 #[derive(Debug, Subcommand)]
 pub(super) enum SnapshotCommand {
+    /// Take a snapshot and its name out of use; `awc gc` frees the space
+    Rm(Which),
     /// Give another tenant a copy of its own (root only)
     Copy {
         #[command(flatten)]
@@ -142,6 +144,11 @@ pub(super) fn run(command: &Command, client: Client, args: &Args) -> Result<Exit
                 show(&post("/v1/cache/unpin", part)?, json, render::unpinned)
             }
         },
+        Command::Snapshot(SnapshotCommand::Rm(which)) => show(
+            &client.post(&route(&which.snapshot, "/remove"), key, &())?,
+            json,
+            super::leases::removed,
+        ),
         Command::Snapshot(SnapshotCommand::Copy {
             which,
             to_tenant,

@@ -60,7 +60,13 @@ impl Client<'_> {
     fn import(&mut self) {
         let tar = tar_of([file("f", &self.random.bytes(16))]);
         let (name, mut check) = ("base".parse().unwrap(), |_| Ok(()));
-        let upload = Upload::begin(&self.store, self.runtime.handle(), name, IfTaken::Replace, &mut check);
+        let upload = Upload::begin(
+            &self.store,
+            self.runtime.handle(),
+            name,
+            IfTaken::Replace,
+            &mut check,
+        );
         if let Ok(imported) = import(&tar[..], upload.unwrap(), Limits::default()) {
             self.seen.lock().published.push(imported.snapshot.id);
         }
@@ -79,24 +85,40 @@ impl Client<'_> {
                 let mut last = None;
                 for _ in 0..self.random.below(3) {
                     let moves_head = self.random.below(4) > 0;
-                    let Ok(id) = self.checkpoint(&lease, last.unwrap_or(base), moves_head) else { continue };
+                    let Ok(id) = self.checkpoint(&lease, last.unwrap_or(base), moves_head) else {
+                        continue;
+                    };
                     let mut seen = self.seen.lock();
                     seen.published.push(id);
-                    seen.heads.extend(moves_head.then(|| (name.clone(), taken.generation(), id)));
+                    seen.heads
+                        .extend(moves_head.then(|| (name.clone(), taken.generation(), id)));
                     last = Some(id);
                 }
             }
             self.assert_whole(base, "a pinned base");
         }
-        if runtime.block_on(lease.leave(self.random.below(2) == 0)).is_err() {
+        if runtime
+            .block_on(lease.leave(self.random.below(2) == 0))
+            .is_err()
+        {
             self.seen.lock().debts.push((name, token, base));
         }
     }
 
     /// Every chunk of `from`, where it lies, and one more.
-    fn checkpoint(&mut self, lease: &Arc<Lease>, from: SnapshotId, moves_head: bool) -> Result<SnapshotId, Error> {
+    fn checkpoint(
+        &mut self,
+        lease: &Arc<Lease>,
+        from: SnapshotId,
+        moves_head: bool,
+    ) -> Result<SnapshotId, Error> {
         let runtime = self.runtime;
-        let checkpoint = Checkpoint { lease: lease.clone(), reused: Some(from), moves_head, key: None };
+        let checkpoint = Checkpoint {
+            lease: lease.clone(),
+            reused: Some(from),
+            moves_head,
+            key: None,
+        };
         let mut check = |_| Ok(());
         let upload = Upload::checkpoint(checkpoint, runtime.handle(), None, &mut check)?;
         let manifest = runtime.block_on(self.store.manifest(from))?;
@@ -119,7 +141,10 @@ impl Client<'_> {
     fn operate(&mut self) {
         match self.random.below(6) {
             0 => self.import(),
-            1 => drop(self.runtime.block_on(self.store.chain(&self.workspace()).revoke())),
+            1 => {
+                let name = self.workspace();
+                drop(self.runtime.block_on(self.store.chain(&name).revoke()));
+            }
             _ => {
                 let id = self.recent().to_string();
                 drop(self.runtime.block_on(self.store.remove(&id)));
@@ -128,7 +153,10 @@ impl Client<'_> {
     }
 
     fn collect(&mut self) {
-        if let Ok(collected) = self.runtime.block_on(self.store.collect(&self.store, SWEEP)) {
+        if let Ok(collected) = self
+            .runtime
+            .block_on(self.store.collect(&self.store, SWEEP))
+        {
             self.seen.lock().packs_collected += collected.packs;
         }
     }
@@ -142,7 +170,11 @@ impl Client<'_> {
             }
             Ok::<_, Error>(())
         });
-        assert!(read.is_ok(), "seed {}: {what} is damaged: {read:?}", self.seed);
+        assert!(
+            read.is_ok(),
+            "seed {}: {what} is damaged: {read:?}",
+            self.seed
+        );
     }
 
     /// With everybody else gone, checks what is left and then removes all of it.
@@ -155,13 +187,23 @@ impl Client<'_> {
                 self.assert_whole(head, "a head");
             }
             for (_, generation, id) in seen.heads.iter().filter(|(of, ..)| *of == name) {
-                let at = entries.iter().position(|entry| entry.head() == Some(*id)).unwrap();
+                let at = entries
+                    .iter()
+                    .position(|entry| entry.head() == Some(*id))
+                    .unwrap();
                 let before = (entries[at - 1].phase(), entries[at - 1].generation());
-                assert_eq!(before, (crate::store::Phase::Held, *generation), "seed {}", self.seed);
+                assert_eq!(
+                    before,
+                    (crate::store::Phase::Held, *generation),
+                    "seed {}",
+                    self.seed
+                );
             }
         }
         for (name, token, base) in &seen.debts {
-            runtime.block_on(lease(store, name, *token, *base).found().leave(true)).unwrap();
+            runtime
+                .block_on(lease(store, name, *token, *base).found().leave(true))
+                .unwrap();
         }
         for name in runtime.block_on(store.workspaces()).unwrap() {
             drop(runtime.block_on(store.chain(&name).remove()));
@@ -174,7 +216,11 @@ impl Client<'_> {
             }
         }
         for id in &seen.published {
-            assert!(runtime.block_on(store.removed()).unwrap().contains(id), "seed {}: {id} vanished", self.seed);
+            assert!(
+                runtime.block_on(store.removed()).unwrap().contains(id),
+                "seed {}: {id} vanished",
+                self.seed
+            );
         }
         runtime.block_on(store.collect(store, SWEEP)).unwrap();
     }
@@ -182,7 +228,12 @@ impl Client<'_> {
 
 #[test]
 fn no_interleaving_loses_a_needed_pack_or_lets_a_stale_holder_publish() {
-    let one_thread = |_| tokio::runtime::Builder::new_multi_thread().worker_threads(1).build().unwrap();
+    let one_thread = |_| {
+        tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .build()
+            .unwrap()
+    };
     let runtimes = Vec::from_iter((0..CLIENTS).map(one_thread));
     let (mut heads, mut packs_collected) = (0, 0);
     for seed in 0..SEEDS {
@@ -210,15 +261,24 @@ fn no_interleaving_loses_a_needed_pack_or_lets_a_stale_holder_publish() {
                 }
             });
         };
-        thread::scope(|scope| (0..CLIENTS).for_each(|number| drop(scope.spawn(move || play(number)))));
+        thread::scope(|scope| {
+            (0..CLIENTS).for_each(|number| drop(scope.spawn(move || play(number))))
+        });
         schedule.land_late_writes();
         alone.audit();
         // A pin that lands after its writer has deleted it stays, and so does what it names.
         if schedule.count("pins") == 0 {
-            assert_eq!(schedule.count("packs") + schedule.count("snapshots"), 0, "seed {seed}");
+            assert_eq!(
+                schedule.count("packs") + schedule.count("snapshots"),
+                0,
+                "seed {seed}"
+            );
         }
         heads += seen.lock().heads.len() as u64;
         packs_collected += seen.lock().packs_collected;
     }
-    assert!(heads > SEEDS && packs_collected > SEEDS, "{heads} heads, {packs_collected} packs");
+    assert!(
+        heads > SEEDS && packs_collected > SEEDS,
+        "{heads} heads, {packs_collected} packs"
+    );
 }

@@ -30,7 +30,11 @@ enum Root {
 }
 
 impl Marks {
-    pub(super) async fn read(store: &TenantStore, source: &impl BlockSource, sweep: Sweep) -> Result<Self, Error> {
+    pub(super) async fn read(
+        store: &TenantStore,
+        source: &impl BlockSource,
+        sweep: Sweep,
+    ) -> Result<Self, Error> {
         let removed = BTreeSet::from_iter(store.removed().await?);
         let mut roots = roots(store).await?;
         roots.retain(|(id, _)| removed.contains(id));
@@ -39,12 +43,20 @@ impl Marks {
 
         let packs = store.listing::<PackId>(PACKS).await?;
         let manifests = store.listing::<SnapshotId>(MANIFESTS).await?;
-        let ids = Vec::from_iter(manifests.iter().map(|(id, _)| *id).filter(|id| !is_dead(id)));
+        let ids = Vec::from_iter(
+            manifests
+                .iter()
+                .map(|(id, _)| *id)
+                .filter(|id| !is_dead(id)),
+        );
         let writers: HashMap<_, _> = each(ids, |id| writer(store, id)).await?;
         let writer = |id| writers.get(id).copied().flatten();
         let mut last_writes = HashMap::new();
-        let written = (packs.iter().map(|(pack, stat)| (pack.upload, stat)))
-            .chain(manifests.iter().filter_map(|(id, stat)| Some((writer(id)?, stat))));
+        let written = (packs.iter().map(|(pack, stat)| (pack.upload, stat))).chain(
+            manifests
+                .iter()
+                .filter_map(|(id, stat)| Some((writer(id)?, stat))),
+        );
         for (upload, stat) in written {
             let at: &mut u64 = last_writes.entry(upload).or_default();
             *at = stat.written_at.max(*at);
@@ -85,7 +97,9 @@ impl Marks {
         }
 
         for (id, stat) in &manifests {
-            if is_dead(id) || writer(id).is_some_and(|upload| outcomes[&upload] == Some(Outcome::Abandoned)) {
+            if is_dead(id)
+                || writer(id).is_some_and(|upload| outcomes[&upload] == Some(Outcome::Abandoned))
+            {
                 marks.manifests.push(Key::Manifest(*id));
                 marks.report.snapshots += 1;
                 marks.report.bytes += stat.bytes;
@@ -115,9 +129,14 @@ async fn roots(store: &TenantStore) -> Result<Vec<(SnapshotId, Root)>, StoreErro
     let since = |name: Name| {
         let first = before.get(&name).copied().flatten();
         async move {
-            let mut entries = store.chain(&name).since(first.map_or(0, |first| first.number())).await?;
+            let mut entries = store
+                .chain(&name)
+                .since(first.map_or(0, |first| first.number()))
+                .await?;
             entries.extend(first);
-            Ok(BTreeSet::from_iter(entries.iter().filter_map(|entry| entry.head())))
+            Ok(BTreeSet::from_iter(
+                entries.iter().filter_map(|entry| entry.head()),
+            ))
         }
     };
     for (name, heads) in each(store.workspaces().await?, since).await? {
@@ -127,7 +146,11 @@ async fn roots(store: &TenantStore) -> Result<Vec<(SnapshotId, Root)>, StoreErro
 }
 
 /// `None` if the root has gone.
-async fn describe(store: &TenantStore, snapshot: SnapshotId, root: &Root) -> Result<Option<Kept>, StoreError> {
+async fn describe(
+    store: &TenantStore,
+    snapshot: SnapshotId,
+    root: &Root,
+) -> Result<Option<Kept>, StoreError> {
     Ok(match root {
         Root::Head(name) => {
             let last = store.chain(name).newest(None).await?;
@@ -153,7 +176,12 @@ async fn writer(store: &TenantStore, id: SnapshotId) -> Result<Option<UploadId>,
     }
 }
 
-async fn outcome(store: &TenantStore, upload: UploadId, last_write: u64, sweep: Sweep) -> Result<Option<Outcome>, StoreError> {
+async fn outcome(
+    store: &TenantStore,
+    upload: UploadId,
+    last_write: u64,
+    sweep: Sweep,
+) -> Result<Option<Outcome>, StoreError> {
     let is_stale = now().saturating_sub(last_write) >= millis(sweep.abandon_after);
     match store.outcome(upload).await? {
         None if is_stale && sweep.dry_run => Ok(Some(Outcome::Abandoned)),

@@ -83,11 +83,19 @@ pub(crate) struct Kept {
 
 impl TenantStore {
     /// `source` reads this tenant's blocks from the store.
-    pub(crate) async fn collect(&self, source: &impl BlockSource, sweep: Sweep) -> Result<Collected, Error> {
+    pub(crate) async fn collect(
+        &self,
+        source: &impl BlockSource,
+        sweep: Sweep,
+    ) -> Result<Collected, Error> {
         let mut attempt = 1;
         let marks = loop {
             match Marks::read(self, source, sweep).await {
-                Err(Error::Store(StoreError::Unsettled | StoreError::Missing { .. })) if attempt < ATTEMPTS => attempt += 1,
+                Err(Error::Store(StoreError::Unsettled | StoreError::Missing { .. }))
+                    if attempt < ATTEMPTS =>
+                {
+                    attempt += 1
+                }
                 marks => break marks?,
             }
         };
@@ -108,7 +116,9 @@ impl TenantStore {
         let mut spent = Vec::new();
         for Renewal(name, generation) in self.list(RENEWALS).await? {
             let last = self.chain(&name).newest(None).await?;
-            if last.is_some_and(|last| last.generation() > generation || last.phase() != Phase::Held) {
+            if last
+                .is_some_and(|last| last.generation() > generation || last.phase() != Phase::Held)
+            {
                 spent.push(Key::Renewal(name, generation));
             }
         }

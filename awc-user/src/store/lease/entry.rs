@@ -163,6 +163,10 @@ impl Entry {
         self.generation.get()
     }
 
+    pub(crate) fn holder(&self) -> Token {
+        self.holder
+    }
+
     pub(crate) fn host(&self) -> String {
         self.host.text()
     }

@@ -115,6 +115,11 @@ impl Lease {
         self.take_if(false).await
     }
 
+    /// Whether this upper has all that is in the record's head.
+    pub(crate) fn follows(&self, last: &Entry) -> bool {
+        last.head() == Some(self.base) || last.author == self.token
+    }
+
     async fn take_if(&self, is_new: bool) -> Result<Entry, StoreError> {
         self.store().check_conditions().await?;
         let seen = &mut *self.seen.lock().await;
@@ -127,7 +132,7 @@ impl Lease {
                     }
                     self.chain.check_free(last).await?;
                 }
-                if last.head() != Some(self.base) && last.author != self.token {
+                if !self.follows(&last) {
                     return Err(LeaseError::Moved(self.name()).into());
                 }
             }

@@ -1,0 +1,98 @@
+//! What is done for unmounted workspaces in the background: releasing leases and pins that the
+//! store could not take at the time, and deleting uppers that it holds in full once their grace
+//! is over. With nothing due it does not wake.
+
+use std::{
+    sync::{Arc, atomic::Ordering::SeqCst},
+    time::{Duration, Instant},
+};
+
+use tokio::{task::spawn_blocking, time::timeout};
+
+use super::{Error, Workspace, Workspaces, debt::Fate};
+use crate::store::{LeaseError, StoreError};
+
+const RETRY: Duration = Duration::from_secs(5);
+
+impl Workspaces {
+    pub(super) async fn janitor(self: Arc<Self>) {
+        while !self.is_stopping.load(SeqCst) {
+            let all = self.clone();
+            let next = spawn_blocking(move || all.do_chores()).await;
+            match next.unwrap_or(Some(RETRY)) {
+                Some(pause) => drop(timeout(pause, self.chores.notified()).await),
+                None => self.chores.notified().await,
+            }
+        }
+    }
+
+    /// Returns how long it is until more is due.
+    fn do_chores(&self) -> Option<Duration> {
+        let mut waits = Vec::new();
+        let debts = self.debts.lock().clone();
+        let debts = debts
+            .iter()
+            .map(|debt| Ok(self.briefly(self.pay(debt)).map(|()| None)?));
+        let all = self.all();
+        for outcome in debts.chain(all.iter().map(|workspace| self.tidy(workspace))) {
+            match outcome {
+                Ok(wait) => waits.extend(wait),
+                // The rest would wait as long.
+                Err(Error::Store(StoreError::Late { .. })) => return Some(RETRY),
+                Err(error) => {
+                    tracing::debug!("the janitor will try again: {error}");
+                    waits.push(RETRY);
+                }
+            }
+        }
+        waits.into_iter().min()
+    }
+
+    fn tidy(&self, workspace: &Arc<Workspace>) -> Result<Option<Duration>, Error> {
+        let tenure = &workspace.tenure;
+        let wait = || {
+            tenure
+                .drop_at
+                .lock()
+                .map(|at| at.saturating_duration_since(Instant::now()))
+        };
+        if !*tenure.owes_release.lock() && wait() != Some(Duration::ZERO) {
+            return Ok(wait());
+        }
+        let Some(_turn) = workspace.turn.try_lock() else {
+            return Ok(Some(RETRY));
+        };
+        let is_unmounted = {
+            let state = workspace.state.lock();
+            state.counted.is_some() && state.intent.is_none()
+        };
+        if !is_unmounted {
+            *tenure.owes_release.lock() = false;
+            *tenure.drop_at.lock() = None;
+            return Ok(None);
+        }
+        self.release_lease(workspace)?;
+        if wait() == Some(Duration::ZERO) {
+            match self.expire(workspace) {
+                Ok(())
+                | Err(
+                    Error::Unsaved(_)
+                    | Error::Damaged { .. }
+                    | Error::Store(StoreError::Lease(LeaseError::Unknown(_))),
+                ) => {}
+                Err(error) => return Err(error),
+            }
+            *tenure.drop_at.lock() = None;
+        }
+        Ok(wait())
+    }
+
+    /// Only if the workspace can be resumed from the store, and nothing here would be lost.
+    fn expire(&self, workspace: &Arc<Workspace>) -> Result<(), Error> {
+        self.briefly(self.lease(workspace)?.chain().live())?;
+        self.delete(workspace, false, Fate::Stays)?;
+        let (tenant, name) = (&workspace.tenant, &workspace.name);
+        tracing::info!(%tenant, workspace = %name, "deleted its upper, all of which is in the store");
+        Ok(())
+    }
+}
