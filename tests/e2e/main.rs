@@ -8,6 +8,7 @@ mod churn;
 mod discovery;
 mod fixtures;
 mod ladder;
+mod leases;
 mod lifecycle;
 mod names;
 mod real_work;
