@@ -9,6 +9,7 @@ mod discovery;
 mod fixtures;
 mod ladder;
 mod leases;
+mod library;
 mod lifecycle;
 mod names;
 mod real_work;
