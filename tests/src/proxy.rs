@@ -22,6 +22,12 @@ pub enum Fault {
     Down,
     /// The request waits until the fault is lifted.
     Hold,
+    /// The request takes effect, and the connection closes with no answer.
+    LoseReply,
+    /// The answer is 409, as when two conditional writes meet.
+    Conflict,
+    /// A PUT succeeds whatever was there.
+    IgnoreConditions,
 }
 
 #[derive(Default)]
@@ -29,6 +35,7 @@ struct State {
     /// With the text that a request's first line must hold.
     fault: Option<(Fault, String)>,
     struck: u64,
+    is_once: bool,
     is_stopped: bool,
 }
 
@@ -70,7 +77,17 @@ impl Proxy {
 
     /// Applies `fault`, in place of any other, to requests whose first line holds `matching`.
     pub fn inject(&self, fault: Fault, matching: &str) {
+        self.set(fault, matching, false);
+    }
+
+    /// Like [`Proxy::inject`], for the first such request only.
+    pub fn inject_once(&self, fault: Fault, matching: &str) {
+        self.set(fault, matching, true);
+    }
+
+    fn set(&self, fault: Fault, matching: &str, is_once: bool) {
         let mut state = self.shared.lock();
+        state.is_once = is_once;
         (state.fault, state.struck) = (Some((fault, matching.into())), 0);
         self.shared.changed.notify_all();
     }
@@ -108,6 +125,9 @@ impl Shared {
         };
         let mut state = self.lock();
         state.struck += u64::from(matching(&state).is_some());
+        if state.is_once && matching(&state).is_some() {
+            return state.fault.take().map(|(fault, _)| fault);
+        }
         let is_held = |state: &mut State| matching(state) == Some(Fault::Hold);
         matching(&self.changed.wait_while(state, is_held).unwrap())
     }
@@ -130,6 +150,18 @@ impl Shared {
                     b"HTTP/1.1 503 Slow Down\r\ncontent-length: 0\r\nconnection: close\r\n\r\n",
                 );
             }
+            (Some(Fault::Conflict), _) => {
+                return client.write_all(
+                    b"HTTP/1.1 409 Conflict\r\ncontent-length: 0\r\nconnection: close\r\n\r\n",
+                );
+            }
+            // The signature covers the condition, so it is made true.
+            (Some(Fault::IgnoreConditions), Some(path)) => {
+                let mut filer = TcpStream::connect(FILER_ADDRESS)?;
+                filer.write_all(format!("DELETE /buckets{path} HTTP/1.0\r\n\r\n").as_bytes())?;
+                filer.read_to_end(&mut Vec::new())?;
+                (S3_ADDRESS, head)
+            }
             // The signature covers the range, so the object is asked of the filer.
             (Some(Fault::IgnoreRange), Some(path)) => (
                 FILER_ADDRESS,
@@ -145,6 +177,7 @@ impl Shared {
         answer.read_to_end(&mut body)?;
         let middle = body.len() / 2;
         match fault {
+            Some(Fault::LoseReply) => return Ok(()),
             Some(Fault::ShortBody) => body.truncate(middle),
             Some(Fault::FlipBit) => body[middle] ^= 1,
             _ => {}

@@ -70,7 +70,19 @@ impl S3 {
 
     /// A daemon whose store is this bucket.
     pub fn daemon(&self) -> DaemonBuilder {
-        let endpoint = self.proxy.address();
+        self.proxy.daemon()
+    }
+
+    /// For a daemon whose faults are its own.
+    pub fn another_proxy(&self) -> Proxy {
+        Proxy::start()
+    }
+}
+
+impl Proxy {
+    /// A daemon whose store is the bucket behind this proxy.
+    pub fn daemon(&self) -> DaemonBuilder {
+        let endpoint = self.address();
         let store =
             format!("store.url = \"s3://awc/test\"\nstore.endpoint = \"http://{endpoint}\"");
         (KEYS.iter()).fold(Daemon::builder().config(&store), |daemon, (name, value)| {

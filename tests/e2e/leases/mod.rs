@@ -11,7 +11,11 @@ use std::path::{Path, PathBuf};
 const BRISK: &str = "lease.renew_interval_seconds = 1\nlease.expiry_seconds = 4";
 
 fn start(sandbox: &Sandbox, builder: DaemonBuilder, toml: &str) -> Daemon {
-    builder.watch(&[]).ignore_stall().config(toml).start(sandbox)
+    builder
+        .watch(&[])
+        .ignore_stall()
+        .config(toml)
+        .start(sandbox)
 }
 
 /// A daemon on the store in `directory`.
@@ -33,7 +37,10 @@ fn snapshot(answer: &Value) -> String {
 
 #[track_caller]
 fn mount(daemon: &Daemon, args: &[&str]) -> PathBuf {
-    daemon.awc(&[&["mount"], args].concat())["path"].as_str().unwrap().into()
+    daemon.awc(&[&["mount"], args].concat())["path"]
+        .as_str()
+        .unwrap()
+        .into()
 }
 
 #[track_caller]
@@ -49,7 +56,10 @@ fn write(directory: &Path, file: &str, text: &str) {
 fn refused(daemon: &Daemon, args: &[&str], words: &str) {
     let output = daemon.client(&["--json"]).args(args).output().unwrap();
     let error = String::from_utf8_lossy(&output.stderr);
-    assert!(!output.status.success() && error.contains(words), "no {words:?} in {output:?}");
+    assert!(
+        !output.status.success() && error.contains(words),
+        "no {words:?} in {output:?}"
+    );
 }
 
 #[track_caller]
@@ -61,7 +71,9 @@ fn lease(daemon: &Daemon, workspace: &str) -> Value {
 fn listed(daemon: &Daemon, workspace: &str) -> Value {
     let all = daemon.awc(&["ls", "--workspaces"]);
     let mut all = all["workspaces"].as_array().unwrap().iter();
-    all.find(|row| row["name"] == workspace).cloned().unwrap_or_default()
+    all.find(|row| row["name"] == workspace)
+        .cloned()
+        .unwrap_or_default()
 }
 
 #[test]
@@ -81,7 +93,10 @@ fn a_workspace_moves_to_another_host_and_its_store_empties() {
 
     assert_eq!(read(&mount(&b, &["--name=job"]), "work"), "a's");
     let taken = &a.awc(&["lease"])["leases"][0];
-    assert_eq!((&taken["state"], &taken["generation"]), (&"ACTIVE".into(), &2.into()));
+    assert_eq!(
+        (&taken["state"], &taken["generation"]),
+        (&"ACTIVE".into(), &2.into())
+    );
     assert_eq!(taken["head"], head);
 
     a.awc(&["rm", "job"]);
@@ -91,9 +106,16 @@ fn a_workspace_moves_to_another_host_and_its_store_empties() {
     for snapshot in ["base", &head] {
         a.awc(&["snapshot", "rm", snapshot]);
     }
-    let objects = |kind| fs::read_dir(store.join("tenants/default").join(kind)).unwrap().count();
+    let objects = |kind| {
+        fs::read_dir(store.join("tenants/default").join(kind))
+            .unwrap()
+            .count()
+    };
     let (packs, planned) = (objects("packs"), a.awc(&["gc", "--dry-run"]));
-    assert_eq!((planned["packs"].as_u64(), objects("packs")), (Some(packs as u64), packs));
+    assert_eq!(
+        (planned["packs"].as_u64(), objects("packs")),
+        (Some(packs as u64), packs)
+    );
     assert_eq!(b.awc(&["gc"])["bytes"], planned["bytes"]);
     assert_eq!(["packs", "snapshots", "pins", "names"].map(objects), [0; 4]);
 }

@@ -124,6 +124,7 @@ impl Client<'_> {
         let manifest = runtime.block_on(self.store.manifest(from))?;
         let from = Snapshot::open(&manifest, self.store.clone(), Limits::default())?;
         let mut tree = TreeWriter::new(Packer::new(upload));
+        tree.packer.push(self.random.bytes(16).into())?;
         let (mut cursor, mut last) = (runtime.block_on(from.scan(Vec::new()))?, None);
         while let Some(record) = runtime.block_on(cursor.next())? {
             tree.push(&record.key, &record.value)?;
@@ -132,7 +133,6 @@ impl Client<'_> {
         let last = last.unwrap();
         let (mut key, mut chunk) = (last.key.to_vec(), last.extent()?.chunk);
         key[6] += 1;
-        tree.packer.push(self.random.bytes(16).into())?;
         chunk.block = tree.packer.locate(0)?;
         tree.push(&key, chunk.as_bytes())?;
         Ok(tree.publish(from.manifest().shape)?.id)

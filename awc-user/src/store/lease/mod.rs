@@ -165,8 +165,8 @@ impl Lease {
             true => Phase::Removed,
             false => Phase::Released,
         };
-        self.give_up(seen, phase).await?;
         self.fence(seen).await?;
+        self.give_up(seen, phase).await?;
         self.clear_leftovers(seen).await?;
         self.store().unpin(&self.base_pin()).await
     }

@@ -1,6 +1,8 @@
 //! Resuming and the grace, with a directory as the shared store.
 
-use crate::leases::{import, lease, listed, mount, read, refused, snapshot, start, start_on, write};
+use crate::leases::{
+    import, lease, listed, mount, read, refused, snapshot, start, start_on, write,
+};
 use awc_tests::{Daemon, Fs, MIB, Sandbox, Volume, eventually};
 use std::fs;
 
@@ -23,7 +25,10 @@ fn resuming_keeps_unsaved_changes_and_drops_saved_ones() {
 
     // Another host that only looked is no obstacle.
     write(&job, "work", "unsaved");
-    assert_eq!(read(&mount(&b, &["--name=job", "--read-only"]), "work"), "first");
+    assert_eq!(
+        read(&mount(&b, &["--name=job", "--read-only"]), "work"),
+        "first"
+    );
     b.awc(&["unmount", "job"]);
     a.awc(&["unmount", "job"]);
     mount(&b, &["--name=job"]);
@@ -39,7 +44,10 @@ fn resuming_keeps_unsaved_changes_and_drops_saved_ones() {
     assert_eq!(read(&upper, "work"), "unsaved");
     a.awc(&["checkpoint", "job", "--save-as=mine"]);
     assert_eq!(read(&mount(&a, &["--name=job"]), "work"), "b's");
-    assert_eq!(read(&mount(&b, &["mine", "--name=mine"]), "work"), "unsaved");
+    assert_eq!(
+        read(&mount(&b, &["mine", "--name=mine"]), "work"),
+        "unsaved"
+    );
 }
 
 #[test]
@@ -47,7 +55,11 @@ fn the_grace_deletes_only_what_the_store_still_has() {
     let Some(sandbox) = Sandbox::new() else {
         return;
     };
-    let a = start(&sandbox, Daemon::builder(), "checkpoint.preserve_local_grace_seconds = 1");
+    let a = start(
+        &sandbox,
+        Daemon::builder(),
+        "checkpoint.preserve_local_grace_seconds = 1",
+    );
     import(&sandbox, &a, "base");
     let names = ["changed", "orphan", "saved"];
     let [changed, ..] = names.map(|name| {
@@ -57,12 +69,20 @@ fn the_grace_deletes_only_what_the_store_still_has() {
         path
     });
     write(&changed, "more", "unsaved");
-    write(&changed.with_file_name(listed(&a, "orphan")["id"].as_str().unwrap()), "more", "later");
+    write(
+        &changed.with_file_name(listed(&a, "orphan")["id"].as_str().unwrap()),
+        "more",
+        "later",
+    );
     a.awc(&["checkpoint", "orphan", "--save-as=aside"]);
     a.awc(&["snapshot", "rm", "aside"]);
-    names.iter().for_each(|name| drop(a.awc(&["unmount", name])));
+    names
+        .iter()
+        .for_each(|name| drop(a.awc(&["unmount", name])));
 
-    eventually("the last one's upper is deleted", || listed(&a, "saved").is_null());
+    eventually("the last one's upper is deleted", || {
+        listed(&a, "saved").is_null()
+    });
     refused(&a, &["rm", "orphan"], "--discard");
     assert_eq!(read(&mount(&a, &["--name=saved"]), "work"), "saved");
     assert_eq!(read(&mount(&a, &["--name=changed"]), "more"), "unsaved");
@@ -74,23 +94,26 @@ fn what_a_full_store_could_not_take_is_made_up_for_after_a_restart() {
     let Some(sandbox) = Sandbox::new() else {
         return;
     };
-    let volume = Volume::new(&sandbox, Fs::Tmpfs, 16 * MIB);
+    let volume = Volume::new(&sandbox, Fs::Ext4, 64 * MIB);
     let mut a = start_on(&sandbox, volume.path(), "");
     import(&sandbox, &a, "base");
     mount(&a, &["base", "--name=kept"]);
     mount(&a, &["base", "--name=gone"]);
-    let filler = volume.path().join("filler");
-    fs::write(&filler, vec![1; 16 << 20]).unwrap_err();
+    volume.fill_to(0);
     a.awc(&["unmount", "kept"]);
     a.awc(&["rm", "gone"]);
     assert_eq!(a.awc(&["lease"])["leases"].as_array().unwrap().len(), 2);
     assert_eq!(lease(&a, "kept")["state"], "ACTIVE");
 
     a.restart();
-    fs::remove_file(filler).unwrap();
-    eventually("the lease is released", || lease(&a, "kept")["state"] == "RELEASED");
+    volume.fill_to(32 * MIB);
+    eventually("the lease is released", || {
+        lease(&a, "kept")["state"] == "RELEASED"
+    });
     let pins = volume.path().join("tenants/default/pins");
-    eventually("one pin is left", || fs::read_dir(&pins).unwrap().count() == 1);
+    eventually("one pin is left", || {
+        fs::read_dir(&pins).unwrap().count() == 1
+    });
     refused(&a, &["lease", "show", "gone"], "no workspace gone");
 }
 
@@ -101,8 +124,14 @@ fn a_lease_that_could_not_be_renewed_in_time_stops_the_start() {
     };
     for (toml, key) in [
         ("lease.expiry_seconds = 30", "lease.expiry_seconds"),
-        ("lease.renew_interval_seconds = 90", "lease.renew_interval_seconds"),
-        ("lease.disconnected_grace_seconds = 0", "lease.disconnected_grace_seconds"),
+        (
+            "lease.renew_interval_seconds = 90",
+            "lease.renew_interval_seconds",
+        ),
+        (
+            "lease.disconnected_grace_seconds = 0",
+            "lease.disconnected_grace_seconds",
+        ),
     ] {
         let mut daemon = Daemon::builder().config(toml).spawn(&sandbox);
         assert!(!daemon.wait().success());

@@ -23,20 +23,34 @@ fn on_two_hosts(toml: &str, scenes: &[fn(&mut Fleet<'_>)]) {
     let (sandbox, s3) = (&sandbox, &S3::start(&sandbox));
     let proxy = &s3.another_proxy();
     let toml = format!("quota.max_mount_rate_per_second = 0\n{toml}");
-    let (a, b) = (start(sandbox, proxy.daemon(), &toml), start(sandbox, s3.daemon(), &toml));
+    let (a, b) = (
+        start(sandbox, proxy.daemon(), &toml),
+        start(sandbox, s3.daemon(), &toml),
+    );
     import(sandbox, &a, "base");
-    let mut fleet = Fleet { sandbox, a, b, proxy, s3 };
+    let mut fleet = Fleet {
+        sandbox,
+        a,
+        b,
+        proxy,
+        s3,
+    };
     scenes.iter().for_each(|scene| scene(&mut fleet));
 }
 
 fn spawn(daemon: &Daemon, args: &[&str]) -> Child {
     let mut awc = daemon.client(args);
-    awc.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    awc.stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap()
 }
 
 /// Starts a command on `a`, and returns once one of its requests is held.
 fn paused_at(fleet: &Fleet<'_>, method: &str, key: &str, args: &[&str]) -> Child {
-    fleet.proxy.inject(Fault::Hold, &format!("{method} {PREFIX}/{key}"));
+    fleet
+        .proxy
+        .inject(Fault::Hold, &format!("{method} {PREFIX}/{key}"));
     let command = spawn(&fleet.a, args);
     eventually("the request is held", || fleet.proxy.struck() > 0);
     command
@@ -55,7 +69,15 @@ fn a_host_that_was_away_keeps_its_bytes_and_cannot_publish() {
 
 #[test]
 fn gc_spares_what_is_in_use_however_long_it_is_paused() {
-    on_two_hosts("", &[unmounted_base, paused_collector, paused_import, retry_from_another_host]);
+    on_two_hosts(
+        "",
+        &[
+            unmounted_base,
+            paused_collector,
+            paused_import,
+            retry_from_another_host,
+        ],
+    );
 }
 
 fn races(Fleet { a, b, .. }: &mut Fleet<'_>) {
@@ -64,12 +86,21 @@ fn races(Fleet { a, b, .. }: &mut Fleet<'_>) {
         let name = format!("race{}", round / 10);
         let args = ["mount", "--name", &name, "base"];
         let args = &args[..if round % 10 == 0 { 4 } else { 3 }];
-        let hosts = if round % 2 == 0 { [&*a, &*b] } else { [&*b, &*a] };
-        let outputs = hosts.map(|host| spawn(host, args)).map(|racer| racer.wait_with_output().unwrap());
+        let hosts = if round % 2 == 0 {
+            [&*a, &*b]
+        } else {
+            [&*b, &*a]
+        };
+        let outputs = hosts
+            .map(|host| spawn(host, args))
+            .map(|racer| racer.wait_with_output().unwrap());
         let winner = usize::from(outputs[1].status.success());
         let said = String::from_utf8_lossy(&outputs[1 - winner].stderr);
         let was_told = said.contains("is in use on") || said.contains("exists in the store");
-        assert!(outputs[winner].status.success() && was_told, "round {round}: {outputs:?}");
+        assert!(
+            outputs[winner].status.success() && was_told,
+            "round {round}: {outputs:?}"
+        );
         assert_eq!(lease(a, &name)["generation"], round % 10 + 1);
         hosts[winner].awc(&["unmount", &name]);
         eventually("it is released", || lease(a, &name)["state"] == "RELEASED");
@@ -81,7 +112,10 @@ fn lost_replies_and_conflicts(Fleet { a, b, proxy, .. }: &mut Fleet<'_>) {
         let records = format!("PUT {PREFIX}/leases/{name}/");
         proxy.inject_once(fault, &records);
         write(&mount(a, &["base", "--name", name]), "work", name);
-        assert_eq!((proxy.struck(), &lease(b, name)["generation"]), (1, &1.into()));
+        assert_eq!(
+            (proxy.struck(), &lease(b, name)["generation"]),
+            (1, &1.into())
+        );
 
         proxy.inject_once(fault, &records);
         let head = snapshot(&a.awc(&["checkpoint", name]));
@@ -94,11 +128,18 @@ fn ignored_conditions(Fleet { sandbox, b, s3, .. }: &mut Fleet<'_>) {
     let careless = s3.another_proxy();
     careless.inject(Fault::IgnoreConditions, "PUT");
     let c = start(sandbox, careless.daemon(), "");
-    refused(&c, &["mount", "base", "--name=unsafe"], "ignores `If-None-Match`");
+    refused(
+        &c,
+        &["mount", "base", "--name=unsafe"],
+        "ignores `If-None-Match`",
+    );
     refused(&c, &["mount", "--name=race0"], "ignores `If-None-Match`");
     refused(&c, &["lease", "revoke", "lost"], "ignores `If-None-Match`");
     refused(b, &["lease", "show", "unsafe"], "no workspace unsafe");
-    assert_eq!(read(&mount(&c, &["base", "--name=look", "--read-only"]), "from"), "base");
+    assert_eq!(
+        read(&mount(&c, &["base", "--name=look", "--read-only"]), "from"),
+        "base"
+    );
 }
 
 fn paused_holder(fleet: &mut Fleet<'_>) {
@@ -107,7 +148,12 @@ fn paused_holder(fleet: &mut Fleet<'_>) {
         let base = import(fleet.sandbox, a, name);
         let job = mount(a, &[name, "--name", name]);
         write(&job, "work", "a's");
-        let checkpoint = paused_at(fleet, "PUT", &format!("leases/{name}/"), &["checkpoint", name]);
+        let checkpoint = paused_at(
+            fleet,
+            "PUT",
+            &format!("leases/{name}/"),
+            &["checkpoint", name],
+        );
         eventually("the lease expires", || lease(b, name)["state"] == "EXPIRED");
         write(&mount(b, &["--name", name]), "work", "b's");
         let mut head = snapshot(&b.awc(&["checkpoint", name]));
@@ -122,7 +168,10 @@ fn paused_holder(fleet: &mut Fleet<'_>) {
 
         fleet.proxy.heal();
         let output = checkpoint.wait_with_output().unwrap();
-        assert!(String::from_utf8_lossy(&output.stderr).contains("cannot publish"), "{output:?}");
+        assert!(
+            String::from_utf8_lossy(&output.stderr).contains("cannot publish"),
+            "{output:?}"
+        );
         refused(a, &["checkpoint", name], "--save-as");
         assert_eq!(lease(b, name)["head"], head);
         eventually("it knows", || listed(a, name)["lease"] == "lost");
@@ -148,18 +197,30 @@ fn doubt_and_revocation(Fleet { a, b, proxy, .. }: &mut Fleet<'_>) {
 
     proxy.inject(Fault::Down, "");
     a.restart();
-    eventually("the lease is doubtful", || listed(a, "job")["lease"] == "doubtful");
-    let run = a.client(&["run", "job", "--", "cat", "work"]).output().unwrap();
+    eventually("the lease is doubtful", || {
+        listed(a, "job")["lease"] == "doubtful"
+    });
+    let run = a
+        .client(&["run", "job", "--", "cat", "work"])
+        .output()
+        .unwrap();
     assert_eq!(run.stdout, b"a's");
-    assert!(String::from_utf8_lossy(&run.stderr).contains("is doubtful"), "{run:?}");
+    assert!(
+        String::from_utf8_lossy(&run.stderr).contains("is doubtful"),
+        "{run:?}"
+    );
     assert!(a.log().contains("is doubtful"));
     a.awc(&["unmount", "idle"]);
-    eventually("the lease expires", || lease(b, "job")["state"] == "EXPIRED");
+    eventually("the lease expires", || {
+        lease(b, "job")["state"] == "EXPIRED"
+    });
 
     proxy.heal();
     eventually("it is held again", || listed(a, "job")["lease"] == "held");
     assert!(lease(b, "job")["generation"].as_u64() > Some(1));
-    eventually("the other is released", || lease(b, "idle")["state"] == "RELEASED");
+    eventually("the other is released", || {
+        lease(b, "idle")["state"] == "RELEASED"
+    });
 
     assert_eq!(b.awc(&["lease", "revoke", "job"])["state"], "REVOKED");
     refused(a, &["checkpoint", "job"], "was revoked");
@@ -177,7 +238,10 @@ fn unmounted_base(Fleet { sandbox, a, b, .. }: &mut Fleet<'_>) {
     b.awc(&["snapshot", "rm", "old"]);
     refused(b, &["mount", &base, "--name=late"], "no snapshot");
     let collected = b.awc(&["gc"]);
-    assert_eq!((&collected["packs"], &collected["kept"][0]["workspace"]), (&0.into(), &"stale".into()));
+    assert_eq!(
+        (&collected["packs"], &collected["kept"][0]["workspace"]),
+        (&0.into(), &"stale".into())
+    );
     assert_eq!(read(&mount(a, &["--name=stale"]), "from"), "old");
     a.awc(&["rm", "stale", "--discard"]);
     assert_eq!(b.awc(&["gc"])["snapshots"], 1);
@@ -212,7 +276,10 @@ fn paused_import(fleet: &mut Fleet<'_>) {
         let collected = fleet.b.awc(&["gc", "--abandon-after", after]);
         assert_eq!(collected["unfinished_uploads"], u64::from(survives));
         fleet.proxy.heal();
-        assert_eq!(import.wait_with_output().unwrap().status.success(), survives);
+        assert_eq!(
+            import.wait_with_output().unwrap().status.success(),
+            survives
+        );
         let verified = fleet.b.client(&["verify", after]).output().unwrap();
         assert_eq!(verified.status.success(), survives);
     }
@@ -227,7 +294,11 @@ fn retry_from_another_host(Fleet { a, b, .. }: &mut Fleet<'_>) {
     write(&job, "work", "second");
     let second = snapshot(&b.awc(&["checkpoint", "keyed"]));
     write(&job, "work", "third");
-    refused(b, &[&retry[..], &["--name=other"]].concat(), "idempotency key");
+    refused(
+        b,
+        &[&retry[..], &["--name=other"]].concat(),
+        "idempotency key",
+    );
     assert_eq!(snapshot(&b.awc(&retry)), first);
     assert_eq!(lease(b, "keyed")["head"], second);
     refused(b, &["rm", "keyed"], "--discard");
