@@ -145,7 +145,15 @@ impl Lease {
     /// Extends the lease, or fails with [`LeaseError::Lost`].
     pub(crate) async fn renew(&self) -> Result<Entry, StoreError> {
         let seen = &mut *self.seen.lock().await;
-        let (held, until) = (self.confirm(seen).await?, self.expiry());
+        let confirmed = self.confirm(seen).await;
+        // No record is ever deleted, so a store that has none is not all there, and may come back.
+        if matches!(confirmed, Err(StoreError::Lease(LeaseError::Lost { .. })))
+            && seen.last.is_none()
+        {
+            let object = format!("the lease of {}", self.name());
+            return Err(StoreError::Missing { object });
+        }
+        let (held, until) = (confirmed?, self.expiry());
         self.chain.renew(&held, until).await?;
         seen.renewed_until = until;
         Ok(held)
