@@ -9,9 +9,8 @@ use axum::{
 
 use super::model;
 use crate::{
-    api::{Host, admission::Ticket, error::ApiError},
+    api::{Host, admission::Ticket, error::ApiError, library::Owner},
     store::{Kept, Sweep},
-    tenant::TenantId,
 };
 
 const ABANDON_AFTER: Duration = Duration::from_secs(24 * 3600);
@@ -25,7 +24,7 @@ const ABANDON_AFTER: Duration = Duration::from_secs(24 * 3600);
 )]
 pub(super) async fn remove_snapshot(
     State(host): State<Arc<Host>>,
-    Extension(tenant): Extension<TenantId>,
+    Owner(tenant): Owner,
     Extension(ticket): Extension<Ticket>,
     Path(snapshot): Path<String>,
 ) -> Result<Json<model::RemovedSnapshot>, ApiError> {
@@ -44,7 +43,7 @@ pub(super) async fn remove_snapshot(
 )]
 pub(super) async fn gc(
     State(host): State<Arc<Host>>,
-    Extension(tenant): Extension<TenantId>,
+    Owner(tenant): Owner,
     Extension(ticket): Extension<Ticket>,
     body: Option<Json<model::Collect>>,
 ) -> Result<Json<model::Collected>, ApiError> {

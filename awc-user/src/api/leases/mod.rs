@@ -21,6 +21,7 @@ use super::{
     Host,
     admission::Ticket,
     error::ApiError,
+    library::Owner,
     route::{Routes, Terms},
 };
 use crate::{
@@ -47,7 +48,7 @@ pub(super) fn routes(routes: Routes<Arc<Host>>) -> Routes<Arc<Host>> {
 #[utoipa::path(get, path = "/v1/leases", responses((status = OK, body = model::Leases)))]
 async fn list_leases(
     State(host): State<Arc<Host>>,
-    Extension(tenant): Extension<TenantId>,
+    Owner(tenant): Owner,
     Extension(ticket): Extension<Ticket>,
 ) -> Result<Json<model::Leases>, ApiError> {
     let store = &store(&host, &tenant, &ticket).await?;
@@ -72,7 +73,7 @@ async fn list_leases(
 )]
 async fn show_lease(
     State(host): State<Arc<Host>>,
-    Extension(tenant): Extension<TenantId>,
+    Owner(tenant): Owner,
     Extension(ticket): Extension<Ticket>,
     Path(name): Path<String>,
 ) -> Result<Json<model::Lease>, ApiError> {
@@ -94,7 +95,7 @@ async fn show_lease(
 )]
 async fn revoke_lease(
     State(host): State<Arc<Host>>,
-    Extension(tenant): Extension<TenantId>,
+    Owner(tenant): Owner,
     Extension(ticket): Extension<Ticket>,
     Path(name): Path<String>,
 ) -> Result<Json<model::Lease>, ApiError> {

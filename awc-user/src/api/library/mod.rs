@@ -51,7 +51,7 @@ pub(super) fn routes(routes: Routes<Arc<Host>>) -> Routes<Arc<Host>> {
 }
 
 /// The tenant whose snapshots a request means. The gate has checked that the caller may act for it.
-struct Owner(TenantId);
+pub(super) struct Owner(pub TenantId);
 
 impl<S: Sync> FromRequestParts<S> for Owner {
     type Rejection = ApiError;
