@@ -2,7 +2,7 @@
 //! so each test plays several scenes on it.
 
 use crate::leases::{BRISK, import, lease, listed, mount, read, refused, snapshot, start, write};
-use awc_tests::{Daemon, Fault, Proxy, S3, Sandbox, eventually};
+use awc_tests::{Daemon, Fault, Proxy, S3, Sandbox, eventually, eventually_some};
 use std::process::{Child, Stdio};
 
 const PREFIX: &str = "/awc/test/tenants/default";
@@ -82,11 +82,11 @@ fn gc_spares_what_is_in_use_however_long_it_is_paused() {
 
 fn races(Fleet { a, b, .. }: &mut Fleet<'_>) {
     for round in 0..100u64 {
-        // Every tenth race is for a name that is new, and the others for a released lease.
-        let name = format!("race{}", round / 10);
+        // Every fourth race is for a name that is new, and the others for a released lease.
+        let name = format!("race{}", round / 4);
         let args = ["mount", "--name", &name, "base"];
-        let args = &args[..if round % 10 == 0 { 4 } else { 3 }];
-        let hosts = if round % 2 == 0 {
+        let args = &args[..if round % 4 == 0 { 4 } else { 3 }];
+        let hosts = if round % 3 == 0 {
             [&*a, &*b]
         } else {
             [&*b, &*a]
@@ -101,9 +101,11 @@ fn races(Fleet { a, b, .. }: &mut Fleet<'_>) {
             outputs[winner].status.success() && was_told,
             "round {round}: {outputs:?}"
         );
-        assert_eq!(lease(a, &name)["generation"], round % 10 + 1);
         hosts[winner].awc(&["unmount", &name]);
-        eventually("it is released", || lease(a, &name)["state"] == "RELEASED");
+        let released = eventually_some("it is released", || {
+            Some(lease(a, &name)).filter(|lease| lease["state"] == "RELEASED")
+        });
+        assert_eq!(released["generation"], round % 4 + 1);
     }
 }
 
