@@ -8,6 +8,7 @@ mod cache;
 mod cli;
 mod config;
 mod daemon;
+mod fault;
 mod fetch;
 mod library;
 mod lower;

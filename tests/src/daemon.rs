@@ -96,6 +96,7 @@ impl DaemonBuilder {
         let log = File::create(dir.join("log")).unwrap();
         let mut awcd = sandbox.program("awcd");
         awcd.arg("--config").arg(dir.join("awcd.toml"));
+        awcd.env("AWC_TEST_FAULT", dir.join("fault"));
         awcd.env("NO_COLOR", "1")
             .envs(self.environment)
             .stdout(log.try_clone().unwrap())
@@ -155,6 +156,11 @@ impl Daemon {
     /// Its config file.
     pub fn config_file(&self) -> PathBuf {
         self.dir.join("awcd.toml")
+    }
+
+    /// What is written here makes a debug build fail, die or wait: see its `fault.rs`.
+    pub fn fault_file(&self) -> PathBuf {
+        self.dir.join("fault")
     }
 
     /// What it has printed so far.

@@ -36,6 +36,7 @@ const HOST_TOOLS: &[Need] = &[
     ("python3", "python3"),
     ("script", "bsdutils"),
     ("zstd", "zstd"),
+    ("sqlite3", "sqlite3"),
 ];
 
 /// Builds the programs and every test with the features that `cargo test --workspace` resolves,

@@ -74,6 +74,12 @@ impl ApiError {
         serde_json::json!(self.failure).to_string()
     }
 
+    /// Adds a way out to the message.
+    pub(super) fn adding(mut self, advice: &str) -> Self {
+        self.failure.error.message += &format!("; {advice}");
+        self
+    }
+
     /// The whole answer, for a connection on which no request ever arrived.
     pub(super) fn to_http(&self) -> String {
         let body = self.to_json();

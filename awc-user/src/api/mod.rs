@@ -8,6 +8,7 @@
 mod admission;
 mod body;
 mod caller;
+pub(crate) mod checkpoints;
 mod connection;
 mod error;
 mod exposition;

@@ -35,6 +35,7 @@ static DOCUMENT: OnceLock<OpenApi> = OnceLock::new();
 pub(super) fn router(host: Arc<Host>) -> Router {
     let routes = super::library::routes(Routes::new(host.admission.clone()));
     let routes = super::leases::routes(routes);
+    let routes = super::checkpoints::routes(routes);
     let (router, document) = super::workspaces::routes(routes)
         .add(CHEAP, routes!(status))
         .add(READ, routes!(tenants))

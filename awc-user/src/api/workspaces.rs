@@ -185,11 +185,11 @@ async fn remove(
     .await
 }
 
-fn parse(name: &str) -> Result<Name, ApiError> {
+pub(super) fn parse(name: &str) -> Result<Name, ApiError> {
     name.parse().map_err(ApiError::invalid)
 }
 
-async fn answer<T: Send + 'static>(
+pub(super) async fn answer<T: Send + 'static>(
     host: &Host,
     ticket: Ticket,
     work: impl FnOnce(&Workspaces) -> Result<T, Error> + Send + 'static,
@@ -205,6 +205,7 @@ impl From<Error> for ApiError {
             Error::Reserve(shortage) => shortage.into(),
             Error::Snapshot(error) => error.into(),
             Error::Store(error) => error.into(),
+            Error::Library(error) => error.into(),
             Error::Missing(_) => Self::not_found(error),
             Error::Exists(_)
             | Error::NotMounted(_)
@@ -213,9 +214,10 @@ impl From<Error> for ApiError {
             | Error::Lingering(_)
             | Error::Occupied(_)
             | Error::Unsaved(_)
+            | Error::Tangled(_)
             | Error::Condemned(_) => Self::conflict(error),
-            Error::Place(_) | Error::Unusable(_) => Self::invalid(error),
-            Error::NotOwned => Self::permission_denied(error),
+            Error::Place(_) | Error::Unusable(_) | Error::Unattachable(..) => Self::invalid(error),
+            Error::NotOwned | Error::NotFreezable(_) => Self::permission_denied(error),
             Error::Unavailable(_) | Error::Lower(_) => Self::unavailable(error),
             Error::System(ref cause) if cause.kind() == ErrorKind::StorageFull => {
                 Self::unavailable(error)
@@ -223,6 +225,7 @@ impl From<Error> for ApiError {
             Error::Damaged { .. }
             | Error::Caller(_)
             | Error::Cgroup(_)
+            | Error::Freeze(_)
             | Error::Overlay(_)
             | Error::System(_) => Self::internal(error),
         }

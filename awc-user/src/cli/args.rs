@@ -58,6 +58,8 @@ pub(super) enum Command {
     Mount(super::workspaces::MountArgs),
     /// Run a command in a workspace's directory and cgroup
     Run(super::run::RunArgs),
+    #[command(flatten)]
+    Checkpoints(super::checkpoints::Command),
     /// Unmount a workspace, keeping its changes
     Unmount { workspace: String },
     /// Unmount a workspace and delete it

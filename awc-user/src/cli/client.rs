@@ -37,7 +37,7 @@ const MAX_ANSWER_BYTES: usize = 256 << 20;
 
 /// The body of an answer, kept as text so that fields unknown to this client survive.
 #[derive(Debug)]
-pub(super) struct Document(String);
+pub(super) struct Document(pub(super) String);
 
 impl Document {
     pub(super) fn text(&self) -> &str {

@@ -74,7 +74,7 @@ impl Error {
         }
     }
 
-    fn code(&self) -> &str {
+    pub(super) fn code(&self) -> &str {
         match self {
             Self::Usage(_) => "USAGE",
             Self::NoDaemon(_) | Self::Connection(..) => "UNAVAILABLE",

@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod args;
+mod checkpoints;
 mod client;
 mod doctor;
 mod error;
@@ -54,6 +55,7 @@ fn run(args: &Args) -> Result<ExitCode, Error> {
         Command::Top => top::run(client),
         Command::Library(ref command) => library::run(command, client, args),
         Command::Leases(ref command) => leases::run(command, client, args),
+        Command::Checkpoints(ref command) => checkpoints::run(command, client, args),
         Command::Doctor => doctor::run(&client, args.json),
         Command::Limits => show(&client.get(client::LIMITS)?, args.json, limits::render),
         Command::Mount(ref mount) => workspaces::mount(&client, args, mount),

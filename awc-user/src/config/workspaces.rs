@@ -1,4 +1,4 @@
-//! `[cgroups]`, and the quotas on mounts in `[quota]` and in each tenant's entry.
+//! `[cgroups]`, `[checkpoint]`, and the quotas on mounts in `[quota]` and in each tenant's entry.
 
 use super::{
     Tenant,
@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     quota::Rate,
-    workspace::{Allowance, Count, Entry, Leasing, Settings},
+    workspace::{Allowance, Checkpointing, Count, Entry, Leasing, Settings},
 };
 
 pub(super) fn read(
@@ -38,6 +38,7 @@ pub(super) fn read(
         let entry = Entry {
             uids: tenant.uids.clone(),
             cgroups: tenant.cgroups.clone(),
+            freeze: section.or("freeze", false)?,
             allowance: read_allowance(&section, &allowance)?,
         };
         Ok((tenant.name.clone(), entry))
@@ -48,7 +49,16 @@ pub(super) fn read(
         cgroup_parent,
         host_mounts,
         leasing,
+        checkpointing: read_checkpointing(&root.section("checkpoint")?)?,
         allowance,
+    })
+}
+
+fn read_checkpointing(section: &Section<'_>) -> Result<Checkpointing, Invalid> {
+    let seconds: u32 = section.within("freeze_timeout_seconds", 10, 1..=u32::MAX)?;
+    Ok(Checkpointing {
+        max_concurrent: section.within("max_concurrent", 4, 1..=u32::MAX)?,
+        freeze_timeout: std::time::Duration::from_secs(seconds.into()),
     })
 }
 

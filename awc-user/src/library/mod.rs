@@ -5,6 +5,7 @@ mod blocks;
 mod cleaning;
 mod error;
 mod listing;
+mod live;
 mod passes;
 mod pressure;
 mod remote;
@@ -32,6 +33,7 @@ pub(crate) use self::{
     blocks::Blocks,
     error::Error,
     listing::Listed,
+    live::{Difference, Live, Tree},
     reserve::{Reserve, Shortage},
     settings::{Quotas, Settings, StoreQuota},
     uploads::Target,
@@ -161,6 +163,10 @@ impl Library {
             cache: self.cache().await?.tenant(tenant),
         };
         Snapshot::open(manifest, blocks, self.settings.limits)
+    }
+
+    pub(crate) fn limits(&self) -> snapshot::Limits {
+        self.settings.limits
     }
 
     /// The check that a new writable mount must pass.

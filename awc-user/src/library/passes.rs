@@ -59,9 +59,9 @@ impl Library {
     }
 }
 
-struct Outgoing<'a> {
-    out: mpsc::Sender<Bytes>,
-    halt: &'a Halt,
+pub(super) struct Outgoing<'a> {
+    pub out: mpsc::Sender<Bytes>,
+    pub halt: &'a Halt,
 }
 
 impl Write for Outgoing<'_> {

@@ -103,6 +103,10 @@ impl Slots {
 }
 
 impl Slot {
+    pub(super) fn halt(&self) -> &Halt {
+        &self.halt
+    }
+
     /// Runs `work` on a thread of its own, which keeps the slot until it has cleaned up. Dropping
     /// the future halts it.
     pub(super) async fn run<T: Send + 'static>(

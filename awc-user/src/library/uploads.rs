@@ -1,4 +1,4 @@
-//! Imports and copies. Each holds a slot, and every object that it writes passes the reserve and
+//! Imports, copies and checkpoints. Each holds a slot, and every object that it writes passes the reserve and
 //! the quotas first.
 
 use std::{
@@ -14,8 +14,8 @@ use tokio::runtime::Handle;
 use super::{Error, Library, slots::Halt, usage::Claim};
 use crate::{
     fetch::Limit,
-    snapshot::{self, Imported, Published},
-    store::{IfTaken, Name, PACKS_IN_FLIGHT, Upload},
+    snapshot::{self, Check, Imported, Published},
+    store::{IfTaken, Name, PACKS_IN_FLIGHT, Upload, WriteCheck},
     tenant::TenantId,
 };
 
@@ -70,34 +70,62 @@ impl Library {
         let slot = self.uploads.take(&target.tenant).await?;
         let this = self.clone();
         slot.run(move |halt| {
-            if let Some(reserve) = &this.store_reserve {
-                reserve.check()?;
-            }
-            let Target {
-                tenant,
-                name,
-                if_taken,
-            } = target;
-            let store = halt.wait(this.store())??.tenant(&tenant);
-            let remote = halt.wait(this.remote(&tenant))??;
-            let quota = this.settings.quotas.max_store_bytes(&tenant);
-            let mut claim = halt.wait(this.usage.claim(&remote, quota))??;
-            let mut promises = VecDeque::new();
-            let mut check = |bytes| {
-                halt.check()?;
-                // The upload has waited for all but these.
-                promises.truncate(PACKS_IN_FLIGHT - 1);
-                if let Some(reserve) = &this.store_reserve {
-                    promises.push_front(reserve.promise(bytes).map_err(Error::from)?);
-                }
-                Ok(this.admit(&mut claim, bytes)?)
-            };
-            let upload = Upload::begin(&store, &Handle::current(), name, if_taken, &mut check)?;
-            let written = write(upload, halt)?;
-            claim.keep();
-            Ok(written)
+            let store = halt.wait(this.tenant_store(&target.tenant))??;
+            this.admitting(&target.tenant, halt, |check| {
+                let upload = Upload::begin(
+                    &store,
+                    &Handle::current(),
+                    target.name,
+                    target.if_taken,
+                    check,
+                )?;
+                Ok(write(upload, halt)?)
+            })
         })
         .await
+    }
+
+    /// Blocks. `write` gets the check for its upload, and one that fails once it has lost its slot.
+    pub(crate) fn with_upload_slot<T, E: From<Error>>(
+        &self,
+        tenant: &TenantId,
+        write: impl FnOnce(WriteCheck<'_>, Check<'_>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let slot = Handle::current().block_on(self.uploads.take(tenant))?;
+        let halt = slot.halt();
+        let goes_on = || {
+            halt.check()
+                .map_err(|halted| snapshot::Error::Source(halted.into()))
+        };
+        self.admitting(tenant, halt, |check| write(check, &goes_on))
+    }
+
+    fn admitting<T, E: From<Error>>(
+        &self,
+        tenant: &TenantId,
+        halt: &Halt,
+        write: impl FnOnce(WriteCheck<'_>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let begin = || {
+            if let Some(reserve) = &self.store_reserve {
+                reserve.check()?;
+            }
+            let remote = halt.wait(self.remote(tenant))??;
+            let quota = self.settings.quotas.max_store_bytes(tenant);
+            Ok::<_, Error>(halt.wait(self.usage.claim(&remote, quota))??)
+        };
+        let (mut claim, mut promises) = (begin()?, VecDeque::new());
+        let written = write(&mut |bytes| {
+            halt.check()?;
+            // The upload has waited for all but these.
+            promises.truncate(PACKS_IN_FLIGHT - 1);
+            if let Some(reserve) = &self.store_reserve {
+                promises.push_front(reserve.promise(bytes).map_err(Error::from)?);
+            }
+            Ok(self.admit(&mut claim, bytes)?)
+        })?;
+        claim.keep();
+        Ok(written)
     }
 
     fn admit(&self, claim: &mut Claim, bytes: u64) -> Result<(), Error> {

@@ -32,7 +32,7 @@ use std::{
 pub(crate) use error::Error;
 use parking_lot::Mutex;
 use tokio::runtime::{self, Runtime};
-pub(crate) use view::Owner;
+pub(crate) use view::{Owner, numbering};
 
 use self::{connection::Connection, view::Views};
 use crate::{

@@ -39,7 +39,7 @@ pub(super) struct View<S> {
 
 /// The base and the generation. The base is from 2^62 and below 2^63, clear of the root's id and
 /// of overflow.
-pub(super) fn numbering(snapshot: SnapshotId, owner: Owner) -> (u64, u32) {
+pub(crate) fn numbering(snapshot: SnapshotId, owner: Owner) -> (u64, u32) {
     let mut hash = blake3::Hasher::new()
         .update(&snapshot.0)
         .update(&owner.uid.to_le_bytes())

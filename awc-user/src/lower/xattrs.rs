@@ -7,21 +7,14 @@ use bytes::Bytes;
 use fuse_backend_rs::abi::fuse_abi::GetxattrOut;
 
 use super::{error::Failure, view::View, wire::encode};
-use crate::snapshot::{BlockSource, NodeId};
-
-/// overlayfs obeys `user.overlay.*` only when mounted with `userxattr`, which no workspace is.
-fn is_shown(name: &[u8]) -> bool {
-    name.starts_with(b"user.")
-        || name == b"system.posix_acl_access"
-        || name == b"system.posix_acl_default"
-}
+use crate::snapshot::{BlockSource, NodeId, is_shown_xattr};
 
 pub(super) async fn get<S: BlockSource>(
     view: &View<S>,
     id: NodeId,
     name: &[u8],
 ) -> Result<Bytes, Failure> {
-    if !is_shown(name) {
+    if !is_shown_xattr(name) {
         return Err(Failure::NoXattr);
     }
     let value = view.snapshot.xattr(id, name).await;
@@ -31,7 +24,7 @@ pub(super) async fn get<S: BlockSource>(
 pub(super) async fn list<S: BlockSource>(view: &View<S>, id: NodeId) -> Result<Bytes, Failure> {
     let xattrs = view.snapshot.xattrs(id).await;
     let xattrs = xattrs.map_err(|error| view.failed(error))?;
-    let shown = xattrs.iter().filter(|(name, _)| is_shown(name));
+    let shown = xattrs.iter().filter(|(name, _)| is_shown_xattr(name));
     Ok(shown
         .flat_map(|(name, _)| name.iter().copied().chain([0]))
         .collect())

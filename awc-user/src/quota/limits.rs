@@ -76,6 +76,11 @@ limits! {
     API_BURST = "quota.api_burst", Count,
         "one tenant's requests ahead of its rate", "applies the rate";
 
+    CHECKPOINTS = "checkpoint.max_concurrent", Count,
+        "running checkpoints", "refuses the next";
+    FREEZE_TIMEOUT = "checkpoint.freeze_timeout_seconds", Seconds,
+        "time that a checkpoint freezes its tenant", "thaws it and refuses";
+
     MOUNTS = "quota.max_mounts_per_host", Count,
         "mounted workspaces of all tenants", "refuses the next";
     TENANT_MOUNTS = "quota.max_mounts_per_tenant", Count,

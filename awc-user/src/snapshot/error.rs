@@ -30,6 +30,8 @@ pub(crate) enum Error {
     ExportQuota { value: u64, observed: u64 },
     #[error("cannot read {what}: {cause}")]
     Input { what: String, cause: io::Error },
+    #[error("cannot read the workspace's upper: {0}")]
+    Upper(io::Error),
     #[error("cannot write the tar: {0}")]
     Output(io::Error),
     #[error("cannot compress a block: {0}")]

@@ -28,12 +28,22 @@ pub(crate) fn export<S: BlockSource>(
             observed: at_least,
         });
     }
+    metered(out, max_bytes, |tar| {
+        write_tree(&snapshot.for_one_pass(), runtime, tar)
+    })
+}
+
+pub(super) fn metered<W: Write>(
+    out: W,
+    max_bytes: u64,
+    write: impl FnOnce(TarWriter<&mut Metered<W>>) -> Result<(), Error>,
+) -> Result<u64, Error> {
     let mut out = Metered {
         out,
         asked: 0,
         max_bytes,
     };
-    match write_tree(&snapshot.for_one_pass(), runtime, TarWriter::new(&mut out)) {
+    match write(TarWriter::new(&mut out)) {
         Err(Error::Output(_)) if out.asked > max_bytes => Err(Error::ExportQuota {
             value: max_bytes,
             observed: out.asked,
@@ -51,19 +61,39 @@ fn write_tree<S: BlockSource>(
     let mut first_names = HashMap::new();
     let mut walk = snapshot.walk(runtime.block_on(snapshot.node(NodeId::ROOT))?);
     while let Some(Visit { path, node, first }) = runtime.block_on(walk.next())? {
-        let entry = runtime.block_on(describe(snapshot, path, &node, first_names.get(&node.id)))?;
+        write_node(
+            snapshot,
+            runtime,
+            &mut tar,
+            path,
+            &node,
+            first_names.get(&node.id),
+        )?;
         if first && node.kind != Kind::Directory && node.links > 1 {
             first_names.insert(node.id, path.to_vec());
         }
-        tar.begin(&entry)?;
-        for region in entry.regions() {
-            for offset in region.clone().step_by(MAX_BLOCK_BYTES) {
-                let length = at_most(region.end - offset, MAX_BLOCK_BYTES);
-                tar.data(&runtime.block_on(snapshot.read(&node, offset, length))?)?;
-            }
-        }
     }
     tar.finish()
+}
+
+/// With a `first_name`, it is written as a hard link to that.
+pub(super) fn write_node<S: BlockSource>(
+    snapshot: &Snapshot<S>,
+    runtime: &Handle,
+    tar: &mut TarWriter<impl Write>,
+    path: &[u8],
+    node: &Node,
+    first_name: Option<&Vec<u8>>,
+) -> Result<(), Error> {
+    let entry = runtime.block_on(describe(snapshot, path, node, first_name))?;
+    tar.begin(&entry)?;
+    for region in entry.regions() {
+        for offset in region.clone().step_by(MAX_BLOCK_BYTES) {
+            let length = at_most(region.end - offset, MAX_BLOCK_BYTES);
+            tar.data(&runtime.block_on(snapshot.read(node, offset, length))?)?;
+        }
+    }
+    Ok(())
 }
 
 async fn describe<S: BlockSource>(
@@ -105,7 +135,7 @@ async fn describe<S: BlockSource>(
     Ok(entry)
 }
 
-struct Metered<W> {
+pub(super) struct Metered<W> {
     out: W,
     /// Written, or refused.
     asked: u64,

@@ -74,6 +74,8 @@ impl Default for Limits {
 }
 
 impl Limits {
+    pub(crate) const NONE: Self = Self([u64::MAX; _]);
+
     pub(crate) fn with(mut self, limit: Limit, value: u64) -> Self {
         self.0[limit as usize] = value;
         self

@@ -51,11 +51,16 @@ impl Manifest {
         }
     }
 
+    pub(super) fn child_of(mut self, parent: SnapshotId) -> Self {
+        self.parent = parent.0;
+        self
+    }
+
     pub(crate) fn encode(&self) -> Bytes {
         record::seal(MAGIC, self.as_bytes())
     }
 
-    pub(super) fn decode_unlimited(bytes: &[u8]) -> Result<Self, StoreError> {
+    pub(crate) fn decode_unlimited(bytes: &[u8]) -> Result<Self, StoreError> {
         let object = format!("snapshots/{}", SnapshotId::of(bytes));
         let manifest: Self = record::open(MAGIC, bytes, &object)?;
         if !manifest.root.in_bounds() || manifest.root_level > MAX_ROOT_LEVEL {

@@ -7,7 +7,9 @@ mod block;
 mod content;
 mod copy;
 mod cursor;
+mod diff;
 mod draft;
+mod edit;
 mod error;
 mod export;
 mod import;
@@ -22,10 +24,12 @@ mod source;
 mod tar;
 #[cfg(test)]
 mod tests;
+mod upper;
 mod walk;
 
 pub(crate) use block::{BlockKind, BlockRef, BlockSource};
 pub(crate) use copy::copy;
+pub(crate) use diff::{Change, diff};
 pub(crate) use error::Error;
 pub(crate) use export::export;
 pub(crate) use import::{Dropped, Imported, import};
@@ -34,8 +38,9 @@ pub(crate) use manifest::Manifest;
 pub(crate) use packer::Published;
 pub(crate) use reach::Reach;
 pub(crate) use reader::Snapshot;
-pub(crate) use records::{Attributes, Kind, Node, NodeId, Timestamp};
+pub(crate) use records::{Attributes, Kind, Node, NodeId, Timestamp, is_shown_xattr};
 pub(crate) use source::{stream_directory, stream_tar};
+pub(crate) use upper::{Capture, Check, Ledger, Shown, Upper, export_upper};
 pub(crate) use walk::Verified;
 
 /// For lengths that the format bounds far below 4 GiB.

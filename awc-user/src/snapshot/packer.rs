@@ -74,6 +74,19 @@ impl<'a> Packer<'a> {
         Ok(())
     }
 
+    /// Numbers a block that the store has already. Only before the first push.
+    pub(super) fn adopt(&mut self, block: BlockRef) -> usize {
+        assert!(self.compressing.is_empty() && self.pack.is_empty());
+        self.placed.push(block);
+        self.placed.len() - 1
+    }
+
+    /// Sends the last pack. The last block must have been located.
+    pub(super) fn finish(mut self) -> Result<Upload<'a>, Error> {
+        self.upload.put_pack(self.pack)?;
+        Ok(self.upload)
+    }
+
     /// Where a block that was pushed has come to lie.
     pub(super) fn locate(&mut self, number: usize) -> Result<BlockRef, Error> {
         self.place_all_but(self.next_number() - number - 1)?;
@@ -152,10 +165,7 @@ impl<'a> TreeWriter<'a> {
         }
         let root = self.pages.first().expect("every tree has a root node");
         let root = self.packer.locate(root.block)?;
-        let Packer {
-            mut upload, pack, ..
-        } = self.packer;
-        upload.put_pack(pack)?;
+        let upload = self.packer.finish()?;
         let manifest = Manifest::new(root, self.level, upload.id(), shape);
         let (id, stored_bytes) = upload.publish(manifest.encode())?;
         Ok(Published {

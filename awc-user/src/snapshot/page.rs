@@ -14,7 +14,7 @@ use crate::store::StoreError;
 const VERSION: u8 = 1;
 /// Small enough to rewrite for one changed record, large enough that a million files need
 /// three levels.
-const TARGET_BYTES: usize = 64 << 10;
+pub(super) const TARGET_BYTES: usize = 64 << 10;
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]

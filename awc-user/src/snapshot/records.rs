@@ -146,6 +146,14 @@ pub(super) fn is_trusted_xattr(name: &[u8]) -> bool {
     name.starts_with(b"trusted.")
 }
 
+/// The kinds that a file's owner could have set, which are all that a workspace shows. overlayfs
+/// obeys `user.overlay.*` only when mounted with `userxattr`, which no workspace is.
+pub(crate) fn is_shown_xattr(name: &[u8]) -> bool {
+    name.starts_with(b"user.")
+        || name == b"system.posix_acl_access"
+        || name == b"system.posix_acl_default"
+}
+
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 struct NodeValue {

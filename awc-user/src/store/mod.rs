@@ -29,6 +29,4 @@ pub(crate) use lease::{
     Checkpoint, Lease, LeaseError, Origin, Phase, RequestKey, Status, Terms, Token,
 };
 pub(crate) use objects::TenantStore;
-#[cfg(test)]
-pub(crate) use upload::WriteCheck;
-pub(crate) use upload::{IfTaken, PACKS_IN_FLIGHT, Refusal, Upload};
+pub(crate) use upload::{IfTaken, PACKS_IN_FLIGHT, Refusal, Upload, WriteCheck};

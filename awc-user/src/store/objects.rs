@@ -79,6 +79,16 @@ impl TenantStore {
             .collect()
     }
 
+    fn path_to_write(&self, key: &Key) -> Result<Path, StoreError> {
+        let path = self.path(key);
+        match crate::fault::point(key) {
+            Ok(()) => Ok(path),
+            Err(_) => Err(StoreError::Full {
+                object: path.into(),
+            }),
+        }
+    }
+
     pub(super) async fn get_record(&self, key: &Key) -> Result<Option<Bytes>, StoreError> {
         let path = self.path(key);
         self.retry(|| self.try_get_record(&path)).await
@@ -101,7 +111,7 @@ impl TenantStore {
     }
 
     pub(super) async fn put(&self, key: &Key, payload: PutPayload) -> Result<(), StoreError> {
-        let path = self.path(key);
+        let path = self.path_to_write(key)?;
         self.retry(|| async {
             let put = self.objects.put(&path, payload.clone()).await;
             put.map(drop)
@@ -113,7 +123,7 @@ impl TenantStore {
     /// Writes a record unless its key is taken, and says whether the key now holds it. The
     /// record must be unique to its writer: that is how a write whose reply was lost is known.
     pub(super) async fn create(&self, key: &Key, record: &Bytes) -> Result<bool, StoreError> {
-        let path = self.path(key);
+        let path = self.path_to_write(key)?;
         self.retry(|| async {
             let payload = record.clone().into();
             let Err(error) = self
@@ -134,7 +144,7 @@ impl TenantStore {
     }
 
     pub(super) async fn delete(&self, key: &Key) -> Result<(), StoreError> {
-        let path = self.path(key);
+        let path = self.path_to_write(key)?;
         self.retry(|| async {
             match self.objects.delete(&path).await {
                 Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),

@@ -5,6 +5,7 @@ pub(crate) mod block;
 pub(crate) mod bpf;
 pub(crate) mod cgroup;
 pub(crate) mod fuse;
+pub(crate) mod inode;
 pub(crate) mod mounts;
 pub(crate) mod overlay;
 pub(crate) mod peer;

@@ -71,6 +71,7 @@ impl Cgroups {
             live: Mutex::default(),
         });
         for directory in descend(&cgroups.hierarchy.directory(Path::new(""))) {
+            super::Freezer::recover(&directory, state_dir);
             let mark = Mark::of(&directory).filter(|mark| mark.state_dir == cgroups.state_dir);
             if let Some(Err(error)) = mark.map(|mark| cgroups.follow(&directory, mark.workspace)) {
                 tracing::warn!(?directory, %error, "cannot watch a cgroup");
@@ -79,6 +80,10 @@ impl Cgroups {
         let reaper = cgroups.clone();
         spawn_vital("cgroups", move || reaper.reap_for_ever())?;
         Ok(cgroups)
+    }
+
+    pub(super) fn directory(&self, path: &Path) -> PathBuf {
+        self.hierarchy.directory(path)
     }
 
     /// The directories of a workspace's cgroups that have processes.
@@ -209,7 +214,7 @@ impl Cgroups {
 }
 
 /// A cgroup and all beneath it, each before its children. They may vanish meanwhile.
-fn descend(top: &Path) -> Vec<PathBuf> {
+pub(super) fn descend(top: &Path) -> Vec<PathBuf> {
     let mut found = vec![top.to_owned()];
     let mut next = 0;
     while let Some(directory) = found.get(next) {
@@ -226,6 +231,6 @@ fn is_populated(directory: &Path) -> bool {
         .is_ok_and(|events| events.contains("populated 1"))
 }
 
-fn write(file: &Path, value: &str) -> io::Result<()> {
+pub(super) fn write(file: &Path, value: &str) -> io::Result<()> {
     (File::options().write(true).open(file)?).write_all(value.as_bytes())
 }

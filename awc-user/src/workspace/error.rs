@@ -3,11 +3,12 @@
 use std::io;
 
 use crate::{
-    library::Shortage,
+    library::{self, Shortage},
     lower,
     quota::Refusal,
     snapshot,
     store::{Name, StoreError},
+    text::Visible,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -22,6 +23,8 @@ pub(crate) enum Error {
     Store(#[from] StoreError),
     #[error(transparent)]
     Lower(#[from] lower::Error),
+    #[error(transparent)]
+    Library(#[from] library::Error),
     #[error("there is no workspace {0}; `awc ls` lists them")]
     Missing(Name),
     #[error(
@@ -41,7 +44,7 @@ pub(crate) enum Error {
     #[error("another operation on {0} has not finished; try again later")]
     Occupied(Name),
     #[error(
-        "{0} has changes that are in no snapshot; to save them, mount it and run `awc import PATH --name SNAPSHOT` on its path; to delete them, add --discard"
+        "{0} has changes that are in no snapshot; to save them, run `awc checkpoint {0}`; to delete them, add --discard"
     )]
     Unsaved(Name),
     #[error("the record of {name} cannot be used: {problem}")]
@@ -64,8 +67,29 @@ pub(crate) enum Error {
         "cannot mount an overlay: {0}; state_dir must be on ext4, XFS, btrfs or tmpfs with some space free, and `dmesg` may say more"
     )]
     Overlay(io::Error),
+    #[error("cannot freeze the workspace's cgroups: {0}")]
+    Freeze(io::Error),
+    #[error("{} is not in a subtree of this tenant's that the config marks `freeze = true`; the operator can add that to its `[[tenants]]` entry", Visible(.0))]
+    NotFreezable(String),
+    #[error("cannot attach {}: {}", Visible(.0), .1)]
+    Unattachable(String, String),
+    #[error(
+        "a directory of {0} shows in two places: something that is not frozen keeps renaming it, or the upper is damaged; stop the writers and try again, or save it with `awc export {0}`"
+    )]
+    Tangled(Name),
     #[error("workspaces are not available: {0}")]
     Unavailable(String),
     #[error("cannot use the state directory: {0}")]
     System(#[from] io::Error),
+}
+
+impl Error {
+    /// Takes back out the refusals that the library's checks handed to an upload.
+    pub(crate) fn unwrapped(self) -> Self {
+        match self {
+            Self::Snapshot(error) => Self::Library(error.into()),
+            Self::Store(error) => Self::Library(error.into()),
+            other => other,
+        }
+    }
 }

@@ -3,6 +3,7 @@
 //! ```text
 //! record     written once; renamed to `removed` when the deletion starts
 //! mounted    exists while the workspace is to be mounted
+//! saved      the last checkpoint; `saving` while one is being published
 //! upper/ work/
 //! ```
 //!
@@ -22,7 +23,10 @@ use std::{
 use bytes::Bytes;
 use rustix::fs::{Timespec, Timestamps, XattrFlags};
 
-use super::record::{Intent, Record, VERSION, WorkspaceId};
+use super::{
+    checkpoint::{SAVED, SAVING, SAVING_NEW},
+    record::{Intent, Record, VERSION, WorkspaceId},
+};
 use crate::{lower::Owner, snapshot::Attributes, sys::tree};
 
 const RECORD: &str = "record";
@@ -145,7 +149,15 @@ impl Home {
         }
         tree::remove(&directory, c"upper")?;
         tree::remove(&directory, c"work")?;
-        for file in [MOUNTED_NEW, MOUNTED, RECORD, REMOVED] {
+        for file in [
+            SAVING_NEW,
+            SAVING,
+            SAVED,
+            MOUNTED_NEW,
+            MOUNTED,
+            RECORD,
+            REMOVED,
+        ] {
             unless_missing(fs::remove_file(self.0.join(file)))?;
         }
         fs::remove_dir(&self.0)?;
@@ -199,7 +211,7 @@ pub(super) fn sync(directory: &Path) -> io::Result<()> {
     File::open(directory)?.sync_all()
 }
 
-fn write(path: &Path, text: &[u8]) -> io::Result<()> {
+pub(super) fn write(path: &Path, text: &[u8]) -> io::Result<()> {
     let mut file = File::create(path)?;
     file.write_all(text)?;
     file.sync_all()

@@ -49,6 +49,12 @@ impl Workspaces {
     }
 
     fn tidy(&self, workspace: &Arc<Workspace>) -> Result<Option<Duration>, Error> {
+        if workspace.home.is_saving()? {
+            let Some(_turn) = workspace.turn.try_lock() else {
+                return Ok(Some(RETRY));
+            };
+            self.settle_checkpoint(workspace, false)?;
+        }
         let tenure = &workspace.tenure;
         let wait = || {
             tenure

@@ -6,6 +6,7 @@
 //! its end, so none is ever left half done by a client that leaves.
 
 mod cgroups;
+mod checkpoint;
 mod debt;
 mod error;
 mod home;
@@ -34,6 +35,7 @@ use tokio::{runtime::Handle, sync::Notify};
 
 use self::{
     cgroups::Cgroups,
+    checkpoint::Freezer,
     debt::Debt,
     home::Home,
     layout::Layout,
@@ -42,6 +44,7 @@ use self::{
     tenure::{Notary, Tenure},
 };
 pub(crate) use self::{
+    checkpoint::{Checkpointing, Order, Receipt},
     error::Error,
     listing::{Condition, Summary},
     mount::Request,
@@ -72,6 +75,7 @@ pub(crate) struct Workspaces {
     cgroups: Mutex<Option<Arc<Cgroups>>>,
     runtime: Handle,
     table: Mutex<BTreeMap<(TenantId, Name), Arc<Workspace>>>,
+    freezer: Freezer,
     notary: Notary,
     debts: Mutex<Vec<Debt>>,
     /// Wakes the janitor.
@@ -87,6 +91,8 @@ struct Workspace {
     record: Result<Record, String>,
     tenure: Tenure,
     turn: Mutex<()>,
+    /// True while a checkpoint has the turn. Holding it then is enough to let a command in.
+    door: Mutex<bool>,
     /// Changed only during a turn, and never locked for long.
     state: Mutex<State>,
 }
@@ -126,7 +132,10 @@ impl Workspaces {
 impl Workspace {
     fn take_turn(&self) -> Result<MutexGuard<'_, ()>, Error> {
         let turn = self.turn.try_lock_for(TURN_WAIT);
-        let turn = turn.ok_or_else(|| Error::Occupied(self.name.clone()))?;
+        self.unless_deleted(turn.ok_or_else(|| Error::Occupied(self.name.clone()))?)
+    }
+
+    fn unless_deleted<T>(&self, turn: T) -> Result<T, Error> {
         match self.state.lock().counted {
             Some(_) => Ok(turn),
             None => Err(Error::Missing(self.name.clone())),

@@ -77,6 +77,7 @@ impl Workspaces {
             record: Ok(record),
             tenure: Tenure::default(),
             turn: Mutex::new(()),
+            door: Mutex::new(false),
             state: Mutex::new(State {
                 counted: Some(counted),
                 slot: Some(slot),

@@ -13,6 +13,7 @@ pub(super) struct Quotas {
     settings: Settings,
     mounts: Ceiling<TenantId>,
     workspaces: Ceiling<TenantId>,
+    checkpoints: Ceiling<()>,
     rates: Buckets<TenantId>,
 }
 
@@ -22,6 +23,10 @@ impl Quotas {
         Self {
             mounts: Ceiling::new((TENANT_MOUNTS, each.mounts.most), Some((MOUNTS, all.most))),
             workspaces: Ceiling::new((TENANT_WORKSPACES, each.workspaces.most), None),
+            checkpoints: Ceiling::new(
+                (CHECKPOINTS, settings.checkpointing.max_concurrent.into()),
+                None,
+            ),
             rates: Buckets::new(MOUNT_RATE),
             settings,
         }
@@ -41,6 +46,10 @@ impl Quotas {
             .map_err(|refusal| refusal.note("`awc rm` frees one"))
     }
 
+    pub(super) fn checkpoint(&self) -> Result<Held<()>, Refusal> {
+        self.checkpoints.claim(&(), 1)
+    }
+
     pub(super) fn found_mount(&self, tenant: &TenantId) -> Claim {
         self.mounts.assume(tenant)
     }
@@ -52,6 +61,7 @@ impl Quotas {
     pub(super) fn usage(&self, is_shown: impl Fn(&TenantId) -> bool) -> Vec<(&'static Limit, u64)> {
         let mut usage = self.mounts.usage(&is_shown);
         usage.extend(self.workspaces.usage(&is_shown));
+        usage.extend(self.checkpoints.usage(|()| true));
         usage.push((MOUNT_BURST, self.rates.spent(is_shown)));
         usage
     }

@@ -105,6 +105,7 @@ impl Workspaces {
                 library: wiring.library.clone(),
                 settings: wiring.settings.leasing,
             },
+            freezer: Default::default(),
             debts: Mutex::default(),
             chores: Default::default(),
             settings: wiring.settings,
@@ -161,6 +162,7 @@ impl Workspaces {
             record,
             tenure: Tenure::found(),
             turn: Mutex::new(()),
+            door: Mutex::new(false),
             state: Mutex::new(state),
         }));
     }

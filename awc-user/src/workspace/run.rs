@@ -1,8 +1,14 @@
 //! Letting a process into a workspace. Only the process that asks is ever moved.
 
-use std::{io, sync::Arc};
+use std::{
+    io,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use super::{Error, Workspaces, cgroups::Cgroups};
+use parking_lot::MutexGuard;
+
+use super::{Error, TURN_WAIT, Workspace, Workspaces, cgroups::Cgroups};
 use crate::{
     store::Name,
     sys::{
@@ -14,6 +20,26 @@ use crate::{
     tenant::TenantId,
 };
 
+const KNOCK: Duration = Duration::from_millis(10);
+
+/// The workspace's turn, or the door of the checkpoint that has it.
+type Right<'a> = (Option<MutexGuard<'a, ()>>, Option<MutexGuard<'a, bool>>);
+
+impl Workspace {
+    fn wait_at_door(&self) -> Result<Right<'_>, Error> {
+        let started = Instant::now();
+        while started.elapsed() < TURN_WAIT {
+            if let Some(door) = self.door.try_lock().filter(|is_ajar| **is_ajar) {
+                return Ok((None, Some(door)));
+            }
+            if let Some(turn) = self.turn.try_lock_for(KNOCK) {
+                return Ok((Some(self.unless_deleted(turn)?), None));
+            }
+        }
+        Err(Error::Occupied(self.name.clone()))
+    }
+}
+
 impl Workspaces {
     /// Moves the caller into a cgroup of the workspace. Returns where that is mounted.
     pub(crate) fn enter(
@@ -23,7 +49,7 @@ impl Workspaces {
         peer: &Peer,
     ) -> Result<Mount, Error> {
         let workspace = self.find(tenant, name)?;
-        let _turn = workspace.take_turn()?;
+        let _right = workspace.wait_at_door()?;
         let id = workspace.record()?.id;
         if workspace.state.lock().awaits_recovery() {
             self.recover(&workspace)?;

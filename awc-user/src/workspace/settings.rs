@@ -12,6 +12,7 @@ pub(crate) struct Settings {
     pub allowance: Allowance,
     pub tenants: HashMap<TenantId, Entry>,
     pub leasing: Leasing,
+    pub checkpointing: super::Checkpointing,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +29,8 @@ pub(crate) struct Leasing {
 pub(crate) struct Entry {
     pub uids: Vec<u32>,
     pub cgroups: Vec<PathBuf>,
+    /// Whether the daemon may freeze what is in them.
+    pub freeze: bool,
     pub allowance: Allowance,
 }
 

@@ -11,7 +11,7 @@ use std::{
 
 use super::{Error, State, Summary, Workspace, Workspaces, debt::Fate, record::WorkspaceId};
 use crate::{
-    store::{Name, SnapshotId},
+    store::Name,
     sys::{
         mounts::{Mount, MountTable},
         overlay::{self, EndWatch},
@@ -63,6 +63,7 @@ impl Workspaces {
     /// mounted, so that its open files can still be written.
     pub(super) fn stop(&self) {
         self.is_stopping.store(true, SeqCst);
+        self.freezer.close();
         for workspace in self.all() {
             let turn = workspace.turn.try_lock_for(LAST_TURN);
             if turn.is_none() || workspace.state.lock().slot.is_none() {
@@ -94,6 +95,7 @@ impl Workspaces {
         }
         self.release(workspace)?;
         let changed = check()?;
+        self.detach_all(workspace);
         self.delete_home(workspace, fate)?;
 
         let key = (workspace.tenant.clone(), workspace.name.clone());
@@ -104,11 +106,6 @@ impl Workspaces {
         }
         *workspace.state.lock() = State::default();
         Ok(changed)
-    }
-
-    /// The snapshot that the upper was last saved as.
-    pub(super) fn saved_as(&self, _: &Workspace) -> Result<Option<SnapshotId>, Error> {
-        Ok(None)
     }
 
     /// Succeeds only if no overlay has the upper afterwards. Until then it keeps its slot and its
@@ -191,7 +188,7 @@ impl Workspace {
     pub(super) fn has_changes(&self) -> Result<bool, Error> {
         match &self.record {
             _ if self.home.is_condemned() => Ok(false),
-            Ok(record) => Ok(self.home.has_changes(record)?),
+            Ok(record) => self.has_unsaved(record),
             Err(_) => Ok(true),
         }
     }

@@ -1,5 +1,6 @@
 //! Workspaces through the daemon, with two unprivileged tenants.
 
+mod checkpoints;
 mod host;
 mod life;
 mod rig;

@@ -18,8 +18,12 @@ use axum::{
 use serde::Deserialize;
 use utoipa_axum::routes;
 
-pub(crate) use self::transfers::ERROR_TRAILER;
-pub(super) use self::{limits::usage, metrics::render};
+pub(crate) use self::transfers::{ERROR_TRAILER, WARNING_TRAILER};
+pub(super) use self::{
+    limits::usage,
+    metrics::render,
+    transfers::{TAR, UPLOAD_BUFFERS, streamed},
+};
 use super::{
     Host,
     caller::Caller,

@@ -9,7 +9,7 @@ use axum::{
     http::{HeaderMap, HeaderName, HeaderValue, header},
     response::{IntoResponse, Response},
 };
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use http_body_util::StreamBody;
 use hyper::body::Frame;
 use serde::Deserialize;
@@ -26,9 +26,11 @@ use crate::{
 };
 
 pub(crate) const ERROR_TRAILER: &str = "awc-error";
+pub(crate) const WARNING_TRAILER: &str = "awc-warning";
+pub(in crate::api) const TAR: &str = "application/x-tar";
 
 /// The most that an upload buffers: its blocks being compressed, and its packs being sent.
-const UPLOAD_BUFFERS: u64 = 40 << 20;
+pub(in crate::api) const UPLOAD_BUFFERS: u64 = 40 << 20;
 /// The blocks that one pass over a snapshot keeps at hand.
 pub(super) const PASS_BUFFERS: u64 = 32 << 20;
 
@@ -107,9 +109,21 @@ pub(super) async fn export(
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {
     ticket.leave_slot();
-    let (out, mut pieces) = mpsc::channel(4);
+    let (out, pieces) = mpsc::channel(4);
+    let work = host.library.export(&tenant, &snapshot, out).await?;
+    streamed(work.map_ok(|_| None), pieces, TAR, ticket, &headers).await
+}
+
+/// Answers with what `work` sends to `pieces`. It may end in a warning.
+pub(in crate::api) async fn streamed(
+    work: impl Future<Output = Result<Option<&'static str>, crate::library::Error>> + Send + 'static,
+    mut pieces: mpsc::Receiver<Bytes>,
+    content_type: &'static str,
+    ticket: Ticket,
+    headers: &HeaderMap,
+) -> Result<Response, ApiError> {
     // It ends at its next write once `pieces` has gone.
-    let work = tokio::spawn(host.library.export(&tenant, &snapshot, out).await?);
+    let work = tokio::spawn(work);
     let outcome = async { Ok::<_, ApiError>(work.await.map_err(ApiError::internal)??) };
     let Some(first) = pieces.recv().await else {
         return Err(outcome
@@ -123,18 +137,24 @@ pub(super) async fn export(
         .map(|piece| Ok(Frame::data(piece)));
     let takes_trailers = headers.get(header::TE).is_some_and(|te| te == "trailers");
     let failure = stream::once(outcome).filter_map(move |outcome| async move {
-        let failure = outcome.err()?.to_json();
-        Some(match HeaderValue::from_bytes(failure.as_bytes()) {
+        let (name, text) = match outcome {
+            Ok(warning) => (
+                WARNING_TRAILER,
+                warning.filter(|_| takes_trailers)?.to_owned(),
+            ),
+            Err(failure) => (ERROR_TRAILER, failure.to_json()),
+        };
+        Some(match HeaderValue::from_bytes(text.as_bytes()) {
             Ok(value) if takes_trailers => {
-                let name = HeaderName::from_static(ERROR_TRAILER);
+                let name = HeaderName::from_static(name);
                 Ok(Frame::trailers(HeaderMap::from_iter([(name, value)])))
             }
-            _ => Err(io::Error::other(failure)),
+            _ => Err(io::Error::other(text)),
         })
     });
     let head = [
-        (header::CONTENT_TYPE, "application/x-tar"),
-        (header::TRAILER, ERROR_TRAILER),
+        (header::CONTENT_TYPE, content_type),
+        (header::TRAILER, "awc-error, awc-warning"),
     ];
     Ok((head, Body::new(StreamBody::new(tar.chain(failure)))).into_response())
 }

@@ -7,8 +7,9 @@ use hyper::{Method, StatusCode, header};
 
 use super::{Client, Document, build};
 use crate::api::IDEMPOTENCY_KEY;
-use crate::api::library::ERROR_TRAILER;
+use crate::api::library::{ERROR_TRAILER, WARNING_TRAILER};
 use crate::cli::error::Error;
+use crate::text::Visible;
 
 impl Client {
     /// The answer may come before `tar` has ended.
@@ -48,6 +49,15 @@ impl Client {
                         StatusCode::INTERNAL_SERVER_ERROR,
                         document,
                     ));
+                }
+                if let Some(warning) = frame
+                    .trailers_ref()
+                    .and_then(|all| all.get(WARNING_TRAILER))
+                {
+                    eprintln!(
+                        "awc: warning: {}",
+                        Visible(&String::from_utf8_lossy(warning.as_bytes()))
+                    );
                 }
                 frame.data_ref().map_or(Ok(()), |piece| take(piece))?;
             }

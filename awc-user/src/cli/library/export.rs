@@ -14,7 +14,13 @@ use crate::cli::error::Error;
 use crate::cli::output;
 use crate::text::{Bytes, Visible};
 
-pub(super) fn run(client: &Client, route: &str, to: &Path, json: bool) -> Result<ExitCode, Error> {
+/// The second route is for when the first finds nothing.
+pub(super) fn run(
+    client: &Client,
+    (first, second): (&String, Option<&String>),
+    to: &Path,
+    json: bool,
+) -> Result<ExitCode, Error> {
     let failed = |cause| Error::File("write", to.into(), cause);
     let receive = |mut file: &File| {
         if file.is_terminal() {
@@ -23,10 +29,18 @@ pub(super) fn run(client: &Client, route: &str, to: &Path, json: bool) -> Result
             ));
         }
         let bar = super::progress(None);
-        client.download(route, |piece| {
-            bar.inc(piece.len() as u64);
-            file.write_all(piece).map_err(failed)
-        })?;
+        let mut download = |route| {
+            client.download(route, |piece| {
+                bar.inc(piece.len() as u64);
+                file.write_all(piece).map_err(failed)
+            })
+        };
+        match (download(first), second) {
+            (Err(error), Some(second)) if error.code() == "NOT_FOUND" && bar.position() == 0 => {
+                download(second)?
+            }
+            (outcome, _) => outcome?,
+        }
         Ok(bar.position())
     };
     if to == Path::new("-") {

@@ -35,10 +35,17 @@ pub(super) enum Command {
         #[arg(long)]
         replace: bool,
     },
-    /// Write a snapshot as a pax tar
+    /// Write a workspace or a snapshot as a pax tar
     Export {
-        #[command(flatten)]
-        which: Which,
+        /// A workspace on this host or, if there is none of that name, a snapshot
+        #[arg(value_name = "WORKSPACE_OR_SNAPSHOT", value_parser = NonEmptyStringValueParser::new())]
+        which: String,
+        /// Take the snapshot, even if a workspace has its name
+        #[arg(long)]
+        snapshot: bool,
+        /// Export a workspace whatever its size (root only)
+        #[arg(long, conflicts_with = "snapshot")]
+        ignore_quota: bool,
         /// Where to; - is stdout
         #[arg(short, long, value_name = "FILE")]
         output: PathBuf,
@@ -122,8 +129,24 @@ pub(super) fn run(command: &Command, client: Client, args: &Args) -> Result<Exit
                 render::published,
             )
         }
-        Command::Export { which, output } => {
-            export::run(&client, &route(&which.snapshot, "/tar"), output, json)
+        Command::Export {
+            which,
+            snapshot,
+            ignore_quota,
+            output,
+        } => {
+            let of_workspace =
+                super::workspaces::route(which, &format!("tar?ignore_quota={ignore_quota}"));
+            let of_snapshot = route(which, "/tar");
+            let routes = match (
+                *snapshot || which.parse::<crate::store::Name>().is_err(),
+                *ignore_quota,
+            ) {
+                (_, true) => (&of_workspace, None),
+                (true, _) => (&of_snapshot, None),
+                _ => (&of_workspace, Some(&of_snapshot)),
+            };
+            export::run(&client, routes, output, json)
         }
         Command::Verify(which) => show(
             &client.get(&route(&which.snapshot, "/verify"))?,

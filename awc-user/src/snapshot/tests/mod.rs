@@ -1,6 +1,7 @@
 //! Snapshots on a real directory store, beside real tar programs.
 
 mod damage;
+mod editing;
 mod interleaving;
 mod model;
 mod refusals;

@@ -28,7 +28,7 @@ fn every_kind_of_change_stops_rm_and_reading_does_not() {
     ] {
         let job = rig.mount(ALICE, name);
         rig.sh(ALICE, name, script);
-        rig.refused(ALICE, &["rm", name], 1, "awc import");
+        rig.refused(ALICE, &["rm", name], 1, "awc checkpoint");
         assert!(job.join("src").exists(), "the refusal unmounted it");
     }
 

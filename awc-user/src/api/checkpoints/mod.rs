@@ -1,0 +1,143 @@
+//! The routes that save a workspace, and those that read one or its lineage.
+
+pub(crate) mod reading;
+
+use std::sync::Arc;
+
+use awc_governor::Lane;
+use axum::{
+    Extension, Json,
+    extract::{Path, State},
+    http::HeaderMap,
+};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+
+use super::{
+    Host, IDEMPOTENCY_KEY,
+    admission::Ticket,
+    error::ApiError,
+    library::UPLOAD_BUFFERS,
+    route::{Routes, Terms},
+    workspaces::{answer, parse},
+};
+use crate::{
+    library,
+    store::IfTaken,
+    tenant::TenantId,
+    workspace::{Error, Order, Receipt},
+};
+
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Save {
+    /// A name for the snapshot.
+    pub name: Option<String>,
+    /// Move the name if it is taken.
+    pub replace: bool,
+    /// Leave the workspace's head as it is. This needs a name, and no lease.
+    pub keep_head: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Attach {
+    /// A path of the cgroup v2 mount.
+    pub cgroup: String,
+    /// Undo the attachment.
+    #[serde(default)]
+    pub detach: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Attached {
+    /// All that are attached to the workspace now, as directories.
+    pub cgroups: Vec<String>,
+}
+
+pub(super) fn routes(routes: Routes<Arc<Host>>) -> Routes<Arc<Host>> {
+    let (read, write) = (Terms::lane(Lane::Read), Terms::lane(Lane::Write));
+    routes
+        .add(write, routes!(checkpoint))
+        .add(write, routes!(attach))
+        .add(read, routes!(reading::export_workspace))
+        .add(read, routes!(reading::diff))
+        .add(read, routes!(reading::log))
+}
+
+/// Publish a workspace's state as a snapshot. It stays mounted.
+#[utoipa::path(
+    post,
+    path = "/v1/workspaces/{name}/checkpoint",
+    params(("name" = String, Path)),
+    request_body = Option<Save>,
+    responses((status = OK, body = Receipt))
+)]
+async fn checkpoint(
+    State(host): State<Arc<Host>>,
+    Path(name): Path<String>,
+    Extension(tenant): Extension<TenantId>,
+    Extension(ticket): Extension<Ticket>,
+    headers: HeaderMap,
+    body: Option<Json<Save>>,
+) -> Result<Json<Receipt>, ApiError> {
+    let (name, Json(body)) = (parse(&name)?, body.unwrap_or_default());
+    if body.keep_head && body.name.is_none() {
+        return Err(ApiError::invalid(
+            "a checkpoint that keeps the head needs a name; give one",
+        ));
+    }
+    let if_taken = if body.replace {
+        IfTaken::Replace
+    } else {
+        IfTaken::Refuse
+    };
+    let order = Order {
+        name: (body.name.as_deref().map(parse).transpose()?).map(|name| (name, if_taken)),
+        moves_head: !body.keep_head,
+        key: headers
+            .get(IDEMPOTENCY_KEY)
+            .and_then(|key| key.to_str().ok().map(Into::into)),
+    };
+    ticket.leave_slot();
+    ticket.grow(UPLOAD_BUFFERS);
+    let way_out =
+        format!("`awc export {name} -o FILE` saves it all, and needs no space on this volume");
+    let workspaces = host.workspaces.ready().await?;
+    let saved = ticket
+        .blocking(move || workspaces.checkpoint(&tenant, &name, &order))
+        .await?;
+    saved.map(Json).map_err(|error| match error.unwrapped() {
+        error @ (Error::Reserve(_)
+        | Error::Library(
+            library::Error::Reserve(_)
+            | library::Error::StoreFull { .. }
+            | library::Error::Snapshot(crate::snapshot::Error::Limit(_)),
+        )) => ApiError::from(error).adding(&way_out),
+        error => error.into(),
+    })
+}
+
+/// Have the workspace's checkpoints freeze a container's cgroup too.
+#[utoipa::path(
+    post,
+    path = "/v1/workspaces/{name}/attach",
+    params(("name" = String, Path)),
+    request_body = Attach,
+    responses((status = OK, body = Attached))
+)]
+async fn attach(
+    State(host): State<Arc<Host>>,
+    Path(name): Path<String>,
+    Extension(tenant): Extension<TenantId>,
+    Extension(ticket): Extension<Ticket>,
+    Json(body): Json<Attach>,
+) -> Result<Json<Attached>, ApiError> {
+    let name = parse(&name)?;
+    answer(&host, ticket, move |all| {
+        let cgroups = all.attach(&tenant, &name, &body.cgroup, !body.detach)?;
+        Ok(Attached { cgroups })
+    })
+    .await
+}

@@ -1,0 +1,87 @@
+//! Telling from its ctime, which nobody can set, that an inode has not changed.
+
+use std::{thread, time::Duration};
+
+use nix::time::ClockId;
+use rustix::fs::Stat;
+use zerocopy::{
+    FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned,
+    little_endian::{I64, U64},
+};
+
+const SECOND: i64 = 1_000_000_000;
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
+)]
+#[repr(C)]
+pub(super) struct Stamp {
+    pub inode: U64,
+    ctime: I64,
+}
+
+/// A reading of the coarse clock. No later change gets an earlier ctime, but for rounding.
+#[derive(Clone, Copy)]
+pub(super) struct Tick(i64);
+
+impl Stamp {
+    pub(super) fn of(status: &Stat) -> Self {
+        let nanos = i64::try_from(status.st_ctime_nsec).unwrap_or(0);
+        Self {
+            inode: status.st_ino.into(),
+            ctime: (status.st_ctime.saturating_mul(SECOND).saturating_add(nanos)).into(),
+        }
+    }
+
+    /// Whether every change after `tick` gives another stamp. One within the same tick need not.
+    pub(super) fn is_before(self, tick: Tick) -> bool {
+        let ctime = self.ctime.get();
+        // Some filesystems keep whole seconds.
+        let rounding = if ctime % SECOND == 0 { SECOND } else { 1 };
+        ctime.saturating_add(rounding) <= tick.0
+    }
+
+    /// A ctime in the future is from before the clock was set back.
+    pub(super) fn is_since(self, tick: Tick) -> bool {
+        let ctime = self.ctime.get();
+        !self.is_before(tick) && ctime <= read(ClockId::CLOCK_REALTIME)
+    }
+}
+
+impl Tick {
+    pub(super) fn now() -> Self {
+        Self(read(ClockId::CLOCK_REALTIME_COARSE))
+    }
+
+    /// Waits, for some milliseconds, until all changes so far are before it.
+    pub(super) fn next() -> Self {
+        let called = read(ClockId::CLOCK_REALTIME);
+        while Self::now().0 <= called && read(ClockId::CLOCK_REALTIME) >= called {
+            thread::sleep(Duration::from_micros(250));
+        }
+        Self::now()
+    }
+}
+
+fn read(clock: ClockId) -> i64 {
+    let time = clock.now().expect("Linux has both clocks");
+    time.tv_sec().saturating_mul(SECOND) + time.tv_nsec()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_within_the_tick_or_its_second_is_not_trusted() {
+        let at = |ctime: i64| Stamp {
+            inode: 1.into(),
+            ctime: ctime.into(),
+        };
+        let tick = Tick(5 * SECOND + 8);
+        assert!(at(5 * SECOND + 7).is_before(tick));
+        assert!(!at(5 * SECOND + 8).is_before(tick));
+        assert!(!at(5 * SECOND).is_before(tick));
+        assert!(at(4 * SECOND).is_before(tick));
+    }
+}

@@ -1,0 +1,79 @@
+//! Reads an upper while its tenant runs, then once more with the tenant frozen.
+
+use std::{sync::atomic::Ordering::SeqCst, time::Duration};
+
+use super::{
+    Receipt,
+    saved::{Head, Saved},
+};
+use crate::{
+    fault,
+    snapshot::{self, Capture, Check},
+    store::{SnapshotId, Upload},
+    workspace::{Error, Workspace, Workspaces},
+};
+
+/// A pass that read more took long enough for another to shorten the freeze.
+const QUICK_PASS_BYTES: u64 = 16 << 20;
+const OPEN_PASSES: usize = 3;
+const FROZEN_PASSES: usize = 3;
+
+impl Workspaces {
+    /// Leaves the upload with all its packs sent.
+    pub(super) fn capture<'u>(
+        &self,
+        workspace: &Workspace,
+        last: Option<Saved>,
+        parent: SnapshotId,
+        upload: Upload<'u>,
+        check: Check<'_>,
+    ) -> Result<(Upload<'u>, Saved, Receipt), Error> {
+        let record = workspace.record()?;
+        let check = &|| match self.is_stopping.load(SeqCst) {
+            true => Err(snapshot::Error::Source(Box::new(Error::Unavailable(
+                "awcd is stopping".into(),
+            )))),
+            false => check(),
+        };
+        let (upper, base) = (workspace.home.read_upper(record)?, self.reopen(workspace)?);
+        let reopen = |last: &Saved| {
+            (self.runtime).block_on(self.library.reopen(&workspace.tenant, &last.head.manifest))
+        };
+        let earlier = last.as_ref().map(reopen).transpose()?;
+        let earlier = earlier.as_ref().zip(last.as_ref().map(|last| &last.ledger));
+        let mut capture =
+            Capture::begin(&upper, &base, earlier, upload, self.library.limits(), check)?;
+        for _ in 0..OPEN_PASSES {
+            if capture.pass(check)?.settled_bytes < QUICK_PASS_BYTES {
+                break;
+            }
+        }
+        fault::point("read")?;
+
+        let mut frozen = Duration::ZERO;
+        for _ in 0..FROZEN_PASSES {
+            let (pass, held) = self.paused(workspace, |is_late| {
+                fault::point("frozen")?;
+                Ok(capture.pass(&|| match is_late() {
+                    true => Err(snapshot::Error::Source("the tenant was thawed".into())),
+                    false => check(),
+                })?)
+            })?;
+            frozen += held;
+            fault::point("thawed")?;
+            let Some(plan) = capture.plan()? else {
+                continue;
+            };
+            let (upload, manifest, ledger) = capture.finish(plan, parent)?;
+            let head = Head::new(record, &manifest.encode(), !pass.is_disturbed);
+            let receipt = Receipt {
+                point_in_time: Some(head.point_in_time),
+                frozen_seconds: frozen.as_secs_f64(),
+                dropped: pass.dropped,
+                ..Receipt::default()
+            };
+            return Ok((upload, Saved { head, ledger }, receipt));
+        }
+        Err(Error::Tangled(workspace.name.clone()))
+    }
+}

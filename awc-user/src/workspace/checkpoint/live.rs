@@ -1,0 +1,31 @@
+//! A workspace as `export`, `diff` and `log` read it. They take no turn and write nothing.
+
+use super::SAVED;
+use crate::{
+    library::Live,
+    store::Name,
+    tenant::TenantId,
+    workspace::{Error, Workspaces},
+};
+
+impl Workspaces {
+    pub(crate) fn live(&self, tenant: &TenantId, name: &Name) -> Result<Live, Error> {
+        let workspace = self.find(tenant, name)?;
+        if workspace.home.is_condemned() {
+            return Err(Error::Condemned(name.clone()));
+        }
+        let (home, record) = (&workspace.home, workspace.record()?);
+        let saved = home.checkpoint(SAVED, record)?;
+        let (upper, base) = (home.read_upper(record)?, record.manifest.clone());
+        let id = record.id;
+        Ok(Live {
+            upper,
+            last: saved.map_or_else(|| base.clone(), |saved| saved.head.manifest),
+            base,
+            // A deletion renames the record first.
+            is_intact: Box::new(move || {
+                workspace.home.record().is_ok_and(|record| record.id == id)
+            }),
+        })
+    }
+}

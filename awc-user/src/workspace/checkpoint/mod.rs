@@ -1,0 +1,53 @@
+//! Checkpoints: saving an upper as a snapshot, and knowing whether it has been saved.
+//! `docs/checkpoints.md` says what they promise. Nothing here writes to an upper.
+
+mod attach;
+mod capture;
+mod freezer;
+mod live;
+mod pause;
+mod publish;
+mod saved;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+pub(super) use self::{
+    freezer::Freezer,
+    saved::{SAVED, SAVING, SAVING_NEW},
+};
+use crate::store::{IfTaken, Name};
+
+/// The keys under `[checkpoint]`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Checkpointing {
+    pub max_concurrent: u32,
+    pub freeze_timeout: Duration,
+}
+
+pub(crate) struct Order {
+    pub name: Option<(Name, IfTaken)>,
+    /// False saves the upper as a snapshot alone, which needs no lease.
+    pub moves_head: bool,
+    pub key: Option<String>,
+}
+
+/// A checkpoint that has been published.
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[schema(as = Checkpoint)]
+pub(crate) struct Receipt {
+    pub workspace: String,
+    /// Its id.
+    pub snapshot: String,
+    pub name: Option<String>,
+    /// False if writers that were not frozen changed files while they were read. Null for a retry
+    /// whose first attempt this host has no record of.
+    pub point_in_time: Option<bool>,
+    /// What this attempt added to the store.
+    pub stored_bytes: u64,
+    pub frozen_seconds: f64,
+    /// Sockets and device nodes, which no snapshot holds.
+    pub dropped: u64,
+}

@@ -1,0 +1,90 @@
+//! A checkpoint that dies, or runs out of space, at each of its phases and writes in turn.
+
+use super::{command_cgroup, is_frozen};
+use crate::workspaces::rig::{ALICE, Rig, path, read};
+use awc_tests::{Sandbox, eventually};
+use std::fs;
+
+/// Returns the points that it failed at.
+fn fail_everywhere(fault: &str) -> Option<String> {
+    let sandbox = Sandbox::new()?;
+    let mut rig = Rig::new(&sandbox);
+    rig.mount(ALICE, "job");
+    // It leaves the workspace, so that a restart can mount that again.
+    let (_tenant, _) = rig.start_sh(ALICE, "job", "cd /; echo; exec sleep 600");
+    let (cgroup, file, mut points) = (
+        command_cgroup(&rig, "job"),
+        rig.daemon.fault_file(),
+        String::new(),
+    );
+    for round in 0.. {
+        let (text, key) = (round.to_string(), format!("--idempotency-key=k{round}"));
+        let live = |rig: &Rig<'_>| path(&rig.wait_for_state("job", "mounted")).join("notes");
+        fs::write(live(&rig), &text).unwrap();
+        let before = rig.log("job");
+
+        fs::write(&file, format!("{fault} {round}")).unwrap();
+        let request = ["checkpoint", "job", &key, "--name", &text];
+        let output = rig.command(ALICE, &request).output().unwrap();
+        let outcome = read(&file);
+        fs::remove_file(&file).unwrap();
+        let Some(point) = outcome.strip_prefix("reached ") else {
+            assert!(output.status.success(), "{output:?}");
+            return Some(points);
+        };
+        points += &format!("{} ", point.split('/').next().unwrap());
+        if fault == "kill" {
+            assert_eq!(is_frozen(&cgroup), point == "frozen");
+            rig.daemon.restart();
+        }
+
+        assert_eq!(read(live(&rig)), text, "{point}");
+        assert!(!is_frozen(&cgroup), "{point}");
+        let after = rig.log("job");
+        assert!(after == before || after[1..] == before, "{point}");
+        match after == before {
+            true => assert!(
+                rig.has_unsaved("job") && !output.status.success(),
+                "{point}"
+            ),
+            false => eventually(point, || !rig.has_unsaved("job")),
+        }
+
+        let saved = rig.awc(ALICE, &request);
+        assert_eq!(
+            rig.log("job"),
+            [&[saved["snapshot"].clone()], &before[..]].concat(),
+            "{point}"
+        );
+        assert_eq!(rig.log(&text)[0], saved["snapshot"], "{point}");
+        assert_eq!(read(rig.fork(&saved).join("notes")), text, "{point}");
+        let id = saved["snapshot"].as_str().unwrap();
+        rig.awc(ALICE, &["rm", &id[..16]]);
+        assert!(!rig.has_unsaved("job"), "{point}");
+    }
+    None
+}
+
+#[track_caller]
+fn assert_covered(points: Option<String>) {
+    let Some(points) = points else { return };
+    for point in
+        "read frozen thawed packs saving.new saving snapshots uploads leases names published"
+            .split(' ')
+    {
+        assert!(
+            points.split(' ').any(|reached| reached == point),
+            "no {point} in {points}"
+        );
+    }
+}
+
+#[test]
+fn a_kill_at_any_phase_leaves_one_head_and_a_retry_one_snapshot() {
+    assert_covered(fail_everywhere("kill"));
+}
+
+#[test]
+fn enospc_at_any_write_leaves_one_head_and_a_retry_one_snapshot() {
+    assert_covered(fail_everywhere("enospc"));
+}
