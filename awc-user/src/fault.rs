@@ -1,7 +1,8 @@
 //! Points at which a test can make the daemon fail, die or wait. A release build has none.
 //!
-//! `AWC_TEST_FAULT` names a file. If that reads `kill N` or `enospc N`, the point after the next N
-//! does so, and leaves its name there. If it reads `wait NAME`, that point waits until the file goes.
+//! `AWC_TEST_FAULT` names a file. If that reads `ACTION NAME N`, the point of that name lets N go by,
+//! then writes `reached` there and acts: `kill`, `enospc`, or `wait` until the file goes. If it starts
+//! with `trace`, each point adds its name. A write to the store is named by its key's first part.
 
 use std::io;
 
@@ -22,20 +23,25 @@ pub(crate) fn point(name: impl std::fmt::Display) -> io::Result<()> {
     };
     let turn = TURN.lock();
     let order = fs::read_to_string(&file).unwrap_or_default();
-    let (action, argument) = order.split_once(' ').unwrap_or_default();
-    let report = || fs::write(&file, format!("reached {name}"));
-    match (action, argument.parse::<u32>()) {
-        ("wait", _) if argument == name.to_string() => {
-            report()?;
-            drop(turn);
-            while fs::exists(&file)? {
-                thread::sleep(Duration::from_millis(2));
-            }
-            Ok(())
-        }
-        ("kill", Ok(0)) => report().and_then(|()| Ok(kill_process(getpid(), Signal::KILL)?)),
-        ("enospc", Ok(0)) => report().and(Err(rustix::io::Errno::NOSPC.into())),
-        ("kill" | "enospc", Ok(left)) => fs::write(&file, format!("{action} {}", left - 1)),
-        _ => Ok(()),
+    let name = name.to_string();
+    let name = name.split('/').next().unwrap_or_default();
+    let (action, left) = match Vec::from_iter(order.split(' '))[..] {
+        ["trace", ..] => return fs::write(&file, format!("{order} {name}")),
+        [action, wanted, left] if wanted == name => (action, left.parse().unwrap_or(0u32)),
+        _ => return Ok(()),
+    };
+    if left > 0 {
+        return fs::write(&file, format!("{action} {name} {}", left - 1));
     }
+    fs::write(&file, "reached")?;
+    drop(turn);
+    match action {
+        "kill" => kill_process(getpid(), Signal::KILL)?,
+        "enospc" => return Err(rustix::io::Errno::NOSPC.into()),
+        _ => {}
+    }
+    while fs::exists(&file)? {
+        thread::sleep(Duration::from_millis(2));
+    }
+    Ok(())
 }

@@ -5,34 +5,40 @@ use crate::workspaces::rig::{ALICE, Rig, path, read};
 use awc_tests::{Sandbox, eventually};
 use std::fs;
 
-/// Returns the points that it failed at.
-fn fail_everywhere(fault: &str) -> Option<String> {
-    let sandbox = Sandbox::new()?;
+fn fail_everywhere(fault: &str) {
+    let Some(sandbox) = Sandbox::new() else {
+        return;
+    };
     let mut rig = Rig::new(&sandbox);
     rig.mount(ALICE, "job");
     // It leaves the workspace, so that a restart can mount that again.
     let (_tenant, _) = rig.start_sh(ALICE, "job", "cd /; echo; exec sleep 600");
-    let (cgroup, file, mut points) = (
-        command_cgroup(&rig, "job"),
-        rig.daemon.fault_file(),
-        String::new(),
-    );
-    for round in 0.. {
+    let (cgroup, file) = (command_cgroup(&rig, "job"), rig.daemon.fault_file());
+    fs::write(&file, "trace").unwrap();
+    rig.awc(ALICE, &["checkpoint", "job", "--name=traced"]);
+    let trace = read(&file);
+    fs::remove_file(&file).unwrap();
+    let points = Vec::from_iter(trace.split(' ').skip(1));
+    for due in "read frozen thawed packs saving snapshots uploads leases names published".split(' ')
+    {
+        assert!(points.contains(&due), "no {due} in {trace}");
+    }
+
+    for (round, &point) in points.iter().enumerate() {
         let (text, key) = (round.to_string(), format!("--idempotency-key=k{round}"));
         let live = |rig: &Rig<'_>| path(&rig.wait_for_state("job", "mounted")).join("notes");
-        fs::write(live(&rig), &text).unwrap();
+        fs::write(live(&rig), &text).expect(point);
         let before = rig.log("job");
 
-        fs::write(&file, format!("{fault} {round}")).unwrap();
+        let earlier = points[..round]
+            .iter()
+            .filter(|&&other| other == point)
+            .count();
+        fs::write(&file, format!("{fault} {point} {earlier}")).unwrap();
         let request = ["checkpoint", "job", &key, "--name", &text];
         let output = rig.command(ALICE, &request).output().unwrap();
-        let outcome = read(&file);
+        assert_eq!(read(&file), "reached", "{output:?}");
         fs::remove_file(&file).unwrap();
-        let Some(point) = outcome.strip_prefix("reached ") else {
-            assert!(output.status.success(), "{output:?}");
-            return Some(points);
-        };
-        points += &format!("{} ", point.split('/').next().unwrap());
         if fault == "kill" {
             assert_eq!(is_frozen(&cgroup), point == "frozen");
             rig.daemon.restart();
@@ -62,29 +68,14 @@ fn fail_everywhere(fault: &str) -> Option<String> {
         rig.awc(ALICE, &["rm", &id[..16]]);
         assert!(!rig.has_unsaved("job"), "{point}");
     }
-    None
-}
-
-#[track_caller]
-fn assert_covered(points: Option<String>) {
-    let Some(points) = points else { return };
-    for point in
-        "read frozen thawed packs saving.new saving snapshots uploads leases names published"
-            .split(' ')
-    {
-        assert!(
-            points.split(' ').any(|reached| reached == point),
-            "no {point} in {points}"
-        );
-    }
 }
 
 #[test]
 fn a_kill_at_any_phase_leaves_one_head_and_a_retry_one_snapshot() {
-    assert_covered(fail_everywhere("kill"));
+    fail_everywhere("kill");
 }
 
 #[test]
 fn enospc_at_any_write_leaves_one_head_and_a_retry_one_snapshot() {
-    assert_covered(fail_everywhere("enospc"));
+    fail_everywhere("enospc");
 }

@@ -55,8 +55,9 @@ fn a_freeze_that_cannot_complete_or_that_lasts_times_out_and_thaws() {
     rig.mount(ALICE, "job");
     chown(slow.path(), Some(ALICE), None).unwrap();
     let target = text(slow.path());
-    let script =
-        format!("echo $$; exec dd if=/dev/zero of={target}/file bs=4k count=2 oflag=direct");
+    let script = format!(
+        "echo $$; exec dd if=/dev/zero of={target}/file bs=4k count=2 oflag=direct status=none"
+    );
     slow.hang();
     let (mut stuck, pid) = rig.start_sh(ALICE, "job", &script);
     eventually("dd waits for the disk", || {

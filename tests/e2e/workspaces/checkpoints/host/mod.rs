@@ -23,7 +23,7 @@ impl<'a> Held<'a> {
     #[track_caller]
     fn of(tenant: &str, point: &str, rig: &'a Rig<'a>, workspace: &str) -> Self {
         let file = rig.daemon.fault_file();
-        fs::write(&file, format!("wait {point}")).unwrap();
+        fs::write(&file, format!("wait {point} 0")).unwrap();
         let mut awc = rig.command(0, &["--json", "--tenant", tenant, "checkpoint", workspace]);
         let child = awc
             .stdout(Stdio::piped())

@@ -183,6 +183,9 @@ fn special_files_are_not_followed_and_false_overlay_xattrs_make_no_bad_snapshot(
         )
         .unwrap();
     };
+    for name in ["one", "two"] {
+        forge(name, "opaque", b"n");
+    }
     forge("one", "redirect", b"/../../secret");
     forge(
         "file",
