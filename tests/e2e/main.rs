@@ -10,6 +10,7 @@ mod discovery;
 mod filesystem;
 mod fixtures;
 mod ladder;
+mod leases;
 mod library;
 mod lifecycle;
 mod names;

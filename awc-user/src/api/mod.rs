@@ -8,12 +8,14 @@
 mod admission;
 mod body;
 mod caller;
+pub(crate) mod checkpoints;
 mod connection;
 mod error;
 mod exposition;
 mod gate;
 mod host;
 mod idempotency;
+pub(crate) mod leases;
 pub(crate) mod library;
 mod limits;
 mod metrics;

@@ -4,12 +4,14 @@
 #![forbid(unsafe_code)]
 
 mod args;
+mod checkpoints;
 mod client;
 mod doctor;
 mod error;
 #[cfg(test)]
 mod fixtures;
 mod layout;
+mod leases;
 mod library;
 mod limits;
 mod ls;
@@ -52,6 +54,8 @@ fn run(args: &Args) -> Result<ExitCode, Error> {
         )),
         Command::Top => top::run(client),
         Command::Library(ref command) => library::run(command, client, args),
+        Command::Leases(ref command) => leases::run(command, client, args),
+        Command::Checkpoints(ref command) => checkpoints::run(command, client, args),
         Command::Doctor => doctor::run(&client, args.json),
         Command::Limits => show(&client.get(client::LIMITS)?, args.json, limits::render),
         Command::Mount(ref mount) => workspaces::mount(&client, args, mount),

@@ -1,4 +1,4 @@
-//! `[cgroups]`, and the quotas on mounts in `[quota]` and in each tenant's entry.
+//! `[cgroups]`, `[checkpoint]`, and the quotas on mounts in `[quota]` and in each tenant's entry.
 
 use super::{
     Tenant,
@@ -8,10 +8,14 @@ use super::{
 };
 use crate::{
     quota::Rate,
-    workspace::{Allowance, Count, Entry, Settings},
+    workspace::{Allowance, Checkpointing, Count, Entry, Leasing, Settings},
 };
 
-pub(super) fn read(root: &Section<'_>, tenants: &[Tenant]) -> Result<Settings, Invalid> {
+pub(super) fn read(
+    root: &Section<'_>,
+    tenants: &[Tenant],
+    leasing: Leasing,
+) -> Result<Settings, Invalid> {
     let cgroups = root.section("cgroups")?;
     let CgroupPath(cgroup_parent) = cgroups.or("parent", CgroupPath("awc".into()))?;
     let quota = root.section("quota")?;
@@ -34,6 +38,7 @@ pub(super) fn read(root: &Section<'_>, tenants: &[Tenant]) -> Result<Settings, I
         let entry = Entry {
             uids: tenant.uids.clone(),
             cgroups: tenant.cgroups.clone(),
+            freeze: section.or("freeze", false)?,
             allowance: read_allowance(&section, &allowance)?,
         };
         Ok((tenant.name.clone(), entry))
@@ -43,7 +48,17 @@ pub(super) fn read(root: &Section<'_>, tenants: &[Tenant]) -> Result<Settings, I
         tenants: entries.collect::<Result<_, Invalid>>()?,
         cgroup_parent,
         host_mounts,
+        leasing,
+        checkpointing: read_checkpointing(&root.section("checkpoint")?)?,
         allowance,
+    })
+}
+
+fn read_checkpointing(section: &Section<'_>) -> Result<Checkpointing, Invalid> {
+    let seconds: u32 = section.within("freeze_timeout_seconds", 10, 1..=u32::MAX)?;
+    Ok(Checkpointing {
+        max_concurrent: section.within("max_concurrent", 4, 1..=u32::MAX)?,
+        freeze_timeout: std::time::Duration::from_secs(seconds.into()),
     })
 }
 

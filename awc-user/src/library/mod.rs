@@ -2,8 +2,10 @@
 //! reaches only that tenant's keys and objects.
 
 mod blocks;
+mod cleaning;
 mod error;
 mod listing;
+mod live;
 mod passes;
 mod pressure;
 mod remote;
@@ -31,6 +33,7 @@ pub(crate) use self::{
     blocks::Blocks,
     error::Error,
     listing::Listed,
+    live::{Difference, Live, Tree},
     reserve::{Reserve, Shortage},
     settings::{Quotas, Settings, StoreQuota},
     uploads::Target,
@@ -162,6 +165,10 @@ impl Library {
         Snapshot::open(manifest, blocks, self.settings.limits)
     }
 
+    pub(crate) fn limits(&self) -> snapshot::Limits {
+        self.settings.limits
+    }
+
     /// The check that a new writable mount must pass.
     pub(crate) fn state_reserve(&self) -> &Reserve {
         &self.state_reserve
@@ -190,6 +197,14 @@ impl Library {
         if let Some(cache) = self.cache.get() {
             cache.flush().await;
         }
+    }
+
+    /// For writes, and for the small reads that go with them.
+    pub(crate) async fn tenant_store(
+        &self,
+        tenant: &TenantId,
+    ) -> Result<crate::store::TenantStore, StoreError> {
+        Ok(self.store().await?.tenant(tenant))
     }
 
     async fn remote(&self, tenant: &TenantId) -> Result<Remote, StoreError> {

@@ -76,6 +76,11 @@ limits! {
     API_BURST = "quota.api_burst", Count,
         "one tenant's requests ahead of its rate", "applies the rate";
 
+    CHECKPOINTS = "checkpoint.max_concurrent", Count,
+        "running checkpoints", "refuses the next";
+    FREEZE_TIMEOUT = "checkpoint.freeze_timeout_seconds", Seconds,
+        "time that a checkpoint freezes its tenant", "thaws it and refuses";
+
     MOUNTS = "quota.max_mounts_per_host", Count,
         "mounted workspaces of all tenants", "refuses the next";
     TENANT_MOUNTS = "quota.max_mounts_per_tenant", Count,
@@ -124,6 +129,15 @@ limits! {
         "exports, verifies and prefetches at once", "refuses the next";
     CHECKPOINT_RESERVE = "pressure.checkpoint_reserve_bytes", Bytes,
         "free space that new data must leave", "refuses mounts and uploads";
+
+    LEASE_RENEWAL = "lease.renew_interval_seconds", Seconds,
+        "time between a lease's renewals", "renews it";
+    LEASE_EXPIRY = "lease.expiry_seconds", Seconds,
+        "time since a lease was renewed", "lets another host take it";
+    DISCONNECTED_GRACE = "lease.disconnected_grace_seconds", Seconds,
+        "time that renewals fail", "warns the tenant";
+    LOCAL_GRACE = "checkpoint.preserve_local_grace_seconds", Seconds,
+        "time that a saved upper lies unmounted", "deletes it";
 
     NAME_BYTES = "import.max_name_bytes", Bytes, "length of a name", "refuses the snapshot";
     DEPTH = "import.max_depth", Count, "depth of a path", "refuses the snapshot";

@@ -6,19 +6,27 @@
 mod catalog;
 mod config;
 mod error;
+mod gc;
 mod key;
+mod lease;
 #[cfg(test)]
 mod mock;
 mod objects;
+mod outcome;
+mod pin;
 pub(crate) mod record;
+#[cfg(test)]
+pub(crate) mod schedule;
 #[cfg(test)]
 mod tests;
 mod upload;
 
 pub(crate) use config::{Credentials, Store, StoreConfig};
 pub(crate) use error::StoreError;
+pub(crate) use gc::{Collected, Kept, Sweep};
 pub(crate) use key::{Name, PackId, SnapshotId, UploadId};
+pub(crate) use lease::{
+    Checkpoint, Lease, LeaseError, Origin, Phase, RequestKey, Status, Terms, Token,
+};
 pub(crate) use objects::TenantStore;
-#[cfg(test)]
-pub(crate) use upload::WriteCheck;
-pub(crate) use upload::{IfTaken, PACKS_IN_FLIGHT, Refusal, Upload};
+pub(crate) use upload::{IfTaken, PACKS_IN_FLIGHT, Refusal, Upload, WriteCheck};

@@ -8,7 +8,10 @@ use object_store::{
     GetOptions, GetResult, GetResultPayload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode,
     PutPayload, path::Path,
 };
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::OnceCell,
+    time::{Instant, sleep},
+};
 
 use super::{PackId, StoreError, error::range_was_ignored, key::Key};
 
@@ -19,6 +22,8 @@ pub(crate) struct TenantStore {
     pub(super) objects: Arc<dyn ObjectStore>,
     pub(super) prefix: Path,
     pub(super) retry_for: Duration,
+    /// Set once the server has been seen to honour conditions.
+    pub(super) conditions: Arc<OnceCell<()>>,
 }
 
 impl TenantStore {
@@ -41,6 +46,12 @@ impl TenantStore {
     /// For a caller that does its own retrying.
     pub(crate) fn without_retries(mut self) -> Self {
         self.retry_for = Duration::ZERO;
+        self
+    }
+
+    /// For a caller that cannot wait as long as the store's settings allow.
+    pub(crate) fn retrying_for(mut self, at_most: Duration) -> Self {
+        self.retry_for = self.retry_for.min(at_most);
         self
     }
 
@@ -68,6 +79,16 @@ impl TenantStore {
             .collect()
     }
 
+    fn path_to_write(&self, key: &Key) -> Result<Path, StoreError> {
+        let path = self.path(key);
+        match crate::fault::point(key) {
+            Ok(()) => Ok(path),
+            Err(_) => Err(StoreError::Full {
+                object: path.into(),
+            }),
+        }
+    }
+
     pub(super) async fn get_record(&self, key: &Key) -> Result<Option<Bytes>, StoreError> {
         let path = self.path(key);
         self.retry(|| self.try_get_record(&path)).await
@@ -90,7 +111,7 @@ impl TenantStore {
     }
 
     pub(super) async fn put(&self, key: &Key, payload: PutPayload) -> Result<(), StoreError> {
-        let path = self.path(key);
+        let path = self.path_to_write(key)?;
         self.retry(|| async {
             let put = self.objects.put(&path, payload.clone()).await;
             put.map(drop)
@@ -102,7 +123,7 @@ impl TenantStore {
     /// Writes a record unless its key is taken, and says whether the key now holds it. The
     /// record must be unique to its writer: that is how a write whose reply was lost is known.
     pub(super) async fn create(&self, key: &Key, record: &Bytes) -> Result<bool, StoreError> {
-        let path = self.path(key);
+        let path = self.path_to_write(key)?;
         self.retry(|| async {
             let payload = record.clone().into();
             let Err(error) = self
@@ -123,7 +144,7 @@ impl TenantStore {
     }
 
     pub(super) async fn delete(&self, key: &Key) -> Result<(), StoreError> {
-        let path = self.path(key);
+        let path = self.path_to_write(key)?;
         self.retry(|| async {
             match self.objects.delete(&path).await {
                 Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),

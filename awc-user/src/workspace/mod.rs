@@ -6,8 +6,11 @@
 //! its end, so none is ever left half done by a client that leaves.
 
 mod cgroups;
+mod checkpoint;
+mod debt;
 mod error;
 mod home;
+mod janitor;
 mod layout;
 mod listing;
 mod mount;
@@ -15,8 +18,10 @@ mod place;
 mod quotas;
 mod record;
 mod recovery;
+mod resume;
 mod run;
 mod settings;
+mod tenure;
 mod unmount;
 
 use std::{
@@ -26,22 +31,27 @@ use std::{
 };
 
 use parking_lot::{Mutex, MutexGuard};
-use tokio::runtime::Handle;
+use tokio::{runtime::Handle, sync::Notify};
 
 use self::{
     cgroups::Cgroups,
+    checkpoint::Freezer,
+    debt::Debt,
     home::Home,
     layout::Layout,
     quotas::{Claim, Quotas},
     record::{Intent, Record},
+    tenure::{Notary, Tenure},
 };
 pub(crate) use self::{
+    checkpoint::{Checkpointing, Order, Receipt},
     error::Error,
     listing::{Condition, Summary},
     mount::Request,
     place::Offer,
     recovery::{Service, Wiring},
-    settings::{Allowance, Count, Entry, Settings},
+    settings::{Allowance, Count, Entry, Leasing, Settings},
+    tenure::Standing,
 };
 use crate::{
     library::{Blocks, Library},
@@ -65,6 +75,11 @@ pub(crate) struct Workspaces {
     cgroups: Mutex<Option<Arc<Cgroups>>>,
     runtime: Handle,
     table: Mutex<BTreeMap<(TenantId, Name), Arc<Workspace>>>,
+    freezer: Freezer,
+    notary: Notary,
+    debts: Mutex<Vec<Debt>>,
+    /// Wakes the janitor.
+    chores: Notify,
     is_stopping: AtomicBool,
 }
 
@@ -74,7 +89,10 @@ struct Workspace {
     home: Home,
     /// Or what is wrong with it.
     record: Result<Record, String>,
+    tenure: Tenure,
     turn: Mutex<()>,
+    /// True while a checkpoint has the turn. Holding it then is enough to let a command in.
+    door: Mutex<bool>,
     /// Changed only during a turn, and never locked for long.
     state: Mutex<State>,
 }
@@ -114,7 +132,10 @@ impl Workspaces {
 impl Workspace {
     fn take_turn(&self) -> Result<MutexGuard<'_, ()>, Error> {
         let turn = self.turn.try_lock_for(TURN_WAIT);
-        let turn = turn.ok_or_else(|| Error::Occupied(self.name.clone()))?;
+        self.unless_deleted(turn.ok_or_else(|| Error::Occupied(self.name.clone()))?)
+    }
+
+    fn unless_deleted<T>(&self, turn: T) -> Result<T, Error> {
         match self.state.lock().counted {
             Some(_) => Ok(turn),
             None => Err(Error::Missing(self.name.clone())),

@@ -18,8 +18,12 @@ use axum::{
 use serde::Deserialize;
 use utoipa_axum::routes;
 
-pub(crate) use self::transfers::ERROR_TRAILER;
-pub(super) use self::{limits::usage, metrics::render};
+pub(crate) use self::transfers::{ERROR_TRAILER, WARNING_TRAILER};
+pub(super) use self::{
+    limits::usage,
+    metrics::render,
+    transfers::{TAR, UPLOAD_BUFFERS, streamed},
+};
 use super::{
     Host,
     caller::Caller,
@@ -51,7 +55,7 @@ pub(super) fn routes(routes: Routes<Arc<Host>>) -> Routes<Arc<Host>> {
 }
 
 /// The tenant whose snapshots a request means. The gate has checked that the caller may act for it.
-struct Owner(TenantId);
+pub(super) struct Owner(pub TenantId);
 
 impl<S: Sync> FromRequestParts<S> for Owner {
     type Rejection = ApiError;
