@@ -112,7 +112,7 @@ impl Library {
             }
             let remote = halt.wait(self.remote(tenant))??;
             let quota = self.settings.quotas.max_store_bytes(tenant);
-            Ok::<_, Error>(halt.wait(self.usage.claim(&remote, quota))??)
+            halt.wait(self.usage.claim(&remote, quota))?
         };
         let (mut claim, mut promises) = (begin()?, VecDeque::new());
         let written = write(&mut |bytes| {

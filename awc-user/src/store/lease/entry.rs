@@ -20,6 +20,7 @@ const MAGIC: [u8; 4] = *b"AWCL";
 #[repr(C)]
 pub(crate) struct Token(pub [u8; 16]);
 
+#[cfg(test)]
 impl Token {
     pub(crate) fn new() -> Result<Self, StoreError> {
         random().map(Self)
