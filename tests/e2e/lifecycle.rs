@@ -166,7 +166,10 @@ mod host {
         for line in mounts.lines().filter(|line| line.contains(" cgroup2 ")) {
             umount2(line.split(' ').nth(1).unwrap(), MntFlags::MNT_DETACH).unwrap();
         }
-        let daemon = Daemon::builder().watch(&[]).start(&sandbox);
+        let daemon = Daemon::builder()
+            .without_cgroups()
+            .watch(&[])
+            .start(&sandbox);
         assert_eq!(daemon.probe("block_latency")["attached"], true);
         let probe = daemon.probe("dirty_pages");
         assert!(

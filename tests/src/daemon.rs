@@ -18,6 +18,7 @@ pub struct DaemonBuilder {
     toml: String,
     state_dir: Option<PathBuf>,
     uid: Option<u32>,
+    lacks_cgroups: bool,
     environment: Vec<(String, String)>,
 }
 
@@ -65,6 +66,12 @@ impl DaemonBuilder {
         self
     }
 
+    /// For a test that has unmounted the cgroup hierarchy.
+    pub fn without_cgroups(mut self) -> Self {
+        self.lacks_cgroups = true;
+        self
+    }
+
     /// Sets a variable of its environment.
     pub fn env(mut self, name: &str, value: &str) -> Self {
         self.environment.push((name.into(), value.into()));
@@ -83,12 +90,13 @@ impl DaemonBuilder {
     pub fn spawn(self, sandbox: &Sandbox) -> Daemon {
         let dir = sandbox.new_dir("daemon");
         let state_dir = self.state_dir.unwrap_or_else(|| dir.join("state"));
+        let parent = (!self.lacks_cgroups).then(|| sandbox.cgroup("awc"));
         // A JSON string is a TOML string too.
         let config = format!(
             "state_dir = {}\nsocket = {}\nmetrics.listen = \"127.0.0.1:0\"\ncgroups.parent = {}\n{}",
             json!(state_dir),
             json!(dir.join("awcd.sock")),
-            json!(sandbox.cgroup("awc").name()),
+            json!(parent.as_ref().map_or("awc", Cgroup::name)),
             self.toml
         );
         fs::write(dir.join("awcd.toml"), config).unwrap();

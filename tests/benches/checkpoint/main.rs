@@ -42,7 +42,8 @@ fn main() {
     let daemon = builder.watch(&[]).ignore_stall().start(&sandbox);
     let source = volume.path().join("source");
     let only = std::env::args().skip(1).find(|arg| !arg.starts_with('-'));
-    let parts: [(_, fn(&Daemon, &Path)); 2] = [("ten_files", ten_files), ("insertion", insertion)];
+    type Part = fn(&Daemon, &Path);
+    let parts: [(_, Part); 2] = [("ten_files", ten_files), ("insertion", insertion)];
     for (name, measure) in parts {
         if only.as_ref().is_none_or(|only| only == name) {
             fs::create_dir(&source).unwrap();

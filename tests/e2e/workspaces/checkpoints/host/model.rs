@@ -63,9 +63,10 @@ fn choose(random: &mut Random, plain: &Path) -> Operation {
         }),
         15 if number % 2 == 0 => Box::new(move |root| {
             fs::remove_dir_all(root.join(&directory))?;
-            (number % 4 == 0)
-                .then(|| fs::create_dir(root.join(&directory)))
-                .unwrap_or(Ok(()))
+            if number % 4 == 0 {
+                fs::create_dir(root.join(&directory))?;
+            }
+            Ok(())
         }),
         15 => Box::new(move |root| {
             writable(root.join(&file))?
