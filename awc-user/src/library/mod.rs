@@ -36,10 +36,11 @@ pub(crate) use self::{
     live::{Difference, Live, Tree},
     reserve::{Reserve, Shortage},
     settings::{Quotas, Settings, StoreQuota},
+    slots::{Slot, Slots},
     uploads::Target,
     warming::Part,
 };
-use self::{remote::Remote, slots::Slots, usage::Usage};
+use self::{remote::Remote, usage::Usage};
 use crate::{
     cache::{self, Cache},
     fetch::{self, Limiter},

@@ -25,7 +25,7 @@ const HANDOVER: Duration = Duration::from_secs(10);
 
 type Holders = Arc<Mutex<Vec<(TenantId, Halt)>>>;
 
-pub(super) struct Slots {
+pub(crate) struct Slots {
     /// As a refusal reports it.
     full: Limit,
     room: Arc<Semaphore>,
@@ -33,7 +33,7 @@ pub(super) struct Slots {
     holders: Holders,
 }
 
-pub(super) struct Slot {
+pub(crate) struct Slot {
     halt: Halt,
     holders: Holders,
     permit: Option<OwnedSemaphorePermit>,
@@ -50,7 +50,7 @@ enum Reason {
 }
 
 impl Slots {
-    pub(super) fn new(key: &'static str, count: u32) -> Self {
+    pub(crate) fn new(key: &'static str, count: u32) -> Self {
         Self {
             full: Limit {
                 key,
@@ -62,11 +62,11 @@ impl Slots {
         }
     }
 
-    pub(super) fn in_use(&self) -> u64 {
+    pub(crate) fn in_use(&self) -> u64 {
         self.full.value - self.room.available_permits() as u64
     }
 
-    pub(super) async fn take(&self, tenant: &TenantId) -> Result<Slot, Error> {
+    pub(crate) async fn take(&self, tenant: &TenantId) -> Result<Slot, Error> {
         let mut slot = self.enter(tenant).ok_or(Error::Full(self.full))?;
         if slot.permit.is_none() {
             let handover = timeout(HANDOVER, self.room.clone().acquire_owned()).await;

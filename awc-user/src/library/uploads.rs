@@ -11,7 +11,7 @@ use bytes::{Buf, Bytes};
 use futures_util::{Stream, StreamExt};
 use tokio::runtime::Handle;
 
-use super::{Error, Library, slots::Halt, usage::Claim};
+use super::{Error, Library, Slot, slots::Halt, usage::Claim};
 use crate::{
     fetch::Limit,
     snapshot::{self, Check, Imported, Published},
@@ -85,16 +85,18 @@ impl Library {
         .await
     }
 
-    /// Blocks. `write` gets the check for its upload, and one that fails once it has lost its slot.
+    /// Blocks. `write` gets the check for its upload, and one that fails once it has lost its slot
+    /// or the caller's `own`.
     pub(crate) fn with_upload_slot<T, E: From<Error>>(
         &self,
         tenant: &TenantId,
+        own: &Slot,
         write: impl FnOnce(WriteCheck<'_>, Check<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
         let slot = Handle::current().block_on(self.uploads.take(tenant))?;
         let halt = slot.halt();
         let goes_on = || {
-            halt.check()
+            (halt.check().and(own.halt().check()))
                 .map_err(|halted| snapshot::Error::Source(halted.into()))
         };
         self.admitting(tenant, halt, |check| write(check, &goes_on))

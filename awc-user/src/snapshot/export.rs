@@ -1,15 +1,13 @@
 //! Writes a snapshot as a pax tar. A failed export lacks the end marker, so it cannot pass for whole.
 
-use std::{
-    collections::HashMap,
-    io::{self, Write},
-};
+use std::io::{self, Write};
 
 use tokio::runtime::Handle;
 
 use super::{
     BlockSource, Error, Kind, Node, NodeId, Snapshot, at_most,
     block::MAX_BLOCK_BYTES,
+    first_names::FirstNames,
     tar::{Entry, EntryKind, TarWriter, add_region},
     walk::Visit,
 };
@@ -58,20 +56,19 @@ fn write_tree<S: BlockSource>(
     runtime: &Handle,
     mut tar: TarWriter<impl Write>,
 ) -> Result<(), Error> {
-    let mut first_names = HashMap::new();
+    let mut first_names = FirstNames::new();
     let mut walk = snapshot.walk(runtime.block_on(snapshot.node(NodeId::ROOT))?);
-    while let Some(Visit { path, node, first }) = runtime.block_on(walk.next())? {
+    while let Some(Visit { path, node, .. }) = runtime.block_on(walk.next())? {
+        let is_linked = node.kind != Kind::Directory && node.links > 1;
+        let first_name = is_linked.then(|| first_names.before(node.id, path));
         write_node(
             snapshot,
             runtime,
             &mut tar,
             path,
             &node,
-            first_names.get(&node.id),
+            first_name.flatten(),
         )?;
-        if first && node.kind != Kind::Directory && node.links > 1 {
-            first_names.insert(node.id, path.to_vec());
-        }
     }
     tar.finish()
 }
@@ -83,7 +80,7 @@ pub(super) fn write_node<S: BlockSource>(
     tar: &mut TarWriter<impl Write>,
     path: &[u8],
     node: &Node,
-    first_name: Option<&Vec<u8>>,
+    first_name: Option<Vec<u8>>,
 ) -> Result<(), Error> {
     let entry = runtime.block_on(describe(snapshot, path, node, first_name))?;
     tar.begin(&entry)?;
@@ -100,15 +97,11 @@ async fn describe<S: BlockSource>(
     snapshot: &Snapshot<S>,
     path: &[u8],
     node: &Node,
-    first_name: Option<&Vec<u8>>,
+    first_name: Option<Vec<u8>>,
 ) -> Result<Entry, Error> {
     let kind = match (first_name, node.kind) {
         (Some(name), _) => {
-            return Ok(Entry::new(
-                path,
-                EntryKind::HardLink(name.clone()),
-                node.attributes,
-            ));
+            return Ok(Entry::new(path, EntryKind::HardLink(name), node.attributes));
         }
         (None, Kind::Directory) => EntryKind::Directory,
         (None, Kind::Symlink) => EntryKind::Symlink(node.target.to_vec()),

@@ -12,6 +12,7 @@ mod draft;
 mod edit;
 mod error;
 mod export;
+mod first_names;
 mod import;
 mod limits;
 mod manifest;
@@ -40,7 +41,7 @@ pub(crate) use reach::Reach;
 pub(crate) use reader::Snapshot;
 pub(crate) use records::{Attributes, Kind, Node, NodeId, Timestamp, is_shown_xattr};
 pub(crate) use source::{stream_directory, stream_tar};
-pub(crate) use upper::{Capture, Check, Ledger, Shown, Upper, export_upper};
+pub(crate) use upper::{Capture, Check, Effort, Ledger, Shown, Upper, export_upper};
 pub(crate) use walk::Verified;
 
 /// For lengths that the format bounds far below 4 GiB.

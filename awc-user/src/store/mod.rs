@@ -26,7 +26,7 @@ pub(crate) use error::StoreError;
 pub(crate) use gc::{Collected, Kept, Sweep};
 pub(crate) use key::{Name, PackId, SnapshotId, UploadId};
 pub(crate) use lease::{
-    Checkpoint, Lease, LeaseError, Origin, Phase, RequestKey, Status, Terms, Token,
+    Checkpoint, Entry, Lease, LeaseError, Origin, Phase, RequestKey, Status, Terms, Token,
 };
 pub(crate) use objects::TenantStore;
 pub(crate) use upload::{IfTaken, PACKS_IN_FLIGHT, Refusal, Upload, WriteCheck};

@@ -95,7 +95,10 @@ impl Workspaces {
 
     /// Only if the workspace can be resumed from the store, and nothing here would be lost.
     fn expire(&self, workspace: &Arc<Workspace>) -> Result<(), Error> {
-        self.briefly(self.lease(workspace)?.chain().live())?;
+        let last = self.briefly(self.lease(workspace)?.chain().live())?;
+        if self.is_saved_aside(workspace, &last)? {
+            return Ok(());
+        }
         self.delete(workspace, false, Fate::Stays)?;
         let (tenant, name) = (&workspace.tenant, &workspace.name);
         tracing::info!(%tenant, workspace = %name, "deleted its upper, all of which is in the store");

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Error, Standing, Workspace, Workspaces};
-use crate::{sys::mounts::MountTable, tenant::TenantId};
+use crate::{snapshot::Effort, sys::mounts::MountTable, tenant::TenantId};
 
 /// Whether a workspace can be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -69,7 +69,7 @@ impl Workspaces {
         let cgroups = self.cgroups.lock().clone().zip(record);
         let cgroups = cgroups.map_or_else(Vec::new, |(cgroups, record)| cgroups.of(record.id));
         let is_condemned = workspace.home.is_condemned();
-        let changed = workspace.has_changes().unwrap_or(true);
+        let changed = workspace.has_changes(Effort::Glance).unwrap_or(true);
         let text = |path: &PathBuf| path.to_string_lossy().into_owned();
 
         let state = workspace.state.lock();

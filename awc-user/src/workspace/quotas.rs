@@ -3,6 +3,7 @@
 
 use super::{Count, Settings};
 use crate::{
+    library::Slots,
     quota::{Buckets, Ceiling, Held, Limit, Refusal, limits::*},
     tenant::TenantId,
 };
@@ -13,7 +14,7 @@ pub(super) struct Quotas {
     settings: Settings,
     mounts: Ceiling<TenantId>,
     workspaces: Ceiling<TenantId>,
-    checkpoints: Ceiling<()>,
+    pub checkpoints: Slots,
     rates: Buckets<TenantId>,
 }
 
@@ -23,10 +24,7 @@ impl Quotas {
         Self {
             mounts: Ceiling::new((TENANT_MOUNTS, each.mounts.most), Some((MOUNTS, all.most))),
             workspaces: Ceiling::new((TENANT_WORKSPACES, each.workspaces.most), None),
-            checkpoints: Ceiling::new(
-                (CHECKPOINTS, settings.checkpointing.max_concurrent.into()),
-                None,
-            ),
+            checkpoints: Slots::new(CHECKPOINTS.key, settings.checkpointing.max_concurrent),
             rates: Buckets::new(MOUNT_RATE),
             settings,
         }
@@ -46,10 +44,6 @@ impl Quotas {
             .map_err(|refusal| refusal.note("`awc rm` frees one"))
     }
 
-    pub(super) fn checkpoint(&self) -> Result<Held<()>, Refusal> {
-        self.checkpoints.claim(&(), 1)
-    }
-
     pub(super) fn found_mount(&self, tenant: &TenantId) -> Claim {
         self.mounts.assume(tenant)
     }
@@ -61,7 +55,7 @@ impl Quotas {
     pub(super) fn usage(&self, is_shown: impl Fn(&TenantId) -> bool) -> Vec<(&'static Limit, u64)> {
         let mut usage = self.mounts.usage(&is_shown);
         usage.extend(self.workspaces.usage(&is_shown));
-        usage.extend(self.checkpoints.usage(|()| true));
+        usage.push((CHECKPOINTS, self.checkpoints.in_use()));
         usage.push((MOUNT_BURST, self.rates.spent(is_shown)));
         usage
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::{Error, Request, Summary, Workspace, Workspaces, debt::Fate};
 use crate::{
-    store::{LeaseError, Origin, StoreError},
+    store::{Entry, LeaseError, Origin, StoreError},
     sys::mounts::MountTable,
 };
 
@@ -103,17 +103,23 @@ impl Workspaces {
         if last.holder() != record.token() {
             self.runtime.block_on(lease.chain().check_free(last))?;
         }
-        // Saved under another name only, its changes are not in the head, and should go on.
-        if self
-            .saved_as(workspace)?
-            .is_some_and(|saved| last.head() != Some(saved))
-            && lease.follows(&last)
-        {
+        if self.is_saved_aside(workspace, &last)? {
             return Ok(false);
         }
         match self.delete(workspace, false, Fate::Stays) {
             Err(Error::Unsaved(_)) => Ok(false),
             deleted => deleted.map(|_| true),
         }
+    }
+
+    /// Saved under another name only, its changes are not in the head, and should go on.
+    pub(super) fn is_saved_aside(
+        &self,
+        workspace: &Workspace,
+        last: &Entry,
+    ) -> Result<bool, Error> {
+        let saved = self.saved_as(workspace)?;
+        Ok(saved.is_some_and(|saved| last.head() != Some(saved))
+            && self.lease(workspace)?.follows(last))
     }
 }

@@ -11,6 +11,7 @@ use std::{
 
 use super::{Error, State, Summary, Workspace, Workspaces, debt::Fate, record::WorkspaceId};
 use crate::{
+    snapshot::Effort,
     store::Name,
     sys::{
         mounts::{Mount, MountTable},
@@ -81,7 +82,7 @@ impl Workspaces {
         discard: bool,
         fate: Fate,
     ) -> Result<bool, Error> {
-        let check = || match workspace.has_changes()? {
+        let check = || match workspace.has_changes(Effort::Proof)? {
             true if !discard => Err(Error::Unsaved(workspace.name.clone())),
             changed => Ok(changed),
         };
@@ -187,10 +188,10 @@ impl Workspaces {
 
 impl Workspace {
     /// Without a record that can be read, there is no telling, so it has.
-    pub(super) fn has_changes(&self) -> Result<bool, Error> {
+    pub(super) fn has_changes(&self, effort: Effort) -> Result<bool, Error> {
         match &self.record {
             _ if self.home.is_condemned() => Ok(false),
-            Ok(record) => self.has_unsaved(record),
+            Ok(record) => self.has_unsaved(record, effort),
             Err(_) => Ok(true),
         }
     }

@@ -100,13 +100,18 @@ async fn checkpoint(
             .get(IDEMPOTENCY_KEY)
             .and_then(|key| key.to_str().ok().map(Into::into)),
     };
+    // It may queue for the workspace's turn, and has no buffers until then.
     ticket.leave_slot();
-    ticket.grow(UPLOAD_BUFFERS);
+    let (waiting, charged) = (host.admission.waiters.claim(&tenant, 1)?, ticket.clone());
+    let on_start = move || {
+        drop(waiting);
+        charged.grow(UPLOAD_BUFFERS);
+    };
     let way_out =
         format!("`awc export {name} -o FILE` saves it all, and needs no space on this volume");
     let workspaces = host.workspaces.ready().await?;
     let saved = ticket
-        .blocking(move || workspaces.checkpoint(&tenant, &name, &order))
+        .blocking(move || workspaces.checkpoint(&tenant, &name, &order, on_start))
         .await?;
     saved.map(Json).map_err(|error| match error.unwrapped() {
         error @ (Error::Reserve(_)

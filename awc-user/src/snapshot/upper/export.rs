@@ -1,6 +1,6 @@
 //! Writes a workspace as a pax tar, straight from its upper and its base. It stores nothing.
 
-use std::{collections::HashMap, io::Write};
+use std::io::Write;
 
 use tokio::runtime::Handle;
 
@@ -10,6 +10,7 @@ use crate::{
         BlockSource, Error, Kind, NodeId, Snapshot, at_most,
         block::MAX_BLOCK_BYTES,
         export::{metered, write_node},
+        first_names::FirstNames,
         tar::{Entry, EntryKind, TarWriter, add_region},
     },
     sys::inode::Inode,
@@ -32,7 +33,7 @@ pub(crate) fn export_upper<S: BlockSource>(
     let (base, mut is_disturbed) = (base.for_one_pass(), false);
     let mut view = View::new(&base, Some(upper))?;
     metered(out, max_bytes, |mut tar| {
-        let mut first_names = HashMap::new();
+        let mut first_names = FirstNames::new();
         while let Some(source) = runtime.block_on(view.next())? {
             let linked = match &source {
                 _ if source.kind() == Kind::Directory => None,
@@ -42,12 +43,7 @@ pub(crate) fn export_upper<S: BlockSource>(
                     || original.as_ref().is_some_and(|node| node.links > 1))
                 .then(|| Linked::Upper(item.inode.clone())),
             };
-            let first_name = linked.map(|linked| {
-                &*first_names
-                    .entry(linked)
-                    .or_insert_with(|| view.path.clone())
-            });
-            let first_name = first_name.filter(|name| **name != view.path);
+            let first_name = linked.and_then(|linked| first_names.before(linked, &view.path));
             match &source {
                 Source::Base(node) => {
                     write_node(&base, runtime, &mut tar, &view.path, node, first_name)?
@@ -56,7 +52,7 @@ pub(crate) fn export_upper<S: BlockSource>(
                     let (attributes, xattrs) = runtime.block_on(view.attributes(&source))?;
                     let mut entry = Entry::new(&view.path, EntryKind::Fifo, attributes);
                     match first_name {
-                        Some(name) => entry.kind = EntryKind::HardLink(name.clone()),
+                        Some(name) => entry.kind = EntryKind::HardLink(name),
                         None => entry.xattrs = xattrs,
                     }
                     is_disturbed |= !write_item(&view, &mut tar, entry, item)?;

@@ -14,6 +14,17 @@ use super::{
 };
 use crate::snapshot::{Error, Kind, NodeId, content::Chunker};
 
+const GLANCE_NAMES: usize = 10_000;
+const GLANCE_BYTES: u64 = 16 << 20;
+
+/// How much work may go into showing that an upper is unchanged.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Effort {
+    /// No more than the last checkpoint warrants, whatever the tenant has made since.
+    Glance,
+    Proof,
+}
+
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub(super) struct Line {
@@ -102,11 +113,15 @@ impl Ledger {
     }
 
     /// Whether the upper still holds just this. It reads the files whose stamps prove nothing.
-    pub(crate) fn matches(&self, upper: &Upper) -> Result<bool, Error> {
+    pub(crate) fn matches(&self, upper: &Upper, effort: Effort) -> Result<bool, Error> {
+        let (names_left, mut bytes_left) = match effort {
+            Effort::Glance => (2 * self.lines.len() + GLANCE_NAMES, GLANCE_BYTES),
+            Effort::Proof => (usize::MAX, u64::MAX),
+        };
         let lines = self.lines.iter().map(|line| (line.stamp.inode.get(), line));
         let (lines, mut chunker): (HashMap<_, _>, _) = (lines.collect(), Chunker::new());
         let mut verified = HashMap::new();
-        // `None` as soon as a file is known to differ.
+        // `None` as soon as a file is not known to be the same.
         let mut digest_of = |item: Option<&Item>| {
             let Some(item) = item.filter(|item| item.kind == Kind::File) else {
                 return Ok(Some([0; 32]));
@@ -115,13 +130,21 @@ impl Ledger {
             let Some(line) = line.filter(|line| line.size == item.size) else {
                 return Ok(None);
             };
-            let is_same = (line.is_settled == 1 && line.stamp == item.stamp)
+            if (line.is_settled == 1 && line.stamp == item.stamp)
                 || verified.insert(item.inode.clone(), item.stamp) == Some(item.stamp)
-                || Opened::new(upper, item)?.digest(&mut chunker)? == line.digest;
+            {
+                return Ok(Some(line.digest));
+            }
+            if effort == Effort::Glance && item.size > bytes_left {
+                return Ok(None);
+            }
+            bytes_left = bytes_left.saturating_sub(item.size);
+            let is_same = Opened::new(upper, item)?.digest(&mut chunker)? == line.digest;
             Ok::<_, Error>(is_same.then_some(line.digest))
         };
         let (mut walk, mut fingerprint) =
             (Walk::new(upper, Tick::now(), None), Fingerprint::default());
+        walk.names_left = names_left;
         while let Some(step) = walk.next()? {
             match digest_of(step.item.as_deref())? {
                 Some(digest) => {

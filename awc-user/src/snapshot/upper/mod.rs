@@ -25,7 +25,7 @@ pub(super) use self::view::{Source, View};
 pub(crate) use self::{
     capture::{Capture, Check},
     export::export_upper,
-    ledger::Ledger,
+    ledger::{Effort, Ledger},
 };
 use super::Error;
 use crate::sys::inode::{self, Inode};

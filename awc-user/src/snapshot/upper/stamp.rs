@@ -1,4 +1,4 @@
-//! Telling from its ctime, which nobody can set, that an inode has not changed.
+//! Telling from its ctime, which nobody can set, and its size that an inode has not changed.
 
 use std::{thread, time::Duration};
 
@@ -18,6 +18,8 @@ const SECOND: i64 = 1_000_000_000;
 pub(super) struct Stamp {
     pub inode: U64,
     ctime: I64,
+    /// One long write sets the ctime as it begins, and the size as it goes.
+    size: I64,
 }
 
 /// A reading of the coarse clock. No later change gets an earlier ctime, but for rounding.
@@ -30,6 +32,7 @@ impl Stamp {
         Self {
             inode: status.st_ino.into(),
             ctime: (status.st_ctime.saturating_mul(SECOND).saturating_add(nanos)).into(),
+            size: status.st_size.into(),
         }
     }
 
@@ -77,11 +80,20 @@ mod tests {
         let at = |ctime: i64| Stamp {
             inode: 1.into(),
             ctime: ctime.into(),
+            size: 0.into(),
         };
         let tick = Tick(5 * SECOND + 8);
         assert!(at(5 * SECOND + 7).is_before(tick));
         assert!(!at(5 * SECOND + 8).is_before(tick));
         assert!(!at(5 * SECOND).is_before(tick));
         assert!(at(4 * SECOND).is_before(tick));
+    }
+
+    #[test]
+    fn a_file_that_grows_within_one_write_has_another_stamp() {
+        let mut status = rustix::fs::stat("/").unwrap();
+        let during = Stamp::of(&status);
+        status.st_size += 1;
+        assert_ne!(Stamp::of(&status), during);
     }
 }

@@ -50,6 +50,8 @@ pub(super) struct Walk<'a> {
     pub is_disturbed: bool,
     /// Sockets and devices.
     pub dropped: u64,
+    /// It fails rather than list more.
+    pub names_left: usize,
 }
 
 impl<'a> Walk<'a> {
@@ -64,6 +66,7 @@ impl<'a> Walk<'a> {
             buffer: Vec::new(),
             is_disturbed: false,
             dropped: 0,
+            names_left: usize::MAX,
         }
     }
 
@@ -139,10 +142,13 @@ impl<'a> Walk<'a> {
     }
 
     fn list(&mut self, directory: impl AsFd) -> io::Result<Vec<CString>> {
-        let mut names = match tree::names(&directory).and_then(Iterator::collect) {
+        let most = self.names_left.saturating_add(1);
+        let mut names = match tree::names(&directory).and_then(|names| names.take(most).collect()) {
             Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
             names => names?,
         };
+        self.names_left =
+            (self.names_left.checked_sub(names.len())).ok_or(ErrorKind::QuotaExceeded)?;
         names.sort_unstable();
         names.dedup();
         self.is_disturbed |= Stamp::of(&fs::fstat(directory)?).is_since(self.began);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::{Order, Receipt, SAVED, SAVING};
 use crate::{
     fault,
+    library::Slot,
     store::{Checkpoint, Lease, Name, RequestKey, SnapshotId, Upload},
     tenant::TenantId,
     workspace::{Error, Workspace, Workspaces},
@@ -21,11 +22,13 @@ impl Drop for Ajar<'_> {
 }
 
 impl Workspaces {
+    /// Calls `on_start` once it has its turn and its slot.
     pub(crate) fn checkpoint(
         &self,
         tenant: &TenantId,
         name: &Name,
         order: &Order,
+        on_start: impl FnOnce(),
     ) -> Result<Receipt, Error> {
         let workspace = self.find(tenant, name)?;
         let _turn = workspace.take_turn()?;
@@ -45,7 +48,13 @@ impl Workspaces {
         let key = key.map(|key| RequestKey::new(key, asked.unwrap_or_default().as_bytes()));
         let receipt = match self.repeat(&workspace, &lease, order, key)? {
             Some(receipt) => receipt,
-            None => self.save(&workspace, lease, order, key)?,
+            None => {
+                let slot = self
+                    .runtime
+                    .block_on(self.quotas.checkpoints.take(tenant))?;
+                on_start();
+                self.save(&workspace, lease, order, key, &slot)?
+            }
         };
         tracing::info!(%tenant, workspace = %name, snapshot = receipt.snapshot, "checkpointed");
         Ok(Receipt {
@@ -147,8 +156,8 @@ impl Workspaces {
         lease: Arc<Lease>,
         order: &Order,
         key: Option<RequestKey>,
+        slot: &Slot,
     ) -> Result<Receipt, Error> {
-        let _running = self.quotas.checkpoint()?;
         self.library.state_reserve().check()?;
         let is_writable =
             (workspace.state.lock().intent.as_ref()).is_some_and(|intent| !intent.read_only);
@@ -157,7 +166,7 @@ impl Workspaces {
         if borrows_lease {
             self.runtime.block_on(lease.take())?;
         }
-        let saved = self.upload(workspace, lease, order, key);
+        let saved = self.upload(workspace, lease, order, key, slot);
         if borrows_lease {
             self.let_go(workspace);
             drop(self.release_lease(workspace));
@@ -174,6 +183,7 @@ impl Workspaces {
         lease: Arc<Lease>,
         order: &Order,
         key: Option<RequestKey>,
+        slot: &Slot,
     ) -> Result<Receipt, Error> {
         let (home, record) = (&workspace.home, workspace.record()?);
         let last = home.checkpoint(SAVED, record)?;
@@ -188,7 +198,7 @@ impl Workspaces {
             key,
         };
         self.library
-            .with_upload_slot(&workspace.tenant, |admit, check| {
+            .with_upload_slot(&workspace.tenant, slot, |admit, check| {
                 let upload =
                     Upload::checkpoint(checkpoint, &self.runtime, order.name.clone(), admit)?;
                 let (upload, mut saving, receipt) = self.capture(

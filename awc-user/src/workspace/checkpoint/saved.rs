@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     fault,
     lower::numbering,
-    snapshot::{Ledger, Shown, Upper},
+    snapshot::{Effort, Ledger, Shown, Upper},
     store::SnapshotId,
     sys::tree,
     workspace::{
@@ -131,12 +131,18 @@ impl Home {
 
 impl Workspace {
     /// Whether it may differ from its last checkpoint or, without one, from its base.
-    pub(in crate::workspace) fn has_unsaved(&self, record: &Record) -> Result<bool, Error> {
+    pub(in crate::workspace) fn has_unsaved(
+        &self,
+        record: &Record,
+        effort: Effort,
+    ) -> Result<bool, Error> {
         if self.home.is_saving()? {
             return Ok(true);
         }
         Ok(match self.home.checkpoint(SAVED, record)? {
-            Some(saved) => !saved.ledger.matches(&self.home.read_upper(record)?)?,
+            Some(saved) => !saved
+                .ledger
+                .matches(&self.home.read_upper(record)?, effort)?,
             None => self.home.has_changes(record)?,
         })
     }

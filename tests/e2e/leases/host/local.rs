@@ -61,21 +61,19 @@ fn the_grace_deletes_only_what_the_store_still_has() {
         "checkpoint.preserve_local_grace_seconds = 1",
     );
     import(&sandbox, &a, "base");
-    let names = ["changed", "orphan", "saved"];
-    let [changed, ..] = names.map(|name| {
+    let names = ["aside", "changed", "orphan", "saved"];
+    let [aside, changed, orphan, _] = names.map(|name| {
         let path = mount(&a, &["base", "--name", name]);
         write(&path, "work", name);
         a.awc(&["checkpoint", name]);
         path
     });
     write(&changed, "more", "unsaved");
-    write(
-        &changed.with_file_name(listed(&a, "orphan")["id"].as_str().unwrap()),
-        "more",
-        "later",
-    );
-    a.awc(&["checkpoint", "orphan", "--save-as=aside"]);
-    a.awc(&["snapshot", "rm", "aside"]);
+    write(&aside, "more", "not in the head");
+    a.awc(&["checkpoint", "aside", "--save-as=kept"]);
+    write(&orphan, "more", "later");
+    a.awc(&["checkpoint", "orphan", "--save-as=gone"]);
+    a.awc(&["snapshot", "rm", "gone"]);
     names
         .iter()
         .for_each(|name| drop(a.awc(&["unmount", name])));
@@ -87,6 +85,10 @@ fn the_grace_deletes_only_what_the_store_still_has() {
     assert_eq!(read(&mount(&a, &["--name=saved"]), "work"), "saved");
     assert_eq!(read(&mount(&a, &["--name=changed"]), "more"), "unsaved");
     assert_eq!(read(&mount(&a, &["--name=orphan"]), "more"), "later");
+    assert_eq!(
+        read(&mount(&a, &["--name=aside"]), "more"),
+        "not in the head"
+    );
 }
 
 #[test]

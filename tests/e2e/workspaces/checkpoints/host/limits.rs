@@ -1,11 +1,12 @@
 //! What refuses a checkpoint, and the export that is the way out.
 
-use super::Random;
+use super::{Held, Random};
 use crate::workspaces::checkpoints::on_disk;
-use crate::workspaces::rig::{ALICE, ROOT, Rig, text};
-use awc_tests::{Daemon, MIB, Sandbox, run, tool};
+use crate::workspaces::rig::{ALICE, BOB, ROOT, Rig, text};
+use awc_tests::{Daemon, MIB, Process, Sandbox, eventually, run, tool};
 use rustix::fs::{Mode, OFlags, mkdirat, openat};
 use std::fs::{self, File};
+use std::process::Stdio;
 
 /// The number of entries in the tar.
 fn export(rig: &Rig<'_>, uid: u32, args: &[&str]) -> usize {
@@ -92,4 +93,29 @@ fn on_a_full_volume_a_checkpoint_is_refused_and_export_works() {
     assert_eq!(error["limit"], "pressure.checkpoint_reserve_bytes");
     assert_eq!(export(&rig, ALICE, &[]), 7);
     assert!(rig.has_unsaved("job"));
+}
+
+#[test]
+fn checkpoints_that_queue_for_one_workspace_keep_nobody_else_out() {
+    let Some(sandbox) = Sandbox::new() else {
+        return;
+    };
+    let rig = Rig::new(&sandbox);
+    rig.mount(ALICE, "job");
+    let held = Held::at("read", &rig, "job");
+    // Their upload buffers together would be over the governor's memory.
+    let queued = [(); 16].map(|()| {
+        Process::spawn(
+            rig.command(ALICE, &["checkpoint", "job"])
+                .stdout(Stdio::null()),
+        )
+    });
+    eventually("all of them wait", || {
+        let limits = rig.awc(ROOT, &["limits"]);
+        let mut limits = limits["limits"].as_array().unwrap().iter();
+        limits.any(|limit| limit["key"] == "api.max_waiters" && limit["used"] == queued.len())
+    });
+    rig.mount(BOB, "job");
+    rig.awc(BOB, &["checkpoint", "job"]);
+    held.finish();
 }

@@ -205,3 +205,17 @@ fn special_files_are_not_followed_and_false_overlay_xattrs_make_no_bad_snapshot(
     rig.awc(ALICE, &["export", "job", "-o", text(&tar)]);
     assert!(run(tool("tar").arg("-t").stdin(File::open(tar).unwrap())).contains("two/main.c"));
 }
+
+#[test]
+fn a_listing_gives_up_where_rm_reads_on() {
+    let Some(sandbox) = Sandbox::new() else {
+        return;
+    };
+    // On tmpfs only its content shows that a file is as it was.
+    let rig = Rig::new(&sandbox);
+    rig.mount(ALICE, "job");
+    rig.sh(ALICE, "job", "head -c 17M /dev/zero > big");
+    rig.awc(ALICE, &["checkpoint", "job"]);
+    assert!(rig.has_unsaved("job"));
+    assert_eq!(rig.awc(ALICE, &["rm", "job"])["discarded"], false);
+}

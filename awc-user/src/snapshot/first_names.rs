@@ -1,0 +1,74 @@
+//! The path under which an export first wrote each file that has several names.
+//!
+//! Paths share their directories, so memory follows the tree's names and not its depth times them.
+
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    hash::Hash,
+    iter,
+};
+
+struct Part {
+    parent: Option<usize>,
+    name: Box<[u8]>,
+}
+
+pub(super) struct FirstNames<K> {
+    parts: Vec<Part>,
+    /// The parts of the path that was kept last.
+    latest: Vec<usize>,
+    files: HashMap<K, usize>,
+}
+
+impl<K: Eq + Hash> FirstNames<K> {
+    pub(super) fn new() -> Self {
+        Self {
+            parts: Vec::new(),
+            latest: Vec::new(),
+            files: HashMap::new(),
+        }
+    }
+
+    /// The path that `file` had before. If it had none, `path` is its first.
+    pub(super) fn before(&mut self, file: K, path: &[u8]) -> Option<Vec<u8>> {
+        let place = match self.files.entry(file) {
+            Entry::Vacant(place) => place,
+            Entry::Occupied(known) => {
+                let up = iter::successors(Some(*known.get()), |&part| self.parts[part].parent);
+                let mut names = Vec::from_iter(up.map(|part| &*self.parts[part].name));
+                names.reverse();
+                return Some(names.join(&b'/'));
+            }
+        };
+        let mut parent = None;
+        for (depth, name) in path.split(|&byte| byte == b'/').enumerate() {
+            if (self.latest.get(depth)).is_none_or(|&part| *self.parts[part].name != *name) {
+                self.latest.truncate(depth);
+                self.latest.push(self.parts.len());
+                let name = name.into();
+                self.parts.push(Part { parent, name });
+            }
+            parent = Some(self.latest[depth]);
+        }
+        place.insert(parent?);
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_come_back_whole_and_each_directory_is_kept_once() {
+        let mut names = FirstNames::new();
+        let paths = ["a/b/one", "a/b/two", "a/c/one", "a/d", "b/c/one"];
+        for (file, path) in paths.iter().enumerate() {
+            assert_eq!(names.before(file, path.as_bytes()), None);
+        }
+        for (file, path) in paths.iter().enumerate() {
+            assert_eq!(names.before(file, b"other").unwrap(), path.as_bytes());
+        }
+        assert_eq!(names.parts.len(), 10);
+    }
+}
