@@ -10,6 +10,8 @@ use std::thread;
 /// What happens to a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
+    /// Nothing, except that [`Proxy::struck`] counts it.
+    Count,
     /// A GET is answered with 200 and the whole object.
     IgnoreRange,
     /// The connection closes half way through the body.

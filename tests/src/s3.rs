@@ -5,14 +5,15 @@ use crate::{Daemon, DaemonBuilder, Process, Proxy, Sandbox, eventually, run, too
 use nix::sched::{CloneFlags, setns, unshare};
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
+use std::process::Command;
 
 pub(crate) const S3_ADDRESS: &str = "127.0.0.1:8333";
 /// Serves the bucket's objects beneath `/buckets`, with no signature.
 pub(crate) const FILER_ADDRESS: &str = "127.0.0.1:8888";
 const KEYS: [(&str, &str); 2] = [
-    ("AWS_ACCESS_KEY_ID", "test-id"),
-    ("AWS_SECRET_ACCESS_KEY", "test-secret"),
+    ("AWS_ACCESS_KEY_ID", S3::KEY.0),
+    ("AWS_SECRET_ACCESS_KEY", S3::KEY.1),
 ];
 
 /// Start it before the daemons that use it, and drop it after them.
@@ -24,6 +25,11 @@ pub struct S3 {
 }
 
 impl S3 {
+    /// The only bucket.
+    pub const BUCKET: &str = "awc";
+    /// The id and the secret of the only key.
+    pub const KEY: (&str, &str) = ("test-id", "test-secret");
+
     /// Waits until the bucket takes a write.
     #[track_caller]
     pub fn start(sandbox: &Sandbox) -> Self {
@@ -85,6 +91,42 @@ impl S3 {
         self.proxy.daemon()
     }
 
+    /// The server's own address, with no proxy before it.
+    pub fn address(&self) -> SocketAddr {
+        S3_ADDRESS.parse().unwrap()
+    }
+
+    /// A daemon whose store is the bucket at `endpoint`.
+    pub fn daemon_at(endpoint: SocketAddr) -> DaemonBuilder {
+        let store =
+            format!("store.url = \"s3://awc/test\"\nstore.endpoint = \"http://{endpoint}\"");
+        (KEYS.iter()).fold(Daemon::builder().config(&store), |daemon, (name, value)| {
+            daemon.env(name, value)
+        })
+    }
+
+    /// A signed request for one of the bucket's objects.
+    pub fn curl(endpoint: SocketAddr, key: &str) -> Command {
+        let (mut curl, (id, secret)) = (tool("curl"), Self::KEY);
+        curl.args([
+            "-fsS",
+            "--noproxy",
+            "*",
+            "--aws-sigv4",
+            "aws:amz:us-east-1:s3",
+        ])
+        .args(["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", "-u"])
+        .arg(format!("{id}:{secret}"))
+        .arg(format!("http://{endpoint}/{}/{key}", Self::BUCKET));
+        curl
+    }
+
+    /// Whether the operator's tenant has any object in this directory of its store.
+    pub fn has(&self, directory: &str) -> bool {
+        let list = format!("?list-type=2&prefix=test%2Ftenants%2Fdefault%2F{directory}%2F");
+        run(&mut Self::curl(self.address(), &list)).contains("<Key>")
+    }
+
     /// For a daemon whose faults are its own.
     pub fn another_proxy(&self) -> Proxy {
         Proxy::start()
@@ -94,12 +136,7 @@ impl S3 {
 impl Proxy {
     /// A daemon whose store is the bucket behind this proxy.
     pub fn daemon(&self) -> DaemonBuilder {
-        let endpoint = self.address();
-        let store =
-            format!("store.url = \"s3://awc/test\"\nstore.endpoint = \"http://{endpoint}\"");
-        (KEYS.iter()).fold(Daemon::builder().config(&store), |daemon, (name, value)| {
-            daemon.env(name, value)
-        })
+        S3::daemon_at(self.address())
     }
 }
 

@@ -29,6 +29,7 @@ const HOST_TOOLS: &[Need] = &[
     ("/usr/src/linux-source-6.1.tar.xz", "linux-source-6.1"),
     ("bc", "bc"),
     ("bison", "bison"),
+    ("curl", "curl"),
     ("flex", "flex"),
     ("git", "git"),
     ("ip", "iproute2"),
@@ -89,6 +90,10 @@ pub(crate) fn lint() -> Result<()> {
 pub(crate) fn bench(name: Option<&str>) -> Result<()> {
     let peers = [("biolatency", "libbpf-tools")];
     debian::install(&[TEST_TOOLS, HOST_TOOLS, &peers].concat())?;
+    if name.is_none_or(|name| name == "peers") {
+        install_seaweedfs()?;
+        install_nydus()?;
+    }
     build_release().run()?;
     cargo_running_as_root("bench")
         .args(["-p", "awc-governor", "-p", "awc-sqlite-guard"])
@@ -170,4 +175,20 @@ fn install_filesystem_testers() -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn install_nydus() -> Result<()> {
+    if host::has("nydusd") {
+        return Ok(());
+    }
+    debian::install(&[
+        ("/usr/include/openssl/ssl.h", "libssl-dev"),
+        ("cmake", "cmake"),
+        ("pkg-config", "pkg-config"),
+    ])?;
+    host::cargo(&["install", "nydus-rs", "--version", "2.2.0", "--locked"])
+        .args(["--bin", "nydusd", "--bin", "nydus-image", "--root"])
+        .arg(host::cache())
+        .env("OPENSSL_NO_VENDOR", "1")
+        .run()
 }

@@ -12,8 +12,9 @@ use tokio::time::{Instant, timeout};
 use super::background::Installed;
 use super::tenants::{Holdings, Opening, Tenant};
 use super::{Cache, Error, FetchError, Kind, Object, Segment, Usage, entry, unblock};
-use crate::fetch::Backoff;
+use crate::fetch::{Backoff, Permit};
 use crate::pressure::Level;
+use crate::tenant::TenantId;
 
 /// One tenant's view of the cache. Cheap to clone.
 #[derive(Clone)]
@@ -28,6 +29,16 @@ pub(crate) trait Attempt: Future<Output = Result<Bytes, FetchError>> {}
 impl<A: Future<Output = Result<Bytes, FetchError>>> Attempt for A {}
 
 impl TenantCache {
+    pub(crate) fn tenant_id(&self) -> &TenantId {
+        &self.tenant.id
+    }
+
+    /// Leave to fetch what nobody has asked for yet. It never waits.
+    pub(crate) fn speculative_permit(&self, bytes: u64) -> Result<Permit, Error> {
+        self.allowed_below(Level::PrefetchDisabled)?;
+        Ok(self.cache.limiter.prefetch(&self.tenant.id, Some(bytes))?)
+    }
+
     /// What [`read`](Self::read) would return, if the object is in memory.
     pub(crate) fn read_now(&self, object: &Object, range: Range<u32>) -> Option<Bytes> {
         check(object, &range).ok()?;
@@ -202,11 +213,7 @@ impl TenantCache {
         let mut installed = None;
         // A failure is not shared: a demand read that was waiting goes on to make its own attempts.
         let lead = async {
-            self.allowed_below(Level::PrefetchDisabled)?;
-            let _permit = self
-                .cache
-                .limiter
-                .prefetch(&self.tenant.id, Some(object.size.into()))?;
+            let _permit = self.speculative_permit(object.size.into())?;
             let bytes;
             (bytes, installed) = self.download(object, fetch).await?;
             Ok::<_, Error>(Ok(bytes))

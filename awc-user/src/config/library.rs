@@ -33,10 +33,20 @@ pub(super) fn read(
     let reserve = root
         .section("pressure")?
         .optional("checkpoint_reserve_bytes")?;
+    let store = read_store(&root.section("store")?, state_dir, cache.fetch_deadline)?;
+    let fetch = read_fetch(&section)?;
+    // A rate counts a segment as it is fetched, and its blocks again as they are read.
+    let read_ahead_bytes = match fetch.max_fetch_bytes_per_second_per_tenant {
+        0 => 32 << 20,
+        _ => 0,
+    };
     Ok(Settings {
-        store: read_store(&root.section("store")?, state_dir, cache.fetch_deadline)?,
+        read_ahead_bytes: size(&section, "max_read_ahead_bytes", read_ahead_bytes)?,
+        // A directory answers too fast for a profile to gain anything.
+        learned_prefetch: section.or("learned_prefetch", store.directory().is_none())?,
+        store,
         cache,
-        fetch: read_fetch(&section)?,
+        fetch,
         limits: read_limits(&root.section("import")?)?,
         quotas: read_quotas(root, tenants)?,
         checkpoint_reserve_bytes: reserve.map(|Size(bytes)| bytes),

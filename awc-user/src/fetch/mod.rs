@@ -13,7 +13,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(crate) use backoff::Backoff;
 pub(crate) use flights::Flights;
-pub(crate) use limiter::{Counters, Limiter};
+pub(crate) use limiter::{Counters, Limiter, Permit};
 pub(crate) use settings::{Limit, Refusal, Settings};
 
 /// Ignores poison: guards take these locks as they drop, where a second panic would abort.

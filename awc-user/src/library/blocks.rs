@@ -1,9 +1,16 @@
 //! A tenant's blocks as mounts read them: through the cache, and so under the fetch limiter.
 
-use std::ops::Range;
+use std::{
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use bytes::Bytes;
 
+use super::{ahead::Ahead, learning::Trail};
 use crate::{
     cache::{self, FetchError, Object, TenantCache},
     quota::limits,
@@ -15,14 +22,36 @@ use crate::{
 pub(crate) struct Blocks {
     pub(super) store: TenantStore,
     pub(super) cache: TenantCache,
+    pub(super) ahead: Arc<Ahead>,
+    pub(super) trail: Arc<Trail>,
 }
 
 impl Blocks {
+    /// A clone whose reads are not the snapshot's, and which does not keep it open.
+    pub(super) fn without_trail(&self) -> Self {
+        Self {
+            trail: Arc::default(),
+            ..self.clone()
+        }
+    }
+
+    /// Like [`Self::warm`], for a block that says nothing about its neighbours.
+    pub(super) async fn replay(
+        &self,
+        block: &BlockRef,
+        kind: BlockKind,
+    ) -> Result<(), cache::Error> {
+        (self
+            .cache
+            .warm(&object(block, kind), || self.fetch_alone(block)))
+        .await
+    }
+
     /// Waits until the block is on disk. It gives way to reads, and to pressure.
     pub(super) async fn warm(&self, block: &BlockRef, kind: BlockKind) -> Result<(), cache::Error> {
-        let object = object(block, kind);
+        let (object, is_retry) = (object(block, kind), AtomicBool::new(false));
         self.cache
-            .warm(&object, || self.fetch(block))
+            .warm(&object, || self.fetch(block, &is_retry))
             .await
             .inspect_err(count_deadline)
     }
@@ -30,14 +59,34 @@ impl Blocks {
     async fn read(
         &self,
         block: &BlockRef,
-        object: Object,
-        range: Range<u32>,
+        kind: BlockKind,
+        range: Option<Range<u32>>,
     ) -> Result<Bytes, Error> {
-        let read = self.cache.read(&object, range, || self.fetch(block)).await;
+        self.trail.read(block, kind);
+        let object = object(block, kind);
+        let range = range.unwrap_or(object.whole());
+        let is_retry = AtomicBool::new(false);
+        let read = self
+            .cache
+            .read(&object, range, || self.fetch(block, &is_retry))
+            .await;
         Ok(read.inspect_err(count_deadline)?)
     }
 
-    async fn fetch(&self, block: &BlockRef) -> Result<Bytes, FetchError> {
+    /// A retry goes to the store, since it may be what was fetched ahead that is damaged.
+    async fn fetch(&self, block: &BlockRef, is_retry: &AtomicBool) -> Result<Bytes, FetchError> {
+        if is_retry.swap(true, Relaxed) {
+            return self.fetch_alone(block).await;
+        }
+        self.trail.fetched(block);
+        let ahead = self.ahead.frame(&self.store, &self.cache, block).await;
+        match ahead.and_then(|frame| block.decompress_unverified(&frame)) {
+            Some(bytes) => Ok(bytes),
+            None => self.fetch_alone(block).await,
+        }
+    }
+
+    async fn fetch_alone(&self, block: &BlockRef) -> Result<Bytes, FetchError> {
         block.fetch(&self.store).await.map_err(|error| match error {
             _ if error.is_transient() => FetchError::Transient(error.to_string()),
             Error::Store(StoreError::Damaged { .. }) => FetchError::Corrupt(error.to_string()),
@@ -48,13 +97,11 @@ impl Blocks {
 
 impl BlockSource for Blocks {
     async fn block(&self, block: &BlockRef, kind: BlockKind) -> Result<Bytes, Error> {
-        let object = object(block, kind);
-        self.read(block, object, object.whole()).await
+        self.read(block, kind, None).await
     }
 
     async fn content(&self, block: &BlockRef, range: Range<u32>) -> Result<Bytes, Error> {
-        self.read(block, object(block, BlockKind::Content), range)
-            .await
+        self.read(block, BlockKind::Content, Some(range)).await
     }
 }
 

@@ -1,9 +1,11 @@
 //! The store, the cache and the fetch limiter as one service. Every call is for one tenant, and
 //! reaches only that tenant's keys and objects.
 
+mod ahead;
 mod blocks;
 mod cleaning;
 mod error;
+mod learning;
 mod listing;
 mod live;
 mod passes;
@@ -29,6 +31,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
+use self::{ahead::Ahead, remote::Remote, usage::Usage};
 pub(crate) use self::{
     blocks::Blocks,
     error::Error,
@@ -40,7 +43,6 @@ pub(crate) use self::{
     uploads::Target,
     warming::Part,
 };
-use self::{remote::Remote, usage::Usage};
 use crate::{
     cache::{self, Cache},
     fetch::{self, Limiter},
@@ -64,6 +66,7 @@ pub(crate) struct Library {
     /// Empty until the daemon holds the state directory.
     cache: SetOnce<Cache>,
     limiter: Arc<Limiter>,
+    ahead: Arc<Ahead>,
     state_reserve: Reserve,
     /// `None` for S3.
     store_reserve: Option<Reserve>,
@@ -77,6 +80,7 @@ pub(crate) struct Library {
 pub(crate) struct Status {
     pub cache: cache::Status,
     pub fetch: fetch::Counters,
+    pub read_ahead_bytes: u64,
     pub store_written_bytes: BTreeMap<TenantId, u64>,
     pub uploads: u64,
     pub downloads: u64,
@@ -99,6 +103,10 @@ impl Library {
             },
             cache: SetOnce::new(),
             limiter: Arc::new(Limiter::new(settings.fetch)),
+            ahead: Arc::new(Ahead::new(
+                settings.read_ahead_bytes,
+                settings.cache.fetch_deadline,
+            )),
             state_reserve: reserve(state_dir),
             store_reserve: settings.store.directory().map(reserve),
             uploads: Slots::new(limits::UPLOADS.key, quotas.max_upload_concurrency),
@@ -162,6 +170,8 @@ impl Library {
         let blocks = Blocks {
             store: self.store().await?.tenant(tenant),
             cache: self.cache().await?.tenant(tenant),
+            ahead: self.ahead.clone(),
+            trail: Arc::default(),
         };
         Snapshot::open(manifest, blocks, self.settings.limits)
     }
@@ -187,6 +197,7 @@ impl Library {
         Status {
             cache: cache.unwrap_or_default(),
             fetch: self.limiter.counters(),
+            read_ahead_bytes: self.ahead.bytes(),
             store_written_bytes,
             uploads: self.uploads.in_use(),
             downloads: self.downloads.in_use(),

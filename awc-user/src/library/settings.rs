@@ -9,6 +9,8 @@ pub(crate) struct Settings {
     pub store: StoreConfig,
     pub cache: cache::Settings,
     pub fetch: fetch::Settings,
+    pub read_ahead_bytes: u64,
+    pub learned_prefetch: bool,
     pub limits: Limits,
     pub quotas: Quotas,
     /// Unset, it is the reserve of the volume that is written to.

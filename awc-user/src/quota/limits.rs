@@ -156,6 +156,8 @@ limits! {
         "one tenant's fetches at once", "queues the next";
     PREFETCHES = "cache.max_prefetch_fetches", Count,
         "speculative fetches at once", "puts off the next";
+    READ_AHEAD = "cache.max_read_ahead_bytes", Bytes,
+        "memory for what was fetched ahead", "drops the oldest";
     FETCH_BYTES = "cache.max_bytes_in_flight", Bytes, "bytes being fetched", "queues the next";
     UNKNOWN_SIZE = "cache.default_size_reservation", Bytes,
         "a fetch of unknown size", "counts as this much";

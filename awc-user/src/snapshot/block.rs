@@ -1,4 +1,4 @@
-//! Blocks: the unit of fetching, verifying and caching. Bytes leave here only once hashed.
+//! Blocks: the unit of fetching, verifying and caching.
 
 use std::{collections::VecDeque, fmt, ops::Range};
 
@@ -60,14 +60,21 @@ impl BlockRef {
 
     /// Decompresses and verifies the bytes at [`Self::range`].
     pub(crate) fn decode(&self, frame: &[u8]) -> Result<Bytes, Error> {
-        let size = self.size.get() as usize;
-        match zstd::bulk::decompress(frame, size) {
-            Ok(bytes) if bytes.len() == size && blake3::hash(&bytes) == self.hash => {
-                Ok(bytes.into())
+        match self.decompress_unverified(frame) {
+            Some(bytes)
+                if bytes.len() as u64 == self.size() && blake3::hash(&bytes) == self.hash =>
+            {
+                Ok(bytes)
             }
-            Ok(_) => Err(Error::damaged(self, "its hash does not match")),
-            Err(_) => Err(Error::damaged(self, "it does not decompress")),
+            Some(_) => Err(Error::damaged(self, "its hash does not match")),
+            None => Err(Error::damaged(self, "it does not decompress")),
         }
+    }
+
+    /// For the cache, which hashes whatever it is given.
+    pub(crate) fn decompress_unverified(&self, frame: &[u8]) -> Option<Bytes> {
+        let bytes = zstd::bulk::decompress(frame, self.size.get() as usize);
+        bytes.ok().map(Bytes::from)
     }
 
     /// Every parser asks this before it hands a reference out, so that sizes can be trusted.

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::store::{SnapshotId, Upload};
 
-const PACK_BYTES: usize = 8 << 20;
+pub(crate) const PACK_BYTES: usize = 8 << 20;
 const BLOCKS_IN_FLIGHT: usize = 6;
 /// On source code, level 3 stores about a tenth less and takes about a third longer.
 const ZSTD_LEVEL: i32 = 1;

@@ -66,6 +66,19 @@ impl TenantStore {
         }
     }
 
+    /// The snapshot's prefetch profile, unchecked.
+    pub(crate) async fn profile(&self, id: SnapshotId) -> Result<Option<Bytes>, StoreError> {
+        self.get_record(&Key::Profile(id)).await
+    }
+
+    pub(crate) async fn put_profile(
+        &self,
+        id: SnapshotId,
+        record: Bytes,
+    ) -> Result<(), StoreError> {
+        self.put(&Key::Profile(id), record.into()).await
+    }
+
     /// Every name, sorted.
     pub(crate) async fn names(&self) -> Result<Vec<Name>, StoreError> {
         self.list(NAMES).await

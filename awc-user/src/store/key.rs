@@ -86,6 +86,18 @@ pub(crate) struct PackId {
     pub(super) number: U32,
 }
 
+impl PackId {
+    pub(crate) fn number(self) -> u32 {
+        self.number.get()
+    }
+
+    /// Another pack of the same upload, which need not exist.
+    pub(crate) fn sibling(self, number: u32) -> Self {
+        let (upload, number) = (self.upload, number.into());
+        Self { upload, number }
+    }
+}
+
 impl FromStr for PackId {
     type Err = hex::FromHexError;
 
@@ -112,6 +124,7 @@ pub(super) enum Key {
     Outcome(UploadId),
     Name(Name),
     Removed(SnapshotId),
+    Profile(SnapshotId),
     Pin(Pin),
     Lease(Name, u64),
     /// By generation.
@@ -123,6 +136,7 @@ pub(super) const MANIFESTS: &str = "snapshots";
 pub(super) const NAMES: &str = "names";
 pub(super) const PACKS: &str = "packs";
 pub(super) const REMOVED: &str = "removed";
+pub(super) const PROFILES: &str = "profiles";
 pub(super) const PINS: &str = "pins";
 pub(super) const LEASES: &str = "leases";
 pub(super) const RENEWALS: &str = "renewals";
@@ -135,6 +149,7 @@ impl fmt::Display for Key {
             Self::Outcome(id) => write!(f, "uploads/{id}"),
             Self::Name(name) => write!(f, "{NAMES}/{name}"),
             Self::Removed(id) => write!(f, "{REMOVED}/{id}"),
+            Self::Profile(id) => write!(f, "{PROFILES}/{id}"),
             Self::Pin(pin) => write!(f, "{PINS}/{pin}"),
             Self::Lease(name, number) => write!(f, "{LEASES}/{name}/{number:016x}"),
             Self::Renewal(name, generation) => write!(f, "{RENEWALS}/{name}-{generation:016x}"),

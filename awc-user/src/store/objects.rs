@@ -43,6 +43,20 @@ impl TenantStore {
         collect(&path, reply, range).await
     }
 
+    /// Like [`Self::read_pack`], but short if the pack ends first. It fails if ranges are ignored.
+    pub(crate) async fn read_pack_up_to(
+        &self,
+        pack: PackId,
+        range: Range<u64>,
+    ) -> Result<Bytes, StoreError> {
+        let path = self.path(&Key::Pack(pack));
+        let options = GetOptions::new().with_range(Some(range.clone()));
+        let reply = self.objects.get_opts(&path, options).await;
+        let reply = reply.map_err(|error| StoreError::classify(&path, error))?;
+        let end = range.end.min(reply.range.end);
+        collect(&path, reply, range.start..end).await
+    }
+
     /// For a caller that does its own retrying.
     pub(crate) fn without_retries(mut self) -> Self {
         self.retry_for = Duration::ZERO;

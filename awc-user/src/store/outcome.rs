@@ -94,7 +94,7 @@ impl TenantStore {
     }
 
     /// Finds out, once, whether a create-only write is refused when its key is taken.
-    pub(super) async fn check_conditions(&self) -> Result<(), StoreError> {
+    pub(crate) async fn check_conditions(&self) -> Result<(), StoreError> {
         let test = || async {
             let key = Key::Probe(random()?);
             self.create(&key, &"first".into()).await?;

@@ -20,6 +20,17 @@ pub(crate) fn open<T: FromBytes>(
     record: &[u8],
     object: &str,
 ) -> Result<T, StoreError> {
+    T::read_from_bytes(body(magic, record, object)?).map_err(|_| StoreError::Damaged {
+        object: object.to_owned(),
+        cause: "it has the wrong length",
+    })
+}
+
+pub(crate) fn body<'a>(
+    magic: [u8; 4],
+    record: &'a [u8],
+    object: &str,
+) -> Result<&'a [u8], StoreError> {
     let damaged = |cause| StoreError::Damaged {
         object: object.to_owned(),
         cause,
@@ -33,7 +44,7 @@ pub(crate) fn open<T: FromBytes>(
         .and_then(<[u8]>::split_first_chunk)
         .ok_or_else(|| damaged("it is another kind of object"))?;
     match u32::from_le_bytes(*version) {
-        VERSION => T::read_from_bytes(body).map_err(|_| damaged("it has the wrong length")),
+        VERSION => Ok(body),
         found => Err(StoreError::Version {
             object: object.to_owned(),
             found,

@@ -5,8 +5,10 @@ use std::{
     io::{self, ErrorKind},
     os::fd::AsFd,
     sync::{Arc, atomic::Ordering::SeqCst},
+    time::Duration,
 };
 
+use futures_util::future::join;
 use nix::unistd::{Uid, User};
 use parking_lot::Mutex;
 
@@ -64,7 +66,15 @@ impl Workspaces {
         let place = self.place(request, owner.uid)?;
         self.check_reserve(request)?;
         let (counted, slot) = (self.quotas.workspace(tenant)?, self.quotas.mount(tenant)?);
-        let (snapshot, base) = self.runtime.block_on(self.open_base(tenant, snapshot))?;
+        // A daemon's first lease waits for this test, and reports its failure.
+        let test_store = async {
+            if let (false, Ok(store)) = (request.read_only, self.library.tenant_store(tenant).await)
+            {
+                drop(store.retrying_for(Duration::ZERO).check_conditions().await);
+            }
+        };
+        let opening = join(self.open_base(tenant, snapshot), test_store);
+        let (snapshot, base) = self.runtime.block_on(opening).0?;
 
         self.pay_debts_of(tenant, name)?;
         self.layout.make_room_for(tenant)?;
@@ -148,7 +158,9 @@ impl Workspaces {
             return Err(Error::Unavailable("awcd is stopping".into()));
         }
         let (tenant, home, record) = (&workspace.tenant, &workspace.home, workspace.record()?);
+        let learning = self.library.learn(&snapshot);
         let lower = (self.lowers).attach(tenant, Arc::new(snapshot), record.owner())?;
+        self.runtime.spawn(learning);
         let source = record.id.source();
         workspace.state.lock().is_idle = false;
         self.lowers.apart(|| {

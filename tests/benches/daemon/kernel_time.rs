@@ -107,8 +107,8 @@ pub(crate) fn measure(sandbox: &Sandbox) {
         row(
             &format!("kernel time per I/O: {name}"),
             &figures,
-            "at most 1x",
-            ratio <= 1.0,
+            "at most 0.6x",
+            ratio <= 0.6,
         );
         let parts = parts.iter().filter(|&(_, &ns)| ns >= 0.5);
         let parts: Vec<_> = parts.map(|(name, ns)| format!("{name} {ns:.0}")).collect();

@@ -7,6 +7,7 @@ mod mounts;
 mod reaction;
 #[path = "../common/report.rs"]
 mod report;
+mod throughput;
 
 use awc_tests::Sandbox;
 use report::{percentile, row};
@@ -16,8 +17,9 @@ fn main() {
         return;
     };
     let only = std::env::args().skip(1).find(|arg| !arg.starts_with('-'));
-    let parts: [(_, fn(&Sandbox)); 4] = [
+    let parts: [(_, fn(&Sandbox)); 5] = [
         ("kernel_time", kernel_time::measure),
+        ("throughput", throughput::measure),
         ("reaction", reaction::measure),
         ("mounts", mounts::measure),
         ("idle", idle::measure),

@@ -10,7 +10,10 @@ use std::{
 
 use awc_tests::{Daemon, Process, tool};
 
-use crate::{Bench, import_command, mounted::GREP, ratio_row, row, seconds};
+use crate::{
+    Bench, import_command, ratio_row, row, seconds,
+    walks::{GREP, walk},
+};
 
 const ROUNDS: usize = 3;
 
@@ -19,7 +22,7 @@ pub(crate) fn against_tar(bench: &Bench) {
     let mut peak = 0.0_f64;
     let round = |_| {
         // The machine may have dropped the tree from its page cache.
-        seconds(tool(GREP[0]).args(&GREP[1..]).current_dir(&bench.tree));
+        seconds(&mut walk(GREP, &bench.tree));
         let (ours, mib) = bench.with_daemon(|daemon| watched_import(bench, daemon));
         peak = peak.max(mib);
         let mut tar = tool("tar");

@@ -4,20 +4,25 @@
 
 mod import;
 mod mounted;
+#[path = "../common/overlay.rs"]
+mod overlay;
+#[path = "../common/ratio.rs"]
+mod ratio;
 #[path = "../common/report.rs"]
 mod report;
+#[path = "../common/walks.rs"]
+mod walks;
 
 use std::{
     fs,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
-    time::Instant,
+    process::Command,
 };
 
-use awc_tests::{Daemon, Fs, MIB, Sandbox, Volume, run, tool};
+use awc_tests::{Daemon, Fs, MIB, Sandbox, Volume};
+use ratio::ratio_row;
 use report::{percentile, row};
-
-const SOURCE: &str = "/usr/src/linux-source-6.1.tar.xz";
+use walks::seconds;
 
 struct Bench {
     tree: PathBuf,
@@ -30,10 +35,8 @@ fn main() {
         return;
     };
     let volume = Volume::new(&sandbox, Fs::Ext4, 8192 * MIB);
-    run(tool("tar").args(["-xf", SOURCE, "-C"]).arg(volume.path()));
-    volume.sync();
     let bench = Bench {
-        tree: volume.path().join("linux-source-6.1"),
+        tree: walks::unpack_linux(&volume),
         volume,
         sandbox,
     };
@@ -67,23 +70,4 @@ fn import_command(daemon: &Daemon, source: &Path, name: &str) -> Command {
     let mut awc = daemon.client(&["import", "--name", name]);
     awc.arg(source);
     awc
-}
-
-fn seconds(command: &mut Command) -> f64 {
-    let start = Instant::now();
-    run(command.stdin(Stdio::null()));
-    start.elapsed().as_secs_f64()
-}
-
-/// A row for the median of the ratios within pairs of timings, ours first.
-fn ratio_row(what: &str, pairs: &[(f64, f64)], peer: &str, most: f64) {
-    let of = |pick: fn(&(f64, f64)) -> f64| pairs.iter().map(pick).collect::<Vec<_>>();
-    let ratios = of(|(ours, theirs)| ours / theirs);
-    let [least, median, greatest] = [0, 50, 100].map(|percent| percentile(&ratios, percent));
-    let figures = format!(
-        "{median:.2}x ({least:.2} to {greatest:.2}): {:.2} s, {peer} {:.2} s",
-        percentile(&of(|pair| pair.0), 50),
-        percentile(&of(|pair| pair.1), 50),
-    );
-    row(what, &figures, &format!("at most {most}x"), median <= most);
 }

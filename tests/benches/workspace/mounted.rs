@@ -1,29 +1,27 @@
 //! Warm walks of a workspace beside overlayfs on ext4, and the time to mount one more.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
+use std::path::Path;
+
+use awc_tests::{Daemon, run};
+
+use crate::{
+    Bench, import_command,
+    overlay::Overlay,
+    percentile, ratio_row, row, seconds,
+    walks::{GREP, STAT, walk},
 };
 
-use awc_tests::{Daemon, run, tool};
-use nix::mount::{MsFlags, mount, umount};
-
-use crate::{Bench, import_command, percentile, ratio_row, row, seconds};
-
-const STAT: &[&str] = &["find", ".", "-type", "f", "-size", "+1M"];
-/// It reads every byte, since `-l` stops early only in the few files that match.
-pub(crate) const GREP: &[&str] = &["grep", "-rlF", "Linus Torvalds", "."];
 const PAIRS: usize = 7;
 const MOUNTS: usize = 30;
 
 pub(crate) fn measure(bench: &Bench) {
-    let plain = plain_overlay(bench);
+    let plain = Overlay::new(&bench.tree, bench.volume.path());
     bench.with_daemon(|daemon| {
         run(&mut import_command(daemon, &bench.tree, "linux"));
         let mounted = daemon.awc(&["mount", "linux", "--name", "w"]);
         let ours = Path::new(mounted["path"].as_str().unwrap());
-        compare("stat", STAT, ours, &plain);
-        compare("grep", GREP, ours, &plain);
+        compare("stat", STAT, ours, plain.path());
+        compare("grep", GREP, ours, plain.path());
 
         run(&mut import_command(
             daemon,
@@ -34,15 +32,10 @@ pub(crate) fn measure(bench: &Bench) {
         forks(daemon, "linux", "mounting a fork of the whole tree");
         forks(daemon, "init", "mounting a fork of one small directory");
     });
-    umount(&plain).unwrap();
 }
 
-fn compare(what: &str, walk: &[&str], ours: &Path, plain: &Path) {
-    let command = |dir| {
-        let mut command = tool(walk[0]);
-        command.args(&walk[1..]).current_dir(dir).env("LC_ALL", "C");
-        command
-    };
+fn compare(what: &str, words: &[&str], ours: &Path, plain: &Path) {
+    let command = |dir| walk(words, dir);
     let first = seconds(&mut command(ours));
     println!("{:<42} {first:.2} s", format!("first {what}"));
     let [found, expected] = [ours, plain].map(|dir| {
@@ -66,16 +59,4 @@ fn forks(daemon: &Daemon, snapshot: &str, what: &str) {
     let [median, worst] = [50, 100].map(|percent| percentile(&times, percent));
     let figures = format!("median {median:.1} ms, worst {worst:.1} ms");
     row(what, &figures, "under 20 ms", median < 20.0);
-}
-
-fn plain_overlay(bench: &Bench) -> PathBuf {
-    let [upper, work] = ["upper", "work"].map(|name| bench.volume.path().join(name));
-    for dir in [&upper, &work] {
-        fs::create_dir(dir).unwrap();
-    }
-    let [lower, upper, work] = [&bench.tree, &upper, &work].map(|dir| dir.display());
-    let options = format!("lowerdir={lower},upperdir={upper},workdir={work},index=on");
-    let (path, overlay) = (bench.sandbox.new_dir("plain"), Some("overlay"));
-    mount(overlay, &path, overlay, MsFlags::empty(), Some(&*options)).unwrap();
-    path
 }

@@ -21,7 +21,7 @@ mod host {
     }
 
     fn faults_that_pass(sandbox: &Sandbox, s3: &S3) {
-        let daemon = s3.daemon().config(QUIET).start(sandbox);
+        let daemon = s3.daemon().config(QUIET).config(ON_DEMAND).start(sandbox);
         let source = tree(sandbox, 0..10, 3);
         s3.proxy.inject(Fault::Busy, "PUT");
         let mounted = &thread::scope(|scope| {
@@ -67,6 +67,7 @@ mod host {
         let daemon = s3
             .daemon()
             .config(QUIET)
+            .config(ON_DEMAND)
             .config("cache.fetch_deadline = \"2s\"")
             .start(sandbox);
         let mounted = &workspace(&daemon, "hasty", &tree(sandbox, 0..3, 3), "base");

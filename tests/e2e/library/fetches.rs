@@ -18,7 +18,10 @@ mod host {
         let start = |keys: &str| {
             s3.daemon()
                 .config(QUIET)
-                .config(&format!("[cache]\n{keys}"))
+                .config(ON_DEMAND)
+                .config(&String::from_iter(
+                    keys.lines().map(|key| format!("cache.{key}\n")),
+                ))
                 .start(&sandbox)
         };
         let source = tree(&sandbox, 0..FILES, 2);

@@ -1,5 +1,6 @@
 //! Snapshots, the store, the cache and the fetch limiter, through the real daemon.
 
+mod ahead;
 mod cached;
 mod faults;
 mod fetches;
@@ -21,6 +22,9 @@ use std::process::Command;
 /// Only the state volume is watched, so that the host's disks decide nothing.
 const QUIET: &str =
     "pressure.volumes = []\npressure.relax_after = \"0s\"\npressure.poll_interval = \"50ms\"";
+
+/// For a test that counts or holds each block's request.
+const ON_DEMAND: &str = "cache.max_read_ahead_bytes = 0\ncache.learned_prefetch = false";
 
 fn start(sandbox: &Sandbox, toml: &str) -> Daemon {
     Daemon::builder().config(QUIET).config(toml).start(sandbox)

@@ -5,12 +5,13 @@ use crate::{
     quota::{Limit, limits::*},
 };
 
-pub(in crate::api) fn usage(host: &Host) -> [(&'static Limit, u64); 6] {
+pub(in crate::api) fn usage(host: &Host) -> [(&'static Limit, u64); 7] {
     let status = host.library.status();
     [
         (CACHE_BYTES, status.cache.allocated_bytes()),
         (FETCHES, status.fetch.in_flight),
         (FETCH_BYTES, status.fetch.bytes_in_flight),
+        (READ_AHEAD, status.read_ahead_bytes),
         (QUEUED_MISSES, status.fetch.queued),
         (UPLOADS, status.uploads),
         (DOWNLOADS, status.downloads),

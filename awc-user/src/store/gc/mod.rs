@@ -47,7 +47,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use self::mark::Marks;
 use super::{
     Name, Phase, SnapshotId, StoreError, TenantStore,
-    key::{Key, RENEWALS},
+    key::{Key, MANIFESTS, PROFILES, RENEWALS},
 };
 use crate::snapshot::{BlockSource, Error};
 
@@ -103,6 +103,7 @@ impl TenantStore {
             self.delete_all(marks.manifests).await?;
             self.delete_all(marks.packs).await?;
             self.delete_all(self.spent_renewals().await?).await?;
+            self.delete_all(self.orphaned_profiles().await?).await?;
         }
         Ok(marks.report)
     }
@@ -110,6 +111,14 @@ impl TenantStore {
     async fn delete_all(&self, keys: Vec<Key>) -> Result<(), StoreError> {
         let deletions = stream::iter(keys).map(|key| async move { self.delete(&key).await });
         deletions.buffered(REQUESTS_AT_ONCE).try_collect().await
+    }
+
+    /// A profile is written after its manifest, so it is listed first.
+    async fn orphaned_profiles(&self) -> Result<Vec<Key>, StoreError> {
+        let mut ids: Vec<SnapshotId> = self.list(PROFILES).await?;
+        let manifests: Vec<SnapshotId> = self.list(MANIFESTS).await?;
+        ids.retain(|id| manifests.binary_search(id).is_err());
+        Ok(ids.into_iter().map(Key::Profile).collect())
     }
 
     async fn spent_renewals(&self) -> Result<Vec<Key>, StoreError> {

@@ -1,0 +1,134 @@
+//! Debian's Linux source from a real S3 server, taking turns with the peers. It needs about 10 GiB of
+//! memory. A whole run draws `docs/performance.svg`; the name of a part runs that alone.
+#![allow(clippy::unwrap_used, reason = "a benchmark that cannot run panics")]
+
+mod chart;
+mod delay;
+mod nydus;
+#[path = "../common/overlay.rs"]
+mod overlay;
+#[path = "../common/ratio.rs"]
+mod ratio;
+#[path = "../common/report.rs"]
+mod report;
+mod rows;
+#[path = "../common/walks.rs"]
+mod walks;
+
+use std::{
+    cell::Cell,
+    fs,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use awc_tests::{Daemon, Fs, MIB, S3, Sandbox, Volume};
+use chart::Chart;
+
+struct Bench {
+    tree: PathBuf,
+    networks: [Network; 2],
+    names: Cell<u32>,
+    s3: S3,
+    volume: Volume,
+    sandbox: Sandbox,
+}
+
+struct Network {
+    endpoint: SocketAddr,
+    is_delayed: bool,
+}
+
+/// A daemon that began with an empty cache.
+struct Host<'a>(Daemon, &'a Bench);
+
+fn main() {
+    let Some(sandbox) = Sandbox::new() else {
+        return;
+    };
+    let (volume, s3) = (
+        Volume::new(&sandbox, Fs::Ext4, 8192 * MIB),
+        S3::start(&sandbox),
+    );
+    let delayed = delay::start(s3.address(), Duration::from_millis(30));
+    let bench = Bench {
+        tree: walks::unpack_linux(&volume),
+        networks: [(s3.address(), false), (delayed, true)].map(|(endpoint, is_delayed)| Network {
+            endpoint,
+            is_delayed,
+        }),
+        names: Cell::default(),
+        s3,
+        volume,
+        sandbox,
+    };
+    bench
+        .host(&bench.networks[0], "")
+        .import(&bench.tree, "linux");
+    nydus::import(&bench, &bench.networks[0]);
+
+    let only = Vec::from_iter(std::env::args().skip(1).filter(|arg| !arg.starts_with('-')));
+    let mut chart = Chart::default();
+    for (name, measure) in rows::PARTS {
+        if only.is_empty() || only.iter().any(|only| only == name) {
+            measure(&bench, &mut chart);
+        }
+    }
+    if only.is_empty() {
+        fs::write("../docs/performance.svg", chart.svg().unwrap()).unwrap();
+    }
+}
+
+impl Bench {
+    fn new_name(&self) -> String {
+        format!("n{}", self.names.replace(self.names.get() + 1))
+    }
+
+    fn new_dir(&self) -> PathBuf {
+        let dir = self.volume.path().join(self.new_name());
+        fs::create_dir(&dir).unwrap();
+        dir
+    }
+
+    fn host(&self, network: &Network, toml: &str) -> Host<'_> {
+        let builder = S3::daemon_at(network.endpoint).state_dir(self.new_dir());
+        let builder = builder.watch(&[]).ignore_stall().config(toml);
+        Host(builder.start(&self.sandbox), self)
+    }
+}
+
+impl Network {
+    fn row(&self, what: &str) -> String {
+        format!("{what}{}", if self.is_delayed { ", 30 ms" } else { "" })
+    }
+}
+
+impl Host<'_> {
+    /// Returns the bytes stored.
+    fn import(&self, tree: &Path, name: &str) -> u64 {
+        let imported = self
+            .0
+            .awc(&["import", tree.to_str().unwrap(), "--name", name]);
+        imported["stored_bytes"].as_u64().unwrap()
+    }
+
+    /// The new workspace's name and path.
+    fn mount(&self, snapshot: &str) -> (String, PathBuf) {
+        let name = self.1.new_name();
+        let mounted = self.0.awc(&["mount", snapshot, "--name", &name]);
+        (name, mounted["path"].as_str().unwrap().into())
+    }
+}
+
+impl Drop for Host<'_> {
+    fn drop(&mut self) {
+        let listed = self.0.awc(&["ls", "--workspaces"]);
+        for workspace in listed["workspaces"].as_array().unwrap() {
+            self.0
+                .awc(&["rm", workspace["name"].as_str().unwrap(), "--discard"]);
+        }
+        self.0.terminate();
+        fs::remove_dir_all(self.0.state_dir()).ok();
+    }
+}

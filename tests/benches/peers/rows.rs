@@ -1,0 +1,230 @@
+//! What is measured. Each round of a cold row starts both sides with empty caches.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    path::Path,
+    time::Instant,
+};
+
+use awc_tests::{Daemon, MIB, S3, eventually, run, tool};
+
+use crate::{
+    Bench, Host, Network,
+    chart::Chart,
+    nydus,
+    overlay::Overlay,
+    report::row,
+    walks::{GREP, STAT, seconds, walk},
+};
+
+type Part = (&'static str, fn(&Bench, &mut Chart));
+
+pub(crate) const PARTS: [Part; 6] = [
+    ("import", import),
+    ("first", first_read_and_stat),
+    ("grep", grep),
+    ("sequential", sequential),
+    ("build", repeated_build),
+    ("memory", memory),
+];
+
+const ROUNDS: usize = 3;
+/// Or the second round would not be as cold as the first.
+const UNLEARNED: &str = "cache.learned_prefetch = false";
+
+fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
+    let start = Instant::now();
+    let outcome = work();
+    (start.elapsed().as_secs_f64(), outcome)
+}
+
+fn with_nydus_cache<T>(bench: &Bench, work: impl FnOnce(&Path) -> T) -> T {
+    let cache = bench.new_dir();
+    let outcome = work(&cache);
+    fs::remove_dir_all(cache).unwrap();
+    outcome
+}
+
+fn import(bench: &Bench, chart: &mut Chart) {
+    let (network, mut bytes) = (&bench.networks[0], (0, 0));
+    let pairs = [(); ROUNDS].map(|()| {
+        let host = bench.host(network, "");
+        // The machine may have dropped the tree from its page cache.
+        run(&mut walk(GREP, &bench.tree));
+        let ours = timed(|| host.import(&bench.tree, &bench.new_name()));
+        let theirs = timed(|| nydus::import(bench, network));
+        bytes = (ours.1, theirs.1);
+        (ours.0, theirs.0)
+    });
+    chart.add("import", &pairs, "Nydus", 0.5);
+    let figures = format!("{} MiB, Nydus {} MiB", bytes.0 / MIB, bytes.1 / MIB);
+    row(
+        "bytes in the bucket",
+        &figures,
+        "no more",
+        bytes.0 <= bytes.1,
+    );
+}
+
+fn first_read_and_stat(bench: &Bench, chart: &mut Chart) {
+    let due = fs::read(bench.tree.join("kernel/fork.c")).unwrap();
+    let read = |root: &Path| assert!(fs::read(root.join("kernel/fork.c")).unwrap() == due);
+    for network in &bench.networks {
+        let rounds = [(); ROUNDS].map(|()| {
+            let host = bench.host(network, UNLEARNED);
+            let (mount, (_, path)) = timed(|| host.mount("linux"));
+            let ours = (
+                mount + timed(|| read(&path)).0,
+                seconds(&mut walk(STAT, &path)),
+            );
+            drop(host);
+            with_nydus_cache(bench, |cache| {
+                let (mount, peer) = timed(|| nydus::Mount::new(bench, network, cache));
+                let first = mount + timed(|| read(peer.path())).0;
+                (
+                    (ours.0, first),
+                    (ours.1, seconds(&mut walk(STAT, peer.path()))),
+                )
+            })
+        });
+        let what = network.row("empty cache to first read");
+        chart.add(&what, &rounds.map(|round| round.0), "Nydus", 0.25);
+        chart.add(
+            &network.row("first stat walk"),
+            &rounds.map(|round| round.1),
+            "Nydus",
+            0.35,
+        );
+    }
+}
+
+fn grep(bench: &Bench, chart: &mut Chart) {
+    let found = |dir: &Path| {
+        let (seconds, output) = timed(|| run(&mut walk(GREP, dir)));
+        let mut lines = Vec::from_iter(output.lines().map(str::to_owned));
+        lines.sort();
+        (seconds, lines)
+    };
+    let plain = Overlay::new(&bench.tree, &bench.new_dir());
+    let due = found(plain.path()).1;
+    let grep = |dir: &Path| {
+        let (seconds, lines) = found(dir);
+        assert_eq!(lines, due);
+        seconds
+    };
+    for network in &bench.networks {
+        let [mut cold, mut fork, mut warm, mut native] = [const { Vec::new() }; 4];
+        for _ in 0..ROUNDS {
+            let host = bench.host(network, UNLEARNED);
+            let (_, ours) = host.mount("linux");
+            let our_cold = grep(&ours);
+            let our_fork = (!network.is_delayed).then(|| grep(&host.mount("linux").1));
+            with_nydus_cache(bench, |cache| {
+                let peer = nydus::Mount::new(bench, network, cache);
+                cold.push((our_cold, grep(peer.path())));
+                let Some(our_fork) = our_fork else { return };
+                let primed = |dir| [grep(dir), grep(dir)][1];
+                let our_warm = primed(&ours);
+                native.push((our_warm, primed(plain.path())));
+                warm.push((our_warm, primed(peer.path())));
+                fork.push((
+                    our_fork,
+                    grep(nydus::Mount::new(bench, network, cache).path()),
+                ));
+            });
+        }
+        chart.add(&network.row("cold grep"), &cold, "Nydus", 0.5);
+        if !network.is_delayed {
+            chart.add("warm grep", &warm, "Nydus", 0.55);
+            chart.add("warm grep", &native, "overlayfs on ext4", 1.1);
+            chart.add(
+                "first grep in a second fork",
+                &fork,
+                "a second Nydus mount",
+                0.25,
+            );
+        }
+    }
+}
+
+/// Of bytes that do not compress, so that both sides move as many.
+fn sequential(bench: &Bench, chart: &mut Chart) {
+    let (dir, near) = (bench.new_dir(), &bench.networks[0]);
+    let mut random = File::open("/dev/urandom").unwrap().take(1024 * MIB);
+    io::copy(&mut random, &mut File::create(dir.join("noise")).unwrap()).unwrap();
+    bench.host(near, "").import(&dir, "noise");
+    run(S3::curl(near.endpoint, "noise")
+        .arg("-T")
+        .arg(dir.join("noise")));
+    fs::remove_dir_all(dir).unwrap();
+    for network in &bench.networks {
+        let pairs = [(); ROUNDS].map(|()| {
+            let host = bench.host(network, UNLEARNED);
+            let mut dd = tool("dd");
+            dd.args(["if=noise", "of=/dev/null", "bs=1M"]);
+            let ours = seconds(dd.current_dir(host.mount("noise").1));
+            drop(host);
+            (
+                ours,
+                seconds(S3::curl(network.endpoint, "noise").args(["-o", "/dev/null"])),
+            )
+        });
+        chart.add(
+            &network.row("cold read of 1 GiB"),
+            &pairs,
+            "a plain GET",
+            1.25,
+        );
+    }
+}
+
+/// Each build is in a new workspace, and its mount is timed too.
+fn repeated_build(bench: &Bench, chart: &mut Chart) {
+    let network: &Network = &bench.networks[1];
+    let build = |host: &Host<'_>| {
+        let script = "make -sj2 tinyconfig && make -sj2 kernel/fork.o lib/sort.o mm/util.o";
+        let (seconds, name) = timed(|| {
+            let (name, _) = host.mount("linux");
+            run(&mut host.0.client(&["run", &name, "--", "sh", "-c", script]));
+            name
+        });
+        (seconds, name)
+    };
+    let teacher = bench.host(network, "");
+    let (unlearned, name) = build(&teacher);
+    teacher.0.awc(&["rm", &name, "--discard"]);
+    eventually("the profile is kept", || bench.s3.has("profiles"));
+    drop(teacher);
+    let pairs = [(); ROUNDS].map(|()| {
+        let host = bench.host(network, "");
+        (build(&host).0, build(&host).0)
+    });
+    chart.add(
+        "repeated build from an empty cache, 30 ms",
+        &pairs,
+        "warm",
+        1.3,
+    );
+    println!("    with no profile: {unlearned:.3} s");
+}
+
+/// Every workspace has read some files, and one has read the whole tree.
+fn memory(bench: &Bench, _: &mut Chart) {
+    let limits = "quota = { max_mounts_per_tenant = 256, max_mount_rate_per_second = 0 }";
+    let host = bench.host(&bench.networks[0], limits);
+    let paths = [(); 256].map(|()| host.mount("linux").1);
+    for path in &paths {
+        run(&mut walk(STAT, &path.join("kernel")));
+    }
+    run(&mut walk(GREP, &paths[0]));
+    let mib = resident_mib(&host.0);
+    let what = "resident memory, 256 workspaces";
+    row(what, &format!("{mib} MiB"), "under 150 MiB", mib < 150);
+}
+
+fn resident_mib(daemon: &Daemon) -> u64 {
+    let pages = fs::read_to_string(format!("/proc/{}/statm", daemon.id())).unwrap();
+    let resident: u64 = pages.split(' ').nth(1).unwrap().parse().unwrap();
+    resident * rustix::param::page_size() as u64 / MIB
+}

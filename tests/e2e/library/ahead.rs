@@ -1,0 +1,88 @@
+//! Read-ahead and learned prefetch, by the requests that reach a real S3 server.
+
+mod host {
+    use crate::library::*;
+    use awc_tests::{Fault, S3, eventually};
+
+    const FILES: u64 = 16;
+    const UNLEARNED: &str = "cache.learned_prefetch = false";
+
+    /// One server for all, because it takes seconds to start.
+    #[test]
+    fn what_will_be_read_is_fetched_first_within_the_limits() {
+        let Some(sandbox) = Sandbox::new() else {
+            return;
+        };
+        let s3 = S3::start(&sandbox);
+        let start = |toml: &str| s3.daemon().config(QUIET).config(toml).start(&sandbox);
+        let daemon = start("");
+        import(&daemon, &tree(&sandbox, 0..FILES, 2), "base");
+        import(&daemon, &noise(&sandbox, 12), "noise");
+        a_scan_shares_requests(&s3, |toml| start(&format!("{UNLEARNED}\n{toml}")));
+        a_second_job_finds_its_files_fetched(&s3, start);
+    }
+
+    fn job(daemon: &Daemon, snapshot: &str) -> PathBuf {
+        daemon.awc(&["mount", snapshot, "--name=job"])["path"]
+            .as_str()
+            .unwrap()
+            .into()
+    }
+
+    fn a_scan_shares_requests(s3: &S3, start: impl Fn(&str) -> Daemon) {
+        let requests = |toml| {
+            let daemon = start(toml);
+            let mounted = job(&daemon, "base");
+            s3.proxy.inject(Fault::Count, "/packs/");
+            (0..FILES).for_each(|seed| read(&mounted, seed, 2).unwrap());
+            daemon.awc(&["rm", "job"]);
+            s3.proxy.struck()
+        };
+        let level_2 = "pressure.cache_eviction_free_bytes = \"9TiB\"\npressure.prefetch_disabled_free_bytes = \"8TiB\"";
+        let counts = ["", "cache.max_read_ahead_bytes = 0", level_2].map(requests);
+        assert!(
+            counts[0] < FILES && counts[1].min(counts[2]) >= 2 * FILES,
+            "{counts:?}"
+        );
+
+        let daemon = start("cache.max_read_ahead_bytes = \"2MiB\"");
+        let mut noise = File::open(job(&daemon, "noise").join("noise")).unwrap();
+        let held = [(); 12].map(|()| {
+            noise.read_exact(&mut vec![0; 1 << 20]).unwrap();
+            used(&daemon, "cache.max_read_ahead_bytes")
+        });
+        assert_eq!(held.iter().max(), Some(&(2 * MIB)));
+        drop(noise);
+        daemon.awc(&["rm", "job"]);
+
+        // Damage to what was fetched ahead costs a request and fails no read.
+        let daemon = start("");
+        let mounted = job(&daemon, "base");
+        s3.proxy.inject_once(Fault::FlipBit, "/packs/");
+        (0..FILES).for_each(|seed| read(&mounted, seed, 2).unwrap());
+        daemon.awc(&["rm", "job"]);
+    }
+
+    fn a_second_job_finds_its_files_fetched(s3: &S3, start: impl Fn(&str) -> Daemon) {
+        let work = |dir: &Path| [3, 11, 7].map(|seed| read(dir, seed, 2).unwrap());
+        let fetched = |daemon: &Daemon| cache_figure(daemon, "default", "/fetched_bytes");
+        let first = start("");
+        work(&job(&first, "base"));
+        first.awc(&["rm", "job"]);
+        eventually("the profile is kept", || s3.has("profiles"));
+
+        let second = start("");
+        let mounted = job(&second, "base");
+        eventually("the profile is replayed", || {
+            fetched(&second) == fetched(&first)
+        });
+        s3.proxy.inject(Fault::Count, "/packs/");
+        work(&mounted);
+        assert_eq!(s3.proxy.struck(), 0);
+
+        second.awc(&["rm", "job"]);
+        second.awc(&["snapshot", "rm", "base"]);
+        second.awc(&["gc"]);
+        assert!(!s3.has("profiles"));
+    }
+}
