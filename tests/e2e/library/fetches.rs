@@ -103,5 +103,6 @@ mod host {
             );
             s3.proxy.heal();
         });
+        daemon.awc(&["--tenant", "scanner", "rm", "base"]);
     }
 }
