@@ -3,6 +3,7 @@
 mod debian;
 mod ebpf;
 mod host;
+mod package;
 mod stamp;
 mod tasks;
 mod vm;
@@ -32,6 +33,8 @@ enum Task {
     Lint,
     /// Run the end-to-end tests on Debian's kernels in QEMU
     VmTest(vm::Options),
+    /// Build the Debian package, and print its path
+    Package(package::Options),
     /// Run the benchmarks, as root
     Bench {
         /// Run only this benchmark target
@@ -46,6 +49,7 @@ fn main() -> Result<()> {
         Task::Test { filter } => tasks::test(filter.as_deref()),
         Task::Lint => tasks::lint(),
         Task::VmTest(options) => vm::test(&options),
+        Task::Package(options) => package::run(options),
         Task::Bench { name } => tasks::bench(name.as_deref()),
     }
 }

@@ -3,7 +3,7 @@
 
 use crate::debian::{self, Need};
 use crate::host::{self, Run};
-use crate::{ebpf, stamp};
+use crate::{ebpf, package, stamp};
 use anyhow::{Context, Result, ensure};
 use std::ffi::OsString;
 use std::fs;
@@ -39,6 +39,8 @@ const HOST_TOOLS: &[Need] = &[
     ("zstd", "zstd"),
     ("sqlite3", "sqlite3"),
 ];
+/// What the test of the package boots.
+pub(crate) const SYSTEMD: &[Need] = &[("systemd-analyze", "systemd")];
 
 /// Builds the programs and every test with the features that `cargo test --workspace` resolves,
 /// so that neither rebuilds what the other made.
@@ -63,9 +65,9 @@ pub(crate) fn run(args: &[OsString]) -> Result<()> {
 }
 
 pub(crate) fn test(filter: Option<&str>) -> Result<()> {
-    debian::install(&[TEST_TOOLS, HOST_TOOLS].concat())?;
+    debian::install(&[TEST_TOOLS, HOST_TOOLS, SYSTEMD, package::TOOLS].concat())?;
     install_seaweedfs()?;
-    install_promtool()?;
+    install_prometheus()?;
     install_filesystem_testers()?;
     build_tests().run()?;
     cargo_running_as_root("test")
@@ -79,6 +81,7 @@ pub(crate) fn lint() -> Result<()> {
     host::cargo(&["fmt", "--all", "--check"]).run()?;
     host::command("shellcheck")
         .args([".ci/run", "xtask/rustc-wrapper", "xtask/src/vm/init.sh"])
+        .args(["postinst", "prerm", "postrm"].map(|name| format!("awc-user/dist/debian/{name}")))
         .run()?;
     host::cargo(&["check", "--workspace", "--all-targets", "--locked"]).run()?;
     host::cargo(&["clippy", "--workspace", "--all-targets"])
@@ -101,7 +104,7 @@ pub(crate) fn bench(name: Option<&str>) -> Result<()> {
         .run()
 }
 
-fn build_release() -> Command {
+pub(crate) fn build_release() -> Command {
     host::cargo(&["build", "--release", "--package", "awc-user", "--bins"])
 }
 
@@ -119,14 +122,17 @@ fn cargo_running_as_root(subcommand: &str) -> Command {
 }
 
 /// Installing Debian's `prometheus` would start its server.
-pub(crate) fn install_promtool() -> Result<()> {
-    if !host::has("promtool") {
+pub(crate) fn install_prometheus() -> Result<()> {
+    const PROGRAMS: [&str; 2] = ["prometheus", "promtool"];
+    if !PROGRAMS.into_iter().all(host::has) {
         let bin = host::cache().join("bin");
         fs::create_dir_all(&bin)?;
         let package = tempfile::tempdir_in(host::cache())?;
         debian::unpack(&["prometheus"], package.path())?;
-        let promtool = package.path().join("usr/bin/promtool");
-        fs::rename(promtool, bin.join("promtool")).context("taking promtool from prometheus")?;
+        for name in PROGRAMS {
+            fs::rename(package.path().join("usr/bin").join(name), bin.join(name))
+                .with_context(|| format!("taking {name} from its package"))?;
+        }
     }
     Ok(())
 }

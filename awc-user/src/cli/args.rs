@@ -50,6 +50,11 @@ pub(super) enum Command {
     Top,
     /// Check what this host supports, and how to fix each gap
     Doctor,
+    /// Write the man pages and shell completions of awc and awcd
+    Generate {
+        /// Such as /usr/local/share
+        directory: PathBuf,
+    },
     #[command(flatten)]
     Library(super::library::Command),
     /// Show each limit: its value, source and use, and how it is enforced

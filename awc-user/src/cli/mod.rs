@@ -10,6 +10,7 @@ mod doctor;
 mod error;
 #[cfg(test)]
 mod fixtures;
+mod generate;
 mod layout;
 mod leases;
 mod library;
@@ -57,6 +58,7 @@ fn run(args: &Args) -> Result<ExitCode, Error> {
         Command::Leases(ref command) => leases::run(command, client, args),
         Command::Checkpoints(ref command) => checkpoints::run(command, client, args),
         Command::Doctor => doctor::run(&client, args.json),
+        Command::Generate { ref directory } => generate::run(directory),
         Command::Limits => show(&client.get(client::LIMITS)?, args.json, limits::render),
         Command::Mount(ref mount) => workspaces::mount(&client, args, mount),
         Command::Run(ref command) => run::run(&client, args, command),

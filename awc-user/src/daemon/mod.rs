@@ -24,6 +24,7 @@ use std::{
 };
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+pub(crate) use program::Arguments;
 pub use program::awcd_main;
 use tokio::{
     signal::unix::{SignalKind, signal},

@@ -19,7 +19,7 @@ use crate::{config::Config, sys::mounts::MountWatch};
 /// Runs in the foreground and logs to standard error. AWC_LOG sets the log's level.
 #[derive(Parser)]
 #[command(name = "awcd", version)]
-struct Arguments {
+pub(crate) struct Arguments {
     /// The config, in TOML. Without one, every setting has its default
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,

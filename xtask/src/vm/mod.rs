@@ -35,7 +35,7 @@ pub(crate) fn test(options: &Options) -> Result<()> {
         "the guests run this machine's own programs, so it must be x86-64"
     );
     debian::install(&[tasks::TEST_TOOLS, &[("depmod", "kmod")]].concat())?;
-    tasks::install_promtool()?;
+    tasks::install_prometheus()?;
     let e2e = host::built(&mut tasks::build_tests(), "e2e")?;
     let script = guest_script(&e2e, options.filter.as_deref());
     for &series in &options.kernels {

@@ -1,0 +1,106 @@
+# Prometheus alert rules for awcd. Each names its section of the runbook in the manual.
+groups:
+  - name: awc
+    rules:
+      - alert: AwcDown
+        expr: up{job="awc"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "awcd is not answering, so nothing protects these disks."
+          runbook: runbook.md#the-daemon-is-down
+
+      - alert: AwcVolumeLow
+        expr: awc_volume_free_bytes <= 2 * awc_volume_reserve_bytes unless awc_volume_pressure_state >= 3
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.volume }} has only {{ $value | humanize1024 }}B free."
+          runbook: runbook.md#a-volume-is-filling
+
+      - alert: AwcVolumeRefusingMounts
+        expr: awc_volume_pressure_state == 3
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.volume }} is at level 3: it is short of space or inodes, or stalled."
+          runbook: runbook.md#a-volume-is-filling
+
+      - alert: AwcVolumeWritesAtRisk
+        expr: max_over_time(awc_volume_pressure_state[5m]) >= 4
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.volume }} has reached level {{ $value }}: writes may fail."
+          runbook: runbook.md#a-volume-is-filling
+
+      - alert: AwcVolumeFillingUp
+        expr: predict_linear(awc_volume_free_bytes[30m], 4 * 3600) < 0 and awc_volume_pressure_state >= 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.volume }} will be full within four hours at this rate."
+          runbook: runbook.md#a-volume-is-filling
+
+      - alert: AwcVolumeStalled
+        expr: max without (kind, source) (awc_volume_stall_ratio{kind="some"}) >= 0.5
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.volume }} is stalled {{ $value | humanizePercentage }} of the time."
+          runbook: runbook.md#a-disk-is-stalled
+
+      - alert: AwcVolumeHung
+        expr: >-
+          max without (kind, source) (awc_volume_stall_ratio{kind="full"}) >= 0.8
+          or awc_volume_reading_age_seconds > 90
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.volume }} completes no I/O, or does not report its free space."
+          runbook: runbook.md#a-disk-is-stalled
+
+      - alert: AwcProbeDetached
+        expr: awc_probe_attached == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The probe {{ $labels.probe }} is not attached."
+          runbook: runbook.md#attribution-is-incomplete
+
+      - alert: AwcAccountsExhausted
+        expr: increase(awc_probe_lost_events_total{kind="account_overflow"}[10m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Writes are charged to _other for want of accounts."
+          runbook: runbook.md#attribution-is-incomplete
+
+      - alert: AwcDatabaseUnwritable
+        expr: awc_database_state{state="ready"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The state database takes no writes."
+          runbook: runbook.md#the-database-takes-no-writes
+
+      - alert: AwcReadsFailing
+        expr: increase(awc_cache_failed_reads_total[5m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Reads of {{ $labels.tenant }} are failing with EIO."
+          runbook: runbook.md#reads-are-failing
+
+      - alert: AwcCacheCorrupt
+        expr: increase(awc_cache_corrupt_objects_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Cached objects of {{ $labels.tenant }} have failed their hash."
+          runbook: runbook.md#reads-are-failing
+
+      - alert: AwcLimitRefusing
+        expr: rate(awc_refusals_total[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Requests keep being refused at {{ $labels.limit }}."
+          runbook: runbook.md#a-limit-keeps-refusing
