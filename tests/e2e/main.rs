@@ -13,6 +13,8 @@ mod ladder;
 mod leases;
 mod library;
 mod lifecycle;
+mod manual;
+mod monitoring;
 mod names;
 mod real_work;
 mod stall;

@@ -29,7 +29,7 @@ pub(crate) fn profile_dir() -> PathBuf {
     test.ancestors().nth(2).unwrap().to_owned()
 }
 
-/// Brings `awcd` and `awc` up to date. Cargo builds only a package's own programs for its tests.
+/// Brings `awcd`, `awc` and `xtask` up to date. Cargo builds only a package's own programs for its tests.
 pub(crate) fn build_product() {
     static BUILT: Once = Once::new();
     let Some(cargo) = env::var_os("CARGO") else {
@@ -42,7 +42,7 @@ pub(crate) fn build_product() {
         let dir = profile_dir();
         let mut build = Command::new(cargo);
         build
-            .args(["build", "--package", "awc-user", "--bins", "--target-dir"])
+            .args(["build", "--workspace", "--bins", "--target-dir"])
             .arg(dir.parent().unwrap())
             .args(dir.ends_with("release").then_some("--release"))
             .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")));

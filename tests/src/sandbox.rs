@@ -102,7 +102,7 @@ impl Sandbox {
 
     /// A command for one of the workspace's programs, which any user can run.
     pub fn program(&self, name: &str) -> Command {
-        if matches!(name, "awcd" | "awc") {
+        if matches!(name, "awcd" | "awc" | "xtask") {
             programs::build_product();
         }
         Command::new(self.path().join("bin").join(name))

@@ -88,14 +88,3 @@ fn a_file_past_the_limit_is_refused_without_reading_it_all() {
     let error = Config::load(Some(Path::new("/dev/zero"))).unwrap_err();
     assert!(matches!(error, Error::TooLarge));
 }
-
-#[test]
-fn the_manual_lists_every_key() {
-    let manual = include_str!("../../../docs/configuration.md");
-    let limits = include_str!("../../../docs/limits.md");
-    for (key, _) in values(&format!("{SAMPLE}[[volumes]]\npath = \"/mnt\"")) {
-        let name = key.rsplit('.').next().unwrap();
-        let is_limit = limits.contains(&format!("| `{key}`"));
-        assert!(is_limit || manual.contains(&format!("`{name}`")), "{key}");
-    }
-}

@@ -1,8 +1,10 @@
 //! What the daemon says about itself: its limits and its routes.
 
 use crate::admission::*;
+use crate::manual::pages::{Page, assert_agree};
 use awc_tests::{Fs, MIB, NOBODY, Sandbox, Volume, run};
 use serde_json::json;
+use std::collections::BTreeSet;
 
 #[test]
 fn limits_show_each_value_with_its_source() {
@@ -85,15 +87,11 @@ fn the_openapi_document_is_whole_and_agrees_with_the_daemon_and_the_manual() {
         let pointer = reference.split('"').next().unwrap();
         assert!(document.pointer(pointer).is_some(), "{pointer}");
     }
-    let manual = include_str!("../../../../docs/api.md");
-    let mut routes = 0;
+    let mut routes = BTreeSet::new();
     for (path, methods) in document["paths"].as_object().unwrap() {
         for (method, operation) in methods.as_object().unwrap() {
             let (method, lane) = (method.to_uppercase(), operation["x-lane"].as_str().unwrap());
-            assert!(
-                manual.contains(&format!("| `{method} {path}` | {lane} |")),
-                "{path}"
-            );
+            routes.insert(format!("`{method} {path}` {lane}"));
             let request = format!("{method} {path} HTTP/1.1\r\n\r\n");
             let reply = Connection::open(&daemon, 0).send(&request).reply();
             let message = reply.body["error"]["message"].as_str().unwrap_or_default();
@@ -101,14 +99,10 @@ fn the_openapi_document_is_whole_and_agrees_with_the_daemon_and_the_manual() {
                 reply.status != 405 && !message.starts_with("no route"),
                 "{reply:?}"
             );
-            routes += 1;
         }
     }
-    assert_eq!(
-        routes,
-        manual
-            .lines()
-            .filter(|line| line.starts_with("| `") && line.contains(" /v1/"))
-            .count()
-    );
+    let manual = Page::open("docs/api.md");
+    let rows = manual.rows("route");
+    let listed = rows.iter().map(|row| row.cells[..2].join(" "));
+    assert_agree("docs/api.md", &listed.collect(), &routes);
 }
