@@ -65,6 +65,8 @@ impl S3 {
         ])
         // With no peers it does not wait out an election.
         .arg("-master.peers=none")
+        // Or its parts are redirected to this port, and their reconnecting can leave it spinning.
+        .arg("-master.port.grpc=19333")
         .args(["-s3", "-s3.port=8333", "-s3.port.iceberg=0"])
         .args([
             "-dir=/tmp",

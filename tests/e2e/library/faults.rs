@@ -7,6 +7,8 @@ mod host {
     use std::time::{Duration, Instant};
 
     const PACKS: &str = "/packs/";
+    /// Half of the default deadline.
+    const OUTAGE: Duration = Duration::from_secs(30);
 
     /// One server for all three, because it takes seconds to start.
     #[test]
@@ -42,6 +44,9 @@ mod host {
             thread::scope(|scope| {
                 let cold = scope.spawn(|| read(mounted, seed, 3));
                 eventually("the read is retried", || s3.proxy.struck() >= 5);
+                if fault == Fault::Down {
+                    thread::sleep(OUTAGE);
+                }
                 read(mounted, 0, 3).unwrap();
                 assert!(!cold.is_finished(), "{fault:?}");
                 s3.proxy.heal();
