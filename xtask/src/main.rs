@@ -1,6 +1,7 @@
 //! Builds, runs, tests and benchmarks AWC. Each command does its own set-up on a fresh machine.
 
 mod debian;
+mod demo;
 mod ebpf;
 mod host;
 mod package;
@@ -33,8 +34,12 @@ enum Task {
     Lint,
     /// Run the end-to-end tests on Debian's kernels in QEMU
     VmTest(vm::Options),
+    /// Watch a tenant be stopped from filling a disk of the demo's own
+    Demo(demo::Options),
     /// Build the Debian package, and print its path
     Package(package::Options),
+    /// Test what `cargo install --git` makes of the last commit
+    TestInstall,
     /// Run the benchmarks, as root
     Bench {
         /// Run only this benchmark target
@@ -49,7 +54,9 @@ fn main() -> Result<()> {
         Task::Test { filter } => tasks::test(filter.as_deref()),
         Task::Lint => tasks::lint(),
         Task::VmTest(options) => vm::test(&options),
+        Task::Demo(options) => demo::run(options),
         Task::Package(options) => package::run(options),
+        Task::TestInstall => package::test_install(),
         Task::Bench { name } => tasks::bench(name.as_deref()),
     }
 }

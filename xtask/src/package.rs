@@ -2,8 +2,8 @@
 
 use crate::debian::{self, Need};
 use crate::host::{self, Run};
-use crate::{stamp, tasks};
-use anyhow::{Context, Result, ensure};
+use crate::tasks;
+use anyhow::{Context, Result};
 use nix::sys::stat::{Mode, umask};
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -27,50 +27,44 @@ const FILES: &[(&str, &str, u32)] = &[
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// Package the awcd and awc in this directory, and build nothing
-    #[arg(long, value_name = "DIR")]
-    programs: Option<PathBuf>,
+    #[command(flatten)]
+    programs: tasks::Programs,
     /// Where to put the package [default: target/debian]
     #[arg(long, value_name = "DIR")]
     output: Option<PathBuf>,
-    /// Test the package under systemd, and then what `cargo install --git` makes of HEAD
-    #[arg(long)]
-    check: bool,
 }
 
 pub(crate) fn run(options: Options) -> Result<()> {
-    // What is made here keeps its mode on every host that installs it.
-    umask(Mode::from_bits_truncate(0o022));
-    debian::install(TOOLS)?;
-    let programs = match options.programs {
-        Some(programs) => absolute(programs)?,
-        None => build_programs()?,
-    };
+    let programs = options.programs.directory()?;
     let default = || host::workspace().join("target/debian");
-    let deb = build(
-        &programs,
-        &absolute(options.output.unwrap_or_else(default))?,
-    )?;
-    if options.check {
-        test(&deb)?;
-        let prefix = tempfile::tempdir()?;
-        test(&build(&cargo_install(prefix.path())?, prefix.path())?)?;
-    }
-    println!("{}", deb.display());
+    let output = absolute(options.output.unwrap_or_else(default))?;
+    println!("{}", build(&programs, &output)?.display());
     Ok(())
 }
 
-fn build_programs() -> Result<PathBuf> {
-    ensure!(
-        stamp::is_fresh(host::workspace()),
-        "the eBPF object is older than its sources; run `cargo xtask build-ebpf`"
-    );
-    let mut awcd = host::built(tasks::build_release().arg("--locked"), "awcd")?;
-    awcd.pop();
-    Ok(awcd)
+/// Installs the last commit as a user would, with the newest dependencies that it allows, and
+/// puts those programs through the package's test.
+pub(crate) fn test_install() -> Result<()> {
+    let prefix = tempfile::tempdir()?;
+    let head = host::command("git").args(["rev-parse", "HEAD"]).read()?;
+    let url = format!("file://{}", host::workspace().display());
+    host::cargo(&["install", "--git", &url, "--rev", &head, "awc-user"])
+        .args(["--debug", "--target-dir", "target/install", "--root"])
+        .arg(prefix.path())
+        .run()?;
+    let deb = build(&prefix.path().join("bin"), prefix.path())?;
+    debian::install(&[tasks::TEST_TOOLS, tasks::SYSTEMD].concat())?;
+    host::as_root(host::built(&mut tasks::build_tests(), "e2e")?)
+        .arg("package::")
+        .envs([("CI", "1"), ("AWC_TEST_PREBUILT", "1")])
+        .env("AWC_TEST_PACKAGE", deb)
+        .run()
 }
 
 fn build(programs: &Path, output: &Path) -> Result<PathBuf> {
+    debian::install(TOOLS)?;
+    // What is made here keeps its mode on every host that installs it.
+    umask(Mode::from_bits_truncate(0o022));
     let work = tempfile::tempdir()?;
     let root = work.path().join("root");
     for name in ["awc", "awcd"] {
@@ -152,33 +146,4 @@ fn libraries(work: &Path) -> Result<String> {
         .read()?;
     let libraries = found.strip_prefix("shlibs:Depends=");
     Ok((libraries.with_context(|| format!("dpkg-shlibdeps printed {found:?}"))?).to_owned())
-}
-
-/// Installs the last commit beneath `prefix` as a user would, and returns the programs' directory.
-fn cargo_install(prefix: &Path) -> Result<PathBuf> {
-    let head = host::command("git").args(["rev-parse", "HEAD"]).read()?;
-    let url = format!("file://{}", host::workspace().display());
-    host::cargo(&["install", "--git", &url, "--rev", &head, "awc-user"])
-        .arg("--root")
-        .arg(prefix)
-        // Shares the dependencies that the release build has compiled.
-        .args(["--target-dir", "target"])
-        .run()?;
-    let bin = prefix.join("bin");
-    let mut names = fs::read_dir(&bin)?
-        .map(|entry| Ok(entry?.file_name()))
-        .collect::<Result<Vec<_>>>()?;
-    names.sort();
-    ensure!(names == ["awc", "awcd"], "cargo installed {names:?}");
-    Ok(bin)
-}
-
-fn test(deb: &Path) -> Result<()> {
-    debian::install(&[tasks::TEST_TOOLS, tasks::SYSTEMD].concat())?;
-    let e2e = host::built(&mut tasks::build_tests(), "e2e")?;
-    host::as_root(e2e)
-        .arg("package::")
-        .envs([("CI", "1"), ("AWC_TEST_PREBUILT", "1")])
-        .env("AWC_TEST_PACKAGE", deb)
-        .run()
 }

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::process::CommandExt;
+use std::path::{self, PathBuf};
 use std::process::Command;
 
 /// What the fixtures and tests call, on the host and in the guest.
@@ -48,11 +49,32 @@ pub(crate) fn build_tests() -> Command {
     host::cargo(&["build", "--workspace", "--bins", "--tests"])
 }
 
-pub(crate) fn run(args: &[OsString]) -> Result<()> {
+/// Which `awcd` and `awc` to use.
+#[derive(clap::Args)]
+pub(crate) struct Programs {
+    /// Use the awcd and awc in this directory, and build no release
+    #[arg(long, value_name = "DIR")]
+    programs: Option<PathBuf>,
+}
+
+impl Programs {
+    pub(crate) fn directory(self) -> Result<PathBuf> {
+        match self.programs {
+            Some(directory) => Ok(path::absolute(directory)?),
+            None => Ok(release_awcd()?.with_file_name("")),
+        }
+    }
+}
+
+fn release_awcd() -> Result<PathBuf> {
     if !stamp::is_fresh(host::workspace()) {
         ebpf::build()?;
     }
-    let awcd = host::built(&mut build_release(), "awcd")?;
+    host::built(&mut build_release(), "awcd")
+}
+
+pub(crate) fn run(args: &[OsString]) -> Result<()> {
+    let awcd = release_awcd()?;
     let sudo = if host::is_root() { "" } else { "sudo " };
     let awc = awcd.with_file_name("awc");
     eprintln!("\nIn another terminal: {sudo}{} top\n", awc.display());
@@ -82,6 +104,7 @@ pub(crate) fn lint() -> Result<()> {
     host::command("shellcheck")
         .args([".ci/run", "xtask/rustc-wrapper", "xtask/src/vm/init.sh"])
         .args(["postinst", "prerm", "postrm"].map(|name| format!("awc-user/dist/debian/{name}")))
+        .arg("tests/e2e/package/boot.sh")
         .run()?;
     host::cargo(&["check", "--workspace", "--all-targets", "--locked"]).run()?;
     host::cargo(&["clippy", "--workspace", "--all-targets"])
@@ -104,7 +127,7 @@ pub(crate) fn bench(name: Option<&str>) -> Result<()> {
         .run()
 }
 
-pub(crate) fn build_release() -> Command {
+fn build_release() -> Command {
     host::cargo(&["build", "--release", "--package", "awc-user", "--bins"])
 }
 

@@ -25,5 +25,5 @@ pub(super) fn block(ratio: f64, row: usize, rows: usize) -> char {
 pub(super) fn gauge(ratio: f64, cells: usize) -> (String, String) {
     // To the nearest cell, or a volume with room left would look full.
     let filled = steps(ratio, cells * 2) / 2;
-    ("━".repeat(filled), "─".repeat(cells - filled))
+    ("━".repeat(filled), "·".repeat(cells - filled))
 }

@@ -1,6 +1,7 @@
 //! The hot files of the selected tenant, or of all tenants.
 
 use std::cmp::Reverse;
+use std::path::Path;
 
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
@@ -45,10 +46,9 @@ pub(super) fn draw(frame: &mut Frame, area: Rect, state: &State) {
         .take(usize::from(area.height))
         .map(|(tenant, file)| {
             let mark = phrases::file_mark(file);
-            let path = shorten(
-                &phrases::file_name(file),
-                path_width.saturating_sub(mark.len()),
-            );
+            let path = phrases::file_name(file);
+            let path = in_workspace(state, &path).unwrap_or(path);
+            let path = shorten(&path, path_width.saturating_sub(mark.len()));
             let pid = format!(" {:>7}", file.pid);
             let owner = shorten(&tenant.name, usize::from(OWNER_WIDTH) - pid.len());
             Row::new([
@@ -61,4 +61,15 @@ pub(super) fn draw(frame: &mut Frame, area: Rect, state: &State) {
         Table::new(rows, [Length(SIZE_WIDTH), Fill(1), Length(owner_width)]),
         area,
     );
+}
+
+/// A file of an upper as its writer knows it. Its whole path would lose just that to `shorten`.
+fn in_workspace(state: &State, path: &str) -> Option<String> {
+    let database = Path::new(&state.sample.status.database.path);
+    let state_dir = database.ancestors().nth(2)?;
+    let beneath = Path::new(path).strip_prefix(state_dir.join("workspaces"));
+    match beneath.ok()?.to_str()?.splitn(4, '/').collect::<Vec<_>>()[..] {
+        [tenant, workspace, "upper", file] => Some(format!("{tenant}/{workspace}: {file}")),
+        _ => None,
+    }
 }

@@ -102,15 +102,17 @@ impl State {
         tenants.sort_by_cached_key(|&tenant| {
             let rate = self.history.rate(&tenant.name);
             let total = total_write(&tenant.usage);
-            let (rate, total) = match self.sort {
-                Sort::Write => (rate.write, total),
-                Sort::Read => (rate.read, total),
-                Sort::Stall => (rate.stall, total),
-                Sort::Total => (None, total),
-                Sort::Name => (None, None),
+            // A tie goes to one that is busy otherwise, before any that only once was.
+            let (rates, total) = match self.sort {
+                Sort::Write => ([rate.write, rate.read], total),
+                Sort::Read => ([rate.read, rate.write], total),
+                Sort::Stall => ([rate.stall, rate.write], total),
+                Sort::Total => ([None; 2], total),
+                Sort::Name => ([None; 2], None),
             };
             // Rates are never negative, so their bits are in the same order.
-            (Reverse((rate.map(f64::to_bits), total)), &tenant.name)
+            let rates = rates.map(|rate| rate.map(f64::to_bits));
+            (Reverse((rates, total)), &tenant.name)
         });
         tenants
     }

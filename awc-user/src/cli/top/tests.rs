@@ -194,9 +194,9 @@ fn a_selection_follows_its_tenant_through_a_sort() {
     let mut state = running();
     state.press(KeyCode::Down.into());
     assert_eq!(order(&state), ["busy", "idle"]);
-    state.press(KeyCode::Char('s').into());
+    (0..3).for_each(|_| state.press(KeyCode::Char('s').into()));
     assert_eq!(order(&state), ["idle", "busy"]);
-    assert!(!assert_shows(&state, &["Hot files of busy", "▾READ/s"]).contains("idle.log"));
+    assert!(!assert_shows(&state, &["Hot files of busy", "▾TOTAL"]).contains("idle.log"));
 }
 
 #[test]
@@ -209,4 +209,23 @@ fn keys_choose_a_volume_and_scroll_to_the_last_tenant() {
     state.update(sample(13.0, many.collect()));
     (0..9).for_each(|_| state.press(KeyCode::PageDown.into()));
     assert_shows(&state, &["-50/50", "\nt49 "]);
+}
+
+#[test]
+fn a_reader_comes_before_an_idle_tenant_that_once_wrote() {
+    let mut state = running();
+    let mut tenants = state.sample.tenants.tenants.clone();
+    tenants[1].usage.read_bytes = Some(MIB);
+    state.update(sample(13.0, tenants));
+    assert_eq!(order(&state), ["busy", "idle"]);
+}
+
+#[test]
+fn only_a_file_of_a_real_upper_is_shown_by_its_workspace() {
+    let mut state = running();
+    state.sample.status.database.path = "/s/db/state.db".into();
+    for (tenant, top) in state.sample.tenants.tenants.iter_mut().zip(["s", "t"]) {
+        tenant.hot_files[0].path = Some(format!("/{top}/workspaces/a/b/upper/c/d"));
+    }
+    assert_shows(&state, &["a/b: c/d", "/t/workspaces/a/b/upper/c/d"]);
 }

@@ -1,0 +1,97 @@
+//! `cargo xtask demo`, to its end and interrupted.
+
+mod host {
+    use crate::support::LEVELS;
+    use awc_tests::{Process, Sandbox, eventually, run, tool};
+    use nix::sys::signal::Signal;
+    use std::fs::{self, File};
+    use std::path::PathBuf;
+
+    /// A demo whose tenants are at work.
+    struct Demo {
+        process: Process,
+        output: PathBuf,
+        dir: PathBuf,
+        cgroup: PathBuf,
+    }
+
+    impl Demo {
+        fn start(sandbox: &Sandbox) -> Self {
+            let (temporary, output) = (sandbox.new_dir("tmp"), sandbox.path().join("output"));
+            let file = File::create(&output).unwrap();
+            let mut xtask = sandbox.program("xtask");
+            xtask
+                .args(["demo", "--programs"])
+                .arg(sandbox.path().join("bin"));
+            xtask.env("TMPDIR", &temporary);
+            xtask.stdout(file.try_clone().unwrap()).stderr(file);
+            let mut process = Process::spawn(&mut xtask);
+            eventually("the hog is running", || {
+                let printed = fs::read_to_string(&output).unwrap();
+                assert_eq!(process.exited(), None, "{printed}");
+                printed.contains("MiB free")
+            });
+            let dir = fs::read_dir(temporary).unwrap().next().unwrap().unwrap();
+            let ours = sandbox.cgroup("any");
+            let hierarchy = ours.path().ancestors().nth(2).unwrap();
+            Self {
+                process,
+                output,
+                cgroup: hierarchy.join(dir.file_name()),
+                dir: dir.path(),
+            }
+        }
+
+        /// Sends it any signal, and checks that it leaves nothing. Returns what it printed.
+        fn finish(mut self, signal: Option<Signal>) -> String {
+            // Once its tmpfs is unmounted, the image's path no longer tells it from others.
+            let list = |columns| run(tool("losetup").args(["--raw", "--output", columns]));
+            let devices = list("NAME,BACK-MAJ:MIN,BACK-INO,BACK-FILE");
+            let path = format!(" {}/image", self.dir.display());
+            let device = devices.lines().find_map(|line| line.strip_suffix(&path));
+            let has_device = || {
+                list("NAME,BACK-MAJ:MIN,BACK-INO")
+                    .lines()
+                    .any(|l| Some(l) == device)
+            };
+            assert!(self.cgroup.exists() && has_device());
+            signal.into_iter().for_each(|own| self.process.signal(own));
+            let status = self.process.wait();
+            let printed = fs::read_to_string(&self.output).unwrap();
+            assert_eq!(status.success(), signal.is_none(), "{printed}");
+            assert!(!self.dir.exists() && !self.cgroup.exists(), "{printed}");
+            // Any process that was left would hold the demo's mounts, and so the device.
+            eventually("the loop device is gone", || !has_device());
+            printed
+        }
+    }
+
+    #[test]
+    fn it_shows_the_ladder_and_the_freeze_and_leaves_nothing() {
+        let Some(sandbox) = Sandbox::new() else {
+            return;
+        };
+        let printed = Demo::start(&sandbox).finish(None);
+        let sizes = printed
+            .lines()
+            .filter_map(|line| line.strip_prefix("hog's debug.log: "));
+        let sizes: Vec<_> = sizes.map(|rest| rest.split_once("MiB").unwrap()).collect();
+        assert!(
+            sizes[1].0 == sizes[2].0 && sizes[1].1 != sizes[2].1,
+            "{printed}"
+        );
+        assert!(
+            printed.contains(LEVELS[1]) && !printed.contains("No space"),
+            "{printed}"
+        );
+    }
+
+    #[test]
+    fn ctrl_c_leaves_nothing() {
+        let Some(sandbox) = Sandbox::new() else {
+            return;
+        };
+        let printed = Demo::start(&sandbox).finish(Some(Signal::SIGINT));
+        assert!(printed.contains("interrupted"), "{printed}");
+    }
+}

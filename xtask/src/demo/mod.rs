@@ -1,0 +1,146 @@
+//! `demo`: two tenants share a small disk, and one of them tries to fill it.
+
+mod stage;
+
+use crate::host::{self, Run};
+use crate::{debian, tasks};
+use anyhow::{Context, Result, ensure};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use stage::{Background, RESERVE_MIB, Stage, VOLUME_MIB};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+const QUIET: &str = "while date >>build.log && sync build.log; do sleep 0.2; done";
+const HOG: &str = "while head -c 4M /dev/zero >>debug.log; do sleep 0.1; done";
+/// For one step on a loaded machine. The whole demo takes about a quarter of this.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    #[command(flatten)]
+    programs: tasks::Programs,
+}
+
+pub(crate) fn run(options: Options) -> Result<()> {
+    debian::install(&[("mkfs.ext4", "e2fsprogs")])?;
+    let programs = options.programs.directory()?;
+    if !host::is_root() {
+        let mut again = host::as_root(env::current_exe()?);
+        let error = again.args(["demo", "--programs"]).arg(programs).exec();
+        return Err(error).context("the demo needs root, and sudo did not start");
+    }
+    let interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGHUP, SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, interrupted.clone())?;
+    }
+    let stage = Stage::new(&programs)?;
+    Demo { stage, interrupted }.play()?;
+    println!("\nThe daemon, the volume and the cgroups are gone again.");
+    Ok(())
+}
+
+struct Demo {
+    stage: Stage,
+    interrupted: Arc<AtomicBool>,
+}
+
+impl Demo {
+    fn play(mut self) -> Result<()> {
+        println!(
+            "== A disk of {VOLUME_MIB} MiB with a reserve of {RESERVE_MIB} MiB, and no quotas."
+        );
+        self.until("awcd answers", Stage::is_ready)?;
+        let (quiet, _quiet) = self.start("quiet", QUIET)?;
+        let (hog, _hog) = self.start("hog", HOG)?;
+
+        println!("\n== The disk fills, and climbs the ladder.");
+        let mut shown = String::new();
+        self.until("the hog is frozen", |stage| {
+            let frozen = is_frozen(stage, "hog")?;
+            show_level(stage, &mut shown)?;
+            Ok(frozen)
+        })?;
+        self.show(&["tenants"])?;
+        self.show(&["explain"])?;
+
+        println!("\n== The hog is frozen with all its data, and its neighbour works on.");
+        self.show_growth(&quiet.join("build.log"), &hog.join("debug.log"))?;
+
+        println!("\n== The operator frees the space, and the hog is let go.");
+        println!("$ truncate --size 0 debug.log");
+        fs::write(hog.join("debug.log"), "")?;
+        self.until("the hog is thawed", |stage| {
+            show_level(stage, &mut shown)?;
+            Ok(!is_frozen(stage, "hog")?)
+        })
+    }
+
+    /// Gives a tenant a workspace of this project's sources, and runs `script` there.
+    fn start(&self, tenant: &str, script: &str) -> Result<(PathBuf, Background)> {
+        self.show(&[
+            "--tenant",
+            tenant,
+            "import",
+            "awc-user/src",
+            "--name",
+            "base",
+        ])?;
+        let path = self.show(&["--tenant", tenant, "mount", "base", "--name", "job"])?;
+        println!("\n$ awc --tenant {tenant} run job -- sh -c '{script}' &");
+        let run = ["--tenant", tenant, "run", "job", "--", "sh", "-c", script];
+        Ok((path.into(), Background::start(&mut self.stage.awc(&run))?))
+    }
+
+    fn show(&self, args: &[&str]) -> Result<String> {
+        println!("\n$ awc {}", args.join(" "));
+        let printed = self.stage.awc(args).read()?;
+        println!("{printed}");
+        Ok(printed)
+    }
+
+    fn show_growth(&mut self, quiet: &Path, hog: &Path) -> Result<()> {
+        let lines = || anyhow::Ok(fs::read_to_string(quiet)?.lines().count());
+        for _ in 0..3 {
+            let (before, mebibytes) = (lines()?, fs::metadata(hog)?.len() >> 20);
+            println!("hog's debug.log: {mebibytes} MiB    quiet's build.log: {before} lines");
+            self.until("the quiet tenant writes", |_| Ok(lines()? >= before + 5))?;
+        }
+        Ok(())
+    }
+
+    fn until(
+        &mut self,
+        what: &str,
+        mut is_so: impl FnMut(&mut Stage) -> Result<bool>,
+    ) -> Result<()> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            ensure!(!self.interrupted.load(Ordering::Relaxed), "interrupted");
+            if is_so(&mut self.stage)? {
+                return Ok(());
+            }
+            ensure!(Instant::now() < deadline, "gave up waiting until {what}");
+            thread::sleep(Duration::from_millis(100));
+        }
+    }
+}
+
+fn is_frozen(stage: &Stage, tenant: &str) -> Result<bool> {
+    Ok(stage.json(&["tenants", "--tenant", tenant])?["tenants"][0]["frozen"] == true)
+}
+
+/// Prints the volume's level, unless that is the one `shown`.
+fn show_level(stage: &Stage, shown: &mut String) -> Result<()> {
+    let volume = &stage.json(&["status"])?["volumes"][0];
+    let level = volume["state"].as_str().context("no volume is watched")?;
+    if level != shown {
+        let free = volume["free_bytes"].as_u64().unwrap_or_default() >> 20;
+        println!("{free:>4} MiB free  {level}");
+        level.clone_into(shown);
+    }
+    Ok(())
+}
