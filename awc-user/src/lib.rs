@@ -7,6 +7,7 @@ mod api;
 mod cache;
 mod cli;
 mod config;
+mod custody;
 mod daemon;
 mod fault;
 mod fetch;

@@ -1,6 +1,8 @@
 //! The real `awcd` in a sandbox, with its own state, socket and metrics port, and `awc` aimed at it.
 
+use crate::holder::Holder;
 use crate::{Cgroup, Process, Sandbox, Scrape, Volume, eventually, run};
+use nix::mount::{MntFlags, umount2};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use std::cell::OnceCell;
@@ -20,6 +22,7 @@ pub struct DaemonBuilder {
     uid: Option<u32>,
     lacks_cgroups: bool,
     environment: Vec<(String, String)>,
+    launcher: Option<Box<dyn FnOnce(Command) -> Command>>,
 }
 
 impl DaemonBuilder {
@@ -78,6 +81,12 @@ impl DaemonBuilder {
         self
     }
 
+    /// Runs the command that `launcher` makes of the plain `awcd --config FILE`.
+    pub fn through(mut self, launcher: impl FnOnce(Command) -> Command + 'static) -> Self {
+        self.launcher = Some(Box::new(launcher));
+        self
+    }
+
     /// Starts it and waits until `awc status` answers.
     #[track_caller]
     pub fn start(self, sandbox: &Sandbox) -> Daemon {
@@ -104,6 +113,11 @@ impl DaemonBuilder {
         let log = File::create(dir.join("log")).unwrap();
         let mut awcd = sandbox.program("awcd");
         awcd.arg("--config").arg(dir.join("awcd.toml"));
+        if let Some(launcher) = self.launcher {
+            awcd = launcher(awcd);
+        }
+        // The tests may be run by a service manager, which is not the daemon's.
+        awcd.env_remove("NOTIFY_SOCKET");
         awcd.env("AWC_TEST_FAULT", dir.join("fault"));
         awcd.env("NO_COLOR", "1")
             .envs(self.environment)
@@ -114,6 +128,7 @@ impl DaemonBuilder {
             awcd.uid(uid).gid(uid);
         }
         Daemon {
+            holder: parent.map(|parent| Holder::guard(&parent, &state_dir)),
             process: Process::spawn(&mut awcd),
             awcd,
             awc: sandbox.program("awc").get_program().into(),
@@ -124,9 +139,11 @@ impl DaemonBuilder {
     }
 }
 
-/// A running daemon. Dropping it kills it, and prints its log if the test is failing.
+/// A running daemon. Dropping it kills it and its holder, and prints its log if the test is failing.
 pub struct Daemon {
     process: Process,
+    /// Dropped after the daemon, which would start another.
+    holder: Option<Holder>,
     awcd: Command,
     awc: PathBuf,
     dir: PathBuf,
@@ -221,14 +238,50 @@ impl Daemon {
         self.process.signal(signal);
     }
 
+    /// The process that keeps its mounts alive, if there is one.
+    pub fn holder(&self) -> Option<u32> {
+        self.holder.as_ref()?.id()
+    }
+
+    /// Kills it and its holder, which leaves its mounts without their snapshots.
+    #[track_caller]
+    pub fn kill_with_holder(&mut self) {
+        self.signal(Signal::SIGKILL);
+        self.wait();
+        self.holder.iter().for_each(Holder::kill);
+    }
+
+    /// Leaves what a shutdown of the host would: no process, and no mount in its state directory.
+    #[track_caller]
+    pub fn shut_down(&mut self) {
+        assert!(self.terminate().success());
+        self.kill_with_holder();
+        let table = fs::read_to_string("/proc/thread-self/mounts").unwrap();
+        let points = table.lines().filter_map(|line| line.split(' ').nth(1));
+        for point in points.map(Path::new) {
+            if point
+                .parent()
+                .is_some_and(|above| above.starts_with(&self.state_dir))
+            {
+                umount2(point, MntFlags::MNT_DETACH).unwrap();
+            }
+        }
+    }
+
     /// Kills it unless it has ended, and starts another with the same config.
     #[track_caller]
     pub fn restart(&mut self) {
+        self.respawn();
+        self.wait_until_ready();
+    }
+
+    /// Like [`Daemon::restart`], without waiting for the new one.
+    #[track_caller]
+    pub fn respawn(&mut self) {
         self.signal(Signal::SIGKILL);
         self.wait();
         self.process = Process::spawn(&mut self.awcd);
         self.metrics_address.take();
-        self.wait_until_ready();
     }
 
     #[track_caller]

@@ -6,6 +6,7 @@ mod cgroup;
 mod daemon;
 mod environment;
 mod flood;
+mod holder;
 mod http;
 mod loop_device;
 mod mapper;

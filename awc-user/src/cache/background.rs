@@ -48,23 +48,29 @@ enum Job {
 }
 
 impl Background {
-    pub(super) fn start(cache: &Arc<Shared>, policy: Policy) -> io::Result<Self> {
+    pub(super) fn start(
+        cache: &Arc<Shared>,
+        policy: impl FnOnce() -> Option<Policy> + Send + 'static,
+    ) -> io::Result<Self> {
         let ((jobs, to_do), (saves, to_save)) = (mpsc::channel(), mpsc::channel());
         let (reconciling, reconciled) = oneshot::channel::<()>();
         let shared = Arc::clone(cache);
         thread::Builder::new()
             .name("cache-install".into())
             .spawn(move || {
-                let _ = reconciled.blocking_recv();
-                to_do.into_iter().for_each(|job| run(&shared, job));
+                if reconciled.blocking_recv().is_ok() {
+                    to_do.into_iter().for_each(|job| run(&shared, job));
+                }
             })?;
         let shared = Arc::clone(cache);
         thread::Builder::new()
             .name("cache-index".into())
             .spawn(move || {
-                let records = Records::new(policy);
+                let Some(records) = policy().map(Records::new) else {
+                    return;
+                };
                 reconcile(&shared, &records);
-                drop(reconciling);
+                let _ = reconciling.send(());
                 maintain(&shared, records, &to_save);
             })?;
         Ok(Self {

@@ -67,11 +67,12 @@ struct Shared {
 }
 
 impl Cache {
-    /// Returns at once, ready for reads. `policy` guards the index database.
+    /// Returns at once, ready for reads. Reconciliation waits for `policy`, which guards the index
+    /// database and is `None` if the daemon is stopping.
     pub(crate) fn open(
         dir: &Path,
         settings: Settings,
-        policy: Policy,
+        policy: impl FnOnce() -> Option<Policy> + Send + 'static,
         limiter: Arc<Limiter>,
     ) -> io::Result<Self> {
         let shared = Arc::new(Shared {

@@ -14,6 +14,8 @@ mod journal;
 mod monitor;
 mod program;
 mod state_dir;
+mod succession;
+mod supervisor;
 mod volume;
 
 use std::{
@@ -29,6 +31,7 @@ pub use program::awcd_main;
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::watch,
+    task::spawn_blocking,
     time::timeout,
 };
 
@@ -38,10 +41,12 @@ use self::{
     journal::Chore,
     monitor::{Event, Monitor, Wiring},
     state_dir::Keeping,
+    succession::Succession,
 };
 use crate::{
     api::{self, Admission, Coverage, Host, Server},
     config::Config,
+    custody::Custody,
     library::Library,
     observe::{Observer, WakeUp},
     pressure::Report,
@@ -76,24 +81,33 @@ enum Error {
     System(#[from] io::Error),
 }
 
-async fn run(config: Config, mounts: MountWatch) -> Result<(), Error> {
+async fn run(config: Config, mounts: MountWatch, custody: Custody) -> Result<(), Error> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let config = Arc::new(config);
+    raise_descriptor_limit()?;
     let (report, report_watch) = watch::channel(Arc::default());
     let (keeper, state) = Keeper::new(config.state.clone());
     let Keeping {
         claimed,
         held,
         mut failed,
-    } = state_dir::keep(config.state_dir.clone(), keeper, report_watch)?;
+    } = state_dir::keep(config.state_dir.clone(), keeper, report_watch.clone())?;
     if let Ok(Err(_)) = timeout(DISK_WAIT, claimed).await {
         return Err(failed.await.map_err(io::Error::other)?.into());
     }
+    let exporter = api::install_exporter()?;
+    let library = Library::start(
+        config.library.clone(),
+        &config.state_dir,
+        report_watch,
+        state.clone(),
+        held.clone(),
+    )?;
+    let succession = Succession::start(&config, custody, library.clone(), held).await;
     let door = Door::open(&config).await?;
     let metrics = TcpListener::bind(config.metrics_listen)
         .map_err(|error| Error::Metrics(config.metrics_listen, error))?;
-    let exporter = api::install_exporter()?;
 
     let host = start_watching(
         config.clone(),
@@ -101,7 +115,8 @@ async fn run(config: Config, mounts: MountWatch) -> Result<(), Error> {
         metrics.local_addr()?,
         report,
         state,
-        held,
+        library,
+        &succession,
     )
     .await?;
     if let Ok(error) = failed.try_recv() {
@@ -111,6 +126,7 @@ async fn run(config: Config, mounts: MountWatch) -> Result<(), Error> {
     let host = Arc::new(host);
     let server = Server::start(host.clone())?;
     server.serve_metrics(metrics, exporter)?;
+    supervisor::ready();
     tokio::select! {
         served = door.serve(&server) => served?,
         Ok(error) = failed => return Err(error.into()),
@@ -118,8 +134,12 @@ async fn run(config: Config, mounts: MountWatch) -> Result<(), Error> {
         _ = interrupt.recv() => {}
     }
     tracing::info!("stopping");
+    supervisor::stopping();
     host.workspaces.stop().await;
     drop(timeout(LAST_WRITES, host.library.flush()).await);
+    if let Some(observer) = host.observer.clone() {
+        drop(timeout(LAST_WRITES, spawn_blocking(move || observer.sample())).await);
+    }
     Ok(())
 }
 
@@ -135,7 +155,8 @@ async fn start_watching(
     metrics_address: SocketAddr,
     report: watch::Sender<Arc<Report>>,
     state: State,
-    held: watch::Receiver<bool>,
+    library: Arc<Library>,
+    succession: &Succession,
 ) -> Result<Host, Error> {
     let admission = Admission::new(&config, state.clone(), raise_descriptor_limit()?);
     let admission = Arc::new(admission.map_err(io::Error::other)?);
@@ -146,7 +167,10 @@ async fn start_watching(
     let mut report_watch = report.subscribe();
     let (journal, journal_watch) = watch::channel(api::Journal::default());
 
-    let observer = match Observer::start(&config.observe, &mounts.read()?) {
+    // Not on this thread, whose timers and sockets the lowers may need meanwhile.
+    let (settings, table) = (config.observe.clone(), mounts.read()?);
+    let loading = spawn_blocking(move || Observer::start(&settings, &table));
+    let observer = match loading.await.map_err(io::Error::other)? {
         Ok((observer, rings)) => {
             let (observer, events, chores) = (Arc::new(observer), events.clone(), chores.clone());
             // Neither receiver is ever dropped.
@@ -185,15 +209,12 @@ async fn start_watching(
         coverage,
     };
     let found = discovery.start()?;
+    if let Some(observer) = &observer {
+        succession.carry_counters(observer.clone()).await;
+    }
     let all_read = report_watch.wait_for(|report| report.volumes.len() >= found);
     drop(timeout(FIRST_READINGS, all_read).await);
 
-    let library = Library::start(
-        config.library.clone(),
-        &config.state_dir,
-        report_watch.clone(),
-        state.clone(),
-    )?;
     let wiring = workspace::Wiring {
         settings: config.workspaces.clone(),
         state_dir: config.state_dir.clone(),
@@ -201,7 +222,7 @@ async fn start_watching(
         observer: observer.clone(),
     };
     Ok(Host {
-        workspaces: workspace::Service::start(wiring, held),
+        workspaces: workspace::Service::start(wiring, succession.lowers.clone()),
         library,
         started_at,
         metrics_address,

@@ -12,7 +12,11 @@ use tracing::level_filters::LevelFilter;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::EnvFilter;
 
-use crate::{config::Config, sys::mounts::MountWatch};
+use crate::{
+    config::Config,
+    custody::{self, Custody},
+    sys::{mounts::MountWatch, systemd},
+};
 
 /// Measures who writes to this host's disks, and how close each is to trouble.
 ///
@@ -26,6 +30,9 @@ pub(crate) struct Arguments {
     /// Validate the config, print every setting and exit
     #[arg(long)]
     check_config: bool,
+    /// Set in the holder that awcd starts. The directory tells holders apart in `ps`
+    #[arg(long, hide = true, value_name = "STATE_DIR")]
+    hold: Option<PathBuf>,
 }
 
 /// The whole of `awcd`.
@@ -40,6 +47,10 @@ pub fn awcd_main() -> ExitCode {
 }
 
 fn start(arguments: &Arguments) -> anyhow::Result<()> {
+    if arguments.hold.is_some() {
+        return custody::hold().context("only awcd can start a holder");
+    }
+    let stored = systemd::stored_descriptors().context("cannot take systemd's descriptors")?;
     let file = arguments.config.as_deref();
     let in_file = |error: &dyn std::fmt::Display| match file {
         Some(file) => anyhow!("{}: {error}", file.display()),
@@ -56,7 +67,7 @@ fn start(arguments: &Arguments) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    let outcome = runtime.block_on(super::run(config, mounts));
+    let outcome = runtime.block_on(super::run(config, mounts, Custody::new(stored)));
     // A blocking task may be stuck in a hung filesystem.
     runtime.shutdown_background();
     Ok(outcome?)

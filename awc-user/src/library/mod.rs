@@ -27,6 +27,7 @@ use std::{
 };
 
 use tokio::{
+    runtime::Handle,
     sync::{SetOnce, watch},
     time::{sleep, timeout},
 };
@@ -93,6 +94,7 @@ impl Library {
         state_dir: &Path,
         report: watch::Receiver<Arc<Report>>,
         state: State,
+        held: watch::Receiver<bool>,
     ) -> Result<Arc<Self>, StoreError> {
         let reserve = |dir| Reserve::new(dir, settings.checkpoint_reserve_bytes, report.clone());
         let quotas = &settings.quotas;
@@ -115,14 +117,26 @@ impl Library {
             settings,
             report,
         });
-        tokio::spawn(library.clone().open_directories(state_dir.into(), state));
+        tokio::spawn(
+            library
+                .clone()
+                .open_directories(state_dir.into(), state, held),
+        );
         Ok(library)
     }
 
-    async fn open_directories(self: Arc<Self>, state_dir: PathBuf, state: State) {
-        let Some(policy) = state.policy().await else {
+    async fn open_directories(
+        self: Arc<Self>,
+        state_dir: PathBuf,
+        state: State,
+        mut held: watch::Receiver<bool>,
+    ) {
+        if held.wait_for(|&held| held).await.is_err() {
             return;
-        };
+        }
+        // It is known only once the ladder has its first reading, which readers must not wait for.
+        let runtime = Handle::current();
+        let policy = move || runtime.block_on(state.policy());
         let mut is_logged = false;
         let cache = loop {
             let (state_dir, policy, this) = (state_dir.clone(), policy.clone(), self.clone());
@@ -174,6 +188,11 @@ impl Library {
             trail: Arc::default(),
         };
         Snapshot::open(manifest, blocks, self.settings.limits)
+    }
+
+    /// Waits a while until [`Self::reopen`] can work, and says whether it can.
+    pub(crate) async fn is_open(&self) -> bool {
+        self.cache().await.is_ok() && self.store().await.is_ok()
     }
 
     pub(crate) fn limits(&self) -> snapshot::Limits {

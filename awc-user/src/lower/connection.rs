@@ -1,10 +1,9 @@
-//! One tenant's FUSE connection. Each request becomes a task, and gets exactly one reply.
+//! One tenant's FUSE connection. Each request becomes a task, and gets a reply from this daemon or
+//! the next.
 
 use std::{
     fs::File,
-    io::{self, IoSlice, Read, Write},
-    os::fd::{AsFd, BorrowedFd},
-    path::Path,
+    io::{self, IoSlice, Write},
     sync::Arc,
 };
 
@@ -16,43 +15,48 @@ use vm_memory::ByteValued;
 use super::{
     answer::answer,
     error::Failure,
+    estate::Estate,
+    journal::{Journal, Place},
     slots::Slots,
     view::Views,
     wire::{REQUEST_BYTES, Request},
 };
-use crate::{snapshot::BlockSource, sys::fuse, tenant::TenantId};
+use crate::{custody::Custody, snapshot::BlockSource, sys::fuse, tenant::TenantId};
 
 pub(super) struct Connection {
-    channel: Arc<Channel>,
     reader: JoinHandle<()>,
 }
 
 struct Channel {
     tenant: TenantId,
-    device: AsyncFd<File>,
+    device: AsyncFd<Arc<File>>,
+    journal: Journal,
     slots: Slots,
+    custody: Custody,
 }
 
 impl Connection {
-    pub(super) fn mount<S: BlockSource + 'static>(
+    /// Starts with the requests that an earlier daemon had read and not answered.
+    pub(super) fn serve<S: BlockSource + 'static>(
         runtime: &Handle,
-        path: &Path,
         tenant: &TenantId,
+        estate: &Estate,
         views: Arc<Views<S>>,
     ) -> io::Result<Self> {
         let _context = runtime.enter();
-        let device = fuse::mount(path)?;
+        let (journal, unanswered) = Journal::open(&estate.journal)?;
         let channel = Arc::new(Channel {
             tenant: tenant.clone(),
-            device,
+            device: fuse::register(estate.device.clone())?,
+            journal,
             slots: Slots::new(),
+            custody: estate.custody.clone(),
         });
-        let reader = runtime.spawn(serve(channel.clone(), views));
-        Ok(Self { channel, reader })
-    }
-
-    pub(super) fn device(&self) -> BorrowedFd<'_> {
-        self.channel.device.as_fd()
+        for place in unanswered {
+            dispatch(&channel, &views, place);
+        }
+        let reader = runtime.spawn(read_requests(channel, views));
+        Ok(Self { reader })
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -60,37 +64,46 @@ impl Connection {
     }
 }
 
-async fn serve<S: BlockSource + 'static>(channel: Arc<Channel>, views: Arc<Views<S>>) {
-    let mut buffer = vec![0; REQUEST_BYTES];
+async fn read_requests<S: BlockSource + 'static>(channel: Arc<Channel>, views: Arc<Views<S>>) {
+    let mut rest = vec![0; REQUEST_BYTES];
     loop {
-        let read = |mut device: &File| device.read(&mut buffer);
-        let length = match channel.device.async_io(fuse::REQUEST_OR_END, read).await {
-            Ok(length) => length,
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+        let place = channel.journal.take().await;
+        let read = |device: &Arc<File>| channel.journal.read(device, &place, &mut rest);
+        match channel.device.async_io(fuse::REQUEST_OR_END, read).await {
+            Ok(()) => dispatch(&channel, &views, place),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {
+                channel.journal.free(&place)
+            }
             Err(error) => {
                 return tracing::info!(tenant = %channel.tenant, %error, "a lower has closed");
             }
-        };
-        let Some(request) = Request::parse(&buffer[..length]) else {
-            continue;
-        };
-        let mut reply = Reply {
-            channel: channel.clone(),
-            request,
-            outcome: Err(Failure::Abandoned),
-        };
-        let views = views.clone();
-        tokio::spawn(async move {
-            let work = || answer(&views, &reply.request);
-            reply.outcome = reply.channel.slots.run(work).await;
-            drop(reply);
-        });
+        }
     }
+}
+
+fn dispatch<S: BlockSource + 'static>(channel: &Arc<Channel>, views: &Arc<Views<S>>, place: Place) {
+    let Some(request) = channel.journal.request(&place) else {
+        return channel.journal.free(&place);
+    };
+    let mut reply = Reply {
+        channel: channel.clone(),
+        place,
+        request,
+        outcome: Err(Failure::Abandoned),
+    };
+    let views = views.clone();
+    tokio::spawn(async move {
+        let work = || answer(&views, &reply.request);
+        reply.outcome = reply.channel.slots.run(work).await;
+        drop(reply);
+    });
 }
 
 /// Sent on drop, so that not even a panic leaves a process waiting.
 struct Reply {
     channel: Arc<Channel>,
+    /// Taken until the reply has been sent.
+    place: Place,
     request: Request,
     outcome: Result<Bytes, Failure>,
 }
@@ -100,6 +113,8 @@ impl Drop for Reply {
         let tenant = &self.channel.tenant;
         let (errno, body) = match &self.outcome {
             Ok(body) => (0, &body[..]),
+            // Our stopping may be the cause, so the next daemon gets its try.
+            Err(failure) if failure.is_fault() && self.channel.custody.is_closed() => return,
             Err(failure) => {
                 if failure.is_fault() {
                     tracing::warn!(%tenant, error = %failure, "a read in a workspace failed");
@@ -113,11 +128,12 @@ impl Drop for Reply {
             unique: self.request.unique,
         };
         let message = [IoSlice::new(header.as_slice()), IoSlice::new(body)];
-        // ENOENT: the connection has ended, and the request with it.
-        if let Err(error) = self.channel.device.get_ref().write_vectored(&message)
+        // ENOENT: the connection has ended, or the last daemon was killed just after it had replied.
+        if let Err(error) = (&**self.channel.device.get_ref()).write_vectored(&message)
             && error.kind() != io::ErrorKind::NotFound
         {
             tracing::warn!(%tenant, %error, "the kernel refused a reply");
         }
+        self.channel.journal.free(&self.place);
     }
 }

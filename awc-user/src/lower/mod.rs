@@ -8,10 +8,16 @@
 //! An answer depends only on the request and the attached views. There are no handles and no
 //! lookup counts. Requests are tasks on a few threads that all tenants share, so one that waits for
 //! the store holds no thread.
+//!
+//! A connection that is in use outlives the daemon: see `estate`. So no thread of the daemon may
+//! ever wait for a lower, for the reason that `sys::apart` gives.
 
 mod answer;
 mod connection;
 mod error;
+mod estate;
+mod inherit;
+mod journal;
 mod slots;
 #[cfg(test)]
 mod tests;
@@ -20,7 +26,7 @@ mod wire;
 mod xattrs;
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     fs::{self, DirBuilder},
     io,
     os::unix::fs::DirBuilderExt,
@@ -30,12 +36,18 @@ use std::{
 };
 
 pub(crate) use error::Error;
+pub(crate) use inherit::Inheritance;
 use parking_lot::Mutex;
 use tokio::runtime::{self, Runtime};
 pub(crate) use view::{Owner, numbering};
 
-use self::{connection::Connection, view::Views};
+use self::{
+    connection::Connection,
+    estate::{Entry, Estate, Listed},
+    view::{View, Views},
+};
 use crate::{
+    custody::Custody,
     snapshot::{BlockSource, Snapshot},
     sys::fuse,
     tenant::TenantId,
@@ -48,6 +60,7 @@ const MAX_BLOCKING_THREADS: usize = 64;
 /// Every tenant's lower. It starts no thread and writes nothing before the first attachment.
 pub(crate) struct Lowers<S> {
     dir: PathBuf,
+    custody: Custody,
     state: Mutex<State<S>>,
 }
 
@@ -55,130 +68,144 @@ struct State<S> {
     runtime: Option<Runtime>,
     /// A lower outlives its attachments, so that the next job finds the kernel's caches warm.
     tenants: HashMap<TenantId, Lower<S>>,
-    closed: bool,
+    /// Until the workspaces have been read.
+    inherited: BTreeMap<(TenantId, String), Attachment>,
 }
 
 struct Lower<S> {
     views: Arc<Views<S>>,
+    estate: Arc<Estate>,
     connection: Connection,
 }
 
-/// Keeps a view served. Once the last one has gone, what the kernel has not cached gives EIO.
-#[derive(Clone)]
+/// Keeps a view served, by this daemon and the next. Once the last one has gone, what the kernel has
+/// not cached gives EIO.
 pub(crate) struct Attachment {
     path: PathBuf,
     _view: Arc<dyn Send + Sync>,
+    _listed: Listed,
 }
 
 impl Attachment {
-    /// The overlay's `lowerdir`. Touch it only within [`Lowers::apart`].
+    fn new<S: BlockSource + 'static>(lower: &Path, view: Arc<View<S>>, listed: Listed) -> Self {
+        Self {
+            path: lower.join(&view.name),
+            _view: view,
+            _listed: listed,
+        }
+    }
+
+    /// The overlay's `lowerdir`. No thread of the daemon may touch it.
     pub(crate) fn path(&self) -> &Path {
         &self.path
     }
 }
 
 impl<S: BlockSource + 'static> Lowers<S> {
-    /// Takes over `dir`, and removes the mounts that a killed daemon left in it.
-    pub(crate) fn open(dir: PathBuf) -> Self {
-        for entry in fs::read_dir(&dir).into_iter().flatten().flatten() {
-            remove(&entry.path());
-        }
+    fn new(dir: PathBuf, custody: Custody) -> Self {
         let state = Mutex::new(State {
             runtime: None,
             tenants: HashMap::new(),
-            closed: false,
+            inherited: BTreeMap::new(),
         });
-        Self { dir, state }
+        Self {
+            dir,
+            custody,
+            state,
+        }
     }
 
     /// Reads nothing from the snapshot. A tenant's first call makes a directory and mounts on it.
     pub(crate) fn attach(
         &self,
         tenant: &TenantId,
+        workspace: &str,
         snapshot: Arc<Snapshot<S>>,
         owner: Owner,
     ) -> Result<Attachment, Error> {
-        let path = self.dir.join(tenant.as_str());
-        let views = self.state.lock().serve(tenant, &path);
-        let view = match views {
-            Ok(views) => views.attach(snapshot, owner)?,
-            Err(cause) => return Err(Error::Mount { path, cause }),
+        let path = self.path_of(tenant);
+        let failed = |cause| Error::Mount {
+            path: path.clone(),
+            cause,
         };
-        Ok(Attachment {
-            path: path.join(&view.name),
-            _view: view,
-        })
-    }
-
-    /// Runs `work`, which may wait for a lower, on a thread that does not hold the connections open.
-    ///
-    /// Not even SIGKILL ends a wait for a request that the server has read, and a connection ends
-    /// only with its last descriptor. Any other thread of a dying daemon would wait for ever.
-    ///
-    /// `work` can use the descriptors that are open now. It must close those that it opens, and
-    /// no others. This call blocks.
-    pub(crate) fn apart<T: Send>(&self, work: impl FnOnce() -> T + Send) -> io::Result<T> {
-        let isolated = || {
-            let state = self.state.lock();
-            let lowers = state.tenants.values();
-            fuse::disown(lowers.map(|lower| lower.connection.device()))?;
-            drop(state);
-            Ok(work())
+        let entry = Entry {
+            workspace: workspace.into(),
+            manifest: snapshot.manifest().encode().into(),
+            owner,
         };
-        thread::scope(|scope| {
-            let thread = thread::Builder::new().name("lower-client".into());
-            let outcome = thread.spawn_scoped(scope, isolated)?.join();
-            outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })
+        let mut state = self.state.lock();
+        let lower = state.serve(&self.custody, tenant, &path).map_err(failed)?;
+        let view = lower.views.attach(snapshot, owner)?;
+        let listed = lower.estate.add(entry).map_err(failed)?;
+        Ok(Attachment::new(&path, view, listed))
     }
 }
 
 impl<S> Lowers<S> {
-    /// Fails every request, waiting or yet to come, and unmounts. It waits for no reader.
+    /// Leaves the connections that are in use to the next daemon, and unmounts the others.
     pub(crate) fn close(&self) {
+        self.custody.close();
         let mut state = self.state.lock();
-        state.closed = true;
-        for (tenant, _) in state.tenants.drain() {
-            remove(&self.dir.join(tenant.as_str()));
+        for (tenant, _) in (state.tenants).extract_if(|_, lower| !lower.estate.is_in_use()) {
+            remove(&self.path_of(&tenant));
         }
-        if let Some(runtime) = state.runtime.take() {
-            runtime.shutdown_background();
-        }
+    }
+
+    fn path_of(&self, tenant: &TenantId) -> PathBuf {
+        self.dir.join(tenant.as_str())
     }
 }
 
 impl<S> Drop for Lowers<S> {
     fn drop(&mut self) {
         self.close();
+        if let Some(runtime) = self.state.get_mut().runtime.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 
 impl<S: BlockSource + 'static> State<S> {
-    fn serve(&mut self, tenant: &TenantId, path: &Path) -> io::Result<Arc<Views<S>>> {
-        if self.closed {
+    fn serve(
+        &mut self,
+        custody: &Custody,
+        tenant: &TenantId,
+        path: &Path,
+    ) -> io::Result<&Lower<S>> {
+        if custody.is_closed() {
             return Err(io::Error::other("the daemon is stopping"));
         }
-        let views = match self.tenants.get(tenant) {
-            Some(lower) if lower.connection.is_open() => return Ok(lower.views.clone()),
-            // Somebody aborted the connection. New workspaces get a new one.
-            Some(lower) => {
-                fuse::unmount(path)?;
-                lower.views.clone()
-            }
-            None => Arc::default(),
-        };
+        let known = self.tenants.get(tenant);
+        if !known.is_some_and(|lower| lower.connection.is_open()) {
+            // If somebody aborted the connection, new workspaces get a new one.
+            let views = known.map(|lower| lower.views.clone()).unwrap_or_default();
+            fuse::unmount(path)?;
+            DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+            Estate::mount(custody, path)
+                .and_then(|estate| self.connect(tenant, estate, views))
+                .inspect_err(|_| drop(fuse::unmount(path)))?;
+        }
+        Ok(&self.tenants[tenant])
+    }
+
+    fn connect(
+        &mut self,
+        tenant: &TenantId,
+        estate: Arc<Estate>,
+        views: Arc<Views<S>>,
+    ) -> io::Result<()> {
         let runtime = match &mut self.runtime {
             Some(runtime) => runtime,
             none => none.insert(start_runtime()?),
         };
-        DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-        let connection = Connection::mount(runtime.handle(), path, tenant, views.clone())?;
+        let connection = Connection::serve(runtime.handle(), tenant, &estate, views.clone())?;
         let lower = Lower {
-            views: views.clone(),
+            views,
+            estate,
             connection,
         };
         self.tenants.insert(tenant.clone(), lower);
-        Ok(views)
+        Ok(())
     }
 }
 

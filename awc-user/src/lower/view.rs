@@ -10,6 +10,7 @@ use std::{
 
 use fuse_backend_rs::abi::fuse_abi::{Attr, EntryOut};
 use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
 
 use super::{
     error::{Error, Failure},
@@ -21,7 +22,7 @@ use crate::{
 };
 
 /// Whose every file appears to be.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Owner {
     pub uid: u32,
     pub gid: u32,

@@ -12,10 +12,10 @@ use awc_common::{
 use aya::maps::PerCpuValues;
 
 use super::{
-    cgroups::Cgroups, counters::Counters, devices::VolumeNames, hot_files::HotFile, ledger::Ledger,
-    probes::AccountMaps,
+    carry, cgroups::Cgroups, counters::Counters, devices::VolumeNames, hot_files::HotFile,
+    ledger::Ledger, probes::AccountMaps,
 };
-use crate::sys::bpf::Plain;
+use crate::sys::{bpf::Plain, memory::Memo};
 
 /// An account is closed once idle, never while in use, because a probe that has looked it up
 /// may be about to add to it.
@@ -46,6 +46,8 @@ pub(super) struct Accounting {
     seen: HashMap<u16, Box<Seen>>,
     pub cgroups: Cgroups,
     pub ledger: Ledger,
+    /// Where the ledger is left for the next daemon.
+    pub memo: Option<Memo>,
     pub sampled_at: Duration,
     /// Accounts that were open after the last sample.
     pub entries: usize,
@@ -58,6 +60,7 @@ impl Accounting {
             seen: HashMap::new(),
             cgroups,
             ledger,
+            memo: None,
             sampled_at: Duration::ZERO,
             entries: 0,
         }
@@ -97,6 +100,9 @@ impl Accounting {
         self.seen.shrink_to(self.seen.len() * 2);
         for row in self.ledger.rows.values_mut() {
             row.volumes.retain(|path, _| volumes.has_path(path));
+        }
+        if let Some(memo) = self.memo.as_mut().filter(|_| self.ledger.has_changed(now)) {
+            carry::save(&self.ledger, memo);
         }
 
         for (key, file) in files {

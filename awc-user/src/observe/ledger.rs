@@ -84,6 +84,25 @@ impl Ledger {
             .or_default()
     }
 
+    /// The row for a tenant that an earlier daemon knew, if there is still room for it.
+    pub(super) fn readmit(&mut self, now: Duration, name: &str, root: Option<PathBuf>) -> &mut Row {
+        let is_discovered = root.is_some() && !self.rows.contains_key(name);
+        let Some(room) = self.room.checked_sub(is_discovered.into()) else {
+            return self.row(None);
+        };
+        self.room = room;
+        self.rows.entry(name.into()).or_insert_with(|| Row {
+            root,
+            active_at: now,
+            ..Row::default()
+        })
+    }
+
+    /// Whether anything has been charged at this very time.
+    pub(super) fn has_changed(&self, now: Duration) -> bool {
+        self.rows.values().any(|row| row.active_at == now)
+    }
+
     /// Who put most on a volume in the last ten seconds.
     pub(super) fn top_writers(&self, now: Duration, volume: &str) -> Vec<(Arc<str>, u64)> {
         let recent = |row: &Row| Some(row.volumes.get(volume)?.1.sum(now)).filter(|&sum| sum > 0);

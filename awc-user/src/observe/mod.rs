@@ -4,6 +4,7 @@
 //! first, and shares the others with every thread that serves a caller, so no caller can delay it.
 
 mod accounting;
+mod carry;
 mod cgroups;
 mod counters;
 mod devices;
@@ -46,6 +47,7 @@ pub(crate) use self::{
 use crate::sys::{
     block::{self, DeviceNumber},
     cgroup::Hierarchy,
+    memory::Memo,
     mounts::MountTable,
     process::{monotonic, spawn_vital},
 };
@@ -211,6 +213,15 @@ impl Observer {
     /// Brings the accounting up to date, which also empties the probes' maps.
     pub(crate) fn sample(&self) {
         self.sampled(Duration::ZERO);
+    }
+
+    /// Adds the totals that an earlier daemon left in `memo`, and keeps them there from now on.
+    pub(crate) fn carry_on(&self, memo: Memo) {
+        if let Some(accounting) = &self.accounting {
+            let (mut accounting, saved) = (accounting.lock(), memo.load().unwrap_or_default());
+            carry::restore(&mut accounting.ledger, &saved, monotonic());
+            accounting.memo = Some(memo);
+        }
     }
 
     /// Finds out whose a cgroup is while its mark can still be read.

@@ -57,8 +57,7 @@ impl State {
         self.health.borrow().clone()
     }
 
-    /// The guard's policy for every database of the daemon. By the time that it is known, no other
-    /// daemon has been found on the state directory.
+    /// The guard's policy for every database of the daemon.
     pub(crate) async fn policy(&self) -> Option<Policy> {
         let mut health = self.health.clone();
         let known = health.wait_for(|health| health.policy.is_some()).await;

@@ -4,24 +4,26 @@ use std::{
     fs::File,
     io,
     os::{
-        fd::{AsRawFd, BorrowedFd},
+        fd::{AsFd, AsRawFd},
         unix::fs::OpenOptionsExt,
     },
     path::Path,
+    sync::Arc,
 };
 
 use nix::{
     errno::Errno,
     mount::{MntFlags, MsFlags, umount2},
-    sched::{CloneFlags, unshare},
+    poll::{PollFd, PollFlags, PollTimeout, poll},
 };
+use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 use tokio::io::{Interest, unix::AsyncFd};
 
 /// An aborted connection reports only an error.
 pub(crate) const REQUEST_OR_END: Interest = Interest::READABLE.add(Interest::ERROR);
 
-/// Mounts read-only, with the kernel checking permissions. The current runtime polls the device.
-pub(crate) fn mount(path: &Path) -> io::Result<AsyncFd<File>> {
+/// Mounts read-only, with the kernel checking permissions. Returns the device.
+pub(crate) fn mount(path: &Path) -> io::Result<File> {
     let device = (File::options().read(true).write(true))
         .custom_flags(libc::O_NONBLOCK)
         .open("/dev/fuse")?;
@@ -32,12 +34,28 @@ pub(crate) fn mount(path: &Path) -> io::Result<AsyncFd<File>> {
     // On a writable mount, each read would make the kernel forget the file's attributes.
     let flags = MsFlags::MS_RDONLY | MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOATIME;
     nix::mount::mount(Some("awc"), path, Some("fuse.awc"), flags, Some(&*options))?;
+    Ok(device)
+}
+
+/// Has the current runtime poll a device.
+pub(crate) fn register(device: Arc<File>) -> io::Result<AsyncFd<Arc<File>>> {
+    // A service manager may have changed this while it had the descriptor.
+    rustix::fs::fcntl_setfl(&device, rustix::fs::OFlags::NONBLOCK)?;
     // SAFETY: a `File` keeps its descriptor open, and the same, until it is dropped.
-    let registered = unsafe { AsyncFd::register_with_interest(device, REQUEST_OR_END) };
-    registered.map_err(|error| {
-        drop(unmount(path));
-        error.into()
-    })
+    Ok(unsafe { AsyncFd::register_with_interest(device, REQUEST_OR_END) }?)
+}
+
+/// Whether the connection has been aborted, or its last mount has gone.
+pub(crate) fn has_ended(device: &File) -> bool {
+    let end = PollFd::new(device.as_fd(), PollFlags::empty());
+    poll(&mut [end], PollTimeout::ZERO) == Ok(1)
+}
+
+/// The number of the filesystem at `path`, which no other has while it is mounted anywhere.
+pub(crate) fn number(path: &Path) -> io::Result<u64> {
+    let flags = AtFlags::STATX_DONT_SYNC | AtFlags::SYMLINK_NOFOLLOW;
+    let status = statx(CWD, path, flags, StatxFlags::empty())?;
+    Ok(libc::makedev(status.stx_dev_major, status.stx_dev_minor))
 }
 
 /// Aborts and detaches whatever is mounted at `path`, in use or not.
@@ -50,15 +68,4 @@ pub(crate) fn unmount(path: &Path) -> io::Result<()> {
             Err(errno) => return Err(errno.into()),
         }
     }
-}
-
-/// Gives this thread its own copy of the descriptor table, without `devices`. The thread must never
-/// use or drop them afterwards.
-pub(crate) fn disown<'a>(devices: impl Iterator<Item = BorrowedFd<'a>>) -> io::Result<()> {
-    unshare(CloneFlags::CLONE_FILES)?;
-    for device in devices {
-        // SAFETY: this closes a copy that nothing owns. The owner's is in the other threads' table.
-        unsafe { libc::close(device.as_raw_fd()) };
-    }
-    Ok(())
 }

@@ -2,9 +2,14 @@
 //! by descriptor, so no path ever becomes part of an option.
 
 use std::{
+    ffi::CString,
     io,
     mem::MaybeUninit,
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
+    path::Path,
 };
 
 use rustix::{
@@ -13,7 +18,7 @@ use rustix::{
     mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, UnmountFlags},
 };
 
-use super::tree::path_of;
+use super::{apart::in_child, tree::path_of};
 
 /// Everything whose default is a choice of whoever built the kernel, or has changed with time.
 const OPTIONS: [(&str, &str); 6] = [
@@ -26,24 +31,48 @@ const OPTIONS: [(&str, &str); 6] = [
 ];
 
 pub(crate) struct Layers<'a> {
-    pub lower: BorrowedFd<'a>,
+    /// By path, because even opening it waits for its server.
+    pub lower: &'a Path,
     pub upper: BorrowedFd<'a>,
     pub work: BorrowedFd<'a>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Failure {
+    /// The lower's root could not be looked up.
+    Lower(io::Error),
+    /// `ResourceBusy` while another overlay, in any namespace, has this upper.
+    Mount(io::Error),
+}
+
+impl<E: Into<io::Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::Mount(error.into())
+    }
 }
 
 /// An overlay that nobody can reach until it is attached. Dropped before that, it is gone.
 pub(crate) struct Overlay(OwnedFd);
 
 impl Overlay {
-    /// Fails with `ResourceBusy` while another overlay, in any namespace, has this upper.
-    pub(crate) fn new(source: &str, layers: &Layers<'_>, read_only: bool) -> io::Result<Self> {
-        let context = configure(source, layers)?;
+    /// The kernel's part goes on to its end even if the daemon is killed. Cut short, it would take
+    /// the original of a changed hard link for deleted, and drop the changes from the index.
+    pub(crate) fn new(source: &str, layers: &Layers<'_>, read_only: bool) -> Result<Self, Failure> {
+        let context = configure(source, layers.upper, layers.work)?;
         let mut attributes = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
         if read_only {
             mount::fsconfig_set_flag(&context, "ro")?;
             attributes |= MountAttrFlags::MOUNT_ATTR_RDONLY;
         }
-        mount::fsconfig_create(&context)?;
+        let lower = CString::new(layers.lower.as_os_str().as_bytes())?;
+        let create = || {
+            rustix::process::chdir(&*lower).map_err(|errno| Failure::Lower(errno.into()))?;
+            mount::fsconfig_set_string(&context, c"lowerdir", c"/proc/thread-self/cwd")?;
+            mount::fsconfig_create(&context).map_err(Failure::from)
+        };
+        // SAFETY: these are three system calls on strings that need no copy, and an error that is
+        // only an errno allocates nothing.
+        unsafe { in_child([context.as_fd(), layers.upper, layers.work], create) }??;
         let flags = FsMountFlags::FSMOUNT_CLOEXEC;
         Ok(Self(mount::fsmount(&context, flags, attributes)?))
     }
@@ -67,12 +96,12 @@ impl Overlay {
     }
 }
 
-fn configure(source: &str, layers: &Layers<'_>) -> io::Result<OwnedFd> {
+/// With all but the lower.
+fn configure(source: &str, upper: BorrowedFd<'_>, work: BorrowedFd<'_>) -> io::Result<OwnedFd> {
     let context = mount::fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC)?;
     mount::fsconfig_set_string(&context, "source", source)?;
-    mount::fsconfig_set_string(&context, "lowerdir", path_of(layers.lower))?;
-    mount::fsconfig_set_string(&context, "upperdir", path_of(layers.upper))?;
-    mount::fsconfig_set_string(&context, "workdir", path_of(layers.work))?;
+    mount::fsconfig_set_string(&context, "upperdir", path_of(upper))?;
+    mount::fsconfig_set_string(&context, "workdir", path_of(work))?;
     for (key, value) in OPTIONS {
         mount::fsconfig_set_string(&context, key, value)?;
     }
@@ -103,12 +132,9 @@ pub(crate) fn uses_index(source: &str) -> io::Result<bool> {
 /// Only mounting tests the kernel's lock on an upper. This mount fails at the very next check,
 /// before it has touched anything, and leaves a line in the kernel's log.
 pub(crate) fn is_in_use(upper: BorrowedFd<'_>) -> io::Result<bool> {
-    let layers = Layers {
-        lower: upper,
-        upper,
-        work: upper,
-    };
-    match mount::fsconfig_create(configure("awc", &layers)?) {
+    let context = configure("awc", upper, upper)?;
+    mount::fsconfig_set_string(&context, "lowerdir", path_of(upper))?;
+    match mount::fsconfig_create(context) {
         Err(Errno::BUSY) => Ok(true),
         Ok(()) | Err(Errno::INVAL) => Ok(false),
         Err(error) => Err(error.into()),

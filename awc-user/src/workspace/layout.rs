@@ -2,7 +2,6 @@
 //!
 //! ```text
 //! workspaces/<tenant>/<name>/   root only: see `home`
-//! lowers/                       root only
 //! mounts/<tenant>/<id>/         root's, with an ACL that lets the tenant's users in
 //! ```
 
@@ -35,10 +34,6 @@ impl Layout {
             state_dir: state_dir.canonicalize()?,
             making: Mutex::new(()),
         })
-    }
-
-    pub(super) fn lowers(&self) -> PathBuf {
-        self.state_dir.join("lowers")
     }
 
     pub(super) fn home(&self, tenant: &TenantId, name: &Name) -> Home {

@@ -68,7 +68,7 @@ pub(crate) struct Workspaces {
     settings: Settings,
     layout: Layout,
     library: Arc<Library>,
-    lowers: Lowers<Blocks>,
+    lowers: Arc<Lowers<Blocks>>,
     quotas: Arc<Quotas>,
     observer: Option<Arc<Observer>>,
     /// Empty until cgroup v2 has been found.
@@ -104,8 +104,10 @@ struct State {
     intent: Option<Intent>,
     /// Held from before an overlay is made until that is known to have ended.
     slot: Option<Claim>,
-    /// Set while there may be an overlay that this daemon made.
+    /// Set while there may be an overlay that this daemon made or has taken over.
     lower: Option<Attachment>,
+    /// While it awaits recovery: for an earlier daemon's overlay, which may be in use out of sight.
+    inherited: Option<Attachment>,
     /// Whether it is known that no overlay has the upper.
     is_idle: bool,
     /// Why it is not mounted as intended.

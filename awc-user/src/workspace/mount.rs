@@ -1,7 +1,6 @@
 //! Making a workspace and mounting it. Its record is durable before anybody can write in it.
 
 use std::{
-    fs::File,
     io::{self, ErrorKind},
     os::fd::AsFd,
     sync::{Arc, atomic::Ordering::SeqCst},
@@ -27,8 +26,9 @@ use crate::{
     snapshot::{self, NodeId, Snapshot},
     store::{Name, Origin},
     sys::{
+        apart::with_own_descriptors,
         mounts::MountTable,
-        overlay::{self, Layers, Overlay},
+        overlay::{self, Failure, Layers, Overlay},
         peer::Peer,
     },
     tenant::{self, TenantId},
@@ -158,26 +158,28 @@ impl Workspaces {
             return Err(Error::Unavailable("awcd is stopping".into()));
         }
         let (tenant, home, record) = (&workspace.tenant, &workspace.home, workspace.record()?);
-        let learning = self.library.learn(&snapshot);
-        let lower = (self.lowers).attach(tenant, Arc::new(snapshot), record.owner())?;
+        let (name, learning) = (workspace.name.to_string(), self.library.learn(&snapshot));
+        let lower = (self.lowers).attach(tenant, &name, Arc::new(snapshot), record.owner())?;
         self.runtime.spawn(learning);
         let source = record.id.source();
         workspace.state.lock().is_idle = false;
-        self.lowers.apart(|| {
-            let base = File::open(lower.path()).map_err(Error::Base)?;
+        with_own_descriptors(|| {
             let (upper, work, had_index) = (home.upper()?, home.work()?, home.has_index());
             let layers = Layers {
-                lower: base.as_fd(),
+                lower: lower.path(),
                 upper: upper.as_fd(),
                 work: work.as_fd(),
             };
-            let overlay =
-                Overlay::new(&source, &layers, read_only).map_err(|error| match error.kind() {
+            let overlay = Overlay::new(&source, &layers, read_only);
+            let overlay = overlay.map_err(|failure| match failure {
+                Failure::Lower(error) => Error::Base(error),
+                Failure::Mount(error) => match error.kind() {
                     ErrorKind::ResourceBusy => Error::Lingering(workspace.name.clone()),
                     // What the lower answers for a changed hard link that it cannot look up.
                     ErrorKind::OutOfMemory => Error::Base(error),
                     _ => Error::Overlay(error),
-                })?;
+                },
+            })?;
             // Short of space, the kernel drops options. Without the index, a write would split a
             // hard link from its other names.
             let degraded = || Error::Overlay(io::Error::other("its work directory is unusable"));
@@ -199,7 +201,7 @@ impl Workspaces {
             Ok(())
         })??;
         let mut state = workspace.state.lock();
-        (state.lower, state.problem) = (Some(lower), None);
+        (state.lower, state.inherited, state.problem) = (Some(lower), None, None);
         Ok(())
     }
 

@@ -1,8 +1,10 @@
-//! The start: reading the workspaces from their directories, and bringing back those that were
-//! mounted. It happens behind the daemon's readiness, and deletes only what `rm` had begun to.
+//! The start: reading the workspaces from their directories, taking over the mounts that have
+//! survived, and bringing back those that have not. It happens behind the daemon's readiness, and
+//! deletes only what `rm` had begun to.
 
 use std::{
     io::{self, ErrorKind},
+    mem,
     path::PathBuf,
     sync::{Arc, atomic::Ordering::SeqCst},
     time::Duration,
@@ -11,7 +13,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{
     runtime::Handle,
-    sync::{Semaphore, SetOnce, watch},
+    sync::{Semaphore, SetOnce},
     task::spawn_blocking,
     time::{sleep, timeout},
 };
@@ -25,13 +27,19 @@ use super::{
     tenure::{Notary, Tenure},
 };
 use crate::{
-    library::Library, lower::Lowers, observe::Observer, quota::Limit, store::Name, tenant::TenantId,
+    library::{Blocks, Library},
+    lower::Lowers,
+    observe::Observer,
+    quota::Limit,
+    store::Name,
+    sys::mounts::MountTable,
+    tenant::TenantId,
 };
 
 /// How long a request waits for the table to be read, from a disk that may be hung.
 const LOADING: Duration = Duration::from_secs(5);
-/// Each unmount syncs the state volume. What is left after this is handled by the next start.
-const STOPPING: Duration = Duration::from_secs(10);
+/// What is still frozen for a checkpoint after this is thawed by the next start.
+const STOPPING: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// Each may hold a thread while it waits for the store.
@@ -51,8 +59,8 @@ pub(crate) struct Service {
 }
 
 impl Service {
-    /// Touches nothing until `held` says that the state directory is this daemon's.
-    pub(crate) fn start(wiring: Wiring, mut held: watch::Receiver<bool>) -> Self {
+    /// Touches nothing until there are `lowers`, and so the state directory is this daemon's.
+    pub(crate) fn start(wiring: Wiring, lowers: Arc<SetOnce<Arc<Lowers<Blocks>>>>) -> Self {
         let quotas = Arc::new(Quotas::new(wiring.settings.clone()));
         let loaded = Arc::new(SetOnce::new());
         let service = Self {
@@ -60,10 +68,8 @@ impl Service {
             loaded: loaded.clone(),
         };
         tokio::spawn(async move {
-            if held.wait_for(|&held| held).await.is_err() {
-                return;
-            }
-            let outcome = spawn_blocking(|| Workspaces::load(wiring, quotas)).await;
+            let lowers = lowers.wait().await.clone();
+            let outcome = spawn_blocking(|| Workspaces::load(wiring, lowers, quotas)).await;
             let outcome = outcome.unwrap_or_else(|panic| Err(panic.into()));
             match &outcome {
                 Ok(workspaces) => workspaces.finish_earlier_work(),
@@ -85,20 +91,25 @@ impl Service {
         self.quotas.usage(is_shown)
     }
 
+    /// Leaves every mount as it is.
     pub(crate) async fn stop(&self) {
         if let Some(Ok(workspaces)) = self.loaded.get() {
+            workspaces.is_stopping.store(true, SeqCst);
             let stopping = workspaces.clone();
-            drop(timeout(STOPPING, spawn_blocking(move || stopping.stop())).await);
-            workspaces.lowers.close();
+            drop(timeout(STOPPING, spawn_blocking(move || stopping.freezer.close())).await);
         }
     }
 }
 
 impl Workspaces {
-    fn load(wiring: Wiring, quotas: Arc<Quotas>) -> io::Result<Arc<Self>> {
+    fn load(
+        wiring: Wiring,
+        lowers: Arc<Lowers<Blocks>>,
+        quotas: Arc<Quotas>,
+    ) -> io::Result<Arc<Self>> {
         let layout = Layout::new(&wiring.state_dir)?;
         let workspaces = Self {
-            lowers: Lowers::open(layout.lowers()),
+            lowers,
             layout,
             quotas,
             notary: Notary {
@@ -126,7 +137,30 @@ impl Workspaces {
         {
             tracing::warn!("cannot look for the workspaces' cgroups: {error}");
         }
-        Ok(Arc::new(workspaces))
+        workspaces.take_over(&MountTable::read()?);
+        let workspaces = Arc::new(workspaces);
+        // Dropped on the daemon's way out, they would take their views from the next daemon.
+        mem::forget(workspaces.clone());
+        Ok(workspaces)
+    }
+
+    /// Gives each workspace the view that is still being served for it.
+    fn take_over(&self, table: &MountTable) {
+        let mut inherited = self.lowers.inherited();
+        for workspace in self.all() {
+            let key = (workspace.tenant.clone(), workspace.name.to_string());
+            let Some(lower) = inherited.remove(&key) else {
+                continue;
+            };
+            let is_missing = (workspace.record.as_ref())
+                .is_ok_and(|record| table.overlays(&record.id.source()).next().is_none());
+            let state = &mut *workspace.state.lock();
+            (state.slot).get_or_insert_with(|| self.quotas.found_mount(&workspace.tenant));
+            match state.intent.is_some() && is_missing {
+                true => state.inherited = Some(lower),
+                false => state.lower = Some(lower),
+            }
+        }
     }
 
     fn load_one(&self, tenant: TenantId, name: Name) {
@@ -176,7 +210,8 @@ impl Workspaces {
                 Some(_) => self.hold(&workspace, Duration::ZERO),
                 None => self.let_go(&workspace),
             }
-            if workspace.record.is_err() || workspace.state.lock().awaits_recovery() {
+            let is_unsettled = |state: &State| state.intent.is_some() != state.lower.is_some();
+            if workspace.record.is_err() || is_unsettled(&workspace.state.lock()) {
                 tokio::spawn(self.clone().persevere(workspace, room.clone()));
             }
         }
@@ -208,11 +243,14 @@ impl Workspaces {
             self.delete(workspace, false, Fate::Ends)?;
         } else if workspace.state.lock().awaits_recovery() {
             self.recover(workspace)?;
+        } else if workspace.record.is_ok() && workspace.state.lock().intent.is_none() {
+            // It was detached, and is so still if this fails.
+            drop(self.release(workspace));
         }
         Ok(())
     }
 
-    /// Replaces what an earlier daemon left, whose lower is dead, with a mount as intended.
+    /// Mounts it as intended, in place of any mount whose lower did not survive.
     pub(super) fn recover(&self, workspace: &Workspace) -> Result<(), Error> {
         let intent = workspace.state.lock().intent.clone().unwrap_or_default();
         let attempt = || {

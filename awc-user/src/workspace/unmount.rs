@@ -1,28 +1,20 @@
 //! Unmounting and deleting. Nothing is ever detached lazily, and an upper is deleted only on
 //! request or when the store holds all of it, once the kernel has shown that no overlay has it.
 
-use std::{
-    fs,
-    io::ErrorKind,
-    os::fd::AsFd,
-    sync::{Arc, atomic::Ordering::SeqCst},
-    time::Duration,
-};
+use std::{fs, io::ErrorKind, os::fd::AsFd, path::Path, sync::Arc};
 
 use super::{Error, State, Summary, Workspace, Workspaces, debt::Fate, record::WorkspaceId};
 use crate::{
     snapshot::Effort,
     store::Name,
     sys::{
+        apart::with_own_descriptors,
         mounts::{Mount, MountTable},
         overlay::{self, EndWatch},
         unmount::unmount,
     },
     tenant::TenantId,
 };
-
-/// How long a stop waits for an operation on one workspace.
-const LAST_TURN: Duration = Duration::from_millis(200);
 
 impl Workspaces {
     /// Keeps the changes. A workspace that is not mounted stays so.
@@ -58,22 +50,6 @@ impl Workspaces {
         };
         tracing::info!(%tenant, workspace = %name, discarded, "removed");
         Ok(discarded)
-    }
-
-    /// Unmounts what is not in use, and leaves it marked to come back. What is in use stays
-    /// mounted, so that its open files can still be written.
-    pub(super) fn stop(&self) {
-        self.is_stopping.store(true, SeqCst);
-        self.freezer.close();
-        for workspace in self.all() {
-            let turn = workspace.turn.try_lock_for(LAST_TURN);
-            if turn.is_none() || workspace.state.lock().slot.is_none() {
-                continue;
-            }
-            if let Err(error) = self.take_down(&workspace, false) {
-                tracing::warn!(tenant = %workspace.tenant, "left mounted: {error}");
-            }
-        }
     }
 
     pub(super) fn delete(
@@ -133,7 +109,7 @@ impl Workspaces {
         }
         let mut state = workspace.state.lock();
         (state.slot, state.lower, state.problem) = (None, None, None);
-        state.is_idle = true;
+        (state.inherited, state.is_idle) = (None, true);
         Ok(())
     }
 
@@ -144,7 +120,7 @@ impl Workspaces {
             return Ok(false);
         };
         let source = record.id.source();
-        self.lowers.apart(|| {
+        with_own_descriptors(|| {
             let mut end = None;
             loop {
                 let table = MountTable::read()?;
@@ -152,7 +128,8 @@ impl Workspaces {
                     break;
                 };
                 let unmounted = unmount(mount, |root| {
-                    if watch && end.is_none() {
+                    // Watching any other directory could wait for the lower.
+                    if watch && end.is_none() && mount.root == Path::new("/") {
                         end = EndWatch::on(root).ok();
                     }
                 });

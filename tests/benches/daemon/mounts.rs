@@ -32,5 +32,5 @@ pub(crate) fn measure(sandbox: &Sandbox) {
         let figures = format!("median {median:.1} ms, p95 {tail:.1} ms");
         row(what, &figures, "under 20 ms", tail < 20.0);
     }
-    daemon.terminate();
+    daemon.shut_down();
 }

@@ -60,7 +60,7 @@ impl Bench {
         let builder = Daemon::builder().state_dir(&state);
         let mut daemon = builder.watch(&[]).ignore_stall().start(&self.sandbox);
         let outcome = work(&daemon);
-        assert!(daemon.terminate().success());
+        daemon.shut_down();
         fs::remove_dir_all(state).unwrap();
         outcome
     }

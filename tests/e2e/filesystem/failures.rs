@@ -5,9 +5,7 @@ use awc_tests::{Process, eventually, run};
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use std::fs;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::Stdio;
 
 /// Long enough to have blocks to itself.
 const TREE: &str = "head -c 3M /dev/urandom >file";
@@ -60,30 +58,36 @@ fn a_missing_pack_is_eio_until_it_returns_and_the_log_names_it() {
 }
 
 #[test]
-fn the_daemon_ends_while_it_or_a_tenant_waits_for_the_lower() {
+fn what_waits_for_the_lower_is_answered_by_the_next_daemon() {
     let Some(mut rig) = Rig::new() else { return };
-    rig.import(&rig.dir("source", TREE));
+    let source = rig.dir("source", &format!("{TREE}; echo old >a; ln a b"));
+    rig.import(&source);
+    let workspace = rig.mount();
+    // The new bytes are now only in the overlay's index, which an interrupted mount would clear.
+    run(&mut shell(&workspace, "echo new >a; rm a"));
+    rig.daemon.shut_down();
 
     // Mounting looks up the snapshot's root, so here the daemon waits for itself.
+    fs::remove_dir_all(rig.daemon.state_dir().join("cache")).unwrap();
     hang_store(&rig);
-    let mut mount = rig.daemon.client(&["mount", "base", "--name", "first"]);
-    mount.stderr(Stdio::null());
-    let _mount = Process::spawn(mount.uid(super::ALICE).gid(super::ALICE));
+    rig.daemon.restart();
     wait_until_it_hangs(&rig);
     rig.daemon.signal(Signal::SIGKILL);
     rig.daemon.wait();
     mend_store(&rig);
-
     rig.daemon.restart();
-    let workspace = rig.mount();
-    fs::metadata(workspace.join("file")).unwrap();
+    eventually("the workspace is back", || {
+        rig.daemon.awc(&["ls", "--workspaces"])["workspaces"][0]["state"] == "mounted"
+    });
+    assert_eq!(fs::read(workspace.join("b")).unwrap(), b"new\n");
+
     hang_store(&rig);
-    let mut reader = Process::spawn(&mut shell(&workspace, "exec cat file >/dev/null 2>&1"));
+    let compare = format!("exec cmp file {}/file", source.display());
+    let mut reader = Process::spawn(&mut shell(&workspace, &compare));
     wait_until_it_hangs(&rig);
     assert!(rig.daemon.terminate().success());
-    assert!(!reader.wait().success());
-    let mounts = fs::read_to_string("/proc/thread-self/mounts").unwrap();
-    let state = rig.daemon.state_dir().to_str().unwrap();
-    let is_ours = |line: &&str| line.contains("fuse.awc") && line.contains(state);
-    assert_eq!(mounts.lines().find(is_ours), None);
+    mend_store(&rig);
+    assert_eq!(reader.exited(), None);
+    rig.daemon.restart();
+    assert!(reader.wait().success());
 }

@@ -145,10 +145,11 @@ impl Site {
     }
 
     fn start(&self) -> Cache {
+        let policy = self.policy();
         Cache::open(
             &self.dir,
             self.settings,
-            self.policy(),
+            || Some(policy),
             Arc::new(Limiter::new(self.limits)),
         )
         .unwrap()

@@ -52,18 +52,18 @@ fn mounting_while_the_store_fails_keeps_a_changed_hard_link() {
 }
 
 #[test]
-fn stalled_reads_hold_up_neither_other_reads_nor_closing() {
+fn stalled_reads_hold_up_no_other_read_and_are_answered_by_the_next_server() {
     const FILES: usize = 400;
     let Some(fixture) = Fixture::new() else {
         return;
     };
     let cold = fixture.tree(
         "cold",
-        &format!("for i in $(seq {FILES}); do echo >$i; done"),
+        &format!("for i in $(seq {FILES}); do echo $i >$i; done"),
     );
     let warm = fixture.tree("warm", "echo warm >f");
     let lowers = fixture.lowers();
-    let (cold_view, warm_view) = (cold.attach(&lowers), warm.attach(&lowers));
+    let (cold_view, warm_view) = (cold.attach(&lowers), warm.attach_as(&lowers, "other"));
     let open = |number: usize| File::open(cold_view.path().join(number.to_string())).unwrap();
     let files: Vec<_> = (1..=FILES).map(open).collect();
 
@@ -71,7 +71,7 @@ fn stalled_reads_hold_up_neither_other_reads_nor_closing() {
     for file in &files {
         posix_fadvise(file, 0, 0, POSIX_FADV_WILLNEED).unwrap();
     }
-    let reader = thread::spawn(move || io::read_to_string(&files[0]));
+    let reader = thread::spawn(move || Vec::from_iter(files.iter().map(io::read_to_string)));
     let start = Instant::now();
     while cold.1.health.receiver_count() < 200 {
         assert!(start.elapsed().as_secs() < 60, "the reads did not arrive");
@@ -83,8 +83,12 @@ fn stalled_reads_hold_up_neither_other_reads_nor_closing() {
     let read = outcome.recv_timeout(Duration::from_secs(60)).unwrap();
     assert_eq!(read.unwrap(), "warm\n");
 
+    let lowers = fixture.succeed(lowers, &warm.1);
+    for (number, text) in (1..).zip(reader.join().unwrap()) {
+        assert_eq!(text.unwrap(), format!("{number}\n"));
+    }
+    drop(lowers.inherited());
     lowers.close();
-    reader.join().unwrap().unwrap_err();
     assert!(!fixture.path("lowers/t").exists());
 }
 
@@ -109,12 +113,7 @@ fn a_dead_mount_is_removed_at_the_start() {
     };
     let dead = fixture.path("lowers/t");
     fs::create_dir_all(&dead).unwrap();
-    drop(
-        fixture
-            .runtime
-            .block_on(async { fuse::mount(&dead) })
-            .unwrap(),
-    );
+    drop(fuse::mount(&dead).unwrap());
     fs::metadata(&dead).unwrap_err();
     let _lowers = fixture.lowers();
     assert_eq!(errno(fs::metadata(&dead)), libc::ENOENT);

@@ -23,8 +23,9 @@ use nix::{
 use tempfile::TempDir;
 use tokio::{runtime::Runtime, sync::watch};
 
-use super::{Attachment, Lowers, Owner};
+use super::{Attachment, Inheritance, Lowers, Owner};
 use crate::{
+    custody::Custody,
     snapshot::{self, BlockKind, BlockRef, BlockSource, Limits, Snapshot},
     store::{IfTaken, Store, StoreConfig, TenantStore, Upload},
 };
@@ -103,7 +104,22 @@ impl Fixture {
     }
 
     fn lowers(&self) -> Lowers<Source> {
-        Lowers::open(self.path("lowers"))
+        let nothing = Inheritance::gather(self.path("lowers"), Custody::new(Vec::new()));
+        nothing.serve(|_, _| unreachable!())
+    }
+
+    /// Ends `earlier`, and goes on with its connections from `source`.
+    fn succeed(&self, earlier: Lowers<Source>, source: &Source) -> Lowers<Source> {
+        let copy = |name: String| {
+            let file = earlier.custody.get(&name).unwrap().try_clone().unwrap();
+            (name, file)
+        };
+        let custody = Custody::new(earlier.custody.names().into_iter().map(copy).collect());
+        earlier.close();
+        // Waits for its threads, as a supervisor waits for a process.
+        drop(earlier.state.lock().runtime.take());
+        Inheritance::gather(self.path("lowers"), custody)
+            .serve(|_, manifest| Snapshot::open(manifest, source.clone(), Limits::default()))
     }
 
     /// Imports what `script` makes in a new directory called `name`.
@@ -151,8 +167,14 @@ impl Drop for Fixture {
 
 impl Tree {
     fn attach(&self, lowers: &Lowers<Source>) -> Attachment {
+        self.attach_as(lowers, "w")
+    }
+
+    fn attach_as(&self, lowers: &Lowers<Source>, workspace: &str) -> Attachment {
         let tenant = "t".parse().unwrap();
-        lowers.attach(&tenant, self.0.clone(), OWNER).unwrap()
+        lowers
+            .attach(&tenant, workspace, self.0.clone(), OWNER)
+            .unwrap()
     }
 
     fn set(&self, health: Health) {

@@ -105,6 +105,13 @@ fn a_mount_is_found_where_it_now_is_and_never_by_its_old_path() {
     assert_eq!(path(&rig.list(ALICE)[0]), home.join("new/ws"));
 
     rig.daemon.restart();
+    assert_eq!(
+        path(&rig.wait_for_state("job", "mounted")),
+        home.join("new/ws")
+    );
+
+    rig.daemon.kill_with_holder();
+    rig.daemon.restart();
     let job = rig.wait_for_state("job", "mounted");
     assert!(path(&job).starts_with(rig.daemon.state_dir()));
     assert!(job["problem"].as_str().unwrap().contains("--at"));

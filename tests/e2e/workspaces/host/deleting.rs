@@ -83,7 +83,7 @@ fn a_container_that_still_has_the_workspace_keeps_it() {
     let Some(sandbox) = Sandbox::new() else {
         return;
     };
-    let rig = Rig::new(&sandbox);
+    let mut rig = Rig::new(&sandbox);
     let (job, inside) = (rig.mount(ALICE, "job"), sandbox.new_dir("container"));
     let go = sandbox.path().join("go");
     let script = "mount --bind $1 $2; echo ready; until [ -e $3 ]; do sleep 0.02; done
@@ -109,6 +109,8 @@ fn a_container_that_still_has_the_workspace_keeps_it() {
     ] {
         rig.refused(ALICE, args, 1, "still in use");
     }
+    rig.wait_for_state("job", "detached");
+    rig.daemon.restart();
     rig.wait_for_state("job", "detached");
     fs::write(go, "").unwrap();
     assert!(container.wait().success());

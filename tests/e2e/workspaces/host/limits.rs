@@ -153,6 +153,7 @@ fn level_3_refuses_writable_mounts_and_a_full_volume_can_be_left() {
         let viewer = path(&rig.awc(ALICE, &["mount", "base", "--name=new", "--read-only"]));
         assert_eq!(read(viewer.join("notes")), "base");
         assert!(!can(ALICE, "touch $1/x", &viewer));
+        rig.daemon.kill_with_holder();
         rig.daemon.restart();
         for name in ["job", "clean", "kept"] {
             assert_eq!(rig.wait_for_state(name, "mounted")["read_only"], false);

@@ -2,29 +2,27 @@
 
 use crate::workspaces::rig::{ALICE, Rig, overlays, path, read};
 use awc_tests::{Sandbox, eventually};
-use nix::sys::signal::Signal;
 use std::fs;
 use std::path::Path;
 
 #[test]
-fn a_writer_loses_nothing_to_a_stop_or_a_kill() {
-    for signal in [Signal::SIGTERM, Signal::SIGKILL] {
-        let Some(sandbox) = Sandbox::new() else {
-            return;
-        };
-        let mut rig = Rig::new(&sandbox);
-        let (job, idle) = (rig.mount(ALICE, "job"), rig.mount(ALICE, "idle"));
-        let go = sandbox.path().join("go");
-        let script = format!(
-            "exec 3>log; echo before >&3; echo; until [ -e {} ]; do sleep 0.02; done; echo after >&3",
-            go.display()
-        );
-        let (mut writer, _) = rig.start_sh(ALICE, "job", &script);
-        let cgroups = rig.wait_for_state("job", "mounted")["cgroups"].take();
+fn a_writer_loses_nothing_when_the_holder_dies_with_the_daemon() {
+    let Some(sandbox) = Sandbox::new() else {
+        return;
+    };
+    let mut rig = Rig::new(&sandbox);
+    let (job, idle) = (rig.mount(ALICE, "job"), rig.mount(ALICE, "idle"));
+    let go = sandbox.path().join("go");
+    let script = format!(
+        "exec 3>log; echo before >&3; echo; until [ -e {} ]; do sleep 0.02; done; echo after >&3",
+        go.display()
+    );
+    let (mut writer, _) = rig.start_sh(ALICE, "job", &script);
+    let cgroups = rig.wait_for_state("job", "mounted")["cgroups"].take();
 
-        rig.daemon.signal(signal);
-        rig.daemon.wait();
-        assert_eq!(idle.exists(), signal == Signal::SIGKILL);
+    rig.daemon.kill_with_holder();
+    // The second inherits a connection, which is not the one that the writer's mount has.
+    for _ in 0..2 {
         rig.daemon.restart();
         rig.wait_for_state("idle", "mounted");
         assert_eq!(read(idle.join("src/main.c")), "main");
@@ -32,16 +30,16 @@ fn a_writer_loses_nothing_to_a_stop_or_a_kill() {
         assert_eq!(waiting["state"], "recovering");
         assert_eq!(waiting["cgroups"], cgroups);
         rig.refused(ALICE, &["run", "job", "true"], 1, "have not ended: 1");
-
-        fs::write(go, "").unwrap();
-        assert!(writer.wait().success());
-        rig.wait_for_state("job", "mounted");
-        assert_eq!(read(job.join("log")), "before\nafter\n");
-        assert_eq!(overlays(&sandbox).len(), 2);
-        eventually("the earlier daemon's cgroup is removed", || {
-            !Path::new(cgroups[0].as_str().unwrap()).exists()
-        });
     }
+
+    fs::write(go, "").unwrap();
+    assert!(writer.wait().success());
+    rig.wait_for_state("job", "mounted");
+    assert_eq!(read(job.join("log")), "before\nafter\n");
+    assert_eq!(overlays(&sandbox).len(), 2);
+    eventually("the earlier daemon's cgroup is removed", || {
+        !Path::new(cgroups[0].as_str().unwrap()).exists()
+    });
 }
 
 #[test]
@@ -53,8 +51,7 @@ fn workspaces_come_back_from_the_cache_or_wait_for_the_store() {
     let (plain, linked) = (rig.mount(ALICE, "plain"), rig.mount(ALICE, "linked"));
     rig.sh(ALICE, "plain", "echo mine >notes");
     rig.sh(ALICE, "linked", "echo more >>link");
-    assert!(rig.daemon.terminate().success());
-    assert!(overlays(&sandbox).is_empty());
+    rig.daemon.shut_down();
 
     let state = rig.daemon.state_dir().to_owned();
     fs::rename(state.join("store/tenants"), state.join("away")).unwrap();
@@ -62,7 +59,7 @@ fn workspaces_come_back_from_the_cache_or_wait_for_the_store() {
     rig.wait_for_state("plain", "mounted");
     rig.wait_for_state("linked", "mounted");
 
-    rig.daemon.terminate();
+    rig.daemon.shut_down();
     fs::remove_dir_all(state.join("cache")).unwrap();
     rig.daemon.restart();
     let waiting = rig.wait_for("linked", |row| row["problem"].is_string());
@@ -92,7 +89,7 @@ fn an_upper_outlives_damage_to_its_record() {
         rig.sh(ALICE, name, "echo mine >notes");
     }
     let intact = fs::read(rig.home("cut").join("record")).unwrap();
-    rig.daemon.terminate();
+    rig.daemon.shut_down();
     for (name, text) in damage {
         let record = rig.home(name).join("record");
         text.map_or_else(|| fs::remove_file(&record), |text| fs::write(&record, text))

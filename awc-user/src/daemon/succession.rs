@@ -1,0 +1,103 @@
+//! Taking over from the last daemon. Its readers are waiting, so this comes before the probes, the
+//! databases and the workspaces' records, and needs none of them.
+
+use std::{io, sync::Arc, time::Duration};
+
+use tokio::{
+    runtime::Handle,
+    sync::{SetOnce, watch},
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
+
+use super::DISK_WAIT;
+use crate::{
+    config::Config,
+    custody::{Custody, Site},
+    library::{Blocks, Library},
+    lower::{Inheritance, Lowers},
+    observe::Observer,
+    sys::memory::Memo,
+};
+
+/// The number is the format's version.
+const COUNTERS: &str = "counters1";
+
+/// Dropping it leaves all that is in custody to the next daemon.
+pub(super) struct Succession {
+    custody: Custody,
+    /// Set once the state directory is this daemon's, and what was inherited is being served.
+    pub lowers: Arc<SetOnce<Arc<Lowers<Blocks>>>>,
+}
+
+impl Succession {
+    /// Returns when the lowers are served, unless the state directory is full or slow.
+    pub(super) async fn start(
+        config: &Config,
+        custody: Custody,
+        library: Arc<Library>,
+        mut held: watch::Receiver<bool>,
+    ) -> Self {
+        let succession = Self {
+            custody: custody.clone(),
+            lowers: Arc::default(),
+        };
+        let site = Site {
+            state_dir: config.state_dir.clone(),
+            cgroup_parent: config.workspaces.cgroup_parent.clone(),
+        };
+        let (is_held, served) = (*held.borrow(), succession.lowers.clone());
+        let task = tokio::spawn(async move {
+            held.wait_for(|&held| held).await.ok()?;
+            let gathering = spawn_blocking(move || {
+                let dir = site.state_dir.join("lowers");
+                custody.take_over(site);
+                Inheritance::gather(dir, custody)
+            });
+            let inheritance = gathering.await.ok()?;
+            // A reader would rather wait than fail.
+            while !inheritance.is_empty() && !library.is_open().await {
+                sleep(DISK_WAIT).await;
+            }
+            let serving = spawn_blocking(move || {
+                let runtime = Handle::current();
+                inheritance
+                    .serve(|tenant, manifest| runtime.block_on(library.reopen(tenant, manifest)))
+            });
+            served.set(serving.await.ok()?.into()).ok()
+        });
+        drop(timeout(if is_held { DISK_WAIT } else { Duration::ZERO }, task).await);
+        succession
+    }
+
+    /// Starts the tenants' counters from where the last daemon left them, and leaves them in turn.
+    /// The observer must know its volumes.
+    pub(super) async fn carry_counters(&self, observer: Arc<Observer>) {
+        let (custody, lowers) = (self.custody.clone(), self.lowers.clone());
+        let task = tokio::spawn(async move {
+            lowers.wait().await;
+            let carry = move || {
+                let memo = match custody.get(COUNTERS) {
+                    Some(file) => Memo::open(file),
+                    None => Memo::new("awc-counters")
+                        .inspect(|new| custody.keep(COUNTERS, new.file()))?,
+                };
+                observer.carry_on(memo);
+                io::Result::Ok(())
+            };
+            if let Ok(Err(error)) = spawn_blocking(carry).await {
+                tracing::warn!(%error, "the tenants' counters will not survive a restart");
+            }
+        });
+        if self.lowers.initialized() {
+            drop(timeout(DISK_WAIT, task).await);
+        }
+    }
+}
+
+impl Drop for Succession {
+    fn drop(&mut self) {
+        self.custody.close();
+        self.lowers.get().inspect(|lowers| lowers.close());
+    }
+}
