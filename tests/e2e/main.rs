@@ -19,6 +19,7 @@ mod monitoring;
 mod names;
 mod package;
 mod real_work;
+mod restarts;
 mod stall;
 mod state;
 mod support;

@@ -220,6 +220,11 @@ impl Daemon {
         }))
     }
 
+    /// For when something else has restarted it, on another port.
+    pub fn forget_metrics_address(&mut self) {
+        self.metrics_address.take();
+    }
+
     /// Waits for it to exit by itself.
     #[track_caller]
     pub fn wait(&mut self) -> ExitStatus {

@@ -26,6 +26,7 @@ pub(crate) const TEST_TOOLS: &[Need] = &[
 ];
 /// What only the tests on the host call, to make tars, reach S3 and build the kernel's sources.
 const HOST_TOOLS: &[Need] = &[
+    ("/lib/systemd/systemd", "systemd"),
     ("/usr/include/gelf.h", "libelf-dev"),
     ("/usr/src/linux-source-6.1.tar.xz", "linux-source-6.1"),
     ("bc", "bc"),

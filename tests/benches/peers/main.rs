@@ -128,7 +128,7 @@ impl Drop for Host<'_> {
             self.0
                 .awc(&["rm", workspace["name"].as_str().unwrap(), "--discard"]);
         }
-        self.0.terminate();
+        self.0.shut_down();
         fs::remove_dir_all(self.0.state_dir()).ok();
     }
 }

@@ -3,4 +3,4 @@
 mod checkpoints;
 mod host;
 mod life;
-mod rig;
+pub(crate) mod rig;

@@ -8,22 +8,22 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
-pub(super) const ALICE: u32 = 61_001;
-pub(super) const BOB: u32 = 61_002;
-pub(super) const ROOT: u32 = 0;
+pub(crate) const ALICE: u32 = 61_001;
+pub(crate) const BOB: u32 = 61_002;
+pub(crate) const ROOT: u32 = 0;
 
-pub(super) struct Rig<'a> {
+pub(crate) struct Rig<'a> {
     pub daemon: Daemon,
     pub sandbox: &'a Sandbox,
 }
 
 impl<'a> Rig<'a> {
-    pub(super) fn new(sandbox: &'a Sandbox) -> Self {
+    pub(crate) fn new(sandbox: &'a Sandbox) -> Self {
         Self::start(sandbox, Daemon::builder(), "")
     }
 
     /// `bobs` is added to bob's entry. Each tenant has a snapshot `base`, which root imported.
-    pub(super) fn start(sandbox: &'a Sandbox, builder: DaemonBuilder, bobs: &str) -> Self {
+    pub(crate) fn start(sandbox: &'a Sandbox, builder: DaemonBuilder, bobs: &str) -> Self {
         let daemon = builder
             .watch(&[])
             .ignore_stall()
@@ -46,7 +46,7 @@ impl<'a> Rig<'a> {
     }
 
     /// Where a user's commands start. Root's is in no tenant's subtree.
-    pub(super) fn cgroup(&self, uid: u32) -> Cgroup {
+    pub(crate) fn cgroup(&self, uid: u32) -> Cgroup {
         self.sandbox.cgroup(match uid {
             ALICE => "alice",
             BOB => "bob",
@@ -54,7 +54,7 @@ impl<'a> Rig<'a> {
         })
     }
 
-    pub(super) fn command(&self, uid: u32, args: &[&str]) -> Command {
+    pub(crate) fn command(&self, uid: u32, args: &[&str]) -> Command {
         let mut awc = self.daemon.client(args);
         self.cgroup(uid).enter_before_exec(awc.uid(uid).gid(uid));
         awc.current_dir("/");
@@ -62,13 +62,13 @@ impl<'a> Rig<'a> {
     }
 
     #[track_caller]
-    pub(super) fn awc(&self, uid: u32, args: &[&str]) -> Value {
+    pub(crate) fn awc(&self, uid: u32, args: &[&str]) -> Value {
         serde_json::from_str(&run(self.command(uid, &["--json"]).args(args))).unwrap()
     }
 
     /// The error of a command that must fail with this status and these words.
     #[track_caller]
-    pub(super) fn refused(&self, uid: u32, args: &[&str], status: i32, words: &str) -> Value {
+    pub(crate) fn refused(&self, uid: u32, args: &[&str], status: i32, words: &str) -> Value {
         let output = self.command(uid, &["--json"]).args(args).output().unwrap();
         let error = error_of(&output);
         assert_eq!(output.status.code(), Some(status), "{error}");
@@ -79,45 +79,45 @@ impl<'a> Rig<'a> {
 
     /// A new workspace on `base`.
     #[track_caller]
-    pub(super) fn mount(&self, uid: u32, name: &str) -> PathBuf {
+    pub(crate) fn mount(&self, uid: u32, name: &str) -> PathBuf {
         path(&self.awc(uid, &["mount", "base", "--name", name]))
     }
 
     #[track_caller]
-    pub(super) fn sh(&self, uid: u32, workspace: &str, script: &str) -> String {
+    pub(crate) fn sh(&self, uid: u32, workspace: &str, script: &str) -> String {
         run(&mut self.command(uid, &["run", workspace, "--", "sh", "-ec", script]))
     }
 
     /// Starts a script and returns once it has printed its first line, with that line.
-    pub(super) fn start_sh(&self, uid: u32, workspace: &str, script: &str) -> (Process, String) {
+    pub(crate) fn start_sh(&self, uid: u32, workspace: &str, script: &str) -> (Process, String) {
         let mut command = self.command(uid, &["run", workspace, "--", "sh", "-c", script]);
         let mut process = Process::spawn(command.stdout(Stdio::piped()));
         let line = process.first_line();
         (process, line)
     }
 
-    pub(super) fn list(&self, uid: u32) -> Vec<Value> {
+    pub(crate) fn list(&self, uid: u32) -> Vec<Value> {
         serde_json::from_value(self.awc(uid, &["ls", "--workspaces"])["workspaces"].take()).unwrap()
     }
 
     #[track_caller]
-    pub(super) fn wait_for(&self, name: &str, is_wanted: impl Fn(&Value) -> bool) -> Value {
+    pub(crate) fn wait_for(&self, name: &str, is_wanted: impl Fn(&Value) -> bool) -> Value {
         eventually_some(&format!("{name} is listed as expected"), || {
             (self.list(ROOT).into_iter()).find(|row| row["name"] == name && is_wanted(row))
         })
     }
 
     #[track_caller]
-    pub(super) fn wait_for_state(&self, name: &str, state: &str) -> Value {
+    pub(crate) fn wait_for_state(&self, name: &str, state: &str) -> Value {
         self.wait_for(name, |row| row["state"] == state)
     }
 
     /// One of alice's workspaces as it is stored.
-    pub(super) fn home(&self, name: &str) -> PathBuf {
+    pub(crate) fn home(&self, name: &str) -> PathBuf {
         self.daemon.state_dir().join("workspaces/alice").join(name)
     }
 
-    pub(super) fn dir_of(&self, uid: u32) -> PathBuf {
+    pub(crate) fn dir_of(&self, uid: u32) -> PathBuf {
         let dir = self.sandbox.new_dir("a,b: c\\d");
         chown(&dir, Some(uid), Some(uid)).unwrap();
         dir
@@ -125,14 +125,14 @@ impl<'a> Rig<'a> {
 }
 
 /// Whether a script that is not under `awc run` succeeds.
-pub(super) fn can(uid: u32, script: &str, argument: &Path) -> bool {
+pub(crate) fn can(uid: u32, script: &str, argument: &Path) -> bool {
     let mut sh = tool("sh");
     sh.args(["-ec", script, "sh"]).arg(argument);
     sh.uid(uid).gid(uid).output().unwrap().status.success()
 }
 
 /// The lines of the mount table that are workspaces in this sandbox.
-pub(super) fn overlays(sandbox: &Sandbox) -> Vec<String> {
+pub(crate) fn overlays(sandbox: &Sandbox) -> Vec<String> {
     let table = fs::read_to_string("/proc/thread-self/mountinfo").unwrap();
     let is_ours =
         |line: &&str| line.contains("- overlay awc:") && line.contains(text(sandbox.path()));
@@ -140,21 +140,21 @@ pub(super) fn overlays(sandbox: &Sandbox) -> Vec<String> {
 }
 
 #[track_caller]
-pub(super) fn error_of(output: &Output) -> Value {
+pub(crate) fn error_of(output: &Output) -> Value {
     let document: Result<Value, _> = serde_json::from_slice(&output.stderr);
     document.unwrap_or_else(|_| panic!("no error in {output:?}"))["error"].take()
 }
 
 #[track_caller]
-pub(super) fn path(workspace: &Value) -> PathBuf {
+pub(crate) fn path(workspace: &Value) -> PathBuf {
     workspace["path"].as_str().unwrap().into()
 }
 
-pub(super) fn text(path: &Path) -> &str {
+pub(crate) fn text(path: &Path) -> &str {
     path.to_str().unwrap()
 }
 
 #[track_caller]
-pub(super) fn read(path: impl AsRef<Path>) -> String {
+pub(crate) fn read(path: impl AsRef<Path>) -> String {
     fs::read_to_string(path).unwrap()
 }

@@ -1,0 +1,3 @@
+mod holder;
+mod systemd;
+mod twenty;
