@@ -47,10 +47,15 @@ impl AccountKey {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Account {
     pub dirtied: u64,
+    /// The part of `dirtied` that is known to have had its blocks already.
+    pub rewritten: u64,
     pub written: u64,
     pub direct: u64,
     pub read: u64,
     pub allocated: u64,
+    pub released: u64,
+    pub inodes_created: u64,
+    pub inodes_deleted: u64,
     pub read_ops: u64,
     pub write_ops: u64,
     pub wait_ns: u64,

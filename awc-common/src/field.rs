@@ -45,6 +45,8 @@ pub enum Field {
     InodeNumber,
     InodeGeneration,
     InodeAliases,
+    InodeSize,
+    InodeSectors,
     SuperblockDevice,
     SuperblockBlockBits,
     DentryAlias,
@@ -67,6 +69,7 @@ pub enum Field {
     Ext4RequestFlags,
     XfsTransactionMount,
     XfsTransactionFreeDelta,
+    XfsTransactionFreeInodesDelta,
     XfsMountSuperblock,
 }
 

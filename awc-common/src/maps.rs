@@ -25,6 +25,8 @@ pub const NAME_BYTES: usize = 256;
 
 /// A wake-up is a volume's number, or this: the accounting maps are filling.
 pub const WAKE_ACCOUNTING: u32 = u32::MAX;
+/// What a new inode takes from a volume's byte budget.
+pub const INODE_COST: u64 = 4096;
 /// A volume's share while it must not ring.
 pub const DISARMED: u64 = u64::MAX;
 

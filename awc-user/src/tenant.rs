@@ -1,6 +1,6 @@
 //! The name of a tenant that can call the API and own things.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{borrow::Borrow, fmt, str::FromStr, sync::Arc};
 
 const MAX_BYTES: usize = 64;
 /// The operator's own tenant.
@@ -18,6 +18,12 @@ pub(crate) struct InvalidTenant(String);
 
 impl TenantId {
     pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Borrow<str> for TenantId {
+    fn borrow(&self) -> &str {
         &self.0
     }
 }

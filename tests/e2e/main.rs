@@ -6,6 +6,7 @@ mod access;
 mod admission;
 mod attribution;
 mod churn;
+mod containment;
 mod demo;
 mod discovery;
 mod filesystem;

@@ -1,10 +1,11 @@
-//! Hooks: `ext4_allocate_blocks`, `xfs_trans_commit`. Counts space that is taken at once, as by
-//! `fallocate` and direct writes. Space for dirty pages was counted when they were dirtied.
+//! Hooks: ext4's allocations and frees, and `xfs_trans_commit`. Counts new inodes, and space that is
+//! taken at once, as by `fallocate` and direct writes. Space for dirty pages was counted when they
+//! were dirtied. XFS frees in the background, so only on ext4 is what a task gives back counted.
 //!
 //! Either filesystem may be a module that loads after the daemon, so these are raw tracepoints
 //! and their offsets come from a map that can be filled in late.
 
-use awc_common::{AccountKey, Field};
+use awc_common::{Account, AccountKey, Field, INODE_COST};
 use aya_ebpf::{
     macros::{map, raw_tracepoint},
     maps::Array,
@@ -36,28 +37,80 @@ fn awc_ext4_alloc(ctx: RawTracePointContext) -> u32 {
     0
 }
 
+#[raw_tracepoint(tracepoint = "ext4_allocate_inode")]
+fn awc_ext4_inode(ctx: RawTracePointContext) -> u32 {
+    created(Address(ctx.arg(0)).follow(Field::InodeSuperblock));
+    0
+}
+
+#[raw_tracepoint(tracepoint = "ext4_free_blocks")]
+fn awc_ext4_free(ctx: RawTracePointContext) -> u32 {
+    released(Address(ctx.arg(0)), ctx.arg(2));
+    0
+}
+
+/// Dirty pages are dropped before they were given blocks.
+#[raw_tracepoint(tracepoint = "ext4_da_release_space")]
+fn awc_ext4_drop(ctx: RawTracePointContext) -> u32 {
+    released(Address(ctx.arg(0)), ctx.arg::<u32>(1).into());
+    0
+}
+
+#[raw_tracepoint(tracepoint = "ext4_free_inode")]
+fn awc_ext4_delete(ctx: RawTracePointContext) -> u32 {
+    if let Some(account) = spend(Address(ctx.arg(0)).follow(Field::InodeSuperblock), 0) {
+        atomic::add(&mut account.inodes_deleted, 1);
+    }
+    0
+}
+
 #[raw_tracepoint(tracepoint = "xfs_trans_commit")]
 fn awc_xfs_alloc(ctx: RawTracePointContext) -> u32 {
     let transaction = Address(ctx.arg(0));
     // Blocks that delayed allocation had reserved go to another member.
-    let delta: i64 = member(transaction, Field::XfsTransactionFreeDelta);
-    if delta < 0 {
-        let mount = Address(member(transaction, Field::XfsTransactionMount));
-        let superblock = Address(member(mount, Field::XfsMountSuperblock));
-        allocated(superblock, delta.unsigned_abs());
+    let blocks: i64 = member(transaction, Field::XfsTransactionFreeDelta);
+    let inodes: i64 = member(transaction, Field::XfsTransactionFreeInodesDelta);
+    // An inode is taken one at a time. A larger fall is a free chunk of them being given back.
+    if blocks >= 0 && inodes != -1 {
+        return 0;
+    }
+    let mount = Address(member(transaction, Field::XfsTransactionMount));
+    let superblock = Address(member(mount, Field::XfsMountSuperblock));
+    if blocks < 0 {
+        allocated(superblock, blocks.unsigned_abs());
+    }
+    if inodes == -1 {
+        created(superblock);
     }
     0
 }
 
 #[inline(always)]
 fn allocated(superblock: Address, blocks: u64) -> Option<()> {
-    let volume = devices::volume(superblock.get(Field::SuperblockDevice))?;
     let bytes = blocks << superblock.get::<u8>(Field::SuperblockBlockBits);
+    atomic::add(&mut spend(superblock, bytes)?.allocated, bytes);
+    Some(())
+}
+
+#[inline(always)]
+fn released(inode: Address, blocks: u64) -> Option<()> {
+    let superblock = inode.follow(Field::InodeSuperblock);
+    let bytes = blocks << superblock.get::<u8>(Field::SuperblockBlockBits);
+    atomic::add(&mut spend(superblock, 0)?.released, bytes);
+    Some(())
+}
+
+#[inline(always)]
+fn created(superblock: Address) -> Option<()> {
+    atomic::add(&mut spend(superblock, INODE_COST)?.inodes_created, 1);
+    Some(())
+}
+
+/// Spends the volume's budget, and returns the account of the running task there.
+#[inline(always)]
+fn spend(superblock: Address, bytes: u64) -> Option<&'static mut Account> {
+    let volume = devices::volume(superblock.get(Field::SuperblockDevice))?;
     wake::spend(volume, bytes);
     let key = AccountKey::new(Task::current().payer(), volume);
-    atomic::add(
-        &mut accounts::counters(accounts::open(key))?.allocated,
-        bytes,
-    );
-    Some(())
+    accounts::counters(accounts::open(key))
 }

@@ -52,7 +52,15 @@ fn dirtied(folio: Typed, mapping: Typed) -> Option<()> {
     wake::spend(volume, bytes);
 
     let key = AccountKey::new(cgroup, volume);
-    let steps = files::advance(&mut accounts::counters(accounts::open(key))?.dirtied, bytes);
+    let account = accounts::counters(accounts::open(key))?;
+    // A write moves the size only after it has dirtied its pages. A file that may have holes is
+    // taken to grow, and so is every file of XFS, which keeps no count of sectors here.
+    let size: u64 = inode.get(Field::InodeSize);
+    let last_page = (page.index + u64::from(pages) - 1) * u64::from(field(Field::PageSize));
+    if last_page < size && inode.get::<u64>(Field::InodeSectors) << 9 >= size {
+        account.rewritten += bytes;
+    }
+    let steps = files::advance(&mut account.dirtied, bytes);
     if steps != 0 {
         files::credit(key, inode.address(), steps);
     }

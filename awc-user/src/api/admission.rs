@@ -1,10 +1,7 @@
 //! What a request holds while it is in the daemon. All of it is in guards, so it drains to zero
 //! however the request ends.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, atomic::AtomicUsize},
-};
+use std::sync::{Arc, atomic::AtomicUsize};
 
 use awc_governor::{Claim, Gate, Governor, Lane, Permit, Reserve, SettingsError, TenantKey};
 use parking_lot::Mutex;
@@ -16,8 +13,9 @@ use super::{
     idempotency::Keys,
 };
 use crate::{
-    config::{self, Config, Shared},
-    quota::{Buckets, Ceiling, Class, Held, Limit, Rate, Refusal, limits},
+    config::{self, Config, Roster, Shared},
+    live::Live,
+    quota::{Buckets, Ceiling, Class, Held, Limit, Refusal, limits},
     state::State,
     tenant::TenantId,
 };
@@ -37,8 +35,7 @@ pub(crate) struct Admission {
     pub(super) keys: Arc<Keys>,
     /// Held by the one tenant's request that is sampling the probes.
     sampling: Arc<Semaphore>,
-    rates: HashMap<TenantId, Rate>,
-    default_rate: Rate,
+    tenants: Live<Roster>,
 }
 
 fn ceiling<K>(bound: Shared, each: &'static Limit, all: &'static Limit) -> Ceiling<K>
@@ -68,8 +65,6 @@ impl Admission {
                 "only {descriptors} descriptors are allowed, so tenants get {all} connections; raise LimitNOFILE"
             );
         }
-        let rates = config.tenants.iter();
-        let rates = rates.map(|tenant| (tenant.name.clone(), tenant.api_rate.clone()));
         Ok(Self {
             governor: Governor::new(config.governor.settings.clone())?,
             reserve: Reserve::new(config.governor.operator_reserve),
@@ -93,8 +88,7 @@ impl Admission {
             buckets: Buckets::new(limits::API_RATE),
             keys: Arc::new(Keys::new(state, &settings)),
             sampling: Arc::new(Semaphore::new(1)),
-            rates: rates.collect(),
-            default_rate: config.api_rate.clone(),
+            tenants: config.tenants.clone(),
             settings,
         })
     }
@@ -104,8 +98,7 @@ impl Admission {
         let operation = match caller {
             Caller::Operator => None,
             Caller::Tenant { name, .. } => {
-                let rate = self.rates.get(name).unwrap_or(&self.default_rate);
-                self.buckets.take(name, rate)?;
+                self.buckets.take(name, self.tenants.get().api_rate(name))?;
                 Some(self.operations.claim(name, 1)?)
             }
         };

@@ -1,13 +1,14 @@
 //! Who is calling, from the socket's peer credentials alone, and what they may see.
 
-use std::{collections::HashMap, path::Path};
+use std::path::Path;
 
 use nix::unistd::{Uid, User, geteuid};
 use tokio::net::{UnixStream, unix::UCred};
 
 use super::{error::ApiError, socket};
 use crate::{
-    config,
+    config::Roster,
+    live::Live,
     observe::user_tenant,
     sys::peer,
     tenant::{OPERATOR, TenantId},
@@ -103,22 +104,9 @@ pub(super) fn is_operator(uid: u32) -> bool {
     uid == 0 || uid == geteuid().as_raw()
 }
 
-pub(super) struct Callers {
-    by_uid: HashMap<u32, TenantId>,
-    configured: Vec<TenantId>,
-}
+pub(super) struct Callers(pub Live<Roster>);
 
 impl Callers {
-    pub(super) fn new(tenants: &[config::Tenant]) -> Self {
-        let uids = tenants
-            .iter()
-            .flat_map(|tenant| tenant.uids.iter().map(|&uid| (uid, tenant.name.clone())));
-        Self {
-            by_uid: uids.collect(),
-            configured: tenants.iter().map(|tenant| tenant.name.clone()).collect(),
-        }
-    }
-
     /// Turns away whoever is not a tenant.
     pub(super) fn recognise(
         &self,
@@ -127,8 +115,8 @@ impl Callers {
         socket: &Path,
     ) -> Result<Peer, ApiError> {
         let uid = peer.uid();
-        if let Some(name) = self.by_uid.get(&uid) {
-            return Ok(Peer::Configured(name.clone()));
+        if let Some(tenant) = self.0.get().of_user(uid) {
+            return Ok(Peer::Configured(tenant.name.clone()));
         }
         let group = socket::group_of(socket).map_err(ApiError::internal)?;
         let groups = peer::groups(stream).map_err(ApiError::internal)?;
@@ -147,7 +135,7 @@ impl Callers {
         // The user database may be on the network.
         let lookup = tokio::task::spawn_blocking(move || member_name(uid));
         let name = lookup.await.map_err(ApiError::internal)??;
-        if name.as_str() == OPERATOR || self.configured.contains(&name) {
+        if name.as_str() == OPERATOR || self.0.get().named(name.as_str()).is_some() {
             return Err(ApiError::permission_denied(format!(
                 "the tenant {name} exists and uid {uid} is not one of its users; ask the operator to add it to a [[tenants]] entry"
             )));

@@ -74,6 +74,11 @@ impl ApiError {
         serde_json::json!(self.failure).to_string()
     }
 
+    pub(super) fn saying(mut self, message: String) -> Self {
+        self.failure.error.message = message;
+        self
+    }
+
     /// Adds a way out to the message.
     pub(super) fn adding(mut self, advice: &str) -> Self {
         self.failure.error.message += &format!("; {advice}");

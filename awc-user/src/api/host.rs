@@ -25,6 +25,9 @@ pub(crate) struct Host {
     pub observer: Option<Arc<Observer>>,
     pub library: Arc<Library>,
     pub workspaces: crate::workspace::Service,
+    pub containment: crate::containment::Containment,
+    /// What the last SIGHUP could not do.
+    pub reload_warning: parking_lot::Mutex<Option<String>>,
     pub coverage: watch::Receiver<Coverage>,
     pub report: watch::Receiver<Arc<Report>>,
     pub journal: watch::Receiver<Journal>,

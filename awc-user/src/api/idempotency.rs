@@ -34,6 +34,14 @@ pub(crate) const IDEMPOTENCY_KEY: &str = "idempotency-key";
 const REPLAYED: &str = "idempotency-replayed";
 const MAX_KEY_BYTES: usize = 255;
 const UPKEEP: Duration = Duration::from_secs(5);
+/// What must work on a full disk. While the database takes no new key, theirs are kept in memory.
+const WAYS_OUT: [&str; 5] = [
+    "POST /v1/cache/unpin",
+    "POST /v1/tenants/{tenant}/freeze",
+    "POST /v1/tenants/{tenant}/thaw",
+    "POST /v1/workspaces/{name}/remove",
+    "POST /v1/workspaces/{name}/unmount",
+];
 
 type RequestHash = [u8; 32];
 
@@ -79,7 +87,7 @@ pub(super) struct Keys {
     /// Each channel closes when its turn ends.
     turns: Mutex<HashMap<Key, (RequestHash, watch::Sender<()>)>>,
     /// Results that the database could not take yet. It cannot take new keys then either, so these
-    /// are only the operations that were under way.
+    /// are only the ways out, and the operations that were under way.
     unsaved: Mutex<HashMap<Key, Record>>,
     /// Each tenant's stored keys, as of the last upkeep.
     pub counts: Mutex<Vec<(String, u64)>>,
@@ -167,8 +175,15 @@ impl Keys {
         if let Some(record) = self.unsaved.lock().get(key) {
             return Ok(Some(record.clone()));
         }
-        let key = key.clone();
-        Ok((self.state.run(move |database| table::find(database, &key))).await?)
+        let sought = key.clone();
+        match (self
+            .state
+            .run(move |database| table::find(database, &sought)))
+        .await
+        {
+            Err(_) if is_way_out(key) => Ok(None),
+            found => Ok(found?),
+        }
     }
 
     async fn begin(&self, key: Key, record: Record) -> Result<(), ApiError> {
@@ -178,9 +193,20 @@ impl Keys {
             () if all >= most.all => Err(limits::KEYS.full(most.all, all + 1)),
             () => Ok(()),
         };
+        let stored = key.clone();
         let begin =
-            move |database: &_| table::begin(database, (&key, &record), retention, has_room);
-        Ok(self.state.run(begin).await??)
+            move |database: &_| table::begin(database, (&stored, &record), retention, has_room);
+        if !is_way_out(&key) {
+            return Ok(self.state.run(begin).await??);
+        }
+        Ok(self.state.attempt(begin).await.unwrap_or_else(|| {
+            let unsaved = self.unsaved.lock();
+            let own = unsaved.keys().filter(|other| other.tenant == key.tenant);
+            has_room(Counts {
+                all: unsaved.len() as u64,
+                tenant: own.count() as u64,
+            })
+        })?)
     }
 }
 
@@ -228,6 +254,10 @@ impl Drop for Turn {
         self.keys.is_counted.store(false, Relaxed);
         self.keys.turns.lock().remove(&self.key);
     }
+}
+
+fn is_way_out(key: &Key) -> bool {
+    WAYS_OUT.contains(&&*key.operation)
 }
 
 /// A stored answer is the three digits of its status, then its body.

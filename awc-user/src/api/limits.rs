@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     config::Config,
+    containment::Resource,
     pressure::VolumeReport,
     quota::{Limit, limits::*},
     state,
@@ -41,6 +42,7 @@ pub(super) fn list(host: &Host, caller: &Caller, scope: &Scope) -> model::Limits
     limits.retain(|row| !volumes.iter().any(|own| own.key == row.key));
     limits.extend(volumes);
     limits.extend(overrides(config, scope));
+    uppers(&mut limits, host, scope);
     model::Limits { limits }
 }
 
@@ -97,7 +99,8 @@ impl Rows {
 
 /// `limit` as the config has it under `key`.
 fn configured(config: &Config, limit: &Limit, key: &str) -> model::Limit {
-    let setting = config.settings.iter().find(|setting| setting.key == key);
+    let settings = config.settings.get();
+    let setting = settings.iter().find(|setting| setting.key == key);
     let is_set = setting.is_some_and(|setting| setting.line.is_some());
     model::Limit {
         key: limit.key.into(),
@@ -151,14 +154,38 @@ fn accounting(rows: &mut Rows, host: &Host) {
         }
         return;
     };
-    let is_configured = |name: &str| {
-        host.config
-            .tenants
-            .iter()
-            .any(|own| own.name.as_str() == name)
-    };
+    let tenants = host.config.tenants.get();
+    let is_configured = |name: &str| tenants.named(name).is_some();
     let (_, named) = observer.tenants(|name| !name.starts_with('_') && !is_configured(name));
     rows.of(ACCOUNTED_TENANTS).used = Some(named.len() as u64);
+}
+
+/// Says which mode is in force, on tenants' own rows too.
+fn uppers(rows: &mut [model::Limit], host: &Host, scope: &Scope) {
+    let report = host.containment.report();
+    let (enforced, how) = super::containment::enforcement(&report);
+    for (limit, resource) in [
+        (UPPER_BYTES, Resource::Bytes),
+        (UPPER_INODES, Resource::Inodes),
+    ] {
+        for row in rows.iter_mut().filter(|row| row.key == limit.key) {
+            let is_meant = |tenant: &TenantId| {
+                scope.owns(tenant)
+                    && row
+                        .applies_to
+                        .as_ref()
+                        .is_none_or(|name| name == tenant.as_str())
+            };
+            let meant = report
+                .tenants
+                .iter()
+                .filter(|standing| is_meant(&standing.tenant));
+            let used = meant
+                .filter_map(|standing| Some(standing.used?[resource]))
+                .max();
+            (row.used, row.enforced, row.how) = (used, enforced, how.into());
+        }
+    }
 }
 
 fn ladder(config: &Config, volume: &VolumeReport) -> Vec<model::Limit> {
@@ -216,7 +243,8 @@ fn ladder(config: &Config, volume: &VolumeReport) -> Vec<model::Limit> {
 /// The quotas that `[[tenants]]` entries have values of their own for.
 fn overrides(config: &Config, scope: &Scope) -> Vec<model::Limit> {
     let mut rows = Vec::new();
-    let tenants = config.tenants.iter().enumerate();
+    let roster = config.tenants.get();
+    let tenants = roster.entries.iter().enumerate();
     for (index, tenant) in tenants.filter(|(_, tenant)| scope.includes(tenant.name.as_str())) {
         for limit in ALL.iter().filter(|limit| limit.key.starts_with("quota.")) {
             let mut row = configured(config, limit, &format!("tenants[{index}].{}", limit.name()));

@@ -34,6 +34,7 @@ pub(crate) fn install_exporter() -> io::Result<PrometheusHandle> {
         metrics::counter!("awc_pressure_transitions_total", "to" => level.label()).absolute(0);
     }
     quota::describe_metrics();
+    crate::containment::describe_metrics();
     Ok(exporter)
 }
 
@@ -61,6 +62,7 @@ fn render(exporter: &PrometheusHandle, host: &Host) -> String {
     let mut out = Exposition(exporter.render());
     pressure(&mut out, host);
     tenants(&mut out, host);
+    super::containment::render(&mut out, host);
     devices(&mut out, host);
     probes(&mut out, host);
     own_metrics::render(&mut out, host);

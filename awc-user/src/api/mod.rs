@@ -10,6 +10,7 @@ mod body;
 mod caller;
 pub(crate) mod checkpoints;
 mod connection;
+pub(crate) mod containment;
 mod error;
 mod exposition;
 mod gate;

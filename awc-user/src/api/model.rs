@@ -24,6 +24,8 @@ pub(crate) struct Status {
     pub warnings: Vec<String>,
     #[serde(default)]
     pub database: Database,
+    #[serde(default)]
+    pub containment: super::containment::Overview,
 }
 
 /// The daemon's own database, as it was when last looked at.
@@ -247,7 +249,7 @@ pub(crate) struct Tenant {
     pub name: String,
     #[serde(flatten)]
     pub usage: Usage,
-    /// Whether all of its cgroups are frozen.
+    /// Whether containment has frozen it, or all of its cgroups are frozen by something else.
     pub frozen: bool,
     pub volumes: Vec<TenantVolume>,
     /// The files it wrote most in the last minute, largest first.

@@ -36,6 +36,7 @@ pub(super) fn router(host: Arc<Host>) -> Router {
     let routes = super::library::routes(Routes::new(host.admission.clone()));
     let routes = super::leases::routes(routes);
     let routes = super::checkpoints::routes(routes);
+    let routes = super::containment::routes(routes);
     let (router, document) = super::workspaces::routes(routes)
         .add(CHEAP, routes!(status))
         .add(READ, routes!(tenants))

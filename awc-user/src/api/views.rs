@@ -24,6 +24,12 @@ pub(super) fn status(host: &Host, report: &Report, scope: &Scope) -> model::Stat
     let silent = report.silent.iter().map(|path| {
         format!("{path} has no level: it has never answered statvfs; check its device or server, and that awcd may open it")
     });
+    // It may quote the config.
+    let reload_warning = host
+        .reload_warning
+        .lock()
+        .clone()
+        .filter(|_| matches!(scope, Scope::All));
     let journal = host.journal.borrow();
     model::Status {
         state: report.level(),
@@ -41,7 +47,10 @@ pub(super) fn status(host: &Host, report: &Report, scope: &Scope) -> model::Stat
             .iter()
             .map(|change| transition(change, scope))
             .collect(),
-        warnings: coverage.warnings.iter().cloned().chain(silent).collect(),
+        warnings: (coverage.warnings.iter().cloned().chain(silent))
+            .chain(reload_warning)
+            .collect(),
+        containment: super::containment::overview(&host.containment.report(), scope),
         database: database(&host.state, now),
     }
 }
@@ -149,10 +158,17 @@ fn transition(transition: &Transition, scope: &Scope) -> model::Transition {
 
 /// Samples the probes, so it can block briefly.
 pub(super) fn tenants(host: &Host, scope: &Scope) -> model::Tenants {
-    let (sampled_at, tenants) = match &host.observer {
+    let (sampled_at, mut tenants) = match &host.observer {
         Some(observer) => observer.tenants(|name| scope.includes(name)),
         None => (monotonic(), Vec::new()),
     };
+    let report = host.containment.report();
+    for held in report.tenants.iter().filter(|standing| standing.is_frozen) {
+        let row = tenants
+            .iter_mut()
+            .find(|usage| *usage.name == *held.tenant.as_str());
+        row.into_iter().for_each(|usage| usage.frozen = true);
+    }
     let probes = host.coverage.borrow().probes.clone();
     model::Tenants {
         sampled_at_seconds: sampled_at.saturating_sub(host.started_at).as_secs_f64(),

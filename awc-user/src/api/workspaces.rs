@@ -134,6 +134,7 @@ async fn enter(
     Extension(ticket): Extension<Ticket>,
 ) -> Result<Json<Entered>, ApiError> {
     let name = parse(&name)?;
+    super::containment::admit(&host, &tenant).await?;
     answer(&host, ticket, move |all| {
         let mount = all.enter(&tenant, &name, &peer)?;
         Ok(Entered {

@@ -78,6 +78,9 @@ pub(super) enum Command {
     Ls(super::ls::LsArgs),
     #[command(flatten)]
     Leases(super::leases::Command),
+    /// Show, freeze or thaw tenants
+    #[command(subcommand)]
+    Tenant(super::tenant::Command),
     /// Look after the daemon's own database (root only)
     #[command(subcommand)]
     State(StateCommand),

@@ -28,6 +28,7 @@ pub(super) const STATUS: &str = "/v1/status";
 pub(super) const TENANTS: &str = "/v1/tenants";
 pub(super) const DEVICES: &str = "/v1/devices";
 pub(super) const LIMITS: &str = "/v1/limits";
+pub(super) const CONTAINMENT: &str = "/v1/containment";
 pub(super) const COMPACT: &str = "/v1/state/compact";
 
 /// Longer than a request parks by default, so that the daemon's refusal arrives first.

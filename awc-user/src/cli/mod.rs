@@ -21,6 +21,7 @@ mod phrases;
 mod run;
 mod state;
 mod status;
+mod tenant;
 mod tenants;
 mod top;
 mod workspaces;
@@ -57,6 +58,7 @@ fn run(args: &Args) -> Result<ExitCode, Error> {
         Command::Library(ref command) => library::run(command, client, args),
         Command::Leases(ref command) => leases::run(command, client, args),
         Command::Checkpoints(ref command) => checkpoints::run(command, client, args),
+        Command::Tenant(ref command) => tenant::run(command, &client, args),
         Command::Doctor => doctor::run(&client, args.json),
         Command::Generate { ref directory } => generate::run(directory),
         Command::Limits => show(&client.get(client::LIMITS)?, args.json, limits::render),

@@ -16,6 +16,10 @@ pub(super) fn render(status: &Status) -> Vec<String> {
 
     let mut sections = vec![host(status)];
     sections.extend(volumes.into_iter().map(volume));
+    sections.push(titled(
+        "Containment",
+        super::tenant::holds(&status.containment),
+    ));
     sections.push(state::database(&status.database));
     sections.push(titled("Probes", probes(&status.probes)));
     let recent = status.transitions.len().saturating_sub(TRANSITIONS_SHOWN);

@@ -123,11 +123,12 @@ fn read_limits(import: &Section<'_>) -> Result<Limits, Invalid> {
 }
 
 fn read_quotas(root: &Section<'_>, tenants: &[Tenant]) -> Result<Quotas, Invalid> {
-    let mut own_store_bytes = HashMap::new();
+    let mut store_bytes = HashMap::new();
     for (entry, tenant) in root.list("tenants")?.iter().zip(tenants) {
-        own_store_bytes.extend(store_quota(entry)?.map(|quota| (tenant.name.clone(), quota)));
+        store_bytes.extend(store_quota(entry)?.map(|quota| (Some(tenant.name.clone()), quota)));
     }
     let quota = root.section("quota")?;
+    store_bytes.extend(store_quota(&quota)?.map(|quota| (None, quota)));
     // Each transfer has a thread.
     let counts = 1..=128;
     Ok(Quotas {
@@ -135,8 +136,7 @@ fn read_quotas(root: &Section<'_>, tenants: &[Tenant]) -> Result<Quotas, Invalid
         max_upload_concurrency: quota.within("max_upload_concurrency", 8, counts.clone())?,
         max_export_bytes: size(&quota, "max_export_bytes", 50 << 30)?,
         max_download_concurrency: quota.within("max_download_concurrency", 4, counts)?,
-        max_store_bytes: store_quota(&quota)?,
-        own_store_bytes,
+        store_bytes: store_bytes.into(),
     })
 }
 

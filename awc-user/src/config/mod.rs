@@ -1,8 +1,10 @@
-//! The config file: resolved and validated once, at start. Every error has the key and the line.
+//! The config file: resolved and validated whole, at start and on SIGHUP. Every error has the key and the line.
 
 mod admission;
+mod containment;
 mod lease;
 mod library;
+mod reload;
 mod section;
 mod state;
 mod tenants;
@@ -22,10 +24,11 @@ use self::section::{Document, Section};
 pub(crate) use self::{
     admission::{Api, Governor, Shared},
     section::{Invalid, Setting},
-    tenants::Tenant,
+    tenants::{Roster, Tenant},
     volumes::Volumes,
 };
 use crate::{
+    live::Live,
     observe::{self, Subtrees},
     pressure::{BasisPoints, Policy},
     quota::Rate,
@@ -56,8 +59,6 @@ pub(crate) struct Config {
     pub metrics_listen: SocketAddr,
     pub metrics_connections: usize,
     pub api: Api,
-    /// For a tenant without an entry of its own.
-    pub api_rate: Rate,
     pub governor: Governor,
     pub state: crate::state::Settings,
     pub volumes: Volumes,
@@ -66,9 +67,10 @@ pub(crate) struct Config {
     pub observe: observe::Settings,
     pub library: crate::library::Settings,
     pub workspaces: crate::workspace::Settings,
-    pub tenants: Vec<Tenant>,
+    pub containment: Live<crate::containment::Settings>,
+    pub tenants: Live<Roster>,
     /// Every key, with its value and where that came from.
-    pub settings: Vec<Setting>,
+    pub settings: Live<Vec<Setting>>,
 }
 
 impl Config {
@@ -89,7 +91,7 @@ impl Config {
     pub(crate) fn parse(text: &str) -> Result<Self, Error> {
         let document = Document::parse(text)?;
         let mut config = Self::read(&document.root())?;
-        config.settings = document.finish()?;
+        config.settings = document.finish()?.into();
         Ok(config)
     }
 
@@ -127,7 +129,6 @@ impl Config {
             metrics_listen,
             metrics_connections: metrics.within("max_connections", 32, 1..=1024)?,
             api,
-            api_rate,
             governor: Governor::read(&root.section("governor")?)?,
             volumes: Volumes::read(root, &root.section("cache")?, &pressure)?,
             policy,
@@ -142,8 +143,9 @@ impl Config {
                 )?,
             },
             workspaces: workspaces::read(root, &tenants, leasing)?,
-            tenants,
-            settings: Vec::new(),
+            containment: containment::read(root, &tenants)?.into(),
+            tenants: Roster::new(tenants, api_rate).into(),
+            settings: Live::default(),
         })
     }
 }

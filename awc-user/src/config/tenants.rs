@@ -16,6 +16,46 @@ pub(crate) struct Tenant {
     /// The API callers who are this tenant.
     pub uids: Vec<u32>,
     pub api_rate: Rate,
+    /// Whether the daemon may freeze what is in its cgroups.
+    pub freeze: bool,
+}
+
+/// The entries in their order, and by what the API looks them up.
+#[derive(Debug)]
+pub(crate) struct Roster {
+    pub entries: Vec<Tenant>,
+    by_name: HashMap<TenantId, usize>,
+    by_uid: HashMap<u32, usize>,
+    /// For a tenant without an entry.
+    api_rate: Rate,
+}
+
+impl Roster {
+    pub(super) fn new(entries: Vec<Tenant>, api_rate: Rate) -> Self {
+        let numbered = || entries.iter().zip(0..);
+        let uids =
+            numbered().flat_map(|(tenant, at)| tenant.uids.iter().map(move |&uid| (uid, at)));
+        Self {
+            by_name: numbered()
+                .map(|(tenant, at)| (tenant.name.clone(), at))
+                .collect(),
+            by_uid: uids.collect(),
+            entries,
+            api_rate,
+        }
+    }
+
+    pub(crate) fn named(&self, name: &str) -> Option<&Tenant> {
+        self.entries.get(*self.by_name.get(name)?)
+    }
+
+    pub(crate) fn of_user(&self, uid: u32) -> Option<&Tenant> {
+        self.entries.get(*self.by_uid.get(&uid)?)
+    }
+
+    pub(crate) fn api_rate(&self, tenant: &TenantId) -> &Rate {
+        (self.named(tenant.as_str())).map_or(&self.api_rate, |entry| &entry.api_rate)
+    }
 }
 
 pub(super) fn read(root: &Section<'_>, api_rate: &Rate) -> Result<Vec<Tenant>, Invalid> {
@@ -28,6 +68,7 @@ pub(super) fn read(root: &Section<'_>, api_rate: &Rate) -> Result<Vec<Tenant>, I
             cgroups: cgroups.into_iter().map(|cgroup| cgroup.0).collect(),
             uids: entry.or("uids", Vec::new())?,
             api_rate: read_rate(entry, API_RATE_KEYS, api_rate)?,
+            freeze: entry.or("freeze", false)?,
         };
         if tenant.uids.contains(&0) {
             return Err(entry.invalid("uids", "root is always the operator; remove 0"));

@@ -15,7 +15,12 @@ uids = [1001]
 "#;
 
 fn values(text: &str) -> Vec<(String, serde_json::Value)> {
-    let settings = Config::parse(text).unwrap().settings.into_iter();
+    let settings = Config::parse(text)
+        .unwrap()
+        .settings
+        .get()
+        .to_vec()
+        .into_iter();
     settings
         .map(|setting| (setting.key, setting.value))
         .collect()
@@ -33,7 +38,7 @@ fn the_sample_sets_what_it_says() {
     assert_eq!(config.state_dir, Path::new("/srv/awc"));
     assert_eq!(config.volumes.state_reserve.bytes, Some(50 << 30));
     assert_eq!(config.policy.relax_after, Duration::from_secs(2));
-    assert_eq!(config.tenants[0].uids, [1001]);
+    assert_eq!(config.tenants.get().entries[0].uids, [1001]);
 }
 
 #[test]

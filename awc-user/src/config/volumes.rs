@@ -73,7 +73,7 @@ impl Config {
             {
                 let problem = "is the state volume, whose reserve [cache] or [pressure] sets too; keep one of the two";
                 return Err(Setting::invalid(
-                    &self.settings,
+                    &self.settings.get(),
                     &format!("{section}.path"),
                     problem,
                 ));
@@ -95,6 +95,6 @@ impl Config {
             return Ok(());
         };
         let key = format!("{section}.{}", THRESHOLD_KEYS[disorder.blamed]);
-        Err(Setting::invalid(&self.settings, &key, disorder))
+        Err(Setting::invalid(&self.settings.get(), &key, disorder))
     }
 }

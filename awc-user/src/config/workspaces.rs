@@ -1,5 +1,7 @@
 //! `[cgroups]`, `[checkpoint]`, and the quotas on mounts in `[quota]` and in each tenant's entry.
 
+use std::collections::HashMap;
+
 use super::{
     Tenant,
     admission::read_rate,
@@ -38,19 +40,19 @@ pub(super) fn read(
         let entry = Entry {
             uids: tenant.uids.clone(),
             cgroups: tenant.cgroups.clone(),
-            freeze: section.or("freeze", false)?,
+            freeze: tenant.freeze,
             allowance: read_allowance(&section, &allowance)?,
         };
         Ok((tenant.name.clone(), entry))
     };
     let entries = tenants.iter().zip(root.list("tenants")?).map(entry);
     Ok(Settings {
-        tenants: entries.collect::<Result<_, Invalid>>()?,
+        tenants: entries.collect::<Result<HashMap<_, _>, Invalid>>()?.into(),
         cgroup_parent,
         host_mounts,
         leasing,
         checkpointing: read_checkpointing(&root.section("checkpoint")?)?,
-        allowance,
+        allowance: allowance.into(),
     })
 }
 

@@ -11,7 +11,7 @@ use std::{
 use super::monitor::Event;
 use crate::sys::{
     mounts::Mount,
-    process::{monotonic, spawn_vital},
+    process::{monotonic, spawn_urgent},
     space,
 };
 
@@ -29,7 +29,7 @@ impl Gauge {
         monitor: Sender<Event>,
     ) -> io::Result<Self> {
         let (wake, woken) = mpsc::sync_channel(1);
-        spawn_vital("gauge", move || {
+        spawn_urgent("gauge", move || {
             let mut pause = poll_interval;
             loop {
                 let reading = space::of_mount(&mount);

@@ -4,6 +4,7 @@
 //! discovery ──volumes──► monitor ──report──► API, metrics
 //! wake-ups ──► (monitor) ──► a gauge for each volume ──readings──► monitor
 //! monitor ──changes of level──► journal ◄── wake-ups
+//! monitor ──readings──► containment
 //! monitor ──report──► state: the directory and its database ──health──► API, metrics
 //! ```
 
@@ -13,6 +14,7 @@ mod gauge;
 mod journal;
 mod monitor;
 mod program;
+mod reload;
 mod state_dir;
 mod succession;
 mod supervisor;
@@ -21,6 +23,7 @@ mod volume;
 use std::{
     io,
     net::{SocketAddr, TcpListener},
+    path::PathBuf,
     sync::{Arc, mpsc},
     time::Duration,
 };
@@ -46,6 +49,7 @@ use self::{
 use crate::{
     api::{self, Admission, Coverage, Host, Server},
     config::Config,
+    containment::{self, Containment},
     custody::Custody,
     library::Library,
     observe::{Observer, WakeUp},
@@ -54,7 +58,7 @@ use crate::{
     store::StoreError,
     sys::{
         mounts::MountWatch,
-        process::{monotonic, spawn_vital},
+        process::{monotonic, spawn_urgent, spawn_vital},
     },
     workspace,
 };
@@ -81,9 +85,15 @@ enum Error {
     System(#[from] io::Error),
 }
 
-async fn run(config: Config, mounts: MountWatch, custody: Custody) -> Result<(), Error> {
+async fn run(
+    config: Config,
+    file: Option<PathBuf>,
+    mounts: MountWatch,
+    custody: Custody,
+) -> Result<(), Error> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    let hangups = signal(SignalKind::hangup())?;
     let config = Arc::new(config);
     raise_descriptor_limit()?;
     let (report, report_watch) = watch::channel(Arc::default());
@@ -124,6 +134,7 @@ async fn run(config: Config, mounts: MountWatch, custody: Custody) -> Result<(),
     }
     tracing::info!(socket = ?config.socket, metrics = %host.metrics_address, "ready");
     let host = Arc::new(host);
+    tokio::spawn(reload::on_hangup(hangups, file, host.clone()));
     let server = Server::start(host.clone())?;
     server.serve_metrics(metrics, exporter)?;
     supervisor::ready();
@@ -188,7 +199,17 @@ async fn start_watching(
         }
     };
 
+    let gauges = events.clone();
+    let containment = Containment::start(containment::Wiring {
+        settings: config.containment.clone(),
+        state_dir: config.state_dir.clone(),
+        cgroup_parent: config.workspaces.cgroup_parent.clone(),
+        relax_after: config.policy.relax_after,
+        observer: observer.clone(),
+        read_again: Box::new(move |device| drop(gauges.send(Event::BudgetSpent(device)))),
+    })?;
     let monitor = Monitor::new(Wiring {
+        containment: containment.clone(),
         policy: config.policy.clone(),
         poll_interval: config.poll_interval,
         observer: observer.clone(),
@@ -196,7 +217,7 @@ async fn start_watching(
         chores,
         report,
     });
-    spawn_vital("monitor", move || monitor.run(&event_queue))?;
+    spawn_urgent("monitor", move || monitor.run(&event_queue))?;
     let sampled = observer.clone();
     spawn_vital("journal", move || {
         journal::run(sampled, &chore_queue, &journal)
@@ -219,11 +240,14 @@ async fn start_watching(
         settings: config.workspaces.clone(),
         state_dir: config.state_dir.clone(),
         library: library.clone(),
+        containment: containment.clone(),
         observer: observer.clone(),
     };
     Ok(Host {
         workspaces: workspace::Service::start(wiring, succession.lowers.clone()),
         library,
+        containment,
+        reload_warning: Default::default(),
         started_at,
         metrics_address,
         observer,

@@ -15,6 +15,7 @@ use tokio::sync::watch;
 
 use super::{discovery::Watched, gauge::Gauge, journal::Chore, volume::VolumeMonitor};
 use crate::{
+    containment::Containment,
     observe::{Moment, Observer},
     pressure::{Policy, Report, WINDOW},
     sys::{
@@ -47,6 +48,7 @@ pub(super) struct Wiring {
     /// For the gauges to send their readings.
     pub events: Sender<Event>,
     pub chores: Sender<Chore>,
+    pub containment: Containment,
     pub report: watch::Sender<Arc<Report>>,
 }
 
@@ -112,7 +114,11 @@ impl Monitor {
                 if let Some(observer) = &self.wiring.observer {
                     observer.wake_after(device, volume.budget());
                 }
-                if self.step(device) || is_first {
+                let has_changed = self.step(device);
+                if let Some(reading) = self.volumes[&device].for_containment() {
+                    self.wiring.containment.note_reading(reading);
+                }
+                if has_changed || is_first {
                     self.publish();
                 }
             }
@@ -148,6 +154,7 @@ impl Monitor {
                 Err(error) => tracing::error!(volume = ?mount.point, "cannot watch it: {error}"),
             }
         }
+        (self.wiring.containment).watching(self.volumes.keys().copied().collect());
         for gone in before.values() {
             tracing::info!(volume = ?gone.watched.volume.mount.point, "no longer watching");
         }

@@ -20,7 +20,8 @@ use crate::{
 
 /// Measures who writes to this host's disks, and how close each is to trouble.
 ///
-/// Runs in the foreground and logs to standard error. AWC_LOG sets the log's level.
+/// Runs in the foreground and logs to standard error. AWC_LOG sets the log's level. SIGHUP reloads
+/// the tenants and their limits.
 #[derive(Parser)]
 #[command(name = "awcd", version)]
 pub(crate) struct Arguments {
@@ -67,7 +68,8 @@ fn start(arguments: &Arguments) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    let outcome = runtime.block_on(super::run(config, mounts, Custody::new(stored)));
+    let (file, custody) = (file.map(Into::into), Custody::new(stored));
+    let outcome = runtime.block_on(super::run(config, file, mounts, custody));
     // A blocking task may be stuck in a hung filesystem.
     runtime.shutdown_background();
     Ok(outcome?)
@@ -75,7 +77,7 @@ fn start(arguments: &Arguments) -> anyhow::Result<()> {
 
 fn print_settings(config: &Config) -> io::Result<()> {
     let mut out = io::stdout().lock();
-    for setting in &config.settings {
+    for setting in config.settings.get().iter() {
         match (&setting.value, setting.line) {
             (serde_json::Value::Null, _) => writeln!(out, "{} is unset", setting.key)?,
             (value, Some(_)) => writeln!(out, "{} = {value}", setting.key)?,

@@ -7,6 +7,7 @@ use std::{
 
 use super::{discovery::Watched, gauge::Gauge};
 use crate::{
+    containment::Reading,
     observe::Moment,
     pressure::{
         Inputs, Ladder, Level, Policy, Source, StallMeter, StallSource, Thresholds, Transition,
@@ -112,6 +113,22 @@ impl VolumeMonitor {
                 .next_above(Level::Normal, space.free_bytes)
         });
         distance.map_or(MAX_BUDGET, |(_, bytes)| MAX_BUDGET.min(bytes / 2))
+    }
+
+    pub(super) fn for_containment(&self) -> Option<Reading> {
+        let (at, space) = self.reading?;
+        let volume = &self.watched.volume;
+        Some(Reading {
+            device: volume.mount.device,
+            path: volume.path(),
+            filesystem: volume.mount.filesystem.clone(),
+            holds_state: self.watched.holds_state,
+            level: self.ladder.level(),
+            at,
+            space,
+            thresholds: self.thresholds(&space),
+            budget: self.budget(),
+        })
     }
 
     pub(super) fn has_answered(&self) -> bool {

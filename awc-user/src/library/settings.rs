@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::{cache, fetch, snapshot::Limits, store::StoreConfig, tenant::TenantId};
+use crate::{cache, fetch, live::Live, snapshot::Limits, store::StoreConfig, tenant::TenantId};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -24,9 +24,8 @@ pub(crate) struct Quotas {
     pub max_upload_concurrency: u32,
     pub max_export_bytes: u64,
     pub max_download_concurrency: u32,
-    pub max_store_bytes: Option<StoreQuota>,
-    /// From `[[tenants]]`.
-    pub own_store_bytes: HashMap<TenantId, StoreQuota>,
+    /// `max_store_bytes`, by tenant. That of `[quota]` is under `None`.
+    pub store_bytes: Live<HashMap<Option<TenantId>, StoreQuota>>,
 }
 
 #[derive(Clone, Debug)]
@@ -38,9 +37,7 @@ pub(crate) struct StoreQuota {
 
 impl Quotas {
     pub(super) fn max_store_bytes(&self, tenant: &TenantId) -> Option<StoreQuota> {
-        self.own_store_bytes
-            .get(tenant)
-            .or(self.max_store_bytes.as_ref())
-            .cloned()
+        let quotas = self.store_bytes.get();
+        (quotas.get(&Some(tenant.clone())).or(quotas.get(&None))).cloned()
     }
 }

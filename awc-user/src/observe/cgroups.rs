@@ -49,6 +49,14 @@ impl Cgroups {
         }
     }
 
+    /// Cgroups that are gone keep the names that they had.
+    pub(super) fn rename(&mut self, configured: Vec<Subtrees>) {
+        self.configured = configured;
+        for known in [&mut self.known.young, &mut self.known.old] {
+            known.retain(|&id, _| self.hierarchy.path_of(id).is_none());
+        }
+    }
+
     pub(super) fn tenancy(&mut self, id: u64) -> Option<Arc<Tenancy>> {
         if let Some(known) = self.known.young.get(&id) {
             return Some(known.clone());

@@ -38,6 +38,10 @@ impl Counters for Account {
         self.latencies.combine(&other.latencies, with);
         *self = Self {
             dirtied: with(self.dirtied, other.dirtied),
+            rewritten: with(self.rewritten, other.rewritten),
+            released: with(self.released, other.released),
+            inodes_created: with(self.inodes_created, other.inodes_created),
+            inodes_deleted: with(self.inodes_deleted, other.inodes_deleted),
             written: with(self.written, other.written),
             direct: with(self.direct, other.direct),
             read: with(self.read, other.read),

@@ -50,6 +50,14 @@ impl Ledger {
         }
     }
 
+    /// Gives these tenants rows that are never retired.
+    pub(super) fn fix<'a>(&mut self, names: impl Iterator<Item = &'a str>) {
+        for name in names {
+            let row = self.rows.entry(name.into()).or_default();
+            self.room += usize::from(row.root.take().is_some());
+        }
+    }
+
     /// `exists` says whether a cgroup is still there. It is asked only once the table is full.
     pub(super) fn charge(
         &mut self,

@@ -8,6 +8,7 @@ mod carry;
 mod cgroups;
 mod counters;
 mod devices;
+mod growth;
 mod hot_files;
 mod ledger;
 mod naming;
@@ -39,6 +40,7 @@ use self::{
 };
 pub(crate) use self::{
     devices::{DiskUsage, Volume},
+    growth::Meter,
     hot_files::HotFile,
     naming::{Subtrees, user_tenant},
     outstanding::Moment,
@@ -49,7 +51,7 @@ use crate::sys::{
     cgroup::Hierarchy,
     memory::Memo,
     mounts::MountTable,
-    process::{monotonic, spawn_vital},
+    process::{monotonic, spawn_urgent},
 };
 
 /// The accounts map has a copy for each CPU. It is sized to take this much kernel memory at most.
@@ -95,6 +97,7 @@ pub(crate) struct Observer {
     accounting: Option<Mutex<Accounting>>,
     devices: RwLock<Devices>,
     pending: PendingMaps,
+    tap: growth::Tap,
     shares: Mutex<Array<MapData, u64>>,
     tallies: Array<MapData, u64>,
     unseen_ends: AtomicU64,
@@ -136,6 +139,7 @@ impl Observer {
                 .map(|cgroups| Accounting::new(maps.accounts, cgroups, ledger).into()),
             devices: Devices::new(maps.devices, cpus).into(),
             pending: maps.pending,
+            tap: maps.tap,
             shares: maps.shares.into(),
             tallies: maps.tallies,
             unseen_ends: AtomicU64::new(0),
@@ -151,7 +155,7 @@ impl Observer {
         rings: Rings,
         woken: impl Fn(WakeUp) + Send + 'static,
     ) -> io::Result<()> {
-        spawn_vital("wake-ups", move || {
+        spawn_urgent("wake-ups", move || {
             wake::listen(rings.0, |ring| match ring {
                 Ring::Accounting => woken(WakeUp::Accounting),
                 Ring::Volume(slot) => {
@@ -228,6 +232,14 @@ impl Observer {
     pub(crate) fn learn_cgroup(&self, id: u64) {
         if let Some(accounting) = &self.accounting {
             accounting.lock().cgroups.tenancy(id);
+        }
+    }
+
+    /// Charges by these subtrees from now on. What has been charged stays where it is.
+    pub(crate) fn rename(&self, tenants: Vec<Subtrees>) {
+        if let Some(mut accounting) = self.sampled(Duration::ZERO) {
+            (accounting.ledger).fix(tenants.iter().map(|entry| entry.tenant.as_str()));
+            accounting.cgroups.rename(tenants);
         }
     }
 

@@ -92,6 +92,11 @@ limits! {
     MOUNT_BURST = "quota.max_mount_burst", Count,
         "one tenant's mounts ahead of its rate", "applies the rate";
 
+    UPPER_BYTES = "quota.max_upper_bytes", Bytes,
+        "size of one tenant's uppers", "refuses the write, or freezes the tenant";
+    UPPER_INODES = "quota.max_upper_inodes", Count,
+        "inodes in one tenant's uppers", "refuses the file, or freezes the tenant";
+
     CONCURRENCY = "governor.max_concurrency", Count,
         "running operations", "parks, then refuses";
     OPERATOR_RESERVE = "governor.operator_reserve", Count,
@@ -195,7 +200,7 @@ mod tests {
 
     #[test]
     fn each_limit_is_a_config_key() {
-        let settings = Config::parse("").unwrap().settings;
+        let settings = Config::parse("").unwrap().settings.get();
         for Limit { key, .. } in ALL {
             assert!(settings.iter().any(|setting| setting.key == *key), "{key}");
         }

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io,
+    io::{self, ErrorKind, Write},
     os::{
         fd::{AsRawFd, FromRawFd, OwnedFd},
         unix::fs::MetadataExt,
@@ -114,6 +114,13 @@ impl Hierarchy {
         (!path.starts_with("..")).then_some(path)
     }
 
+    /// The cgroup of this process.
+    pub(crate) fn own(&self) -> Option<PathBuf> {
+        let lines = fs::read_to_string("/proc/self/cgroup").ok()?;
+        let shown = lines.lines().find_map(|line| line.strip_prefix("0::"))?;
+        self.within(shown.as_ref()).map(Into::into)
+    }
+
     /// The marks on a cgroup and on those above it, innermost first.
     pub(crate) fn marks(&self, path: &Path) -> impl Iterator<Item = Mark> {
         (path.ancestors()).filter_map(|path| Mark::of(&self.directory(path)))
@@ -146,4 +153,29 @@ impl Hierarchy {
         // SAFETY: the call has just returned this descriptor, and nothing else owns it.
         Ok(unsafe { OwnedFd::from_raw_fd(fd) })
     }
+}
+
+pub(crate) fn children(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let children = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    children.map(|entry| entry.path())
+}
+
+/// A cgroup's directory and all beneath it, each before its children. They may vanish meanwhile.
+pub(crate) fn descend(top: &Path) -> Vec<PathBuf> {
+    let mut found = vec![top.to_owned()];
+    let mut next = 0;
+    while let Some(directory) = found.get(next) {
+        found.extend(children(directory));
+        next += 1;
+    }
+    found
+}
+
+pub(crate) fn write(file: &Path, value: &str) -> io::Result<()> {
+    (File::options().write(true).open(file)?).write_all(value.as_bytes())
+}
+
+pub(crate) fn has_gone(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::NotFound || error.raw_os_error() == Some(libc::ENODEV)
 }

@@ -23,6 +23,16 @@ pub(crate) fn spawn_vital(name: &str, work: impl FnOnce() + Send + 'static) -> i
         .map(drop)
 }
 
+/// Like [`spawn_vital`], for the threads between a probe's wake-up and a freeze. They do little, and
+/// must not queue for a core behind the writers that they are to stop.
+pub(crate) fn spawn_urgent(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    spawn_vital(name, move || {
+        // Without CAP_SYS_NICE they are only later.
+        let _ = setpriority_process(None, -20);
+        work();
+    })
+}
+
 /// A thread inherits the priority of the one that started it, which may be serving tenants.
 pub(crate) fn take_usual_priority() {
     let usual = getpriority_process(Some(getpid()));

@@ -6,7 +6,7 @@
 use std::{
     collections::HashMap,
     fs::{self, File},
-    io::{self, ErrorKind, Write},
+    io::{self, ErrorKind},
     mem::MaybeUninit,
     os::{
         fd::{AsFd, OwnedFd},
@@ -20,11 +20,12 @@ use nix::poll::{PollFd, PollFlags, poll};
 use parking_lot::Mutex;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
-use super::{Settings, home::unless_missing, record::WorkspaceId};
+use super::{Entry, Settings, home::unless_missing, record::WorkspaceId};
 use crate::{
+    live::Live,
     observe::Observer,
     sys::{
-        cgroup::{Hierarchy, MARKED_PREFIX, Mark},
+        cgroup::{Hierarchy, MARKED_PREFIX, Mark, descend, write},
         process::spawn_vital,
         task::Task,
         tree,
@@ -38,7 +39,7 @@ const SWEEP_MILLISECONDS: u16 = 30_000;
 pub(super) struct Cgroups {
     hierarchy: Hierarchy,
     parent: PathBuf,
-    tenants_subtrees: Vec<PathBuf>,
+    tenants: Live<HashMap<TenantId, Entry>>,
     state_dir: String,
     observer: Option<Arc<Observer>>,
     events: OwnedFd,
@@ -60,18 +61,16 @@ impl Cgroups {
         state_dir: &Path,
         observer: Option<Arc<Observer>>,
     ) -> io::Result<Arc<Self>> {
-        let subtrees = settings.tenants.values().flat_map(|tenant| &tenant.cgroups);
         let cgroups = Arc::new(Self {
             hierarchy,
             parent: settings.cgroup_parent.clone(),
-            tenants_subtrees: subtrees.cloned().collect(),
+            tenants: settings.tenants.clone(),
             state_dir: state_dir.to_string_lossy().into(),
             observer,
             events: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?,
             live: Mutex::default(),
         });
         for directory in descend(&cgroups.hierarchy.directory(Path::new(""))) {
-            super::Freezer::recover(&directory, state_dir);
             let mark = Mark::of(&directory).filter(|mark| mark.state_dir == cgroups.state_dir);
             if let Some(Err(error)) = mark.map(|mark| cgroups.follow(&directory, mark.workspace)) {
                 tracing::warn!(?directory, %error, "cannot watch a cgroup");
@@ -95,14 +94,14 @@ impl Cgroups {
         directories.filter(|path| is_populated(path)).collect()
     }
 
-    /// Moves `task` into a new cgroup of the workspace, unless it is in one.
+    /// Moves `task` into a new cgroup of the workspace, unless it is in one. Returns the new one.
     pub(super) fn enter(
         &self,
         task: &Task,
         is_root: bool,
         tenant: &TenantId,
         workspace: WorkspaceId,
-    ) -> io::Result<()> {
+    ) -> io::Result<Option<PathBuf>> {
         let mark = Mark {
             tenant: tenant.to_string(),
             workspace: workspace.to_string(),
@@ -113,9 +112,11 @@ impl Cgroups {
             .ok_or_else(|| io::Error::other("the caller is outside awcd's cgroup namespace"))?;
         let above: Vec<_> = self.hierarchy.marks(own).collect();
         if above.contains(&mark) {
-            return Ok(());
+            return Ok(None);
         }
-        let is_bound = (self.tenants_subtrees.iter()).any(|subtree| own.starts_with(subtree));
+        let tenants = self.tenants.get();
+        let mut subtrees = tenants.values().flat_map(|tenant| &tenant.cgroups);
+        let is_bound = subtrees.any(|subtree| own.starts_with(subtree));
         let mut parent = self.hierarchy.directory(own);
         if is_root && !is_bound && above.is_empty() {
             parent = self.hierarchy.directory(&self.parent);
@@ -126,7 +127,8 @@ impl Cgroups {
         fs::create_dir(&directory)?;
         self.populate(&directory, &mark, task)
             .and_then(|()| self.follow(&directory, mark.workspace))
-            .inspect_err(|_| drop(fs::remove_dir(&directory)))
+            .inspect_err(|_| drop(fs::remove_dir(&directory)))?;
+        Ok(Some(directory))
     }
 
     fn populate(&self, directory: &Path, mark: &Mark, task: &Task) -> io::Result<()> {
@@ -213,24 +215,7 @@ impl Cgroups {
     }
 }
 
-/// A cgroup and all beneath it, each before its children. They may vanish meanwhile.
-pub(super) fn descend(top: &Path) -> Vec<PathBuf> {
-    let mut found = vec![top.to_owned()];
-    let mut next = 0;
-    while let Some(directory) = found.get(next) {
-        let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-        let children = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        found.extend(children.map(|entry| entry.path()));
-        next += 1;
-    }
-    found
-}
-
 fn is_populated(directory: &Path) -> bool {
     fs::read_to_string(directory.join("cgroup.events"))
         .is_ok_and(|events| events.contains("populated 1"))
-}
-
-pub(super) fn write(file: &Path, value: &str) -> io::Result<()> {
-    (File::options().write(true).open(file)?).write_all(value.as_bytes())
 }

@@ -35,7 +35,6 @@ use tokio::{runtime::Handle, sync::Notify};
 
 use self::{
     cgroups::Cgroups,
-    checkpoint::Freezer,
     debt::Debt,
     home::Home,
     layout::Layout,
@@ -54,6 +53,7 @@ pub(crate) use self::{
     tenure::Standing,
 };
 use crate::{
+    containment::Containment,
     library::{Blocks, Library},
     lower::{Attachment, Lowers},
     observe::Observer,
@@ -75,7 +75,7 @@ pub(crate) struct Workspaces {
     cgroups: Mutex<Option<Arc<Cgroups>>>,
     runtime: Handle,
     table: Mutex<BTreeMap<(TenantId, Name), Arc<Workspace>>>,
-    freezer: Freezer,
+    containment: Containment,
     notary: Notary,
     debts: Mutex<Vec<Debt>>,
     /// Wakes the janitor.
@@ -128,6 +128,11 @@ impl Workspaces {
     fn add(&self, workspace: &Arc<Workspace>) {
         let key = (workspace.tenant.clone(), workspace.name.clone());
         self.table.lock().insert(key, workspace.clone());
+        let new_home = workspace
+            .home
+            .was_never_mounted()
+            .then_some(&*workspace.home.0);
+        self.containment.enlist(&workspace.tenant, new_home);
     }
 }
 

@@ -238,7 +238,7 @@ impl Workspaces {
 
     /// Whose files a new workspace shows: the caller's, or for the operator the tenant's user's.
     fn owner(&self, tenant: &TenantId, peer: &Peer) -> io::Result<Owner> {
-        let uid = match self.settings.tenants.get(tenant) {
+        let uid = match self.settings.entry(tenant) {
             _ if peer.uid != 0 => None,
             Some(entry) => entry.uids.first().copied(),
             None if tenant.as_str() == tenant::OPERATOR => None,
@@ -259,7 +259,7 @@ impl Workspaces {
 
     /// Who may reach the tenant's mount points.
     fn users(&self, tenant: &TenantId, record: &Record) -> Vec<u32> {
-        let entry = self.settings.tenants.get(tenant);
-        entry.map_or_else(|| vec![record.uid], |entry| entry.uids.clone())
+        let entry = self.settings.entry(tenant);
+        entry.map_or_else(|| vec![record.uid], |entry| entry.uids)
     }
 }

@@ -20,7 +20,7 @@ pub(super) struct Quotas {
 
 impl Quotas {
     pub(super) fn new(settings: Settings) -> Self {
-        let (all, each) = (&settings.host_mounts, &settings.allowance);
+        let (all, each) = (&settings.host_mounts, settings.allowance.get());
         Self {
             mounts: Ceiling::new((TENANT_MOUNTS, each.mounts.most), Some((MOUNTS, all.most))),
             workspaces: Ceiling::new((TENANT_WORKSPACES, each.workspaces.most), None),

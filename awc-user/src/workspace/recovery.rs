@@ -50,6 +50,7 @@ pub(crate) struct Wiring {
     pub state_dir: PathBuf,
     pub library: Arc<Library>,
     pub observer: Option<Arc<Observer>>,
+    pub containment: crate::containment::Containment,
 }
 
 /// The workspaces, once they have been read.
@@ -95,8 +96,8 @@ impl Service {
     pub(crate) async fn stop(&self) {
         if let Some(Ok(workspaces)) = self.loaded.get() {
             workspaces.is_stopping.store(true, SeqCst);
-            let stopping = workspaces.clone();
-            drop(timeout(STOPPING, spawn_blocking(move || stopping.freezer.close())).await);
+            let freezer = workspaces.containment.freezer.clone();
+            drop(timeout(STOPPING, spawn_blocking(move || freezer.close())).await);
         }
     }
 }
@@ -116,7 +117,7 @@ impl Workspaces {
                 library: wiring.library.clone(),
                 settings: wiring.settings.leasing,
             },
-            freezer: Default::default(),
+            containment: wiring.containment,
             debts: Mutex::default(),
             chores: Default::default(),
             settings: wiring.settings,

@@ -58,9 +58,13 @@ impl Workspaces {
         let mount = table.overlays(&source).next();
         let mount = mount.ok_or_else(|| Error::NotMounted(name.clone()))?;
         let task = Task::of(peer).map_err(Error::Caller)?;
-        self.cgroups()
+        let made = self
+            .cgroups()
             .and_then(|cgroups| cgroups.enter(&task, peer.uid == 0, tenant, id))
             .map_err(Error::Cgroup)?;
+        if let Some(cgroup) = made {
+            self.containment.joined(tenant, cgroup);
+        }
         Ok(mount.clone())
     }
 

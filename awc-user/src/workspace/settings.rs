@@ -2,15 +2,15 @@
 
 use std::{collections::HashMap, path::PathBuf, time::Duration};
 
-use crate::{quota::Rate, tenant::TenantId};
+use crate::{live::Live, quota::Rate, tenant::TenantId};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub cgroup_parent: PathBuf,
     pub host_mounts: Count,
     /// For a tenant without an entry.
-    pub allowance: Allowance,
-    pub tenants: HashMap<TenantId, Entry>,
+    pub allowance: Live<Allowance>,
+    pub tenants: Live<HashMap<TenantId, Entry>>,
     pub leasing: Leasing,
     pub checkpointing: super::Checkpointing,
 }
@@ -50,7 +50,13 @@ pub(crate) struct Count {
 }
 
 impl Settings {
-    pub(super) fn allowance(&self, tenant: &TenantId) -> &Allowance {
-        (self.tenants.get(tenant)).map_or(&self.allowance, |entry| &entry.allowance)
+    pub(super) fn entry(&self, tenant: &TenantId) -> Option<Entry> {
+        self.tenants.get().get(tenant).cloned()
+    }
+
+    pub(super) fn allowance(&self, tenant: &TenantId) -> Allowance {
+        let usual = || Allowance::clone(&self.allowance.get());
+        self.entry(tenant)
+            .map_or_else(usual, |entry| entry.allowance)
     }
 }

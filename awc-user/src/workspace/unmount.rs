@@ -82,6 +82,7 @@ impl Workspaces {
             table.remove(&key);
         }
         *workspace.state.lock() = State::default();
+        self.containment.delist(&workspace.tenant);
         Ok(changed)
     }
 

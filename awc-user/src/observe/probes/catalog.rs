@@ -133,6 +133,8 @@ const QUEUED_BIOS: Facts = &[
 
 const FOLIOS: Facts = &[
     (MappingHost, Member("address_space.host")),
+    (InodeSize, Member("inode.i_size")),
+    (InodeSectors, Member("inode.i_blocks")),
     (FolioFlags, Member("folio.flags")),
     (FolioHeadMask, Flag("PG_head")),
     (FolioPages, Member("folio._nr_pages|folio._folio_nr_pages")),
@@ -207,8 +209,14 @@ pub(super) const CATALOG: &[Entry] = &[
     Entry {
         probe: Probe::Ext4Allocation,
         name: "ext4_allocation",
-        measures: "space taken at once on ext4, as by fallocate",
-        programs: &[("awc_ext4_alloc", "ext4_allocate_blocks")],
+        measures: "new inodes, and space taken at once on ext4, as by fallocate",
+        programs: &[
+            ("awc_ext4_alloc", "ext4_allocate_blocks"),
+            ("awc_ext4_inode", "ext4_allocate_inode"),
+            ("awc_ext4_free", "ext4_free_blocks"),
+            ("awc_ext4_drop", "ext4_da_release_space"),
+            ("awc_ext4_delete", "ext4_free_inode"),
+        ],
         facts: &[TASK, SUPERBLOCK],
         module: Some(Module {
             name: "ext4",
@@ -224,7 +232,7 @@ pub(super) const CATALOG: &[Entry] = &[
     Entry {
         probe: Probe::XfsAllocation,
         name: "xfs_allocation",
-        measures: "space taken at once on XFS, as by fallocate",
+        measures: "new inodes, and space taken at once on XFS, as by fallocate",
         programs: &[("awc_xfs_alloc", "xfs_trans_commit")],
         facts: &[TASK, SUPERBLOCK],
         module: Some(Module {
@@ -235,6 +243,10 @@ pub(super) const CATALOG: &[Entry] = &[
                 (
                     XfsTransactionFreeDelta,
                     Member("xfs_trans.t_fdblocks_delta"),
+                ),
+                (
+                    XfsTransactionFreeInodesDelta,
+                    Member("xfs_trans.t_ifree_delta"),
                 ),
                 (XfsMountSuperblock, Member("xfs_mount.m_super")),
             ],

@@ -1,7 +1,7 @@
 //! The probes' maps, grouped by the part of the daemon that uses them. Their meaning is
 //! described where the probes define them.
 
-use std::sync::atomic::AtomicU64;
+use std::{os::fd::AsFd, sync::atomic::AtomicU64};
 
 use awc_common::{Account, DeviceSet, DiskCounters, FileKey, RemovedCgroup, WrittenFile};
 use aya::{
@@ -11,10 +11,14 @@ use aya::{
 use aya_log::EbpfLogger;
 
 use super::Failure;
-use crate::sys::bpf::{Plain, share};
+use crate::{
+    observe::growth::Tap,
+    sys::bpf::{Plain, share},
+};
 
 pub(in crate::observe) struct Maps {
     pub accounts: AccountMaps,
+    pub tap: Tap,
     pub devices: DeviceMaps,
     pub pending: PendingMaps,
     pub wake: WakeMaps,
@@ -47,10 +51,19 @@ pub(in crate::observe) struct WakeMaps {
 
 impl Maps {
     pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self, Failure> {
+        let Some(Map::PerCpuArray(accounts)) = ebpf.map("ACCOUNTS") else {
+            return Err(absent("ACCOUNTS"));
+        };
+        let accounts = MapData::from_fd(accounts.fd().as_fd().try_clone_to_owned()?)?;
+        let keys = words(ebpf, "ACCOUNT_KEYS")?;
         Ok(Self {
+            tap: Tap {
+                keys,
+                accounts: Map::PerCpuArray(accounts).try_into()?,
+            },
             accounts: AccountMaps {
                 accounts: take(ebpf, "ACCOUNTS")?,
-                keys: words(ebpf, "ACCOUNT_KEYS")?,
+                keys,
                 files: take(ebpf, "FILES")?,
                 removed: take(ebpf, "REMOVED")?,
             },

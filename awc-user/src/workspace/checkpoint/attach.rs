@@ -7,9 +7,12 @@ use rustix::{fs::XattrFlags, io::Errno};
 
 use crate::{
     store::Name,
-    sys::{cgroup::Hierarchy, mounts::MountTable},
+    sys::{
+        cgroup::{Hierarchy, descend},
+        mounts::MountTable,
+    },
     tenant::TenantId,
-    workspace::{Error, Workspace, Workspaces, cgroups::descend},
+    workspace::{Error, Workspace, Workspaces},
 };
 
 impl Workspaces {
@@ -28,9 +31,8 @@ impl Workspaces {
         let is_plain = path
             .components()
             .all(|part| matches!(part, Component::Normal(_)));
-        let owners = self
-            .settings
-            .tenants
+        let tenants = self.settings.tenants.get();
+        let owners = tenants
             .iter()
             .flat_map(|(name, entry)| entry.cgroups.iter().map(move |subtree| (name, subtree)));
         // Freezing it would freeze whatever is beneath it, and the nearest subtree above decides whose it is.
@@ -49,11 +51,7 @@ impl Workspaces {
             return Err(Error::NotFreezable(cgroup.into()));
         }
         let hierarchy = Hierarchy::open(&MountTable::read()?).map_err(|why| refuse(&why))?;
-        let own = std::fs::read_to_string("/proc/self/cgroup")?;
-        let own = own
-            .lines()
-            .find_map(|line| hierarchy.within(line.strip_prefix("0::")?.as_ref()));
-        if own.is_some_and(|own| own.starts_with(path)) {
+        if hierarchy.own().is_some_and(|own| own.starts_with(path)) {
             return Err(refuse("awcd runs in it; name the container's own cgroup"));
         }
         let (directory, mark) = (hierarchy.directory(path), mark(&workspace)?);
@@ -99,13 +97,9 @@ impl Workspaces {
         }
     }
 
-    fn freezable(&self, tenant: &TenantId) -> &[PathBuf] {
-        let entry = self
-            .settings
-            .tenants
-            .get(tenant)
-            .filter(|entry| entry.freeze);
-        entry.map_or(&[], |entry| &entry.cgroups)
+    fn freezable(&self, tenant: &TenantId) -> Vec<PathBuf> {
+        let entry = self.settings.entry(tenant).filter(|entry| entry.freeze);
+        entry.map_or_else(Vec::new, |entry| entry.cgroups)
     }
 }
 

@@ -3,7 +3,6 @@
 
 mod attach;
 mod capture;
-mod freezer;
 mod live;
 mod pause;
 mod publish;
@@ -14,10 +13,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub(super) use self::{
-    freezer::Freezer,
-    saved::{SAVED, SAVING, SAVING_NEW},
-};
+pub(super) use self::saved::{SAVED, SAVING, SAVING_NEW};
 use crate::store::{IfTaken, Name};
 
 /// The keys under `[checkpoint]`.

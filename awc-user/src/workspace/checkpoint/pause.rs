@@ -9,11 +9,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::freezer::has_gone;
 use crate::{
     quota::limits::FREEZE_TIMEOUT,
+    sys::cgroup::{descend, has_gone},
     text::Visible,
-    workspace::{Error, Workspace, Workspaces, cgroups::descend},
+    workspace::{Error, Workspace, Workspaces},
 };
 
 const FIRST_PAUSE: Duration = Duration::from_micros(100);
@@ -44,7 +44,7 @@ impl Workspaces {
 
         let (started, mut holds) = (Instant::now(), Vec::new());
         for cgroup in &cgroups {
-            match self.freezer.freeze(cgroup, &self.layout.state_dir) {
+            match self.containment.freezer.pause(cgroup) {
                 Err(error) if has_gone(&error) => {}
                 hold => holds.push(hold.map_err(Error::Freeze)?),
             }

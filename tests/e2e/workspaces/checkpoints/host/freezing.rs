@@ -204,3 +204,26 @@ fn a_writer_that_is_not_frozen_is_reported_and_breaks_nothing() {
         is_done.store(true, Relaxed);
     });
 }
+
+#[test]
+fn a_checkpoint_and_containment_do_not_lift_each_others_freeze() {
+    let Some(sandbox) = Sandbox::new() else {
+        return;
+    };
+    let rig = Rig::new(&sandbox);
+    rig.mount(ALICE, "job");
+    let (_tenant, _) = rig.start_sh(ALICE, "job", "echo; exec sleep 600");
+    let cgroup = command_cgroup(&rig, "job");
+    let order = |verb| rig.daemon.awc(&["tenant", verb, "alice"]);
+
+    let held = Held::at("frozen", &rig, "job");
+    order("freeze");
+    held.finish();
+    assert!(is_frozen(&cgroup), "the checkpoint thawed it");
+
+    let held = Held::at("frozen", &rig, "job");
+    order("thaw");
+    assert!(is_frozen(&cgroup), "containment thawed it");
+    assert_eq!(held.finish()["point_in_time"], true);
+    assert!(!is_frozen(&cgroup));
+}

@@ -1,26 +1,36 @@
 //! `awc run`. It starts a second copy of itself, which asks the daemon to be moved into the
-//! workspace and then becomes the command. The first copy stays where it was and waits.
+//! workspace and then becomes the command. The first copy stays where it was: it waits, prints
+//! containment's messages, and answers for the command's large allocations.
 //!
 //! Both are in one process group, so the terminal and job control reach the command directly.
 
+mod gate;
+mod notices;
+
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt, parent_id};
-use std::process::{self, Child, Command, ExitCode, ExitStatus};
-use std::{env, fs};
+use std::process::{self, Child, Command, ExitCode, ExitStatus, Stdio};
+use std::sync::{Arc, mpsc};
+use std::{env, fs, thread};
 
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, Signal::*, kill, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, geteuid};
 
+use self::gate::Gate;
+use self::notices::Notices;
 use super::args::Args;
 use super::client::Client;
 use super::error::Error;
 use super::workspaces::route;
 use crate::api::workspaces::Entered;
 use crate::sys::process::keep_children_for_waiting;
+use crate::sys::seccomp::{self, Listener};
+use crate::tenant::OPERATOR;
 use crate::text::Visible;
 
 const FORWARDED: [Signal; 8] = [
@@ -34,6 +44,9 @@ pub(super) struct RunArgs {
     /// Set in the second copy
     #[arg(long, hide = true)]
     child_of: Option<u32>,
+    /// Set in the copy that answers for what a command has left running
+    #[arg(long, hide = true)]
+    keep_gate: bool,
     workspace: String,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
@@ -41,32 +54,77 @@ pub(super) struct RunArgs {
 }
 
 pub(super) fn run(client: &Client, args: &Args, run: &RunArgs) -> Result<ExitCode, Error> {
-    match run.child_of {
-        Some(parent) => become_command(client, run, parent),
-        None => supervise(args, run).map_err(|error| Error::Local("run the command", error)),
+    let local = |error| Error::Local("run the command", error);
+    if let Some(parent) = run.child_of {
+        return become_command(client, run, parent);
     }
+    if run.keep_gate {
+        handled()
+            .thread_unblock()
+            .map_err(|errno| local(errno.into()))?;
+        let listener = io::stdin().as_fd().try_clone_to_owned().map_err(local)?;
+        Gate::new(Listener(listener)).keep(client);
+        return Ok(ExitCode::SUCCESS);
+    }
+    // Unless it names one, root is told about every tenant.
+    let tenant = (args.tenant.clone()).or_else(|| geteuid().is_root().then(|| OPERATOR.into()));
+    let own = || Client::new(args.socket.clone(), tenant.clone());
+    supervise(args, run, Notices::start(own()?), own()?).map_err(local)
 }
 
 fn handled() -> SigSet {
     FORWARDED.into_iter().chain([SIGCHLD]).collect()
 }
 
-fn supervise(args: &Args, run: &RunArgs) -> io::Result<ExitCode> {
-    keep_children_for_waiting()?;
-    handled().thread_block()?;
-    let signals = SignalFd::with_flags(&handled(), SfdFlags::SFD_CLOEXEC)?;
+fn warn(message: &str) {
+    let _ = writeln!(io::stderr(), "awc: warning: {}", Visible(message));
+}
+
+/// Another copy of this program, in the role that `flag` gives it.
+fn copy(args: &Args, run: &RunArgs, flag: &str) -> io::Result<Command> {
     let mut socket = OsString::from("--socket=");
-    socket.push(&args.socket);
-    let mut child = Command::new("/proc/self/exe")
-        .arg0("awc")
+    socket.push(std::path::absolute(&args.socket)?);
+    let mut copy = Command::new("/proc/self/exe");
+    copy.arg0("awc")
         .arg(socket)
         .args(args.tenant.iter().map(|name| format!("--tenant={name}")))
         .args(args.json.then_some("--json"))
-        .args(["run", &format!("--child-of={}", process::id())])
-        .args(["--", &run.workspace])
-        .args(&run.command)
-        .spawn()?;
-    let status = wait(&mut child, &signals)?;
+        .args(["run", flag, "--", &run.workspace])
+        .args(&run.command);
+    Ok(copy)
+}
+
+fn supervise(args: &Args, run: &RunArgs, notices: Notices, client: Client) -> io::Result<ExitCode> {
+    keep_children_for_waiting()?;
+    handled().thread_block()?;
+    let signals = SignalFd::with_flags(&handled(), SfdFlags::SFD_CLOEXEC)?;
+    thread::Builder::new().spawn(move || notices.follow())?;
+    let (kept, gates) = mpsc::channel::<Arc<Gate>>();
+    thread::Builder::new().spawn(move || gates.iter().for_each(|gate| gate.keep(&client)))?;
+    let mut command = copy(args, run, &format!("--child-of={}", process::id()))?;
+    // The filter is on a thread that ends with the command, so it is clear whether any process
+    // has it afterwards.
+    let confined = thread::Builder::new().spawn(move || {
+        let gate = seccomp::confine()?.map(|listener| Arc::new(Gate::new(listener)));
+        if let Some(gate) = gate.clone() {
+            kept.send(gate).map_err(io::Error::other)?;
+        }
+        io::Result::Ok((wait(&mut command.spawn()?, &signals)?, gate))
+    })?;
+    let (status, gate) = confined.join().expect("it does not panic")?;
+    if let Some(gate) = gate.filter(|gate| gate.close_if_in_use()) {
+        let mut keeper = copy(args, run, "--keep-gate")?;
+        keeper
+            .stdin(gate.listener.0.try_clone()?)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        // It outlives this process, and ends with the last of the command's.
+        if let Err(error) = keeper.current_dir("/").process_group(0).spawn() {
+            warn(&format!(
+                "what the command has left running cannot use fallocate: {error}"
+            ));
+        }
+    }
     // A shell stops a script at Ctrl-C only if what it waited for died of that.
     if status.signal() == Some(SIGINT as i32) {
         SigSet::from(SIGINT).thread_unblock()?;
@@ -108,7 +166,7 @@ fn become_command(client: &Client, run: &RunArgs, parent: u32) -> Result<ExitCod
         warning,
     } = entered.parse()?;
     if let Some(warning) = warning {
-        let _ = writeln!(io::stderr(), "awc: warning: {}", Visible(&warning));
+        warn(&warning);
     }
     let arrive = || {
         env::set_current_dir(&path)?;

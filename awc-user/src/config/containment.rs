@@ -1,0 +1,53 @@
+//! The limits on uppers, in `[quota]` and in each tenant's entry, and containment's keys of `[pressure]`.
+
+use std::time::Duration;
+
+use super::{
+    Tenant,
+    section::{Invalid, Section},
+    values::Size,
+};
+use crate::containment::{Bound, Entry, Limits, Settings};
+
+pub(super) fn read(root: &Section<'_>, tenants: &[Tenant]) -> Result<Settings, Invalid> {
+    let limits = read_limits(&root.section("quota")?, &Limits::default())?;
+    let entry = |(tenant, section): (&Tenant, Section<'_>)| {
+        let entry = Entry {
+            cgroups: tenant.cgroups.clone(),
+            freeze: tenant.freeze,
+            limits: read_limits(&section, &limits)?,
+        };
+        Ok((tenant.name.clone(), entry))
+    };
+    let entries = tenants.iter().zip(root.list("tenants")?).map(entry);
+    let pressure = root.section("pressure")?;
+    let intervals = Duration::from_millis(100)..=Duration::from_hours(24);
+    Ok(Settings {
+        tenants: entries.collect::<Result<_, Invalid>>()?,
+        dry_run: pressure.or("dry_run", false)?,
+        scan_interval: pressure.within("scan_interval", Duration::from_secs(10), intervals)?,
+        limits,
+    })
+}
+
+fn read_limits(section: &Section<'_>, inherited: &Limits) -> Result<Limits, Invalid> {
+    let bound = |name, most: Option<u64>, inherited: &Option<Bound>| match most {
+        Some(0) => {
+            Err(section.invalid(name, "0 would stop every write; for no limit, leave it out"))
+        }
+        Some(most) => Ok(Some(Bound {
+            most,
+            key: section.key(name),
+        })),
+        None => Ok(inherited.clone()),
+    };
+    let (bytes, inodes) = ("max_upper_bytes", "max_upper_inodes");
+    Ok(Limits {
+        bytes: bound(
+            bytes,
+            section.optional(bytes)?.map(|Size(most)| most),
+            &inherited.bytes,
+        )?,
+        inodes: bound(inodes, section.optional(inodes)?, &inherited.inodes)?,
+    })
+}

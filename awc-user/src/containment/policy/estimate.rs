@@ -1,0 +1,90 @@
+//! How much a tenant's uppers hold: the last scan, and what the probes have counted since.
+//!
+//! The probes do not know where on the volume a write went, so only a scan can put a tenant over
+//! its limit. The live figure says when to pause it for one.
+
+use std::time::Duration;
+
+use super::Flow;
+
+/// Counts that only grow.
+#[derive(Clone, Copy, Debug, Default)]
+struct Totals {
+    added: u64,
+    grown: u64,
+    shrunk: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(in crate::containment) struct Estimate {
+    scanned: u64,
+    now: Totals,
+    at_scan: Totals,
+    at_next_scan: Totals,
+}
+
+impl Estimate {
+    /// `grown` is the part of the flow that the volume's free space bears out.
+    pub(in crate::containment) fn advance(&mut self, flow: Flow, grown: u64) {
+        self.now.added += flow.added;
+        self.now.grown += grown;
+        self.now.shrunk += flow.released.saturating_sub(flow.added);
+    }
+
+    /// A scan may miss what is written from here on, so that is counted on top of it.
+    pub(in crate::containment) fn begin_scan(&mut self) {
+        self.at_next_scan = self.now;
+    }
+
+    pub(in crate::containment) fn end_scan(&mut self, found: u64) {
+        (self.scanned, self.at_scan) = (found, self.at_next_scan);
+    }
+
+    pub(in crate::containment) fn scanned(&self) -> u64 {
+        self.scanned
+    }
+
+    pub(in crate::containment) fn used(&self) -> u64 {
+        let grown = self.scanned + (self.now.grown - self.at_scan.grown);
+        grown.saturating_sub(self.now.shrunk - self.at_scan.shrunk)
+    }
+
+    /// Whether it could have used half of the room that it had, were every write growth.
+    pub(in crate::containment) fn is_stale(&self, limit: u64) -> bool {
+        self.now.added - self.at_scan.added > limit.saturating_sub(self.scanned) / 2
+    }
+}
+
+/// Why a scan is wanted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::containment) enum Urge {
+    /// There has been none, or the tenant is paused until there is.
+    Now,
+    /// A refusal is waiting for it.
+    Asked,
+    Stale,
+    /// The tenant is frozen, and its files may have been deleted.
+    Frozen,
+    /// Something on the volume has changed. This finds writers that are in none of its cgroups.
+    Routine(Duration),
+}
+
+/// Spaces scans by what they cost, so that routine ones take a fiftieth of a core at most.
+#[derive(Clone, Copy, Debug, Default)]
+pub(in crate::containment) struct Pace {
+    pub ended_at: Duration,
+    pub took: Duration,
+}
+
+impl Pace {
+    pub(in crate::containment) fn is_due(&self, urge: Urge, now: Duration) -> bool {
+        let (least, times) = match urge {
+            Urge::Now => return true,
+            Urge::Asked => (Duration::ZERO, 2),
+            Urge::Stale => (Duration::from_millis(50), 50),
+            Urge::Frozen => (Duration::from_millis(250), 10),
+            Urge::Routine(interval) => (interval, 50),
+        };
+        now >= self.ended_at + least.max(self.took * times)
+    }
+}

@@ -1,0 +1,58 @@
+//! Reads the config again at each SIGHUP. A file that is not valid as a whole changes nothing.
+
+use std::{path::PathBuf, sync::Arc};
+
+use tokio::{signal::unix::Signal, task::spawn_blocking};
+
+use crate::{api::Host, config::Config, text::Visible};
+
+const METRIC: &str = "awc_config_reloads_total";
+
+pub(super) async fn on_hangup(mut hangups: Signal, file: Option<PathBuf>, host: Arc<Host>) {
+    metrics::describe_counter!(
+        METRIC,
+        "Times that the config was read again, by what came of it."
+    );
+    let [applied, refused] =
+        ["applied", "refused"].map(|outcome| metrics::counter!(METRIC, "outcome" => outcome));
+    while hangups.recv().await.is_some() {
+        let (file, reloaded) = (file.clone(), host.clone());
+        let outcome = spawn_blocking(move || reload(file, &reloaded)).await;
+        let (counter, warning) = match outcome.unwrap_or_else(|panic| Err(panic.to_string())) {
+            Ok(waiting) if waiting.is_empty() => (&applied, None),
+            Ok(waiting) => {
+                let keys = waiting.join(", ");
+                (
+                    &applied,
+                    Some(format!(
+                        "the config was reloaded, but {keys} can change only with a restart"
+                    )),
+                )
+            }
+            Err(problem) => (
+                &refused,
+                Some(format!(
+                    "the config was not reloaded, and the old one is in force: {problem}"
+                )),
+            ),
+        };
+        match &warning {
+            Some(warning) => tracing::warn!("{}", Visible(warning)),
+            None => tracing::info!("the config was reloaded"),
+        }
+        *host.reload_warning.lock() = warning;
+        counter.increment(1);
+    }
+}
+
+fn reload(file: Option<PathBuf>, host: &Host) -> Result<Vec<String>, String> {
+    let file = file.ok_or("awcd was started without one; restart it with --config")?;
+    let newer =
+        Config::load(Some(&file)).map_err(|error| format!("{}: {error}", file.display()))?;
+    let waiting = host.config.take_from(&newer);
+    if let Some(observer) = &host.observer {
+        observer.rename(newer.observe.tenants);
+    }
+    host.containment.settings_changed();
+    Ok(waiting)
+}

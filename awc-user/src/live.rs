@@ -1,0 +1,32 @@
+//! A setting that SIGHUP can replace.
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+/// Clones are one value, so replacing it in the config replaces it for every reader.
+#[derive(Debug, Default)]
+pub(crate) struct Live<T>(Arc<RwLock<Arc<T>>>);
+
+impl<T> Live<T> {
+    pub(crate) fn get(&self) -> Arc<T> {
+        self.0.read().clone()
+    }
+
+    pub(crate) fn take_from(&self, newer: &Self) {
+        let value = newer.get();
+        *self.0.write() = value;
+    }
+}
+
+impl<T> From<T> for Live<T> {
+    fn from(value: T) -> Self {
+        Self(Arc::new(RwLock::new(Arc::new(value))))
+    }
+}
+
+impl<T> Clone for Live<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}

@@ -1,0 +1,107 @@
+//! Project quotas, which the guest's kernel has.
+
+use super::hogs::{Hog, RESERVE, VOLUME, beside_a_victim};
+use super::site::Site;
+use crate::workspaces::rig::{BOB, can};
+use awc_tests::{Fs, MIB, Sandbox, Volume, eventually, run, tool};
+use std::fs;
+
+fn with_quotas(sandbox: &Sandbox, bytes: u64) -> Volume {
+    Volume::builder(Fs::Ext4, bytes)
+        .mkfs_options(&["-Oquota,project", "-I256", "-N8192", "-Jsize=4"])
+        .mount_options("prjquota")
+        .mount(sandbox)
+}
+
+#[test]
+#[ignore = "needs the QEMU guest"]
+fn a_project_quota_stops_every_kind_of_hog() {
+    let Some(sandbox) = Sandbox::new() else {
+        return;
+    };
+    let volume = with_quotas(&sandbox, VOLUME);
+    let limits = "max_upper_bytes = \"6MiB\"\nmax_upper_inodes = 100";
+    let site = Site::start(&sandbox, &volume, RESERVE, "", limits);
+    let mounted = site.mount(BOB, "hog");
+    beside_a_victim(&site, || {
+        let alone = [
+            "buffered",
+            "direct",
+            "mmap",
+            "fallocate",
+            "tiny-files",
+            "open-then-unlink",
+        ];
+        for (method, count) in alone
+            .map(|method| (method, 1))
+            .into_iter()
+            .chain([("buffered", 8)])
+        {
+            let start = |number| Hog::start(&site, "bob", method, &format!("out{number}"), 1);
+            let mut hogs = Vec::from_iter((0..count).map(start));
+            for hog in &mut hogs {
+                // A store into a mapping has no way to fail but SIGBUS.
+                eventually(method, || {
+                    hog.job.output().to_lowercase().contains("quota exceeded")
+                        || hog.job.process.exited().is_some()
+                });
+            }
+            let synced: u64 = hogs.iter().map(|hog| hog.check(&site)).sum();
+            assert!(
+                synced < 6 && (synced > 0 || count > 1),
+                "{method}: {synced}"
+            );
+            drop(hogs);
+            site.wait_for("hog", |row| row["cgroups"] == serde_json::json!([]));
+            run(tool("sh").args(["-c", "rm -rf out*"]).current_dir(&mounted));
+        }
+    });
+    assert_eq!(
+        site.limit("quota.max_upper_bytes")["how"],
+        "project quota: refuses the write"
+    );
+    assert_eq!(site.actions("freeze"), 0.0);
+}
+
+#[test]
+#[ignore = "needs the QEMU guest"]
+fn a_project_quota_follows_reloads_and_emergency_and_cannot_be_left() {
+    let Some(sandbox) = Sandbox::new() else {
+        return;
+    };
+    let volume = with_quotas(&sandbox, 128 * MIB);
+    let mut site = Site::start(
+        &sandbox,
+        &volume,
+        24 * MIB,
+        "",
+        "max_upper_bytes = \"2MiB\"",
+    );
+    let mounted = site.mount(BOB, "job");
+    let can_write = |mib: u64| {
+        can(
+            BOB,
+            &format!("trap 'rm $1/new' EXIT; head -c {mib}M /dev/zero > $1/new"),
+            &mounted,
+        )
+    };
+    assert!(can_write(1) && !can_write(3));
+    site.reload("2MiB", "4MiB", "applied");
+    eventually("the new limit is set", || can_write(3));
+
+    volume.fill_to(7 * MIB);
+    eventually("emergency caps it", || !can_write(3));
+    fs::remove_file(volume.path().join("filler")).unwrap();
+    volume.sync();
+    eventually("the cap is lifted", || can_write(3));
+
+    // Outside `awc run` an owner can change the project, and is then caught by a scan.
+    let leave = "chattr -P . || echo refused; touch f; chattr -p 7 f || echo refused";
+    assert_eq!(site.sh(BOB, "job", leave), "refused\nrefused\n");
+    assert!(can(
+        BOB,
+        "chattr -p 7 $1/f; head -c 16M /dev/zero >> $1/f",
+        &mounted
+    ));
+    assert_eq!(site.wait_until_frozen("bob")["reason"], "upper_bytes");
+}

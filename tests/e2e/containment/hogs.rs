@@ -1,0 +1,117 @@
+//! The two sides of a runaway: a hog, and a victim that commits to SQLite and reads warm files.
+
+use super::site::{Job, Site, is_frozen};
+use crate::workspaces::rig::{ALICE, ROOT, text};
+use awc_tests::{MIB, eventually, run};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+use std::time::Duration;
+
+pub(super) const VOLUME: u64 = 2048 * MIB;
+pub(super) const RESERVE: u64 = 256 * MIB;
+
+const VICTIM: &str = "sqlite3 db 'create table t(v)'
+    commit='insert into t values (randomblob(100));'
+    while :; do
+        sqlite3 -bail db \"$commit $commit $commit $commit\"
+        [ \"$(cat notes src/main.c)\" = basemain ]
+        echo round
+    done";
+
+pub(super) struct Hog {
+    pub job: Job,
+    method: &'static str,
+}
+
+impl Hog {
+    /// In the workspace `hog`, under a name of its own.
+    pub(super) fn start(
+        site: &Site<'_>,
+        tenant: &str,
+        method: &'static str,
+        name: &str,
+        sync_every: u64,
+    ) -> Self {
+        let hog = site.sandbox.program("hog");
+        let mut awc = site.command(ROOT, &["--tenant", tenant, "run", "hog", "--"]);
+        awc.arg(hog.get_program())
+            .args([method, name, &format!("--sync-every={sync_every}")]);
+        Self {
+            job: Job::start(site.sandbox, &mut awc),
+            method,
+        }
+    }
+
+    /// Reads back all that it had synced, and returns how many chunks that was.
+    #[track_caller]
+    pub(super) fn check(&self, site: &Site<'_>) -> u64 {
+        let output = self.job.output();
+        let synced = output
+            .lines()
+            .rev()
+            .find_map(|line| line.strip_prefix("synced ")?.split_once(' '));
+        let Some((chunks, path)) = synced else {
+            return 0;
+        };
+        run(site
+            .sandbox
+            .program("hog")
+            .args([self.method, path, "--check", chunks]));
+        chunks.parse().unwrap()
+    }
+}
+
+/// Gives each tenant a workspace named `hog`.
+pub(super) fn mount_for(site: &Site<'_>, tenants: &[String]) {
+    let empty = site.sandbox.new_dir("empty");
+    for tenant in tenants {
+        site.daemon
+            .awc(&["--tenant", tenant, "import", text(&empty), "--name=empty"]);
+        site.daemon
+            .awc(&["--tenant", tenant, "mount", "empty", "--name=hog"]);
+    }
+}
+
+/// Runs `runaway` beside the victim, which must notice nothing, on a volume that must not fill.
+pub(super) fn beside_a_victim(site: &Site<'_>, runaway: impl FnOnce()) {
+    struct Done<'a>(&'a AtomicBool);
+    impl Drop for Done<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Relaxed);
+        }
+    }
+
+    site.mount(ALICE, "victim");
+    let victim = site.job(ALICE, "victim", &["sh", "-ec", VICTIM]);
+    victim.wait_for("round");
+    let (cgroup, volume, is_done) = (
+        site.cgroup_in("victim"),
+        site.volume.path(),
+        AtomicBool::new(false),
+    );
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_done.load(Relaxed) {
+                let space = nix::sys::statvfs::statvfs(volume).unwrap();
+                assert!(
+                    space.blocks_available() > 0 && space.files_available() > 0,
+                    "the volume filled"
+                );
+                assert!(!is_frozen(&cgroup), "the victim was frozen");
+                thread::sleep(Duration::from_millis(5));
+            }
+        });
+        let _done = Done(&is_done);
+        runaway();
+        let rounds = || victim.output().matches("round").count();
+        let before = rounds();
+        eventually("the victim goes on", || rounds() > before + 2);
+    });
+    let output = victim.output();
+    let mut lines = output.lines();
+    assert!(
+        lines.all(|line| line == "round" || line.contains("may soon fail")),
+        "{output}"
+    );
+    assert!(!site.daemon.log().contains("tenant=alice action="));
+}

@@ -1,0 +1,4 @@
+mod freezes;
+mod ladder;
+mod limits;
+mod runaways;

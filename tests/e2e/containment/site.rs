@@ -1,0 +1,176 @@
+//! The workspaces' rig with its state on a volume, and commands whose output can be read as they run.
+
+use crate::support::items;
+use crate::workspaces::rig::{ROOT, Rig, read};
+use awc_tests::{Daemon, Fs, Process, Sandbox, Volume, eventually, eventually_some};
+use nix::sys::signal::Signal;
+use serde_json::Value;
+use std::fs::{self, File};
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// Without a journal's delay, a deletion shows in the free space at once.
+pub(super) fn disk(sandbox: &Sandbox, fs: Fs, bytes: u64) -> Volume {
+    let options: &[_] = if fs == Fs::Ext4 {
+        &["-O^has_journal"]
+    } else {
+        &[]
+    };
+    Volume::builder(fs, bytes)
+        .mkfs_options(options)
+        .mount(sandbox)
+}
+
+pub(super) struct Site<'a> {
+    pub rig: Rig<'a>,
+    pub volume: &'a Volume,
+}
+
+impl<'a> Deref for Site<'a> {
+    type Target = Rig<'a>;
+
+    fn deref(&self) -> &Rig<'a> {
+        &self.rig
+    }
+}
+
+impl<'a> Site<'a> {
+    /// `toml` comes before any table, and `bobs` is added to bob's entry, which is the last.
+    pub(super) fn start(
+        sandbox: &'a Sandbox,
+        volume: &'a Volume,
+        reserve: u64,
+        toml: &str,
+        bobs: &str,
+    ) -> Self {
+        let quick = "pressure.relax_after = \"100ms\"\npressure.poll_interval = \"200ms\"";
+        let builder = Daemon::builder()
+            .state_dir(volume.path().join("awc"))
+            .config(&format!(
+                "cache.min_free_bytes = {reserve}\n{quick}\n{toml}"
+            ));
+        Self {
+            rig: Rig::start(sandbox, builder, bobs),
+            volume,
+        }
+    }
+
+    /// Starts `awc run`.
+    pub(super) fn job(&self, uid: u32, workspace: &str, command: &[&str]) -> Job {
+        Job::start(
+            self.sandbox,
+            self.command(uid, &["run", workspace, "--"]).args(command),
+        )
+    }
+
+    /// Its entry in `awc tenant show`, or null.
+    pub(super) fn standing(&self, tenant: &str) -> Value {
+        let overview = self.daemon.awc(&["tenant", "show"]);
+        let found = items(&overview["tenants"])
+            .iter()
+            .find(|row| row["name"] == tenant);
+        found.cloned().unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub(super) fn wait_until_frozen(&self, tenant: &str) -> Value {
+        eventually_some(&format!("{tenant} is frozen"), || {
+            Some(self.standing(tenant)).filter(|row| row["frozen"] == true)
+        })
+    }
+
+    #[track_caller]
+    pub(super) fn wait_until_thawed(&self, tenant: &str) {
+        eventually(&format!("{tenant} is thawed"), || {
+            self.standing(tenant)["frozen"] != true
+        });
+    }
+
+    /// The cgroup of the one command that is running in a workspace.
+    pub(super) fn cgroup_in(&self, workspace: &str) -> PathBuf {
+        let row = self.wait_for(workspace, |row| items(&row["cgroups"]).len() == 1);
+        row["cgroups"][0].as_str().unwrap().into()
+    }
+
+    /// The last row of `awc limits` for a key, which is a tenant's own if there is one.
+    pub(super) fn limit(&self, key: &str) -> Value {
+        let limits = self.awc(ROOT, &["limits"]);
+        items(&limits["limits"])
+            .iter()
+            .rfind(|row| row["key"] == key)
+            .unwrap()
+            .clone()
+    }
+
+    pub(super) fn actions(&self, action: &str) -> f64 {
+        (self.daemon.scrape()).sum("awc_containment_actions_total", &[("action", action)])
+    }
+
+    pub(super) fn edit_config(&self, from: &str, to: &str) {
+        let config = read(self.daemon.config_file());
+        assert!(config.contains(from), "no {from:?} in {config}");
+        fs::write(self.daemon.config_file(), config.replace(from, to)).unwrap();
+    }
+
+    /// Edits the config, sends SIGHUP and waits for that outcome.
+    #[track_caller]
+    pub(super) fn reload(&mut self, from: &str, to: &str, outcome: &str) {
+        let reloads = |daemon: &Daemon| {
+            daemon
+                .scrape()
+                .sum("awc_config_reloads_total", &[("outcome", outcome)])
+        };
+        let before = reloads(&self.daemon);
+        self.edit_config(from, to);
+        self.rig.daemon.signal(Signal::SIGHUP);
+        eventually(outcome, || reloads(&self.daemon) > before);
+    }
+}
+
+/// Whether it has been asked to freeze.
+pub(super) fn is_frozen(cgroup: &Path) -> bool {
+    read(cgroup.join("cgroup.freeze")) == "1\n"
+}
+
+pub(super) struct Job {
+    pub process: Process,
+    output: PathBuf,
+}
+
+impl Job {
+    pub(super) fn start(sandbox: &Sandbox, command: &mut Command) -> Self {
+        let output = sandbox.new_dir("job").join("output");
+        let file = File::options()
+            .append(true)
+            .create(true)
+            .open(&output)
+            .unwrap();
+        let process = Process::spawn(command.stdout(file.try_clone().unwrap()).stderr(file));
+        Self { process, output }
+    }
+
+    /// Both of its streams, so far.
+    pub(super) fn output(&self) -> String {
+        read(&self.output)
+    }
+
+    #[track_caller]
+    pub(super) fn wait_for(&self, words: &str) {
+        eventually(&format!("it prints {words:?}"), || {
+            self.output().contains(words)
+        });
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let output = self.output();
+            eprintln!(
+                "---- a job's last lines ----\n{:#?}",
+                Vec::from_iter(output.lines().rev().take(5))
+            );
+        }
+    }
+}
