@@ -12,6 +12,7 @@ mod custody;
 mod daemon;
 mod fault;
 mod fetch;
+mod history;
 mod library;
 mod live;
 mod lower;

@@ -1,7 +1,7 @@
 //! What a request holds while it is in the daemon. All of it is in guards, so it drains to zero
 //! however the request ends.
 
-use std::sync::{Arc, atomic::AtomicUsize};
+use std::sync::{Arc, OnceLock, atomic::AtomicUsize};
 
 use awc_governor::{Claim, Gate, Governor, Lane, Permit, Reserve, SettingsError, TenantKey};
 use parking_lot::Mutex;
@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     config::{self, Config, Roster, Shared},
+    history::{Operation, Operations, Recorder},
     live::Live,
     quota::{Buckets, Ceiling, Class, Held, Limit, Refusal, limits},
     state::State,
@@ -33,6 +34,8 @@ pub(crate) struct Admission {
     pub(super) waiters: Ceiling<TenantId>,
     pub(super) buckets: Buckets<TenantId>,
     pub(super) keys: Arc<Keys>,
+    pub(super) recorder: Recorder,
+    pub(super) running: Operations,
     /// Held by the one tenant's request that is sampling the probes.
     sampling: Arc<Semaphore>,
     tenants: Live<Roster>,
@@ -55,6 +58,7 @@ impl Admission {
     pub(crate) fn new(
         config: &Config,
         state: State,
+        recorder: Recorder,
         descriptors: u64,
     ) -> Result<Self, SettingsError> {
         let mut settings = config.api.clone();
@@ -87,6 +91,8 @@ impl Admission {
             waiters: ceiling(settings.waiters, limits::TENANT_WAITERS, limits::WAITERS),
             buckets: Buckets::new(limits::API_RATE),
             keys: Arc::new(Keys::new(state, &settings)),
+            running: Operations::new(recorder.clone()),
+            recorder,
             sampling: Arc::new(Semaphore::new(1)),
             tenants: config.tenants.clone(),
             settings,
@@ -103,11 +109,16 @@ impl Admission {
             }
         };
         Ok(Ticket(Arc::new(Holdings {
+            tracked: OnceLock::new(),
             permit: Mutex::default(),
             buffered: Mutex::default(),
             operation,
             admission: self.clone(),
         })))
+    }
+
+    pub(crate) fn has_waiters(&self) -> bool {
+        (self.waiters.usage(|_| true).iter()).any(|&(_, waiting)| waiting > 0)
     }
 
     fn refusal(&self, refused: awc_governor::Refusal) -> Refusal {
@@ -140,6 +151,7 @@ pub(super) struct Ticket(Arc<Holdings>);
 
 // The permit goes before the operation, whose number is the governor's key for the tenant.
 struct Holdings {
+    tracked: OnceLock<Operation>,
     permit: Mutex<Option<Permit<'static>>>,
     buffered: Mutex<Option<Held<TenantId>>>,
     operation: Option<Held<TenantId>>,
@@ -173,6 +185,21 @@ impl Ticket {
     /// a one goes at its client's pace, and could otherwise hold every slot.
     pub(super) fn leave_slot(&self) {
         self.0.permit.lock().iter_mut().for_each(Permit::leave_slot);
+    }
+
+    /// Makes the request an operation, which is interrupted if the ticket goes before it has ended.
+    pub(super) fn track(&self, operation: Operation) {
+        drop(self.0.tracked.set(operation));
+    }
+
+    pub(super) fn tracked(&self) -> Option<&Operation> {
+        self.0.tracked.get()
+    }
+
+    /// Takes the bytes that the operation has got through since the last call.
+    pub(super) fn progress(&self) -> impl Fn(u64) + Send + Sync + use<> {
+        let ticket = self.clone();
+        move |bytes| (ticket.tracked().into_iter()).for_each(|tracked| tracked.advance(bytes))
     }
 
     /// Charges memory that the operation has come to hold, until it ends.

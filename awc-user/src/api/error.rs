@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use axum::{
-    Json,
+    Extension, Json,
     http::{HeaderValue, Method, StatusCode, Uri, header},
     response::{IntoResponse, Response},
 };
@@ -68,6 +68,14 @@ impl ApiError {
     pub(super) fn invalid(message: impl Display) -> Self {
         let status = StatusCode::UNPROCESSABLE_ENTITY;
         Self::new(status, "INVALID_ARGUMENT", "structural", message)
+    }
+
+    pub(super) fn status(&self) -> StatusCode {
+        self.status
+    }
+
+    pub(super) fn problem(&self) -> &Problem {
+        &self.failure.error
     }
 
     pub(super) fn to_json(&self) -> String {
@@ -142,7 +150,9 @@ impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let retry_after = self.failure.error.retry_after_seconds;
         let retry_after = retry_after.map(|wait| [(header::RETRY_AFTER, HeaderValue::from(wait))]);
-        (self.status, retry_after, Json(self.failure)).into_response()
+        let document = Json(self.failure.clone());
+        // The extension is for the audit trail.
+        (self.status, retry_after, Extension(self), document).into_response()
     }
 }
 

@@ -5,20 +5,27 @@ use std::sync::Arc;
 
 use awc_governor::Lane;
 use axum::{
+    Json,
     body::{Body, Bytes},
     extract::{Query, Request, State},
+    http::{StatusCode, request::Parts},
     middleware::Next,
-    response::Response,
+    response::{IntoResponse, Response},
 };
 use serde::Deserialize;
 
 use super::{
-    Admission, body,
+    Admission,
+    admission::Ticket,
+    body,
     caller::Caller,
     error::{self, ApiError},
+    history::operation,
     idempotency,
-    route::Terms,
+    route::{Route, Terms},
+    trail::Trail,
 };
+use crate::history::Operation;
 
 #[derive(Deserialize)]
 struct ActingFor {
@@ -33,19 +40,35 @@ fn caller_of(request: &Request) -> Result<Caller, ApiError> {
 /// Leaves the handler these extensions: `Caller`, `Scope`, `Ticket` and, for a mutation, the
 /// `TenantId` that it is made for.
 pub(super) async fn pass(
-    State((admission, terms)): State<(Arc<Admission>, Terms)>,
+    State((admission, route)): State<(Arc<Admission>, Route)>,
     request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
     let caller = caller_of(&request)?;
+    let (head, body) = request.into_parts();
+    let trail = Arc::new(Trail::new(&admission, &route, &caller, &head));
+    let served = serve(&admission, route.terms, caller, &trail, (head, body), next);
+    let response = served.await.into_response();
+    trail.fail(&response, None);
+    Ok(response)
+}
+
+async fn serve(
+    admission: &Arc<Admission>,
+    terms: Terms,
+    caller: Caller,
+    trail: &Arc<Trail>,
+    (mut head, body): (Parts, Body),
+    next: Next,
+) -> Result<Response, ApiError> {
     let ticket = admission.enter(&caller)?;
-    let (mut head, body) = request.into_parts();
     if terms.operator_only && !matches!(caller, Caller::Operator) {
         return Err(ApiError::permission_denied(
             "only the operator may do this; use sudo",
         ));
     }
     let Query(ActingFor { tenant }) = Query::try_from_uri(&head.uri).map_err(ApiError::invalid)?;
+    trail.act_for(tenant.as_ref());
     head.extensions.insert(caller.scope(tenant.clone())?);
     head.extensions.insert(ticket.clone());
 
@@ -63,9 +86,14 @@ pub(super) async fn pass(
         ticket.admit(terms.lane, memory).await?;
         let response = next.run(Request::from_parts(head, body)).await;
         let response = error::as_json(response).await;
+        // A download is an operation from its first byte.
+        let operation = response.status().is_success().then(|| trail.begin());
+        (operation.into_iter().flatten()).for_each(|operation| ticket.track(operation));
+        let response = (named(&ticket), response).into_response();
         return Ok(response.map(|body| body::holding(body, ticket)));
     }
 
+    trail.note_body(&whole);
     let tenant = caller.tenant(tenant.as_deref())?;
     let turn = match idempotency::asked_for(&head, &whole, &caller, &tenant)? {
         Some(asked) => Some(admission.keys.turn(asked, &ticket).await?),
@@ -73,16 +101,34 @@ pub(super) async fn pass(
     };
     head.extensions.insert(tenant);
     ticket.admit(terms.lane, memory).await?;
+    (trail.begin().into_iter()).for_each(|operation| ticket.track(operation));
+    // An upload needs its client to the end.
+    let is_left = !terms.streamed_upload && prefers_to_leave(&head);
+    let started = ticket.tracked().filter(|_| is_left).map(Operation::entry);
+    let (name, trail) = (named(&ticket), trail.clone());
     // A task of its own, so that a client that leaves does not stop a change half way.
     let mutation = tokio::spawn(async move {
-        let _ticket = ticket;
         let work = async { error::as_json(next.run(Request::from_parts(head, body)).await).await };
-        match turn {
-            Some(turn) => turn.once(work).await,
-            None => Ok(work.await),
-        }
+        let response = match turn {
+            Some(turn) => turn.once(work).await.into_response(),
+            None => work.await,
+        };
+        trail.close(response, ticket.tracked()).await
     });
-    mutation.await.map_err(ApiError::internal)?
+    Ok(match started {
+        Some(entry) => (StatusCode::ACCEPTED, name, Json(operation(entry))).into_response(),
+        None => (name, mutation.await.map_err(ApiError::internal)?).into_response(),
+    })
+}
+
+fn named(ticket: &Ticket) -> Option<[(&'static str, String); 1]> {
+    (ticket.tracked()).map(|operation| [("awc-operation", operation.id().into())])
+}
+
+fn prefers_to_leave(head: &Parts) -> bool {
+    let headers = head.headers.get_all("prefer").iter();
+    let mut wishes = headers.flat_map(|header| header.to_str().unwrap_or_default().split(','));
+    wishes.any(|wish| wish.trim().eq_ignore_ascii_case("respond-async"))
 }
 
 /// A request for no route is still counted and admitted.

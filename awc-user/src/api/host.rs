@@ -34,6 +34,7 @@ pub(crate) struct Host {
     pub config: Arc<Config>,
     pub state: State,
     pub admission: Arc<Admission>,
+    pub history: Arc<crate::history::History>,
 }
 
 /// What the daemon can and cannot see on this host.

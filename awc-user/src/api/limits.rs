@@ -28,6 +28,9 @@ pub(super) fn list(host: &Host, caller: &Caller, scope: &Scope) -> model::Limits
     for (limit, used) in usage(host, caller, scope) {
         rows.of(limit).used = Some(used);
     }
+    for (limit, used) in super::history::usage(host, scope) {
+        rows.of(limit).used = Some(used);
+    }
     connections(&mut rows, &host.admission);
     database(&mut rows, host);
     accounting(&mut rows, host);

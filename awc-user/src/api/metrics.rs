@@ -66,6 +66,7 @@ fn render(exporter: &PrometheusHandle, host: &Host) -> String {
     devices(&mut out, host);
     probes(&mut out, host);
     own_metrics::render(&mut out, host);
+    super::history::render(&mut out, host);
     super::library::render(&mut out, host);
     out.0
 }

@@ -14,6 +14,7 @@ pub(crate) mod containment;
 mod error;
 mod exposition;
 mod gate;
+pub(crate) mod history;
 mod host;
 mod idempotency;
 pub(crate) mod leases;
@@ -29,6 +30,7 @@ mod socket;
 pub(crate) mod stand_in;
 #[cfg(test)]
 mod tests;
+mod trail;
 mod views;
 pub(crate) mod workspaces;
 

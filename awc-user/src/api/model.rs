@@ -244,16 +244,26 @@ pub(crate) struct Tenants {
 }
 
 /// One tenant's use of all watched volumes since the daemon started.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Tenant {
     pub name: String,
     #[serde(flatten)]
     pub usage: Usage,
+    #[serde(flatten)]
+    pub on_behalf: OnBehalf,
     /// Whether containment has frozen it, or all of its cgroups are frozen by something else.
     pub frozen: bool,
     pub volumes: Vec<TenantVolume>,
     /// The files it wrote most in the last minute, largest first.
     pub hot_files: Vec<HotFile>,
+}
+
+/// What the daemon wrote for a tenant. The tenant's other counters leave it out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub(crate) struct OnBehalf {
+    pub cache_written_bytes: u64,
+    pub store_written_bytes: u64,
 }
 
 /// One tenant's use of one volume.

@@ -30,6 +30,25 @@ pub(super) struct Terms {
     /// The handler reads the body as it arrives, and bounds its size itself. An idempotency key
     /// then covers the path and the query, but not the body.
     pub streamed_upload: bool,
+    pub leaves: Leaves,
+}
+
+/// What a request that succeeds leaves in its tenant's history.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Leaves {
+    /// If it is a mutation, an event of kind `state` with its answer.
+    Event,
+    /// An id, progress and a result. The handler reports progress through its ticket.
+    Operation,
+    Nothing,
+}
+
+/// One route, as its gate knows it.
+#[derive(Clone)]
+pub(super) struct Route {
+    pub terms: Terms,
+    /// Its `operationId`.
+    pub action: Arc<str>,
 }
 
 impl Terms {
@@ -39,7 +58,13 @@ impl Terms {
             memory: BASE_MEMORY,
             operator_only: false,
             streamed_upload: false,
+            leaves: Leaves::Event,
         }
+    }
+
+    pub(super) const fn operation(mut self) -> Self {
+        self.leaves = Leaves::Operation;
+        self
     }
 }
 
@@ -65,6 +90,7 @@ impl<S: Clone + Send + Sync + 'static> Routes<S> {
     /// to its end if the client leaves, and answers with one JSON document.
     pub(super) fn add(mut self, terms: Terms, route: UtoipaMethodRouter<S>) -> Self {
         let (schemas, mut paths, methods) = route;
+        let mut action = Arc::default();
         for item in paths.paths.values_mut() {
             let reads = item.get.iter_mut().map(|operation| (operation, false));
             let mutations = [
@@ -79,9 +105,11 @@ impl<S: Clone + Send + Sync + 'static> Routes<S> {
                 .map(|operation| (operation, true));
             for (operation, mutates) in reads.chain(mutations) {
                 describe(operation, terms, mutates);
+                action = operation.operation_id.as_deref().unwrap_or_default().into();
             }
         }
-        let gate = from_fn_with_state((self.admission.clone(), terms), gate::pass);
+        let route = Route { terms, action };
+        let gate = from_fn_with_state((self.admission.clone(), route), gate::pass);
         self.router = self
             .router
             .routes((schemas, paths, methods.route_layer(gate)));
@@ -117,6 +145,10 @@ fn describe(operation: &mut Operation, terms: Terms, mutates: bool) {
     if mutates {
         let replays = "A retry with the same key returns the first result.";
         parameters.push(parameter("Idempotency-Key", ParameterIn::Header, replays));
+    }
+    if mutates && terms.leaves == Leaves::Operation && !terms.streamed_upload {
+        let detaches = "With `respond-async`, the answer is 202 and the operation, at once.";
+        parameters.push(parameter("Prefer", ParameterIn::Header, detaches));
     }
     let failure = Content::new(Some(Ref::from_schema_name(Failure::name())));
     let failure = ResponseBuilder::new()

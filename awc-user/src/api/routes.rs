@@ -34,6 +34,7 @@ static DOCUMENT: OnceLock<OpenApi> = OnceLock::new();
 
 pub(super) fn router(host: Arc<Host>) -> Router {
     let routes = super::library::routes(Routes::new(host.admission.clone()));
+    let routes = super::history::routes(routes);
     let routes = super::leases::routes(routes);
     let routes = super::checkpoints::routes(routes);
     let routes = super::containment::routes(routes);

@@ -17,6 +17,7 @@ use super::{
     error::ApiError,
     metrics, routes,
     stand_in::StandIn,
+    trail::turned_away,
 };
 use crate::quota::{Held, limits};
 
@@ -162,11 +163,16 @@ impl Server {
                             Ok(caller) => {
                                 converse_with(stream, settings, router, caller, process).await
                             }
-                            Err(error) => converse(stream, settings, turn_away, error).await,
+                            Err(error) => {
+                                turned_away(&host.history.recorder, Some(uid), &error);
+                                converse(stream, settings, turn_away, error).await
+                            }
                         }
                     });
                 }
                 Err(error) => {
+                    let uid = stream.peer_cred().ok().map(|peer| peer.uid());
+                    turned_away(&host.history.recorder, uid, &error);
                     let router = self.turn_away.clone();
                     let talk =
                         async move { converse(stream, &host.config.api, router, error).await };

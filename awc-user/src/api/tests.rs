@@ -18,7 +18,7 @@ use super::{
     connection::converse,
     route::{Routes, Terms},
 };
-use crate::{config::Config, state::Keeper};
+use crate::{config::Config, history::Recorder, state::Keeper};
 
 #[utoipa::path(post, path = "/count")]
 async fn count(request: Request) -> String {
@@ -47,7 +47,8 @@ async fn panics() {
 fn connect() -> (DuplexStream, Arc<Admission>, JoinHandle<()>) {
     let config = Config::parse("api.read_timeout = \"1s\"").unwrap();
     let (_, state) = Keeper::new(config.state.clone());
-    let admission = Arc::new(Admission::new(&config, state, u64::MAX).unwrap());
+    let recorder = Recorder::new(&config.history);
+    let admission = Arc::new(Admission::new(&config, state, recorder, u64::MAX).unwrap());
     let streamed = Terms {
         streamed_upload: true,
         ..Terms::lane(Lane::Write)

@@ -170,9 +170,22 @@ pub(super) fn tenants(host: &Host, scope: &Scope) -> model::Tenants {
         row.into_iter().for_each(|usage| usage.frozen = true);
     }
     let probes = host.coverage.borrow().probes.clone();
+    let mut rows: Vec<_> = tenants.iter().map(|usage| tenant(usage, &probes)).collect();
+    let on_behalf = super::history::readings::on_behalf(host).into_iter();
+    for (name, on_behalf) in on_behalf.filter(|(name, _)| scope.includes(name)) {
+        match rows.iter_mut().find(|row| row.name == name) {
+            Some(row) => row.on_behalf = on_behalf,
+            None => rows.push(model::Tenant {
+                name,
+                usage: usage(&Account::default(), &probes),
+                on_behalf,
+                ..model::Tenant::default()
+            }),
+        }
+    }
     model::Tenants {
         sampled_at_seconds: sampled_at.saturating_sub(host.started_at).as_secs_f64(),
-        tenants: tenants.iter().map(|usage| tenant(usage, &probes)).collect(),
+        tenants: rows,
     }
 }
 
@@ -189,13 +202,14 @@ fn tenant(tenant: &TenantUsage, probes: &[ProbeState]) -> model::Tenant {
     model::Tenant {
         name: tenant.name.to_string(),
         usage: usage(&tenant.total, probes),
+        on_behalf: model::OnBehalf::default(),
         frozen: tenant.frozen,
         volumes: volumes.collect(),
         hot_files: tenant.hot_files.iter().map(hot_file).collect(),
     }
 }
 
-fn usage(account: &Account, probes: &[ProbeState]) -> model::Usage {
+pub(super) fn usage(account: &Account, probes: &[ProbeState]) -> model::Usage {
     let has = |probe: Probe| probe.is_attached(probes);
     let has_io = has(Probe::BlockIo);
     model::Usage {

@@ -16,6 +16,7 @@ mod keeper;
 mod memory;
 mod object;
 mod pins;
+mod purge;
 mod read;
 mod reconcile;
 mod records;

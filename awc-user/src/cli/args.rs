@@ -44,8 +44,8 @@ pub(super) struct Args {
 pub(super) enum Command {
     /// Show how close each volume is to trouble, and why
     Status,
-    /// Show who has written what since the daemon started
-    Tenants,
+    /// Show who has written what since the daemon started, or over a period
+    Tenants(super::history::usage::TenantsArgs),
     /// Watch levels, tenants, hot files and latency live
     Top,
     /// Check what this host supports, and how to fix each gap
@@ -78,7 +78,9 @@ pub(super) enum Command {
     Ls(super::ls::LsArgs),
     #[command(flatten)]
     Leases(super::leases::Command),
-    /// Show, freeze or thaw tenants
+    #[command(flatten)]
+    History(super::history::Command),
+    /// Show, freeze, thaw or off-board tenants
     #[command(subcommand)]
     Tenant(super::tenant::Command),
     /// Look after the daemon's own database (root only)

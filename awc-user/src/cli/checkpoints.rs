@@ -32,6 +32,9 @@ pub(super) enum Command {
         /// Move the name if it is taken; the old snapshot stays under its id
         #[arg(long, requires = "naming")]
         replace: bool,
+        /// Print the operation's id at once, for `awc wait`
+        #[arg(long)]
+        no_wait: bool,
     },
     /// List a workspace's checkpoints, or a snapshot's ancestors
     Log {
@@ -66,17 +69,18 @@ pub(super) fn run(command: &Command, client: Client, args: &Args) -> Result<Exit
             name,
             save_as,
             replace,
+            no_wait,
         } => {
             let save = Save {
                 name: name.clone().or(save_as.clone()),
                 replace: *replace,
                 keep_head: save_as.is_some(),
             };
-            show(
-                &client.post(&route(workspace, "checkpoint"), key, &save)?,
-                args.json,
-                receipt,
-            )
+            let route = route(workspace, "checkpoint");
+            match no_wait {
+                true => super::history::operations::start(client, args, &route, &save),
+                false => show(&client.post(&route, key, &save)?, args.json, receipt),
+            }
         }
         Command::Log { of } => log(&client, of, args.json),
         Command::Diff { first, second } => {

@@ -54,6 +54,7 @@ pub(super) struct Client {
     socket: PathBuf,
     tenant: Option<String>,
     deadline: Duration,
+    leaves: bool,
     runtime: Runtime,
 }
 
@@ -67,6 +68,7 @@ impl Client {
             socket,
             tenant,
             deadline: DEADLINE,
+            leaves: false,
             runtime,
         })
     }
@@ -74,6 +76,12 @@ impl Client {
     /// For commands that take as long as their snapshot is large.
     pub(super) fn without_deadline(mut self) -> Self {
         self.deadline = Duration::MAX;
+        self
+    }
+
+    /// An operation that it posts is answered at once, with its id.
+    pub(super) fn leaving(mut self) -> Self {
+        self.leaves = true;
         self
     }
 
@@ -96,6 +104,9 @@ impl Client {
             (self.request(Method::POST, route)).header(header::CONTENT_TYPE, "application/json");
         if let Some(key) = idempotency_key {
             request = request.header(IDEMPOTENCY_KEY, key);
+        }
+        if self.leaves {
+            request = request.header("prefer", "respond-async");
         }
         let body = serde_json::to_vec(body)
             .map_err(|error| Error::Local("write the request", error.into()))?;

@@ -63,6 +63,7 @@ pub(super) fn tenant(name: &str, bytes: u64) -> Tenant {
             stall_seconds: Some(0.0),
             ..Usage::default()
         },
+        on_behalf: Default::default(),
         frozen: false,
         volumes: Vec::new(),
         hot_files: vec![HotFile {

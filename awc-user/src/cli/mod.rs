@@ -11,6 +11,7 @@ mod error;
 #[cfg(test)]
 mod fixtures;
 mod generate;
+mod history;
 mod layout;
 mod leases;
 mod library;
@@ -50,7 +51,9 @@ fn run(args: &Args) -> Result<ExitCode, Error> {
     let client = Client::new(args.socket.clone(), args.tenant.clone())?;
     match args.command {
         Command::Status => show(&client.get(client::STATUS)?, args.json, status::render),
-        Command::Tenants => show(&client.get(client::TENANTS)?, args.json, tenants::render),
+        Command::Tenants(ref period) => history::usage::run(&client, period, args.json),
+        Command::Tenant(ref command) => tenant::run(command, client, args),
+        Command::History(ref command) => history::run(command, client, args),
         Command::Top if args.json => Err(Error::Usage(
             "`awc top` has no JSON form. Use `awc tenants --json`.".to_owned(),
         )),
@@ -58,7 +61,6 @@ fn run(args: &Args) -> Result<ExitCode, Error> {
         Command::Library(ref command) => library::run(command, client, args),
         Command::Leases(ref command) => leases::run(command, client, args),
         Command::Checkpoints(ref command) => checkpoints::run(command, client, args),
-        Command::Tenant(ref command) => tenant::run(command, &client, args),
         Command::Doctor => doctor::run(&client, args.json),
         Command::Generate { ref directory } => generate::run(directory),
         Command::Limits => show(&client.get(client::LIMITS)?, args.json, limits::render),

@@ -9,6 +9,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use super::args::Args;
 use super::client::{CONTAINMENT, Client};
 use super::error::Error;
+use super::history::offboard;
 use super::layout::{Align, paragraph, table};
 use super::show;
 use crate::api::containment::{Contained, Overview};
@@ -28,9 +29,11 @@ pub(super) enum Command {
         #[arg(value_parser = NonEmptyStringValueParser::new())]
         name: String,
     },
+    /// Delete a tenant's workspaces, snapshots, cache and history, and say what stays (root only)
+    Offboard(offboard::OffboardArgs),
 }
 
-pub(super) fn run(command: &Command, client: &Client, args: &Args) -> Result<ExitCode, Error> {
+pub(super) fn run(command: &Command, client: Client, args: &Args) -> Result<ExitCode, Error> {
     let post = |name, verb| {
         let name = utf8_percent_encode(name, NON_ALPHANUMERIC);
         client.post(
@@ -47,6 +50,7 @@ pub(super) fn run(command: &Command, client: &Client, args: &Args) -> Result<Exi
         Command::Show => show(&client.get(CONTAINMENT)?, args.json, overview),
         Command::Freeze { name } => show(&post(name, "freeze")?, args.json, state),
         Command::Thaw { name } => show(&post(name, "thaw")?, args.json, state),
+        Command::Offboard(which) => offboard::run(client, args, which),
     }
 }
 

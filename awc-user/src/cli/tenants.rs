@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::layout::Align::{Left, Right};
 use super::layout::{paragraph, table};
 use super::phrases::{self, UNKNOWN, or_unknown};
-use crate::api::model::{Tenant, Tenants};
+use crate::api::model::{OnBehalf, Tenant, Tenants};
 use crate::text::{Bytes, Seconds};
 
 const FILES_FOR_EACH_TENANT: usize = 3;
@@ -23,6 +23,7 @@ pub(super) fn render(document: &Tenants) -> Vec<String> {
         )
     });
     let mut sections = vec![totals(&tenants)];
+    sections.extend(on_behalf(&tenants));
     if tenants.iter().any(|tenant| !tenant.hot_files.is_empty()) {
         sections.push(hot_files(&tenants));
     }
@@ -61,6 +62,23 @@ fn totals(tenants: &[&Tenant]) -> Vec<String> {
         ));
     }
     lines
+}
+
+fn on_behalf(tenants: &[&Tenant]) -> Option<Vec<String>> {
+    let served = (tenants.iter()).filter(|tenant| tenant.on_behalf != OnBehalf::default());
+    let rows = Vec::from_iter(served.map(|tenant| {
+        [
+            tenant.name.clone(),
+            Bytes(tenant.on_behalf.cache_written_bytes).to_string(),
+            Bytes(tenant.on_behalf.store_written_bytes).to_string(),
+        ]
+    }));
+    let columns = [
+        ("AWCD WROTE FOR", Left),
+        ("TO CACHE", Right),
+        ("TO STORE", Right),
+    ];
+    (!rows.is_empty()).then(|| table(columns, rows))
 }
 
 fn hot_files(tenants: &[&Tenant]) -> Vec<String> {

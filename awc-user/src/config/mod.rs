@@ -2,6 +2,7 @@
 
 mod admission;
 mod containment;
+mod history;
 mod lease;
 mod library;
 mod reload;
@@ -61,6 +62,7 @@ pub(crate) struct Config {
     pub api: Api,
     pub governor: Governor,
     pub state: crate::state::Settings,
+    pub history: crate::history::Settings,
     pub volumes: Volumes,
     pub policy: Policy,
     pub poll_interval: Duration,
@@ -123,6 +125,7 @@ impl Config {
         Ok(Self {
             library: library::read(root, &state_dir, &policy, &tenants)?,
             state: state::read(&root.section("state")?, &state_dir)?,
+            history: history::read(root, &state_dir)?,
             state_dir,
             socket,
             socket_group,

@@ -1,6 +1,11 @@
-//! Every action and warning of containment goes through here, to the log and the metrics.
+//! Every action and warning of containment goes through here, to the history, the log and the
+//! metrics.
 
-use crate::{tenant::TenantId, text::Visible};
+use crate::{
+    history::{Containment, HOST, Recorder},
+    tenant::TenantId,
+    text::Visible,
+};
 
 const METRIC: &str = "awc_containment_actions_total";
 
@@ -47,7 +52,7 @@ pub(super) struct Notice {
     pub dry_run: bool,
 }
 
-pub(super) struct Announcer {}
+pub(super) struct Announcer(pub Recorder);
 
 impl Announcer {
     /// `None` is the platform. It never blocks.
@@ -67,6 +72,13 @@ impl Announcer {
             _ => tracing::warn!(tenant = name, action, "{message}"),
         }
         metrics::counter!(METRIC, "action" => action).increment(1);
+        self.0.containment(Containment {
+            tenant: tenant.map_or(HOST, TenantId::as_str),
+            action,
+            volume: notice.volume.as_deref(),
+            message: &notice.message,
+            dry_run: notice.dry_run,
+        });
     }
 }
 

@@ -49,6 +49,7 @@ use self::{
     warden::{Message, Warden},
 };
 use crate::{
+    history::Recorder,
     live::Live,
     observe::Observer,
     sys::{
@@ -64,6 +65,7 @@ pub(crate) struct Wiring {
     pub cgroup_parent: PathBuf,
     pub relax_after: Duration,
     pub observer: Option<Arc<Observer>>,
+    pub recorder: Recorder,
     /// Asks for a reading of a volume, soon.
     pub read_again: Box<dyn Fn(DeviceNumber) + Send>,
 }

@@ -10,6 +10,7 @@
 
 mod discovery;
 mod door;
+mod evidence;
 mod gauge;
 mod journal;
 mod monitor;
@@ -41,6 +42,7 @@ use tokio::{
 use self::{
     discovery::{Discovery, Selector},
     door::Door,
+    evidence::Evidence,
     journal::Chore,
     monitor::{Event, Monitor, Wiring},
     state_dir::Keeping,
@@ -51,6 +53,7 @@ use crate::{
     config::Config,
     containment::{self, Containment},
     custody::Custody,
+    history::{History, Recorder},
     library::Library,
     observe::{Observer, WakeUp},
     pressure::Report,
@@ -135,6 +138,7 @@ async fn run(
     tracing::info!(socket = ?config.socket, metrics = %host.metrics_address, "ready");
     let host = Arc::new(host);
     tokio::spawn(reload::on_hangup(hangups, file, host.clone()));
+    let evidence = Evidence::start(host.clone());
     let server = Server::start(host.clone())?;
     server.serve_metrics(metrics, exporter)?;
     supervisor::ready();
@@ -147,7 +151,7 @@ async fn run(
     tracing::info!("stopping");
     supervisor::stopping();
     host.workspaces.stop().await;
-    drop(timeout(LAST_WRITES, host.library.flush()).await);
+    let _ = tokio::join!(evidence.stop(), timeout(LAST_WRITES, host.library.flush()));
     if let Some(observer) = host.observer.clone() {
         drop(timeout(LAST_WRITES, spawn_blocking(move || observer.sample())).await);
     }
@@ -169,7 +173,9 @@ async fn start_watching(
     library: Arc<Library>,
     succession: &Succession,
 ) -> Result<Host, Error> {
-    let admission = Admission::new(&config, state.clone(), raise_descriptor_limit()?);
+    let recorder = Recorder::new(&config.history);
+    let descriptors = raise_descriptor_limit()?;
+    let admission = Admission::new(&config, state.clone(), recorder.clone(), descriptors);
     let admission = Arc::new(admission.map_err(io::Error::other)?);
     let started_at = monotonic();
     let (events, event_queue) = mpsc::channel();
@@ -206,6 +212,7 @@ async fn start_watching(
         cgroup_parent: config.workspaces.cgroup_parent.clone(),
         relax_after: config.policy.relax_after,
         observer: observer.clone(),
+        recorder: recorder.clone(),
         read_again: Box::new(move |device| drop(gauges.send(Event::BudgetSpent(device)))),
     })?;
     let monitor = Monitor::new(Wiring {
@@ -254,6 +261,7 @@ async fn start_watching(
         coverage: coverage_watch,
         report: report_watch,
         journal: journal_watch,
+        history: History::start(recorder, state.clone())?,
         config,
         state,
         admission,

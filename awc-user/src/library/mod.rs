@@ -4,6 +4,7 @@
 mod ahead;
 mod blocks;
 mod cleaning;
+mod clearing;
 mod error;
 mod learning;
 mod listing;

@@ -1,6 +1,6 @@
 //! Prefetch and pins: bringing a snapshot, or part of one, into the cache ahead of its readers.
 
-use futures_util::{TryStreamExt, stream};
+use futures_util::{TryFutureExt, TryStreamExt, stream};
 
 use super::{Blocks, Error, Library, blocks::object};
 use crate::{
@@ -36,6 +36,7 @@ impl Library {
         &self,
         tenant: &TenantId,
         part: Part,
+        progress: impl Fn(u64) + Send + 'static,
     ) -> Result<(SnapshotId, Usage), Error> {
         let slot = self.downloads.take(tenant).await?;
         let snapshot = self.open(tenant, &part.snapshot).await?;
@@ -53,7 +54,7 @@ impl Library {
                 })
                 .into());
             }
-            halt.wait(warm(snapshot.source(), &blocks))??;
+            halt.wait(warm(snapshot.source(), &blocks, progress))??;
             Ok((snapshot.id(), size))
         })
         .await
@@ -77,7 +78,7 @@ impl Library {
                 .collect();
             let runtime = tokio::runtime::Handle::current();
             let is_new = runtime.block_on(source.cache.pin(&name, &objects))?;
-            let warmed = halt.wait(warm(source, &blocks)).flatten();
+            let warmed = halt.wait(warm(source, &blocks, drop)).flatten();
             if warmed.is_err() && is_new {
                 runtime.block_on(source.cache.unpin(&name))?;
             }
@@ -141,9 +142,17 @@ fn size(blocks: &[(BlockRef, BlockKind)]) -> Usage {
     }
 }
 
-async fn warm(source: &Blocks, blocks: &[(BlockRef, BlockKind)]) -> Result<(), Error> {
+async fn warm(
+    source: &Blocks,
+    blocks: &[(BlockRef, BlockKind)],
+    progress: impl Fn(u64),
+) -> Result<(), Error> {
     let each = stream::iter(blocks.iter().map(Ok));
     Ok(each
-        .try_for_each_concurrent(FETCHES_AT_ONCE, |(block, kind)| source.warm(block, *kind))
+        .try_for_each_concurrent(FETCHES_AT_ONCE, |(block, kind)| {
+            source
+                .warm(block, *kind)
+                .inspect_ok(|()| progress(block.size()))
+        })
         .await?)
 }

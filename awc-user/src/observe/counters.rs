@@ -56,7 +56,7 @@ impl Counters for Account {
 
 /// About how many bytes an account has put on its volume. A direct write into new space counts
 /// as both direct and allocated, so only the larger of the two is taken.
-pub(super) fn bytes_put(account: &Account) -> u64 {
+pub(crate) fn bytes_put(account: &Account) -> u64 {
     account
         .dirtied
         .saturating_add(account.direct.max(account.allocated))

@@ -39,10 +39,11 @@ use self::{
     wake::Ring,
 };
 pub(crate) use self::{
+    counters::bytes_put,
     devices::{DiskUsage, Volume},
     growth::Meter,
     hot_files::HotFile,
-    naming::{Subtrees, user_tenant},
+    naming::{OTHER, Subtrees, user_tenant},
     outstanding::Moment,
     probes::{Probe, ProbeState},
 };

@@ -171,6 +171,34 @@ limits! {
     FETCH_RATE = "cache.max_fetch_bytes_per_second_per_tenant", PerSecond,
         "bytes that one tenant fetches each second", "queues the next";
 
+    MESSAGES = "history.max_messages", Count, "events of one tenant and kind", "trims the oldest";
+    IDLE_EXPIRY = "history.idle_expiry", Seconds, "time since a stream's last event", "empties it";
+    INCIDENT_MESSAGES = "history.max_incident_messages", Count,
+        "one tenant's records of incidents", "trims the oldest";
+    INCIDENT_RETENTION = "history.incident_retention", Seconds,
+        "age of an incident's record", "deletes it";
+    INDEXED_OPERATIONS = "history.max_indexed_operations", Count,
+        "one tenant's operations in the index", "forgets the oldest";
+    OPERATION_RETENTION = "history.operation_retention", Seconds,
+        "time since an operation ended", "forgets its id";
+    USAGE_ROWS = "history.max_usage_rows", Count, "usage roll-ups", "deletes the oldest";
+    USAGE_RETENTION = "history.usage_retention", Seconds, "age of a usage roll-up", "deletes it";
+    HISTORY_BYTES = "history.max_bytes", Bytes, "size of all events", "trims the largest stream";
+    PAYLOAD_BYTES = "history.max_payload_bytes", Bytes,
+        "a payload that is not spilled", "leaves it out";
+    QUEUED_BYTES = "history.max_queued_bytes", Bytes,
+        "one lane of records that wait for the disk", "records a gap";
+    SET_ASIDE_BYTES = "history.set_aside_bytes", Bytes,
+        "space kept for the records of a full disk", "records a gap";
+    SPILL_BYTES = "spill.max_bytes", Bytes, "size of all spilled payloads", "spills no more";
+    SPILL_EXPIRY = "spill.expiry", Seconds, "age of a spilled payload", "deletes it";
+    AUDIT_RECORDS = "audit.max_records_per_tenant", Count,
+        "one tenant's changes in the audit trail", "trims the oldest";
+    AUDIT_REFUSALS = "audit.max_refusals_per_tenant", Count,
+        "one tenant's refusals in the audit trail", "trims the oldest";
+    AUDIT_RETENTION = "audit.retention", Seconds, "age of an audit record", "deletes it";
+    AUDIT_BYTES = "audit.max_bytes", Bytes, "size of the audit trail", "trims refusals first";
+
     VOLUME_RESERVE = "cache.min_free_bytes", Bytes,
         "a volume's reserve", "sets the thresholds";
     LEVEL_1 = "pressure.cache_eviction_free_bytes", Bytes, "free space", "level 1";

@@ -150,3 +150,17 @@ fn put(tx: &Transaction<'_>, key: &Key, record: &Record, retention: Duration) ->
     )
     .map(drop)
 }
+
+/// How many keys one tenant has. Unless it is a dry run, they are deleted.
+pub(crate) fn forget_tenant(database: &Database, tenant: &TenantId, dry_run: bool) -> Result<u64> {
+    let (count, tenant) = (
+        "SELECT count(*) FROM idempotency_keys WHERE tenant_id = ?1",
+        [tenant.as_str()],
+    );
+    let count = database.read(|reader| reader.query_row(count, tenant, |row| row.get(0)))?;
+    if count > 0 && !dry_run {
+        database
+            .write(|tx| tx.execute("DELETE FROM idempotency_keys WHERE tenant_id = ?1", tenant))?;
+    }
+    Ok(count)
+}

@@ -83,6 +83,17 @@ impl TenantStore {
         Ok(id)
     }
 
+    /// Removes every snapshot and every name, damaged or not.
+    pub(crate) async fn remove_all(&self) -> Result<(), StoreError> {
+        for id in self.snapshots().await? {
+            self.mark_removed(id).await?;
+        }
+        for name in self.names().await? {
+            self.delete(&Key::Name(name)).await?;
+        }
+        Ok(())
+    }
+
     /// The object is empty, so that a full local store needs no block for it.
     pub(super) async fn mark_removed(&self, id: SnapshotId) -> Result<(), StoreError> {
         self.put(&Key::Removed(id), PutPayload::new()).await

@@ -59,9 +59,9 @@ pub(crate) struct Attached {
 pub(super) fn routes(routes: Routes<Arc<Host>>) -> Routes<Arc<Host>> {
     let (read, write) = (Terms::lane(Lane::Read), Terms::lane(Lane::Write));
     routes
-        .add(write, routes!(checkpoint))
+        .add(write.operation(), routes!(checkpoint))
         .add(write, routes!(attach))
-        .add(read, routes!(reading::export_workspace))
+        .add(read.operation(), routes!(reading::export_workspace))
         .add(read, routes!(reading::diff))
         .add(read, routes!(reading::log))
 }
@@ -96,6 +96,7 @@ async fn checkpoint(
     let order = Order {
         name: (body.name.as_deref().map(parse).transpose()?).map(|name| (name, if_taken)),
         moves_head: !body.keep_head,
+        progress: Box::new(ticket.progress()),
         key: headers
             .get(IDEMPOTENCY_KEY)
             .and_then(|key| key.to_str().ok().map(Into::into)),

@@ -79,7 +79,8 @@ pub(super) async fn prefetch(
     Json(part): Json<model::Part>,
 ) -> Result<Json<model::Covered>, ApiError> {
     ticket.leave_slot();
-    Ok(covered(host.library.prefetch(&tenant, part.into()).await?))
+    let warmed = (host.library).prefetch(&tenant, part.into(), ticket.progress());
+    Ok(covered(warmed.await?))
 }
 
 /// Bring a snapshot into the cache, and keep it there.

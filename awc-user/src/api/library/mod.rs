@@ -44,12 +44,12 @@ pub(super) fn routes(routes: Routes<Arc<Host>>) -> Routes<Arc<Host>> {
     };
     routes
         .add(read, routes!(snapshots::list))
-        .add(upload, routes!(transfers::import))
-        .add(read, routes!(transfers::export))
+        .add(upload.operation(), routes!(transfers::import))
+        .add(read.operation(), routes!(transfers::export))
         .add(read, routes!(snapshots::verify))
         .add(operator_write, routes!(snapshots::copy))
         .add(Terms::lane(Lane::Cheap), routes!(cache::status))
-        .add(write, routes!(cache::prefetch))
+        .add(write.operation(), routes!(cache::prefetch))
         .add(write, routes!(cache::pin))
         .add(write, routes!(cache::unpin))
 }

@@ -9,10 +9,11 @@ use axum::{
     http::{HeaderMap, HeaderName, HeaderValue, header},
     response::{IntoResponse, Response},
 };
-use futures_util::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use futures_util::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use http_body_util::StreamBody;
 use hyper::body::Frame;
 use serde::Deserialize;
+use serde_json::json;
 use tokio::sync::mpsc;
 use utoipa::IntoParams;
 
@@ -34,9 +35,11 @@ pub(in crate::api) const UPLOAD_BUFFERS: u64 = 40 << 20;
 /// The blocks that one pass over a snapshot keeps at hand.
 pub(super) const PASS_BUFFERS: u64 = 32 << 20;
 
-/// Charges the governor for what has moved, until the transfer's buffers are full.
+/// Reports what has moved, and charges the governor for it until the transfer's buffers are full.
 fn meter(ticket: Ticket, mut room: u64) -> impl FnMut(&Bytes) {
+    let progress = ticket.progress();
     move |moved| {
+        progress(moved.len() as u64);
         let held = room.min(moved.len() as u64);
         room -= held;
         ticket.grow(held);
@@ -133,9 +136,14 @@ pub(in crate::api) async fn streamed(
     };
     let tar = stream::iter([first])
         .chain(stream::poll_fn(move |context| pieces.poll_recv(context)))
-        .inspect(meter(ticket, PASS_BUFFERS))
+        .inspect(meter(ticket.clone(), PASS_BUFFERS))
         .map(|piece| Ok(Frame::data(piece)));
     let takes_trailers = headers.get(header::TE).is_some_and(|te| te == "trailers");
+    let outcome = outcome.inspect(move |outcome| match (ticket.tracked(), outcome) {
+        (Some(operation), Ok(warning)) => operation.succeed(&json!({"warning": warning})),
+        (Some(operation), Err(error)) => operation.fail(&json!({"error": error.problem()})),
+        (None, _) => {}
+    });
     let failure = stream::once(outcome).filter_map(move |outcome| async move {
         let (name, text) = match outcome {
             Ok(warning) => (

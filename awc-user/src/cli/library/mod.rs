@@ -21,6 +21,7 @@ use super::show;
 use crate::api::library::model::{CopyTo, Part};
 
 pub(super) const SNAPSHOTS: &str = "/v1/snapshots";
+const PREFETCH: &str = "/v1/cache/prefetch";
 
 #[derive(Debug, Subcommand)]
 pub(super) enum Command {
@@ -53,7 +54,13 @@ pub(super) enum Command {
     /// Read all of a snapshot from the store, and check every hash
     Verify(Which),
     /// Bring a snapshot into the cache
-    Prefetch(WhichPart),
+    Prefetch {
+        #[command(flatten)]
+        part: WhichPart,
+        /// Print the operation's id at once, for `awc wait`
+        #[arg(long)]
+        no_wait: bool,
+    },
     /// Show what the cache holds, or pin a snapshot in it
     Cache {
         #[command(subcommand)]
@@ -109,13 +116,17 @@ pub(super) struct WhichPart {
     path: Option<String>,
 }
 
+impl From<&WhichPart> for Part {
+    fn from(WhichPart { which, path }: &WhichPart) -> Self {
+        let (snapshot, path) = (which.snapshot.clone(), path.clone());
+        Self { snapshot, path }
+    }
+}
+
 pub(super) fn run(command: &Command, client: Client, args: &Args) -> Result<ExitCode, Error> {
     let (key, json) = (args.idempotency_key.as_deref(), args.json);
     let client = client.without_deadline();
-    let post = |route, WhichPart { which, path }: &WhichPart| {
-        let (snapshot, path) = (which.snapshot.clone(), path.clone());
-        client.post(route, key, &Part { snapshot, path })
-    };
+    let post = |route, part: &WhichPart| client.post(route, key, &Part::from(part));
     match command {
         Command::Import {
             source,
@@ -153,7 +164,10 @@ pub(super) fn run(command: &Command, client: Client, args: &Args) -> Result<Exit
             json,
             |done| render::covered("Verified", done),
         ),
-        Command::Prefetch(part) => show(&post("/v1/cache/prefetch", part)?, json, |done| {
+        Command::Prefetch { part, no_wait } if *no_wait => {
+            super::history::operations::start(client, args, PREFETCH, &Part::from(part))
+        }
+        Command::Prefetch { part, .. } => show(&post(PREFETCH, part)?, json, |done| {
             render::covered("Cached", done)
         }),
         Command::Cache { command } => match command {

@@ -83,7 +83,7 @@ impl Warden {
             cgroups: Err(String::new()),
             meter: None,
             asks: Vec::new(),
-            announcer: Announcer {},
+            announcer: Announcer(wiring.recorder.clone()),
             wiring,
             quotas,
             report,

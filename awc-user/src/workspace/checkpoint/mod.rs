@@ -28,6 +28,8 @@ pub(crate) struct Order {
     /// False saves the upper as a snapshot alone, which needs no lease.
     pub moves_head: bool,
     pub key: Option<String>,
+    /// Told the size of each object that goes to the store.
+    pub progress: Box<dyn Fn(u64) + Send + Sync>,
 }
 
 /// A checkpoint that has been published.

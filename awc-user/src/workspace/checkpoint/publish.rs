@@ -199,6 +199,7 @@ impl Workspaces {
         };
         self.library
             .with_upload_slot(&workspace.tenant, slot, |admit, check| {
+                let admit = &mut |bytes| admit(bytes).inspect(|()| (order.progress)(bytes));
                 let upload =
                     Upload::checkpoint(checkpoint, &self.runtime, order.name.clone(), admit)?;
                 let (upload, mut saving, receipt) = self.capture(
