@@ -11,6 +11,7 @@ mod demo;
 mod discovery;
 mod filesystem;
 mod fixtures;
+mod history;
 mod ladder;
 mod leases;
 mod library;

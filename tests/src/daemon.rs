@@ -168,6 +168,13 @@ impl Daemon {
         self.process.id()
     }
 
+    /// How much of its memory is resident.
+    pub fn resident_bytes(&self) -> u64 {
+        let pages = fs::read_to_string(format!("/proc/{}/statm", self.id())).unwrap();
+        let resident: u64 = pages.split(' ').nth(1).unwrap().parse().unwrap();
+        resident * rustix::param::page_size() as u64
+    }
+
     /// Its state directory.
     pub fn state_dir(&self) -> &Path {
         &self.state_dir

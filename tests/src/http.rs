@@ -57,6 +57,17 @@ impl Connection {
         self.reply()
     }
 
+    /// Sends a request with this document, and reads its answer.
+    #[track_caller]
+    pub fn post(&mut self, path: &str, body: &Value) -> Reply {
+        let body = body.to_string();
+        self.write(&format!(
+            "POST {path} HTTP/1.1\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\r\n{body}",
+            body.len()
+        ));
+        self.reply()
+    }
+
     /// Reads one answer.
     #[track_caller]
     pub fn reply(&mut self) -> Reply {

@@ -7,7 +7,7 @@ use std::{
     time::Instant,
 };
 
-use awc_tests::{Daemon, MIB, S3, eventually, run, tool};
+use awc_tests::{MIB, S3, eventually, run, tool};
 
 use crate::{
     Bench, Host, Network,
@@ -218,13 +218,7 @@ fn memory(bench: &Bench, _: &mut Chart) {
         run(&mut walk(STAT, &path.join("kernel")));
     }
     run(&mut walk(GREP, &paths[0]));
-    let mib = resident_mib(&host.0);
+    let mib = host.0.resident_bytes() / MIB;
     let what = "resident memory, 256 workspaces";
     row(what, &format!("{mib} MiB"), "under 150 MiB", mib < 150);
-}
-
-fn resident_mib(daemon: &Daemon) -> u64 {
-    let pages = fs::read_to_string(format!("/proc/{}/statm", daemon.id())).unwrap();
-    let resident: u64 = pages.split(' ').nth(1).unwrap().parse().unwrap();
-    resident * rustix::param::page_size() as u64 / MIB
 }

@@ -15,8 +15,8 @@ use awc_tests::{Connection, Daemon, DaemonBuilder, Reply, eventually, eventually
 use serde_json::Value;
 use std::fs::{self, File};
 
-const ALICE: u32 = 60_001;
-const BOB: u32 = 60_002;
+pub(crate) const ALICE: u32 = 60_001;
+pub(crate) const BOB: u32 = 60_002;
 const STRANGER: u32 = 60_003;
 
 /// With two tenants. Keys added next belong to `bob`.
@@ -94,7 +94,7 @@ pub(crate) fn assert_refusals(daemon: &Daemon, expected: &[(&str, u32)]) {
 }
 
 #[track_caller]
-fn wait_for_use(daemon: &Daemon, limit: &str, used: u32) {
+pub(crate) fn wait_for_use(daemon: &Daemon, limit: &str, used: u32) {
     eventually(&format!("{limit} has {used} in use"), || {
         daemon.scrape().value("awc_limit_used", &[("limit", limit)]) == Some(used.into())
     });
@@ -106,7 +106,12 @@ fn wait_until_drained(daemon: &Daemon) {
     eventually("every gauge is back at zero", || {
         let scrape = daemon.scrape();
         let used = scrape.select("awc_limit_used", &[]).into_iter();
-        let held = used.filter(|sample| !sample.labels["limit"].contains("idempotency"));
+        let records = ["idempotency", "history.", "audit."];
+        let held = used.filter(|sample| {
+            !records
+                .iter()
+                .any(|kind| sample.labels["limit"].contains(kind))
+        });
         held.map(|sample| sample.value).sum::<f64>() == 1.0
             && scrape.sum("awc_governor_running", &[]) == 0.0
             && scrape.sum("awc_governor_waiting", &[]) == 0.0

@@ -125,11 +125,13 @@ impl Entry {
 
     pub(super) fn decode(bytes: &[u8], number: u64, object: &str) -> Result<Self, StoreError> {
         let entry: Self = record::open(MAGIC, bytes, object)?;
-        match entry.number == number && (1..=4).contains(&entry.phase) {
+        // Each generation begins with a record of its own.
+        let is_numbered = entry.number == number && entry.generation() <= number;
+        match is_numbered && (1..=4).contains(&entry.phase) {
             true => Ok(entry),
             false => Err(StoreError::Damaged {
                 object: object.to_owned(),
-                cause: "its number or state is wrong",
+                cause: "its number, generation or state is wrong",
             }),
         }
     }
@@ -189,4 +191,40 @@ pub(in crate::store) fn now() -> u64 {
 
 pub(in crate::store) fn millis(duration: Duration) -> u64 {
     u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        /// The damage is sealed in, as a hostile or faulty writer would leave it.
+        #[test]
+        fn a_forged_record_is_refused_or_can_be_shown_and_followed(
+            runs in vec((any::<prop::sample::Index>(), 1..24usize, prop_oneof![Just(0xffu8), any::<u8>()]), 1..4),
+            length in prop_oneof![9 => Just(size_of::<Entry>()), 1 => 0..1000usize],
+        ) {
+            let mut body = Entry::after(None).unwrap().as_bytes().to_vec();
+            for (at, count, byte) in runs {
+                let at = at.index(body.len());
+                body[at..].iter_mut().take(count).for_each(|own| *own = byte);
+            }
+            body.resize(length, 0);
+            let sealed = record::seal(MAGIC, &body);
+            match Entry::decode(&sealed, 1, "lease") {
+                Ok(entry) => {
+                    prop_assert_eq!(entry.encode(), sealed);
+                    let next = Entry::after(Some(&entry)).unwrap();
+                    prop_assert!(next.number() == 2 && next.generation() < 2);
+                    let shown = Entry { phase: Phase::Held as u8, ..entry }.to_string();
+                    prop_assert!(!shown.contains(char::is_control), "{shown:?}");
+                }
+                Err(error) => prop_assert!(error.to_string().contains("lease is damaged"), "{error}"),
+            }
+        }
+    }
 }
