@@ -95,8 +95,15 @@ pub(crate) fn test(filter: Option<&str>) -> Result<()> {
     build_tests().run()?;
     cargo_running_as_root("test")
         .args(["--workspace", "--no-fail-fast"])
+        .env("RUST_TEST_THREADS", test_threads())
         .args(filter)
         .run()
+}
+
+/// The tests spend much of their time waiting, so even a small machine runs four at once.
+fn test_threads() -> OsString {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    std::env::var_os("RUST_TEST_THREADS").unwrap_or_else(|| cores.max(4).to_string().into())
 }
 
 pub(crate) fn lint() -> Result<()> {

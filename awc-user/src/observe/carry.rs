@@ -63,9 +63,24 @@ fn fields(account: &mut Account) -> impl Iterator<Item = &mut u64> {
         write_ops,
         wait_ns,
         latencies,
+        rewritten,
+        released,
+        inodes_created,
+        inodes_deleted,
     } = account;
     let sums = [
-        dirtied, written, direct, read, allocated, read_ops, write_ops, wait_ns,
+        dirtied,
+        written,
+        direct,
+        read,
+        allocated,
+        read_ops,
+        write_ops,
+        wait_ns,
+        rewritten,
+        released,
+        inodes_created,
+        inodes_deleted,
     ];
     (sums.into_iter().chain([&mut latencies.sum_ns])).chain(&mut latencies.counts)
 }

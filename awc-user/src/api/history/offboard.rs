@@ -130,7 +130,7 @@ impl Job {
             let (tenant, name, discard) = (self.tenant.clone(), parse(name)?, self.order.discard);
             let remove =
                 move |all: &crate::workspace::Workspaces| all.remove(&tenant, &name, discard);
-            drop(answer(&self.host, self.ticket.clone(), remove).await?);
+            let Json(_) = answer(&self.host, self.ticket.clone(), remove).await?;
         }
         self.removed("workspaces", names.len(), names.join(", "));
         Ok(())
@@ -168,8 +168,8 @@ impl Job {
         let forget = move |database: &_| idempotency::forget_tenant(database, &tenant, dry_run);
         let keys = self.host.state.run(forget).await?;
         self.removed("idempotency_keys", keys, "");
-        let entries = self.host.config.tenants.iter();
-        let entries = entries.filter(|entry| entry.name == self.tenant).count();
+        let roster = self.host.config.tenants.get();
+        let entries = u64::from(roster.named(self.tenant.as_str()).is_some());
         self.kept(
             "config",
             entries,

@@ -29,7 +29,7 @@ impl Rig<'_> {
     }
 
     #[track_caller]
-    fn log(&self, of: &str) -> Vec<Value> {
+    pub(crate) fn log(&self, of: &str) -> Vec<Value> {
         let log = self.awc(ALICE, &["log", of]);
         let snapshots = log["snapshots"].as_array().unwrap().iter();
         snapshots.map(|entry| entry["snapshot"].clone()).collect()
