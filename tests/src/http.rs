@@ -79,7 +79,9 @@ impl Connection {
             (name.to_lowercase(), value.to_owned())
         };
         let headers: HashMap<_, _> = head.map(header).collect();
-        let mut body = vec![0; headers["content-length"].parse().unwrap()];
+        // A stream is left unread.
+        let length = headers.get("content-length");
+        let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
         self.0.read_exact(&mut body).unwrap();
         Reply {
             status: status.split(' ').nth(1).unwrap().parse().unwrap(),

@@ -1,6 +1,6 @@
 //! Answers those who ask first: a command that is about to start, and an `fallocate` that is waiting.
 //!
-//! A yes comes from the figures at hand. A no comes only from figures that are newer than the
+//! A yes comes from the worst case of the figures at hand. A no comes only from figures that are newer than the
 //! question, because the tenant may have just deleted something.
 
 use std::time::Duration;
@@ -91,7 +91,11 @@ impl Warden {
             } else {
                 0
             };
-            let used = (estimate.used() + under_way).saturating_add(ask.bytes);
+            let held = match ward.uppers.scanned_at.is_some_and(|at| at >= ask.at) {
+                true => estimate.used(),
+                false => estimate.at_most(),
+            };
+            let used = (held + under_way).saturating_add(ask.bytes);
             if used > bound.most || ward.uppers.scanned_at.is_none() {
                 return Err(over(Resource::Bytes, used, bound));
             }

@@ -105,7 +105,7 @@ impl Freezer {
     /// Lifts a pause that an earlier daemon left, or takes over its hold and returns the record.
     pub(super) fn recover(&self, directory: &Path, state_dir: &Path) -> Option<(u64, Vec<u8>)> {
         let read = |name| {
-            let length = rustix::fs::getxattr(directory, name, &mut [0u8; 0]).ok()?;
+            let length = rustix::fs::getxattr_query(directory, name).ok()?;
             let mut value = vec![0; length];
             rustix::fs::getxattr(directory, name, &mut value[..]).ok()?;
             Some(value)

@@ -99,7 +99,7 @@ impl Reason {
                 limit,
                 ref key,
             } => format!(
-                "its workspaces hold {}, and its limit is {}; to go on, delete files from outside `awc run`, remove a workspace, or have {key} raised",
+                "its workspaces hold {}, and its limit is {}; to go on, delete files from outside `awc run` (truncate those that it has open), remove a workspace, or have {key} raised",
                 show(resource, used),
                 show(resource, limit),
             ),
@@ -111,7 +111,7 @@ impl Reason {
                 emergency,
                 ..
             } => format!(
-                "it has lately taken {} of {path}, which has {} left before emergency; it goes on when space returns, so delete files from outside its cgroups",
+                "it has lately taken {} of {path}, which has {} left before emergency; it goes on when space returns, so delete files from outside its cgroups (truncate those that it has open)",
                 show(resource, taken),
                 show(resource, free.saturating_sub(emergency)),
             ),

@@ -10,7 +10,7 @@ use awc_tests::{Fs, MIB, Sandbox};
 
 /// Small enough for the guest, where it shows that the older kernel's probes count the same.
 #[test]
-fn a_tenant_over_its_byte_limit_is_frozen_told_why_and_thawed_by_a_deletion() {
+fn a_tenant_over_its_byte_limit_is_frozen_told_why_and_thawed_by_a_truncation() {
     use crate::workspaces::rig::BOB;
 
     let Some(sandbox) = Sandbox::new() else {
@@ -19,7 +19,7 @@ fn a_tenant_over_its_byte_limit_is_frozen_told_why_and_thawed_by_a_deletion() {
     let volume = disk(&sandbox, Fs::Ext4, 256 * MIB);
     let site = Site::start(&sandbox, &volume, MIB, "", "max_upper_bytes = \"4MiB\"");
     let mounted = site.mount(BOB, "job");
-    let script = "head -c 6M /dev/zero > big; while [ -e big ]; do sleep 0.1; done; echo finished";
+    let script = "head -c 6M /dev/zero >> big; while [ -e big ]; do sleep 0.1; done; echo finished";
     let mut job = site.job(BOB, "job", &["sh", "-c", script]);
 
     assert_eq!(site.wait_until_frozen("bob")["reason"], "upper_bytes");
@@ -37,8 +37,9 @@ fn a_tenant_over_its_byte_limit_is_frozen_told_why_and_thawed_by_a_deletion() {
     assert_eq!(row["how"], "measured: freezes the tenant");
     assert!(row["used"].as_u64().unwrap() > 4 * MIB);
 
-    std::fs::remove_file(mounted.join("big")).unwrap();
-    site.sh(BOB, "job", "true");
+    // The writer may be frozen with it open.
+    std::fs::write(mounted.join("big"), "").unwrap();
+    site.sh(BOB, "job", "rm big");
     job.wait_for("finished");
     assert!(job.process.wait().success());
 }

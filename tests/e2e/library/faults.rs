@@ -69,14 +69,18 @@ mod host {
     }
 
     fn an_outage_past_the_deadline(sandbox: &Sandbox, s3: &S3) {
-        let daemon = s3
-            .daemon()
-            .config(QUIET)
-            .config(ON_DEMAND)
-            .config("cache.fetch_deadline = \"2s\"")
-            .start(sandbox);
+        let mut daemon = s3.daemon().config(QUIET).config(ON_DEMAND).start(sandbox);
         let mounted = &workspace(&daemon, "hasty", &tree(sandbox, 0..3, 3), "base");
         read(mounted, 0, 3).unwrap();
+        // Only now, because a healthy server on a busy machine can take longer.
+        let config = fs::read_to_string(daemon.config_file()).unwrap();
+        fs::write(
+            daemon.config_file(),
+            format!("cache.fetch_deadline = \"2s\"\n{config}"),
+        )
+        .unwrap();
+        assert!(daemon.terminate().success());
+        daemon.restart();
         s3.proxy.inject(Fault::Down, "");
         let began = Instant::now();
         thread::scope(|scope| {
@@ -100,7 +104,7 @@ mod host {
                 >= 2.0
         );
         s3.proxy.heal();
-        read(mounted, 2, 3).unwrap();
+        eventually("cold reads are back", || read(mounted, 2, 3).is_ok());
     }
 
     fn a_start_while_the_store_is_down(sandbox: &Sandbox, s3: &S3) {

@@ -49,6 +49,12 @@ impl Estimate {
         grown.saturating_sub(self.now.shrunk - self.at_scan.shrunk)
     }
 
+    /// What it would hold were every write growth. A deletion and a write that fall on either side
+    /// of one reading can leave [`Self::used`] too low, and never this.
+    pub(in crate::containment) fn at_most(&self) -> u64 {
+        self.scanned + (self.now.added - self.at_scan.added)
+    }
+
     /// Whether it could have used half of the room that it had, were every write growth.
     pub(in crate::containment) fn is_stale(&self, limit: u64) -> bool {
         self.now.added - self.at_scan.added > limit.saturating_sub(self.scanned) / 2

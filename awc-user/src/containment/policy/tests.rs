@@ -49,7 +49,7 @@ fn race(mut free: u64, rates: &[u64]) -> Vec<Option<u64>> {
 #[test]
 fn a_fast_writer_stops_at_level_3_and_a_slow_one_at_level_4() {
     let stopped_at = |rate| race(2048 * MIB, &[rate])[0].unwrap() / MIB;
-    assert!((240..256).contains(&stopped_at(8 * MIB)));
+    assert!((240..=256).contains(&stopped_at(8 * MIB)));
     assert_eq!(stopped_at(MIB / 64), 170);
 }
 

@@ -182,7 +182,7 @@ impl Chain {
         Ok(self.append(&next).await?.then_some(next))
     }
 
-    async fn status_of(&self, entry: Entry) -> Result<Status, StoreError> {
+    pub(super) async fn status_of(&self, entry: Entry) -> Result<Status, StoreError> {
         let (key, mut expires_at) = (self.renewal(&entry), entry.expires_at.get());
         if entry.phase() == Phase::Held
             && let Some(bytes) = self.store.get_record(&key).await?

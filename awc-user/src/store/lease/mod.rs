@@ -225,7 +225,12 @@ impl Lease {
                 Some(last) if now() < seen.renewed_until.max(last.expires_at.get()) => {
                     return Ok(last);
                 }
-                Some(_) => {
+                Some(last) => {
+                    // An earlier process may have renewed it.
+                    seen.renewed_until = self.chain.status_of(last).await?.expires_at;
+                    if now() < seen.renewed_until {
+                        return Ok(last);
+                    }
                     if let Some(taken) = self.append(seen, self.next_generation(seen)?).await? {
                         return Ok(taken);
                     }

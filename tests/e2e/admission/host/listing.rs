@@ -53,7 +53,7 @@ fn limits_show_each_value_with_its_source() {
 }
 
 #[test]
-fn without_probes_only_the_limits_that_need_them_are_not_enforced() {
+fn without_privileges_only_the_limits_that_need_them_are_not_enforced() {
     let Some(sandbox) = Sandbox::new() else {
         return;
     };
@@ -66,6 +66,8 @@ fn without_probes_only_the_limits_that_need_them_are_not_enforced() {
         .filter(|row| row["enforced"] == false)
         .map(|row| &row["key"]);
     let expected = [
+        "quota.max_upper_bytes",
+        "quota.max_upper_inodes",
         "accounting.max_tenants",
         "accounting.max_dirty_files",
         "pressure.prefetch_disabled_psi_some_bp",

@@ -15,7 +15,7 @@ fn a_build_and_a_checksum_loop_notice_none_of_twenty_restarts() {
     let (unit, inside) = (sandbox.cgroup("unit"), sandbox.cgroup("unit"));
     let builder = with_tiny_cache()
         .state_dir(volume.path().join("state"))
-        .config("lease.renew_interval_seconds = 1")
+        .config("lease = { renew_interval_seconds = 1, expiry_seconds = 30 }")
         .through(move |mut awcd| {
             inside.enter_before_exec(&mut awcd);
             awcd

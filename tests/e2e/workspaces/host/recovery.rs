@@ -54,7 +54,8 @@ fn workspaces_come_back_from_the_cache_or_wait_for_the_store() {
     rig.daemon.shut_down();
 
     let state = rig.daemon.state_dir().to_owned();
-    fs::rename(state.join("store/tenants"), state.join("away")).unwrap();
+    let packs = state.join("store/tenants/alice/packs");
+    fs::rename(&packs, state.join("away")).unwrap();
     rig.daemon.restart();
     rig.wait_for_state("plain", "mounted");
     rig.wait_for_state("linked", "mounted");
@@ -66,7 +67,7 @@ fn workspaces_come_back_from_the_cache_or_wait_for_the_store() {
     assert_eq!(waiting["state"], "recovering");
     rig.refused(ALICE, &["run", "linked", "true"], 1, "check the store");
 
-    fs::rename(state.join("away"), state.join("store/tenants")).unwrap();
+    fs::rename(state.join("away"), packs).unwrap();
     rig.wait_for_state("plain", "mounted");
     rig.wait_for_state("linked", "mounted");
     assert_eq!(read(plain.join("notes")), "mine\n");

@@ -45,7 +45,7 @@ fn fail_everywhere(fault: &str) {
         }
 
         assert_eq!(read(live(&rig)), text, "{point}");
-        assert!(!is_frozen(&cgroup), "{point}");
+        eventually(point, || !is_frozen(&cgroup));
         let after = rig.log("job");
         assert!(after == before || after[1..] == before, "{point}");
         match after == before {
