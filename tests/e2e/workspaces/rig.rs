@@ -141,7 +141,9 @@ pub(crate) fn overlays(sandbox: &Sandbox) -> Vec<String> {
 
 #[track_caller]
 pub(crate) fn error_of(output: &Output) -> Value {
-    let document: Result<Value, _> = serde_json::from_slice(&output.stderr);
+    // Warnings come first.
+    let printed = String::from_utf8_lossy(&output.stderr);
+    let document: Result<Value, _> = serde_json::from_str(printed.lines().last().unwrap_or(""));
     document.unwrap_or_else(|_| panic!("no error in {output:?}"))["error"].take()
 }
 

@@ -45,7 +45,7 @@ pub(crate) struct Lease {
 #[derive(Default)]
 struct Seen {
     last: Option<Entry>,
-    /// When our lease runs out, as far as this process has extended it.
+    /// When our lease runs out, as far as this process knows of its renewals.
     renewed_until: u64,
     /// A record of ours may be on its way.
     is_unsure: bool,

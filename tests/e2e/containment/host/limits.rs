@@ -203,7 +203,7 @@ fn one_fallocate_cannot_pass_the_limit_or_fill_the_volume() {
     assert_eq!(outcome(BOB, within), "");
     assert!(outcome(BOB, "fallocate -l 12M g").contains("quota exceeded"));
 
-    let late = "(until [ -e go ]; do sleep 0.05; done; fallocate -l 1M g; fallocate -l 12M h; echo end) > late 2>&1 &";
+    let late = "(until [ -e go ]; do sleep 0.05; done; fallocate -l 1M g; fallocate -l 12M h || echo end) > late 2>&1 &";
     site.sh(BOB, "job", late);
     fs::write(mounted.join("go"), "").unwrap();
     eventually("what was left running ends", || {
