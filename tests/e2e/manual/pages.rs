@@ -85,7 +85,7 @@ impl Page {
 
     /// The manual and every README.
     pub(crate) fn all() -> Vec<Self> {
-        let top = Some(checkout().join("README.md")).filter(|readme| readme.exists());
+        let top = [checkout().join("README.md")];
         let beneath = [files("docs", "md"), files("awc-user", "md")].concat();
         beneath.into_iter().chain(top).map(Self::open).collect()
     }
