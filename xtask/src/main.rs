@@ -44,6 +44,8 @@ enum Task {
     Bench {
         /// Run only this benchmark target
         name: Option<String>,
+        /// And only these parts of it
+        parts: Vec<String>,
     },
 }
 
@@ -57,6 +59,6 @@ fn main() -> Result<()> {
         Task::Demo(options) => demo::run(options),
         Task::Package(options) => package::run(options),
         Task::TestInstall => package::test_install(),
-        Task::Bench { name } => tasks::bench(name.as_deref()),
+        Task::Bench { name, parts } => tasks::bench(name.as_deref(), &parts),
     }
 }

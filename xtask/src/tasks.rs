@@ -121,7 +121,7 @@ pub(crate) fn lint() -> Result<()> {
     ebpf::lint()
 }
 
-pub(crate) fn bench(name: Option<&str>) -> Result<()> {
+pub(crate) fn bench(name: Option<&str>, parts: &[String]) -> Result<()> {
     let peers = [("biolatency", "libbpf-tools")];
     debian::install(&[TEST_TOOLS, HOST_TOOLS, &peers].concat())?;
     if name.is_none_or(|name| name == "peers") {
@@ -131,7 +131,8 @@ pub(crate) fn bench(name: Option<&str>) -> Result<()> {
     build_release().run()?;
     cargo_running_as_root("bench")
         .args(["-p", "awc-governor", "-p", "awc-sqlite-guard"])
-        .args(["-p", "awc-tests", "--bench", name.unwrap_or("*")])
+        .args(["-p", "awc-tests", "--bench", name.unwrap_or("*"), "--"])
+        .args(parts)
         .run()
 }
 

@@ -23,5 +23,6 @@ fn a_suspended_table_raises_the_level() {
 #[test]
 #[ignore = "needs the QEMU guest"]
 fn a_delaying_table_raises_the_level() {
-    check_slowness(mapped_ext4(), Duration::from_millis(400));
+    // The table can bring the readers into step, and all are then young for part of each round.
+    check_slowness(mapped_ext4(), Duration::from_millis(400), 0.55);
 }

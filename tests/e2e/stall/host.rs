@@ -12,7 +12,7 @@ fn a_hung_device_raises_the_level_while_it_hangs() {
 
 #[test]
 fn a_slow_device_raises_the_level_while_it_is_slow() {
-    check_slowness(slow_ext4(), Duration::from_millis(30));
+    check_slowness(slow_ext4(), Duration::from_millis(30), 0.85);
 }
 
 #[test]

@@ -90,7 +90,7 @@ fn check_hang(volume: VolumeBuilder) {
 }
 
 /// `delay` must keep 16 readers waiting for longer than the threshold while others complete.
-fn check_slowness(volume: VolumeBuilder, delay: Duration) {
+fn check_slowness(volume: VolumeBuilder, delay: Duration, least_share: f64) {
     let Some(sandbox) = Sandbox::new() else {
         return;
     };
@@ -119,8 +119,8 @@ fn check_slowness(volume: VolumeBuilder, delay: Duration) {
     let entry = daemon.wait_for_level(&volume, "PREFETCH_DISABLED");
     assert_eq!(entry["cause"]["kind"], "stall_some");
     assert_eq!(column(items(&entry["stall"]), "source"), ["ebpf"]);
-    eventually("it is slow nearly all the time", || {
-        share(&daemon.volume(volume.name()), "ebpf", "some") > 0.85
+    eventually("it is slow for most of the window", || {
+        share(&daemon.volume(volume.name()), "ebpf", "some") > least_share
     });
 
     volume.set_delay(Duration::ZERO);

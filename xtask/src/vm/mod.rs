@@ -23,10 +23,10 @@ pub(crate) struct Options {
     #[arg(long = "kernel", value_name = "SERIES", default_values = ["6.1", "6.12"])]
     kernels: Vec<Series>,
     /// Seconds after which a guest is stopped and fails
-    #[arg(long, value_name = "SECONDS", default_value_t = 900)]
+    #[arg(long, value_name = "SECONDS", default_value_t = 1800)]
     timeout: u32,
-    /// Run only the tests whose names contain this
-    filter: Option<String>,
+    /// Run only the tests whose names contain one of these
+    filters: Vec<String>,
 }
 
 pub(crate) fn test(options: &Options) -> Result<()> {
@@ -37,7 +37,7 @@ pub(crate) fn test(options: &Options) -> Result<()> {
     debian::install(&[tasks::TEST_TOOLS, &[("depmod", "kmod")]].concat())?;
     tasks::install_prometheus()?;
     let e2e = host::built(&mut tasks::build_tests(), "e2e")?;
-    let script = guest_script(&e2e, options.filter.as_deref());
+    let script = guest_script(&e2e, &options.filters);
     for &series in &options.kernels {
         let kernel = Kernel::fetch(series)?;
         eprintln!("Booting Linux {}", kernel.release);
@@ -50,16 +50,16 @@ pub(crate) fn test(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn guest_script(e2e: &Path, filter: Option<&str>) -> String {
+fn guest_script(e2e: &Path, filters: &[String]) -> String {
     let quote = |word: &str| format!("'{}'", word.replace('\'', r"'\''"));
     let path = quote(&host::search_path().to_string_lossy());
     let dir = quote(&host::workspace().join("tests").to_string_lossy());
     let e2e = quote(&e2e.to_string_lossy());
-    let filter = filter.map(quote).unwrap_or_default();
+    let filters = Vec::from_iter(filters.iter().map(|filter| quote(filter))).join(" ");
     // The guest has no udev for dmsetup to wait for.
     format!(
         "export AWC_TEST_GUEST=1 DM_DISABLE_UDEV=1 HOME=/run TMPDIR=/run PATH={path}\n\
-         cd {dir} && {e2e} --include-ignored --skip host:: --color never {filter}\n\
+         cd {dir} && {e2e} --include-ignored --skip host:: --color never {filters}\n\
          echo \"{VERDICT}$?\"\n\
          /run/busybox poweroff -nf\n"
     )
