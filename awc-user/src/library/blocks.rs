@@ -75,6 +75,8 @@ impl Blocks {
 
     /// A retry goes to the store, since it may be what was fetched ahead that is damaged.
     async fn fetch(&self, block: &BlockRef, is_retry: &AtomicBool) -> Result<Bytes, FetchError> {
+        // Decoding a block takes milliseconds, which a connection's reader must not spend.
+        tokio::task::yield_now().await;
         if is_retry.swap(true, Relaxed) {
             return self.fetch_alone(block).await;
         }

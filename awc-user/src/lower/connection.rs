@@ -1,15 +1,18 @@
-//! One tenant's FUSE connection. Each request becomes a task, and gets a reply from this daemon or
-//! the next.
+//! One FUSE connection. Each request gets a reply from this daemon or the next.
 
 use std::{
     fs::File,
     io::{self, IoSlice, Write},
+    panic::AssertUnwindSafe,
     sync::Arc,
+    thread::{self, JoinHandle},
+    time::Duration,
 };
 
 use bytes::Bytes;
 use fuse_backend_rs::abi::fuse_abi::OutHeader;
-use tokio::{io::unix::AsyncFd, runtime::Handle, task::JoinHandle};
+use futures_util::FutureExt;
+use tokio::runtime::Handle;
 use vm_memory::ByteValued;
 
 use super::{
@@ -17,19 +20,27 @@ use super::{
     error::Failure,
     estate::Estate,
     journal::{Journal, Place},
+    port::Port,
+    reception::{Opening, Reception},
     slots::Slots,
     view::Views,
-    wire::{REQUEST_BYTES, Request},
+    wire::{Operation, REQUEST_BYTES, Request},
 };
-use crate::{custody::Custody, snapshot::BlockSource, sys::fuse, tenant::TenantId};
+use crate::{
+    custody::Custody,
+    snapshot::BlockSource,
+    sys::{fuse, process::take_usual_priority},
+};
 
-pub(super) struct Connection {
-    reader: JoinHandle<()>,
-}
+/// How often a full journal is looked at. Its requests are all waiting for the store.
+const FULL_PAUSE: Duration = Duration::from_millis(5);
+
+/// Dropping it stops the reading of requests, and leaves the connection open.
+pub(super) struct Connection(Option<(Opening, JoinHandle<()>)>);
 
 struct Channel {
-    tenant: TenantId,
-    device: AsyncFd<Arc<File>>,
+    port: Port,
+    device: Arc<File>,
     journal: Journal,
     slots: Slots,
     custody: Custody,
@@ -39,48 +50,74 @@ impl Connection {
     /// Starts with the requests that an earlier daemon had read and not answered.
     pub(super) fn serve<S: BlockSource + 'static>(
         runtime: &Handle,
-        tenant: &TenantId,
+        port: &Port,
         estate: &Estate,
         views: Arc<Views<S>>,
     ) -> io::Result<Self> {
-        let _context = runtime.enter();
+        fuse::stop_blocking(&estate.device)?;
         let (journal, unanswered) = Journal::open(&estate.journal)?;
         let channel = Arc::new(Channel {
-            tenant: tenant.clone(),
-            device: fuse::register(estate.device.clone())?,
+            port: port.clone(),
+            device: estate.device.clone(),
             journal,
             slots: Slots::new(),
             custody: estate.custody.clone(),
         });
-        for place in unanswered {
-            dispatch(&channel, &views, place);
-        }
-        let reader = runtime.spawn(read_requests(channel, views));
-        Ok(Self { reader })
+        let (runtime, (reception, opening)) = (runtime.clone(), Reception::new()?);
+        let reader = thread::Builder::new()
+            .name("lower-reader".into())
+            .spawn(move || {
+                take_usual_priority();
+                let _context = runtime.enter();
+                for place in unanswered {
+                    dispatch(&channel, &views, place);
+                }
+                read_requests(&channel, &views, reception);
+            })?;
+        Ok(Self(Some((opening, reader))))
     }
 
     pub(super) fn is_open(&self) -> bool {
-        !self.reader.is_finished()
+        (self.0.as_ref()).is_some_and(|(_, reader)| !reader.is_finished())
     }
 }
 
-async fn read_requests<S: BlockSource + 'static>(channel: Arc<Channel>, views: Arc<Views<S>>) {
-    let mut rest = vec![0; REQUEST_BYTES];
-    loop {
-        let place = channel.journal.take().await;
-        let read = |device: &Arc<File>| channel.journal.read(device, &place, &mut rest);
-        match channel.device.async_io(fuse::REQUEST_OR_END, read).await {
-            Ok(()) => dispatch(&channel, &views, place),
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {
-                channel.journal.free(&place)
-            }
-            Err(error) => {
-                return tracing::info!(tenant = %channel.tenant, %error, "a lower has closed");
-            }
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if let Some((opening, reader)) = self.0.take() {
+            drop(opening);
+            drop(reader.join());
         }
     }
 }
 
+fn read_requests<S: BlockSource + 'static>(
+    channel: &Arc<Channel>,
+    views: &Arc<Views<S>>,
+    mut reception: Reception,
+) {
+    let (
+        mut rest,
+        Channel {
+            device, journal, ..
+        },
+    ) = (vec![0; REQUEST_BYTES], &**channel);
+    while !reception.is_over() {
+        let Some(place) = journal.take() else {
+            thread::sleep(FULL_PAUSE);
+            continue;
+        };
+        match reception.receive(device, || journal.read(device, &place, &mut rest)) {
+            Some(Ok(())) => dispatch(channel, views, place),
+            Some(Err(error)) => {
+                return tracing::info!(tenant = %channel.port.tenant, %error, "a lower has closed");
+            }
+            None => {}
+        }
+    }
+}
+
+/// Answers on this thread if that takes no waiting, which saves waking another.
 fn dispatch<S: BlockSource + 'static>(channel: &Arc<Channel>, views: &Arc<Views<S>>, place: Place) {
     let Some(request) = channel.journal.request(&place) else {
         return channel.journal.free(&place);
@@ -91,12 +128,20 @@ fn dispatch<S: BlockSource + 'static>(channel: &Arc<Channel>, views: &Arc<Views<
         request,
         outcome: Err(Failure::Abandoned),
     };
+    if !channel.port.has_xattrs && matches!(reply.request.operation, Operation::Getxattr { .. }) {
+        reply.outcome = Err(Failure::Unsupported);
+        return drop(reply);
+    }
     let views = views.clone();
-    tokio::spawn(async move {
+    let work = async move {
         let work = || answer(&views, &reply.request);
         reply.outcome = reply.channel.slots.run(work).await;
         drop(reply);
-    });
+    };
+    let mut work = Box::pin(AssertUnwindSafe(work).catch_unwind().map(drop));
+    if work.as_mut().now_or_never().is_none() {
+        tokio::spawn(work);
+    }
 }
 
 /// Sent on drop, so that not even a panic leaves a process waiting.
@@ -110,7 +155,7 @@ struct Reply {
 
 impl Drop for Reply {
     fn drop(&mut self) {
-        let tenant = &self.channel.tenant;
+        let tenant = &self.channel.port.tenant;
         let (errno, body) = match &self.outcome {
             Ok(body) => (0, &body[..]),
             // Our stopping may be the cause, so the next daemon gets its try.
@@ -129,7 +174,7 @@ impl Drop for Reply {
         };
         let message = [IoSlice::new(header.as_slice()), IoSlice::new(body)];
         // ENOENT: the connection has ended, or the last daemon was killed just after it had replied.
-        if let Err(error) = (&**self.channel.device.get_ref()).write_vectored(&message)
+        if let Err(error) = (&*self.channel.device).write_vectored(&message)
             && error.kind() != io::ErrorKind::NotFound
         {
             tracing::warn!(%tenant, %error, "the kernel refused a reply");

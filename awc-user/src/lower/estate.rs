@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, fs::File, io, path::Path, sync::Arc};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::{Owner, journal::Journal};
+use super::{Owner, journal::Journal, wire::READ_AHEAD_BYTES};
 use crate::{
     custody::Custody,
     sys::{fuse, memory::Memo},
@@ -48,10 +48,12 @@ impl Estate {
     /// Mounts a new connection.
     pub(super) fn mount(custody: &Custody, path: &Path) -> io::Result<Arc<Self>> {
         let (journal, memo) = (Journal::create()?, Memo::new("awc-views")?);
-        let entries = BTreeMap::new();
+        let (entries, device) = (BTreeMap::new(), fuse::mount(path)?.into());
+        // Without sysfs, large files are only slower.
+        drop(fuse::set_read_ahead(path, READ_AHEAD_BYTES));
         Ok(Arc::new(Self {
             custody: custody.clone(),
-            device: fuse::mount(path)?.into(),
+            device,
             journal,
             names: names(path)?,
             list: Mutex::new(List { memo, entries }),

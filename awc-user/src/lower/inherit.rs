@@ -11,6 +11,7 @@ use std::{
 use super::{
     Attachment, Lowers,
     estate::{self, Estate},
+    port::Port,
     remove,
     view::Views,
 };
@@ -24,7 +25,7 @@ use crate::{
 pub(crate) struct Inheritance {
     dir: PathBuf,
     custody: Custody,
-    estates: Vec<(TenantId, Arc<Estate>)>,
+    estates: Vec<(Port, Arc<Estate>)>,
 }
 
 impl Inheritance {
@@ -32,8 +33,7 @@ impl Inheritance {
     pub(crate) fn gather(dir: PathBuf, custody: Custody) -> Self {
         let mut estates = Vec::new();
         for entry in fs::read_dir(&dir).into_iter().flatten().flatten() {
-            let tenant = (entry.file_name().to_str()).and_then(|name| name.parse().ok());
-            match tenant.zip(Estate::find(&custody, &entry.path())) {
+            match Port::named(&entry.file_name()).zip(Estate::find(&custody, &entry.path())) {
                 Some(found) => estates.push(found),
                 None => remove(&entry.path()),
             }
@@ -62,12 +62,13 @@ impl Inheritance {
         open: impl Fn(&TenantId, &[u8]) -> Result<Snapshot<S>, snapshot::Error>,
     ) -> Lowers<S> {
         let lowers = Lowers::new(self.dir, self.custody);
-        for (tenant, estate) in self.estates {
-            let (views, path) = (Arc::new(Views::default()), lowers.path_of(&tenant));
+        for (port, estate) in self.estates {
+            let tenant = &port.tenant;
+            let (views, path) = (Arc::new(Views::default()), lowers.path_of(&port));
             let mut attached = BTreeMap::new();
             for (number, entry) in estate.entries() {
                 let listed = estate.adopt(number);
-                let snapshot = open(&tenant, &entry.manifest).map_err(|error| error.to_string());
+                let snapshot = open(tenant, &entry.manifest).map_err(|error| error.to_string());
                 let view = snapshot.and_then(|snapshot| {
                     (views.attach(snapshot.into(), entry.owner)).map_err(|error| error.to_string())
                 });
@@ -83,7 +84,7 @@ impl Inheritance {
                 }
             }
             let mut state = lowers.state.lock();
-            match state.connect(&tenant, estate, views) {
+            match state.connect(&port, estate, views) {
                 Ok(()) => {
                     tracing::info!(%tenant, workspaces = attached.len(), "its mounts carry on");
                     state.inherited.append(&mut attached);

@@ -17,7 +17,6 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
 
 use super::wire::Request;
 use crate::sys::memory::{self, Words};
@@ -32,7 +31,6 @@ pub(super) struct Journal {
     words: Words,
     /// The last to be freed is the first to be used, which keeps few pages in memory.
     free: Mutex<Vec<Place>>,
-    room: Semaphore,
 }
 
 /// It stays taken until it is given to [`Journal::free`].
@@ -48,27 +46,22 @@ impl Journal {
         let mut journal = Self {
             words: Words::map(file, WORDS)?,
             free: Mutex::default(),
-            room: Semaphore::new(0),
         };
         let used = journal.used();
         journal.words[0].store(used as u64, Relaxed);
         let is_taken = |place: &Place| journal.words_of(place)[0].load(Relaxed) != 0;
         let (taken, free): (Vec<_>, _) = (0..used).rev().map(Place).partition(is_taken);
-        journal.room.add_permits(PLACES - taken.len());
         journal.free = Mutex::new(free);
         Ok((journal, taken))
     }
 
-    pub(super) async fn take(&self) -> Place {
-        // The semaphore is never closed.
-        if let Ok(permit) = self.room.acquire().await {
-            permit.forget();
-        }
+    /// `None` if all are taken.
+    pub(super) fn take(&self) -> Option<Place> {
         let mut free = self.free.lock();
-        free.pop().unwrap_or_else(|| {
-            let fresh = Place(self.used());
+        free.pop().or_else(|| {
+            let fresh = Some(self.used()).filter(|&used| used < PLACES)?;
             self.words[0].fetch_add(1, Relaxed);
-            fresh
+            Some(Place(fresh))
         })
     }
 
@@ -94,7 +87,6 @@ impl Journal {
     pub(super) fn free(&self, place: &Place) {
         self.words_of(place)[0].store(0, Relaxed);
         self.free.lock().push(Place(place.0));
-        self.room.add_permits(1);
     }
 
     fn used(&self) -> usize {

@@ -1,13 +1,13 @@
 //! The read-only FUSE filesystem beneath every workspace. `docs/filesystem.md` says what it promises.
 //!
 //! ```text
-//! <dir>/<tenant>/                          one connection, so that forks share the kernel's caches
-//! <dir>/<tenant>/<snapshot>-<uid>-<gid>/   a view: one snapshot as one owner sees it
+//! <dir>/<port>/                          a tenant's connection, so that forks share the kernel's caches
+//! <dir>/<port>/<snapshot>-<uid>-<gid>/   a view: one snapshot as one owner sees it
 //! ```
 //!
 //! An answer depends only on the request and the attached views. There are no handles and no
-//! lookup counts. Requests are tasks on a few threads that all tenants share, so one that waits for
-//! the store holds no thread.
+//! lookup counts. A connection's thread answers what is in memory. Other requests become tasks on a
+//! few threads that all tenants share, so one that waits for the store holds no thread.
 //!
 //! A connection that is in use outlives the daemon: see `estate`. So no thread of the daemon may
 //! ever wait for a lower, for the reason that `sys::apart` gives.
@@ -18,6 +18,8 @@ mod error;
 mod estate;
 mod inherit;
 mod journal;
+mod port;
+mod reception;
 mod slots;
 #[cfg(test)]
 mod tests;
@@ -44,6 +46,7 @@ pub(crate) use view::{Owner, numbering};
 use self::{
     connection::Connection,
     estate::{Entry, Estate, Listed},
+    port::Port,
     view::{View, Views},
 };
 use crate::{
@@ -67,7 +70,7 @@ pub(crate) struct Lowers<S> {
 struct State<S> {
     runtime: Option<Runtime>,
     /// A lower outlives its attachments, so that the next job finds the kernel's caches warm.
-    tenants: HashMap<TenantId, Lower<S>>,
+    ports: HashMap<Port, Lower<S>>,
     /// Until the workspaces have been read.
     inherited: BTreeMap<(TenantId, String), Attachment>,
 }
@@ -105,7 +108,7 @@ impl<S: BlockSource + 'static> Lowers<S> {
     fn new(dir: PathBuf, custody: Custody) -> Self {
         let state = Mutex::new(State {
             runtime: None,
-            tenants: HashMap::new(),
+            ports: HashMap::new(),
             inherited: BTreeMap::new(),
         });
         Self {
@@ -123,7 +126,8 @@ impl<S: BlockSource + 'static> Lowers<S> {
         snapshot: Arc<Snapshot<S>>,
         owner: Owner,
     ) -> Result<Attachment, Error> {
-        let path = self.path_of(tenant);
+        let port = Port::of(tenant, snapshot.manifest());
+        let path = self.path_of(&port);
         let failed = |cause| Error::Mount {
             path: path.clone(),
             cause,
@@ -134,7 +138,7 @@ impl<S: BlockSource + 'static> Lowers<S> {
             owner,
         };
         let mut state = self.state.lock();
-        let lower = state.serve(&self.custody, tenant, &path).map_err(failed)?;
+        let lower = state.serve(&self.custody, &port, &path).map_err(failed)?;
         let view = lower.views.attach(snapshot, owner)?;
         let listed = lower.estate.add(entry).map_err(failed)?;
         Ok(Attachment::new(&path, view, listed))
@@ -146,13 +150,15 @@ impl<S> Lowers<S> {
     pub(crate) fn close(&self) {
         self.custody.close();
         let mut state = self.state.lock();
-        for (tenant, _) in (state.tenants).extract_if(|_, lower| !lower.estate.is_in_use()) {
-            remove(&self.path_of(&tenant));
+        for (port, lower) in state.ports.drain() {
+            if !lower.estate.is_in_use() {
+                remove(&self.path_of(&port));
+            }
         }
     }
 
-    fn path_of(&self, tenant: &TenantId) -> PathBuf {
-        self.dir.join(tenant.as_str())
+    fn path_of(&self, port: &Port) -> PathBuf {
+        self.dir.join(port.name())
     }
 }
 
@@ -166,31 +172,26 @@ impl<S> Drop for Lowers<S> {
 }
 
 impl<S: BlockSource + 'static> State<S> {
-    fn serve(
-        &mut self,
-        custody: &Custody,
-        tenant: &TenantId,
-        path: &Path,
-    ) -> io::Result<&Lower<S>> {
+    fn serve(&mut self, custody: &Custody, port: &Port, path: &Path) -> io::Result<&Lower<S>> {
         if custody.is_closed() {
             return Err(io::Error::other("the daemon is stopping"));
         }
-        let known = self.tenants.get(tenant);
+        let known = self.ports.get(port);
         if !known.is_some_and(|lower| lower.connection.is_open()) {
             // If somebody aborted the connection, new workspaces get a new one.
             let views = known.map(|lower| lower.views.clone()).unwrap_or_default();
             fuse::unmount(path)?;
             DirBuilder::new().recursive(true).mode(0o700).create(path)?;
             Estate::mount(custody, path)
-                .and_then(|estate| self.connect(tenant, estate, views))
+                .and_then(|estate| self.connect(port, estate, views))
                 .inspect_err(|_| drop(fuse::unmount(path)))?;
         }
-        Ok(&self.tenants[tenant])
+        Ok(&self.ports[port])
     }
 
     fn connect(
         &mut self,
-        tenant: &TenantId,
+        port: &Port,
         estate: Arc<Estate>,
         views: Arc<Views<S>>,
     ) -> io::Result<()> {
@@ -198,13 +199,13 @@ impl<S: BlockSource + 'static> State<S> {
             Some(runtime) => runtime,
             none => none.insert(start_runtime()?),
         };
-        let connection = Connection::serve(runtime.handle(), tenant, &estate, views.clone())?;
+        let connection = Connection::serve(runtime.handle(), port, &estate, views.clone())?;
         let lower = Lower {
             views,
             estate,
             connection,
         };
-        self.tenants.insert(tenant.clone(), lower);
+        self.ports.insert(port.clone(), lower);
         Ok(())
     }
 }

@@ -15,6 +15,8 @@ use crate::snapshot::{Kind, NodeId};
 /// In seconds: 136 years.
 pub(super) const FOREVER: u64 = u32::MAX as u64;
 pub(super) const BLOCK_BYTES: u32 = 4096;
+/// Two blocks, so that one is decoded while the other is copied.
+pub(super) const READ_AHEAD_BYTES: u32 = 2 << 20;
 /// The least that the kernel accepts. Nothing is written, so no request is longer.
 pub(super) const REQUEST_BYTES: usize = 8192;
 
@@ -132,7 +134,7 @@ pub(super) fn negotiate(kernel: &InitIn) -> InitOut {
     InitOut {
         major: KERNEL_VERSION,
         minor: KERNEL_MINOR_VERSION,
-        max_readahead: kernel.max_readahead,
+        max_readahead: READ_AHEAD_BYTES,
         flags: kernel.flags & u32::try_from(wanted.bits()).expect("all are in the first word"),
         // Past these the kernel queues reads in order, warm ones behind cold ones.
         max_background: u16::MAX,

@@ -24,6 +24,8 @@ pub(crate) struct Shape {
     pub data_bytes: U64,
     /// The id of the next new node. A descendant never gives an old id to another node.
     pub next_id: U64,
+    /// Zero only if no node has an xattr that a workspace shows.
+    pub shows_xattrs: u8,
 }
 
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -107,6 +109,10 @@ impl Manifest {
     /// Above the id of every node.
     pub(crate) fn next_id(&self) -> u64 {
         self.shape.next_id.get()
+    }
+
+    pub(crate) fn may_show_xattrs(&self) -> bool {
+        self.shape.shows_xattrs != 0
     }
 
     /// The sum of the files' sizes, holes included, hard links once.

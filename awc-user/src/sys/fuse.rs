@@ -8,7 +8,6 @@ use std::{
         unix::fs::OpenOptionsExt,
     },
     path::Path,
-    sync::Arc,
 };
 
 use nix::{
@@ -17,10 +16,6 @@ use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
 };
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
-use tokio::io::{Interest, unix::AsyncFd};
-
-/// An aborted connection reports only an error.
-pub(crate) const REQUEST_OR_END: Interest = Interest::READABLE.add(Interest::ERROR);
 
 /// Mounts read-only, with the kernel checking permissions. Returns the device.
 pub(crate) fn mount(path: &Path) -> io::Result<File> {
@@ -37,12 +32,21 @@ pub(crate) fn mount(path: &Path) -> io::Result<File> {
     Ok(device)
 }
 
-/// Has the current runtime poll a device.
-pub(crate) fn register(device: Arc<File>) -> io::Result<AsyncFd<Arc<File>>> {
-    // A service manager may have changed this while it had the descriptor.
-    rustix::fs::fcntl_setfl(&device, rustix::fs::OFlags::NONBLOCK)?;
-    // SAFETY: a `File` keeps its descriptor open, and the same, until it is dropped.
-    Ok(unsafe { AsyncFd::register_with_interest(device, REQUEST_OR_END) }?)
+/// Lets the kernel read further ahead in the files of the new connection at `path`. The reply to
+/// INIT must allow as much.
+pub(crate) fn set_read_ahead(path: &Path, bytes: u32) -> io::Result<()> {
+    let device = number(path)?;
+    let (major, minor) = (libc::major(device), libc::minor(device));
+    let setting = format!("/sys/class/bdi/{major}:{minor}/read_ahead_kb");
+    std::fs::write(setting, (bytes >> 10).to_string())
+}
+
+/// A service manager may have made a device block while it had the descriptor.
+pub(crate) fn stop_blocking(device: &File) -> io::Result<()> {
+    Ok(rustix::fs::fcntl_setfl(
+        device,
+        rustix::fs::OFlags::NONBLOCK,
+    )?)
 }
 
 /// Whether the connection has been aborted, or its last mount has gone.

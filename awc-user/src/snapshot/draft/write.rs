@@ -5,7 +5,7 @@ use zerocopy::{IntoBytes, little_endian::U64};
 
 use super::{Body, Draft, ROOT};
 use crate::snapshot::{
-    Error, Kind, Node, NodeId,
+    Error, Kind, Node, NodeId, is_shown_xattr,
     manifest::Shape,
     packer::{Published, TreeWriter},
     records::{Chunk, Table, encode_entry, key},
@@ -39,6 +39,7 @@ impl Draft {
             shape.data_bytes += node.data_bytes;
             tree.push(&key(Table::Node, node.id, b""), &node.encode())?;
             for (name, value) in &self.nodes[numbered.index].xattrs {
+                shape.shows_xattrs |= u8::from(is_shown_xattr(name));
                 tree.push(&key(Table::Xattr, node.id, name), value)?;
             }
             for (name, child, kind) in self.entries(numbered.index) {

@@ -7,6 +7,7 @@ use crate::snapshot::{
     BlockSource, Error, Kind, Limit, Limits, Node, NodeId, Snapshot,
     draft::Xattrs,
     edit::Edits,
+    is_shown_xattr,
     manifest::Shape,
     records::{Chunk, Table, XattrTotals, encode_entry, key},
 };
@@ -107,6 +108,7 @@ impl Plan {
             if !totals.admit(&name, &value) {
                 return Err(Error::entry(path, "its xattrs are too large or too many"));
             }
+            self.shape.shows_xattrs |= u8::from(is_shown_xattr(&name));
             self.edits.insert(key(Table::Xattr, id, &name), Some(value));
         }
         Ok(())

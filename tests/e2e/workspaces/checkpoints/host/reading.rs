@@ -42,3 +42,26 @@ fn log_and_diff_follow_a_workspace_through_its_checkpoints() {
     assert_eq!(read(rig.fork(&aside).join("notes")), "three\n");
     assert_eq!(rig.log("job"), line);
 }
+
+#[test]
+fn the_first_xattr_of_a_lineage_shows_in_forks_beside_workspaces_that_have_none() {
+    use rustix::fs::{XattrFlags, getxattr, setxattr};
+    use rustix::io::Errno;
+
+    let Some(sandbox) = Sandbox::new() else {
+        return;
+    };
+    let mut rig = Rig::new(&sandbox);
+    let mark = |file: std::path::PathBuf| getxattr(file, "user.mark", &mut [0; 8]);
+    let bare = rig.mount(ALICE, "job");
+    assert_eq!(mark(bare.join("notes")), Err(Errno::OPNOTSUPP));
+    setxattr(bare.join("notes"), "user.mark", b"set", XattrFlags::empty()).unwrap();
+    let fork = rig.fork(&rig.awc(ALICE, &["checkpoint", "job"]));
+    rig.daemon.restart();
+    assert_eq!(
+        [&bare, &fork].map(|root| mark(root.join("notes"))),
+        [Ok(3); 2]
+    );
+    assert_eq!(mark(bare.join("src/main.c")), Err(Errno::OPNOTSUPP));
+    assert_eq!(mark(fork.join("src/main.c")), Err(Errno::NODATA));
+}
