@@ -105,7 +105,11 @@ impl Warden {
             if monotonic() >= self.round_at + ROUND {
                 self.make_round();
             }
-            let wait = if self.asks.is_empty() { ROUND } else { RETRY };
+            let wait = match (self.asks.is_empty(), self.wards.is_empty()) {
+                (false, _) => RETRY,
+                (true, false) => ROUND,
+                (true, true) => Duration::MAX,
+            };
             match inbox.recv_timeout(wait) {
                 Ok(message) => self.handle(message),
                 Err(_) if self.asks.is_empty() => {}
