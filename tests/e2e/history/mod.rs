@@ -2,6 +2,7 @@
 
 mod host {
     mod audit;
+    mod bounds;
     mod incidents;
     mod offboarding;
     mod operations;
