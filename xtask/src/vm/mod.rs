@@ -68,7 +68,9 @@ fn guest_script(e2e: &Path, filters: &[String]) -> String {
 fn boot(kernel: &Kernel, script: &str, timeout: u32) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let mut guest = qemu(timeout)?
-        .args(["-accel", "tcg", "-smp", "2", "-m", "3G", "-nic", "none"])
+        // With a thread for each processor, a guest has hung with both spinning.
+        .args(["-accel", "tcg,thread=single", "-smp", "2"])
+        .args(["-m", "3G", "-nic", "none"])
         .args(["-nodefaults", "-display", "none", "-serial", "stdio"])
         .args(["-no-reboot", "-virtfs"])
         .arg("local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap")
