@@ -1,14 +1,15 @@
 //! A program on a real terminal: a tmux server of the test's own, with one window.
 
 use crate::environment::poll;
-use crate::{Process, Sandbox, eventually, patience, run, tool};
+use crate::{Process, Sandbox, eventually, eventually_some, patience, run, tool};
+use nix::sys::signal::Signal;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// A window of a fixed size. Dropping it ends the server, which hangs up on the program.
 pub struct Terminal {
     socket: PathBuf,
-    _server: Process,
+    server: Process,
 }
 
 fn tmux(socket: &Path) -> Command {
@@ -23,7 +24,7 @@ impl Terminal {
     pub fn open(sandbox: &Sandbox, command: &Command, columns: u16, rows: u16) -> Self {
         let socket = sandbox.new_path("tmux");
         let terminal = Self {
-            _server: Process::spawn(tmux(&socket).arg("-D")),
+            server: Process::spawn(tmux(&socket).arg("-D")),
             socket,
         };
         eventually("tmux answers", || {
@@ -53,6 +54,16 @@ impl Terminal {
     /// Types a key, as tmux names it.
     pub fn press(&self, key: &str) {
         run(&mut self.client(&["send-keys", key]));
+    }
+
+    /// Waits for the program to exit, and returns its status.
+    #[track_caller]
+    pub fn exit_status(&mut self) -> i32 {
+        eventually_some("the terminal's program exits", || {
+            // Built with libutempter, tmux can miss the signal, and then never reaps the program.
+            self.server.signal(Signal::SIGCHLD);
+            self.query("#{pane_dead_status}").parse().ok()
+        })
     }
 
     /// Expands one of tmux's formats, such as `#{pane_title}`.

@@ -1,7 +1,7 @@
 //! fio in one cgroup and an unpacking of Linux in another, in `awc top` and in a scrape.
 
 use crate::support::{assert_near, assert_promtool_accepts, fio, fresh_scrape};
-use awc_tests::{Daemon, Fs, MIB, Sandbox, Terminal, Volume, eventually, run, tool};
+use awc_tests::{Daemon, Fs, MIB, Sandbox, Terminal, Volume, run, tool};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 use std::fs;
@@ -23,7 +23,7 @@ fn fio_and_an_unpacking_of_linux_show_in_top_and_in_a_scrape() {
         .watch(&[])
         .ignore_stall()
         .start(&sandbox);
-    let terminals = [(80, 24), (160, 48)]
+    let mut terminals = [(80, 24), (160, 48)]
         .map(|(columns, rows)| Terminal::open(&sandbox, &daemon.client(&["top"]), columns, rows));
 
     let report = sandbox.path().join("fio.json");
@@ -43,7 +43,7 @@ fn fio_and_an_unpacking_of_linux_show_in_top_and_in_a_scrape() {
     volume.sync();
 
     let unpacked = bytes_in_pages(&volume.path().join("linux-source-6.1"));
-    for terminal in &terminals {
+    for terminal in &mut terminals {
         let screen = terminal.wait_for("both tenants and fio's file", |screen| {
             let is_near = |shown: Option<f64>, due: f64| {
                 shown.is_some_and(|mib| (mib / due - 1.0).abs() < 0.1)
@@ -60,7 +60,7 @@ fn fio_and_an_unpacking_of_linux_show_in_top_and_in_a_scrape() {
             assert!(screen.contains(shown), "no {shown} in\n{screen}");
         }
         terminal.press("q");
-        eventually("top quits", || terminal.query("#{pane_dead_status}") == "0");
+        assert_eq!(terminal.exit_status(), 0);
     }
 
     fio.signal(Signal::SIGINT);
