@@ -38,6 +38,7 @@ pub(crate) use self::{
     announce::describe_metrics,
     freezer::Freezer,
     hold::{Hold, Reason},
+    policy::PROMISED_FOR,
     policy::{Both, Resource},
     report::{Report, Standing},
     settings::{Bound, Entry, Limits, Settings},

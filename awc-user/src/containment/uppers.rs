@@ -29,6 +29,8 @@ pub(super) struct Uppers {
     pub is_asked_about: bool,
     /// When the last scan that ended began.
     pub scanned_at: Option<Duration>,
+    /// Whether the tenant ran during it, and so could move a file to where it was counted again.
+    pub may_be_overstated: bool,
     pace: Pace,
     scan: Option<Scan>,
     /// What the operator's thaw lets it keep above its limit.
@@ -154,7 +156,7 @@ impl Uppers {
             ended_at,
             took: ended_at - began_at,
         };
-        self.scanned_at = Some(began_at);
+        (self.scanned_at, self.may_be_overstated) = (Some(began_at), !is_of_paused);
         for resource in Resource::ALL {
             let estimate = &mut self.estimate[resource];
             // Without a scan, the live figure is the best that there is.

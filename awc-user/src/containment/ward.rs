@@ -53,8 +53,15 @@ impl Ward {
 
     pub(super) fn restore(&mut self, holds: &[Hold]) {
         for hold in holds {
-            if let Reason::Volume { device, .. } = hold.reason {
-                self.stakes.entry(DeviceNumber(device)).or_default();
+            match hold.reason {
+                Reason::Volume { device, .. } => {
+                    self.stakes.entry(DeviceNumber(device)).or_default();
+                }
+                // So that a first scan that fails does not thaw it.
+                Reason::Upper { resource, used, .. } => {
+                    self.uppers.estimate[resource].end_scan(used)
+                }
+                Reason::Operator => {}
             }
             if !self
                 .holds
@@ -175,6 +182,8 @@ impl Ward {
                 // An earlier daemon's hold stands until this one has looked.
                 _ if limit.is_some() && self.uppers.scanned_at.is_none() => {}
                 None => self.lift("it is within its limits", terms.dry_run, is_this),
+                // The pause below brings a scan that can be trusted.
+                Some(_) if self.uppers.may_be_overstated && self.can_pause(terms) => {}
                 Some(reason) => {
                     // It is told again if the limit has moved, but not far enough.
                     self.holds.retain(|hold| match hold.reason {
@@ -187,7 +196,7 @@ impl Ward {
                 }
             }
         }
-        let is_paused = self.holds.is_empty() && !terms.dry_run && self.uppers.seems_over(terms);
+        let is_paused = self.can_pause(terms) && self.uppers.seems_over(terms);
         if is_paused && !self.is_paused {
             self.notify(
                 Action::Pause,
@@ -198,6 +207,10 @@ impl Ward {
         }
         self.is_unsettled |= is_paused != self.is_paused;
         self.is_paused = is_paused;
+    }
+
+    fn can_pause(&self, terms: Terms<'_>) -> bool {
+        self.holds.is_empty() && !terms.dry_run
     }
 
     pub(super) fn is_over_limit(&self) -> bool {

@@ -186,6 +186,13 @@ pub(crate) struct Allocation {
     pub length: u64,
 }
 
+impl Allocation {
+    pub(crate) fn repeats(&self, earlier: &Self) -> bool {
+        let arguments = |call: &Self| (call.task, call.descriptor, call.offset, call.length);
+        arguments(self) == arguments(earlier)
+    }
+}
+
 impl Listener {
     /// Fails if the caller was interrupted or killed meanwhile.
     pub(crate) fn receive(&self) -> io::Result<Allocation> {
@@ -206,8 +213,8 @@ impl Listener {
         })
     }
 
-    /// Lets the call go on, or fails it with an errno.
-    pub(crate) fn answer(&self, call: &Allocation, verdict: Result<(), i32>) {
+    /// Lets the call go on, or fails it with an errno. Says whether it was still waiting.
+    pub(crate) fn answer(&self, call: &Allocation, verdict: Result<(), i32>) -> bool {
         const CONTINUE: u32 = 1;
         let mut answer = libc::seccomp_notif_resp {
             id: call.id,
@@ -216,8 +223,8 @@ impl Listener {
             flags: verdict.map_or(0, |()| CONTINUE),
         };
         let request = libc::SECCOMP_IOCTL_NOTIF_SEND;
-        // SAFETY: this request reads a `seccomp_notif_resp`. It fails only if nobody is waiting.
-        unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw mut answer) };
+        // SAFETY: this request reads a `seccomp_notif_resp`.
+        unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw mut answer) == 0 }
     }
 }
 

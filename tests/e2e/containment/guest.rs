@@ -1,8 +1,8 @@
-//! Project quotas, which the guest's kernel has.
+//! Project quotas and btrfs, which the guest's kernel has.
 
 use super::hogs::{Hog, RESERVE, VOLUME, beside_a_victim};
 use super::site::Site;
-use crate::workspaces::rig::{BOB, can};
+use crate::workspaces::rig::{BOB, ROOT, can};
 use awc_tests::{Fs, MIB, Sandbox, Volume, eventually, run, tool};
 use std::fs;
 
@@ -37,7 +37,9 @@ fn a_project_quota_stops_every_kind_of_hog() {
             .into_iter()
             .chain([("buffered", 8)])
         {
-            let start = |number| Hog::start(&site, "bob", method, &format!("out{number}"), 1);
+            // Not as root, who can pass a project quota through a mapping.
+            let start =
+                |number| Hog::start(&site, (BOB, "bob"), method, &format!("out{number}"), 1);
             let mut hogs = Vec::from_iter((0..count).map(start));
             for hog in &mut hogs {
                 // A store into a mapping has no way to fail but SIGBUS.
@@ -104,4 +106,23 @@ fn a_project_quota_follows_reloads_and_emergency_and_cannot_be_left() {
         &mounted
     ));
     assert_eq!(site.wait_until_frozen("bob")["reason"], "upper_bytes");
+}
+
+#[test]
+#[ignore = "needs the QEMU guest"]
+fn on_btrfs_a_fallocate_beside_the_workspace_cannot_fill_the_volume() {
+    let Some(sandbox) = Sandbox::new() else {
+        return;
+    };
+    let volume = Volume::new(&sandbox, Fs::Btrfs, 512 * MIB);
+    let site = Site::start(&sandbox, &volume, 32 * MIB, "", "");
+    site.mount(ROOT, "job");
+    let nearly_all = volume.free_bytes() - 8 * MIB;
+    let script = format!(
+        "fallocate -l {nearly_all} {}/big 2>&1 || true",
+        volume.name()
+    );
+    let output = site.sh(ROOT, "job", &script);
+    assert!(output.contains("No space left"), "{output}");
+    assert!(volume.free_bytes() > nearly_all / 2);
 }

@@ -1,7 +1,7 @@
 //! The two sides of a runaway: a hog, and a victim that commits to SQLite and reads warm files.
 
 use super::site::{Job, Site, is_frozen};
-use crate::workspaces::rig::{ALICE, BOB, ROOT, text};
+use crate::workspaces::rig::{ALICE, text};
 use awc_tests::{MIB, eventually, run};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
@@ -27,14 +27,12 @@ impl Hog {
     /// In the workspace `hog`, under a name of its own.
     pub(super) fn start(
         site: &Site<'_>,
-        tenant: &str,
+        (uid, tenant): (u32, &str),
         method: &'static str,
         name: &str,
         sync_every: u64,
     ) -> Self {
         let hog = site.sandbox.program("hog");
-        // Root can pass a project quota, through a mapping.
-        let uid = if tenant == "bob" { BOB } else { ROOT };
         let mut awc = site.command(uid, &["--tenant", tenant, "run", "hog", "--"]);
         awc.arg(hog.get_program())
             .args([method, name, &format!("--sync-every={sync_every}")]);

@@ -2,21 +2,31 @@
 
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::{fs, time::Duration};
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, statfs};
+use nix::sys::statfs::{BTRFS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, statfs};
 use parking_lot::Mutex;
+use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
 
 use super::warn;
 use crate::api::containment::Room;
 use crate::cli::client::{CONTAINMENT, Client};
+use crate::containment::PROMISED_FOR;
+use crate::sys::mounts::MountTable;
 use crate::sys::seccomp::{Allocation, Listener};
 
 /// A thread has let go of its filter only a moment after it has been joined.
 const LETTING_GO: Duration = Duration::from_millis(20);
+const GRANTED: Room = Room {
+    granted: true,
+    over_limit: false,
+    message: None,
+};
 
 pub(super) struct Gate {
     pub listener: Listener,
@@ -34,13 +44,18 @@ impl Gate {
 
     /// Returns once no process has the filter.
     pub(super) fn keep(&self, client: &Client) {
-        let mut has_warned = false;
+        let (mut has_warned, mut unused) = (false, None::<(Allocation, Instant)>);
         while !self.wait(PollFlags::POLLIN, PollTimeout::NONE) {
             let _turn = self.turn.lock();
             let Ok(call) = self.listener.receive() else {
                 continue;
             };
-            let verdict = match ask(client, &call) {
+            // The kernel restarts a call that was interrupted. Asking again would count it twice.
+            let earlier = unused.take_if(|(earlier, _)| call.repeats(earlier));
+            let granted_at = earlier
+                .map(|(_, at)| at)
+                .filter(|at| at.elapsed() < PROMISED_FOR);
+            let verdict = match granted_at.map_or_else(|| ask(client, &call), |_| Some(GRANTED)) {
                 Some(Room { granted: true, .. }) => Ok(()),
                 Some(Room {
                     over_limit,
@@ -59,7 +74,9 @@ impl Gate {
                 // Programs then write the blocks, and a freeze can stop that.
                 None => Err(libc::EOPNOTSUPP),
             };
-            self.listener.answer(&call, verdict);
+            if !self.listener.answer(&call, verdict) && verdict.is_ok() {
+                unused = Some((call, granted_at.unwrap_or_else(Instant::now)));
+            }
         }
     }
 
@@ -86,8 +103,7 @@ impl Gate {
 
 /// `None` if the daemon gives no answer.
 fn ask(client: &Client, call: &Allocation) -> Option<Room> {
-    let link = format!("/proc/{}/fd/{}", call.task, call.descriptor);
-    let (bytes, device) = match need(Path::new(&link), call) {
+    let (bytes, device) = match need(call) {
         Ok(need) => need,
         // The kernel will say that there is no such descriptor.
         Err(error)
@@ -98,11 +114,7 @@ fn ask(client: &Client, call: &Allocation) -> Option<Room> {
         Err(_) => (call.length, None),
     };
     if bytes == 0 || call.length > i64::MAX.cast_unsigned() {
-        return Some(Room {
-            granted: true,
-            over_limit: false,
-            message: None,
-        });
+        return Some(GRANTED);
     }
     let device = device.map_or_else(String::new, |device| format!("&device={device}"));
     let answer = client.get(&format!("{CONTAINMENT}/room?bytes={bytes}{device}"));
@@ -110,17 +122,25 @@ fn ask(client: &Client, call: &Allocation) -> Option<Room> {
 }
 
 /// The most that the call can take, and from which device unless that is a workspace.
-fn need(file: &Path, call: &Allocation) -> io::Result<(u64, Option<u64>)> {
-    let status = fs::metadata(file)?;
-    let is_whole = status.blocks() * 512 >= status.len();
+fn need(call: &Allocation) -> io::Result<(u64, Option<u64>)> {
+    let file = format!("/proc/{}/fd/{}", call.task, call.descriptor);
+    let wanted = StatxFlags::BASIC_STATS | StatxFlags::MNT_ID;
+    let status = statx(CWD, &file, AtFlags::empty(), wanted)?;
+    let is_whole = status.stx_blocks * 512 >= status.stx_size;
     let there = if is_whole {
-        status.len().saturating_sub(call.offset)
+        status.stx_size.saturating_sub(call.offset)
     } else {
         0
     };
-    let is_overlay = statfs(file)?.filesystem_type() == OVERLAYFS_SUPER_MAGIC;
-    Ok((
-        call.length.saturating_sub(there),
-        (!is_overlay).then_some(status.dev()),
-    ))
+    let device = match statfs(&*file)?.filesystem_type() {
+        OVERLAYFS_SUPER_MAGIC => None,
+        // A file there has its subvolume's device, and only the mount has the volume's.
+        BTRFS_SUPER_MAGIC => {
+            let mounts = MountTable::parse(&fs::read(format!("/proc/{}/mountinfo", call.task))?);
+            let mount = mounts.0.iter().find(|mount| mount.id == status.stx_mnt_id);
+            mount.map(|mount| mount.device.as_stat())
+        }
+        _ => Some(makedev(status.stx_dev_major, status.stx_dev_minor)),
+    };
+    Ok((call.length.saturating_sub(there), device))
 }

@@ -7,37 +7,38 @@ use std::time::Duration;
 
 use super::Flow;
 
-/// Counts that only grow.
+/// What has happened since a scan began.
 #[derive(Clone, Copy, Debug, Default)]
-struct Totals {
+struct Since {
     added: u64,
+    /// Never below zero: what was deleted may have been outside the uppers.
     grown: u64,
-    shrunk: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(in crate::containment) struct Estimate {
     scanned: u64,
-    now: Totals,
-    at_scan: Totals,
-    at_next_scan: Totals,
+    since_scan: Since,
+    since_next_scan: Since,
 }
 
 impl Estimate {
     /// `grown` is the part of the flow that the volume's free space bears out.
     pub(in crate::containment) fn advance(&mut self, flow: Flow, grown: u64) {
-        self.now.added += flow.added;
-        self.now.grown += grown;
-        self.now.shrunk += flow.released.saturating_sub(flow.added);
+        let shrunk = flow.released.saturating_sub(flow.added);
+        for since in [&mut self.since_scan, &mut self.since_next_scan] {
+            since.added += flow.added;
+            since.grown = (since.grown + grown).saturating_sub(shrunk);
+        }
     }
 
     /// A scan may miss what is written from here on, so that is counted on top of it.
     pub(in crate::containment) fn begin_scan(&mut self) {
-        self.at_next_scan = self.now;
+        self.since_next_scan = Since::default();
     }
 
     pub(in crate::containment) fn end_scan(&mut self, found: u64) {
-        (self.scanned, self.at_scan) = (found, self.at_next_scan);
+        (self.scanned, self.since_scan) = (found, self.since_next_scan);
     }
 
     pub(in crate::containment) fn scanned(&self) -> u64 {
@@ -45,19 +46,18 @@ impl Estimate {
     }
 
     pub(in crate::containment) fn used(&self) -> u64 {
-        let grown = self.scanned + (self.now.grown - self.at_scan.grown);
-        grown.saturating_sub(self.now.shrunk - self.at_scan.shrunk)
+        self.scanned + self.since_scan.grown
     }
 
     /// What it would hold were every write growth. A deletion and a write that fall on either side
     /// of one reading can leave [`Self::used`] too low, and never this.
     pub(in crate::containment) fn at_most(&self) -> u64 {
-        self.scanned + (self.now.added - self.at_scan.added)
+        self.scanned + self.since_scan.added
     }
 
     /// Whether it could have used half of the room that it had, were every write growth.
     pub(in crate::containment) fn is_stale(&self, limit: u64) -> bool {
-        self.now.added - self.at_scan.added > limit.saturating_sub(self.scanned) / 2
+        self.since_scan.added > limit.saturating_sub(self.scanned) / 2
     }
 }
 

@@ -11,6 +11,7 @@ use std::ops::{Index, IndexMut};
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::share::PROMISED_FOR;
 pub(super) use self::{
     estimate::{Estimate, Pace, Urge},
     share::{Share, Step, Zone},

@@ -13,7 +13,7 @@ use crate::{pressure::Thresholds, sys::space::Space};
 /// Growth that is this old counts half as recent.
 const HALF_LIFE: Duration = Duration::from_secs(7);
 /// What was granted to an `fallocate` is kept for it this long, unless it is seen to be taken.
-const PROMISED_FOR: Duration = Duration::from_secs(1);
+pub(crate) const PROMISED_FOR: Duration = Duration::from_secs(1);
 
 /// Where a volume stands, in one resource.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,6 +101,8 @@ pub(in crate::containment) struct Share {
     unmatched: u64,
     /// Lost by the volume ahead of this tenant's writes.
     ahead: u64,
+    /// Taken off `taken` for space that somebody freed, until somebody else takes that space.
+    lent: u64,
     promises: Vec<(Duration, u64)>,
 }
 
@@ -115,14 +117,24 @@ impl Share {
         let grown = pending.min(lost);
         self.unmatched = added.min(pending - grown);
 
-        // Where no probe sees who frees space, it goes to the credit of those who are at work.
+        // No probe sees all who free space, so it goes to the credit of those who are at work. That
+        // is only a loan, or a neighbour's temporary files would clear a hog again and again.
         let freed = step.zone.free.saturating_sub(step.free_before);
-        let shrunk =
-            (flow.released.saturating_sub(flow.added)).max(if pending > 0 { freed } else { 0 });
+        let released = flow.released.saturating_sub(flow.added);
+        let shrunk = released.max(if pending > 0 { freed } else { 0 });
+        self.lent = self.lent.saturating_sub(grown);
+        let recalled = self
+            .lent
+            .min(step.free_before.saturating_sub(step.zone.free + grown));
+        self.taken += recalled;
+        self.lent = self.lent - recalled + shrunk.min(self.taken).saturating_sub(released);
         let kept = 0.5f64.powf(step.elapsed.div_duration_f64(HALF_LIFE));
         self.recent = (self.recent * kept + grown as f64 - shrunk as f64).max(0.0);
         self.taken = match step.zone {
-            zone if zone.is_clear() => 0,
+            zone if zone.is_clear() => {
+                self.lent = 0;
+                0
+            }
             zone if zone.free > zone.start => self.taken.saturating_sub(shrunk),
             _ => (self.taken + grown).saturating_sub(shrunk),
         };

@@ -78,6 +78,33 @@ fn temporary_files_are_not_growth_while_another_fills_the_volume() {
 }
 
 #[test]
+fn a_neighbours_temporary_files_do_not_clear_a_slow_hog() {
+    let (mut share, mut free) = (Share::default(), 200 * MIB);
+    let is_stopped = (0..1000).any(|tick| {
+        let before = free;
+        free -= MIB / 8;
+        match tick % 20 {
+            0 => free -= 32 * MIB,
+            19 => free += 32 * MIB,
+            _ => {}
+        }
+        share.advance(&step(before, free), adding(MIB / 8));
+        share.is_to_blame(&zone(free))
+    });
+    assert!(is_stopped && free > zone(0).emergency, "{free}");
+}
+
+#[test]
+fn a_tenants_own_temporary_files_are_not_growth_where_no_probe_sees_them_go() {
+    let mut share = Share::default();
+    for _ in 0..100 {
+        share.advance(&step(200 * MIB, 168 * MIB), adding(32 * MIB));
+        assert!(!share.is_to_blame(&zone(168 * MIB)));
+        share.advance(&step(168 * MIB, 200 * MIB), adding(1));
+    }
+}
+
+#[test]
 fn growth_is_counted_whether_the_volume_shows_it_late_or_early() {
     let mut late = Share::default();
     assert_eq!(late.advance(&step(900, 900), adding(50)), 0);
@@ -117,14 +144,18 @@ fn what_is_written_during_a_scan_counts_on_top_of_it() {
     estimate.end_scan(50);
     assert_eq!(estimate.used(), 55);
     assert!(estimate.is_stale(100) && !estimate.is_stale(110));
-    estimate.advance(
-        Flow {
-            added: 0,
-            released: 20,
-        },
-        0,
-    );
-    assert_eq!(estimate.used(), 35);
+}
+
+#[test]
+fn a_deletion_that_may_be_outside_the_uppers_buys_no_room_in_them() {
+    let mut estimate = Estimate::default();
+    estimate.end_scan(50);
+    let mut used_after = |added, released| {
+        estimate.advance(Flow { added, released }, added);
+        estimate.used()
+    };
+    assert_eq!([used_after(9, 0), used_after(0, 4)], [59, 55]);
+    assert_eq!([used_after(0, 40), used_after(7, 0)], [50, 57]);
 }
 
 #[test]

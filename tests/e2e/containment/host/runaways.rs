@@ -2,6 +2,7 @@
 
 use crate::containment::hogs::{Hog, RESERVE, VOLUME, beside_a_victim, mount_for};
 use crate::containment::site::Site;
+use crate::workspaces::rig::ROOT;
 use awc_tests::{Fs, MIB, Sandbox, Volume, eventually};
 
 fn stops(fs: Fs, method: &'static str, count: usize) {
@@ -16,7 +17,7 @@ fn stops(fs: Fs, method: &'static str, count: usize) {
     mount_for(&site, &tenants);
     beside_a_victim(&site, || {
         let sync_every = if method == "tiny-files" { 256 } else { 32 };
-        let start = |tenant: &String| Hog::start(&site, tenant, method, "out", sync_every);
+        let start = |tenant: &String| Hog::start(&site, (ROOT, tenant), method, "out", sync_every);
         let hogs = Vec::from_iter(tenants.iter().map(start));
         for (hog, tenant) in hogs.iter().zip(&tenants) {
             if method == "fallocate" {
