@@ -35,7 +35,7 @@ pub(super) fn read(root: &Section<'_>, state_dir: &Path) -> Result<Settings, Inv
     let directory = state_dir.join("history");
     let count = |key, default| history.within(key, default, 1..=MOST);
     let max_queued_bytes = history.size("max_queued_bytes", MIB, 64 * KIB..=256 * MIB)?;
-    // It must fit into a tenant's half of the queue twice: as an event, and in the index.
+    // A tenant has half of the queue, and a result goes in twice: as an event, and in the index.
     let largest = max_queued_bytes / 4;
     let set_aside_bytes = history.size("set_aside_bytes", MIB, 64 * KIB..=256 * MIB)?;
     Ok(Settings {

@@ -26,7 +26,6 @@ pub(super) struct Evidence {
 }
 
 impl Evidence {
-    /// The counters may carry on from an earlier run, so all that is recorded counts from here.
     pub(super) fn start(host: Arc<Host>) -> Self {
         let (mut witness, sight) = (Witness::new(host.history.recorder.clone()), sight(&host));
         (host.history).count_from(readings::totals(&host, &sight.tenants));

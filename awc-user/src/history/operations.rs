@@ -68,6 +68,8 @@ pub(crate) struct Running {
 pub(crate) struct Operation {
     running: Arc<Running>,
     operations: Operations,
+    /// Whether its start found room in the queue.
+    is_indexed: bool,
 }
 
 impl Operations {
@@ -89,8 +91,9 @@ impl Operations {
             end: SetOnce::new(),
         });
         self.running.lock().insert(id, running.clone());
-        self.publish(running.record(Kind::Progress, Stage::Running, "started"));
+        let entry = self.announce(running.record(Kind::Progress, Stage::Running, "started"));
         Operation {
+            is_indexed: self.recorder.record(entry).is_some(),
             running,
             operations: self.clone(),
         }
@@ -105,14 +108,13 @@ impl Operations {
         self.running.lock().values().cloned().collect()
     }
 
-    /// Records an event and the same in the index, and returns the latter.
-    fn publish(&self, event: Record) -> Record {
+    /// Records an event, and returns the same for the index.
+    fn announce(&self, event: Record) -> Record {
         let entry = Record {
             kind: Kind::Operation,
             ..event.clone()
         };
         self.recorder.record(event);
-        self.recorder.record(entry.clone());
         entry
     }
 }
@@ -178,7 +180,16 @@ impl Operation {
         let Self { running, .. } = self;
         if !running.end.initialized() {
             let event = running.record(kind, state, news).payload(payload);
-            drop(running.end.set(self.operations.publish(event)));
+            let (entry, recorder) = (self.operations.announce(event), &self.operations.recorder);
+            // A start with no end would read as an interruption.
+            if recorder.record(entry.clone()).is_none() && self.is_indexed {
+                let bare = Record {
+                    payload: None,
+                    ..entry.clone()
+                };
+                recorder.inbox().queue.append(bare);
+            }
+            drop(running.end.set(entry));
             self.operations.running.lock().remove(&running.id);
         }
     }
@@ -187,5 +198,28 @@ impl Operation {
 impl Drop for Operation {
     fn drop(&mut self) {
         self.end(Kind::Error, Stage::Interrupted, "interrupted", &json!(null));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_operation_that_began_in_the_index_ends_there_though_the_queue_is_full() {
+        let recorder = Recorder::new(&crate::config::Config::load(None).unwrap().history);
+        let operation =
+            Operations::new(recorder.clone()).begin("t".parse().unwrap(), "export", "base");
+        while recorder
+            .offer(Record::new("t", Kind::Note, "note", ""))
+            .is_ok()
+        {}
+        operation.succeed(&json!({"bytes": 1}));
+        let last = recorder.inbox().queue.after(0).last().unwrap().clone();
+        let facts: Facts = serde_json::from_str(&last.data).unwrap();
+        assert_eq!(
+            (last.kind, facts.state),
+            (Kind::Operation, Stage::Succeeded)
+        );
     }
 }

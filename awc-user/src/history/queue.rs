@@ -5,13 +5,14 @@ use std::{
     collections::{BTreeMap, HashMap, VecDeque},
     mem,
     sync::Arc,
+    time::UNIX_EPOCH,
 };
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     Kind, Record,
-    record::{rfc3339, since_1970},
+    record::{millis, rfc3339, since_1970},
 };
 
 /// The action of a record that stands for lost ones.
@@ -49,8 +50,9 @@ impl Gaps {
         // Neither is read by cursor, so there is nobody to tell.
         if !matches!(lost.kind, Kind::Usage | Kind::Operation) {
             let stream = (lost.tenant.clone(), lost.kind);
-            let (count, from, to) = self.0.entry(stream).or_insert((0, lost.at, lost.at));
-            (*count, *from, *to) = (*count + 1, lost.at.min(*from), lost.at.max(*to));
+            let (more, first, last) = stood_for(lost).unwrap_or((1, lost.at, lost.at));
+            let (count, from, to) = self.0.entry(stream).or_insert((0, first, last));
+            (*count, *from, *to) = (*count + more, first.min(*from), last.max(*to));
         }
     }
 
@@ -64,6 +66,17 @@ impl Gaps {
                 .data(json!({"lost": lost, "from": from, "to": to}))
         })
     }
+}
+
+/// If the record is itself a gap, what that says.
+fn stood_for(record: &Record) -> Option<(u64, u64, u64)> {
+    let data = (record.action == GAP).then_some(&record.data)?;
+    let data: Value = serde_json::from_str(data).ok()?;
+    let time = |key: &str| {
+        let at = humantime::parse_rfc3339(data[key].as_str()?).ok()?;
+        Some(millis(at.duration_since(UNIX_EPOCH).ok()?))
+    };
+    Some((data["lost"].as_u64()?, time("from")?, time("to")?))
 }
 
 #[derive(Default)]
@@ -147,7 +160,8 @@ impl Queue {
         self.lanes.into_iter().max().unwrap_or(0)
     }
 
-    fn append(&mut self, mut record: Record) -> u64 {
+    /// Like [`Self::push`], whatever the room.
+    pub(super) fn append(&mut self, mut record: Record) -> u64 {
         record.seq = self.mark();
         self.first.get_or_insert(record.seq);
         self.charge(&record);
@@ -184,6 +198,21 @@ mod tests {
         queue.remove(|_| true);
         assert_eq!(queue.fullest_lane_bytes(), 0);
         assert!(queue.tenants.iter().all(HashMap::is_empty));
+    }
+
+    #[test]
+    fn a_gap_that_is_lost_in_turn_keeps_its_count_and_its_times() {
+        let lose = |records: Vec<Record>| {
+            let mut gaps = Gaps::default();
+            records.iter().for_each(|record| gaps.add(record));
+            Vec::from_iter(gaps.into_records())
+        };
+        let at = |at| Record {
+            at,
+            ..Record::new("one", Kind::Change, "a", "")
+        };
+        let again = lose([lose(vec![at(1001), at(2000)]), vec![at(3003)]].concat());
+        assert_eq!(stood_for(&again[0]), Some((3, 1001, 3003)));
     }
 
     #[test]

@@ -44,9 +44,13 @@ pub(super) fn restore(ledger: &mut Ledger, bytes: &[u8], now: Duration) {
     };
     for saved in serde_json::from_slice::<Vec<Saved>>(bytes).unwrap_or_default() {
         let row = ledger.readmit(now, &saved.name, saved.root.map(Into::into));
-        row.total.add(&account(saved.total));
+        let total = account(saved.total);
+        row.total.add(&total);
+        row.carried.0.add(&total);
         for (path, words) in saved.volumes {
-            (row.volumes.entry(Arc::from(path)).or_default().0).add(&account(words));
+            let own = account(words);
+            (row.volumes.entry(Arc::from(&*path)).or_default().0).add(&own);
+            row.carried.1.entry(path).or_default().add(&own);
         }
     }
 }

@@ -30,6 +30,8 @@ pub(super) struct Row {
     /// Includes waits on no watched volume, and volumes that are long gone.
     pub total: Account,
     pub volumes: BTreeMap<Arc<str>, (Account, Recent<10>)>,
+    /// The part of `total`, and of each volume's account, that earlier daemons counted.
+    pub carried: (Account, BTreeMap<String, Account>),
     pub files: HotFiles,
     active_at: Duration,
     /// Whether `root` existed, and the sample at which that was asked.

@@ -32,8 +32,9 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 use self::{
     accounting::Accounting,
     cgroups::Cgroups,
+    counters::Counters,
     devices::Devices,
-    ledger::Ledger,
+    ledger::{Ledger, Row},
     outstanding::Outstanding,
     probes::{Capacity, PendingMaps, Programs, WakeMaps},
     wake::Ring,
@@ -254,6 +255,23 @@ impl Observer {
 
     /// The tenants that `wanted` accepts, and when they were sampled.
     pub(crate) fn tenants(&self, wanted: impl Fn(&str) -> bool) -> (Duration, Vec<TenantUsage>) {
+        self.usage(wanted, |_, _| None)
+    }
+
+    /// Every tenant, less what earlier daemons counted. That can be added at any moment.
+    pub(crate) fn tenants_in_this_run(&self) -> Vec<TenantUsage> {
+        let carried = |row: &Row, volume: Option<&str>| match volume {
+            Some(path) => row.carried.1.get(path).copied(),
+            None => Some(row.carried.0),
+        };
+        self.usage(|_| true, carried).1
+    }
+
+    fn usage(
+        &self,
+        wanted: impl Fn(&str) -> bool,
+        left_out: impl Fn(&Row, Option<&str>) -> Option<Account>,
+    ) -> (Duration, Vec<TenantUsage>) {
         let Some(mut accounting) = self.sampled(FRESH_FOR) else {
             return (monotonic(), Vec::new());
         };
@@ -271,11 +289,12 @@ impl Observer {
                     == Some(true)
             });
             let volumes = row.volumes.iter();
+            let rest = |all: Account, volume| all.since(&left_out(row, volume).unwrap_or_default());
             TenantUsage {
                 name: name.clone(),
-                total: row.total,
+                total: rest(row.total, None),
                 volumes: volumes
-                    .map(|(path, (account, _))| (path.clone(), *account))
+                    .map(|(path, (account, _))| (path.clone(), rest(*account, Some(&**path))))
                     .collect(),
                 frozen: cgroups.is_frozen(name, row.root.as_ref()),
                 hot_files: row.files.hottest(now),

@@ -83,7 +83,8 @@ impl Service {
     }
 
     pub(crate) async fn ready(&self) -> Result<Arc<Workspaces>, Error> {
-        let late = "the state directory is full or does not answer; see `awc status`";
+        let late =
+            "the state directory, or the local store, is full or does not answer; see `awc status`";
         let loaded = timeout(LOADING, self.loaded.wait()).await.cloned();
         (loaded.unwrap_or_else(|_| Err(late.into()))).map_err(Error::Unavailable)
     }

@@ -7,6 +7,7 @@ use axum::{
     Extension, Json,
     extract::{Path, State},
 };
+use nix::unistd::User;
 
 use super::{
     consult,
@@ -21,6 +22,7 @@ use crate::{
         workspaces::{answer, parse},
     },
     history::Kind,
+    observe::user_tenant,
     state::idempotency,
     tenant::TenantId,
     text::Bytes,
@@ -181,15 +183,26 @@ impl Job {
     async fn records(&mut self) -> Result<(), ApiError> {
         let (tenant, dry_run) = (self.tenant.clone(), self.order.dry_run);
         let work = consult(&self.host, &self.ticket, move |host, history| {
+            let mut sessions = Vec::new();
+            for session in sessions_of(host, &tenant) {
+                let (counts, _) = history.count(&session)?;
+                sessions.push((session, counts.values().sum::<u64>()));
+            }
             let (counts, payloads) = history.count(&tenant)?;
             let is_counted = readings::now(host).contains_key(tenant.as_str());
             let stuck = match dry_run {
                 true => 0,
                 false => history.forget(&tenant, || readings::now(host))?,
             };
-            Ok((counts, payloads.saturating_sub(stuck), stuck, is_counted))
+            Ok((
+                counts,
+                payloads.saturating_sub(stuck),
+                stuck,
+                is_counted,
+                sessions,
+            ))
         });
-        let (counts, payloads, stuck, is_counted) = work.await?;
+        let (counts, payloads, stuck, is_counted, sessions) = work.await?;
         let of = |kinds: &[Kind]| -> u64 { kinds.iter().filter_map(|kind| counts.get(kind)).sum() };
         self.removed("events", of(&Kind::EVENTS), "");
         self.removed("operation_index", of(&[Kind::Operation]), "");
@@ -205,8 +218,31 @@ impl Job {
             of(&Kind::AUDIT),
             "they expire after audit.retention",
         );
+        for (session, records) in sessions {
+            let why = format!(
+                "its user's work outside `awc run` is the tenant {session}; offboard that too"
+            );
+            self.kept("session_records", records, why);
+        }
         let why = "`awc tenants` and the metrics never count backwards";
         self.kept("counters", u64::from(is_counted), why);
         Ok(())
     }
+}
+
+/// The tenants that its users' login sessions are measured as. It may ask the user database.
+fn sessions_of(host: &Host, tenant: &TenantId) -> Vec<TenantId> {
+    let uids = match host.config.tenants.get().named(tenant.as_str()) {
+        Some(entry) => entry.uids.clone(),
+        None => Vec::from_iter(
+            User::from_name(tenant.as_str())
+                .ok()
+                .flatten()
+                .map(|user| user.uid.as_raw()),
+        ),
+    };
+    let sessions = uids
+        .into_iter()
+        .filter_map(|uid| user_tenant(uid).parse().ok());
+    sessions.filter(|session| session != tenant).collect()
 }

@@ -10,7 +10,7 @@ use crate::{
 
 /// Samples the probes, so it can block briefly.
 pub(crate) fn tenants(host: &Host) -> Vec<TenantUsage> {
-    (host.observer.as_ref()).map_or_else(Vec::new, |observer| observer.tenants(|_| true).1)
+    (host.observer.as_ref()).map_or_else(Vec::new, |observer| observer.tenants_in_this_run())
 }
 
 /// The tenants that the daemon has written anything for.

@@ -1,6 +1,6 @@
 //! The limits of each store that the other tests leave alone.
 
-use crate::admission::{ALICE, BOB, daemon_with};
+use crate::admission::{ALICE, BOB, daemon_with, hold_lease, refused};
 use crate::history::*;
 use crate::workspaces::rig::{self, ROOT, Rig};
 use awc_tests::{Sandbox, eventually};
@@ -20,6 +20,26 @@ fn the_largest_stream_gives_way_at_the_size_limit_and_a_large_payload_is_left_ou
     assert!(events(&daemon, ALICE, "note").len() <= 16);
     let bobs = &events(&daemon, BOB, "note")[0];
     assert!(bobs["payload"].is_null() && bobs["payload_bytes"].as_u64() > Some(5000));
+}
+
+#[test]
+fn a_tenant_gets_half_of_the_queue_while_the_disk_takes_nothing_and_loses_no_accepted_note() {
+    let Some(sandbox) = Sandbox::new() else {
+        return;
+    };
+    let limits = "history.max_queued_bytes = \"64KiB\"\nstate.disk_guard_deadline_ms = 100";
+    let daemon = daemon_with(limits).start(&sandbox);
+    add_notes(&daemon, "bob", [note("before")]);
+    eventually("it is stored", || stored(&daemon, "events") == 1.0);
+    let lease = hold_lease(&daemon);
+    let notes = json!({"notes": vec![heavy_note(4000); 20]});
+    let reply = Connection::open(&daemon, 0).post("/v1/notes?tenant=alice", &notes);
+    let error = refused(reply, 429, "history.max_queued_bytes");
+    assert_eq!(error["accepted"], 7, "{error}");
+    add_notes(&daemon, "bob", [note("during")]);
+    drop(lease);
+    eventually("all are stored", || stored(&daemon, "events") == 9.0);
+    assert_eq!(notes_of(&daemon, BOB), "before during");
 }
 
 /// Leaves several records in each store.

@@ -61,6 +61,7 @@ fn a_tenant_goes_from_every_store_but_not_while_it_has_unsaved_work() {
     eventually("its command has gone", || {
         rig.list(BOB)[0]["cgroups"] == json!([])
     });
+    add_notes(&rig.daemon, &format!("user-{BOB}"), [note("from a login")]);
     let done = rig.awc(ROOT, &[&offboard[..], &["--discard"]].concat());
     let removed =
         "workspaces snapshots cache_objects idempotency_keys events operation_index usage spill";
@@ -70,7 +71,11 @@ fn a_tenant_goes_from_every_store_but_not_while_it_has_unsaved_work() {
         "{done}"
     );
     assert_eq!(stores(&planned["removed"]), stores(&done["removed"]));
-    assert!(stores(&done["kept"]).is_superset(&["audit", "lease_records", "config"].into()));
+    assert!(
+        stores(&done["kept"])
+            .is_superset(&["audit", "lease_records", "config", "session_records"].into())
+    );
+    rig.awc(ROOT, &["tenant", "offboard", &format!("user-{BOB}")]);
 
     rig.daemon.restart();
     let may_stay = ["/leases/", "/removed/", "/uploads/"];

@@ -52,6 +52,10 @@ fn an_idle_stream_is_deleted_with_nobody_reading_it() {
         eventually("only bob's is stored", || stored(daemon, "events") == 1.0);
         assert_eq!(notes_of(daemon, 0), "b");
     });
+    on_both_backends("history.idle_expiry = \"1s\"", |daemon, _| {
+        add_notes(daemon, "bob", [note("b")]);
+        eventually("it has expired", || notes_of(daemon, 0).is_empty());
+    });
 }
 
 #[test]

@@ -139,3 +139,20 @@ fn a_held_lease_refuses_writes_at_the_deadline_and_delays_nothing_else() {
     );
     assert_refusals(&daemon, &[("state.disk_guard_deadline_ms", 1)]);
 }
+
+#[test]
+fn the_guards_environment_applies_where_the_config_is_silent() {
+    let Some(sandbox) = Sandbox::new() else {
+        return;
+    };
+    let start = |toml| {
+        let builder = daemon_with(toml).env("AWC_SQLITE_DISK_GUARD_DEADLINE_MS", "150");
+        builder.start(&sandbox)
+    };
+    for (toml, due) in [("", 150), ("state.disk_guard_deadline_ms = 100", 100)] {
+        let daemon = start(toml);
+        let _lease = hold_lease(&daemon);
+        let error = refused(write(&daemon), 429, "state.disk_guard_deadline_ms");
+        assert_eq!(error["value"], due, "{error}");
+    }
+}
