@@ -8,6 +8,8 @@ pub(crate) mod cgroup;
 pub(crate) mod fuse;
 pub(crate) mod inode;
 pub(crate) mod memory;
+#[cfg(test)]
+pub(crate) mod meter;
 pub(crate) mod mounts;
 pub(crate) mod overlay;
 pub(crate) mod peer;

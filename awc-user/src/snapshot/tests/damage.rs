@@ -6,6 +6,10 @@ use bytes::Bytes;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{tar::TarReader, *};
+use crate::sys::meter::within;
+
+/// A few blocks and buffers, whatever sizes the input claims.
+const MOST_BYTES: usize = 4 << 20;
 
 fn mangle(bytes: &mut [u8], random: &mut Seeded) {
     for _ in 0..=random.below(3) {
@@ -85,7 +89,7 @@ impl BlockSource for Forged<'_> {
 }
 
 #[test]
-fn forged_pages_and_manifests_cause_errors_not_panics() {
+fn forged_pages_and_manifests_cause_errors_in_bounded_memory() {
     let wide = (0..3).map(|number| {
         let mut entry = file(&number.to_string(), b"x");
         entry
@@ -132,12 +136,15 @@ fn forged_pages_and_manifests_cause_errors_not_panics() {
                 blocks: &blocks,
                 forged: (root, page.into()),
             };
-            let outcome = Snapshot::open(&manifest, source, Limits::default()).and_then(|forged| {
+            let read = |forged: Snapshot<_>| {
                 let _ = export(&forged, fixture.runtime.handle(), io::sink(), 1 << 20);
                 fixture.runtime.block_on(async {
                     forged.entries(NodeId::ROOT, seed % 5).await?.next().await?;
                     forged.verify().await
                 })
+            };
+            let outcome = within(MOST_BYTES, || {
+                Snapshot::open(&manifest, source, Limits::default()).and_then(read)
             });
             refused += u32::from(outcome.is_err());
         }
@@ -149,14 +156,35 @@ fn forged_pages_and_manifests_cause_errors_not_panics() {
 fn a_frame_cannot_decompress_past_its_stated_size() {
     let fixture = Fixture::new();
     let root = fixture.snapshot(&sample()).manifest().root;
-    let error = root
-        .decode(&zstd::bulk::compress(&vec![0; 8 << 20], 1).unwrap())
-        .unwrap_err();
+    let frame = zstd::bulk::compress(&vec![0; 8 << 20], 1).unwrap();
+    let error = within(MOST_BYTES, || root.decode(&frame)).unwrap_err();
     assert!(error.to_string().contains("does not decompress"), "{error}");
 }
 
 #[test]
-fn damaged_tars_cause_errors_not_panics() {
+fn a_damaged_frame_of_a_pack_is_refused_or_gives_the_same_bytes() {
+    let fixture = Fixture::new();
+    let root = fixture.snapshot(&sample()).manifest().root;
+    let read = fixture.store.read_pack(root.pack(), root.range());
+    let intact = fixture.runtime.block_on(read).unwrap();
+    let (page, mut refused) = (root.decode(&intact).unwrap(), 0);
+    for seed in 0..2000 {
+        let (mut frame, mut random) = (intact.to_vec(), Seeded::new(seed));
+        // The header, which states the sizes, gets half of the damage.
+        mangle(
+            &mut frame[..[12, intact.len()][random.index(2)]],
+            &mut random,
+        );
+        match within(MOST_BYTES, || root.decode(&frame)) {
+            Ok(bytes) => assert_eq!(bytes, page),
+            Err(_) => refused += 1,
+        }
+    }
+    assert!(refused > 1500, "{refused}");
+}
+
+#[test]
+fn damaged_tars_cause_errors_in_bounded_memory() {
     let scratch = TempDir::new().unwrap();
     let script =
         "f=$(printf %0120d 0); for at in 1 2 3 4 5 6; do truncate -s ${at}M $f; echo x >>$f; done";
@@ -186,7 +214,7 @@ fn damaged_tars_cause_errors_not_panics() {
             }
             let mut reader = TarReader::new(&tar[..], Limits::default());
             let mut entries = std::iter::from_fn(|| reader.next().transpose());
-            refused += u32::from(entries.any(|entry| entry.is_err()));
+            refused += u32::from(within(MOST_BYTES, || entries.any(|entry| entry.is_err())));
         }
         assert!(refused > 100, "{refused}");
     }

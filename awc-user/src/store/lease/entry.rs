@@ -215,7 +215,7 @@ mod tests {
             }
             body.resize(length, 0);
             let sealed = record::seal(MAGIC, &body);
-            match Entry::decode(&sealed, 1, "lease") {
+            match crate::sys::meter::within(1024, || Entry::decode(&sealed, 1, "lease")) {
                 Ok(entry) => {
                     prop_assert_eq!(entry.encode(), sealed);
                     let next = Entry::after(Some(&entry)).unwrap();
