@@ -4,6 +4,7 @@
 //! use the commands, the HTTP API or the metrics.
 
 mod api;
+mod buffer;
 mod cache;
 mod cli;
 mod config;

@@ -14,7 +14,8 @@ use super::entry::{self, SECOND, Stamp};
 use super::keeper::Keeper;
 use super::records::Records;
 use super::tenants::Tenant;
-use super::{Error, Object, Shared, memory};
+use super::{Error, Fetched, Object, Shared, memory};
+use crate::{buffer::Buffer, sys::process::release_freed_memory};
 
 const SAVE_EVERY: Duration = Duration::from_secs(5);
 const COMPACT_EVERY: Duration = Duration::from_secs(60);
@@ -86,7 +87,7 @@ impl Background {
         cache: &Shared,
         tenant: &Arc<Tenant>,
         object: &Object,
-        bytes: &Bytes,
+        Fetched { bytes, stored }: &Fetched,
     ) -> Option<Installed> {
         let charge = memory::charge(bytes).try_into().ok()?;
         let room = match Arc::clone(&self.backlog).try_acquire_many_owned(charge) {
@@ -107,7 +108,7 @@ impl Background {
         held.index.expect(object, entry::now());
         held.arriving.insert(object.hash, bytes.clone());
         let (done, installed) = oneshot::channel();
-        let (tenant, object, bytes) = (Arc::clone(tenant), *object, bytes.clone());
+        let (tenant, object, bytes) = (Arc::clone(tenant), *object, stored.clone());
         self.jobs
             .send(Job::Install {
                 tenant,
@@ -186,11 +187,13 @@ fn maintain(cache: &Shared, mut records: Records, requests: &Receiver<oneshot::S
         for tenant in cache.tenants.all() {
             tenant.forget_before(entry::now().saturating_sub(IDLE));
         }
+        Buffer::release_spares();
         if compacted.elapsed() < COMPACT_EVERY {
             records.save(cache, false);
         } else {
             records.save(cache, true);
             Keeper::of(cache).compact(entry::now());
+            release_freed_memory();
             compacted = Instant::now();
         }
     }

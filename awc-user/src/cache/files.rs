@@ -1,7 +1,7 @@
 //! The cache's directory, which only its owner can enter. Every call here blocks.
 //!
 //! ```text
-//! objects/<tenant>/<hash>           complete, and hashed again at each load
+//! objects/<tenant>/<hash>           its bytes or their zstd frame, hashed again at each load
 //! objects/<tenant>/<hash>.part      being written
 //! objects/<tenant>/<hash>.corrupt   in quarantine
 //! pins/<tenant>/<hash of the name>
@@ -19,7 +19,8 @@ use nix::fcntl::{FallocateFlags, fallocate};
 use nix::sys::statvfs::statvfs;
 
 use super::Object;
-use super::object::Hash;
+use super::object::{Hash, unpack};
+use crate::buffer::Buffer;
 use crate::tenant::TenantId;
 
 pub(super) const PARTIAL: &str = "part";
@@ -90,23 +91,20 @@ impl Files {
 
     /// `InvalidData` if the file is not the object.
     pub(super) fn load(&self, tenant: &TenantId, object: &Object) -> io::Result<Bytes> {
-        let file = File::open(self.object(tenant, &object.hash))?;
-        let mut bytes = Vec::with_capacity(object.size as usize + 1);
-        file.take(u64::from(Object::MAX_BYTES) + 1)
-            .read_to_end(&mut bytes)?;
-        if blake3::hash(&bytes) != object.hash {
-            return Err(io::Error::new(
-                ErrorKind::InvalidData,
-                "its bytes do not match its name",
-            ));
-        }
+        let mut file = File::open(self.object(tenant, &object.hash))?;
+        let length = file.metadata()?.len().min(u64::from(Object::MAX_BYTES) + 1);
+        let length = length.try_into().map_err(io::Error::other)?;
+        let mut stored = Buffer::new(length);
+        file.read_exact(&mut stored)?;
+        let wrong = || io::Error::new(ErrorKind::InvalidData, "its bytes do not match its name");
+        let bytes = unpack(stored.freeze(length), &object.hash).ok_or_else(wrong)?;
         if bytes.len() != object.size as usize {
             return Err(io::Error::new(
                 ErrorKind::InvalidInput,
                 "it was asked for with the wrong size",
             ));
         }
-        Ok(bytes.into())
+        Ok(bytes)
     }
 }
 

@@ -17,7 +17,7 @@ use crate::fetch::Limit;
 const EXTRA_DIVISOR: u64 = 256;
 
 impl Keeper<'_> {
-    /// `bytes` have been verified.
+    /// `bytes` are for its file, and have been verified.
     pub(super) fn install(
         &mut self,
         tenant: &Tenant,
@@ -46,7 +46,7 @@ impl Keeper<'_> {
             return Ok(());
         }
         let space = self.cache.files.space()?;
-        let booked = space.footprint(object.size.into()) + space.overhead();
+        let booked = space.footprint(bytes.len() as u64) + space.overhead();
         self.make_room(booked)?;
         let pinned = self.is_pinned(tenant, &object.hash);
         let record = |state, bytes: u64| {
@@ -66,7 +66,7 @@ impl Keeper<'_> {
         })
         .inspect_err(|error| tracing::warn!(%error, "cannot write to the cache"))?;
         record(State::Present, taken);
-        tenant.lock().counters.written_bytes += u64::from(object.size);
+        tenant.lock().counters.written_bytes += bytes.len() as u64;
         Ok(())
     }
 

@@ -35,7 +35,7 @@ use tokio::sync::watch;
 
 pub(crate) use entry::Segment;
 pub(crate) use error::{Error, FetchError};
-pub(crate) use object::{Kind, Object};
+pub(crate) use object::{Fetched, Kind, Object};
 pub(crate) use read::TenantCache;
 pub(crate) use settings::{Pressure, Settings};
 pub(crate) use status::{Counters, Pin, Status, TenantStatus, Usage};

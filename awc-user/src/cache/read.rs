@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout};
 
 use super::background::Installed;
 use super::tenants::{Holdings, Opening, Tenant};
-use super::{Cache, Error, FetchError, Kind, Object, Segment, Usage, entry, unblock};
+use super::{Cache, Error, FetchError, Fetched, Kind, Object, Segment, Usage, entry, unblock};
 use crate::fetch::{Backoff, Permit};
 use crate::pressure::Level;
 use crate::tenant::TenantId;
@@ -23,10 +23,10 @@ pub(crate) struct TenantCache {
     pub(super) tenant: Arc<Tenant>,
 }
 
-/// One attempt to get an object's uncompressed bytes from the store.
-pub(crate) trait Attempt: Future<Output = Result<Bytes, FetchError>> {}
+/// One attempt to get an object from the store.
+pub(crate) trait Attempt: Future<Output = Result<Fetched, FetchError>> {}
 
-impl<A: Future<Output = Result<Bytes, FetchError>>> Attempt for A {}
+impl<A: Future<Output = Result<Fetched, FetchError>>> Attempt for A {}
 
 impl TenantCache {
     pub(crate) fn tenant_id(&self) -> &TenantId {
@@ -228,9 +228,10 @@ impl TenantCache {
         object: &Object,
         fetch: &impl Fn() -> A,
     ) -> Result<(Bytes, Option<Installed>), Error> {
-        let bytes = fetch()
+        let fetched = fetch()
             .await
             .map_err(|error| Error::of_fetch(object, error))?;
+        let bytes = fetched.bytes.clone();
         if !object.is(&bytes) {
             let cause = format!("the {} bytes that came do not match its name", bytes.len());
             return Err(Error::of_fetch(object, FetchError::Corrupt(cause)));
@@ -240,7 +241,7 @@ impl TenantCache {
             shared, background, ..
         } = &self.cache;
         let installed = background
-            .install(shared, &self.tenant, object, &bytes)
+            .install(shared, &self.tenant, object, &fetched)
             .await;
         Ok((bytes, installed))
     }

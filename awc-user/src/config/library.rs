@@ -37,7 +37,7 @@ pub(super) fn read(
     let fetch = read_fetch(&section)?;
     // A rate counts a segment as it is fetched, and its blocks again as they are read.
     let read_ahead_bytes = match fetch.max_fetch_bytes_per_second_per_tenant {
-        0 => 32 << 20,
+        0 => 128 << 20,
         _ => 0,
     };
     Ok(Settings {

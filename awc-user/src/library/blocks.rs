@@ -12,9 +12,9 @@ use bytes::Bytes;
 
 use super::{ahead::Ahead, learning::Trail};
 use crate::{
-    cache::{self, FetchError, Object, TenantCache},
+    cache::{self, FetchError, Fetched, Object, TenantCache},
     quota::limits,
-    snapshot::{BlockKind, BlockRef, BlockSource, Error},
+    snapshot::{BlockKind, BlockRef, BlockSource, Error, Snapshot},
     store::{StoreError, TenantStore},
 };
 
@@ -74,26 +74,40 @@ impl Blocks {
     }
 
     /// A retry goes to the store, since it may be what was fetched ahead that is damaged.
-    async fn fetch(&self, block: &BlockRef, is_retry: &AtomicBool) -> Result<Bytes, FetchError> {
+    async fn fetch(&self, block: &BlockRef, is_retry: &AtomicBool) -> Result<Fetched, FetchError> {
         // Decoding a block takes milliseconds, which a connection's reader must not spend.
         tokio::task::yield_now().await;
         if is_retry.swap(true, Relaxed) {
             return self.fetch_alone(block).await;
         }
         self.trail.fetched(block);
-        let ahead = self.ahead.frame(&self.store, &self.cache, block).await;
-        match ahead.and_then(|frame| block.decompress_unverified(&frame)) {
-            Some(bytes) => Ok(bytes),
+        match self.ahead.block(&self.store, &self.cache, block).await {
+            Some(fetched) => Ok(fetched),
             None => self.fetch_alone(block).await,
         }
     }
 
-    async fn fetch_alone(&self, block: &BlockRef) -> Result<Bytes, FetchError> {
-        block.fetch(&self.store).await.map_err(|error| match error {
+    async fn fetch_alone(&self, block: &BlockRef) -> Result<Fetched, FetchError> {
+        let fetch = async {
+            let frame = self.store.read_pack(block.pack(), block.range()).await?;
+            Ok::<_, Error>(Fetched::new(block.decode(&frame)?, &frame))
+        };
+        fetch.await.map_err(|error| match error {
             _ if error.is_transient() => FetchError::Transient(error.to_string()),
             Error::Store(StoreError::Damaged { .. }) => FetchError::Corrupt(error.to_string()),
             _ => FetchError::Permanent(error.to_string()),
         })
+    }
+}
+
+impl Snapshot<Blocks> {
+    /// On a cold mount, has the metadata arrive while the lease is being taken.
+    pub(crate) async fn fetch_metadata_ahead(&self) -> Result<(), Error> {
+        let (pages, blocks) = (self.top_pages().await?, self.source());
+        if blocks.trail.is_cold() {
+            blocks.ahead.expect(&blocks.store, &blocks.cache, &pages);
+        }
+        Ok(())
     }
 }
 

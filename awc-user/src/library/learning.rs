@@ -42,6 +42,10 @@ impl Trail {
         }
     }
 
+    pub(super) fn is_cold(&self) -> bool {
+        self.steps.lock().is_cold
+    }
+
     pub(super) fn fetched(&self, block: &BlockRef) {
         let mut steps = self.steps.lock();
         let is_root = steps.read.blocks().next().map(|(root, _)| root) == Some(block);

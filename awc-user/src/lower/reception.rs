@@ -77,6 +77,8 @@ impl Reception {
                 }
             }
             if until.is_some_and(|until| Instant::now() < until) {
+                // The program may be waiting for this very core.
+                std::thread::yield_now();
                 continue;
             }
             if until.take().is_some() {

@@ -7,7 +7,10 @@ use parking_lot::Mutex;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned, little_endian::U32};
 
 use super::Error;
-use crate::store::{PackId, TenantStore};
+use crate::{
+    buffer::Buffer,
+    store::{PackId, TenantStore},
+};
 
 pub(super) const MAX_BLOCK_BYTES: usize = 1 << 20;
 /// More than zstd makes of a block that does not compress.
@@ -54,6 +57,7 @@ impl BlockRef {
     }
 
     /// Reads and verifies the block, in one attempt.
+    #[cfg(test)]
     pub(crate) async fn fetch(&self, store: &TenantStore) -> Result<Bytes, Error> {
         self.decode(&store.read_pack(self.pack, self.range()).await?)
     }
@@ -73,8 +77,7 @@ impl BlockRef {
 
     /// For the cache, which hashes whatever it is given.
     pub(crate) fn decompress_unverified(&self, frame: &[u8]) -> Option<Bytes> {
-        let bytes = zstd::bulk::decompress(frame, self.size.get() as usize);
-        bytes.ok().map(Bytes::from)
+        Buffer::decompress(frame, self.size.get() as usize).ok()
     }
 
     /// Every parser asks this before it hands a reference out, so that sizes can be trusted.

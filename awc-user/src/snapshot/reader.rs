@@ -5,11 +5,11 @@ use std::ops::Range;
 use bytes::{Bytes, BytesMut};
 
 use super::{
-    BlockSource, Error, Kind, Limit, Limits, Manifest, Node, NodeId, at_most,
+    BlockKind, BlockRef, BlockSource, Error, Kind, Limit, Limits, Manifest, Node, NodeId, at_most,
     block::Recent,
     cursor::Cursor,
     narrow,
-    page::Record,
+    page::{Page, Record},
     records::{DirEntry, Extent, Table, XattrTotals, key},
 };
 use crate::store::SnapshotId;
@@ -53,6 +53,19 @@ impl<S: BlockSource> Snapshot<S> {
             Kind::Symlink | Kind::Fifo => {}
         }
         Ok(node)
+    }
+
+    /// The pages that the root page points to, those of directories first.
+    pub(crate) async fn top_pages(&self) -> Result<Vec<BlockRef>, Error> {
+        let Manifest {
+            root, root_level, ..
+        } = self.manifest;
+        let bytes = self.source.block(&root, BlockKind::Metadata).await?;
+        let page = Page::open(root, bytes, root_level)?;
+        let children = if root_level == 0 { 0 } else { page.len };
+        (0..children)
+            .map(|index| Ok(page.child(index)?.block))
+            .collect()
     }
 
     /// One name in a directory. `.` and `..` are not entries: see [`Node::parent`].

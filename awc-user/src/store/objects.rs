@@ -45,18 +45,20 @@ impl TenantStore {
         collect(&path, reply, range).await
     }
 
-    /// Like [`Self::read_pack`], but short if the pack ends first. It fails if ranges are ignored.
-    pub(crate) async fn read_pack_up_to(
+    /// Like [`Self::read_pack`], but it hands the bytes over as they come, and is short if the pack
+    /// ends first. It fails if ranges are ignored.
+    pub(crate) async fn stream_pack(
         &self,
         pack: PackId,
         range: Range<u64>,
-    ) -> Result<Bytes, StoreError> {
+        take: impl FnMut(&[u8]),
+    ) -> Result<(), StoreError> {
         let path = self.path(&Key::Pack(pack));
         let options = GetOptions::new().with_range(Some(range.clone()));
         let reply = self.objects.get_opts(&path, options).await;
         let reply = reply.map_err(|error| StoreError::classify(&path, error))?;
         let end = range.end.min(reply.range.end);
-        collect(&path, reply, range.start..end).await
+        stream(&path, reply, range.start..end, take).await
     }
 
     /// For a caller that does its own retrying.
@@ -199,34 +201,50 @@ impl TenantStore {
     }
 }
 
-/// Takes `wanted` out of a reply that may cover more, and drops the rest unread.
 async fn collect(path: &Path, reply: GetResult, wanted: Range<u64>) -> Result<Bytes, StoreError> {
+    let mut bytes = BytesMut::with_capacity(length(wanted.clone()));
+    stream(path, reply, wanted, |piece| bytes.extend_from_slice(piece)).await?;
+    Ok(bytes.freeze())
+}
+
+/// Takes `wanted` out of a reply that may cover more, and drops the rest unread.
+async fn stream(
+    path: &Path,
+    reply: GetResult,
+    wanted: Range<u64>,
+    mut take: impl FnMut(&[u8]),
+) -> Result<(), StoreError> {
     let failed = |error| StoreError::classify(path, error);
-    let length =
-        |from: u64, to: u64| usize::try_from(to.saturating_sub(from)).unwrap_or(usize::MAX);
     if reply.range.end < wanted.end {
         return Err(StoreError::Damaged {
             object: path.to_string(),
             cause: "it is too short",
         });
     }
-    let mut skip = length(reply.range.start, wanted.start);
-    let size = length(wanted.start, wanted.end);
+    let (mut skip, mut left) = (length(reply.range.start..wanted.start), length(wanted));
     let GetResultPayload::Stream(mut body) = reply.payload else {
-        return reply.bytes().await.map_err(failed);
+        return reply
+            .bytes()
+            .await
+            .map(|bytes| take(&bytes))
+            .map_err(failed);
     };
-    let mut bytes = BytesMut::with_capacity(size);
-    while bytes.len() < size {
-        let Some(piece) = body.try_next().await.map_err(failed)? else {
+    while left > 0 {
+        let Some(mut piece) = body.try_next().await.map_err(failed)? else {
             let cause = "the reply ended early".to_owned();
             return Err(StoreError::Transient {
                 object: path.to_string(),
                 cause,
             });
         };
-        let (skipped, rest) = piece.split_at(skip.min(piece.len()));
-        skip -= skipped.len();
-        bytes.extend_from_slice(&rest[..rest.len().min(size - bytes.len())]);
+        skip -= piece.split_to(skip.min(piece.len())).len();
+        piece.truncate(left);
+        left -= piece.len();
+        take(&piece);
     }
-    Ok(bytes.freeze())
+    Ok(())
+}
+
+fn length(range: Range<u64>) -> usize {
+    usize::try_from(range.end.saturating_sub(range.start)).unwrap_or(usize::MAX)
 }

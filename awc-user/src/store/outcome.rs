@@ -2,6 +2,7 @@
 //! abandoned, and it is removed. The objects that say so are never deleted.
 
 use bytes::Bytes;
+use futures_util::future::join;
 use object_store::PutPayload;
 
 use super::{
@@ -50,10 +51,12 @@ impl TenantStore {
 
     /// Whether the snapshot was published and has not been removed.
     pub(crate) async fn is_published(&self, id: SnapshotId) -> Result<bool, StoreError> {
-        if self.get_record(&Key::Removed(id)).await?.is_some() {
+        // A removal is never deleted, so the order of these two does not matter.
+        let (removal, manifest) = join(self.get_record(&Key::Removed(id)), self.manifest(id)).await;
+        if removal?.is_some() {
             return Ok(false);
         }
-        let upload = match self.manifest(id).await {
+        let upload = match manifest {
             Err(StoreError::NoSuchSnapshot(_)) => return Ok(false),
             manifest => Manifest::upload_of(&manifest?)?,
         };

@@ -39,7 +39,7 @@ pub(crate) fn take_usual_priority() {
     let _ = usual.and_then(|usual| setpriority_process(None, usual));
 }
 
-/// Hands freed heap back to the kernel. Parsing BTF leaves tens of MiB of it.
+/// Hands freed heap back to the kernel. Parsing BTF, or an import, leaves tens of MiB of it.
 pub(crate) fn release_freed_memory() {
     #[cfg(target_env = "gnu")]
     // SAFETY: it takes no pointer and may be called at any time.

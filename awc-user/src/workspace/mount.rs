@@ -216,6 +216,7 @@ impl Workspaces {
         name_or_id: &str,
     ) -> Result<(Snapshot<Blocks>, Base), snapshot::Error> {
         let snapshot = self.library.open(tenant, name_or_id).await?;
+        snapshot.fetch_metadata_ahead().await?;
         let base = Base {
             manifest: snapshot.manifest().encode(),
             root: snapshot.node(NodeId::ROOT).await?.attributes,

@@ -19,6 +19,7 @@ mod host {
         import(&daemon, &tree(&sandbox, 0..FILES, 2), "base");
         import(&daemon, &noise(&sandbox, 12), "noise");
         a_scan_shares_requests(&s3, |toml| start(&format!("{UNLEARNED}\n{toml}")));
+        a_mount_fetches_the_metadata(&sandbox, &s3, &start(UNLEARNED));
         a_second_job_finds_its_files_fetched(&s3, start);
     }
 
@@ -61,6 +62,33 @@ mod host {
         s3.proxy.inject_once(Fault::FlipBit, "/packs/");
         (0..FILES).for_each(|seed| read(&mounted, seed, 2).unwrap());
         daemon.awc(&["rm", "job"]);
+    }
+
+    /// The links' targets make about 6 MiB of it, so that the window of a scan would not cover it.
+    fn a_mount_fetches_the_metadata(sandbox: &Sandbox, s3: &S3, daemon: &Daemon) {
+        let (dir, random) = (
+            sandbox.new_dir("links"),
+            fs::read(noise(sandbox, 6).join("noise")).unwrap(),
+        );
+        let target =
+            |bytes: &[u8]| String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}")));
+        let targets = Vec::from_iter(random.chunks(2000).map(target));
+        for (number, target) in targets.iter().enumerate() {
+            std::os::unix::fs::symlink(target, dir.join(format!("{number:04}"))).unwrap();
+        }
+        import(daemon, &dir, "links");
+        let mounted = job(daemon, "links");
+        eventually("it has come", || {
+            used(daemon, "cache.max_remote_fetches") == 0
+        });
+        s3.proxy.inject(Fault::Count, "/packs/");
+        assert_eq!(
+            fs::read_link(mounted.join("2500")).unwrap(),
+            Path::new(&targets[2500])
+        );
+        assert_eq!(s3.proxy.struck(), 0);
+        daemon.awc(&["rm", "job"]);
+        daemon.awc(&["snapshot", "rm", "links"]);
     }
 
     fn a_second_job_finds_its_files_fetched(s3: &S3, start: impl Fn(&str) -> Daemon) {

@@ -1,5 +1,6 @@
 //! The cache under mounted workspaces: its limit, its hashes, its segments and its pins.
 
+use super::patterns::dense::{read, tree};
 use super::*;
 use awc_tests::eventually;
 

@@ -1,5 +1,6 @@
 //! What the state volume's level does to the cache and to a local store.
 
+use super::patterns::dense::{read, tree};
 use super::*;
 use awc_tests::{Fs, Volume, eventually};
 

@@ -7,12 +7,13 @@ mod fetches;
 mod imports;
 mod levels;
 mod linux;
+mod patterns;
 mod quotas;
 mod tenants;
 mod transfers;
 
 use awc_tests::{Daemon, MIB, Sandbox};
-use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
+use patterns::{read, tree};
 use serde_json::Value;
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -32,24 +33,6 @@ fn start(sandbox: &Sandbox, toml: &str) -> Daemon {
 
 fn text(path: &Path) -> &str {
     path.to_str().unwrap()
-}
-
-/// Compresses well, and no page of it is like another, here or for another seed.
-fn pattern(seed: u64, mib: u64) -> Vec<u8> {
-    let mut bytes = vec![b'.'; usize::try_from(mib * MIB).unwrap()];
-    for (number, page) in (seed << 32..).zip(bytes.chunks_mut(4096)) {
-        page[..8].copy_from_slice(&number.to_le_bytes());
-    }
-    bytes
-}
-
-/// A directory with a file of [`pattern`] for each seed, named after it.
-fn tree(sandbox: &Sandbox, seeds: impl IntoIterator<Item = u64>, mib: u64) -> PathBuf {
-    let dir = sandbox.new_dir("tree");
-    for seed in seeds {
-        fs::write(dir.join(seed.to_string()), pattern(seed, mib)).unwrap();
-    }
-    dir
 }
 
 /// A directory with one file, `noise`, that does not compress.
@@ -77,17 +60,6 @@ fn mount(daemon: &Daemon, tenant: &str, name: &str) -> PathBuf {
 fn workspace(daemon: &Daemon, tenant: &str, source: &Path, name: &str) -> PathBuf {
     daemon.awc(&["--tenant", tenant, "import", text(source), "--name", name]);
     mount(daemon, tenant, name)
-}
-
-/// Reads a file of a [`tree`] from the daemon, not from the page cache. Wrong bytes fail the test.
-#[track_caller]
-fn read(dir: &Path, seed: u64, mib: u64) -> io::Result<()> {
-    let mut file = File::open(dir.join(seed.to_string()))?;
-    posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
-    let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes)?;
-    assert!(bytes == pattern(seed, mib), "file {seed} has wrong bytes");
-    Ok(())
 }
 
 #[track_caller]

@@ -130,7 +130,8 @@ fn stalled_transfers_fill_the_slots_but_lock_nobody_else_out() {
     let Some(sandbox) = Sandbox::new() else {
         return;
     };
-    let config = "governor.max_concurrency = 2\n[quota]\nmax_upload_concurrency = 2\nmax_download_concurrency = 2";
+    let config = "api = { read_timeout = \"1h\", write_timeout = \"1h\" }
+        governor.max_concurrency = 2\n[quota]\nmax_upload_concurrency = 2\nmax_download_concurrency = 2";
     let (daemon, source) = (start(&sandbox, config), tree(&sandbox, [1], 8));
     let source = text(&source);
     daemon.awc(&["--tenant", "hog", "import", source, "--name", "base"]);

@@ -50,9 +50,9 @@ impl Stored {
         }
     }
 
-    fn fetch(&self) -> Ready<Result<Bytes, FetchError>> {
+    fn fetch(&self) -> Ready<Result<Fetched, FetchError>> {
         self.fetches.fetch_add(1, Relaxed);
-        ready(Ok(self.bytes.clone()))
+        ready(Ok(compressed(self.bytes.clone())))
     }
 
     fn fetches(&self) -> u64 {
@@ -96,6 +96,11 @@ impl Deref for Stored {
     fn deref(&self) -> &Object {
         &self.object
     }
+}
+
+fn compressed(bytes: Bytes) -> Fetched {
+    let frame = zstd::bulk::compress(&bytes, 1).unwrap();
+    Fetched::new(bytes, &frame)
 }
 
 fn stored<const N: usize>() -> [Stored; N] {

@@ -48,6 +48,34 @@ async fn a_damaged_file_is_quarantined_fetched_again_and_later_removed() {
 }
 
 #[tokio::test]
+async fn what_compresses_is_kept_as_its_frame_and_checked_like_the_rest() {
+    let site = Site::holding(4);
+    let ((cache, a), mut text) = (site.open().await, content(0));
+    text.bytes = text.bytes[..64].repeat(SIZE as usize / 64).into();
+    text.object.hash = blake3::hash(&text.bytes).into();
+    text.read(&a).await;
+    text.read(&a).await;
+    let frame = fs::read(text.path(&a)).unwrap();
+    assert!(frame.len() < 200 && text.fetches() == 1);
+    assert_eq!(status(&a).counters.written_bytes, frame.len() as u64);
+
+    let shorter = Object {
+        size: 9,
+        ..text.object
+    };
+    assert!(a.read(&shorter, 0..1, || text.fetch()).await.is_err());
+    cache.flush().await;
+    assert_eq!(status(&a).counters.corrupt, 0);
+    for (count, at) in (1..).zip([0, 5, 40]) {
+        let mut flipped = frame.clone();
+        flipped[at] ^= 1;
+        fs::write(text.path(&a), flipped).unwrap();
+        text.read(&a).await;
+        assert_eq!(status(&a).counters.corrupt, count);
+    }
+}
+
+#[tokio::test]
 async fn files_deleted_from_outside_are_fetched_and_cached_again() {
     let site = Site::holding(4);
     let ((_cache, a), [one]) = (site.open().await, stored());

@@ -1,152 +1,185 @@
 //! Read-ahead: when misses follow one another in the packs, what comes next is fetched in whole
-//! segments, so that one request serves many blocks and arrives before they are wanted.
+//! segments, so that one request serves many blocks and arrives before they are wanted. The very next
+//! block is also decompressed, while the reader is busy with this one.
 //!
-//! Segments stay compressed, unverified and in memory. Only a block that is then read gets hashed and
-//! cached, so a wrong guess evicts nothing. A segment is a prefetch to the limiter and to the ladder.
+//! All of it stays unverified and in memory. Only a block that is then read gets hashed and cached, so
+//! a wrong guess evicts nothing. A request is a prefetch to the limiter and to the ladder.
 
 mod runs;
+mod segment;
+mod shelf;
 
 use std::{collections::HashMap, ops::Range, sync::Arc, time::Duration};
 
-use bytes::Bytes;
-use lru::LruCache;
 use parking_lot::Mutex;
-use tokio::{
-    sync::SetOnce,
-    time::{sleep, timeout},
-};
+use tokio::time::timeout;
+use zstd::zstd_safe::find_frame_compressed_size;
 
-use self::runs::Runs;
+use self::{
+    runs::{Runs, Step},
+    segment::{Filling, SEGMENT_BYTES, Segment, covering, gather},
+    shelf::{Item, Shelf},
+};
 use crate::{
-    cache::TenantCache,
+    buffer::Buffer,
+    cache::{Fetched, TenantCache},
     snapshot::{BlockRef, PACK_BYTES},
     store::{PackId, TenantStore},
     tenant::TenantId,
 };
 
-const SEGMENT_BYTES: u64 = 1 << 20;
 const SEGMENTS_IN_A_PACK: u64 = PACK_BYTES as u64 / SEGMENT_BYTES;
+const SEGMENTS_IN_A_REQUEST: u64 = 4;
+/// Enough for the metadata of 100,000 files.
+const EXPECTED_SEGMENTS: u64 = 8;
 /// One run's window is at most this part of the budget, so that several fit.
 const WINDOWS: u64 = 4;
-/// A segment that has not been used by then was a wrong guess.
-const LIFETIME: Duration = Duration::from_secs(10);
+/// A smaller block, or a larger frame, takes too little time to decompress for a head start to pay.
+const WORTH_DECODING_BYTES: u64 = SEGMENT_BYTES / 2;
 
-/// An upload is known by its first pack.
-type Key = (TenantId, PackId, u64);
-/// `None` if the fetch failed.
-type Segment = Arc<SetOnce<Option<Bytes>>>;
-
-/// The host's segments.
+/// The host's read-ahead.
 pub(super) struct Ahead {
-    capacity: u64,
+    window: u64,
     deadline: Duration,
-    state: Mutex<State>,
-}
-
-struct State {
-    runs: HashMap<TenantId, Runs<PackId>>,
-    segments: LruCache<Key, Segment>,
+    /// Held while segments are asked for, so that none is asked for twice.
+    runs: Mutex<HashMap<TenantId, Runs<PackId>>>,
+    shelf: Arc<Shelf>,
 }
 
 impl Ahead {
     pub(super) fn new(max_bytes: u64, deadline: Duration) -> Self {
+        let capacity = max_bytes / SEGMENT_BYTES;
         Self {
-            capacity: max_bytes / SEGMENT_BYTES,
+            window: capacity.div_ceil(WINDOWS),
             deadline,
-            state: Mutex::new(State {
-                runs: HashMap::new(),
-                segments: LruCache::unbounded(),
-            }),
+            runs: Mutex::default(),
+            shelf: Arc::new(Shelf::new(capacity)),
         }
     }
 
     pub(super) fn bytes(&self) -> u64 {
-        self.state.lock().segments.len() as u64 * SEGMENT_BYTES
+        self.shelf.len() * SEGMENT_BYTES
     }
 
-    /// Notes a miss and fetches ahead of it. Gives the block's frame if that had been fetched ahead.
-    pub(super) async fn frame(
-        self: &Arc<Self>,
+    /// Notes a miss and fetches ahead of it. Gives the block if that had been fetched ahead.
+    pub(super) async fn block(
+        &self,
         store: &TenantStore,
         cache: &TenantCache,
         block: &BlockRef,
-    ) -> Option<Bytes> {
-        let start = u64::from(block.pack().number()) * PACK_BYTES as u64;
-        let frame = start + block.range().start..start + block.range().end;
-        let mut parts = Vec::new();
-        for (number, segment) in self.advance(store, cache, block.pack().sibling(0), &frame)? {
-            let bytes = segment.wait().await.as_ref()?;
-            let within = |at: u64| {
-                usize::try_from(at.saturating_sub(number * SEGMENT_BYTES).min(SEGMENT_BYTES))
-            };
-            let part = bytes.get(within(frame.start).ok()?..within(frame.end).ok()?)?;
-            parts.push(bytes.slice_ref(part));
+    ) -> Option<Fetched> {
+        let (upload, place) = place(block);
+        let key = (cache.tenant_id().clone(), upload, Item::Block(place.start));
+        let decoded = self.shelf.take(&key);
+        let frame = gather(&self.advance(store, cache, block)?, &place).await;
+        let mut bytes = None;
+        if let Some(decoded) = decoded {
+            bytes = Some(decoded.wait().await.clone()).filter(|bytes| !bytes.is_empty());
         }
-        Some(match &parts[..] {
-            [whole] => whole.clone(),
-            _ => parts.concat().into(),
-        })
+        let bytes = bytes.or_else(|| block.decompress_unverified(&frame))?;
+        Some(Fetched::new(bytes, &frame))
     }
 
-    /// Moves the window on, and gives the segments that hold `frame` if all are there or coming.
+    /// Fetches the first few segments that hold these blocks, which are likely to be read soon.
+    pub(super) fn expect(&self, store: &TenantStore, cache: &TenantCache, blocks: &[BlockRef]) {
+        let segments = |(upload, frame)| covering(&frame).map(move |number| (upload, number));
+        let mut wanted = Vec::from_iter(blocks.iter().map(place).flat_map(segments));
+        wanted.dedup();
+        let most = self.window.min(EXPECTED_SEGMENTS);
+        let _runs = self.runs.lock();
+        self.request(
+            store,
+            cache,
+            wanted.into_iter().zip(0..most).map(|(one, _)| one),
+        );
+    }
+
+    /// Moves the window on, and gives the segments that hold the block if all are there or coming.
     fn advance(
-        self: &Arc<Self>,
+        &self,
         store: &TenantStore,
         cache: &TenantCache,
-        upload: PackId,
-        frame: &Range<u64>,
-    ) -> Option<Vec<(u64, Segment)>> {
-        let key = |number| (cache.tenant_id().clone(), upload, number);
-        let State { runs, segments } = &mut *self.state.lock();
-        let first = frame.start / SEGMENT_BYTES;
-        let holding = (first..frame.end.div_ceil(SEGMENT_BYTES))
-            .map(|number| Some((number, segments.get(&key(number))?.clone())))
-            .collect();
-        // The run has left this one behind, and reads out of order reach no further back.
-        if let Some(passed) = first.checked_sub(3) {
-            segments.demote(&key(passed));
+        block: &BlockRef,
+    ) -> Option<Vec<Segment>> {
+        let (tenant, (upload, frame), mut runs) =
+            (cache.tenant_id(), place(block), self.runs.lock());
+        let holding = self.shelf.holding(tenant, upload, &frame);
+        let is_ready = |held: &Vec<Segment>| held.iter().all(|segment| segment.initialized());
+        let is_late = !holding.as_ref().is_some_and(is_ready);
+        let runs = runs.entry(tenant.clone()).or_default();
+        let Step {
+            passed,
+            wanted,
+            last_end,
+        } = runs.miss(upload, &frame, is_late, self.window);
+        for item in passed.map(Item::Segment).chain(last_end.map(Item::Block)) {
+            self.shelf.take(&(tenant.clone(), upload, item));
         }
-        let runs = runs.entry(cache.tenant_id().clone()).or_default();
-        for number in runs.miss(upload, frame, self.capacity.div_ceil(WINDOWS)) {
-            if segments.get(&key(number)).is_some() {
-                continue;
-            }
-            let Some(segment) = self.fetch(store, cache, key(number)) else {
-                break;
-            };
-            if segments.len() as u64 == self.capacity {
-                segments.pop_lru();
-            }
-            segments.push(key(number), segment);
+        self.request(store, cache, wanted.map(|number| (upload, number)));
+        let is_worth_it = (frame.end - frame.start..block.size()).contains(&WORTH_DECODING_BYTES);
+        if is_worth_it && last_end.is_some_and(|end| end <= frame.start) {
+            self.decode(tenant, upload, frame.end);
         }
         holding
     }
 
-    fn fetch(
-        self: &Arc<Self>,
+    /// Asks for those of `wanted` that are missing, neighbours together, until the limiter refuses.
+    fn request(
+        &self,
         store: &TenantStore,
         cache: &TenantCache,
-        key: Key,
-    ) -> Option<Segment> {
-        let (_, upload, number) = key;
-        let pack = upload.sibling((number / SEGMENTS_IN_A_PACK).try_into().ok()?);
-        let start = number % SEGMENTS_IN_A_PACK * SEGMENT_BYTES;
-        let permit = cache.speculative_permit(SEGMENT_BYTES).ok()?;
-        let (this, store, segment) = (self.clone(), store.clone(), Segment::default());
-        let arrival = segment.clone();
-        tokio::spawn(async move {
-            let read = store.read_pack_up_to(pack, start..start + SEGMENT_BYTES);
-            let bytes = timeout(this.deadline, read).await.ok().and_then(Result::ok);
-            // Nothing else sets it.
-            let _ = arrival.set(bytes);
-            let ours = Arc::downgrade(&arrival);
-            drop((permit, arrival));
-            sleep(LIFETIME).await;
-            let segments = &mut this.state.lock().segments;
-            if (segments.peek(&key)).is_some_and(|kept| Arc::as_ptr(kept) == ours.as_ptr()) {
-                segments.pop(&key);
-            }
-        });
-        Some(segment)
+        wanted: impl Iterator<Item = (PackId, u64)>,
+    ) {
+        let key =
+            |&(upload, number): &_| (cache.tenant_id().clone(), upload, Item::Segment(number));
+        let missing = Vec::from_iter(wanted.filter(|one| self.shelf.get(&key(one)).is_none()));
+        let follows = |&(upload, number): &(PackId, u64), next: &(PackId, u64)| {
+            *next == (upload, number + 1) && !next.1.is_multiple_of(SEGMENTS_IN_A_REQUEST)
+        };
+        for group in missing.chunk_by(follows) {
+            let ((upload, first), bytes) = (group[0], group.len() as u64 * SEGMENT_BYTES);
+            let pack = (first / SEGMENTS_IN_A_PACK).try_into();
+            let (Ok(pack), Ok(permit)) = (pack, cache.speculative_permit(bytes)) else {
+                return;
+            };
+            let mut filling =
+                Filling::new(group.iter().map(|one| self.shelf.add(key(one))).collect());
+            let (store, deadline) = (store.clone(), self.deadline);
+            tokio::spawn(async move {
+                let start = first % SEGMENTS_IN_A_PACK * SEGMENT_BYTES;
+                let take = |bytes: &[u8]| filling.push(bytes);
+                let read = store.stream_pack(upload.sibling(pack), start..start + bytes, take);
+                // A reader that finds its bytes missing asks the store itself, and learns why.
+                drop((timeout(deadline, read).await, permit));
+            });
+        }
     }
+
+    /// Starts decompressing whatever frame begins at `start`.
+    fn decode(&self, tenant: &TenantId, upload: PackId, start: u64) {
+        let (key, place) = (
+            (tenant.clone(), upload, Item::Block(start)),
+            start..start + WORTH_DECODING_BYTES,
+        );
+        let Some(segments) = self.shelf.holding(tenant, upload, &place) else {
+            return;
+        };
+        let decoded = self.shelf.add(key);
+        tokio::spawn(async move {
+            let bytes = gather(&segments, &place).await;
+            let frame = find_frame_compressed_size(&bytes)
+                .ok()
+                .and_then(|end| bytes.get(..end));
+            let block = frame.and_then(|frame| Buffer::decompress(frame, segment::LENGTH).ok());
+            // Nothing else sets it.
+            drop(decoded.set(block.unwrap_or_default()));
+        });
+    }
+}
+
+/// The block's upload, and where its frame would lie if the packs were full and lay end to end.
+fn place(block: &BlockRef) -> (PackId, Range<u64>) {
+    let start = u64::from(block.pack().number()) * PACK_BYTES as u64;
+    let frame = start + block.range().start..start + block.range().end;
+    (block.pack().sibling(0), frame)
 }

@@ -5,12 +5,15 @@
 
 use std::{collections::VecDeque, ops::Range};
 
-use super::SEGMENT_BYTES;
+use super::{SEGMENT_BYTES, SEGMENTS_IN_A_REQUEST};
 
 /// One reader has three at once: nodes, extents and content.
 const RUNS: usize = 16;
 /// Room for a pack's unused end, for blocks that were cached already, and for reads out of order.
 const GAP_BYTES: u64 = 2 * SEGMENT_BYTES;
+/// Reads out of order reach no further back.
+const BEHIND_BYTES: u64 = 3 * SEGMENT_BYTES;
+const LEAST_WINDOW: u64 = 4;
 
 /// `K` names an upload. Positions count bytes as if its packs were full and lay end to end.
 pub(super) struct Runs<K>(VecDeque<Run<K>>);
@@ -20,6 +23,15 @@ struct Run<K> {
     end: u64,
     /// What its misses have taken, which is what it has earned the right to waste.
     bytes: u64,
+    window: u64,
+}
+
+pub(super) struct Step {
+    /// Where the run's last miss ended, unless this is its first.
+    pub last_end: Option<u64>,
+    /// The numbers of the segments that it has just left behind, and of those that it should have.
+    pub passed: Range<u64>,
+    pub wanted: Range<u64>,
 }
 
 impl<K> Default for Runs<K> {
@@ -29,22 +41,40 @@ impl<K> Default for Runs<K> {
 }
 
 impl<K: PartialEq> Runs<K> {
-    /// Notes a miss, and gives the numbers of at most `most` segments that are worth having.
-    pub(super) fn miss(&mut self, upload: K, frame: &Range<u64>, most: u64) -> Range<u64> {
+    /// Notes a miss. The window doubles, up to `most` segments, whenever the reader has had to wait.
+    pub(super) fn miss(&mut self, upload: K, frame: &Range<u64>, is_late: bool, most: u64) -> Step {
         let is_near =
             |run: &Run<K>| run.upload == upload && run.end.abs_diff(frame.start) <= GAP_BYTES;
         let earlier = (self.0.iter().position(is_near)).and_then(|at| self.0.remove(at));
-        let length = frame.end - frame.start;
-        let bytes = earlier.as_ref().map_or(0, |run| run.bytes) + length;
-        let count = earlier.map_or(0, |_| (2 * bytes).div_ceil(SEGMENT_BYTES) + 1);
-        self.0.truncate(RUNS - 1);
-        self.0.push_front(Run {
+        let mut run = Run {
             upload,
             end: frame.end,
-            bytes,
-        });
+            bytes: frame.end - frame.start,
+            window: 0,
+        };
+        let (mut passed, last_end) = (0..0, earlier.as_ref().map(|earlier| earlier.end));
+        if let Some(earlier) = earlier {
+            run.bytes += earlier.bytes;
+            let earned = (2 * run.bytes).div_ceil(SEGMENT_BYTES) + 1;
+            let needed = (earlier.window << u8::from(is_late)).max(LEAST_WINDOW);
+            run.window = needed.min(earned).min(most);
+            let behind = |end: u64| end.saturating_sub(BEHIND_BYTES) / SEGMENT_BYTES;
+            passed = behind(earlier.end)..behind(frame.end);
+        }
         let first = frame.end / SEGMENT_BYTES;
-        first..first + count.min(most)
+        let mut end = first + run.window;
+        // A wide window moves in whole requests.
+        if run.window >= 2 * SEGMENTS_IN_A_REQUEST {
+            end -= end % SEGMENTS_IN_A_REQUEST;
+        }
+        self.0.truncate(RUNS - 1);
+        self.0.push_front(run);
+        let wanted = first..end;
+        Step {
+            last_end,
+            passed,
+            wanted,
+        }
     }
 }
 
@@ -61,16 +91,26 @@ mod tests {
     #[test]
     fn the_window_opens_at_the_second_miss_and_grows_with_what_was_read() {
         let mut runs = Runs::default();
-        let windows = [0, 1, 2, 3, 4].map(|number| runs.miss("a", &frame(number), 5));
+        let windows = [0, 1, 2, 3, 4].map(|number| runs.miss("a", &frame(number), true, 5).wanted);
         assert_eq!(windows, [0..0, 1..4, 1..5, 2..7, 2..7]);
+    }
+
+    #[test]
+    fn it_grows_only_while_the_reader_waits_and_what_is_passed_goes_once() {
+        for (is_late, last) in [(false, 50..54), (true, 50..80)] {
+            let mut runs = Runs::default();
+            let steps = Vec::from_iter((0..100).map(|at| runs.miss("a", &frame(at), is_late, 32)));
+            assert_eq!(steps[99].wanted, last);
+            assert!(steps.into_iter().flat_map(|step| step.passed).eq(0..47));
+        }
     }
 
     #[test]
     fn scattered_misses_and_other_uploads_open_none() {
         let mut runs = Runs::default();
         for (upload, number) in [("a", 0), ("a", 40), ("b", 1), ("a", 20), ("c", 21)] {
-            assert!(runs.miss(upload, &frame(number), 8).is_empty());
+            assert!(runs.miss(upload, &frame(number), true, 8).wanted.is_empty());
         }
-        assert!(!runs.miss("a", &frame(41), 8).is_empty());
+        assert!(!runs.miss("a", &frame(41), true, 8).wanted.is_empty());
     }
 }
