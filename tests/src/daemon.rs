@@ -175,6 +175,13 @@ impl Daemon {
         resident * rustix::param::page_size() as u64
     }
 
+    /// Over all its threads, to the nanosecond.
+    pub fn processor_time(&self) -> std::time::Duration {
+        let clock =
+            nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(self.id().cast_signed()));
+        clock.unwrap().now().unwrap().into()
+    }
+
     /// Its state directory.
     pub fn state_dir(&self) -> &Path {
         &self.state_dir

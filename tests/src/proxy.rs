@@ -3,7 +3,7 @@
 
 use crate::s3::{FILER_ADDRESS, S3_ADDRESS};
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
 
@@ -67,7 +67,11 @@ impl Proxy {
                     return;
                 }
                 let shared = shared.clone();
-                thread::spawn(move || shared.serve(&client));
+                thread::spawn(move || {
+                    shared.serve(&client).ok();
+                    // Closing would not do: another test's child may hold a copy until it executes.
+                    client.shutdown(Shutdown::Both)
+                });
             }
         });
         proxy

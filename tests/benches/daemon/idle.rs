@@ -17,9 +17,9 @@ pub(crate) fn measure(sandbox: &Sandbox) {
     daemon.scrape();
     thread::sleep(Duration::from_secs(2));
 
-    let (started, before) = (Instant::now(), processor_time(&daemon));
+    let (started, before) = (Instant::now(), daemon.processor_time());
     thread::sleep(Duration::from_secs(30));
-    let percent = 100.0 * (processor_time(&daemon) - before).div_duration_f64(started.elapsed());
+    let percent = 100.0 * (daemon.processor_time() - before).div_duration_f64(started.elapsed());
     row(
         "idle processor time",
         &format!("{percent:.3}% of a core"),
@@ -47,14 +47,4 @@ pub(crate) fn measure(sandbox: &Sandbox) {
         "under 40 MiB",
         resident < 40.0,
     );
-}
-
-/// Over all its threads, to the nanosecond.
-fn processor_time(daemon: &Daemon) -> Duration {
-    let pid = nix::unistd::Pid::from_raw(daemon.id().cast_signed());
-    nix::time::clock_getcpuclockid(pid)
-        .unwrap()
-        .now()
-        .unwrap()
-        .into()
 }

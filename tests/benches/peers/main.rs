@@ -12,6 +12,7 @@ mod ratio;
 #[path = "../common/report.rs"]
 mod report;
 mod rows;
+mod spent;
 #[path = "../common/walks.rs"]
 mod walks;
 

@@ -15,6 +15,7 @@ use crate::{
     nydus,
     overlay::Overlay,
     report::row,
+    spent::Spent,
     walks::{GREP, STAT, seconds, walk},
 };
 
@@ -48,16 +49,20 @@ fn with_nydus_cache<T>(bench: &Bench, work: impl FnOnce(&Path) -> T) -> T {
 
 fn import(bench: &Bench, chart: &mut Chart) {
     let (network, mut bytes) = (&bench.networks[0], (0, 0));
+    let mut spent = Spent::default();
     let pairs = [(); ROUNDS].map(|()| {
         let host = bench.host(network, "");
         // The machine may have dropped the tree from its page cache.
         run(&mut walk(GREP, &bench.tree));
-        let ours = timed(|| host.import(&bench.tree, &bench.new_name()));
+        let ours = spent.on(&host.0, || {
+            timed(|| host.import(&bench.tree, &bench.new_name()))
+        });
         let theirs = timed(|| nydus::import(bench, network));
         bytes = (ours.1, theirs.1);
         (ours.0, theirs.0)
     });
     chart.add("import", &pairs, "Nydus", 0.5);
+    spent.print();
     let figures = format!("{} MiB, Nydus {} MiB", bytes.0 / MIB, bytes.1 / MIB);
     row(
         "bytes in the bucket",
@@ -71,12 +76,13 @@ fn first_read_and_stat(bench: &Bench, chart: &mut Chart) {
     let due = fs::read(bench.tree.join("kernel/fork.c")).unwrap();
     let read = |root: &Path| assert!(fs::read(root.join("kernel/fork.c")).unwrap() == due);
     for network in &bench.networks {
+        let mut spent = Spent::default();
         let rounds = [(); ROUNDS].map(|()| {
             let host = bench.host(network, UNLEARNED);
             let (mount, (_, path)) = timed(|| host.mount("linux"));
             let ours = (
                 mount + timed(|| read(&path)).0,
-                seconds(&mut walk(STAT, &path)),
+                spent.on(&host.0, || seconds(&mut walk(STAT, &path))),
             );
             drop(host);
             with_nydus_cache(bench, |cache| {
@@ -96,6 +102,7 @@ fn first_read_and_stat(bench: &Bench, chart: &mut Chart) {
             "Nydus",
             0.35,
         );
+        spent.print();
     }
 }
 
@@ -115,10 +122,11 @@ fn grep(bench: &Bench, chart: &mut Chart) {
     };
     for network in &bench.networks {
         let [mut cold, mut fork, mut warm, mut native] = [const { Vec::new() }; 4];
+        let mut spent = Spent::default();
         for _ in 0..ROUNDS {
             let host = bench.host(network, UNLEARNED);
             let (_, ours) = host.mount("linux");
-            let our_cold = grep(&ours);
+            let our_cold = spent.on(&host.0, || grep(&ours));
             let our_fork = (!network.is_delayed).then(|| grep(&host.mount("linux").1));
             with_nydus_cache(bench, |cache| {
                 let peer = nydus::Mount::new(bench, network, cache);
@@ -135,6 +143,7 @@ fn grep(bench: &Bench, chart: &mut Chart) {
             });
         }
         chart.add(&network.row("cold grep"), &cold, "Nydus", 0.5);
+        spent.print();
         if !network.is_delayed {
             chart.add("warm grep", &warm, "Nydus", 0.55);
             chart.add("warm grep", &native, "overlayfs on ext4", 1.1);
@@ -159,11 +168,13 @@ fn sequential(bench: &Bench, chart: &mut Chart) {
         .arg(dir.join("noise")));
     fs::remove_dir_all(dir).unwrap();
     for network in &bench.networks {
+        let mut spent = Spent::default();
         let pairs = [(); ROUNDS].map(|()| {
             let host = bench.host(network, UNLEARNED);
             let mut dd = tool("dd");
             dd.args(["if=noise", "of=/dev/null", "bs=1M"]);
-            let ours = seconds(dd.current_dir(host.mount("noise").1));
+            dd.current_dir(host.mount("noise").1);
+            let ours = spent.on(&host.0, || seconds(&mut dd));
             drop(host);
             (
                 ours,
@@ -176,6 +187,7 @@ fn sequential(bench: &Bench, chart: &mut Chart) {
             "a plain GET",
             1.25,
         );
+        spent.print();
     }
 }
 

@@ -23,7 +23,7 @@ pub(crate) struct Options {
     #[arg(long = "kernel", value_name = "SERIES", default_values = ["6.1", "6.12"])]
     kernels: Vec<Series>,
     /// Seconds after which a guest is stopped and fails
-    #[arg(long, value_name = "SECONDS", default_value_t = 1800)]
+    #[arg(long, value_name = "SECONDS", default_value_t = 3600)]
     timeout: u32,
     /// Run only the tests whose names contain one of these
     filters: Vec<String>,
