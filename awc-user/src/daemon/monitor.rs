@@ -227,10 +227,14 @@ impl Monitor {
         let mut volumes: Vec<_> = self.volumes.iter().filter_map(report).collect();
         volumes.sort_by(|a, b| a.path.cmp(&b.path));
         let silent = (self.volumes.values()).filter(|volume| volume.is_silent(is_overdue));
-        self.wiring.report.send_replace(Arc::new(Report {
+        let report = Arc::new(Report {
             volumes,
             silent: silent.map(|volume| volume.watched.volume.path()).collect(),
             transitions: self.transitions,
-        }));
+        });
+        self.wiring.report.send_if_modified(|shown| {
+            let earlier = std::mem::replace(shown, report);
+            shown.is_news_after(&earlier)
+        });
     }
 }

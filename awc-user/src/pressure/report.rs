@@ -23,6 +23,13 @@ impl Report {
     pub(crate) fn level(&self) -> Level {
         (self.volumes.iter().map(|volume| volume.level).max()).unwrap_or_default()
     }
+
+    /// Whether those who wait for a report should be woken. On a calm host they sleep.
+    pub(crate) fn is_news_after(&self, earlier: &Self) -> bool {
+        let terms = |volume: &VolumeReport| (volume.device, volume.holds_state, volume.thresholds);
+        self.level().max(earlier.level()) > Level::Normal
+            || (self.volumes.iter().map(terms)).ne(earlier.volumes.iter().map(terms))
+    }
 }
 
 #[derive(Clone, Debug)]
