@@ -89,7 +89,9 @@ impl Background {
         object: &Object,
         Fetched { bytes, stored }: &Fetched,
     ) -> Option<Installed> {
-        let charge = memory::charge(bytes).try_into().ok()?;
+        let frame = Some(stored.len()).filter(|&length| length < bytes.len());
+        let charge = memory::charge(bytes) + frame.unwrap_or(0) as u64;
+        let charge = charge.min(BACKLOG_BYTES as u64).try_into().ok()?;
         let room = match Arc::clone(&self.backlog).try_acquire_many_owned(charge) {
             Err(_) if cache.is_reconciled() => {
                 let room = Arc::clone(&self.backlog).acquire_many_owned(charge);

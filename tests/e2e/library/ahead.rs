@@ -62,6 +62,21 @@ mod host {
         s3.proxy.inject_once(Fault::FlipBit, "/packs/");
         (0..FILES).for_each(|seed| read(&mounted, seed, 2).unwrap());
         daemon.awc(&["rm", "job"]);
+
+        // Every request ahead fails here, which must not cost a block its first attempt.
+        let daemon = start("");
+        let mounted = job(&daemon, "base");
+        let attempts = || daemon.scrape().sum("awc_fetch_demand_admitted_total", &[]);
+        let before = attempts();
+        s3.proxy.inject(Fault::IgnoreRange, "/packs/");
+        (0..FILES).for_each(|seed| read(&mounted, seed, 2).unwrap());
+        s3.proxy.heal();
+        let attempts = attempts() - before;
+        let blocks = daemon.awc(&["prefetch", "base"])["blocks"]
+            .as_f64()
+            .unwrap();
+        assert!(attempts < 1.25 * blocks, "{attempts} for {blocks}");
+        daemon.awc(&["rm", "job"]);
     }
 
     /// The links' targets make about 6 MiB of it, so that the window of a scan would not cover it.

@@ -59,20 +59,22 @@ fn pins_hold_through_a_scan_and_a_restart_and_must_fit() {
         daemon.awc(&["prefetch", "base", file]);
     }
     assert!(cache_figure(&daemon, "default", "/evicted_bytes") > 0);
-    daemon.terminate();
-
-    let daemon = start();
-    daemon.awc(&["prefetch", "base", "0"]);
-    assert_eq!(cache_figure(&daemon, "default", "/fetched_bytes"), 0);
-    let metric = || {
+    let metric = |daemon: &Daemon| {
         daemon
             .scrape()
             .value("awc_cache_bytes", &[("segment", "pinned")])
             .unwrap()
     };
-    assert!(metric() >= pinned as f64);
+    let held = metric(&daemon);
+    assert!(held >= (2 * MIB) as f64);
+    daemon.terminate();
+
+    let daemon = start();
+    daemon.awc(&["prefetch", "base", "0"]);
+    assert_eq!(cache_figure(&daemon, "default", "/fetched_bytes"), 0);
+    assert_eq!(metric(&daemon), held);
     daemon.awc(&["cache", "unpin", "base", "0"]);
-    assert_eq!(metric(), 0.0);
+    assert_eq!(metric(&daemon), 0.0);
 }
 
 mod host {

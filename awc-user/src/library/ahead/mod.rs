@@ -11,9 +11,10 @@ mod shelf;
 
 use std::{collections::HashMap, ops::Range, sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::time::timeout;
-use zstd::zstd_safe::find_frame_compressed_size;
+use zstd::zstd_safe::{find_frame_compressed_size, get_frame_content_size};
 
 use self::{
     runs::{Runs, Step},
@@ -69,15 +70,20 @@ impl Ahead {
         block: &BlockRef,
     ) -> Option<Fetched> {
         let (upload, place) = place(block);
-        let key = (cache.tenant_id().clone(), upload, Item::Block(place.start));
-        let decoded = self.shelf.take(&key);
-        let frame = gather(&self.advance(store, cache, block)?, &place).await;
-        let mut bytes = None;
-        if let Some(decoded) = decoded {
-            bytes = Some(decoded.wait().await.clone()).filter(|bytes| !bytes.is_empty());
+        let take = |item| self.shelf.take(&(cache.tenant_id().clone(), upload, item));
+        let decoded = Item::decoded(place.start).map(take);
+        let segments = self.advance(store, cache, block)?;
+        if let [Some(bytes), Some(frame)] = decoded
+            && !bytes.wait().await.is_empty()
+        {
+            return Some(Fetched::new(bytes.wait().await.clone(), frame.wait().await));
         }
-        let bytes = bytes.or_else(|| block.decompress_unverified(&frame))?;
-        Some(Fetched::new(bytes, &frame))
+        let frame = gather(&segments, &place).await;
+        // The request failed, which says nothing against the block.
+        if frame.len() as u64 != place.end - place.start {
+            return None;
+        }
+        Some(Fetched::new(block.decompress_unverified(&frame)?, &frame))
     }
 
     /// Fetches the first few segments that hold these blocks, which are likely to be read soon.
@@ -112,7 +118,8 @@ impl Ahead {
             wanted,
             last_end,
         } = runs.miss(upload, &frame, is_late, self.window);
-        for item in passed.map(Item::Segment).chain(last_end.map(Item::Block)) {
+        let unused = last_end.into_iter().flat_map(Item::decoded);
+        for item in passed.map(Item::Segment).chain(unused) {
             self.shelf.take(&(tenant.clone(), upload, item));
         }
         self.request(store, cache, wanted.map(|number| (upload, number)));
@@ -157,24 +164,27 @@ impl Ahead {
 
     /// Starts decompressing whatever frame begins at `start`.
     fn decode(&self, tenant: &TenantId, upload: PackId, start: u64) {
-        let (key, place) = (
-            (tenant.clone(), upload, Item::Block(start)),
-            start..start + WORTH_DECODING_BYTES,
-        );
+        let place = start..start + WORTH_DECODING_BYTES;
         let Some(segments) = self.shelf.holding(tenant, upload, &place) else {
             return;
         };
-        let decoded = self.shelf.add(key);
+        let add = |item| self.shelf.add((tenant.clone(), upload, item));
+        let [decoded, source] = Item::decoded(start).map(add);
         tokio::spawn(async move {
             let bytes = gather(&segments, &place).await;
-            let frame = find_frame_compressed_size(&bytes)
-                .ok()
-                .and_then(|end| bytes.get(..end));
-            let block = frame.and_then(|frame| Buffer::decompress(frame, segment::LENGTH).ok());
-            // Nothing else sets it.
-            drop(decoded.set(block.unwrap_or_default()));
+            let (block, frame) = decode_first(&bytes).unwrap_or_default();
+            // Nothing else sets them.
+            drop((source.set(frame), decoded.set(block)));
         });
     }
+}
+
+/// What the first frame in `bytes` holds, and that frame.
+fn decode_first(bytes: &Bytes) -> Option<(Bytes, Bytes)> {
+    let frame = bytes.slice(..find_frame_compressed_size(bytes).ok()?);
+    let size = usize::try_from(get_frame_content_size(&frame).ok()??).ok()?;
+    let block = Buffer::decompress(&frame, size.min(segment::LENGTH)).ok()?;
+    Some((block, frame))
 }
 
 /// The block's upload, and where its frame would lie if the packs were full and lay end to end.

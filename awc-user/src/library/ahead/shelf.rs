@@ -21,6 +21,14 @@ pub(super) enum Item {
     Segment(u64),
     /// Decompressed, by where its frame begins.
     Block(u64),
+    /// The very bytes that a `Block` came from, since its segments may be fetched again and differ.
+    Frame(u64),
+}
+
+impl Item {
+    pub(super) fn decoded(start: u64) -> [Self; 2] {
+        [Self::Block(start), Self::Frame(start)]
+    }
 }
 
 pub(super) struct Shelf {
