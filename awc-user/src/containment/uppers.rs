@@ -157,6 +157,10 @@ impl Uppers {
             took: ended_at - began_at,
         };
         (self.scanned_at, self.may_be_overstated) = (Some(began_at), !is_of_paused);
+        // Or each failure would keep the temporary files of that moment for good.
+        if found.is_none() && !is_of_paused {
+            return;
+        }
         for resource in Resource::ALL {
             let estimate = &mut self.estimate[resource];
             // Without a scan, the live figure is the best that there is.

@@ -71,6 +71,7 @@ impl Volume {
                 free_before: before[resource]?.free,
                 zone: now[resource]?,
                 preallocates: self.now.filesystem == "xfs",
+                sees_releases: self.sees_allocation && self.now.filesystem == "ext4",
             })
         })
     }

@@ -182,7 +182,9 @@ impl Operation {
             let event = running.record(kind, state, news).payload(payload);
             let (entry, recorder) = (self.operations.announce(event), &self.operations.recorder);
             // A start with no end would read as an interruption.
-            if recorder.record(entry.clone()).is_none() && self.is_indexed {
+            if !self.is_indexed {
+                recorder.record(entry.clone());
+            } else if recorder.offer(entry.clone()).is_err() {
                 let bare = Record {
                     payload: None,
                     ..entry.clone()

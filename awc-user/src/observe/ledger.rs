@@ -176,6 +176,10 @@ impl Ledger {
         for (volume, (account, _)) in retired.volumes {
             other.volumes.entry(volume).or_default().0.add(&account);
         }
+        other.carried.0.add(&retired.carried.0);
+        for (volume, account) in retired.carried.1 {
+            other.carried.1.entry(volume).or_default().add(&account);
+        }
     }
 }
 
@@ -227,6 +231,17 @@ mod tests {
         assert_eq!(names(&ledger), ["_other", "hog"]);
         charge(&mut ledger, 4000, "job", 1);
         assert_eq!(names(&ledger), ["_other", "job"]);
+    }
+
+    #[test]
+    fn what_an_earlier_daemon_counted_stays_so_when_its_row_retires() {
+        let mut ledger = Ledger::new([].into_iter(), 1);
+        charge(&mut ledger, 1, "hog", 900);
+        let hog = ledger.rows.get_mut("hog").unwrap();
+        hog.carried = (hog.total, [("/".into(), hog.total)].into());
+        charge(&mut ledger, 2, "live", 1);
+        let (total, volumes) = &ledger.rows[OTHER].carried;
+        assert_eq!((total.dirtied, volumes["/"].dirtied), (900, 900));
     }
 
     #[test]

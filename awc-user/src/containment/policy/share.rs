@@ -90,6 +90,8 @@ pub(in crate::containment) struct Step {
     pub zone: Zone,
     /// The filesystem takes space ahead of a growing file, as XFS does.
     pub preallocates: bool,
+    /// The probes count what a tenant deletes.
+    pub sees_releases: bool,
 }
 
 /// One tenant's part in the filling of one volume.
@@ -122,7 +124,12 @@ impl Share {
         let freed = step.zone.free.saturating_sub(step.free_before);
         let released = flow.released.saturating_sub(flow.added);
         let shrunk = released.max(if pending > 0 { freed } else { 0 });
-        self.lent = self.lent.saturating_sub(grown);
+        let repaid = match step.sees_releases {
+            true => released.saturating_sub(self.taken),
+            // What was freed may have been its own, which it is now writing again.
+            false => grown,
+        };
+        self.lent = self.lent.saturating_sub(repaid);
         let recalled = self
             .lent
             .min(step.free_before.saturating_sub(step.zone.free + grown));

@@ -23,6 +23,7 @@ fn step(free_before: u64, free: u64) -> Step {
         free_before,
         zone: zone(free),
         preallocates: false,
+        sees_releases: true,
     }
 }
 
@@ -79,24 +80,45 @@ fn temporary_files_are_not_growth_while_another_fills_the_volume() {
 
 #[test]
 fn a_neighbours_temporary_files_do_not_clear_a_slow_hog() {
-    let (mut share, mut free) = (Share::default(), 200 * MIB);
-    let is_stopped = (0..1000).any(|tick| {
-        let before = free;
-        free -= MIB / 8;
-        match tick % 20 {
-            0 => free -= 32 * MIB,
-            19 => free += 32 * MIB,
-            _ => {}
-        }
-        share.advance(&step(before, free), adding(MIB / 8));
-        share.is_to_blame(&zone(free))
-    });
-    assert!(is_stopped && free > zone(0).emergency, "{free}");
+    for (lifetime, sees_releases) in [(1, true), (19, true), (19, false)] {
+        let (mut share, mut free) = (Share::default(), 200 * MIB);
+        let is_stopped = (0..1000).any(|tick| {
+            let before = free;
+            free -= MIB / 8;
+            match tick % 20 {
+                0 => free -= 32 * MIB,
+                age if age == lifetime => free += 32 * MIB,
+                _ => {}
+            }
+            let step = Step {
+                sees_releases,
+                ..step(before, free)
+            };
+            share.advance(&step, adding(MIB / 8));
+            share.is_to_blame(&zone(free))
+        });
+        assert!(is_stopped && free > zone(0).emergency, "{lifetime}: {free}");
+    }
+}
+
+#[test]
+fn what_a_tenant_has_deleted_is_not_held_against_it_when_others_fill_the_volume() {
+    let mut share = Share::default();
+    share.advance(&step(200 * MIB, 160 * MIB), adding(40 * MIB));
+    share.advance(&step(160 * MIB, 200 * MIB), adding(1));
+    let (added, released) = (0, 40 * MIB);
+    share.advance(&step(200 * MIB, 240 * MIB), Flow { added, released });
+    share.advance(&step(240 * MIB, 120 * MIB), adding(4096));
+    assert_eq!(share.weight(), 4096);
 }
 
 #[test]
 fn a_tenants_own_temporary_files_are_not_growth_where_no_probe_sees_them_go() {
     let mut share = Share::default();
+    let step = |before, free| Step {
+        sees_releases: false,
+        ..step(before, free)
+    };
     for _ in 0..100 {
         share.advance(&step(200 * MIB, 168 * MIB), adding(32 * MIB));
         assert!(!share.is_to_blame(&zone(168 * MIB)));
