@@ -88,8 +88,8 @@ pub(crate) fn run(args: &[OsString]) -> Result<()> {
 }
 
 pub(crate) fn test(filter: Option<&str>) -> Result<()> {
-    debian::install(&[TEST_TOOLS, HOST_TOOLS, SYSTEMD, package::TOOLS].concat())?;
     install_seaweedfs()?;
+    debian::install(&[TEST_TOOLS, HOST_TOOLS, SYSTEMD, package::TOOLS].concat())?;
     install_prometheus()?;
     install_filesystem_testers()?;
     build_tests().run()?;

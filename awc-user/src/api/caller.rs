@@ -121,8 +121,12 @@ impl Callers {
         let group = socket::group_of(socket).map_err(ApiError::internal)?;
         let groups = peer::groups(stream).map_err(ApiError::internal)?;
         if peer.gid() != group && !groups.contains(&group) {
+            let join = match group {
+                0 => "join the group awc, which must exist when awcd starts".to_owned(),
+                _ => format!("join the socket's group (gid {group})"),
+            };
             return Err(ApiError::permission_denied(format!(
-                "uid {uid} is not a tenant; use sudo, join the socket's group (gid {group}), or ask the operator to add it to a [[tenants]] entry"
+                "uid {uid} is not a tenant; use sudo, {join}, or ask the operator to add it to a [[tenants]] entry"
             )));
         }
         Ok(Peer::Member(uid))

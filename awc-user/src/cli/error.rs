@@ -19,8 +19,8 @@ pub(super) enum Error {
     #[error("{0}")]
     Usage(String),
     #[error(
-        "awcd is not listening on {0}. Start it with `sudo awcd`, or name its socket with \
-         --socket or AWC_SOCKET."
+        "awcd is not listening on {0}. Start it with `sudo systemctl start awcd`, or with \
+         `sudo awcd` if it has no unit. --socket or AWC_SOCKET names another socket."
     )]
     NoDaemon(PathBuf),
     #[error(

@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, IsTerminal, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::ExitCode,
 };
 
@@ -17,6 +17,8 @@ use crate::{
     custody::{self, Custody},
     sys::{mounts::MountWatch, systemd},
 };
+
+const PACKAGED_CONFIG: &str = "/etc/awc/awcd.toml";
 
 /// Measures who writes to this host's disks, and how close each is to trouble.
 ///
@@ -65,6 +67,11 @@ fn start(arguments: &Arguments) -> anyhow::Result<()> {
     }
 
     let _log = start_log()?;
+    if file.is_none() && Path::new(PACKAGED_CONFIG).exists() {
+        tracing::warn!(
+            "every setting has its default: {PACKAGED_CONFIG} is read only with --config"
+        );
+    }
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;

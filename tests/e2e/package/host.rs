@@ -47,7 +47,8 @@ fn package(sandbox: &Sandbox) -> PathBuf {
 }
 
 fn install(machine: &Machine) {
-    machine.sh(&format!("{DPKG} --install /mnt/awc.deb"));
+    // The package database is the host's, which may list a config that this /etc lacks.
+    machine.sh(&format!("{DPKG} --force-confmiss --install /mnt/awc.deb"));
     assert_eq!(machine.unit("ActiveState"), "inactive");
     assert_eq!(machine.unit("UnitFileState"), "disabled");
     let verify = "systemd-analyze verify --man=no awcd.service 2>&1";

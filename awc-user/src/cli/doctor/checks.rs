@@ -139,7 +139,7 @@ fn privileges(host: &Host, probes_loaded: bool) -> Check {
         (Some(lacking), None) => Check::fail(
             NAME,
             format!("this user lacks {lacking}, which awcd needs and awc does not"),
-            "Start awcd as root: `sudo awcd`.",
+            "Start awcd as root: `sudo systemctl start awcd`, or `sudo awcd` if it has no unit.",
         )
         .required(false),
         (Some(_), Some(lacking)) => Check::fail(
