@@ -168,6 +168,20 @@ impl Volume {
         }
     }
 
+    /// Mounts a copy of what a power cut would leave of this ext4 volume, which nobody may be writing.
+    pub fn after_power_cut(&self, sandbox: &Sandbox) -> Self {
+        let image = sandbox.new_path("image");
+        run(tool("cp").args([self.device.path(), &image]));
+        let device = LoopDevice::attach(&image, &[]);
+        let path = mount_node(sandbox, device.path(), "ext4", MsFlags::empty(), "");
+        Self {
+            path,
+            mapper: None,
+            device,
+            slow: None,
+        }
+    }
+
     /// Where it is mounted.
     pub fn path(&self) -> &Path {
         &self.path

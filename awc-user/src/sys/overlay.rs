@@ -55,8 +55,7 @@ impl<E: Into<io::Error>> From<E> for Failure {
 pub(crate) struct Overlay(OwnedFd);
 
 impl Overlay {
-    /// The kernel's part goes on to its end even if the daemon is killed. Cut short, it would take
-    /// the original of a changed hard link for deleted, and drop the changes from the index.
+    /// The kernel's part waits for the lower, and goes on to its end even if the daemon is killed.
     pub(crate) fn new(source: &str, layers: &Layers<'_>, read_only: bool) -> Result<Self, Failure> {
         let context = configure(source, layers.upper, layers.work)?;
         let mut attributes = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;

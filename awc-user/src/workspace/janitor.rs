@@ -53,6 +53,10 @@ impl Workspaces {
             let Some(_turn) = workspace.turn.try_lock() else {
                 return Ok(Some(RETRY));
             };
+            // Once it is deleted, what is at its path is a namesake's.
+            if workspace.unless_deleted(()).is_err() {
+                return Ok(None);
+            }
             self.settle_checkpoint(workspace, false)?;
         }
         let tenure = &workspace.tenure;

@@ -21,6 +21,7 @@ mod recovery;
 mod resume;
 mod run;
 mod settings;
+mod spare_links;
 mod tenure;
 mod unmount;
 

@@ -17,6 +17,7 @@ use super::{
     home::Base,
     place::Place,
     record::{Intent, Record},
+    spare_links,
     tenure::Tenure,
 };
 use crate::{
@@ -170,6 +171,7 @@ impl Workspaces {
                 upper: upper.as_fd(),
                 work: work.as_fd(),
             };
+            spare_links::add(home, &workspace.name)?;
             let overlay = Overlay::new(&source, &layers, read_only);
             let overlay = overlay.map_err(|failure| match failure {
                 Failure::Lower(error) => Error::Base(error),
@@ -180,6 +182,7 @@ impl Workspaces {
                     _ => Error::Overlay(error),
                 },
             })?;
+            spare_links::remove(home)?;
             // Short of space, the kernel drops options. Without the index, a write would split a
             // hard link from its other names.
             let degraded = || Error::Overlay(io::Error::other("its work directory is unusable"));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::{Error, Request, Summary, Workspace, Workspaces, debt::Fate};
 use crate::{
-    store::{Entry, LeaseError, Origin, StoreError},
+    store::{Entry, Lease, LeaseError, Origin, StoreError},
     sys::mounts::MountTable,
 };
 
@@ -75,11 +75,7 @@ impl Workspaces {
         let slot = self.quotas.mount(&request.tenant)?;
         let snapshot = self.reopen(workspace)?;
         let lease = self.lease(workspace)?;
-        // A crash may have come between the record and the pin.
-        if workspace.home.was_never_mounted() {
-            let pin = |origin| self.runtime.block_on(lease.pin(origin));
-            pin(Origin::Snapshot).or_else(|error| pin(Origin::Head).map_err(|_| error))?;
-        }
+        self.pin_if_new(workspace, &lease)?;
         if !request.read_only {
             self.pay_debts_of(&request.tenant, &request.name)?;
             let taken = self.runtime.block_on(lease.take());
@@ -88,6 +84,15 @@ impl Workspaces {
         workspace.state.lock().slot = Some(slot);
         self.begin(workspace, snapshot, place, request.read_only)
             .map(Some)
+    }
+
+    /// A crash may have come between the record and the pin.
+    pub(super) fn pin_if_new(&self, workspace: &Workspace, lease: &Lease) -> Result<(), Error> {
+        if workspace.home.was_never_mounted() {
+            let pin = |origin| self.runtime.block_on(lease.pin(origin));
+            pin(Origin::Snapshot).or_else(|error| pin(Origin::Head).map_err(|_| error))?;
+        }
+        Ok(())
     }
 
     /// Deletes the upper if it adds nothing to the store, and an empty one would not be the same.

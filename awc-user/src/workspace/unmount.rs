@@ -64,11 +64,16 @@ impl Workspaces {
         };
         // First so that a refusal leaves it mounted, and again when nobody can write any more.
         check()?;
-        if !discard
-            && let Some(saved) = self.saved_as(workspace)?
-            && !self.briefly(self.lease(workspace)?.is_kept(saved))?
-        {
-            return Err(Error::Unsaved(workspace.name.clone()));
+        if !discard && let Some(saved) = self.saved_as(workspace)? {
+            let lease = self.lease(workspace)?;
+            let survives = match fate {
+                Fate::Stays => self.briefly(lease.is_kept(saved))?,
+                // Being the head will no longer keep it.
+                Fate::Ends => self.briefly(lease.store().is_published(saved))?,
+            };
+            if !survives {
+                return Err(Error::Unsaved(workspace.name.clone()));
+            }
         }
         self.release(workspace)?;
         let changed = check()?;

@@ -91,3 +91,30 @@ fn what_waits_for_the_lower_is_answered_by_the_next_daemon() {
     rig.daemon.restart();
     assert!(reader.wait().success());
 }
+
+#[test]
+fn mounting_does_not_wait_for_the_original_of_a_hard_link_that_only_the_index_holds() {
+    let Some(mut rig) = Rig::new() else { return };
+    // So many that the link's node is in another page than the root's.
+    let script = "seq 3000 | xargs touch; echo old >y; ln y z";
+    rig.import(&rig.dir("source", script));
+    run(&mut shell(&rig.mount(), "echo new >y; rm y"));
+    let alices = |rig: &Rig, args: &[&str]| rig.daemon.awc(&[&["--tenant=alice"], args].concat());
+    alices(&rig, &["unmount", "w"]);
+    rig.daemon.shut_down();
+    fs::remove_dir_all(rig.daemon.state_dir().join("cache")).unwrap();
+    rig.daemon.restart();
+    alices(&rig, &["mount", "base", "--name=caches-the-root"]);
+    let away = packs(&rig).with_file_name("away");
+    assert!(rig.daemon.terminate().success());
+    fs::rename(packs(&rig), &away).unwrap();
+    rig.daemon.restart();
+
+    let mounted = alices(&rig, &["mount", "--name=w"]);
+    fs::rename(away, packs(&rig)).unwrap();
+    let workspace = PathBuf::from(mounted["path"].as_str().unwrap());
+    assert_eq!(
+        run(&mut shell(&workspace, "cat z; stat -c %h z")),
+        "new\n1\n"
+    );
+}

@@ -112,6 +112,11 @@ impl Ledger {
         })
     }
 
+    /// Has every file read again.
+    pub(crate) fn distrust_stamps(&mut self) {
+        self.lines.iter_mut().for_each(|line| line.is_settled = 0);
+    }
+
     /// Whether the upper still holds just this. It reads the files whose stamps prove nothing.
     pub(crate) fn matches(&self, upper: &Upper, effort: Effort) -> Result<bool, Error> {
         let (names_left, mut bytes_left) = match effort {

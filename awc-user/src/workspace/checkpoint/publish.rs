@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::{Order, Receipt, SAVED, SAVING};
+use super::{Order, Receipt, SAVED, SAVING, saved::Saved};
 use crate::{
     fault,
     library::Slot,
@@ -159,6 +159,7 @@ impl Workspaces {
         slot: &Slot,
     ) -> Result<Receipt, Error> {
         self.library.state_reserve().check()?;
+        self.pin_if_new(workspace, &lease)?;
         let is_writable =
             (workspace.state.lock().intent.as_ref()).is_some_and(|intent| !intent.read_only);
         // Only a writable mount holds the lease.
@@ -186,7 +187,7 @@ impl Workspaces {
         slot: &Slot,
     ) -> Result<Receipt, Error> {
         let (home, record) = (&workspace.home, workspace.record()?);
-        let last = home.checkpoint(SAVED, record)?;
+        let last = home.checkpoint(SAVED, record)?.map(Saved::for_proof);
         let parent = last
             .as_ref()
             .map_or(record.snapshot(), |last| last.head.snapshot());

@@ -5,7 +5,9 @@
 
 use std::{
     fs,
+    hash::{BuildHasher, RandomState},
     io::{self, ErrorKind},
+    sync::LazyLock,
 };
 
 use serde::{Deserialize, Serialize};
@@ -28,6 +30,9 @@ pub(in crate::workspace) const SAVING: &str = "saving";
 pub(in crate::workspace) const SAVING_NEW: &str = "saving.new";
 const VERSION: u32 = 1;
 
+/// Tells this process from every other.
+static THIS_RUN: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(()));
+
 #[derive(Serialize, Deserialize)]
 pub(super) struct Head {
     version: u32,
@@ -38,6 +43,8 @@ pub(super) struct Head {
     pub manifest: Vec<u8>,
     pub key: Option<String>,
     pub point_in_time: bool,
+    /// The daemon that made it.
+    run: Option<u64>,
 }
 
 pub(super) struct Saved {
@@ -53,6 +60,7 @@ impl Head {
             manifest: manifest.into(),
             key: None,
             point_in_time,
+            run: Some(*THIS_RUN),
         }
     }
 
@@ -62,6 +70,15 @@ impl Head {
 }
 
 impl Saved {
+    /// For a caller that will delete or skip a file on its stamp's word. `fdatasync` leaves the ctime
+    /// in memory, so a power cut before this daemon started may have kept a write and lost its ctime.
+    pub(super) fn for_proof(mut self) -> Self {
+        if self.head.run != Some(*THIS_RUN) {
+            self.ledger.distrust_stamps();
+        }
+        self
+    }
+
     fn encode(&self) -> io::Result<Vec<u8>> {
         let mut bytes = [
             serde_json::to_vec(&self.head)?,
@@ -139,7 +156,12 @@ impl Workspace {
         if self.home.is_saving()? {
             return Ok(true);
         }
-        Ok(match self.home.checkpoint(SAVED, record)? {
+        let saved = self.home.checkpoint(SAVED, record)?;
+        let saved = match effort {
+            Effort::Glance => saved,
+            Effort::Proof => saved.map(Saved::for_proof),
+        };
+        Ok(match saved {
             Some(saved) => !saved
                 .ledger
                 .matches(&self.home.read_upper(record)?, effort)?,

@@ -89,6 +89,11 @@ fn the_grace_deletes_only_what_the_store_still_has() {
         read(&mount(&a, &["--name=aside"]), "more"),
         "not in the head"
     );
+
+    // Only being the head keeps it, and `rm` would end that.
+    a.awc(&["checkpoint", "changed", "--name=head"]);
+    a.awc(&["snapshot", "rm", "head"]);
+    refused(&a, &["rm", "changed"], "--discard");
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! Workspaces through stops, crashes, an absent store and damage.
 
-use crate::workspaces::rig::{ALICE, Rig, overlays, path, read};
-use awc_tests::{Sandbox, eventually};
-use std::fs;
+use crate::workspaces::rig::{ALICE, Rig, overlays, path, read, text};
+use awc_tests::{Daemon, Fs, MIB, Sandbox, Volume, eventually};
+use nix::sys::signal::Signal;
+use std::fs::{self, File};
+use std::io::Write;
 use std::path::Path;
 
 #[test]
@@ -72,6 +74,45 @@ fn workspaces_come_back_from_the_cache_or_wait_for_the_store() {
     rig.wait_for_state("linked", "mounted");
     assert_eq!(read(plain.join("notes")), "mine\n");
     assert_eq!(read(linked.join("src/link")), "linkedmore\n");
+}
+
+#[test]
+fn a_write_whose_ctime_a_power_cut_took_is_still_a_change() {
+    let Some(sandbox) = Sandbox::new() else {
+        return;
+    };
+    // With lazytime, the new ctime would stay in memory for hours.
+    let volume = Volume::builder(Fs::Ext4, 128 * MIB).mount_options("lazytime");
+    let volume = volume.mount(&sandbox);
+    let on = |volume: &Volume| {
+        let builder = Daemon::builder().state_dir(volume.path().join("awc"));
+        builder.watch(&[]).ignore_stall().start(&sandbox)
+    };
+    let mut daemon = on(&volume);
+    daemon.awc(&["import", text(&sandbox.new_dir("empty")), "--name=base"]);
+    let file = path(&daemon.awc(&["mount", "base", "--name=job"])).join("db");
+    fs::write(&file, "old").unwrap();
+    volume.sync();
+    daemon.awc(&["checkpoint", "job"]);
+    daemon.signal(Signal::SIGKILL);
+    daemon.wait();
+    volume.sync();
+    let mut opened = File::options().write(true).open(file).unwrap();
+    opened.write_all(b"new").unwrap();
+    opened.sync_data().unwrap();
+    let left = volume.after_power_cut(&sandbox);
+    drop(opened);
+    daemon.restart();
+    daemon.shut_down();
+
+    let daemon = on(&left);
+    let ls = || daemon.awc(&["ls", "--workspaces"])["workspaces"][0].take();
+    eventually("it is back", || ls()["state"] == "mounted");
+    let refusal = daemon.client(&["rm", "job"]).output().unwrap();
+    assert!(String::from_utf8_lossy(&refusal.stderr).contains("--discard"));
+    daemon.awc(&["checkpoint", "job", "--name=after"]);
+    let fork = path(&daemon.awc(&["mount", "after", "--name=fork"]));
+    assert_eq!(read(fork.join("db")), "new");
 }
 
 #[test]
