@@ -114,7 +114,7 @@ pub(crate) fn lint() -> Result<()> {
         .args(["postinst", "prerm", "postrm"].map(|name| format!("awc-user/dist/debian/{name}")))
         .arg("tests/e2e/package/boot.sh")
         .run()?;
-    host::cargo(&["check", "--workspace", "--all-targets", "--locked"]).run()?;
+    host::cargo(&["check", "--workspace", "--locked"]).run()?;
     host::cargo(&["clippy", "--workspace", "--all-targets"])
         .args(["--", "-D", "warnings"])
         .run()?;
