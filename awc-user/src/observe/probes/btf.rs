@@ -1,87 +1,160 @@
-//! Offsets and constants of the running kernel, from its BTF.
+//! Offsets and constants of the running kernel, looked up in its BTF where it lies. A parser that
+//! builds every type first takes ten times the file's size in memory, and most of the daemon's start.
 
-use std::{collections::HashMap, fs, io, path::PathBuf};
-
-use btfparse::{ErrorKind, Integer32Value, Offset, Readable, TypeInformation, TypeVariant};
+use std::{fs, io, path::PathBuf};
 
 const DIRECTORY: &str = "/sys/kernel/btf";
+const MAGIC: u16 = 0xeb9f;
 
-/// Takes some 70 MiB for the kernel itself, so drop it after use.
+const STRUCT: u32 = 4;
+const UNION: u32 = 5;
+const ENUM: u32 = 6;
+/// A typedef, `volatile`, `const`, `restrict` and a tag.
+const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
+/// How many aliases and unnamed members may lie between two names of a path.
+const MOST_NESTING: u32 = 16;
+
+type Word = [u8; 4];
+
+#[derive(Default)]
 pub(super) struct Types {
-    types: TypeInformation,
-    /// Functions and variables share names with structs, so the parser's own index will not do.
-    structs: HashMap<String, Vec<u32>>,
+    words: Vec<Word>,
+    strings: Vec<u8>,
+    /// Where each type begins among the words. The first has id 1.
+    starts: Vec<usize>,
+    structs: Vec<usize>,
+    enums: Vec<usize>,
+}
+
+struct Type<'a> {
+    name: u32,
+    kind: u32,
+    /// Whether its members' offsets have a width in their top byte.
+    has_bitfields: bool,
+    /// What an alias stands for.
+    target: u32,
+    /// Its members or values.
+    tail: &'a [Word],
 }
 
 impl Types {
     pub(super) fn of_kernel() -> io::Result<Self> {
-        Self::parse(read("vmlinux")?)
+        Self::default().and_file("vmlinux")
     }
 
-    /// A module's BTF continues the kernel's type ids and strings. This joins only the strings,
-    /// which is quick and is enough to find the direct members of the module's own structs.
+    /// A module's BTF continues the kernel's type ids and strings.
     pub(super) fn of_module(name: &str) -> io::Result<Self> {
-        let (kernel, module) = (read("vmlinux")?, read(name)?);
-        let joined = Sections::of(&kernel).zip(Sections::of(&module));
-        let (kernel, module) = joined.ok_or(io::ErrorKind::InvalidData)?;
-        let length = |len| u32::try_from(len).map_err(io::Error::other);
-        let types = length(module.types.len())?;
-        let strings = length(kernel.strings.len() + module.strings.len())?;
-        let header = [24, 0, types, types, strings].map(u32::to_ne_bytes);
-        let (header, types) = (header.as_flattened(), module.types);
-        Self::parse([module.magic, header, types, kernel.strings, module.strings].concat())
+        Self::of_kernel()?.and_file(name)
     }
 
     pub(super) fn is_module_loaded(name: &str) -> bool {
         path(name).exists()
     }
 
-    fn parse(bytes: Vec<u8>) -> io::Result<Self> {
-        let types = TypeInformation::new(&Buffer(bytes))
-            .map_err(|error| io::Error::other(format!("{DIRECTORY}: {}", error.message())))?;
-        let mut structs = HashMap::<_, Vec<_>>::new();
-        for (&id, variant) in types.get() {
-            if let TypeVariant::Struct(found) = variant
-                && let Some(name) = found.name()
-            {
-                structs.entry(name.clone()).or_default().push(id);
-            }
-        }
-        Ok(Self { types, structs })
-    }
-
     pub(super) fn has_struct(&self, name: &str) -> bool {
-        self.structs.contains_key(name)
+        self.structs_named(name).next().is_some()
     }
 
     /// The offset in bits of a member such as `bio.bi_iter.bi_size`.
     pub(super) fn bit_offset(&self, member: &str) -> Option<u32> {
         let (name, path) = member.split_once('.')?;
-        let offset = self.structs.get(name)?.iter().find_map(|&id| {
-            let Some(TypeVariant::Struct(found)) = self.types.get().get(&id) else {
-                return None;
-            };
-            let mut members = found.member_list().iter();
-            match members.find(|member| member.name().as_deref() == Some(path)) {
-                Some(direct) => Some(direct.offset()),
-                None => Some(self.types.offset_of(id, path).ok()?.1),
-            }
-        })?;
-        Some(match offset {
-            Offset::ByteOffset(bytes) => bytes * 8,
-            Offset::BitOffsetAndSize(bits, _) => bits,
-        })
+        (self.structs_named(name)).find_map(|found| self.offset_in(&found, path, MOST_NESTING))
     }
 
     pub(super) fn enumerator(&self, name: &str) -> Option<u32> {
-        let mut all = self.types.get().values().flat_map(|variant| match variant {
-            TypeVariant::Enum(found) => found.named_value_list().as_slice(),
-            _ => &[],
-        });
-        match all.find(|named| named.name == name)?.value {
-            Integer32Value::Unsigned(value) => Some(value),
-            Integer32Value::Signed(value) => value.try_into().ok(),
+        let enums = self.enums.iter().filter_map(|&start| self.type_at(start));
+        let mut values = enums.flat_map(|found| found.tail.as_chunks::<2>().0);
+        let [_, value] = values.find(|[label, _]| self.is(u32::from_ne_bytes(*label), name))?;
+        Some(u32::from_ne_bytes(*value))
+    }
+
+    fn and_file(self, name: &str) -> io::Result<Self> {
+        let unknown = || io::Error::other("its format is unknown");
+        let joined = fs::read(path(name)).and_then(|btf| self.and(&btf).ok_or_else(unknown));
+        joined.map_err(|error| io::Error::new(error.kind(), format!("{DIRECTORY}/{name}: {error}")))
+    }
+
+    /// The header is a magic word, its own length, then an offset and a length for each section.
+    fn and(mut self, btf: &[u8]) -> Option<Self> {
+        let btf = Some(btf).filter(|btf| btf.starts_with(&MAGIC.to_ne_bytes()))?;
+        let word = |index: usize| Some(u32::from_ne_bytes(*btf.as_chunks().0.get(index)?) as usize);
+        let section = |index| btf.get(word(1)? + word(index)?..)?.get(..word(index + 1)?);
+        let mut start = self.words.len();
+        self.words.extend_from_slice(section(2)?.as_chunks().0);
+        self.strings.extend_from_slice(section(4)?);
+        while start < self.words.len() {
+            let found = self.type_at(start)?;
+            let next = start + 3 + found.tail.len();
+            match found.kind {
+                STRUCT => self.structs.push(start),
+                ENUM => self.enums.push(start),
+                _ => {}
+            }
+            self.starts.push(start);
+            start = next;
         }
+        Some(self)
+    }
+
+    fn type_at(&self, start: usize) -> Option<Type<'_>> {
+        let [name, info, target, rest @ ..] = &self.words[start..] else {
+            return None;
+        };
+        let info = u32::from_ne_bytes(*info);
+        let (kind, count) = (info >> 24 & 0x7f, info as usize & 0xff_ffff);
+        // The kinds are numbered in the kernel's Documentation/bpf/btf.rst.
+        let length = match kind {
+            2 | 7..=12 | 16 | 18 => 0,
+            1 | 14 | 17 => 1,
+            3 => 3,
+            ENUM | 13 => 2 * count,
+            STRUCT | UNION | 15 | 19 => 3 * count,
+            _ => return None,
+        };
+        Some(Type {
+            name: u32::from_ne_bytes(*name),
+            kind,
+            has_bitfields: info >> 31 == 1,
+            target: u32::from_ne_bytes(*target),
+            tail: rest.get(..length)?,
+        })
+    }
+
+    /// Whether the string at this offset is `name`.
+    fn is(&self, string: u32, name: &str) -> bool {
+        let (start, end) = (string as usize, string as usize + name.len());
+        end < self.strings.len()
+            && self.strings[end] == 0
+            && self.strings[start..end] == *name.as_bytes()
+    }
+
+    fn structs_named(&self, name: &str) -> impl Iterator<Item = Type<'_>> {
+        let structs = self.structs.iter().filter_map(|&start| self.type_at(start));
+        structs.filter(move |found| self.is(found.name, name))
+    }
+
+    fn offset_in(&self, outer: &Type<'_>, path: &str, nesting: u32) -> Option<u32> {
+        let within = |id: u32, path: &str, nesting: u32| {
+            let start = self.starts.get((id as usize).checked_sub(1)?)?;
+            self.offset_in(&self.type_at(*start)?, path, nesting.checked_sub(1)?)
+        };
+        match outer.kind {
+            STRUCT | UNION => {}
+            kind if ALIASES.contains(&kind) => return within(outer.target, path, nesting),
+            _ => return None,
+        }
+        let (first, rest) = path.split_once('.').unwrap_or((path, ""));
+        outer.tail.as_chunks().0.iter().find_map(|member| {
+            let [name, id, offset] = member.map(u32::from_ne_bytes);
+            let inner = match self.is(name, first) {
+                true if rest.is_empty() => 0,
+                true => within(id, rest, MOST_NESTING)?,
+                false if self.is(name, "") => within(id, path, nesting)?,
+                false => return None,
+            };
+            let width = if outer.has_bitfields { 0xff << 24 } else { 0 };
+            inner.checked_add(offset & !width)
+        })
     }
 }
 
@@ -89,47 +162,55 @@ fn path(name: &str) -> PathBuf {
     [DIRECTORY, name].iter().collect()
 }
 
-fn read(name: &str) -> io::Result<Vec<u8>> {
-    fs::read(path(name))
-        .map_err(|error| io::Error::new(error.kind(), format!("{DIRECTORY}/{name}: {error}")))
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-struct Sections<'a> {
-    magic: &'a [u8],
-    types: &'a [u8],
-    strings: &'a [u8],
-}
-
-impl<'a> Sections<'a> {
-    /// The header is a magic word, its own length, then an offset and a length for each section.
-    fn of(btf: &'a [u8]) -> Option<Self> {
-        let word = |index: usize| Some(u32::from_ne_bytes(*btf.as_chunks().0.get(index)?) as usize);
-        let section = |index| btf.get(word(1)? + word(index)?..)?.get(..word(index + 1)?);
-        Some(Self {
-            magic: btf.get(..4)?,
-            types: section(2)?,
-            strings: section(4)?,
-        })
-    }
-}
-
-struct Buffer(Vec<u8>);
-
-impl Readable for Buffer {
-    fn read(&self, offset: u64, buffer: &mut [u8]) -> btfparse::Result<()> {
-        // The parser asks for every name a byte at a time, which is most of the daemon's start.
-        #[allow(clippy::cast_possible_truncation, reason = "it is below a length")]
-        if let [byte] = buffer
-            && offset < self.0.len() as u64
-        {
-            *byte = self.0.as_slice()[offset as usize];
-            return Ok(());
+    /// These are of the kernel's interface to programs, so they never move.
+    #[test]
+    fn members_are_found_through_unions_aliases_and_bitfields() {
+        let types = Types::of_kernel().unwrap();
+        for (member, bits) in [
+            ("bpf_insn.imm", Some(32)),
+            ("bpf_insn.src_reg", Some(12)),
+            ("perf_event_attr.sample_freq", Some(16 * 8)),
+            ("perf_event_attr.inherit", Some(40 * 8 + 1)),
+            ("itimerspec64.it_value.tv_nsec", Some(24 * 8)),
+            ("page._refcount.counter", types.bit_offset("page._refcount")),
+            ("bpf_insn.im", None),
+            ("bpf_insn.imm.code", None),
+            ("list_head.next.prev", None),
+        ] {
+            assert_eq!(types.bit_offset(member), bits, "{member}");
         }
-        let rest = usize::try_from(offset).ok().and_then(|at| self.0.get(at..));
-        let bytes = rest.and_then(|rest| rest.get(..buffer.len()));
-        buffer.copy_from_slice(
-            bytes.ok_or_else(|| btfparse::Error::new(ErrorKind::EOF, "cut short"))?,
-        );
-        Ok(())
+        assert_eq!(types.enumerator("BPF_MAP_TYPE_RINGBUF"), Some(27));
+        assert_eq!(types.enumerator("BPF_MAP_TYPE_RING"), None);
+        assert!(types.has_struct("page") && !types.has_struct("vfs_read"));
+    }
+
+    #[test]
+    fn a_module_refers_to_the_kernels_types_and_damage_is_survived() {
+        let file = |types: &[u32], strings: &[u8]| {
+            let [size, text] = [types.len() * 4, strings.len()].map(|n| n.try_into().unwrap());
+            let words = [&[MAGIC.into(), 24, 0, size, size, text], types].concat();
+            let words = words.into_iter().flat_map(u32::to_ne_bytes);
+            Vec::from_iter(words.chain(strings.iter().copied()))
+        };
+        // struct a { b; } in the kernel, and struct c { struct a b; } in the module.
+        let kernel = file(&[1, STRUCT << 24 | 1, 8, 3, 0, 32], b"\0a\0b\0");
+        let module = file(&[5, STRUCT << 24 | 1, 16, 3, 1, 64], b"c\0");
+        let offset = |module: &[u8]| {
+            let types = Types::default().and(&kernel)?.and(module)?;
+            types.bit_offset("c.b.b")
+        };
+        assert_eq!(offset(&module), Some(96));
+        for at in 0..module.len() {
+            assert_eq!(offset(&module[..at]), None);
+            for byte in [0, 2, 0xff] {
+                let mut damaged = module.clone();
+                damaged[at] = byte;
+                assert!(offset(&damaged).is_none_or(|bits| bits >= 32));
+            }
+        }
     }
 }
