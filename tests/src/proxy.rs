@@ -2,7 +2,7 @@
 //! Each connection carries one request.
 
 use crate::s3::{FILER_ADDRESS, S3_ADDRESS};
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
@@ -142,11 +142,8 @@ impl Shared {
         let mut incoming = BufReader::new(client);
         let head = read_head(&mut incoming)?;
         let first = head.lines().next().unwrap_or_default();
-        let length = head
-            .lines()
-            .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-        let mut body = vec![0; length.unwrap_or(0)];
-        incoming.read_exact(&mut body)?;
+        let body = read_body(&mut incoming, &head)?;
+        let wants_only_head = first.starts_with("HEAD ");
 
         let fault = self.fault_for(first);
         let (upstream, head) = match (fault, first.split(' ').nth(1)) {
@@ -165,7 +162,7 @@ impl Shared {
             (Some(Fault::IgnoreConditions), Some(path)) => {
                 let mut filer = TcpStream::connect(FILER_ADDRESS)?;
                 filer.write_all(format!("DELETE /buckets{path} HTTP/1.0\r\n\r\n").as_bytes())?;
-                filer.read_to_end(&mut Vec::new())?;
+                read_head(&mut BufReader::new(filer))?;
                 (S3_ADDRESS, head)
             }
             // The signature covers the range, so the object is asked of the filer.
@@ -179,8 +176,10 @@ impl Shared {
         server.write_all(&[head.as_bytes(), b"connection: close\r\n\r\n", &body].concat())?;
         let mut answer = BufReader::new(server);
         let head = read_head(&mut answer)?;
-        body.clear();
-        answer.read_to_end(&mut body)?;
+        let mut body = match wants_only_head {
+            true => Vec::new(),
+            false => read_body(&mut answer, &head)?,
+        };
         let middle = body.len() / 2;
         match fault {
             Some(Fault::LoseReply) => return Ok(()),
@@ -193,7 +192,7 @@ impl Shared {
 }
 
 /// Without the empty line that ends it.
-fn read_head(from: &mut impl BufRead) -> io::Result<String> {
+pub(crate) fn read_head(from: &mut impl BufRead) -> io::Result<String> {
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n") {
         if from.read_line(&mut head)? == 0 {
@@ -202,4 +201,21 @@ fn read_head(from: &mut impl BufRead) -> io::Result<String> {
     }
     head.truncate(head.len() - 2);
     Ok(head)
+}
+
+/// As it came, and no further than `head` says. Now and then SeaweedFS sends a whole answer and
+/// then leaves the connection open until its idle timeout.
+fn read_body(from: &mut impl BufRead, head: &str) -> io::Result<Vec<u8>> {
+    let head = head.to_ascii_lowercase();
+    let length =
+        (head.lines()).find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    let mut body = vec![0; length.unwrap_or(0)];
+    from.read_exact(&mut body)?;
+    // Only XML comes in chunks, and it holds no such end.
+    while head.contains("transfer-encoding: chunked") && !body.ends_with(b"\r\n0\r\n\r\n") {
+        if from.read_until(b'\n', &mut body)? == 0 {
+            break;
+        }
+    }
+    Ok(body)
 }

@@ -1,10 +1,11 @@
 //! A real SeaweedFS with one bucket, behind a [`Proxy`]. The test's thread moves into a network
 //! namespace of its own, so the server, and whatever the thread starts later, reach only loopback.
 
+use crate::proxy::read_head;
 use crate::{Daemon, DaemonBuilder, Process, Proxy, Sandbox, eventually, run, tool};
 use nix::sched::{CloneFlags, setns, unshare};
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::{BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::process::Command;
 
@@ -147,8 +148,7 @@ fn make_bucket() -> Option<()> {
     let mut filer = TcpStream::connect(FILER_ADDRESS).ok()?;
     let request = "PUT /buckets/awc/ready HTTP/1.0\r\nContent-Length: 1\r\n\r\n1";
     filer.write_all(request.as_bytes()).ok()?;
-    let mut reply = String::new();
-    filer.read_to_string(&mut reply).ok()?;
+    let reply = read_head(&mut BufReader::new(filer)).ok()?;
     (reply.split(' ').nth(1) == Some("201")).then_some(())
 }
 
