@@ -19,8 +19,6 @@ pub(super) enum Fault {
     CutBody,
     /// The request takes effect, and the connection closes with no reply.
     LoseReply,
-    /// The connection stays open, and no reply comes.
-    Hang,
     /// Another writer creates the object just before.
     Forestall,
 }
@@ -30,7 +28,6 @@ pub(super) struct State {
     pub objects: BTreeMap<String, Vec<u8>>,
     /// Each is spent on the first request whose method and path start with its text.
     pub faults: Vec<(String, Fault)>,
-    hung: Vec<TcpStream>,
 }
 
 pub(super) struct MockS3 {
@@ -90,19 +87,11 @@ fn serve(mut connection: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
     let request = head.first().ok_or(io::ErrorKind::UnexpectedEof)?;
     let words: Vec<&str> = request.split(' ').collect();
 
-    let State {
-        objects,
-        faults,
-        hung,
-    } = &mut *state.lock().unwrap();
+    let State { objects, faults } = &mut *state.lock().unwrap();
     let fault = faults
         .iter()
         .position(|(start, _)| request.starts_with(start))
         .map(|at| faults.remove(at).1);
-    if fault == Some(Fault::Hang) {
-        hung.push(connection.try_clone()?);
-        return Ok(());
-    }
     if fault == Some(Fault::Forestall) {
         objects.insert(words[1].into(), b"another writer's".into());
     }

@@ -16,8 +16,6 @@ use tokio::{
 use super::{PackId, StoreError, error::range_was_ignored, key::Key};
 
 const MAX_RECORD_BYTES: u64 = 64 << 10;
-/// A record that has not come by then is asked for a second time.
-const HEDGE_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub(crate) struct TenantStore {
@@ -109,17 +107,7 @@ impl TenantStore {
 
     pub(super) async fn get_record(&self, key: &Key) -> Result<Option<Bytes>, StoreError> {
         let path = self.path(key);
-        let read = self.retry(|| self.try_get_record(&path));
-        // A request that is never answered would otherwise use up all the time for retries.
-        let hedge = async {
-            sleep(HEDGE_AFTER).await;
-            self.try_get_record(&path).await
-        };
-        tokio::select! {
-            biased;
-            first = read => first,
-            Ok(second) = hedge => Ok(second),
-        }
+        self.retry(|| self.try_get_record(&path)).await
     }
 
     async fn try_get_record(&self, path: &Path) -> Result<Option<Bytes>, StoreError> {

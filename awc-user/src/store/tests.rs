@@ -57,16 +57,6 @@ fn ranged_reads_give_the_right_bytes_or_say_whether_to_retry() {
 }
 
 #[test]
-fn a_record_that_never_comes_is_asked_for_again() {
-    let (runtime, s3) = (Runtime::new().unwrap(), MockS3::start());
-    let (_, id) = publish(&runtime, &s3).unwrap();
-    s3.inject("GET", "names", Fault::Hang);
-    let once = s3.store.clone().without_retries();
-    assert_eq!(runtime.block_on(once.resolve("base")).unwrap(), id);
-    assert!(s3.state().faults.is_empty());
-}
-
-#[test]
 fn publication_survives_errors_and_recognises_its_own_lost_writes() {
     let (runtime, s3) = (Runtime::new().unwrap(), MockS3::start());
     for directory in ["packs", "snapshots", "uploads", "names"] {
