@@ -7,9 +7,12 @@ use nix::sched::{CloneFlags, setns, unshare};
 use std::fs::{self, File};
 use std::io::{BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::path::PathBuf;
 use std::process::Command;
 
 pub(crate) const S3_ADDRESS: &str = "127.0.0.1:8333";
+/// The same, over TLS.
+const TLS_ADDRESS: &str = "127.0.0.1:8443";
 /// Serves the bucket's objects beneath `/buckets`, with no signature.
 pub(crate) const FILER_ADDRESS: &str = "127.0.0.1:8888";
 const KEYS: [(&str, &str); 2] = [
@@ -21,6 +24,8 @@ const KEYS: [(&str, &str); 2] = [
 pub struct S3 {
     /// What the daemons talk to.
     pub proxy: Proxy,
+    /// What the server shows over TLS. It signed it itself.
+    pub certificate: PathBuf,
     _server: Process,
     outside: File,
 }
@@ -42,6 +47,12 @@ impl S3 {
 
         let dir = sandbox.new_dir("s3");
         let log = File::create(dir.join("log")).unwrap();
+        run(tool("openssl")
+            .args(["req", "-x509", "-config", "/dev/null", "-subj", "/CN=s3"])
+            .args(["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"])
+            .args(["-addext", "subjectAltName=IP:127.0.0.1", "-nodes"])
+            .args(["-keyout", "key.pem", "-out", "cert.pem"])
+            .current_dir(&dir));
         // Its parts find each other by sockets in /tmp, so two servers that shared one would mix.
         let mut weed = tool("unshare");
         weed.args([
@@ -69,6 +80,8 @@ impl S3 {
         // Or its parts are redirected to this port, and their reconnecting can leave it spinning.
         .arg("-master.port.grpc=19333")
         .args(["-s3", "-s3.port=8333", "-s3.port.iceberg=0"])
+        .arg("-s3.port.https=8443")
+        .args(["-s3.cert.file=/tmp/cert.pem", "-s3.key.file=/tmp/key.pem"])
         .args([
             "-dir=/tmp",
             "-filer.localSocket=/tmp/f.sock",
@@ -84,6 +97,7 @@ impl S3 {
         });
         Self {
             proxy: Proxy::start(),
+            certificate: dir.join("cert.pem"),
             _server: server,
             outside,
         }
@@ -101,11 +115,12 @@ impl S3 {
 
     /// A daemon whose store is the bucket at `endpoint`.
     pub fn daemon_at(endpoint: SocketAddr) -> DaemonBuilder {
-        let store =
-            format!("store.url = \"s3://awc/test\"\nstore.endpoint = \"http://{endpoint}\"");
-        (KEYS.iter()).fold(Daemon::builder().config(&store), |daemon, (name, value)| {
-            daemon.env(name, value)
-        })
+        daemon_with_endpoint(&format!("http://{endpoint}"))
+    }
+
+    /// A daemon that reaches the bucket by HTTPS, with no proxy before it.
+    pub fn daemon_over_tls(&self) -> DaemonBuilder {
+        daemon_with_endpoint(&format!("https://{TLS_ADDRESS}"))
     }
 
     /// A signed request for one of the bucket's objects.
@@ -141,6 +156,13 @@ impl Proxy {
     pub fn daemon(&self) -> DaemonBuilder {
         S3::daemon_at(self.address())
     }
+}
+
+fn daemon_with_endpoint(url: &str) -> DaemonBuilder {
+    let store = format!("store.url = \"s3://awc/test\"\nstore.endpoint = \"{url}\"");
+    (KEYS.iter()).fold(Daemon::builder().config(&store), |daemon, (name, value)| {
+        daemon.env(name, value)
+    })
 }
 
 /// A bucket is a directory of the filer, which a first file makes.

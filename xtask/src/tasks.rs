@@ -36,6 +36,7 @@ const HOST_TOOLS: &[Need] = &[
     ("git", "git"),
     ("ip", "iproute2"),
     ("make", "make"),
+    ("openssl", "openssl"),
     ("python3", "python3"),
     ("script", "bsdutils"),
     ("zstd", "zstd"),

@@ -53,8 +53,17 @@ impl StoreError {
 
     pub(super) fn classify(object: impl ToString, error: object_store::Error) -> Self {
         use object_store::Error::{AlreadyExists, Generic, NotFound};
-        let (object, cause) = (object.to_string(), error.to_string());
+        let (object, cause) = (object.to_string(), describe(&error));
         match error {
+            Generic { store: "S3", .. } if cause.contains("invalid peer certificate") => {
+                Self::Config {
+                    key: "store.endpoint",
+                    problem: format!(
+                        "{}; correct the address, or add the issuer to this host's trusted certificates and restart awcd",
+                        Visible(&root_cause(&error))
+                    ),
+                }
+            }
             NotFound { .. } if cause.contains("<Code>NoSuchBucket<") => Self::Config {
                 key: "store.url",
                 problem: "the bucket does not exist; create it first".to_owned(),
@@ -69,6 +78,23 @@ impl StoreError {
             _ => Self::Permanent { object, cause },
         }
     }
+}
+
+/// The client's own text ends at "error sending request", without saying why.
+fn describe(error: &object_store::Error) -> String {
+    let (text, root) = (error.to_string(), root_cause(error));
+    match text.contains(&root) {
+        true => text,
+        false => format!("{text}: {root}"),
+    }
+}
+
+fn root_cause(error: &(dyn Error + 'static)) -> String {
+    causes(error).last().unwrap_or(error).to_string()
+}
+
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    iter::successors(Some(error), |&error| error.source())
 }
 
 /// `object_store` keeps the types of its HTTP errors private, so their text is all there is.
@@ -86,7 +112,7 @@ pub(super) fn range_was_ignored(error: &object_store::Error) -> bool {
 }
 
 pub(super) fn is_out_of_space(error: &(dyn Error + 'static)) -> bool {
-    iter::successors(Some(error), |&error| error.source())
+    causes(error)
         .filter_map(|error| error.downcast_ref::<io::Error>())
         .any(|error| {
             matches!(

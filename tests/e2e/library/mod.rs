@@ -10,6 +10,7 @@ mod linux;
 mod patterns;
 mod quotas;
 mod tenants;
+mod tls;
 mod transfers;
 
 use awc_tests::{Daemon, MIB, Sandbox};
