@@ -3,7 +3,10 @@
 //! An upload lays its blocks in the order of its files, so a walk, a scan of one large file and a pass
 //! over the metadata all look alike here: misses that lie close together in the upload's packs.
 
-use std::{collections::VecDeque, ops::Range};
+use std::{
+    collections::VecDeque,
+    ops::{Range, RangeInclusive},
+};
 
 use super::{SEGMENT_BYTES, SEGMENTS_IN_A_REQUEST};
 
@@ -14,6 +17,8 @@ const GAP_BYTES: u64 = 2 * SEGMENT_BYTES;
 /// Reads out of order reach no further back.
 const BEHIND_BYTES: u64 = 3 * SEGMENT_BYTES;
 const LEAST_WINDOW: u64 = 4;
+/// In segments. A miss further ahead is more likely another reader's.
+const LONGEST_LEAP: u64 = 8;
 
 /// `K` names an upload. Positions count bytes as if its packs were full and lay end to end.
 pub(super) struct Runs<K>(VecDeque<Run<K>>);
@@ -21,9 +26,18 @@ pub(super) struct Runs<K>(VecDeque<Run<K>>);
 struct Run<K> {
     upload: K,
     end: u64,
-    /// What its misses have taken, which is what it has earned the right to waste.
+    /// What its misses have taken less what they have leapt over, which is what it may waste.
     bytes: u64,
     window: u64,
+}
+
+impl<K> Run<K> {
+    /// Where its next miss may begin. A leap within its window keeps the run, or what was fetched
+    /// for the stretch between would never be passed, and would stay in memory until it expired.
+    fn reach(&self) -> RangeInclusive<u64> {
+        let leap = self.window.min(LONGEST_LEAP) * SEGMENT_BYTES;
+        self.end.saturating_sub(GAP_BYTES)..=self.end + GAP_BYTES + leap
+    }
 }
 
 pub(super) struct Step {
@@ -43,9 +57,10 @@ impl<K> Default for Runs<K> {
 impl<K: PartialEq> Runs<K> {
     /// Notes a miss. The window doubles, up to `most` segments, whenever the reader has had to wait.
     pub(super) fn miss(&mut self, upload: K, frame: &Range<u64>, is_late: bool, most: u64) -> Step {
-        let is_near =
-            |run: &Run<K>| run.upload == upload && run.end.abs_diff(frame.start) <= GAP_BYTES;
-        let earlier = (self.0.iter().position(is_near)).and_then(|at| self.0.remove(at));
+        let is_near = |run: &Run<K>| run.upload == upload && run.reach().contains(&frame.start);
+        let near = self.0.iter().enumerate().filter(|(_, run)| is_near(run));
+        let nearest = near.min_by_key(|(_, run)| run.end.abs_diff(frame.start));
+        let earlier = nearest.map(|(at, _)| at).and_then(|at| self.0.remove(at));
         let mut run = Run {
             upload,
             end: frame.end,
@@ -54,7 +69,8 @@ impl<K: PartialEq> Runs<K> {
         };
         let (mut passed, last_end) = (0..0, earlier.as_ref().map(|earlier| earlier.end));
         if let Some(earlier) = earlier {
-            run.bytes += earlier.bytes;
+            let leap = frame.start.saturating_sub(earlier.end + GAP_BYTES);
+            run.bytes += earlier.bytes.saturating_sub(leap);
             let earned = (2 * run.bytes).div_ceil(SEGMENT_BYTES) + 1;
             let needed = (earlier.window << u8::from(is_late)).max(LEAST_WINDOW);
             run.window = needed.min(earned).min(most);
@@ -102,6 +118,33 @@ mod tests {
             let steps = Vec::from_iter((0..100).map(|at| runs.miss("a", &frame(at), is_late, 32)));
             assert_eq!(steps[99].wanted, last);
             assert!(steps.into_iter().flat_map(|step| step.passed).eq(0..47));
+        }
+    }
+
+    #[test]
+    fn leaps_over_cached_blocks_leave_nothing_behind() {
+        let mut runs = Runs::default();
+        let misses = (0..90).filter(|at| at % 30 < 20);
+        let steps = misses.map(|at| runs.miss("a", &frame(at), false, 32));
+        assert!(steps.flat_map(|step| step.passed).eq(0..37));
+    }
+
+    #[test]
+    fn a_reader_that_keeps_leaping_loses_its_window() {
+        let mut runs = Runs::default();
+        let mut window = |at| runs.miss("a", &frame(at), true, 32).wanted.count();
+        assert_eq!((0..64).map(&mut window).max(), Some(32));
+        let leaps = Vec::from_iter((1..12).map(|leap| window(63 + leap * 20)));
+        assert!(leaps[0] > 0 && leaps[8..] == [0; 3], "{leaps:?}");
+    }
+
+    #[test]
+    fn two_readers_a_leap_apart_keep_their_own_runs() {
+        let mut runs = Runs::default();
+        let mut miss = |at| runs.miss("a", &frame(at), true, 32).last_end;
+        assert_eq!([miss(12), miss(0)], [None; 2]);
+        for at in (1..40).flat_map(|at| [at + 12, at]) {
+            assert_eq!(miss(at), Some(frame(at).start));
         }
     }
 
