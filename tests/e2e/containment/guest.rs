@@ -2,7 +2,7 @@
 
 use super::hogs::{Hog, RESERVE, VOLUME, beside_a_victim};
 use super::site::Site;
-use crate::workspaces::rig::{BOB, ROOT, can};
+use crate::workspaces::rig::{BOB, can};
 use awc_tests::{Fs, MIB, Sandbox, Volume, eventually, run, tool};
 use std::fs;
 
@@ -116,13 +116,17 @@ fn on_btrfs_a_fallocate_beside_the_workspace_cannot_fill_the_volume() {
     };
     let volume = Volume::new(&sandbox, Fs::Btrfs, 512 * MIB);
     let site = Site::start(&sandbox, &volume, 32 * MIB, "", "");
-    site.mount(ROOT, "job");
+    site.mount(BOB, "job");
+    std::os::unix::fs::chown(volume.path(), Some(BOB), None).unwrap();
     let nearly_all = volume.free_bytes() - 8 * MIB;
     let script = format!(
         "fallocate -l {nearly_all} {}/big 2>&1 || true",
         volume.name()
     );
-    let output = site.sh(ROOT, "job", &script);
+    let output = site.sh(BOB, "job", &script);
     assert!(output.contains("No space left"), "{output}");
     assert!(volume.free_bytes() > nearly_all / 2);
+    eventually("the refusal was the daemon's", || {
+        site.actions("refuse_allocation") == 1.0
+    });
 }
