@@ -14,6 +14,8 @@ use std::{env, io};
 use tempfile::TempDir;
 
 const NONE: Option<&str> = None;
+/// Names a directory whose `awcd` and `awc` are tested in place of the ones built with the tests.
+const OTHER_PROGRAMS: &str = "AWC_TEST_PROGRAMS";
 
 /// Shared by this process's sandboxes, unless one must be alone.
 static TURN: RwLock<()> = RwLock::new(());
@@ -73,10 +75,12 @@ impl Sandbox {
         // Other users may have no way into the checkout.
         let bin = sandbox.path().join("bin");
         fs::create_dir(&bin).unwrap();
-        let built = programs::profile_dir();
-        mount(Some(&built), &bin, NONE, MsFlags::MS_BIND, NONE).unwrap();
-        let read_only = MsFlags::MS_BIND | MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY;
-        mount(NONE, &bin, NONE, read_only, NONE).unwrap();
+        bind_read_only(&programs::profile_dir(), &bin);
+        if let Some(other) = env::var_os(OTHER_PROGRAMS) {
+            for name in ["awcd", "awc"] {
+                bind_read_only(&Path::new(&other).join(name), &bin.join(name));
+            }
+        }
         Some(sandbox)
     }
 
@@ -146,6 +150,13 @@ impl Drop for Sandbox {
             eprintln!("{message}");
         }
     }
+}
+
+fn bind_read_only(source: &Path, target: &Path) {
+    mount(Some(source), target, NONE, MsFlags::MS_BIND, NONE)
+        .unwrap_or_else(|error| panic!("binding {}: {error}", source.display()));
+    let read_only = MsFlags::MS_BIND | MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY;
+    mount(NONE, target, NONE, read_only, NONE).unwrap();
 }
 
 /// A mount namespace that a thread can return to.
