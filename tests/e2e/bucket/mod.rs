@@ -1,0 +1,1 @@
+//! How the daemon treats S3 servers that are slow, full, or lack a feature.

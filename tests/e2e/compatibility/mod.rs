@@ -1,0 +1,1 @@
+//! What a released version offered and stored still works.

@@ -1,0 +1,1 @@
+//! Saved work stays readable through reboots, power cuts and a damaged store.

@@ -1,0 +1,1 @@
+//! Random operations and faults on real daemons, checked against a reference model.
