@@ -100,6 +100,7 @@ impl Credentials {
 #[derive(Clone)]
 pub(crate) struct Store {
     objects: Arc<dyn ObjectStore>,
+    location: Arc<str>,
     prefix: ObjectPath,
     retry_for: Duration,
     conditions: Arc<OnceCell<()>>,
@@ -124,6 +125,7 @@ impl Store {
         let prefix = ObjectPath::parse(prefix).map_err(|error| invalid("store.url", error))?;
         Ok(Self {
             objects,
+            location: config.url.as_str().into(),
             prefix,
             retry_for: config.retry_for,
             conditions: Arc::default(),
@@ -133,6 +135,8 @@ impl Store {
     pub(crate) fn tenant(&self, tenant: &TenantId) -> TenantStore {
         TenantStore {
             objects: self.objects.clone(),
+            root: self.prefix.clone(),
+            location: self.location.clone(),
             prefix: self.prefix.clone().join(TENANTS).join(tenant.as_str()),
             retry_for: self.retry_for,
             conditions: self.conditions.clone(),

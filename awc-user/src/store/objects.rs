@@ -20,6 +20,10 @@ const MAX_RECORD_BYTES: u64 = 64 << 10;
 #[derive(Clone)]
 pub(crate) struct TenantStore {
     pub(super) objects: Arc<dyn ObjectStore>,
+    /// The store's own prefix, above `tenants/`.
+    pub(super) root: Path,
+    /// `store.url` as configured.
+    pub(super) location: Arc<str>,
     pub(super) prefix: Path,
     pub(super) retry_for: Duration,
     /// Set once the server has been seen to honour conditions.
@@ -106,8 +110,24 @@ impl TenantStore {
     }
 
     pub(super) async fn get_record(&self, key: &Key) -> Result<Option<Bytes>, StoreError> {
+        self.get_record_at(&self.path(key)).await
+    }
+
+    pub(super) async fn get_record_at(&self, path: &Path) -> Result<Option<Bytes>, StoreError> {
+        self.retry(|| self.try_get_record(path)).await
+    }
+
+    /// The length of an object, or `None` if the store does not have it.
+    pub(super) async fn size_of(&self, key: &Key) -> Result<Option<u64>, StoreError> {
         let path = self.path(key);
-        self.retry(|| self.try_get_record(&path)).await
+        self.retry(|| async {
+            let reply = self.objects.head(&path).await;
+            match reply.map_err(|error| StoreError::classify(&path, error)) {
+                Err(StoreError::Missing { .. }) => Ok(None),
+                reply => reply.map(|object| Some(object.size)),
+            }
+        })
+        .await
     }
 
     async fn try_get_record(&self, path: &Path) -> Result<Option<Bytes>, StoreError> {
@@ -139,22 +159,26 @@ impl TenantStore {
     /// Writes a record unless its key is taken, and says whether the key now holds it. The
     /// record must be unique to its writer: that is how a write whose reply was lost is known.
     pub(super) async fn create(&self, key: &Key, record: &Bytes) -> Result<bool, StoreError> {
-        let path = self.path_to_write(key)?;
+        self.create_at(&self.path_to_write(key)?, record).await
+    }
+
+    /// Like [`Self::create`], for an object that may lie outside the tenant's prefix.
+    pub(super) async fn create_at(&self, path: &Path, record: &Bytes) -> Result<bool, StoreError> {
         self.retry(|| async {
             let payload = record.clone().into();
             let Err(error) = self
                 .objects
-                .put_opts(&path, payload, PutMode::Create.into())
+                .put_opts(path, payload, PutMode::Create.into())
                 .await
             else {
                 return Ok(true);
             };
             if matches!(error, object_store::Error::AlreadyExists { .. })
-                && let Some(found) = self.try_get_record(&path).await?
+                && let Some(found) = self.try_get_record(path).await?
             {
                 return Ok(found == *record);
             }
-            Err(StoreError::classify(&path, error))
+            Err(StoreError::classify(path, error))
         })
         .await
     }

@@ -105,6 +105,8 @@ impl Schedule {
 fn tenant(objects: Arc<dyn ObjectStore>) -> TenantStore {
     TenantStore {
         objects,
+        root: Path::default(),
+        location: "memory://".into(),
         prefix: Path::default(),
         retry_for: Duration::ZERO,
         conditions: Arc::new(().into()),
