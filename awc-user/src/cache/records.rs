@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 
 use awc_sqlite_guard::rusqlite::{ErrorCode, params};
-use awc_sqlite_guard::{Database, Error, Migrations, Options, Policy, Result, Synchronous};
+use awc_sqlite_guard::{Database, Error, Migrations, Policy, Result, Synchronous};
 
 use super::entry::{self, Entry, Stamp, State};
 use super::object::Hash;
 use super::tenants::Tenant;
 use super::{Segment, Shared, files};
 use crate::fetch::lock;
+use crate::state::{database_options, explain_lock};
 
 const SCHEMA: &str = "CREATE TABLE objects (
     tenant TEXT NOT NULL,
@@ -113,11 +114,13 @@ impl Records {
 
     fn open(&self, cache: &Shared) -> Result<Database> {
         files::create_dir(cache.files.root()).map_err(Error::aborted)?;
-        let options = Options::new()
+        let options = database_options()
             .readers(0)
             .synchronous(Synchronous::Normal)
             .wal_target_bytes(4 << 20);
-        let database = options.open(cache.files.root().join(FILE), &self.policy)?;
+        let database = options
+            .open(cache.files.root().join(FILE), &self.policy)
+            .map_err(explain_lock)?;
         database.migrate(&Migrations::new().sql("objects", SCHEMA))?;
         Ok(database)
     }

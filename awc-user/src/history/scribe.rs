@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use awc_sqlite_guard::{Database, Error, Options, Phase, Policy, Result};
+use awc_sqlite_guard::{Database, Error, Phase, Policy, Result};
 use tokio::sync::watch;
 
 use super::{
@@ -19,7 +19,11 @@ use super::{
     set_aside::SetAside,
     spill::{self, Spilled},
 };
-use crate::{sys::space, tenant::TenantId};
+use crate::{
+    state::{database_options, explain_lock},
+    sys::space,
+    tenant::TenantId,
+};
 
 const RETRY: Duration = Duration::from_secs(1);
 /// Expiry follows the wall clock, which can be stepped during a sleep.
@@ -195,10 +199,11 @@ impl Scribe {
             true => Database::open_in_memory()?,
             false => {
                 self.make_directory().map_err(Error::aborted)?;
-                (Options::new().readers(2))
+                (database_options().readers(2))
                     .wal_target_bytes(WAL_TARGET_BYTES)
                     .wal_max_bytes(WAL_MAX_BYTES)
-                    .open(self.path(is_audit), &self.policy)?
+                    .open(self.path(is_audit), &self.policy)
+                    .map_err(explain_lock)?
             }
         };
         let max_bytes = match is_audit {

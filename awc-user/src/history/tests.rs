@@ -26,7 +26,7 @@ fn on_both(toml: &str, test: impl Fn(&mut Desk)) {
         let policy = guard.lock_dir(directory.path()).resolve().unwrap();
         let database = match in_memory {
             true => Database::open_in_memory(),
-            false => (awc_sqlite_guard::Options::new())
+            false => (crate::state::database_options())
                 .synchronous(awc_sqlite_guard::Synchronous::Normal)
                 .open(directory.path().join("events.db"), &policy),
         };

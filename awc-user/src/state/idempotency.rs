@@ -3,9 +3,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use awc_sqlite_guard::{Database, Result, Transaction};
+use awc_sqlite_guard::{Database, Error, Result, Transaction};
 
-use crate::tenant::TenantId;
+use crate::{fault, tenant::TenantId};
 
 const MATCHES: &str = "tenant_id = ?1 AND principal_id = ?2 AND operation = ?3 AND key = ?4";
 
@@ -55,12 +55,15 @@ pub(crate) fn find(database: &Database, key: &Key) -> Result<Option<Record>> {
         "SELECT request_hash, response_blob FROM idempotency_keys WHERE {MATCHES} AND expires_at > ?5"
     );
     database.read(|reader| {
-        reader.query_optional(&sql, (tenant, principal, operation, key, now()), |row| {
-            Ok(Record {
-                request_hash: row.get(0)?,
-                response: row.get(1)?,
-            })
-        })
+        let found =
+            reader.query_optional(&sql, (tenant, principal, operation, key, now()), |row| {
+                Ok(Record {
+                    request_hash: row.get(0)?,
+                    response: row.get(1)?,
+                })
+            })?;
+        fault::point("reading-key").map_err(Error::aborted)?;
+        Ok(found)
     })
 }
 

@@ -8,10 +8,10 @@ use std::{
     sync::Arc,
 };
 
-use awc_sqlite_guard::{Database, Error, Options, Phase, Policy, Result};
+use awc_sqlite_guard::{Database, Error, Phase, Policy, Result};
 use tokio::sync::watch;
 
-use super::{Condition, Health, Settings, State, schema};
+use super::{Condition, Health, Settings, State, database_options, explain_lock, schema};
 use crate::sys::process::monotonic;
 
 /// The guard's own default.
@@ -38,7 +38,7 @@ impl Keeper {
     /// Fails if the database belongs to another version of the daemon. It writes nothing, and needs
     /// no policy.
     pub(crate) fn check_version(&self) -> Result<()> {
-        let opened = Database::open_read_only(&self.settings.path);
+        let opened = database_options().open_read_only(&self.settings.path);
         match opened.and_then(|database| database.migrate(&schema::migrations())) {
             Err(error) if is_fatal(&error) => Err(error),
             _ => Ok(()),
@@ -87,10 +87,11 @@ impl Keeper {
             (DirBuilder::new().recursive(true).mode(0o700).create(dir))
                 .map_err(|error| Error::aborted(format!("cannot create {dir:?}: {error}")))?;
         }
-        let database = Options::new()
+        let database = database_options()
             .wal_target_bytes(self.settings.wal_target_bytes)
             .wal_max_bytes(self.settings.wal_max_bytes)
-            .open(path, policy)?;
+            .open(path, policy)
+            .map_err(explain_lock)?;
         let version = database.migrate(&schema::migrations())?;
         // The lock files are made on first use, which must not be when no inode is left.
         drop(path.parent().map(|dir| policy.lease(dir)));

@@ -14,7 +14,7 @@ use std::{
     time::Duration,
 };
 
-use awc_sqlite_guard::{CheckpointMode, Database, Policy};
+use awc_sqlite_guard::{CheckpointMode, Database, Options, Policy, rusqlite::ErrorCode};
 use tokio::{sync::watch, task::spawn_blocking};
 
 pub(crate) use self::{
@@ -25,6 +25,25 @@ pub(crate) use self::{
 
 /// How long an operation that arrives just after the start waits for the database to open.
 const OPENING_WAIT: Duration = Duration::from_secs(5);
+
+/// What every database of the daemon is opened with. Exclusive, because SQLite otherwise writes
+/// through a mapping of a `-shm` file, which raises SIGBUS when the volume has no block for it.
+pub(crate) fn database_options() -> Options {
+    Options::new().exclusive(true)
+}
+
+/// Names the cause when a database cannot be opened because of another process's lock.
+pub(crate) fn explain_lock(error: awc_sqlite_guard::Error) -> awc_sqlite_guard::Error {
+    match error
+        .as_sqlite()
+        .and_then(|cause| cause.sqlite_error_code())
+    {
+        Some(ErrorCode::DatabaseBusy) => awc_sqlite_guard::Error::aborted(
+            "the database is locked because another program has it open; close that program",
+        ),
+        _ => error,
+    }
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {

@@ -11,7 +11,7 @@ mod host {
 }
 
 use awc_sqlite_guard::rusqlite;
-use awc_tests::{Connection, Daemon, DaemonBuilder, Reply, eventually, eventually_some};
+use awc_tests::{Connection, Daemon, DaemonBuilder, Reply, Sandbox, eventually, eventually_some};
 use serde_json::Value;
 use std::fs::{self, File};
 
@@ -135,18 +135,44 @@ pub(crate) fn hold_lease(daemon: &Daemon) -> File {
     lease
 }
 
-pub(crate) fn open_database(daemon: &Daemon) -> rusqlite::Connection {
-    let database = wait_for_database(daemon, "ready");
-    rusqlite::Connection::open(database["path"].as_str().unwrap()).unwrap()
+/// Stops the daemon, which keeps other processes out while it runs, and runs `sql` on its database.
+pub(crate) fn stop_and_edit_database(daemon: &mut Daemon, sql: &str) {
+    let path = wait_for_database(daemon, "ready")["path"].take();
+    assert!(daemon.terminate().success());
+    let database = rusqlite::Connection::open(path.as_str().unwrap()).unwrap();
+    database.execute_batch(sql).unwrap();
 }
 
-/// Starts a read, which keeps the log from being emptied until it ends.
-pub(crate) fn begin_reading(database: &rusqlite::Connection) {
-    database.execute_batch("BEGIN").unwrap();
-    stored_keys(database);
+/// Leaves a request inside a read of the state database, which keeps the log from being emptied.
+/// The read ends when the daemon's fault file is removed.
+pub(crate) fn begin_reading(daemon: &Daemon) -> Connection {
+    wait_for_database(daemon, "ready");
+    fs::write(daemon.fault_file(), "wait reading-key 0").unwrap();
+    let request = compact(daemon, "", "reader", "not JSON");
+    eventually("the read has begun", || {
+        fs::read_to_string(daemon.fault_file()).unwrap() == "reached"
+    });
+    request
 }
 
-fn stored_keys(database: &rusqlite::Connection) -> u32 {
-    let sql = "SELECT count(*) FROM idempotency_keys";
-    database.query_row(sql, [], |row| row.get(0)).unwrap()
+/// The state of each stored idempotency key, read from a copy of the database and its log.
+/// `None` if a write tore the copy.
+fn stored_keys(sandbox: &Sandbox, daemon: &Daemon) -> Option<Vec<String>> {
+    let copy = sandbox.new_dir("copy");
+    for file in ["state.db", "state.db-wal"] {
+        fs::copy(daemon.state_dir().join("db").join(file), copy.join(file)).ok()?;
+    }
+    let database = rusqlite::Connection::open(copy.join("state.db")).ok()?;
+    let mut query = database
+        .prepare("SELECT state FROM idempotency_keys")
+        .ok()?;
+    let states = query.query_map([], |row| row.get(0)).ok()?;
+    states.collect::<Result<_, _>>().ok()
+}
+
+#[track_caller]
+fn wait_for_keys(sandbox: &Sandbox, daemon: &Daemon, states: &[&str]) {
+    eventually(&format!("the stored keys are {states:?}"), || {
+        stored_keys(sandbox, daemon).is_some_and(|stored| stored == states)
+    });
 }

@@ -3,4 +3,5 @@
 mod host {
     mod database;
     mod volumes;
+    mod ways_out;
 }

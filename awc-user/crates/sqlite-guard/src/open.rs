@@ -29,7 +29,7 @@ impl Database {
 
     /// Opens an existing database for reading. It needs no policy, lease or probe.
     pub fn open_read_only(path: impl AsRef<Path>) -> Result<Self> {
-        Self::open_file(path.as_ref(), None, &Options::new())
+        Options::new().open_read_only(path)
     }
 
     /// Opens a private database in memory. It needs no policy, lease or probe.
@@ -47,7 +47,7 @@ impl Database {
     pub fn open_sidecar(&self, path: impl AsRef<Path>) -> Result<Self> {
         match &self.pool.guard {
             Some(guard) => self.pool.options.open(path, &guard.policy),
-            None => Self::open_read_only(path),
+            None => (Options::new().exclusive(self.pool.options.exclusive)).open_read_only(path),
         }
     }
 

@@ -26,6 +26,7 @@ pub enum Synchronous {
 pub struct Options {
     pub(crate) readers: usize,
     synchronous: Synchronous,
+    pub(crate) exclusive: bool,
     pub(crate) wal_target_bytes: u64,
     pub(crate) wal_max_bytes: u64,
 }
@@ -35,6 +36,7 @@ impl Default for Options {
         Self {
             readers: 8,
             synchronous: Synchronous::Full,
+            exclusive: false,
             wal_target_bytes: 16 << 20,
             wal_max_bytes: 1 << 30,
         }
@@ -59,6 +61,16 @@ impl Options {
         self
     }
 
+    /// Keeps other processes out while the database is open. Off by default.
+    ///
+    /// SQLite then holds the index of the write-ahead log on the heap. Otherwise it maps a `-shm` file,
+    /// and on a full volume a store into that mapping can kill the process with SIGBUS. Use the same
+    /// value wherever this process opens the file.
+    pub fn exclusive(mut self, exclusive: bool) -> Self {
+        self.exclusive = exclusive;
+        self
+    }
+
     /// Past this size, 16 MiB by default, a write first waits up to the deadline for older readers to
     /// finish, and empties the log. If one outlasts the wait, writes go on for as many bytes again.
     pub fn wal_target_bytes(mut self, bytes: u64) -> Self {
@@ -77,6 +89,14 @@ impl Options {
         Database::open_file(path.as_ref(), Some(policy), self)
     }
 
+    /// Like [`Database::open_read_only`], with these options. An [exclusive](Self::exclusive) open
+    /// changes nothing either, but its lock needs permission to write the file.
+    pub fn open_read_only(&self, path: impl AsRef<Path>) -> Result<Database> {
+        // There is no write connection for reads to share.
+        let options = self.clone().readers(self.readers.max(1));
+        Database::open_file(path.as_ref(), None, &options)
+    }
+
     pub(crate) fn connect(
         &self,
         location: &Location,
@@ -84,10 +104,7 @@ impl Options {
         patience: Duration,
     ) -> Result<Link> {
         let connect = || {
-            let conn = Connection::open_with_flags(
-                &location.path,
-                flags | OpenFlags::SQLITE_OPEN_NO_MUTEX,
-            )?;
+            let conn = self.open_connection(&location.path, flags)?;
             conn.busy_timeout(patience)?;
             conn.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;
             // Keeping the log and its index across a close means that reopening needs no new inode.
@@ -104,5 +121,20 @@ impl Options {
             Link::own(conn)
         };
         connect().map_err(|error| location.explain(error))
+    }
+
+    fn open_connection(&self, path: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
+        let mut flags = flags | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        if !self.exclusive {
+            return Connection::open_with_flags(path, flags);
+        }
+        // `unix-excl` takes its lock only through a writable descriptor, and maps the `-shm` file
+        // without one. So a reader is opened for writing, and `query_only` keeps it from writing.
+        let is_reader = flags.contains(OpenFlags::SQLITE_OPEN_READ_ONLY);
+        flags.remove(OpenFlags::SQLITE_OPEN_READ_ONLY);
+        flags.insert(OpenFlags::SQLITE_OPEN_READ_WRITE);
+        let conn = Connection::open_with_flags_and_vfs(path, flags, c"unix-excl")?;
+        conn.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, is_reader)?;
+        Ok(conn)
     }
 }

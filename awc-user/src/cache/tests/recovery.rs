@@ -1,12 +1,13 @@
 //! Damage, crashes and restarts, with and without SQLite.
 
-use awc_sqlite_guard::Database;
-
 use super::super::entry::{IN_USE, SECOND};
 use super::*;
+use crate::state::database_options;
 
 fn states(site: &Site) -> Vec<String> {
-    let database = Database::open_read_only(site.dir.join("index.db")).unwrap();
+    let database = database_options()
+        .open_read_only(site.dir.join("index.db"))
+        .unwrap();
     let query = "SELECT state FROM objects ORDER BY state";
     database
         .read(|reader| reader.query_all(query, [], |row| row.get(0)))

@@ -20,7 +20,8 @@ fn a_retry_returns_the_first_result_also_after_a_restart() {
     };
     let mut daemon = daemon_with("").start(&sandbox);
     let junk = "CREATE TABLE junk AS SELECT zeroblob(1000000); DROP TABLE junk";
-    open_database(&daemon).execute_batch(junk).unwrap();
+    stop_and_edit_database(&mut daemon, junk);
+    daemon.restart();
     let command = ["state", "compact", "--idempotency-key", "it's; --"];
     let first = daemon.awc(&command);
     let size = |result: &Value, when: &str| result[when].as_u64().unwrap();
@@ -84,14 +85,11 @@ fn neither_a_crash_nor_a_failure_wedges_a_key() {
         return;
     };
     let mut daemon = daemon_with(PATIENT).start(&sandbox);
-    let (reader, observer) = (open_database(&daemon), open_database(&daemon));
-    begin_reading(&reader);
+    let _reader = begin_reading(&daemon);
     let _held_up = compact(&daemon, "", "crash", "{}");
-    eventually("the key is stored", || stored_keys(&observer) == 1);
+    wait_for_keys(&sandbox, &daemon, &["running"]);
     daemon.restart();
-    drop(reader);
-    let state = observer.query_row("SELECT state FROM idempotency_keys", [], |row| row.get(0));
-    assert_eq!(state.ok(), Some("running".to_owned()));
+    wait_for_keys(&sandbox, &daemon, &["running"]);
 
     assert_eq!(compact(&daemon, "", "crash", "{ }").reply().status, 409);
     assert!(!is_replay(compact(&daemon, "", "crash", "{}")));
@@ -135,10 +133,9 @@ fn an_idle_daemon_deletes_expired_keys() {
         return;
     };
     let daemon = daemon_with("api.idempotency_retention = \"3s\"").start(&sandbox);
-    let database = open_database(&daemon);
     assert!(!is_replay(compact(&daemon, "", "key", "{}")));
-    assert_eq!(stored_keys(&database), 1);
-    eventually("the key is deleted", || stored_keys(&database) == 0);
+    wait_for_keys(&sandbox, &daemon, &["done"]);
+    wait_for_keys(&sandbox, &daemon, &[]);
     assert!(!is_replay(compact(&daemon, "", "key", "{}")));
 }
 
@@ -147,16 +144,15 @@ fn a_result_that_cannot_be_stored_is_replayed_and_stored_later() {
     let Some(sandbox) = Sandbox::new() else {
         return;
     };
-    let daemon = daemon_with("").start(&sandbox);
-    let database = open_database(&daemon);
+    let mut daemon = daemon_with("").start(&sandbox);
     let fault = "CREATE TRIGGER fault BEFORE INSERT ON idempotency_keys WHEN new.state = 'done'
+                 AND NOT EXISTS (SELECT 1 FROM idempotency_keys WHERE key = 'ends the fault')
                  BEGIN SELECT raise(ABORT, 'no room'); END";
-    database.execute_batch(fault).unwrap();
+    stop_and_edit_database(&mut daemon, fault);
+    daemon.restart();
     assert!(!is_replay(compact(&daemon, "", "key", "{}")));
     assert!(is_replay(compact(&daemon, "", "key", "{}")));
-    database.execute_batch("DROP TRIGGER fault").unwrap();
-    let done = "SELECT 1 FROM idempotency_keys WHERE state = 'done'";
-    eventually("it is stored", || {
-        database.query_row(done, [], |_| Ok(())).is_ok()
-    });
+    wait_for_keys(&sandbox, &daemon, &["running"]);
+    assert!(!is_replay(compact(&daemon, "", "ends the fault", "{}")));
+    wait_for_keys(&sandbox, &daemon, &["done", "done"]);
 }

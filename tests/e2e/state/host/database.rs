@@ -1,9 +1,10 @@
 //! The database's version, its log, and other programs that use it.
 
 use crate::admission::{
-    assert_refusals, begin_reading, compact, daemon_with, hold_lease, limit, open_database,
-    refused, wait_for_database,
+    assert_refusals, begin_reading, compact, daemon_with, hold_lease, limit, refused,
+    stop_and_edit_database, wait_for_database,
 };
+use awc_sqlite_guard::rusqlite;
 use awc_tests::{Daemon, Reply, Sandbox, eventually};
 use std::fs;
 
@@ -26,10 +27,10 @@ fn a_newer_database_stops_the_start_by_name() {
     let Some(sandbox) = Sandbox::new() else {
         return;
     };
-    let daemon = daemon_with("").start(&sandbox);
+    let mut daemon = daemon_with("").start(&sandbox);
     let future =
         "INSERT INTO guard_migrations SELECT max(version) + 1, 'time travel' FROM guard_migrations";
-    open_database(&daemon).execute_batch(future).unwrap();
+    stop_and_edit_database(&mut daemon, future);
     let state_dir = daemon.state_dir().to_owned();
     drop(daemon);
     let mut daemon = daemon_with("").state_dir(state_dir).spawn(&sandbox);
@@ -64,7 +65,7 @@ fn a_damaged_database_is_reported_and_a_removed_one_made_again() {
 }
 
 #[test]
-fn the_log_stays_bounded_under_overlapping_readers() {
+fn the_log_stays_near_its_target() {
     let Some(sandbox) = Sandbox::new() else {
         return;
     };
@@ -73,24 +74,11 @@ fn the_log_stays_bounded_under_overlapping_readers() {
         "[state]\nwal_target_bytes = {TARGET}\ndisk_guard_deadline_ms = 10000"
     ))
     .start(&sandbox);
-    let mut readers = [(); 2].map(|()| open_database(&daemon));
-    begin_reading(&readers[0]);
-    let (stop, stopped) = std::sync::mpsc::channel::<()>();
-    let overlap = std::thread::spawn(move || {
-        let pause = std::time::Duration::from_millis(5);
-        while stopped.recv_timeout(pause) == Err(std::sync::mpsc::RecvTimeoutError::Timeout) {
-            begin_reading(&readers[1]);
-            readers[0].execute_batch("COMMIT").unwrap();
-            readers.swap(0, 1);
-        }
-    });
     let sizes = (0..200).map(|_| {
         assert_eq!(write(&daemon).status, 422);
         log_bytes(&daemon)
     });
     let largest = sizes.max().unwrap();
-    drop(stop);
-    overlap.join().unwrap();
     assert!((TARGET / 2..TARGET * 2).contains(&largest), "{largest}");
 }
 
@@ -101,8 +89,7 @@ fn a_reader_that_never_ends_stops_writes_at_the_logs_limit() {
     };
     let daemon = daemon_with("[state]\nwal_max_bytes = \"128KiB\"\ndisk_guard_deadline_ms = 100")
         .start(&sandbox);
-    let reader = open_database(&daemon);
-    begin_reading(&reader);
+    let mut reader = begin_reading(&daemon);
     // A new key each time, because one whose deletion was refused needs no write to be used again.
     let mut replies =
         (0..100).map(|key| compact(&daemon, "", &key.to_string(), "not JSON").reply());
@@ -117,7 +104,8 @@ fn a_reader_that_never_ends_stops_writes_at_the_logs_limit() {
         false
     );
     assert_refusals(&daemon, &[("state.wal_max_bytes", 1)]);
-    drop(reader);
+    fs::remove_file(daemon.fault_file()).unwrap();
+    assert_eq!(reader.reply().status, 422);
     assert_eq!(write(&daemon).status, 422);
 }
 
@@ -155,4 +143,31 @@ fn the_guards_environment_applies_where_the_config_is_silent() {
         let error = refused(write(&daemon), 429, "state.disk_guard_deadline_ms");
         assert_eq!(error["value"], due, "{error}");
     }
+}
+
+#[test]
+fn another_program_and_the_daemon_take_turns_with_the_database() {
+    let Some(sandbox) = Sandbox::new() else {
+        return;
+    };
+    let mut daemon = daemon_with("state.disk_guard_deadline_ms = 100").start(&sandbox);
+    let first = compact(&daemon, "", "key", "{}").reply().body;
+    let other = rusqlite::Connection::open(daemon.state_dir().join("db/state.db")).unwrap();
+    other.busy_timeout(std::time::Duration::ZERO).unwrap();
+    let count = || {
+        other.query_row("SELECT count(*) FROM idempotency_keys", [], |row| {
+            row.get(0)
+        })
+    };
+    let refusal = count().unwrap_err().sqlite_error_code();
+    assert_eq!(refusal, Some(rusqlite::ErrorCode::DatabaseBusy));
+
+    assert!(daemon.terminate().success());
+    assert_eq!(count().ok(), Some(1_u32));
+    daemon.restart();
+    let error = wait_for_database(&daemon, "unavailable")["error"].to_string();
+    assert!(error.contains("another program has it open"), "{error}");
+    drop(other);
+    wait_for_database(&daemon, "ready");
+    assert_eq!(compact(&daemon, "", "key", "{}").reply().body, first);
 }

@@ -4,6 +4,7 @@
 #![cfg(test)]
 
 mod borrowed;
+mod exclusive;
 mod full_volume;
 mod identity;
 mod lease;
