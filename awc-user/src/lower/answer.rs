@@ -6,6 +6,7 @@ use fuse_backend_rs::abi::fuse_abi::{Attr, AttrOut, EntryOut, Kstatfs, LseekOut,
 
 use super::{
     error::Failure,
+    top,
     view::{View, Views},
     wire::{self, BLOCK_BYTES, FOREVER, Listing, Operation, Request, encode},
     xattrs,
@@ -18,7 +19,7 @@ pub(super) async fn answer<S: BlockSource>(
     request: &Request,
 ) -> Result<Bytes, Failure> {
     let target = || views.resolve(request.node);
-    let at_top = request.node == ROOT_ID;
+    let at_top = top::owns(request.node);
     match &request.operation {
         Operation::Init(kernel) => Ok(encode(wire::negotiate(kernel))),
         Operation::Statfs => Ok(encode(Kstatfs {
@@ -31,11 +32,8 @@ pub(super) async fn answer<S: BlockSource>(
         Operation::Malformed => Err(Failure::Malformed),
         Operation::Unsupported => Err(Failure::Unsupported),
 
-        Operation::Lookup(name) if at_top => {
-            let view = views.named(name)?;
-            Ok(encode(view.entry(&view.node(NodeId::ROOT).await?)?))
-        }
-        Operation::Getattr if at_top => Ok(attributes(top().attr)),
+        Operation::Lookup(name) if at_top => top::lookup(views, name).await.map(encode),
+        Operation::Getattr if at_top => Ok(attributes(top::entry(request.node).attr)),
         // The kernel would keep a listing of the views for ever, so there is none.
         Operation::List { .. } if at_top => Ok(Bytes::new()),
         Operation::Getxattr { .. } if at_top => Err(Failure::NoXattr),
@@ -81,22 +79,6 @@ pub(super) async fn answer<S: BlockSource>(
     }
 }
 
-/// The directory that holds the views. Only root may enter it.
-fn top() -> EntryOut {
-    EntryOut {
-        nodeid: ROOT_ID,
-        attr_valid: FOREVER,
-        attr: Attr {
-            // No snapshot has such a node.
-            ino: 1 << 48,
-            mode: Kind::Directory.mode() | 0o700,
-            nlink: 1,
-            ..Attr::default()
-        },
-        ..EntryOut::default()
-    }
-}
-
 fn attributes(attr: Attr) -> Bytes {
     encode(AttrOut {
         attr_valid: FOREVER,
@@ -105,15 +87,16 @@ fn attributes(attr: Attr) -> Bytes {
     })
 }
 
-/// The kernel asks for `.` and `..` to turn a file handle back into a file.
+/// The kernel asks for `.` and `..` to turn a file handle back into a file. Before Linux 6.16, it
+/// revalidates the nameless dentry of such a file by asking the file itself for `/`.
 async fn lookup<S: BlockSource>(
     view: &View<S>,
     id: NodeId,
     name: &[u8],
 ) -> Result<EntryOut, Failure> {
     match name {
-        b"." => view.entry(&view.node(id).await?),
-        b".." if id == NodeId::ROOT => Ok(top()),
+        b"." | b"/" => view.entry(&view.node(id).await?),
+        b".." if id == NodeId::ROOT => Ok(top::entry(ROOT_ID)),
         b".." => {
             let parent = view.node(id).await?.parent.ok_or(Failure::Malformed)?;
             view.entry(&view.node(parent).await?)

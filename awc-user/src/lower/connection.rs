@@ -16,6 +16,7 @@ use tokio::runtime::Handle;
 use vm_memory::ByteValued;
 
 use super::{
+    aliases::Aliases,
     answer::answer,
     error::Failure,
     estate::Estate,
@@ -43,6 +44,7 @@ struct Channel {
     device: Arc<File>,
     journal: Journal,
     slots: Slots,
+    aliases: Aliases,
     custody: Custody,
 }
 
@@ -61,6 +63,7 @@ impl Connection {
             device: estate.device.clone(),
             journal,
             slots: Slots::new(),
+            aliases: Aliases::new(&estate.mount_point),
             custody: estate.custody.clone(),
         });
         let (runtime, (reception, opening)) = (runtime.clone(), Reception::new()?);
@@ -134,13 +137,27 @@ fn dispatch<S: BlockSource + 'static>(channel: &Arc<Channel>, views: &Arc<Views<
     }
     let views = views.clone();
     let work = async move {
-        let work = || answer(&views, &reply.request);
-        reply.outcome = reply.channel.slots.run(work).await;
+        reply.outcome = reply.channel.answer(&views, &reply.request).await;
         drop(reply);
     };
     let mut work = Box::pin(AssertUnwindSafe(work).catch_unwind().map(drop));
     if work.as_mut().now_or_never().is_none() {
         tokio::spawn(work);
+    }
+}
+
+impl Channel {
+    async fn answer<S: BlockSource>(
+        &self,
+        views: &Views<S>,
+        request: &Request,
+    ) -> Result<Bytes, Failure> {
+        let body = self.slots.run(|| answer(views, request)).await?;
+        if matches!(&request.operation, Operation::Lookup(name) if **name == *b".") {
+            let looked_up = Box::pin(self.aliases.look_up(request.node)).await;
+            looked_up.map_err(Failure::Alias)?;
+        }
+        Ok(body)
     }
 }
 

@@ -25,6 +25,8 @@ pub(super) enum Failure {
     Detached,
     #[error("the server abandoned the request")]
     Abandoned,
+    #[error("cannot look up the original of an edited file: {0}")]
+    Alias(io::Error),
     #[error("the request is malformed")]
     Malformed,
     #[error("no such view")]
@@ -65,6 +67,7 @@ impl Failure {
             | Self::Uncounted(_)
             | Self::Detached
             | Self::Abandoned
+            | Self::Alias(_)
             | Self::Malformed => libc::EIO,
             Self::NoView => libc::ENOENT,
             Self::NoXattr => libc::ENODATA,

@@ -3,7 +3,13 @@
 //!
 //! The three are in custody for as long as the list is not empty.
 
-use std::{collections::BTreeMap, fs::File, io, path::Path, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -21,6 +27,7 @@ const VERSION: u32 = 1;
 
 pub(super) struct Estate {
     pub custody: Custody,
+    pub mount_point: PathBuf,
     pub device: Arc<File>,
     pub journal: Arc<File>,
     /// Of the journal, the list and the device.
@@ -53,6 +60,7 @@ impl Estate {
         drop(fuse::set_read_ahead(path, READ_AHEAD_BYTES));
         Ok(Arc::new(Self {
             custody: custody.clone(),
+            mount_point: path.into(),
             device,
             journal,
             names: names(path)?,
@@ -68,6 +76,7 @@ impl Estate {
         let entries = decode(&memo.load().ok()?).filter(|entries| !entries.is_empty())?;
         Some(Arc::new(Self {
             custody: custody.clone(),
+            mount_point: path.into(),
             device: device.filter(|device| !fuse::has_ended(device))?,
             journal: journal?,
             names,

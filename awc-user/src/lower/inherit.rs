@@ -12,7 +12,7 @@ use super::{
     Attachment, Lowers,
     estate::{self, Estate},
     port::Port,
-    remove,
+    remove, top,
     view::Views,
 };
 use crate::{
@@ -62,6 +62,7 @@ impl Inheritance {
         open: impl Fn(&TenantId, &[u8]) -> Result<Snapshot<S>, snapshot::Error>,
     ) -> Lowers<S> {
         let lowers = Lowers::new(self.dir, self.custody);
+        let mut served = Vec::new();
         for (port, estate) in self.estates {
             let tenant = &port.tenant;
             let (views, path) = (Arc::new(Views::default()), lowers.path_of(&port));
@@ -88,12 +89,17 @@ impl Inheritance {
                 Ok(()) => {
                     tracing::info!(%tenant, workspaces = attached.len(), "its mounts carry on");
                     state.inherited.append(&mut attached);
+                    served.push(path);
                 }
                 Err(error) => {
                     tracing::error!(%tenant, %error, "cannot go on serving its mounts");
                     remove(&path);
                 }
             }
+        }
+        // An older daemon may have left this undone. Readers are being served meanwhile.
+        for mount_point in served {
+            top::decline_optional_requests(&mount_point);
         }
         lowers
     }

@@ -12,6 +12,7 @@
 //! A connection that is in use outlives the daemon: see `estate`. So no thread of the daemon may
 //! ever wait for a lower, for the reason that `sys::apart` gives.
 
+mod aliases;
 mod answer;
 mod connection;
 mod error;
@@ -23,6 +24,7 @@ mod reception;
 mod slots;
 #[cfg(test)]
 mod tests;
+mod top;
 mod view;
 mod wire;
 mod xattrs;
@@ -185,6 +187,7 @@ impl<S: BlockSource + 'static> State<S> {
             Estate::mount(custody, path)
                 .and_then(|estate| self.connect(port, estate, views))
                 .inspect_err(|_| drop(fuse::unmount(path)))?;
+            top::decline_optional_requests(path);
         }
         Ok(&self.ports[port])
     }

@@ -6,6 +6,7 @@ pub(crate) mod block;
 pub(crate) mod bpf;
 pub(crate) mod cgroup;
 pub(crate) mod fuse;
+pub(crate) mod fuse_client;
 pub(crate) mod inode;
 pub(crate) mod memory;
 #[cfg(test)]

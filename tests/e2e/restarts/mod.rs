@@ -6,8 +6,6 @@ mod work;
 use crate::workspaces::rig::Rig;
 use awc_tests::{Daemon, DaemonBuilder, MIB, Sandbox, eventually};
 use nix::sys::signal::Signal;
-use std::fs::File;
-use std::path::Path;
 use work::Work;
 
 /// A cache so small that each daemon has to fetch what is read.
@@ -19,13 +17,6 @@ fn with_tiny_cache() -> DaemonBuilder {
 fn wait_for_cold_reads(rig: &Rig<'_>) {
     let fetched = || (rig.daemon.scrape()).sum("awc_cache_fetched_bytes_total", &[]);
     eventually("this daemon has fetched", || fetched() > 0.0);
-}
-
-/// Opens a file of a workspace to keep it over a restart. Every child that this process starts
-/// closes it, and the first close on a connection waits for the daemon, so that is done here.
-fn keep_open(path: impl AsRef<Path>) -> File {
-    drop(File::open(&path).unwrap());
-    File::open(path).unwrap()
 }
 
 #[test]

@@ -70,7 +70,7 @@ impl Work {
         };
         Self {
             loops: scripts.iter().enumerate().map(start).collect(),
-            unread: super::keep_open(workspace.join("unread/77")),
+            unread: File::open(workspace.join("unread/77")).unwrap(),
             seen: describe(&workspace.join("src"), true),
             workspace,
             source,

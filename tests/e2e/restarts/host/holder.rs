@@ -1,6 +1,5 @@
 //! When there is a holder, and what it gets mounts through.
 
-use crate::restarts::keep_open;
 use crate::workspaces::rig::{ALICE, BOB, Rig, read};
 use awc_tests::{Daemon, Sandbox, eventually, eventually_some};
 use nix::mount::umount;
@@ -31,7 +30,7 @@ fn a_holder_runs_exactly_while_something_is_mounted() {
         };
         open.any(is_views).then_some(())
     });
-    let file = keep_open(bobs.join("notes"));
+    let file = fs::File::open(bobs.join("notes")).unwrap();
     rig.daemon.restart();
     assert_eq!(std::io::read_to_string(file).unwrap(), "base");
 
@@ -70,7 +69,7 @@ fn mounts_survive_an_upgrade_and_a_start_that_fails() {
     let mut rig = Rig::start(&sandbox, builder, "");
     install();
     // So the holder is started from a program that has been replaced.
-    let file = keep_open(rig.mount(ALICE, "job").join("notes"));
+    let file = fs::File::open(rig.mount(ALICE, "job").join("notes")).unwrap();
     assert!(rig.daemon.terminate().success());
 
     let (config, taken) = (
