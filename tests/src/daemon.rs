@@ -239,6 +239,11 @@ impl Daemon {
         self.metrics_address.take();
     }
 
+    /// Its exit status, if it has ended.
+    pub fn exited(&mut self) -> Option<ExitStatus> {
+        self.process.exited()
+    }
+
     /// Waits for it to exit by itself.
     #[track_caller]
     pub fn wait(&mut self) -> ExitStatus {
@@ -268,6 +273,14 @@ impl Daemon {
         self.signal(Signal::SIGKILL);
         self.wait();
         self.holder.iter().for_each(Holder::kill);
+    }
+
+    /// Leaves what a power cut would: no process, no mount, and on `state_volume` only what had
+    /// reached the device. [`Daemon::restart`] then stands for the next boot.
+    #[track_caller]
+    pub fn cut_power(&mut self, state_volume: &Volume) {
+        self.kill_with_holder();
+        state_volume.cut_power();
     }
 
     /// Leaves what a shutdown of the host would: no process, and no mount in its state directory.

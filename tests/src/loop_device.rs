@@ -1,7 +1,10 @@
 //! Loop devices that the kernel detaches at their last close, however the test ends.
 
-use crate::{Sandbox, run, tool};
+use crate::{Sandbox, eventually, run, tool};
+use nix::fcntl::OFlag;
 use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 const SECTOR_BYTES: u64 = 512;
@@ -10,6 +13,8 @@ const SECTOR_BYTES: u64 = 512;
 pub struct LoopDevice {
     path: PathBuf,
     _open: File,
+    /// The unlinked file behind a device from [`LoopDevice::new`].
+    backing: Option<File>,
 }
 
 /// Completed I/O, from `/sys/block/*/stat`.
@@ -31,8 +36,10 @@ impl LoopDevice {
     /// A blank device of `bytes`, kept in the sandbox's memory.
     pub fn new(sandbox: &Sandbox, bytes: u64) -> Self {
         let image = sandbox.new_path("image");
-        File::create(&image).unwrap().set_len(bytes).unwrap();
-        let device = Self::attach(&image, &[]);
+        let backing = File::create(&image).unwrap();
+        backing.set_len(bytes).unwrap();
+        let mut device = Self::attach(&image, &[]);
+        device.backing = Some(backing);
         fs::remove_file(image).unwrap();
         device
     }
@@ -44,7 +51,11 @@ impl LoopDevice {
         let open = File::open(&path).unwrap();
         // Detaching a device that is open only marks it to be cleared at its last close.
         run(tool("losetup").arg("--detach").arg(&path));
-        Self { path, _open: open }
+        Self {
+            path,
+            _open: open,
+            backing: None,
+        }
     }
 
     /// Its node, such as `/dev/loop3`.
@@ -78,7 +89,40 @@ impl LoopDevice {
         }
     }
 
+    /// Copies what the device holds at one instant to `image`. The copy is repeated until no
+    /// request reached the device while it was being made.
+    pub(crate) fn save(&self, image: &Path) {
+        eventually("the device is idle for long enough to copy it", || {
+            let before = self.sysfs("stat");
+            let was_idle = self.stat().in_flight == 0;
+            copy_sparse(&self.backing_path(), image);
+            was_idle && self.sysfs("stat") == before
+        });
+    }
+
+    /// Waits until no filesystem uses the device, then replaces its content with `image`.
+    pub(crate) fn restore(&self, image: &Path) {
+        let mut exclusive = File::options();
+        exclusive.read(true).custom_flags(OFlag::O_EXCL.bits());
+        eventually("no mount or open file keeps the filesystem alive", || {
+            exclusive.open(&self.path).is_ok()
+        });
+        // This also empties the device's own page cache, which would hide the new content.
+        run(tool("blockdev").arg("--flushbufs").arg(&self.path));
+        copy_sparse(image, &self.backing_path());
+        run(tool("blockdev").arg("--flushbufs").arg(&self.path));
+    }
+
+    fn backing_path(&self) -> PathBuf {
+        let backing = (self.backing.as_ref()).expect("a slow or read-only device cannot be copied");
+        format!("/proc/{}/fd/{}", std::process::id(), backing.as_raw_fd()).into()
+    }
+
     fn sysfs(&self, file: &str) -> String {
         fs::read_to_string(format!("/sys/block/{}/{file}", self.name())).unwrap()
     }
+}
+
+fn copy_sparse(from: &Path, to: &Path) {
+    run(tool("cp").arg("--sparse=always").args([from, to]));
 }

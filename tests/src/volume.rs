@@ -107,6 +107,8 @@ impl VolumeBuilder {
         let path = mount_node(sandbox, &node, name, MsFlags::empty(), &self.mount_options);
         let volume = Volume {
             path,
+            fs_name: name,
+            mount_options: self.mount_options,
             mapper,
             device,
             slow,
@@ -127,6 +129,8 @@ fn mount_node(sandbox: &Sandbox, node: &Path, fs: &str, flags: MsFlags, options:
 /// A mounted filesystem. Dropping it ends any delay and unmounts it.
 pub struct Volume {
     path: PathBuf,
+    fs_name: &'static str,
+    mount_options: String,
     // Dropped in this order: the server must outlive the device that it backs.
     mapper: Option<Mapper>,
     device: LoopDevice,
@@ -162,6 +166,8 @@ impl Volume {
         let path = mount_node(sandbox, device.path(), "squashfs", MsFlags::MS_RDONLY, "");
         Self {
             path,
+            fs_name: "squashfs",
+            mount_options: String::new(),
             mapper: None,
             device,
             slow: None,
@@ -176,10 +182,33 @@ impl Volume {
         let path = mount_node(sandbox, device.path(), "ext4", MsFlags::empty(), "");
         Self {
             path,
+            fs_name: "ext4",
+            mount_options: String::new(),
             mapper: None,
             device,
             slow: None,
         }
+    }
+
+    /// Simulates a power cut: whatever has not reached the device is lost, and the filesystem is
+    /// mounted again at the same path. Mounts beneath that path are gone afterwards. No process
+    /// may have a file open on the volume, and no overlay elsewhere may have its upper there.
+    pub fn cut_power(&self) {
+        // Unmounting syncs, so the image is taken first and put back afterwards.
+        let image = self.path.with_extension("image");
+        self.device.save(&image);
+        umount2(&self.path, MntFlags::MNT_DETACH).unwrap();
+        self.device.restore(&image);
+        fs::remove_file(image).unwrap();
+        let (node, options) = (self.device.path(), self.mount_options.as_str());
+        mount(
+            Some(node),
+            &self.path,
+            Some(self.fs_name),
+            MsFlags::empty(),
+            Some(options),
+        )
+        .unwrap_or_else(|error| panic!("mounting {} after a power cut: {error}", node.display()));
     }
 
     /// Where it is mounted.

@@ -5,6 +5,7 @@ mod demo;
 mod ebpf;
 mod host;
 mod package;
+mod soak;
 mod stamp;
 mod tasks;
 mod vm;
@@ -34,6 +35,8 @@ enum Task {
     Lint,
     /// Run the end-to-end tests on Debian's kernels in QEMU
     VmTest(vm::Options),
+    /// Run the whole-system test with new seeds for a while, or replay one seed
+    Soak(soak::Options),
     /// Watch a tenant be stopped from filling a disk of the demo's own
     Demo(demo::Options),
     /// Build the Debian package, and print its path
@@ -56,6 +59,7 @@ fn main() -> Result<()> {
         Task::Test { filter } => tasks::test(filter.as_deref()),
         Task::Lint => tasks::lint(),
         Task::VmTest(options) => vm::test(&options),
+        Task::Soak(options) => soak::run(&options),
         Task::Demo(options) => demo::run(options),
         Task::Package(options) => package::run(options),
         Task::TestInstall => package::test_install(),

@@ -13,6 +13,7 @@ use std::process::Command;
 
 /// What the fixtures and tests call, on the host and in the guest.
 pub(crate) const TEST_TOOLS: &[Need] = &[
+    ("blockdev", "util-linux"),
     ("dmsetup", "dmsetup"),
     ("fio", "fio"),
     ("losetup", "mount"),
