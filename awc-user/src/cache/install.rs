@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{self, ErrorKind};
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::entry::{self, Stamp, State};
 use super::eviction::Goal;
@@ -152,6 +153,7 @@ impl Keeper<'_> {
             self.cache.settings.max_bytes,
             self.cache.pressure().reserve_bytes,
         );
+        let free = free.saturating_sub(self.cache.kept_free_bytes.load(Relaxed));
         let size = Limit {
             key: "cache.max_bytes",
             value: max,

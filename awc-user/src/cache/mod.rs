@@ -20,6 +20,7 @@ mod purge;
 mod read;
 mod reconcile;
 mod records;
+mod room;
 mod settings;
 mod status;
 mod tenants;
@@ -27,6 +28,7 @@ mod tenants;
 mod tests;
 
 use std::path::Path;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::{io, panic};
 
@@ -37,6 +39,7 @@ pub(crate) use entry::Segment;
 pub(crate) use error::{Error, FetchError};
 pub(crate) use object::{Fetched, Kind, Object};
 pub(crate) use read::TenantCache;
+pub(crate) use room::{KeptFree, Room};
 pub(crate) use settings::{Pressure, Settings};
 pub(crate) use status::{Counters, Pin, Status, TenantStatus, Usage};
 
@@ -60,6 +63,8 @@ struct Shared {
     files: Files,
     tenants: Tenants,
     pressure: Mutex<Pressure>,
+    /// The sum of every [`KeptFree`].
+    kept_free_bytes: AtomicU64,
     keeper: Mutex<keeper::State>,
     reconciled: watch::Sender<bool>,
     /// Set if some files could not be counted. Nothing is installed then.
@@ -80,6 +85,7 @@ impl Cache {
             files: Files::open(dir)?,
             tenants: Tenants::new(settings.memory_bytes),
             pressure: Mutex::new(Pressure::normal(settings.min_free_bytes)),
+            kept_free_bytes: AtomicU64::new(0),
             keeper: Mutex::default(),
             reconciled: watch::Sender::new(false),
             scan_error: OnceLock::new(),

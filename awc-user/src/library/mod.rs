@@ -59,6 +59,8 @@ use crate::{
 /// How long a request waits for the state directory, just after the start or on a hung disk.
 const OPENING_WAIT: Duration = Duration::from_secs(5);
 const OPENING_RETRY: Duration = Duration::from_secs(1);
+/// In the state directory.
+const CACHE_DIR: &str = "cache";
 
 pub(crate) struct Library {
     settings: Settings,
@@ -66,7 +68,7 @@ pub(crate) struct Library {
     /// A local one is empty until its directory has been made, which a full volume can put off.
     store: OnceLock<Store>,
     /// Empty until the daemon holds the state directory.
-    cache: SetOnce<Cache>,
+    cache: Arc<SetOnce<Cache>>,
     limiter: Arc<Limiter>,
     ahead: Arc<Ahead>,
     state_reserve: Reserve,
@@ -97,14 +99,18 @@ impl Library {
         state: State,
         held: watch::Receiver<bool>,
     ) -> Result<Arc<Self>, StoreError> {
-        let reserve = |dir| Reserve::new(dir, settings.checkpoint_reserve_bytes, report.clone());
+        let (cache, cache_dir) = (Arc::new(SetOnce::new()), state_dir.join(CACHE_DIR));
+        let reserve = |dir| {
+            let bytes = settings.checkpoint_reserve_bytes;
+            Reserve::new(dir, bytes, report.clone(), cache.clone(), &cache_dir)
+        };
         let quotas = &settings.quotas;
         let library = Arc::new(Self {
             store: match settings.store.directory() {
                 Some(_) => OnceLock::new(),
                 None => Store::open(&settings.store)?.into(),
             },
-            cache: SetOnce::new(),
+            cache: cache.clone(),
             limiter: Arc::new(Limiter::new(settings.fetch)),
             ahead: Arc::new(Ahead::new(
                 settings.read_ahead_bytes,
@@ -145,7 +151,7 @@ impl Library {
                 // Made from here, it would get the cache's mode.
                 state_dir.metadata()?;
                 Cache::open(
-                    &state_dir.join("cache"),
+                    &state_dir.join(CACHE_DIR),
                     this.settings.cache,
                     policy,
                     this.limiter.clone(),

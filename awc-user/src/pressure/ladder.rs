@@ -7,9 +7,14 @@ use super::{BasisPoints, Level, Policy, Source, Stall, Thresholds, WINDOW};
 use crate::{sys::space::Space, text::Bytes};
 
 /// A level holds until free bytes or inodes are a twentieth above its threshold.
-pub(super) const SPACE_MARGIN: u64 = 20;
+const SPACE_MARGIN: u64 = 20;
 /// Stall is noisier: a level holds until it is a fifth below the threshold.
 const STALL_MARGIN: u64 = 5;
+
+/// The free bytes or inodes above which a level that begins at `threshold` no longer holds.
+pub(crate) fn clear_of(threshold: u64) -> u64 {
+    threshold.saturating_add(threshold / SPACE_MARGIN)
+}
 
 pub(crate) struct Inputs<'a> {
     pub space: Space,
@@ -45,9 +50,7 @@ impl Cause {
 
     fn holds(self) -> bool {
         match self {
-            Self::FreeBytes(free, at) | Self::FreeInodes(free, at) => {
-                free <= at.saturating_add(at / SPACE_MARGIN)
-            }
+            Self::FreeBytes(free, at) | Self::FreeInodes(free, at) => free <= clear_of(at),
             Self::StallSome(_, share, at) | Self::StallFull(_, share, at) => {
                 share.0 >= at.0 - at.0 / STALL_MARGIN
             }

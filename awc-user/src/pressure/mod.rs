@@ -10,7 +10,7 @@ mod thresholds;
 use std::time::Duration;
 
 pub(crate) use forecast::Trend;
-pub(crate) use ladder::{Cause, Inputs, Ladder};
+pub(crate) use ladder::{Cause, Inputs, Ladder, clear_of};
 pub(crate) use level::Level;
 pub(crate) use report::{Report, Transition, VolumeReport};
 pub(crate) use stall::{BasisPoints, Source, Stall, StallMeter, StallSource, WINDOW};

@@ -7,6 +7,7 @@ mod fetches;
 mod imports;
 mod levels;
 mod linux;
+mod making_room;
 mod patterns;
 mod quotas;
 mod tenants;

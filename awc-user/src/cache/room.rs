@@ -1,0 +1,119 @@
+//! Giving the cache's space to a write that needs it, such as a checkpoint. Everything here blocks
+//! while the disk hangs.
+
+use std::fs::File;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use super::entry::Stamp;
+use super::eviction::Goal;
+use super::index::Index;
+use super::keeper::{Keeper, Reason};
+use super::{Cache, Segment, Shared, Usage};
+
+/// How long an eviction just after the start waits for the cache's files to be counted.
+const COUNTING_WAIT: Duration = Duration::from_secs(5);
+/// How long an eviction waits for the filesystem to report deleted files as free space.
+const FREEING_WAIT: Duration = Duration::from_secs(2);
+/// After this much of that wait, the filesystem is synced.
+const SYNC_AFTER: Duration = Duration::from_millis(100);
+const POLL: Duration = Duration::from_millis(5);
+/// Others write meanwhile, and a deleted file may free less than its size, so one round may not do.
+const ROUNDS: usize = 4;
+
+/// Free bytes and inodes on the cache's volume.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Room {
+    pub bytes: u64,
+    pub inodes: u64,
+}
+
+/// Bytes that the cache leaves free on top of the reserve, until this is dropped.
+pub(crate) struct KeptFree(Arc<Shared>, u64);
+
+impl Drop for KeptFree {
+    fn drop(&mut self) {
+        self.0.kept_free_bytes.fetch_sub(self.1, Relaxed);
+    }
+}
+
+impl Cache {
+    /// Keeps installs from taking `bytes` that another write has been promised.
+    pub(crate) fn keep_free(&self, bytes: u64) -> KeptFree {
+        self.shared.kept_free_bytes.fetch_add(bytes, Relaxed);
+        KeptFree(Arc::clone(&self.shared), bytes)
+    }
+
+    /// Evicts until the volume has `wanted` free, and says what went. If evicting all that is not
+    /// pinned would not be enough, it evicts nothing.
+    pub(crate) fn evict_until_free(&self, wanted: Room) -> io::Result<Usage> {
+        let began = Instant::now();
+        while !self.shared.is_reconciled() {
+            if began.elapsed() > COUNTING_WAIT {
+                return Err(io::Error::other("its files are still being counted"));
+            }
+            thread::sleep(POLL);
+        }
+        Keeper::of(&self.shared).evict_until_free(wanted)
+    }
+}
+
+impl Keeper<'_> {
+    fn evict_until_free(&mut self, wanted: Room) -> io::Result<Usage> {
+        let mut gone = Usage::default();
+        for _ in 0..ROUNDS {
+            let (lacking, evictable) = (self.lacking(wanted)?, self.evictable());
+            let quarantined = self.cache.tenants.sum(Index::quarantined_bytes);
+            if lacking == Room::default()
+                || lacking.bytes > evictable.bytes + quarantined
+                || lacking.inodes > evictable.objects
+            {
+                break;
+            }
+            let emptied = self.empty_quarantine(Stamp::MAX);
+            let mean_bytes = evictable.bytes.div_ceil(evictable.objects.max(1));
+            let goal = Goal {
+                bytes: (lacking.bytes.saturating_sub(emptied.bytes))
+                    .max(lacking.inodes * mean_bytes),
+                ..Goal::default()
+            };
+            gone += emptied;
+            gone += self.evict(goal, Reason::Pressure);
+            self.wait_until_freed(wanted)?;
+        }
+        Ok(gone)
+    }
+
+    fn evictable(&self) -> Usage {
+        let status = super::Status::of(self.cache);
+        let unpinned = [Segment::OneHit, Segment::Hot, Segment::Metadata];
+        unpinned
+            .map(|segment| status.segment(segment))
+            .into_iter()
+            .sum()
+    }
+
+    fn lacking(&self, wanted: Room) -> io::Result<Room> {
+        let space = self.cache.files.space()?;
+        Ok(Room {
+            bytes: wanted.bytes.saturating_sub(space.free_bytes),
+            inodes: (space.free_inodes).map_or(0, |free| wanted.inodes.saturating_sub(free)),
+        })
+    }
+
+    /// XFS frees a deleted file in the background, and btrfs at its next commit. A sync forces that
+    /// commit, but also writes out every tenant's dirty pages, so it is the last resort.
+    fn wait_until_freed(&self, wanted: Room) -> io::Result<()> {
+        let (began, mut is_synced) = (Instant::now(), false);
+        while self.lacking(wanted)?.bytes > 0 && began.elapsed() < FREEING_WAIT {
+            if !is_synced && began.elapsed() > SYNC_AFTER {
+                rustix::fs::syncfs(File::open(self.cache.files.root())?)?;
+                is_synced = true;
+            }
+            thread::sleep(POLL);
+        }
+        Ok(())
+    }
+}
