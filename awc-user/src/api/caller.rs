@@ -1,11 +1,11 @@
 //! Who is calling, from the socket's peer credentials alone, and what they may see.
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use nix::unistd::{Uid, User, geteuid};
 use tokio::net::{UnixStream, unix::UCred};
 
-use super::{error::ApiError, socket};
+use super::{Members, error::ApiError, socket};
 use crate::{
     config::Roster,
     live::Live,
@@ -104,7 +104,10 @@ pub(super) fn is_operator(uid: u32) -> bool {
     uid == 0 || uid == geteuid().as_raw()
 }
 
-pub(super) struct Callers(pub Live<Roster>);
+pub(super) struct Callers {
+    pub roster: Live<Roster>,
+    pub members: Arc<Members>,
+}
 
 impl Callers {
     /// Turns away whoever is not a tenant.
@@ -115,7 +118,7 @@ impl Callers {
         socket: &Path,
     ) -> Result<Peer, ApiError> {
         let uid = peer.uid();
-        if let Some(tenant) = self.0.get().of_user(uid) {
+        if let Some(tenant) = self.roster.get().of_user(uid) {
             return Ok(Peer::Configured(tenant.name.clone()));
         }
         let group = socket::group_of(socket).map_err(ApiError::internal)?;
@@ -139,11 +142,12 @@ impl Callers {
         // The user database may be on the network.
         let lookup = tokio::task::spawn_blocking(move || member_name(uid));
         let name = lookup.await.map_err(ApiError::internal)??;
-        if name.as_str() == OPERATOR || self.0.get().named(name.as_str()).is_some() {
+        if name.as_str() == OPERATOR || self.roster.get().named(name.as_str()).is_some() {
             return Err(ApiError::permission_denied(format!(
                 "the tenant {name} exists and uid {uid} is not one of its users; ask the operator to add it to a [[tenants]] entry"
             )));
         }
+        self.members.admit(&name, uid).await?;
         Ok(Caller::Tenant { name, uid })
     }
 }

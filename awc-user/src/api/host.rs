@@ -34,6 +34,7 @@ pub(crate) struct Host {
     pub config: Arc<Config>,
     pub state: State,
     pub admission: Arc<Admission>,
+    pub members: Arc<super::Members>,
     pub history: Arc<crate::history::History>,
 }
 

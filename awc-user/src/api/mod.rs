@@ -20,6 +20,7 @@ mod idempotency;
 pub(crate) mod leases;
 pub(crate) mod library;
 mod limits;
+mod members;
 mod metrics;
 pub(crate) mod model;
 mod own_metrics;
@@ -38,6 +39,7 @@ pub(crate) use self::{
     admission::Admission,
     host::{Coverage, Host, Journal},
     idempotency::IDEMPOTENCY_KEY,
+    members::Members,
     metrics::install_exporter,
     server::Server,
     socket::{Socket, SocketError},

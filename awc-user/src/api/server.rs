@@ -83,7 +83,10 @@ impl Server {
         let say_no =
             |Extension(error): Extension<ApiError>| async { ([(CONNECTION, "close")], error) };
         let server = Self {
-            callers: Arc::new(Callers(host.config.tenants.clone())),
+            callers: Arc::new(Callers {
+                roster: host.config.tenants.clone(),
+                members: host.members.clone(),
+            }),
             router: routes::router(host.clone()),
             turn_away: Router::new().fallback(say_no).with_state(()),
             operator: Threads::start("operator", 1, 0)?,

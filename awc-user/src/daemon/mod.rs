@@ -49,7 +49,7 @@ use self::{
     succession::Succession,
 };
 use crate::{
-    api::{self, Admission, Coverage, Host, Server},
+    api::{self, Admission, Coverage, Host, Members, Server},
     config::Config,
     containment::{self, Containment},
     custody::Custody,
@@ -262,6 +262,7 @@ async fn start_watching(
         report: report_watch,
         journal: journal_watch,
         history: History::start(recorder, state.clone())?,
+        members: Members::start(&config.state_dir)?,
         config,
         state,
         admission,

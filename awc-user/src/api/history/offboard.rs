@@ -62,6 +62,9 @@ pub(super) async fn offboard(
         job.store(&local).await.map_err(again)?;
     }
     job.records().await.map_err(again)?;
+    if !job.order.history_only {
+        job.user_name().await.map_err(again)?;
+    }
     Ok(Json(job.report))
 }
 
@@ -177,6 +180,26 @@ impl Job {
             entries,
             "remove its [[tenants]] entry, or it can come back",
         );
+        Ok(())
+    }
+
+    /// Last, so that the next user of the name finds nothing of this one's that could be deleted.
+    async fn user_name(&mut self) -> Result<(), ApiError> {
+        let members = self.host.members.clone();
+        if !members.has_owner(&self.tenant).await? {
+            return Ok(());
+        }
+        let is_data =
+            |kept: &Holding| ["workspaces_elsewhere", "snapshots"].contains(&&*kept.store);
+        if self.report.kept.iter().any(is_data) {
+            let why = "a new user with this name would get the workspaces and snapshots that are kept; offboard the tenant again once they have gone";
+            self.kept("user_name", 1, why);
+            return Ok(());
+        }
+        if !self.order.dry_run {
+            members.forget(self.tenant.clone()).await?;
+        }
+        self.removed("user_name", 1, "another uid may now use it");
         Ok(())
     }
 
