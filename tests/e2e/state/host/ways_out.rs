@@ -5,6 +5,7 @@ use crate::admission::{compact, wait_for_database};
 use crate::support::mentions;
 use crate::workspaces::rig::{ALICE, ROOT, Rig, read, text};
 use awc_tests::{Daemon, Fs, MIB, Sandbox, Volume, eventually, run, tool};
+use nix::sys::signal::Signal;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 
@@ -64,9 +65,12 @@ fn check_ways_out(fs: Fs, mib: u64, mkfs_options: &[&str]) {
     }
     let stored = compact(&rig.daemon, "", "before", "{}").reply().body;
 
-    for is_restarted in [false, true] {
+    for stop in [None, Some(Signal::SIGKILL), Some(Signal::SIGTERM)] {
         fill(&volume);
-        if is_restarted {
+        if let Some(signal) = stop {
+            rig.daemon.signal(signal);
+            rig.daemon.wait();
+            fill(&volume);
             rig.daemon.restart();
         }
         wait_for_database(&rig.daemon, "refusing");
