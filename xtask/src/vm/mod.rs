@@ -56,9 +56,12 @@ fn guest_script(e2e: &Path, filters: &[String]) -> String {
     let dir = quote(&host::workspace().join("tests").to_string_lossy());
     let e2e = quote(&e2e.to_string_lossy());
     let filters = Vec::from_iter(filters.iter().map(|filter| quote(filter))).join(" ");
+    let other_programs = std::env::var("AWC_TEST_PROGRAMS")
+        .map(|dir| format!("AWC_TEST_PROGRAMS={}", quote(&dir)))
+        .unwrap_or_default();
     // The guest has no udev for dmsetup to wait for.
     format!(
-        "export AWC_TEST_GUEST=1 DM_DISABLE_UDEV=1 HOME=/run TMPDIR=/run PATH={path}\n\
+        "export AWC_TEST_GUEST=1 DM_DISABLE_UDEV=1 HOME=/run TMPDIR=/run PATH={path} {other_programs}\n\
          cd {dir} && {e2e} --include-ignored --skip host:: --color never {filters}\n\
          echo \"{VERDICT}$?\"\n\
          /run/busybox poweroff -nf\n"
