@@ -217,6 +217,7 @@ impl From<Error> for ApiError {
             | Error::Unsaved(_)
             | Error::Tangled(_)
             | Error::Condemned(_) => Self::conflict(error),
+            Error::CheckpointLost(..) | Error::BaseLost(..) => Self::data_loss(error),
             Error::Place(_) | Error::Unusable(_) | Error::Unattachable(..) => Self::invalid(error),
             Error::NotOwned | Error::NotFreezable(_) => Self::permission_denied(error),
             Error::Unavailable(_) | Error::Lower(_) | Error::Base(_) => Self::unavailable(error),

@@ -56,11 +56,7 @@ impl Library {
     ) -> Result<impl Future<Output = Result<bool, Error>> + use<>, Error> {
         let slot = self.downloads.take(tenant).await?;
         let base = Snapshot::open(&live.base, self.remote(tenant).await?, Limits::NONE)?;
-        let max_bytes = if ignores_quota {
-            u64::MAX
-        } else {
-            self.settings.quotas.max_export_bytes
-        };
+        let max_bytes = self.max_export_bytes(ignores_quota);
         Ok(slot.run(move |halt| {
             let out = Outgoing { out, halt };
             let is_disturbed =
@@ -68,6 +64,31 @@ impl Library {
             live.confirm()?;
             Ok(is_disturbed)
         }))
+    }
+
+    /// Like [`Self::export_live`], for the upper alone. It works while the store cannot be opened.
+    pub(crate) async fn export_changes(
+        &self,
+        tenant: &TenantId,
+        live: Live,
+        ignores_quota: bool,
+        out: mpsc::Sender<Bytes>,
+    ) -> Result<impl Future<Output = Result<bool, Error>> + use<>, Error> {
+        let slot = self.downloads.take(tenant).await?;
+        let max_bytes = self.max_export_bytes(ignores_quota);
+        Ok(slot.run(move |halt| {
+            let (base, out) = (SnapshotId::of(&live.base), Outgoing { out, halt });
+            let is_disturbed = snapshot::export_changes(&live.upper, base, out, max_bytes)?;
+            live.confirm()?;
+            Ok(is_disturbed)
+        }))
+    }
+
+    fn max_export_bytes(&self, ignores_quota: bool) -> u64 {
+        match ignores_quota {
+            true => u64::MAX,
+            false => self.settings.quotas.max_export_bytes,
+        }
     }
 
     /// Gives the work to be done. It sends `{"changes": [...]}` to `out`.

@@ -1,5 +1,5 @@
-//! Export and verify: passes over a whole snapshot, straight from the store. They use no local
-//! space, so they work at every level.
+//! Export, verify and the check for lost packs: passes over a whole snapshot, straight from the
+//! store. They use no local space, so they work at every level.
 
 use std::io::{self, Write};
 
@@ -8,8 +8,8 @@ use tokio::{runtime::Handle, sync::mpsc};
 
 use super::{Error, Library, remote::Remote, slots::Halt};
 use crate::{
-    snapshot::{self, Snapshot, Verified},
-    store::SnapshotId,
+    snapshot::{self, PackIndex, Snapshot, Verified},
+    store::{PackLengths, SnapshotId},
     tenant::TenantId,
 };
 
@@ -32,6 +32,20 @@ impl Library {
                 max_bytes,
             )?)
         }))
+    }
+
+    /// Fails with `Missing` or `Damaged` unless the store has every pack of these snapshots.
+    pub(crate) async fn check_packs(
+        &self,
+        tenant: &TenantId,
+        manifests: &[&[u8]],
+        index: &PackIndex,
+    ) -> Result<(), snapshot::Error> {
+        let (remote, mut packs) = (self.remote(tenant).await?, PackLengths::default());
+        for manifest in manifests {
+            index.add_packs(manifest, &remote, &mut packs).await?;
+        }
+        Ok(self.tenant_store(tenant).await?.check_packs(&packs).await?)
     }
 
     /// `charge` is told the size of the snapshot before it is read.

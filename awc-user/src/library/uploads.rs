@@ -14,7 +14,7 @@ use tokio::runtime::Handle;
 use super::{Error, Library, Slot, slots::Halt, usage::Claim};
 use crate::{
     fetch::Limit,
-    snapshot::{self, Check, Imported, Published},
+    snapshot::{self, Check, Imported, Published, Snapshot},
     store::{IfTaken, Name, PACKS_IN_FLIGHT, Upload, WriteCheck},
     tenant::TenantId,
 };
@@ -36,16 +36,25 @@ impl Library {
     ) -> Result<Imported, Error> {
         let limits = self.settings.limits;
         self.upload(target, move |upload, halt| {
-            let piece = Bytes::new();
-            snapshot::import(
-                Incoming {
-                    stream,
-                    piece,
-                    halt,
-                },
-                upload,
-                limits,
-            )
+            snapshot::import(Incoming::new(stream, halt), upload, limits)
+        })
+        .await
+    }
+
+    /// Like [`Self::import`], for a tar of changes to the snapshot with the manifest `base`.
+    /// `pin` keeps that snapshot in the store, and is dropped once the upload has ended.
+    pub(crate) async fn import_changes(
+        self: &Arc<Self>,
+        target: Target,
+        base: &[u8],
+        pin: impl Send + 'static,
+        stream: impl Stream<Item = io::Result<Bytes>> + Unpin + Send + 'static,
+    ) -> Result<Published, Error> {
+        let limits = self.settings.limits;
+        let base = Snapshot::open(base, self.remote(&target.tenant).await?, limits)?;
+        self.upload(target, move |upload, halt| {
+            let _pin = pin;
+            snapshot::apply_changes(Incoming::new(stream, halt), &base, upload, limits)
         })
         .await
     }
@@ -147,6 +156,16 @@ struct Incoming<'a, S> {
     stream: S,
     piece: Bytes,
     halt: &'a Halt,
+}
+
+impl<'a, S> Incoming<'a, S> {
+    fn new(stream: S, halt: &'a Halt) -> Self {
+        Self {
+            stream,
+            piece: Bytes::new(),
+            halt,
+        }
+    }
 }
 
 impl<S: Stream<Item = io::Result<Bytes>> + Unpin> Read for Incoming<'_, S> {

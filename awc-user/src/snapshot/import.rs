@@ -10,6 +10,7 @@ use super::{
     packer::{Packer, Published, TreeWriter},
     records::{XattrTotals, is_trusted_xattr, is_valid_target, is_valid_xattr},
     tar::{Entry, EntryKind, TarReader},
+    upper::CHANGES_HEADER,
 };
 use crate::store::Upload;
 
@@ -79,6 +80,10 @@ impl<R: Read> Importer<'_, R> {
             mut xattrs,
             text_acl,
         } = entry;
+        if xattrs.contains_key(CHANGES_HEADER) {
+            let cause = "it holds only a workspace's changes; name the snapshot to apply them to with --onto";
+            return Err(Error::entry(b"the tar", cause));
+        }
         let mut note = |what| {
             let tally = self.dropped.entry(what).or_default();
             tally.count += 1;

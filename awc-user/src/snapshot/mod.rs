@@ -16,6 +16,7 @@ mod first_names;
 mod import;
 mod limits;
 mod manifest;
+mod pack_index;
 mod packer;
 mod page;
 mod profile;
@@ -37,13 +38,17 @@ pub(crate) use export::export;
 pub(crate) use import::{Dropped, Imported, import};
 pub(crate) use limits::{Limit, LimitExceeded, Limits};
 pub(crate) use manifest::Manifest;
+pub(crate) use pack_index::PackIndex;
 pub(crate) use packer::{PACK_BYTES, Published};
 pub(crate) use profile::Profile;
 pub(crate) use reach::Reach;
 pub(crate) use reader::Snapshot;
 pub(crate) use records::{Attributes, Kind, Node, NodeId, Timestamp, is_shown_xattr};
 pub(crate) use source::{stream_directory, stream_tar};
-pub(crate) use upper::{Capture, Check, Effort, Ledger, Shown, Upper, export_upper};
+pub(crate) use upper::{
+    Capture, Check, Effort, Ledger, Reuse, Shown, Upper, apply_changes, export_changes,
+    export_upper,
+};
 pub(crate) use walk::Verified;
 
 /// For lengths that the format bounds far below 4 GiB.

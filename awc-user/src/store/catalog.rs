@@ -66,6 +66,11 @@ impl TenantStore {
         }
     }
 
+    pub(crate) async fn has_manifest(&self, id: SnapshotId) -> Result<bool, StoreError> {
+        let found = self.get_record(&Key::Manifest(id)).await?;
+        Ok(found.is_some_and(|bytes| SnapshotId::of(&bytes) == id))
+    }
+
     /// The snapshot's prefetch profile, unchecked.
     pub(crate) async fn profile(&self, id: SnapshotId) -> Result<Option<Bytes>, StoreError> {
         self.get_record(&Key::Profile(id)).await

@@ -7,6 +7,7 @@ mod catalog;
 mod config;
 mod error;
 mod gc;
+mod identity;
 mod key;
 mod lease;
 #[cfg(test)]
@@ -14,6 +15,8 @@ mod mock;
 mod objects;
 mod outcome;
 mod pin;
+mod presence;
+mod progress;
 pub(crate) mod record;
 #[cfg(test)]
 pub(crate) mod schedule;
@@ -24,9 +27,12 @@ mod upload;
 pub(crate) use config::{Credentials, Store, StoreConfig};
 pub(crate) use error::StoreError;
 pub(crate) use gc::{Collected, Kept, Sweep};
+pub(crate) use identity::StoreId;
 pub(crate) use key::{Name, PackId, SnapshotId, UploadId};
 pub(crate) use lease::{
     Checkpoint, Entry, Lease, LeaseError, Origin, Phase, RequestKey, Status, Terms, Token,
 };
 pub(crate) use objects::TenantStore;
+pub(crate) use presence::PackLengths;
+pub(crate) use progress::while_answering;
 pub(crate) use upload::{IfTaken, PACKS_IN_FLIGHT, Refusal, Upload, WriteCheck};

@@ -127,9 +127,14 @@ impl<'a> Upload<'a> {
         Ok(())
     }
 
+    /// Waits until the store has every pack that was put.
+    pub(crate) fn wait_for_packs(&mut self) -> Result<(), StoreError> {
+        self.settle(0)
+    }
+
     /// Returns the snapshot's id and the bytes that the upload added to the store.
     pub(crate) fn publish(mut self, manifest: Bytes) -> Result<(SnapshotId, u64), StoreError> {
-        self.settle(0)?;
+        self.wait_for_packs()?;
         let id = SnapshotId::of(&manifest);
         let pointer = record::seal(NAME_MAGIC, &id.0);
         self.admit(manifest.len() + outcome::published(id).len() + pointer.len())?;

@@ -50,6 +50,14 @@ impl Inode {
         })
     }
 
+    /// Tells apart the files of a tar, which are on no filesystem. It cannot be opened.
+    pub(crate) fn placeholder(number: u64) -> Self {
+        Self {
+            kind: -1,
+            bytes: number.to_le_bytes().into(),
+        }
+    }
+
     pub(crate) fn as_bytes(&self) -> &[u8] {
         &self.bytes
     }

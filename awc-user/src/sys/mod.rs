@@ -23,3 +23,4 @@ pub(crate) mod systemd;
 pub(crate) mod task;
 pub(crate) mod tree;
 pub(crate) mod unmount;
+pub(crate) mod writeback;

@@ -47,6 +47,14 @@ pub(crate) enum Error {
         "{0} has changes that are in no snapshot; to save them, run `awc checkpoint {0}`; to delete them, add --discard"
     )]
     Unsaved(Name),
+    #[error(
+        "the last checkpoint of {0} cannot be read ({1}), so its files here are kept; to save them again, run `awc checkpoint {0}`; to delete them, add --discard"
+    )]
+    CheckpointLost(Name, StoreError),
+    #[error(
+        "a checkpoint of {0} could not be read, because the snapshot beneath it is not whole ({1}); nothing was published, and its files here are kept; restore that object, delete the files that give EIO, or save the changes with `awc export {0} --changes -o FILE`"
+    )]
+    BaseLost(Name, StoreError),
     #[error("the record of {name} cannot be used: {problem}")]
     Damaged { name: Name, problem: String },
     #[error("{0} is partly deleted; finish with `awc rm {0}`")]

@@ -27,7 +27,7 @@ use super::{
     checkpoint::{SAVED, SAVING, SAVING_NEW},
     record::{Intent, Record, VERSION, WorkspaceId},
 };
-use crate::{lower::Owner, snapshot::Attributes, sys::tree};
+use crate::{lower::Owner, snapshot::Attributes, store::StoreId, sys::tree};
 
 const RECORD: &str = "record";
 const REMOVED: &str = "removed";
@@ -37,6 +37,7 @@ const MOUNTED_NEW: &str = "mounted.new";
 /// What a new workspace starts from.
 pub(super) struct Base {
     pub manifest: Bytes,
+    pub store: Option<StoreId>,
     /// An overlay's root shows the upper's attributes, so the upper is given the snapshot's.
     pub root: Attributes,
     pub root_xattrs: Vec<(Bytes, Bytes)>,
@@ -65,6 +66,7 @@ impl Home {
             created_at: (SystemTime::UNIX_EPOCH.elapsed().unwrap_or(Duration::ZERO)).as_secs(),
             manifest: base.manifest.to_vec(),
             root: digest(&upper)?,
+            store: base.store,
         };
         write(&self.0.join(RECORD), &serde_json::to_vec(&record)?)?;
         upper.sync_all()?;

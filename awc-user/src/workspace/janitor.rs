@@ -1,4 +1,4 @@
-//! What is done for unmounted workspaces in the background: releasing leases and pins that the
+//! What is done for unmounted workspaces in the background: releasing leases that the
 //! store could not take at the time, and deleting uppers that it holds in full once their grace
 //! is over. With nothing due it does not wake.
 
@@ -9,7 +9,7 @@ use std::{
 
 use tokio::{task::spawn_blocking, time::timeout};
 
-use super::{Error, Workspace, Workspaces, debt::Fate};
+use super::{Error, Workspace, Workspaces, cleanup::Fate};
 use crate::store::{LeaseError, StoreError};
 
 const RETRY: Duration = Duration::from_secs(5);
@@ -29,14 +29,11 @@ impl Workspaces {
     /// Returns how long it is until more is due.
     fn do_chores(&self) -> Option<Duration> {
         let mut waits = Vec::new();
-        let debts = self.debts.lock().clone();
-        let debts = debts
-            .iter()
-            .map(|debt| Ok(self.briefly(self.pay(debt)).map(|()| None)?));
-        let all = self.all();
-        for outcome in debts.chain(all.iter().map(|workspace| self.tidy(workspace))) {
-            match outcome {
+        for workspace in self.all() {
+            match self.tidy(&workspace) {
                 Ok(wait) => waits.extend(wait),
+                // Only a restart on the workspace's own store changes that.
+                Err(Error::Store(StoreError::Lease(LeaseError::OtherStore { .. }))) => {}
                 // The rest would wait as long.
                 Err(Error::Store(StoreError::Late { .. })) => return Some(RETRY),
                 Err(error) => {
@@ -90,6 +87,9 @@ impl Workspaces {
                     | Error::Damaged { .. }
                     | Error::Store(StoreError::Lease(LeaseError::Unknown(_))),
                 ) => {}
+                Err(error @ Error::CheckpointLost(..)) => {
+                    tracing::warn!(tenant = %workspace.tenant, "{error}");
+                }
                 Err(error) => return Err(error),
             }
             *tenure.drop_at.lock() = None;

@@ -7,7 +7,8 @@
 
 mod cgroups;
 mod checkpoint;
-mod debt;
+mod cleanup;
+mod cleanup_note;
 mod error;
 mod home;
 mod janitor;
@@ -21,6 +22,7 @@ mod recovery;
 mod resume;
 mod run;
 mod settings;
+mod snapshot_pin;
 mod spare_links;
 mod tenure;
 mod unmount;
@@ -36,7 +38,7 @@ use tokio::{runtime::Handle, sync::Notify};
 
 use self::{
     cgroups::Cgroups,
-    debt::Debt,
+    cleanup::Cleanups,
     home::Home,
     layout::Layout,
     quotas::{Claim, Quotas},
@@ -58,6 +60,7 @@ use crate::{
     library::{Blocks, Library},
     lower::{Attachment, Lowers},
     observe::Observer,
+    snapshot::PackIndex,
     store::Name,
     tenant::TenantId,
 };
@@ -78,7 +81,8 @@ pub(crate) struct Workspaces {
     table: Mutex<BTreeMap<(TenantId, Name), Arc<Workspace>>>,
     containment: Containment,
     notary: Notary,
-    debts: Mutex<Vec<Debt>>,
+    cleanups: Arc<Cleanups>,
+    pack_index: PackIndex,
     /// Wakes the janitor.
     chores: Notify,
     is_stopping: AtomicBool,

@@ -7,13 +7,13 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::join;
+use futures_util::future::{join, try_join};
 use nix::unistd::{Uid, User};
 use parking_lot::Mutex;
 
 use super::{
     Error, Offer, State, Summary, Workspace, Workspaces,
-    debt::Fate,
+    cleanup::Fate,
     home::Base,
     place::Place,
     record::{Intent, Record},
@@ -77,7 +77,7 @@ impl Workspaces {
         let opening = join(self.open_base(tenant, snapshot), test_store);
         let (snapshot, base) = self.runtime.block_on(opening).0?;
 
-        self.pay_debts_of(tenant, name)?;
+        self.finish_cleanups_of(tenant, name)?;
         self.layout.make_room_for(tenant)?;
         let home = self.layout.home(tenant, name);
         let record = (home.create(&base, owner)).map_err(|error| match error.kind() {
@@ -218,10 +218,25 @@ impl Workspaces {
         tenant: &TenantId,
         name_or_id: &str,
     ) -> Result<(Snapshot<Blocks>, Base), snapshot::Error> {
-        let snapshot = self.library.open(tenant, name_or_id).await?;
+        let store = self.library.tenant_store(tenant).await?;
+        let (snapshot, identity) = try_join(self.library.open(tenant, name_or_id), async {
+            Ok(store.clone().without_retries().identity().await)
+        })
+        .await?;
+        let identity = match identity {
+            Ok(None) => store.create_identity().await,
+            Err(error) if error.is_transient() => store.identity().await,
+            identity => identity,
+        };
+        // The upper's pin and its base still tell its store from another.
+        let identity = identity.unwrap_or_else(|error| {
+            tracing::warn!("cannot read or create the store's identity: {error}");
+            None
+        });
         snapshot.fetch_metadata_ahead().await?;
         let base = Base {
             manifest: snapshot.manifest().encode(),
+            store: identity,
             root: snapshot.node(NodeId::ROOT).await?.attributes,
             root_xattrs: snapshot.xattrs(NodeId::ROOT).await?,
         };

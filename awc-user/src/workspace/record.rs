@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     lower::Owner,
-    store::{SnapshotId, Token},
+    store::{SnapshotId, StoreId, Token},
 };
 
 pub(super) const VERSION: u32 = 1;
@@ -50,6 +50,8 @@ pub(super) struct Record {
     /// The digest of the upper's own attributes when it was made.
     #[serde(with = "hex")]
     pub root: [u8; 32],
+    /// The store that has the snapshot. `None` if that store had no identity.
+    pub store: Option<StoreId>,
 }
 
 impl Record {

@@ -20,7 +20,7 @@ use tokio::{
 
 use super::{
     Error, Settings, State, Workspace, Workspaces,
-    debt::Fate,
+    cleanup::{Cleanups, Fate},
     layout::Layout,
     place::Place,
     quotas::Quotas,
@@ -110,16 +110,18 @@ impl Workspaces {
         quotas: Arc<Quotas>,
     ) -> io::Result<Arc<Self>> {
         let layout = Layout::new(&wiring.state_dir)?;
+        let notary = Notary {
+            library: wiring.library.clone(),
+            settings: wiring.settings.leasing,
+        };
         let workspaces = Self {
             lowers,
             layout,
             quotas,
-            notary: Notary {
-                library: wiring.library.clone(),
-                settings: wiring.settings.leasing,
-            },
+            cleanups: Cleanups::new(notary.clone()),
+            notary,
             containment: wiring.containment,
-            debts: Mutex::default(),
+            pack_index: Default::default(),
             chores: Default::default(),
             settings: wiring.settings,
             library: wiring.library,
@@ -132,7 +134,7 @@ impl Workspaces {
         for (tenant, name) in workspaces.layout.all()? {
             workspaces.load_one(tenant, name);
         }
-        workspaces.load_debts()?;
+        workspaces.resume_cleanups()?;
         // Commands may have outlived the last daemon.
         if workspaces.layout.was_used()
             && let Err(error) = workspaces.cgroups()
@@ -167,11 +169,18 @@ impl Workspaces {
 
     fn load_one(&self, tenant: TenantId, name: Name) {
         let home = self.layout.home(&tenant, &name);
-        let (record, intent) = match home
-            .record()
-            .and_then(|record| Ok((record, home.intent()?)))
-        {
-            Ok((record, intent)) => (Ok(record), intent),
+        let (record, intent) = match home.record() {
+            Ok(record) => {
+                // The file says only how to mount, so its loss must not lock the files away.
+                let intent = home.intent().unwrap_or_else(|error| {
+                    tracing::error!(
+                        %tenant, workspace = %name,
+                        "cannot read the workspace's file `mounted` ({error}); `awc mount --name` mounts it again"
+                    );
+                    None
+                });
+                (Ok(record), intent)
+            }
             Err(error) => {
                 let is_unwritten =
                     matches!(error.kind(), ErrorKind::NotFound | ErrorKind::UnexpectedEof);

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{Error, Request, Summary, Workspace, Workspaces, debt::Fate};
+use super::{Error, Request, Summary, Workspace, Workspaces, cleanup::Fate};
 use crate::{
     store::{Entry, Lease, LeaseError, Origin, StoreError},
     sys::mounts::MountTable,
@@ -23,7 +23,7 @@ impl Workspaces {
             Ok(None) | Err(Error::Missing(_)) => {}
             Err(error) => return Err(error),
         }
-        self.pay_debts_of(tenant, name)?;
+        self.finish_cleanups_of(tenant, name)?;
         let head = self.runtime.block_on(async {
             let chain = self.library.tenant_store(tenant).await?.chain(name);
             let last = chain.live().await?;
@@ -77,7 +77,7 @@ impl Workspaces {
         let lease = self.lease(workspace)?;
         self.pin_if_new(workspace, &lease)?;
         if !request.read_only {
-            self.pay_debts_of(&request.tenant, &request.name)?;
+            self.finish_cleanups_of(&request.tenant, &request.name)?;
             let taken = self.runtime.block_on(lease.take());
             taken.inspect_err(|_| self.let_go(workspace))?;
         }
@@ -98,6 +98,7 @@ impl Workspaces {
     /// Deletes the upper if it adds nothing to the store, and an empty one would not be the same.
     fn make_way(&self, workspace: &Arc<Workspace>) -> Result<bool, Error> {
         let (lease, record) = (self.lease(workspace)?, workspace.record()?);
+        self.runtime.block_on(lease.check_store())?;
         let last = match self.runtime.block_on(lease.chain().live()) {
             Err(StoreError::Lease(LeaseError::Unknown(_))) => return Ok(false),
             last => last?,
@@ -112,7 +113,7 @@ impl Workspaces {
             return Ok(false);
         }
         match self.delete(workspace, false, Fate::Stays) {
-            Err(Error::Unsaved(_)) => Ok(false),
+            Err(Error::Unsaved(_) | Error::CheckpointLost(..)) => Ok(false),
             deleted => deleted.map(|_| true),
         }
     }

@@ -17,12 +17,12 @@ use utoipa::ToSchema;
 use super::{Error, Leasing, Workspace, Workspaces};
 use crate::{
     library::Library,
-    store::{Lease, LeaseError, Name, SnapshotId, StoreError, Terms, Token},
+    store::{Lease, LeaseError, Name, SnapshotId, StoreError, Terms, Token, while_answering},
     tenant::TenantId,
 };
 
-/// How long `unmount` and `rm` wait for the store, before leaving their part to the janitor.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long `unmount`, `rm` and the janitor wait for the store's next answer.
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_secs(5);
 
 /// What this host knows of a writable mount's lease.
@@ -107,7 +107,7 @@ impl Notary {
             )
             .await?;
         let lease = if tenure.is_found {
-            lease.found()
+            lease.found().made_in(record.store)
         } else {
             lease
         };
@@ -226,20 +226,11 @@ impl Workspaces {
         Ok(())
     }
 
-    /// Gives up on a store that is away, which every call on a lease allows.
+    /// Gives up on a store that has stopped answering, which every call on a lease allows.
     pub(super) fn briefly<T>(
         &self,
         call: impl Future<Output = Result<T, StoreError>>,
     ) -> Result<T, StoreError> {
-        let outcome = self
-            .runtime
-            .block_on(async { timeout(PATIENCE, call).await });
-        outcome.unwrap_or_else(|_| {
-            let last = "the request was still running".into();
-            Err(StoreError::Late {
-                deadline: PATIENCE,
-                last,
-            })
-        })
+        self.runtime.block_on(while_answering(PATIENCE, call))
     }
 }

@@ -3,7 +3,7 @@
 
 use std::{fs, io::ErrorKind, os::fd::AsFd, path::Path, sync::Arc};
 
-use super::{Error, State, Summary, Workspace, Workspaces, debt::Fate, record::WorkspaceId};
+use super::{Error, State, Summary, Workspace, Workspaces, cleanup::Fate, record::WorkspaceId};
 use crate::{
     snapshot::Effort,
     store::Name,
@@ -64,16 +64,8 @@ impl Workspaces {
         };
         // First so that a refusal leaves it mounted, and again when nobody can write any more.
         check()?;
-        if !discard && let Some(saved) = self.saved_as(workspace)? {
-            let lease = self.lease(workspace)?;
-            let survives = match fate {
-                Fate::Stays => self.briefly(lease.is_kept(saved))?,
-                // Being the head will no longer keep it.
-                Fate::Ends => self.briefly(lease.store().is_published(saved))?,
-            };
-            if !survives {
-                return Err(Error::Unsaved(workspace.name.clone()));
-            }
+        if !discard {
+            self.check_replaceable(workspace, fate)?;
         }
         self.release(workspace)?;
         let changed = check()?;

@@ -1,6 +1,6 @@
 //! Workspaces through the daemon, with two unprivileged tenants.
 
-mod checkpoints;
+pub(crate) mod checkpoints;
 mod host;
 mod life;
 pub(crate) mod rig;

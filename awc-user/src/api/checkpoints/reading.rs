@@ -8,7 +8,7 @@ use axum::{
     http::HeaderMap,
     response::Response,
 };
-use futures_util::TryFutureExt;
+use futures_util::{TryFutureExt, future::Either};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use utoipa::{IntoParams, ToSchema};
@@ -35,10 +35,13 @@ const PAGE: usize = 256;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub(super) struct Override {
+pub(super) struct ExportOptions {
     /// Ignore `quota.max_export_bytes`. For the operator only.
     #[serde(default)]
     ignore_quota: bool,
+    /// Only the upper, with its deletions. This needs no store.
+    #[serde(default)]
+    changes: bool,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -86,7 +89,7 @@ pub(crate) struct Ancestor {
 #[utoipa::path(
     get,
     path = "/v1/workspaces/{name}/tar",
-    params(("name" = String, Path), Override),
+    params(("name" = String, Path), ExportOptions),
     responses((status = OK, content_type = "application/x-tar"))
 )]
 pub(super) async fn export_workspace(
@@ -95,7 +98,10 @@ pub(super) async fn export_workspace(
     Extension(caller): Extension<Caller>,
     Owner(tenant): Owner,
     Path(name): Path<String>,
-    Query(Override { ignore_quota }): Query<Override>,
+    Query(ExportOptions {
+        ignore_quota,
+        changes,
+    }): Query<ExportOptions>,
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {
     if ignore_quota && !matches!(caller, Caller::Operator) {
@@ -110,10 +116,19 @@ pub(super) async fn export_workspace(
     };
     ticket.leave_slot();
     let (out, pieces) = mpsc::channel(4);
-    let work = host
-        .library
-        .export_live(&tenant, live, ignore_quota, out)
-        .await?;
+    let library = &host.library;
+    let work = match changes {
+        true => Either::Left(
+            library
+                .export_changes(&tenant, live, ignore_quota, out)
+                .await?,
+        ),
+        false => Either::Right(
+            library
+                .export_live(&tenant, live, ignore_quota, out)
+                .await?,
+        ),
+    };
     let work = work.map_ok(|is_disturbed| is_disturbed.then_some(DISTURBED));
     streamed(work, pieces, TAR, ticket, &headers).await
 }

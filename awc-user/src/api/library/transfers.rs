@@ -22,8 +22,9 @@ use super::{
     snapshots::{published, target},
 };
 use crate::{
-    api::{Host, admission::Ticket, error::ApiError},
+    api::{Host, admission::Ticket, error::ApiError, workspaces::answer},
     snapshot::Dropped,
+    workspace::Workspaces,
 };
 
 pub(crate) const ERROR_TRAILER: &str = "awc-error";
@@ -52,6 +53,8 @@ pub(super) struct Naming {
     /// Move the name if it is taken.
     #[serde(default)]
     replace: bool,
+    /// The tar holds a workspace's changes. Apply them to this snapshot, a name or an id.
+    onto: Option<String>,
 }
 
 /// Publish a plain tar as a snapshot. A refusal can come before the tar has all been sent.
@@ -67,14 +70,26 @@ pub(super) async fn import(
     Extension(ticket): Extension<Ticket>,
     Owner(tenant): Owner,
     Path(name): Path<String>,
-    Query(Naming { replace }): Query<Naming>,
+    Query(Naming { replace, onto }): Query<Naming>,
     body: Body,
 ) -> Result<Json<model::Published>, ApiError> {
     let target = target(tenant, &name, replace)?;
+    let base = match onto {
+        Some(onto) => {
+            let target = target.clone();
+            let pin = move |all: &Workspaces| all.pin_snapshot(&target.tenant, &onto, &target.name);
+            Some(answer(&host, ticket.clone(), pin).await?.0)
+        }
+        None => None,
+    };
     ticket.leave_slot();
     let tar = (body.into_data_stream())
         .map_err(|error| io::Error::other(error.into_inner()))
         .inspect_ok(meter(ticket, UPLOAD_BUFFERS));
+    if let Some((base, pin)) = base {
+        let applied = host.library.import_changes(target.clone(), &base, pin, tar);
+        return Ok(Json(published(&target, &applied.await?)));
+    }
     let imported = host.library.import(target.clone(), tar).await?;
     let dropped = imported
         .dropped

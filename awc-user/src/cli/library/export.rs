@@ -76,7 +76,14 @@ pub(super) fn run(
         .map_err(failed)?;
     let bytes = receive(partial.as_file())?;
     partial.as_file().sync_all().map_err(failed)?;
-    partial.persist(real).map_err(|error| failed(error.error))?;
+    partial
+        .persist(&real)
+        .map_err(|error| failed(error.error))?;
+    // Whoever exports may delete the workspace next. A directory that the user may write but not
+    // read cannot be synced.
+    if let Ok(directory) = File::open(real.parent().unwrap_or(&real)) {
+        directory.sync_all().map_err(failed)?;
+    }
     let path = to.to_string_lossy();
     match json {
         true => output::json(&json!({"path": path, "bytes": bytes}).to_string())?,

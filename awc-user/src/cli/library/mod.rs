@@ -35,6 +35,9 @@ pub(super) enum Command {
         /// Move the name if it is taken; the old snapshot stays under its id
         #[arg(long)]
         replace: bool,
+        /// Apply a tar from `awc export --changes` to this snapshot
+        #[arg(long, value_name = "SNAPSHOT", value_parser = NonEmptyStringValueParser::new())]
+        onto: Option<String>,
     },
     /// Write a workspace or a snapshot as a pax tar
     Export {
@@ -44,6 +47,9 @@ pub(super) enum Command {
         /// Take the snapshot, even if a workspace has its name
         #[arg(long)]
         snapshot: bool,
+        /// Only the workspace's own changes, with its deletions; this needs no store
+        #[arg(long, conflicts_with = "snapshot")]
+        changes: bool,
         /// Export a workspace whatever its size (root only)
         #[arg(long, conflicts_with = "snapshot")]
         ignore_quota: bool,
@@ -132,8 +138,12 @@ pub(super) fn run(command: &Command, client: Client, args: &Args) -> Result<Exit
             source,
             name,
             replace,
+            onto,
         } => {
-            let route = route(name, &format!("?replace={replace}"));
+            let mut route = route(name, &format!("?replace={replace}"));
+            if let Some(onto) = onto {
+                route += &format!("&onto={}", utf8_percent_encode(onto, NON_ALPHANUMERIC));
+            }
             show(
                 &import::send(&client, &route, key, source)?,
                 json,
@@ -143,15 +153,16 @@ pub(super) fn run(command: &Command, client: Client, args: &Args) -> Result<Exit
         Command::Export {
             which,
             snapshot,
+            changes,
             ignore_quota,
             output,
         } => {
-            let of_workspace =
-                super::workspaces::route(which, &format!("tar?ignore_quota={ignore_quota}"));
+            let query = format!("tar?ignore_quota={ignore_quota}&changes={changes}");
+            let of_workspace = super::workspaces::route(which, &query);
             let of_snapshot = route(which, "/tar");
             let routes = match (
                 *snapshot || which.parse::<crate::store::Name>().is_err(),
-                *ignore_quota,
+                *ignore_quota || *changes,
             ) {
                 (_, true) => (&of_workspace, None),
                 (true, _) => (&of_snapshot, None),

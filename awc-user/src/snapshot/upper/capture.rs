@@ -1,10 +1,9 @@
 //! Makes a snapshot of an upper in passes. Each pass reads the whole tree's metadata, and the
 //! content of the files that may have changed since the pass before. The last is what is kept.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, io, sync::Arc};
 
 use tokio::runtime::Handle;
-use zerocopy::IntoBytes;
 
 use super::{
     Ledger, Upper,
@@ -14,21 +13,25 @@ use super::{
     plan::Plan,
     reader::{Content, Reader},
     stamp::Tick,
+    sync::sync_changes,
     walk::{Memo, Step, Walk},
 };
 use crate::{
     snapshot::{
         BlockSource, Error, Kind, Limit, Limits, Manifest, NodeId, Snapshot,
-        content::ContentWriter,
-        edit::rewrite,
-        packer::Packer,
-        records::{Chunk, Table, key},
+        content::ContentWriter, packer::Packer,
     },
     store::{SnapshotId, Upload},
 };
 
 /// What a name costs here and in the plan, beyond its own bytes.
 const STEP_BYTES: usize = 256;
+
+/// What one name counts against the limit on metadata in memory.
+pub(super) fn held_bytes(name: &[u8], item: Option<&Item>, content: Option<&Content>) -> u64 {
+    let pieces = content.map_or(0, |content| size_of_val(&content.pieces[..]));
+    (STEP_BYTES + name.len() + item.map_or(0, Item::weight) + pieces) as u64
+}
 
 pub(super) struct Found {
     pub step: Step,
@@ -65,35 +68,54 @@ pub(crate) struct Capture<'a, 'u, S> {
     /// The latest of each inode number.
     contents: HashMap<u64, Arc<Content>>,
     layer: Layer,
+    /// When the pass that found `layer` began.
+    began: Tick,
+}
+
+/// Which chunks that the store has already may stand for the upper's content.
+pub(crate) enum Reuse<'a, S> {
+    /// Everything in the upper is uploaded.
+    Nothing,
+    /// Those of the base's changed and deleted files.
+    Base,
+    /// Those too, and those of an earlier capture of this upper.
+    BaseAnd(&'a Snapshot<S>, &'a Ledger),
 }
 
 impl<'a, 'u, S: BlockSource> Capture<'a, 'u, S> {
-    /// Checks the upper against the limits before any content is read. The new snapshot may use the
-    /// packs of `base` and of `last`, an earlier capture of this upper.
+    /// Checks the upper against the limits before any content is read.
     pub(crate) fn begin(
         upper: &'a Upper,
         base: &'a Snapshot<S>,
-        last: Option<(&Snapshot<S>, &Ledger)>,
+        reuse: Reuse<'_, S>,
         upload: Upload<'u>,
         limits: Limits,
         check: Check<'_>,
     ) -> Result<Self, Error> {
+        let numbered = match reuse {
+            Reuse::BaseAnd(last, _) => last,
+            _ => base,
+        };
         let mut capture = Self {
             upper,
             base,
             runtime: upload.runtime().clone(),
             limits,
-            next_id: last.map_or(base, |(last, _)| last).manifest().next_id(),
+            next_id: numbered.manifest().next_id(),
             writer: ContentWriter::new(Packer::new(upload)),
             memo: Memo::new(),
             contents: HashMap::new(),
             layer: Layer::default(),
+            began: Tick::now(),
         };
         capture.walk(Tick::now(), false, check)?;
-        for chunk in capture.merge()?.old_chunks {
-            capture.writer.adopt(&chunk, 0);
+        let plan = capture.merge()?;
+        if !matches!(reuse, Reuse::Nothing) {
+            for chunk in &plan.old_chunks {
+                capture.writer.adopt(chunk, 0);
+            }
         }
-        if let Some((last, ledger)) = last {
+        if let Reuse::BaseAnd(last, ledger) = reuse {
             capture
                 .runtime
                 .clone()
@@ -112,30 +134,21 @@ impl<'a, 'u, S: BlockSource> Capture<'a, 'u, S> {
         Ok(Some(self.merge()?).filter(|plan| !plan.is_tangled))
     }
 
+    /// Makes all that the last pass found durable in the upper. `synced` is the ledger of an
+    /// earlier capture for which this was done.
+    pub(crate) fn sync_upper(&self, synced: Option<&Ledger>) -> io::Result<()> {
+        sync_changes(self.upper, &self.layer, synced)
+    }
+
     /// Sends the rest of the packs. The manifest is the caller's to publish.
     pub(crate) fn finish(
         self,
-        mut plan: Plan,
+        plan: Plan,
         parent: SnapshotId,
     ) -> Result<(Upload<'u>, Manifest, Ledger), Error> {
-        let ledger = self.layer.ledger(&plan);
-        let mut packer = self.writer.finish()?;
-        for (id, content) in &plan.files {
-            for piece in &content.pieces {
-                let chunk = Chunk {
-                    block: packer.locate(piece.block)?,
-                    within: piece.within.into(),
-                    length: piece.length.into(),
-                    hash: piece.hash,
-                };
-                let key = key(Table::Extent, *id, &piece.end.to_be_bytes());
-                plan.edits.insert(key, Some(chunk.as_bytes().into()));
-            }
-        }
-        let (root, level) = rewrite(self.base, plan.edits, &mut packer, &self.runtime)?;
-        let upload = packer.finish()?;
-        let manifest = Manifest::new(root, level, upload.id(), plan.shape).child_of(parent);
-        Ok((upload, manifest, ledger))
+        let ledger = self.layer.ledger(&plan, self.began);
+        let (upload, manifest) = plan.write(self.base, self.writer, &self.runtime)?;
+        Ok((upload, manifest.child_of(parent), ledger))
     }
 
     fn merge(&self) -> Result<Plan, Error> {
@@ -186,10 +199,7 @@ impl<'a, 'u, S: BlockSource> Capture<'a, 'u, S> {
                 }
                 None => None,
             };
-            let pieces = content
-                .as_ref()
-                .map_or(0, |content| size_of_val(&content.pieces[..]));
-            held += (STEP_BYTES + name.len() + item.map_or(0, Item::weight) + pieces) as u64;
+            held += held_bytes(name, item, content.as_deref());
             limits.check(Limit::MetadataBytes, held, name)?;
             Ok::<_, Error>(content)
         };
@@ -203,7 +213,7 @@ impl<'a, 'u, S: BlockSource> Capture<'a, 'u, S> {
             let content = admit(b"a hard link", Some(&item))?;
             layer.index.push((id, item, content));
         }
-        self.layer = layer;
+        (self.layer, self.began) = (layer, began);
         Ok(Pass {
             is_disturbed: walk.is_disturbed || reader.pass.is_disturbed,
             dropped: walk.dropped,
@@ -213,7 +223,16 @@ impl<'a, 'u, S: BlockSource> Capture<'a, 'u, S> {
 }
 
 impl Layer {
-    fn ledger(&self, plan: &Plan) -> Ledger {
+    /// Once for each name.
+    pub(super) fn items(&self) -> impl Iterator<Item = &Item> {
+        let named = self
+            .found
+            .iter()
+            .filter_map(|found| found.step.item.as_deref());
+        named.chain(self.index.iter().map(|(_, item, _)| &**item))
+    }
+
+    fn ledger(&self, plan: &Plan, began: Tick) -> Ledger {
         let ids = plan
             .files
             .iter()
@@ -239,6 +258,16 @@ impl Layer {
         }
         for (id, item, content) in &self.index {
             fingerprint.add_indexed(*id, item, enter(content));
+        }
+        for item in self.items().filter(|item| item.kind != Kind::File) {
+            let line = Line {
+                stamp: item.stamp,
+                is_settled: item.stamp.is_before(began).into(),
+                size: 0.into(),
+                node: 0.into(),
+                digest: [0; 32],
+            };
+            lines.entry(item.stamp.inode.get()).or_insert(line);
         }
         let mut lines: Vec<_> = lines.into_values().collect();
         // So that the next capture reads the snapshot's pages in order.

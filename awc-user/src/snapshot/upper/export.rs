@@ -4,7 +4,7 @@ use std::io::Write;
 
 use tokio::runtime::Handle;
 
-use super::{Source, Upper, View, item::Item};
+use super::{Source, Upper, View, file::Opened, item::Item};
 use crate::{
     snapshot::{
         BlockSource, Error, Kind, NodeId, Snapshot, at_most,
@@ -55,7 +55,7 @@ pub(crate) fn export_upper<S: BlockSource>(
                         Some(name) => entry.kind = EntryKind::HardLink(name),
                         None => entry.xattrs = xattrs,
                     }
-                    is_disturbed |= !write_item(&view, &mut tar, entry, item)?;
+                    is_disturbed |= !write_item(upper, &mut tar, entry, item)?;
                 }
             }
         }
@@ -65,8 +65,8 @@ pub(crate) fn export_upper<S: BlockSource>(
 }
 
 /// Returns whether it stayed as it was.
-fn write_item<S: BlockSource>(
-    view: &View<'_, S>,
+pub(super) fn write_item(
+    upper: &Upper,
     tar: &mut TarWriter<impl Write>,
     mut entry: Entry,
     item: &Item,
@@ -77,7 +77,7 @@ fn write_item<S: BlockSource>(
         Kind::Directory => entry.kind = EntryKind::Directory,
         Kind::Symlink => entry.kind = EntryKind::Symlink(item.target.clone()),
         Kind::File => {
-            let opened = view.open(item)?;
+            let opened = Opened::new(upper, item)?;
             let (size, mut regions, mut from) = (opened.size, Vec::new(), 0);
             while let Some(region) = opened.region(from)? {
                 from = region.end;

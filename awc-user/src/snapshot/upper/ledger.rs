@@ -1,5 +1,5 @@
 //! What an upper held when it was captured: enough to tell whether it has changed since, and to
-//! capture it again without reading the files that have not. `docs/formats.md` gives the bytes.
+//! capture it again without reading or syncing what has not. `docs/formats.md` gives the bytes.
 
 use std::collections::HashMap;
 
@@ -29,7 +29,7 @@ pub(crate) enum Effort {
 #[repr(C)]
 pub(super) struct Line {
     pub stamp: Stamp,
-    /// 1 if the content cannot change without the stamp.
+    /// 1 if the inode cannot change without the stamp.
     pub is_settled: u8,
     pub size: U64,
     /// The file's id in the snapshot, or 0 if it has no name there.
@@ -39,7 +39,7 @@ pub(super) struct Line {
 
 pub(crate) struct Ledger {
     pub(super) fingerprint: [u8; 32],
-    /// One for each file.
+    /// One for each inode. Only a regular file's line has a size, a node and a digest.
     pub(super) lines: Vec<Line>,
 }
 

@@ -5,6 +5,7 @@
 //! directories is opened, and depth costs no descriptors. Everything here blocks.
 
 mod capture;
+mod changes;
 mod export;
 mod file;
 mod item;
@@ -14,6 +15,7 @@ mod plan;
 mod reader;
 mod rules;
 mod stamp;
+mod sync;
 mod view;
 mod walk;
 
@@ -21,11 +23,15 @@ use std::{fs::File, io, os::fd::OwnedFd};
 
 use rustix::fs::OFlags;
 
-pub(super) use self::view::{Source, View};
 pub(crate) use self::{
-    capture::{Capture, Check},
+    capture::{Capture, Check, Reuse},
+    changes::{apply_changes, export_changes},
     export::export_upper,
     ledger::{Effort, Ledger},
+};
+pub(super) use self::{
+    changes::HEADER as CHANGES_HEADER,
+    view::{Source, View},
 };
 use super::Error;
 use crate::sys::inode::{self, Inode};

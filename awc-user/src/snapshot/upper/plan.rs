@@ -2,14 +2,21 @@
 
 use std::sync::Arc;
 
+use tokio::runtime::Handle;
+use zerocopy::IntoBytes;
+
 use super::reader::Content;
-use crate::snapshot::{
-    BlockSource, Error, Kind, Limit, Limits, Node, NodeId, Snapshot,
-    draft::Xattrs,
-    edit::Edits,
-    is_shown_xattr,
-    manifest::Shape,
-    records::{Chunk, Table, XattrTotals, encode_entry, key},
+use crate::{
+    snapshot::{
+        BlockSource, Error, Kind, Limit, Limits, Manifest, Node, NodeId, Snapshot,
+        content::ContentWriter,
+        draft::Xattrs,
+        edit::{Edits, rewrite},
+        is_shown_xattr,
+        manifest::Shape,
+        records::{Chunk, Table, XattrTotals, encode_entry, key},
+    },
+    store::Upload,
 };
 
 const WHOLE: &[u8] = b"the workspace";
@@ -171,6 +178,32 @@ impl Plan {
             }
         }
         Ok(())
+    }
+
+    /// Sends the rest of `content`, which holds the files' chunks, and the pages that change.
+    pub(super) fn write<'u, S: BlockSource>(
+        mut self,
+        base: &Snapshot<S>,
+        content: ContentWriter<'u>,
+        runtime: &Handle,
+    ) -> Result<(Upload<'u>, Manifest), Error> {
+        let mut packer = content.finish()?;
+        for (id, content) in &self.files {
+            for piece in &content.pieces {
+                let chunk = Chunk {
+                    block: packer.locate(piece.block)?,
+                    within: piece.within.into(),
+                    length: piece.length.into(),
+                    hash: piece.hash,
+                };
+                let key = key(Table::Extent, *id, &piece.end.to_be_bytes());
+                self.edits.insert(key, Some(chunk.as_bytes().into()));
+            }
+        }
+        let (root, level) = rewrite(base, self.edits, &mut packer, runtime)?;
+        let upload = packer.finish()?;
+        let manifest = Manifest::new(root, level, upload.id(), self.shape);
+        Ok((upload, manifest))
     }
 
     fn count(&mut self, node: &Node, sign: i128) {

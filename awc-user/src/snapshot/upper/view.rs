@@ -157,7 +157,7 @@ impl<'a, S: BlockSource> View<'a, S> {
         chunker: &mut Chunker,
     ) -> Result<[u8; 32], Error> {
         let node = match source {
-            Source::Upper(item, _) => return self.open(item)?.digest(chunker),
+            Source::Upper(item, _) => return Opened::new(self.upper(), item)?.digest(chunker),
             Source::Base(node) => node,
         };
         let (mut digest, mut extents) = (
@@ -168,10 +168,6 @@ impl<'a, S: BlockSource> View<'a, S> {
             digest.add(extent.end, &extent.chunk.hash);
         }
         Ok(digest.finish())
-    }
-
-    pub(super) fn open(&self, item: &Item) -> Result<Opened, Error> {
-        Opened::new(self.upper(), item)
     }
 
     pub(super) fn is_disturbed(&self) -> bool {

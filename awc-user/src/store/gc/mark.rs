@@ -37,6 +37,10 @@ impl Marks {
     ) -> Result<Self, Error> {
         let removed = BTreeSet::from_iter(store.removed().await?);
         let mut roots = roots(store).await?;
+        let in_use = BTreeSet::from_iter(roots.iter().filter_map(|(id, root)| match root {
+            Root::Pin(pin) if pin.reused.is_some() => None,
+            _ => Some(*id),
+        }));
         roots.retain(|(id, _)| removed.contains(id));
         let rooted = BTreeSet::from_iter(roots.iter().map(|(id, _)| *id));
         let is_dead = |id: &SnapshotId| removed.contains(id) && !rooted.contains(id);
@@ -62,7 +66,21 @@ impl Marks {
             *at = stat.written_at.max(*at);
         }
         let uploads = Vec::from_iter(last_writes.keys().copied());
-        let outcomes = each(uploads, |id| outcome(store, id, last_writes[&id], sweep)).await?;
+        let snapshots: HashMap<_, _> = (writers
+            .iter()
+            .filter_map(|(id, upload)| Some(((*upload)?, *id))))
+        .collect();
+        let decide = |id| {
+            outcome(
+                store,
+                id,
+                last_writes[&id],
+                snapshots.get(&id),
+                &in_use,
+                sweep,
+            )
+        };
+        let outcomes = each(uploads, decide).await?;
 
         let (mut reach, mut marked) = (Reach::default(), BTreeSet::new());
         for outcome in outcomes.values() {
@@ -176,18 +194,39 @@ async fn writer(store: &TenantStore, id: SnapshotId) -> Result<Option<UploadId>,
     }
 }
 
+/// `snapshot` is the manifest that the upload wrote, if any. `in_use` has the heads and the bases.
 async fn outcome(
     store: &TenantStore,
     upload: UploadId,
     last_write: u64,
+    snapshot: Option<&SnapshotId>,
+    in_use: &BTreeSet<SnapshotId>,
     sweep: Sweep,
 ) -> Result<Option<Outcome>, StoreError> {
-    let is_stale = now().saturating_sub(last_write) >= millis(sweep.abandon_after);
-    match store.outcome(upload).await? {
-        None if is_stale && sweep.dry_run => Ok(Some(Outcome::Abandoned)),
-        None if is_stale => store.abandon(upload).await.map(Some),
-        known => Ok(known),
+    if let Some(known) = store.outcome(upload).await? {
+        return Ok(Some(known));
     }
+    // Only a published snapshot is put to use, so here the store has lost the outcome.
+    if let Some(&id) = snapshot
+        && (in_use.contains(&id) || has_name(store, id).await?)
+    {
+        return Ok(Some(Outcome::Published(id)));
+    }
+    match now().saturating_sub(last_write) >= millis(sweep.abandon_after) {
+        true if sweep.dry_run => Ok(Some(Outcome::Abandoned)),
+        true => store.abandon(upload).await.map(Some),
+        false => Ok(None),
+    }
+}
+
+async fn has_name(store: &TenantStore, id: SnapshotId) -> Result<bool, StoreError> {
+    let named = each(store.names().await?, |name| async move {
+        match store.named(&name).await {
+            Err(StoreError::Damaged { .. }) => Ok(None),
+            named => named,
+        }
+    });
+    Ok(named.await?.into_values().any(|named| named == Some(id)))
 }
 
 async fn each<K: Clone + Eq + std::hash::Hash, V, F: Future<Output = Result<V, StoreError>>>(

@@ -29,6 +29,11 @@ pub(crate) enum LeaseError {
         "this host cannot publish {name}: the lease {now}; its files here are kept, and `awc checkpoint {name} --save-as NAME` saves them under a new name"
     )]
     Lost { name: Name, now: String },
+    #[error(
+        "{name} was not made in the store at {}: store.url has changed, or the store is not mounted or has been emptied; the workspace's files here are kept; bring back its store and restart awcd, or save the changes with `awc export {name} --changes -o FILE`",
+        Visible(.location)
+    )]
+    OtherStore { name: Name, location: String },
     #[error("the idempotency key was used for another checkpoint of {0}; use a new key")]
     KeyReused(Name),
     #[error(

@@ -11,6 +11,7 @@
 mod chain;
 mod entry;
 mod error;
+mod origin_store;
 mod publish;
 
 use std::time::Duration;
@@ -52,6 +53,7 @@ struct Seen {
     /// A publication of ours may have been cut short.
     has_leftovers: bool,
     keys: publish::Keys,
+    unchecked: Option<origin_store::OriginStore>,
 }
 
 /// Why an upper's base may be relied on.
@@ -96,6 +98,7 @@ impl Lease {
 
     /// Keeps the base until [`Self::leave`]. Nothing may be built on it before this has succeeded.
     pub(crate) async fn pin(&self, origin: Origin) -> Result<(), StoreError> {
+        self.check_store().await?;
         self.put_pin(&self.base_pin(), 0, None).await?;
         match origin {
             Origin::Snapshot if self.store().is_published(self.base).await? => Ok(()),
@@ -257,6 +260,7 @@ impl Lease {
     }
 
     async fn refresh(&self, seen: &mut Seen) -> Result<(), StoreError> {
+        self.check_origin(seen).await?;
         seen.last = self.chain.newest(seen.last).await?;
         Ok(())
     }

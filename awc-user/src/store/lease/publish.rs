@@ -86,6 +86,7 @@ impl Lease {
     }
 
     pub(super) async fn clear_leftovers(&self, seen: &mut Seen) -> Result<(), StoreError> {
+        self.check_origin(seen).await?;
         if !seen.has_leftovers {
             return Ok(());
         }

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     fault,
-    snapshot::{self, Capture, Check},
+    snapshot::{self, Capture, Check, Reuse},
     store::{SnapshotId, Upload},
     workspace::{Error, Workspace, Workspaces},
 };
@@ -19,7 +19,8 @@ const OPEN_PASSES: usize = 3;
 const FROZEN_PASSES: usize = 3;
 
 impl Workspaces {
-    /// Leaves the upload with all its packs sent.
+    /// Leaves the upload with all its packs sent, and the upper durable. `last` is the previous
+    /// checkpoint, if the store still keeps it.
     pub(super) fn capture<'u>(
         &self,
         workspace: &Workspace,
@@ -40,9 +41,21 @@ impl Workspaces {
             (self.runtime).block_on(self.library.reopen(&workspace.tenant, &last.head.manifest))
         };
         let earlier = last.as_ref().map(reopen).transpose()?;
-        let earlier = earlier.as_ref().zip(last.as_ref().map(|last| &last.ledger));
+        let ledger = last.as_ref().map(|last| &last.ledger);
+        let mut builds_on = vec![&record.manifest[..]];
+        builds_on.extend(last.as_ref().map(|last| &last.head.manifest[..]));
+        let (tenant, name) = (&workspace.tenant, &workspace.name);
+        let loss = self.find_loss(tenant, &builds_on)?;
+        let reuse = match (&loss, earlier.as_ref().zip(ledger)) {
+            (Some(loss), _) => {
+                tracing::warn!(%tenant, workspace = %name, "{loss}; uploading the whole upper");
+                Reuse::Nothing
+            }
+            (None, Some((earlier, ledger))) => Reuse::BaseAnd(earlier, ledger),
+            (None, None) => Reuse::Base,
+        };
         let mut capture =
-            Capture::begin(&upper, &base, earlier, upload, self.library.limits(), check)?;
+            Capture::begin(&upper, &base, reuse, upload, self.library.limits(), check)?;
         for _ in 0..OPEN_PASSES {
             if capture.pass(check)?.settled_bytes < QUICK_PASS_BYTES {
                 break;
@@ -64,8 +77,16 @@ impl Workspaces {
             let Some(plan) = capture.plan()? else {
                 continue;
             };
-            let (upload, manifest, ledger) = capture.finish(plan, parent)?;
+            capture.sync_upper(ledger)?;
+            let (mut upload, manifest, ledger) = capture.finish(plan, parent)?;
             let head = Head::new(record, &manifest.encode(), !pass.is_disturbed);
+            // The tenant may have replaced or deleted every file that the loss touches.
+            if loss.is_some() {
+                upload.wait_for_packs()?;
+                if let Some(loss) = self.find_loss(tenant, &[&head.manifest])? {
+                    return Err(Error::BaseLost(name.clone(), loss));
+                }
+            }
             let receipt = Receipt {
                 point_in_time: Some(head.point_in_time),
                 frozen_seconds: frozen.as_secs_f64(),

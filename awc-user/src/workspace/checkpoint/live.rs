@@ -15,7 +15,8 @@ impl Workspaces {
             return Err(Error::Condemned(name.clone()));
         }
         let (home, record) = (&workspace.home, workspace.record()?);
-        let saved = home.checkpoint(SAVED, record)?;
+        // An export does not use the last checkpoint, and must not fail for want of it.
+        let saved = home.checkpoint(SAVED, record).unwrap_or_default();
         let (upper, base) = (home.read_upper(record)?, record.manifest.clone());
         let id = record.id;
         Ok(Live {

@@ -3,6 +3,7 @@
 
 mod attach;
 mod capture;
+mod completeness;
 mod live;
 mod pause;
 mod publish;

@@ -1,7 +1,7 @@
 //! Checkpoints, and the other ways to read a workspace.
 
 mod host;
-mod tree;
+pub(crate) mod tree;
 
 use super::rig::{ALICE, Rig, path};
 use awc_tests::{Daemon, DaemonBuilder, Fs, MIB, Sandbox, Volume};

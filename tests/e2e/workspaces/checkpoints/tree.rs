@@ -21,7 +21,7 @@ pub(super) fn paths(root: &Path) -> Vec<PathBuf> {
     paths
 }
 
-pub(super) fn describe(root: &Path, with_times: bool) -> BTreeMap<PathBuf, String> {
+pub(crate) fn describe(root: &Path, with_times: bool) -> BTreeMap<PathBuf, String> {
     let mut first_names = HashMap::new();
     let describe = |path: PathBuf| {
         let whole = root.join(&path);

@@ -135,6 +135,15 @@ fn every_checkpoint_and_export_equals_a_plain_directory() {
             assert_eq!(tree::describe(&unpacked, false), due, "{at}");
             fs::remove_dir_all(unpacked).unwrap();
 
+            let (base, applied) = (rig.wait_for(&name, |_| true)["snapshot"].take(), "applied");
+            awc(&["export", &name, "--changes", "-o", text(&tar)]);
+            let onto = format!("--onto={}", base.as_str().unwrap());
+            awc(&["import", text(&tar), &onto, "--name", applied, "--replace"]);
+            awc(&["verify", applied]);
+            let restored = path(&awc(&["mount", applied, "--name", applied]));
+            assert_eq!(tree::describe(&restored, true), seen, "{at}");
+            awc(&["rm", applied]);
+
             let saved = awc(&["checkpoint", &name]);
             let (id, fork_name) = (
                 saved["snapshot"].as_str().unwrap(),

@@ -1,0 +1,60 @@
+//! A power cut right after a checkpoint, with no sync by the tenant or the test.
+
+use crate::workspaces::checkpoints::tree::describe;
+use crate::workspaces::rig::{ALICE, Rig};
+use awc_tests::{Daemon, Fs, MIB, Sandbox, Volume};
+
+/// Each is checkpointed on top of the one before it.
+const CHANGES: [&str; 4] = [
+    "head -c 3M /dev/urandom >big; mkdir -p a/b; echo new >a/b/new; echo more >>link; rm notes
+     ln -s big pointer",
+    "head -c 1M /dev/urandom | dd of=big conv=notrunc status=none; mv src a/lib",
+    "chmod 700 a/b; rm link",
+    "touch -h -d 2001-01-01 pointer",
+];
+
+fn a_power_cut_keeps_what_was_checkpointed(fs: Fs) {
+    let Some(sandbox) = Sandbox::new() else {
+        return;
+    };
+    let volume = Volume::new(&sandbox, fs, 512 * MIB);
+    // Elsewhere, so that the store's own syncs do not commit this volume's journal.
+    let store = format!(
+        "store.url = \"file://{}\"",
+        sandbox.new_dir("store").display()
+    );
+    let builder = Daemon::builder().state_dir(volume.path().join("awc"));
+    let mut rig = Rig::start(&sandbox, builder.config(&store), "");
+    let root = rig.mount(ALICE, "job");
+    for change in CHANGES {
+        // The next checkpoint then syncs only what has changed since this one.
+        rig.awc(ALICE, &["checkpoint", "job"]);
+        rig.sh(ALICE, "job", change);
+        let saved = describe(&root, true);
+        rig.awc(ALICE, &["checkpoint", "job"]);
+        rig.daemon.cut_power(&volume);
+        rig.daemon.restart();
+        rig.wait_for_state("job", "mounted");
+        assert_eq!(describe(&root, true), saved, "after {change}");
+    }
+    assert_eq!(rig.awc(ALICE, &["rm", "job"])["discarded"], false);
+}
+
+#[test]
+fn on_ext4_a_power_cut_keeps_what_was_checkpointed() {
+    a_power_cut_keeps_what_was_checkpointed(Fs::Ext4);
+}
+
+mod host {
+    use super::*;
+
+    #[test]
+    fn on_xfs_a_power_cut_keeps_what_was_checkpointed() {
+        a_power_cut_keeps_what_was_checkpointed(Fs::Xfs);
+    }
+
+    #[test]
+    fn on_btrfs_a_power_cut_keeps_what_was_checkpointed() {
+        a_power_cut_keeps_what_was_checkpointed(Fs::Btrfs);
+    }
+}
