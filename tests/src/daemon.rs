@@ -286,7 +286,8 @@ impl Daemon {
     /// Leaves what a shutdown of the host would: no process, and no mount in its state directory.
     #[track_caller]
     pub fn shut_down(&mut self) {
-        assert!(self.terminate().success());
+        let status = self.terminate();
+        assert!(status.success(), "SIGTERM ended the daemon with {status}");
         self.kill_with_holder();
         let table = fs::read_to_string("/proc/thread-self/mounts").unwrap();
         let points = table.lines().filter_map(|line| line.split(' ').nth(1));
@@ -319,7 +320,9 @@ impl Daemon {
     #[track_caller]
     fn wait_until_ready(&mut self) {
         eventually("the daemon answers", || {
-            assert_eq!(self.process.exited(), None, "the daemon did not start");
+            if let Some(status) = self.process.exited() {
+                panic!("the daemon did not start: {status}");
+            }
             let mut status = self.client(&["status", "--json"]);
             self.socket().exists() && status.output().unwrap().status.success()
         });

@@ -1,1 +1,25 @@
 //! Random operations and faults on real daemons, checked against a reference model.
+//! `docs/testing.md` says what the model promises, and how to replay a seed.
+//!
+//! To add an operation or a fault, give it an `Action` and a weight in `plan.rs`, a method in
+//! `commands.rs` or `faults.rs`, and a line in `World::perform`.
+
+mod checks;
+mod commands;
+mod edits;
+mod faults;
+mod host;
+mod machine;
+mod model;
+mod plan;
+mod reading;
+mod store;
+mod tree;
+mod watchdog;
+mod world;
+
+/// Short enough for the guest, whose kernels treat an overlay's dentries differently.
+#[test]
+fn a_short_seed_keeps_every_promise() {
+    world::run(244, 14);
+}

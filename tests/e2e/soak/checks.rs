@@ -1,0 +1,226 @@
+//! The promises: the daemons run, uppers go only when nothing is lost with them, mounts show what
+//! the model expects, and acknowledged snapshots can be read.
+
+use super::model::{Deletion, Files, Mounting, UpperKey};
+use super::plan::Outage;
+use super::reading;
+use super::world::{World, text};
+use awc_tests::patience;
+use serde_json::Value;
+use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
+
+impl World {
+    pub(super) fn check_daemons_run(&mut self) {
+        for (host, machine) in self.machines.iter_mut().enumerate() {
+            if let Some(status) = machine.daemon.exited() {
+                panic!("the daemon of host {host} died by itself: {status}");
+            }
+        }
+    }
+
+    pub(super) fn refresh_all(&mut self) {
+        (0..self.machines.len()).for_each(|host| self.refresh(host));
+    }
+
+    /// Brings the model's uppers up to date with `awc ls`. Unless the host is impaired, it waits
+    /// until each is mounted or unmounted as the model expects.
+    pub(super) fn refresh(&mut self, host: usize) {
+        let deadline = Instant::now() + patience();
+        loop {
+            self.check_daemons_run();
+            let listing = self.machines[host].awc(&["ls", "--workspaces"]);
+            let mut is_as_expected = listing.is_ok();
+            for key in self.model.uppers_where(|key, _| key.host == host) {
+                self.model.upper(&key).path = None;
+                if let Ok(listing) = &listing {
+                    is_as_expected &= self.refresh_upper(&key, listing);
+                }
+            }
+            if is_as_expected || self.is_impaired(host) {
+                return;
+            }
+            assert!(
+                Instant::now() < deadline,
+                "host {host} has not the mounts that the model has: {listing:?}"
+            );
+            thread::sleep(Duration::from_millis(30));
+        }
+    }
+
+    /// Returns whether the upper's state is the expected one.
+    fn refresh_upper(&mut self, key: &UpperKey, listing: &Value) -> bool {
+        let upper = self.model.upper(key);
+        let mut rows = listing["workspaces"].as_array().unwrap().iter();
+        let Some(row) = rows.find(|row| row["id"] == upper.id && row["state"] != "deleting") else {
+            println!("    host {}: the upper of {} has gone", key.host, key.name);
+            self.check_deletion(key);
+            return true;
+        };
+        upper.deletion = Deletion::Replacement;
+        let state = text(&row["state"]);
+        if upper.mounting == Mounting::Unknown {
+            upper.mounting = if state == "unmounted" {
+                Mounting::Unmounted
+            } else {
+                Mounting::Mounted
+            };
+        }
+        if upper.mounting == Mounting::Unmounted {
+            return state == "unmounted";
+        }
+        upper.path = row["path"].as_str().map(Into::into);
+        upper.path.is_some()
+    }
+
+    /// Takes an upper that the daemon has deleted out of the model, and checks that no work went with it.
+    pub(super) fn check_deletion(&mut self, key: &UpperKey) {
+        let is_stale = self.model.is_stale(key);
+        let upper = self.model.uppers.remove(key).unwrap();
+        if upper.deletion != Deletion::Replacement && !self.model.may_be_mounted_elsewhere(key) {
+            self.model.workspace(&key.name).may_have_ended = true;
+        }
+        if upper.deletion == Deletion::RmWithDiscard {
+            return;
+        }
+        let event = format!("{key:?} was deleted ({:?})", upper.deletion);
+        let saved = &self.model.snapshots[upper.saved];
+        let unsaved = upper.files.tree.differences(&saved.tree, |_| true);
+        assert!(
+            unsaved.is_empty(),
+            "{event} with changes that its last snapshot lacks: {unsaved:#?}"
+        );
+        if upper.deletion == Deletion::Replacement {
+            assert!(
+                upper.mounting != Mounting::Mounted,
+                "{event} while it was mounted"
+            );
+            let head = &self.model.snapshots[upper.follows];
+            assert!(
+                is_stale || upper.files.tree.equals(&head.tree),
+                "{event} with changes that its head lacks"
+            );
+        }
+        // An upper that was never checkpointed held nothing that the store could lack.
+        if upper.saved != upper.base {
+            if saved.is_removed {
+                let is_needless = upper
+                    .files
+                    .tree
+                    .equals(&self.model.snapshots[upper.base].tree);
+                assert!(
+                    upper.deletion == Deletion::Replacement || is_needless,
+                    "{event} though its snapshot is removed"
+                );
+            } else {
+                self.check_stored(key.host, upper.saved, &event);
+            }
+        }
+    }
+
+    /// Checks every mount of a host after a fault.
+    pub(super) fn check_host(&mut self, host: usize) {
+        self.refresh(host);
+        for key in self.model.uppers_where(|key, _| key.host == host) {
+            self.edit_or_check(&key);
+        }
+    }
+
+    /// Checks an upper whose kernel caches are cold. Now and then an edit gets to it first.
+    pub(super) fn edit_or_check(&mut self, key: &UpperKey) {
+        let Some(upper) = self.model.uppers.get(key) else {
+            return;
+        };
+        if self.rng.u8(..4) == 0 && upper.path.is_some() && upper.files.is_known() {
+            self.edit_upper(key);
+        }
+        self.check_upper(key);
+    }
+
+    pub(super) fn check_upper(&mut self, key: &UpperKey) {
+        let (upper, mut rng) = (&self.model.uppers[key], self.rng.fork());
+        let Some(path) = &upper.path else { return };
+        let reading = reading::read(path, &upper.files, &mut rng, |error| {
+            self.excuses(key.host, error)
+        });
+        self.check_daemons_run();
+        assert!(
+            reading.problems.is_empty(),
+            "{key:?} differs from the model: {:#?}",
+            reading.problems
+        );
+        match reading.found {
+            Some(found) => self.model.upper(key).files.adopt(found),
+            None => println!(
+                "    host {}: the outage keeps {} from being read",
+                key.host, key.name
+            ),
+        }
+    }
+
+    /// `awc verify` reads every block of the snapshot from the store, and none from the cache.
+    pub(super) fn check_stored(&mut self, host: usize, snapshot: usize, event: &str) {
+        let id = &self.model.snapshots[snapshot].id;
+        if let Err(error) = self.machines[host].awc(&["verify", id]) {
+            let is_busy =
+                self.has_outage(Outage::FullVolume) && error.starts_with("RESOURCE_EXHAUSTED");
+            assert!(
+                is_busy,
+                "{event}, but the store cannot give back {id}: {error}"
+            );
+        }
+    }
+
+    pub(super) fn check_all_stored(&mut self, host: usize) {
+        if !self.has_outage(Outage::StoreDown) && !self.has_outage(Outage::LostPack) {
+            for snapshot in self.model.live_snapshots() {
+                self.check_stored(
+                    host,
+                    snapshot,
+                    "a snapshot was acknowledged and never removed",
+                );
+            }
+        }
+    }
+
+    /// Ends a run by reading every upper, every head and every snapshot through a mount.
+    pub(super) fn check_everything(&mut self) {
+        (0..self.machines.len()).for_each(|host| self.check_host(host));
+        self.check_all_stored(0);
+        for key in self
+            .model
+            .uppers_where(|_, upper| upper.mounting == Mounting::Unmounted)
+        {
+            self.resume_upper(&key);
+        }
+        for name in Vec::from_iter(self.model.workspaces.keys().cloned()) {
+            let has_no_upper = self.model.uppers.keys().all(|key| key.name != name);
+            if has_no_upper && !self.model.workspaces[&name].may_have_ended {
+                self.resume_upper(&UpperKey { name, host: 0 });
+            }
+        }
+        for snapshot in self.model.live_snapshots() {
+            let (host, id) = (
+                self.random_host(),
+                self.model.snapshots[snapshot].id.clone(),
+            );
+            let name = self.new_name("check");
+            let mounted = self.require(host, &["mount", &id, "--name", &name, "--read-only"]);
+            let files = Files::new(self.model.snapshots[snapshot].tree.clone());
+            let reading = reading::read(
+                Path::new(text(&mounted["path"])),
+                &files,
+                &mut self.rng,
+                |_| false,
+            );
+            assert!(
+                reading.problems.is_empty(),
+                "snapshot {id} differs from the model: {:#?}",
+                reading.problems
+            );
+            self.require(host, &["rm", &name]);
+        }
+        self.check_daemons_run();
+    }
+}

@@ -1,0 +1,193 @@
+//! What goes wrong: crashes, dropped dentries and outages. Each ends with a check of the workspaces
+//! that it could have harmed.
+
+use super::model::UpperKey;
+use super::plan::{Crash, Outage, StoreKind};
+use super::world::World;
+use awc_tests::{Process, eventually};
+use nix::errno::Errno;
+use std::process::Stdio;
+use std::time::Duration;
+use std::{fs, io, thread};
+
+/// The places in a checkpoint at which a debug build can be made to wait: see its `fault.rs`.
+const CHECKPOINT_POINTS: [&str; 9] = [
+    "read",
+    "thawed",
+    "packs",
+    "saving",
+    "pins",
+    "snapshots",
+    "uploads",
+    "leases",
+    "published",
+];
+
+pub(super) struct ActiveOutage {
+    kind: Outage,
+    /// The host whose volume is full.
+    host: usize,
+    lost_pack: Option<String>,
+}
+
+impl World {
+    pub(super) fn has_outage(&self, kind: Outage) -> bool {
+        self.outage
+            .as_ref()
+            .is_some_and(|outage| outage.kind == kind)
+    }
+
+    /// Whether an outage allows this host to refuse commands. A slow store allows nothing.
+    pub(super) fn is_impaired(&self, host: usize) -> bool {
+        self.outage
+            .as_ref()
+            .is_some_and(|outage| match outage.kind {
+                Outage::FullVolume => outage.host == host,
+                Outage::SlowStore => false,
+                Outage::StoreDown | Outage::LostPack => true,
+            })
+    }
+
+    /// Whether `docs/filesystem.md` allows a file operation to fail with `error` just now.
+    pub(super) fn excuses(&self, host: usize, error: &io::Error) -> bool {
+        self.is_impaired(host)
+            && match error.raw_os_error().map(Errno::from_raw) {
+                Some(Errno::EIO | Errno::ENOMEM) => true,
+                Some(Errno::ENOSPC) => self.has_outage(Outage::FullVolume),
+                _ => false,
+            }
+    }
+
+    /// The host whose volume is full, so that faults combine, or else one that has something to lose.
+    fn host_to_harm(&mut self) -> usize {
+        let owners = Vec::from_iter(self.model.uppers.keys().map(|key| key.host));
+        (self.full_host().or_else(|| self.rng.choice(owners))).unwrap_or(0)
+    }
+
+    fn full_host(&self) -> Option<usize> {
+        let outage = self.outage.as_ref()?;
+        (outage.kind == Outage::FullVolume).then_some(outage.host)
+    }
+
+    /// Takes whatever space has been freed on a full volume, as a runaway writer would.
+    pub(super) fn keep_volume_full(&self) {
+        if let Some(host) = self.full_host() {
+            self.machines[host].volume.fill_to(0);
+        }
+    }
+
+    pub(super) fn drop_dentries(&mut self) {
+        let host = self.host_to_harm();
+        println!("    host {host}");
+        self.machines[host].drop_dentries();
+        self.check_host(host);
+    }
+
+    pub(super) fn crash(&mut self, crash: Crash) {
+        let host = self.host_to_harm();
+        println!("    host {host}");
+        self.machines[host].crash(crash);
+        self.restart(host);
+        self.recover(host, crash);
+    }
+
+    pub(super) fn crash_during_checkpoint(&mut self, crash: Crash) {
+        // The model must be able to ask afterwards whether the head has moved.
+        let is_answerable =
+            !self.has_outage(Outage::FullVolume) && !self.has_outage(Outage::StoreDown);
+        let Some(key) = self.choose_upper(|upper| is_answerable && upper.path.is_some()) else {
+            return;
+        };
+        let UpperKey { name, host } = &key;
+        let point = self.rng.choice(CHECKPOINT_POINTS).unwrap();
+        println!("    host {host}: awc checkpoint {name}, until `{point}`");
+        let machine = &mut self.machines[*host];
+        let fault_file = machine.daemon.fault_file();
+        fs::write(&fault_file, format!("wait {point} 0")).unwrap();
+        let mut command = machine.daemon.client(&["checkpoint", name]);
+        let mut client = Process::spawn(command.stdout(Stdio::null()).stderr(Stdio::null()));
+        eventually("the checkpoint reaches that point or ends", || {
+            client.exited().is_some() || fs::read(&fault_file).unwrap() == b"reached"
+        });
+        machine.crash(crash);
+        drop(client);
+        fs::remove_file(fault_file).unwrap();
+        self.restart(*host);
+        self.learn_head(&key);
+        self.recover(*host, crash);
+    }
+
+    fn restart(&mut self, host: usize) {
+        self.keep_volume_full();
+        self.machines[host].daemon.restart();
+        self.allow_catching_up();
+    }
+
+    /// Tells the model what `crash` may have cost, and checks that it cost no more.
+    fn recover(&mut self, host: usize, crash: Crash) {
+        for key in self.model.uppers_where(|key, _| key.host == host) {
+            match crash {
+                Crash::PowerCut => self.model.upper(&key).files.record_power_cut(),
+                Crash::Reboot => self.model.upper(&key).files.record_sync(),
+                Crash::Kill | Crash::KillWithHolder => {}
+            }
+        }
+        self.check_host(host);
+        if crash == Crash::PowerCut && self.plan.store == StoreKind::OnStateVolume {
+            self.check_all_stored(host);
+        }
+    }
+
+    pub(super) fn begin(&mut self, kind: Outage) {
+        let (host, mut lost_pack) = (self.host_to_harm(), None);
+        if self.plan.expires_uppers {
+            // An upper that is due goes now, so that its deletion is not judged by the outage.
+            thread::sleep(Duration::from_millis(1500));
+            self.refresh_all();
+        }
+        match kind {
+            Outage::FullVolume => {
+                println!("    host {host}");
+                self.machines[host].fill_volume();
+            }
+            Outage::SlowStore => self.store.set_slow(true),
+            Outage::StoreDown => self.store.set_down(true),
+            Outage::LostPack => {
+                // Later checkpoints are likeliest to need the newer packs.
+                let packs = self.store.list_packs();
+                let index = self
+                    .rng
+                    .usize(..packs.len())
+                    .max(self.rng.usize(..packs.len()));
+                let pack = packs[index].clone();
+                println!("    pack {} of {}: {pack}", index + 1, packs.len());
+                self.store.lose_pack(&pack);
+                lost_pack = Some(pack);
+            }
+        }
+        self.outage = Some(ActiveOutage {
+            kind,
+            host,
+            lost_pack,
+        });
+        self.allow_catching_up();
+        (0..self.machines.len()).for_each(|host| self.check_host(host));
+    }
+
+    pub(super) fn repair(&mut self) {
+        // An upper that went during the outage is judged by the store as it was then.
+        self.refresh_all();
+        let Some(outage) = self.outage.take() else {
+            return;
+        };
+        match outage.kind {
+            Outage::FullVolume => self.machines[outage.host].empty_volume(),
+            Outage::SlowStore => self.store.set_slow(false),
+            Outage::StoreDown => self.store.set_down(false),
+            Outage::LostPack => self.store.restore_pack(&outage.lost_pack.unwrap()),
+        }
+        self.allow_catching_up();
+        (0..self.machines.len()).for_each(|host| self.check_host(host));
+        self.check_all_stored(outage.host);
+    }
+}

@@ -1,0 +1,182 @@
+//! One run of a seed: the hosts, the store and the model, and the loop over the plan's steps.
+
+use super::edits;
+use super::faults::ActiveOutage;
+use super::machine::Machine;
+use super::model::{Deletion, Model};
+use super::plan::{Action, Plan};
+use super::store::Store;
+use super::watchdog::Watchdog;
+use awc_tests::{Sandbox, patience};
+use fastrand::Rng;
+use serde_json::Value;
+use std::thread;
+use std::time::{Duration, Instant};
+
+pub(super) struct World {
+    pub plan: Plan,
+    pub model: Model,
+    /// Seeded afresh for each step, so that one step's choices do not shift those of the next.
+    pub rng: Rng,
+    pub outage: Option<ActiveOutage>,
+    /// Until then a daemon may still be catching up with a fault, so a refused request is repeated.
+    settled_at: Instant,
+    names_given: u32,
+    // Dropped in this order.
+    pub machines: Vec<Machine>,
+    pub store: Store,
+}
+
+/// Prints each step as it goes. The test harness shows that log if the test fails.
+pub(super) fn run(seed: u64, length: usize) {
+    let Some(sandbox) = Sandbox::new() else {
+        return;
+    };
+    let plan = Plan::new(seed, length);
+    let Plan {
+        filesystem,
+        store,
+        expires_uppers,
+        ..
+    } = plan;
+    println!("seed {seed}: {filesystem:?}, store {store:?}, expires uppers: {expires_uppers}");
+    let mut position = Position {
+        seed,
+        step: "the start".into(),
+    };
+    let (watchdog, started) = (Watchdog::start(&sandbox), Instant::now());
+    let mut world = World::start(&sandbox, plan, seed);
+    for (number, step) in (1..).zip(world.plan.steps.clone()) {
+        position.step = format!("step {number}, {:?}", step.action);
+        println!("{} (at {:.1?})", position.step, started.elapsed());
+        watchdog.note_progress();
+        world.rng = Rng::with_seed(step.seed);
+        if world.rng.bool() {
+            world.keep_volume_full();
+        }
+        world.perform(step.action);
+        world.check_daemons_run();
+    }
+    position.step = "the final check".into();
+    println!("{} (at {:.1?})", position.step, started.elapsed());
+    watchdog.note_progress();
+    world.repair();
+    world.check_everything();
+}
+
+impl World {
+    /// Imports a random tree, and mounts a first workspace on it.
+    fn start(sandbox: &Sandbox, plan: Plan, seed: u64) -> Self {
+        let (store, machines) = Store::start(sandbox, &plan);
+        let mut world = Self {
+            plan,
+            model: Model::default(),
+            rng: Rng::with_seed(!seed),
+            outage: None,
+            settled_at: Instant::now(),
+            names_given: 0,
+            machines,
+            store,
+        };
+        let source = sandbox.new_dir("tree");
+        let tree = edits::populate(&source, &mut world.rng);
+        let imported = world.require(0, &["import", source.to_str().unwrap(), "--name=base"]);
+        world.model.add_snapshot(text(&imported["snapshot"]), tree);
+        world.store.list_packs();
+        world.fork();
+        world
+    }
+
+    fn perform(&mut self, action: Action) {
+        match action {
+            Action::Edit => self.edit(),
+            Action::Checkpoint => self.checkpoint(),
+            Action::SaveAs => self.save_as(),
+            Action::Fork => self.fork(),
+            Action::Resume => self.resume(),
+            Action::Unmount => self.unmount(),
+            Action::Remove => self.remove(Deletion::Rm),
+            Action::Discard => self.remove(Deletion::RmWithDiscard),
+            Action::RemoveSnapshot => self.remove_snapshot(),
+            Action::Gc => self.gc(),
+            Action::DropDentries => self.drop_dentries(),
+            Action::Crash(crash) => self.crash(crash),
+            Action::CrashDuringCheckpoint(crash) => self.crash_during_checkpoint(crash),
+            Action::Begin(outage) => self.begin(outage),
+            Action::Repair => self.repair(),
+        }
+    }
+
+    pub(super) fn random_host(&mut self) -> usize {
+        self.rng.usize(..self.machines.len())
+    }
+
+    pub(super) fn new_name(&mut self, prefix: &str) -> String {
+        self.names_given += 1;
+        format!("{prefix}{}", self.names_given)
+    }
+
+    /// Gives the daemons time to release leases, open their databases and the like after a fault.
+    pub(super) fn allow_catching_up(&mut self) {
+        self.settled_at = Instant::now() + patience() / 3;
+    }
+
+    /// Runs an `awc` command that may be refused only if `may_refuse` or during an outage.
+    pub(super) fn request(
+        &mut self,
+        host: usize,
+        args: &[&str],
+        may_refuse: bool,
+    ) -> Option<Value> {
+        self.send(host, args, may_refuse || self.is_impaired(host))
+    }
+
+    /// Runs an `awc` command that must succeed.
+    pub(super) fn require(&mut self, host: usize, args: &[&str]) -> Value {
+        self.send(host, args, false).unwrap()
+    }
+
+    fn send(&mut self, host: usize, args: &[&str], may_refuse: bool) -> Option<Value> {
+        println!("    host {host}: awc {}", args.join(" "));
+        loop {
+            let refusal = match self.machines[host].awc(args) {
+                Ok(answer) => return Some(answer),
+                Err(refusal) => refusal,
+            };
+            println!("        refused: {refusal}");
+            self.check_daemons_run();
+            if may_refuse {
+                return None;
+            }
+            assert!(
+                Instant::now() < self.settled_at,
+                "awc {} must succeed: {refusal}",
+                args.join(" ")
+            );
+            thread::sleep(Duration::from_millis(500));
+        }
+    }
+}
+
+pub(super) fn text(value: &Value) -> &str {
+    value
+        .as_str()
+        .unwrap_or_else(|| panic!("{value} is not a string"))
+}
+
+/// Says where a run failed, after the daemons' logs.
+struct Position {
+    seed: u64,
+    step: String,
+}
+
+impl Drop for Position {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            let Self { seed, step } = self;
+            println!(
+                "Seed {seed} failed at {step}. Replay it with: cargo xtask soak --seed {seed}"
+            );
+        }
+    }
+}
