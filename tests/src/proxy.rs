@@ -2,10 +2,11 @@
 //! Each connection carries one request.
 
 use crate::s3::{FILER_ADDRESS, S3_ADDRESS};
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
+use std::time::Duration;
 
 /// What happens to a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +31,16 @@ pub enum Fault {
     Conflict,
     /// A PUT succeeds whatever was there.
     IgnoreConditions,
+    /// The answer has this status and no body.
+    Status(u16),
+    /// An answer of 404 becomes 403, as on older Ceph when the right to list is limited to a prefix.
+    ForbidMissing,
+    /// The body of the request, or else that of the answer, takes this long, at an even pace.
+    Slow(Duration),
 }
+
+/// A slow body passes in this many pieces.
+const STEPS: u32 = 200;
 
 #[derive(Default)]
 struct State {
@@ -77,7 +87,8 @@ impl Proxy {
         proxy
     }
 
-    pub(crate) fn address(&self) -> SocketAddr {
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
         self.address
     }
 
@@ -138,26 +149,30 @@ impl Shared {
         matching(&self.changed.wait_while(state, is_held).unwrap())
     }
 
+    /// Unlike [`Self::fault_for`], it does not count the request.
+    fn slowness_of(&self, request: &str) -> Option<Duration> {
+        match &self.lock().fault {
+            Some((Fault::Slow(whole), text)) if request.contains(text) => Some(*whole),
+            _ => None,
+        }
+    }
+
     fn serve(&self, mut client: &TcpStream) -> io::Result<()> {
         let mut incoming = BufReader::new(client);
         let head = read_head(&mut incoming)?;
         let first = head.lines().next().unwrap_or_default();
-        let body = read_body(&mut incoming, &head)?;
+        let body = match self.slowness_of(first) {
+            Some(whole) => read_slowly(&mut incoming, &head, whole)?,
+            None => read_body(&mut incoming, &head)?,
+        };
         let wants_only_head = first.starts_with("HEAD ");
 
         let fault = self.fault_for(first);
         let (upstream, head) = match (fault, first.split(' ').nth(1)) {
             (Some(Fault::Down), _) => return Ok(()),
-            (Some(Fault::Busy), _) => {
-                return client.write_all(
-                    b"HTTP/1.1 503 Slow Down\r\ncontent-length: 0\r\nconnection: close\r\n\r\n",
-                );
-            }
-            (Some(Fault::Conflict), _) => {
-                return client.write_all(
-                    b"HTTP/1.1 409 Conflict\r\ncontent-length: 0\r\nconnection: close\r\n\r\n",
-                );
-            }
+            (Some(Fault::Busy), _) => return refuse(client, 503),
+            (Some(Fault::Conflict), _) => return refuse(client, 409),
+            (Some(Fault::Status(status)), _) => return refuse(client, status),
             // The signature covers the condition, so it is made true.
             (Some(Fault::IgnoreConditions), Some(path)) => {
                 let mut filer = TcpStream::connect(FILER_ADDRESS)?;
@@ -185,10 +200,47 @@ impl Shared {
             Some(Fault::LoseReply) => return Ok(()),
             Some(Fault::ShortBody) => body.truncate(middle),
             Some(Fault::FlipBit) => body[middle] ^= 1,
+            Some(Fault::ForbidMissing) if head.split(' ').nth(1) == Some("404") => {
+                return refuse(client, 403);
+            }
+            Some(Fault::Slow(whole)) if !body.is_empty() => {
+                client.write_all(&[head.as_bytes(), b"\r\n"].concat())?;
+                return body.chunks(step(body.len())).try_for_each(|piece| {
+                    thread::sleep(whole / STEPS);
+                    client.write_all(piece)
+                });
+            }
             _ => {}
         }
         client.write_all(&[head.as_bytes(), b"\r\n", &body].concat())
     }
+}
+
+fn refuse(mut client: &TcpStream, status: u16) -> io::Result<()> {
+    let answer =
+        format!("HTTP/1.1 {status} Refused\r\ncontent-length: 0\r\nconnection: close\r\n\r\n");
+    client.write_all(answer.as_bytes())
+}
+
+fn step(length: usize) -> usize {
+    length.div_ceil(STEPS as usize).max(1)
+}
+
+fn read_slowly(from: &mut impl Read, head: &str, whole: Duration) -> io::Result<Vec<u8>> {
+    let length = content_length(head);
+    let mut body = vec![0; length];
+    for piece in body.chunks_mut(step(length)) {
+        thread::sleep(whole / STEPS);
+        from.read_exact(piece)?;
+    }
+    Ok(body)
+}
+
+fn content_length(head: &str) -> usize {
+    let head = head.to_ascii_lowercase();
+    let length =
+        (head.lines()).find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    length.unwrap_or(0)
 }
 
 /// Without the empty line that ends it.
@@ -207,9 +259,7 @@ pub(crate) fn read_head(from: &mut impl BufRead) -> io::Result<String> {
 /// then leaves the connection open until its idle timeout.
 fn read_body(from: &mut impl BufRead, head: &str) -> io::Result<Vec<u8>> {
     let head = head.to_ascii_lowercase();
-    let length =
-        (head.lines()).find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-    let mut body = vec![0; length.unwrap_or(0)];
+    let mut body = vec![0; content_length(&head)];
     from.read_exact(&mut body)?;
     // Only XML comes in chunks, and it holds no such end.
     while head.contains("transfer-encoding: chunked") && !body.ends_with(b"\r\n0\r\n\r\n") {

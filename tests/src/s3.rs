@@ -33,6 +33,8 @@ pub struct S3 {
 impl S3 {
     /// The only bucket.
     pub const BUCKET: &str = "awc";
+    /// The server takes the bucket's name from a host name beneath this one. Nothing resolves it.
+    pub const DOMAIN: &str = "s3.test";
     /// The id and the secret of the only key.
     pub const KEY: (&str, &str) = ("test-id", "test-secret");
 
@@ -81,6 +83,7 @@ impl S3 {
         .arg("-master.port.grpc=19333")
         .args(["-s3", "-s3.port=8333", "-s3.port.iceberg=0"])
         .arg("-s3.port.https=8443")
+        .arg(format!("-s3.domainName={}", Self::DOMAIN))
         .args(["-s3.cert.file=/tmp/cert.pem", "-s3.key.file=/tmp/key.pem"])
         .args([
             "-dir=/tmp",
@@ -145,6 +148,18 @@ impl S3 {
         run(&mut Self::curl(self.address(), &list)).contains("<Key>")
     }
 
+    /// From now on the bucket keeps overwritten and deleted objects.
+    pub fn enable_versioning(&self) {
+        let setting = "<VersioningConfiguration><Status>Enabled</Status></VersioningConfiguration>";
+        run(Self::curl(self.address(), "?versioning=").args(["-X", "PUT", "-d", setting]));
+    }
+
+    /// A daemon that has the bucket's URL and keys, and no endpoint.
+    pub fn daemon_without_endpoint() -> DaemonBuilder {
+        let daemon = Daemon::builder().config("store.url = \"s3://awc/test\"");
+        (KEYS.iter()).fold(daemon, |daemon, (name, value)| daemon.env(name, value))
+    }
+
     /// For a daemon whose faults are its own.
     pub fn another_proxy(&self) -> Proxy {
         Proxy::start()
@@ -159,10 +174,7 @@ impl Proxy {
 }
 
 fn daemon_with_endpoint(url: &str) -> DaemonBuilder {
-    let store = format!("store.url = \"s3://awc/test\"\nstore.endpoint = \"{url}\"");
-    (KEYS.iter()).fold(Daemon::builder().config(&store), |daemon, (name, value)| {
-        daemon.env(name, value)
-    })
+    S3::daemon_without_endpoint().config(&format!("store.endpoint = \"{url}\""))
 }
 
 /// A bucket is a directory of the filer, which a first file makes.

@@ -29,6 +29,7 @@ mod routes;
 mod server;
 mod socket;
 pub(crate) mod stand_in;
+pub(crate) mod store_check;
 #[cfg(test)]
 mod tests;
 mod trail;

@@ -38,6 +38,7 @@ pub(super) fn router(host: Arc<Host>) -> Router {
     let routes = super::leases::routes(routes);
     let routes = super::checkpoints::routes(routes);
     let routes = super::containment::routes(routes);
+    let routes = super::store_check::routes(routes);
     let (router, document) = super::workspaces::routes(routes)
         .add(CHEAP, routes!(status))
         .add(READ, routes!(tenants))

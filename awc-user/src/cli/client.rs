@@ -29,6 +29,7 @@ pub(super) const TENANTS: &str = "/v1/tenants";
 pub(super) const DEVICES: &str = "/v1/devices";
 pub(super) const LIMITS: &str = "/v1/limits";
 pub(super) const CONTAINMENT: &str = "/v1/containment";
+const STORE_CHECK: &str = "/v1/store/check";
 pub(super) const COMPACT: &str = "/v1/state/compact";
 
 /// Longer than a request parks by default, so that the daemon's refusal arrives first.
@@ -90,6 +91,18 @@ impl Client {
             self.request(Method::GET, route),
             Bytes::new(),
             self.deadline,
+        )
+    }
+
+    /// Has the daemon test its store, which the daemon bounds in time.
+    pub(super) fn check_store(&self) -> Result<Document, Error> {
+        let deadline = self
+            .deadline
+            .saturating_add(crate::store::MAX_DIAGNOSIS_TIME);
+        self.send(
+            self.request(Method::POST, STORE_CHECK),
+            Bytes::new(),
+            deadline,
         )
     }
 

@@ -133,6 +133,19 @@ fn collected(done: &Collected) -> Vec<String> {
         done.snapshots,
         done.packs
     )];
+    if done.staging_files > 0 {
+        lines.push(format!(
+            "Staging files of interrupted writes: {}.",
+            done.staging_files
+        ));
+    }
+    if done.versioned {
+        lines.extend(paragraph(
+            "",
+            "The bucket has versioning on, so deleting frees no space until a lifecycle rule \
+             expires the old versions. `sudo awc doctor` gives the rule.",
+        ));
+    }
     if done.unfinished_uploads > 0 {
         lines.push(format!(
             "Unfinished uploads left alone: {}. See --abandon-after.",

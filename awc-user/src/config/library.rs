@@ -1,4 +1,4 @@
-//! `[store]`, `[cache]`, `[import]`, and the quotas on transfers.
+//! `[cache]`, `[import]`, and the quotas on transfers.
 
 use std::{collections::HashMap, path::Path, time::Duration};
 
@@ -12,7 +12,6 @@ use crate::{
     library::{Quotas, Settings, StoreQuota},
     pressure::Policy,
     snapshot::{Limit, Limits},
-    store::{Credentials, StoreConfig, StoreError},
 };
 
 pub(super) fn read(
@@ -33,7 +32,7 @@ pub(super) fn read(
     let reserve = root
         .section("pressure")?
         .optional("checkpoint_reserve_bytes")?;
-    let store = read_store(&root.section("store")?, state_dir, cache.fetch_deadline)?;
+    let store = super::store::read(&root.section("store")?, state_dir, cache.fetch_deadline)?;
     let fetch = read_fetch(&section)?;
     // A rate counts a segment as it is fetched, and its blocks again as they are read.
     let read_ahead_bytes = match fetch.max_fetch_bytes_per_second_per_tenant {
@@ -55,33 +54,6 @@ pub(super) fn read(
 
 fn size(section: &Section<'_>, key: &str, default: u64) -> Result<u64, Invalid> {
     section.or(key, Size(default)).map(|Size(bytes)| bytes)
-}
-
-fn read_store(
-    store: &Section<'_>,
-    state_dir: &Path,
-    retry_for: Duration,
-) -> Result<StoreConfig, Invalid> {
-    let config = StoreConfig {
-        url: store.or(
-            "url",
-            format!("file://{}", state_dir.join("store").display()),
-        )?,
-        endpoint: store.optional("endpoint")?,
-        region: store.optional("region")?,
-        credentials: match store.or("instance_credentials", false)? {
-            true => Some(Credentials::Instance),
-            false => Credentials::from_env(),
-        },
-        retry_for,
-    };
-    match config.check() {
-        Ok(()) => Ok(config),
-        Err(StoreError::Config { key, problem }) => {
-            Err(store.invalid(key.trim_start_matches("store."), problem))
-        }
-        Err(error) => Err(store.invalid("url", error)),
-    }
 }
 
 fn read_fetch(cache: &Section<'_>) -> Result<fetch::Settings, Invalid> {

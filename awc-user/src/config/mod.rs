@@ -8,6 +8,7 @@ mod library;
 mod reload;
 mod section;
 mod state;
+mod store;
 mod tenants;
 mod values;
 mod volumes;

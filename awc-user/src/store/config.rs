@@ -1,23 +1,19 @@
 //! Opens a store. No address is contacted that the settings do not name or ask for.
 
-use std::{
-    env, fmt, fs,
-    os::unix::fs::{DirBuilderExt, PermissionsExt},
-    path::Path,
-    sync::Arc,
-    time::Duration,
-};
+use std::{fmt, path::Path, sync::Arc, time::Duration};
 
-use object_store::{
-    ClientOptions, ObjectStore, RetryConfig, aws::AmazonS3Builder, local::LocalFileSystem,
-    path::Path as ObjectPath,
-};
+use object_store::{ObjectStore, path::Path as ObjectPath};
 use tokio::sync::OnceCell;
 
-use super::{Name, StoreError, TenantStore, error::is_out_of_space};
+use super::{
+    S3Access, StoreError, TenantStore,
+    backend::Backend,
+    directory::Directory,
+    s3::{Bucket, Variables},
+};
 use crate::tenant::TenantId;
 
-const TENANTS: &str = "tenants";
+pub(super) const TENANTS: &str = "tenants";
 
 #[derive(Clone, Debug)]
 pub(crate) struct StoreConfig {
@@ -26,7 +22,7 @@ pub(crate) struct StoreConfig {
     pub endpoint: Option<String>,
     pub region: Option<String>,
     /// Required for S3.
-    pub credentials: Option<Credentials>,
+    pub credentials: Option<S3Access>,
     /// How long transient failures are retried, except by [`TenantStore::read_pack`].
     pub retry_for: Duration,
 }
@@ -38,68 +34,20 @@ impl StoreConfig {
         path.is_absolute().then_some(path)
     }
 
-    /// Validates all but the credentials, which only the running daemon need have. Creates nothing.
+    /// Validates all but the `AWS_*` variables, which only the running daemon need have. Creates
+    /// nothing.
     pub(crate) fn check(&self) -> Result<(), StoreError> {
-        if self.directory().is_none() {
-            return Store::open(&Self {
-                credentials: Some(Credentials::Keys {
-                    id: "unused".into(),
-                    secret: "unused".into(),
-                    token: None,
-                }),
-                ..self.clone()
-            })
-            .map(drop);
+        match self.directory() {
+            Some(_) => Ok(()),
+            None => Store::open_with(self, &Variables::placeholder_keys()).map(drop),
         }
-        let only_for_s3 = [
-            ("store.endpoint", self.endpoint.is_some()),
-            ("store.region", self.region.is_some()),
-            (
-                "store.instance_credentials",
-                matches!(self.credentials, Some(Credentials::Instance)),
-            ),
-        ];
-        match only_for_s3.into_iter().find(|(_, is_set)| *is_set) {
-            Some((key, _)) => Err(invalid(
-                key,
-                "is only for S3; remove it, or set url to s3://bucket/prefix",
-            )),
-            None => Ok(()),
-        }
-    }
-}
-
-#[derive(Clone)]
-pub(crate) enum Credentials {
-    Keys {
-        id: String,
-        secret: String,
-        token: Option<String>,
-    },
-    /// The role of the instance, container or pod, which means asking a metadata service.
-    Instance,
-}
-
-impl fmt::Debug for Credentials {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("(hidden)")
-    }
-}
-
-impl Credentials {
-    pub(crate) fn from_env() -> Option<Self> {
-        let get = |name| env::var(name).ok().filter(|value| !value.is_empty());
-        Some(Self::Keys {
-            id: get("AWS_ACCESS_KEY_ID")?,
-            secret: get("AWS_SECRET_ACCESS_KEY")?,
-            token: get("AWS_SESSION_TOKEN"),
-        })
     }
 }
 
 #[derive(Clone)]
 pub(crate) struct Store {
     objects: Arc<dyn ObjectStore>,
+    backend: Backend,
     location: Arc<str>,
     prefix: ObjectPath,
     retry_for: Duration,
@@ -109,22 +57,39 @@ pub(crate) struct Store {
 impl Store {
     /// Creates a local store's directory. Sends no request, so it works while S3 is down.
     pub(crate) fn open(config: &StoreConfig) -> Result<Self, StoreError> {
-        let (objects, prefix) = match (config.directory(), config.url.strip_prefix("s3://")) {
-            (Some(directory), _) => (local(directory)?, ""),
-            (None, Some(rest)) => {
-                let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
-                (s3(bucket, config)?, prefix)
-            }
-            _ => {
-                return Err(invalid(
-                    "store.url",
-                    "use file:///directory or s3://bucket/prefix",
-                ));
-            }
-        };
+        Self::open_with(config, &Variables::from_env())
+    }
+
+    pub(super) fn open_with(
+        config: &StoreConfig,
+        variables: &Variables,
+    ) -> Result<Self, StoreError> {
+        let (objects, backend, prefix): (Arc<dyn ObjectStore>, _, _) =
+            match (config.directory(), config.url.strip_prefix("s3://")) {
+                (Some(path), _) => {
+                    let directory = Arc::new(Directory::open(path)?);
+                    (directory.files.clone(), Backend::Directory(directory), "")
+                }
+                (None, Some(rest)) => {
+                    let (name, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+                    let bucket = Arc::new(Bucket::open(name, config, variables)?);
+                    (
+                        Arc::new(bucket.client.clone()),
+                        Backend::Bucket(bucket),
+                        prefix,
+                    )
+                }
+                _ => {
+                    return Err(invalid(
+                        "store.url",
+                        "use file:///directory or s3://bucket/prefix",
+                    ));
+                }
+            };
         let prefix = ObjectPath::parse(prefix).map_err(|error| invalid("store.url", error))?;
         Ok(Self {
             objects,
+            backend,
             location: config.url.as_str().into(),
             prefix,
             retry_for: config.retry_for,
@@ -135,6 +100,7 @@ impl Store {
     pub(crate) fn tenant(&self, tenant: &TenantId) -> TenantStore {
         TenantStore {
             objects: self.objects.clone(),
+            backend: self.backend.clone(),
             root: self.prefix.clone(),
             location: self.location.clone(),
             prefix: self.prefix.clone().join(TENANTS).join(tenant.as_str()),
@@ -144,106 +110,9 @@ impl Store {
     }
 }
 
-fn invalid(key: &'static str, problem: impl fmt::Display) -> StoreError {
+pub(super) fn invalid(key: &'static str, problem: impl fmt::Display) -> StoreError {
     StoreError::Config {
         key,
         problem: problem.to_string(),
     }
-}
-
-fn local(path: &Path) -> Result<Arc<dyn ObjectStore>, StoreError> {
-    // This mode is all that keeps tenants from reading each other's packs. The directory above
-    // may be the operator's, and open to all.
-    let tenants = path.join(TENANTS);
-    (fs::DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(&tenants))
-    .and_then(|()| fs::set_permissions(&tenants, fs::Permissions::from_mode(0o700)))
-    .map_err(|error| match is_out_of_space(&error) {
-        true => StoreError::Full {
-            object: "its directory".into(),
-        },
-        false => invalid("store.url", format!("cannot create {tenants:?}: {error}")),
-    })?;
-    let files =
-        LocalFileSystem::new_with_prefix(path).map_err(|error| invalid("store.url", error))?;
-    Ok(Arc::new(files.with_fsync(true)))
-}
-
-fn s3(bucket: &str, config: &StoreConfig) -> Result<Arc<dyn ObjectStore>, StoreError> {
-    // The client panics on a request whose URL does not parse, so its parts are checked here.
-    let is_label = |text: &str| text.parse::<Name>().is_ok();
-    if !is_label(bucket) {
-        return Err(invalid(
-            "store.url",
-            format!("{bucket:?} is not a bucket name"),
-        ));
-    }
-    let mut builder = match &config.credentials {
-        Some(Credentials::Keys { id, secret, token }) => {
-            if !id
-                .chars()
-                .chain(token.iter().flat_map(|t| t.chars()))
-                .all(|c| c.is_ascii_graphic())
-            {
-                let problem =
-                    "it or AWS_SESSION_TOKEN holds a space, a line ending or non-ASCII text";
-                return Err(invalid("AWS_ACCESS_KEY_ID", problem));
-            }
-            let keys = AmazonS3Builder::new()
-                .with_access_key_id(id)
-                .with_secret_access_key(secret);
-            token.iter().fold(keys, AmazonS3Builder::with_token)
-        }
-        Some(Credentials::Instance) => AmazonS3Builder::from_env(),
-        None => {
-            let problem = "S3 needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or store.instance_credentials = true";
-            return Err(invalid("store.url", problem));
-        }
-    };
-    let mut client = ClientOptions::new();
-    if let Some(endpoint) = &config.endpoint {
-        let plain = endpoint.starts_with("http://");
-        let parses =
-            reqwest::Url::parse(endpoint).is_ok() && endpoint.parse::<hyper::Uri>().is_ok();
-        if !(parses && (plain || endpoint.starts_with("https://"))) {
-            return Err(invalid(
-                "store.endpoint",
-                "use a URL such as https://host:port",
-            ));
-        }
-        client = client
-            .with_allow_http(plain)
-            .with_no_system_certificates(plain);
-        builder = builder.with_endpoint(endpoint);
-    }
-    if let Some(region) = &config.region {
-        if !is_label(region) {
-            return Err(invalid(
-                "store.region",
-                format!("{region:?} is not a region"),
-            ));
-        }
-        builder = builder.with_region(region);
-    }
-    // An error only means that a provider is installed already.
-    #[expect(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but builds far faster than aws-lc"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let built = builder
-        .with_bucket_name(bucket)
-        .with_disable_bulk_delete(true)
-        .with_client_options(client)
-        // Hidden retries would hold a fetch permit while they sleep.
-        .with_retry(RetryConfig {
-            max_retries: 0,
-            ..RetryConfig::default()
-        })
-        .build();
-    Ok(Arc::new(
-        built.map_err(|error| invalid("store.url", error))?,
-    ))
 }

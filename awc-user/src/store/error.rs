@@ -15,7 +15,7 @@ pub(crate) enum StoreError {
     Late { deadline: Duration, last: String },
     #[error("the store failed on {object}: {}", Visible(.cause))]
     Permanent { object: String, cause: String },
-    #[error("the store has no space for {object}")]
+    #[error("the store has no space for {object}; free some there, or raise its quota")]
     Full { object: String },
     #[error("{object} is missing from the store")]
     Missing { object: String },
@@ -52,7 +52,7 @@ impl StoreError {
     }
 
     pub(super) fn classify(object: impl ToString, error: object_store::Error) -> Self {
-        use object_store::Error::{AlreadyExists, Generic, NotFound};
+        use object_store::Error::{AlreadyExists, Generic, NotFound, PermissionDenied};
         let (object, cause) = (object.to_string(), describe(&error));
         match error {
             Generic { store: "S3", .. } if cause.contains("invalid peer certificate") => {
@@ -64,14 +64,25 @@ impl StoreError {
                     ),
                 }
             }
-            NotFound { .. } if cause.contains("<Code>NoSuchBucket<") => Self::Config {
+            _ if cause.contains("<Code>NoSuchBucket<") => Self::Config {
                 key: "store.url",
                 problem: "the bucket does not exist; create it first".to_owned(),
             },
             NotFound { .. } => Self::Missing { object },
-            Generic { store: "S3", .. } if !is_client_error(&cause) => {
-                Self::Transient { object, cause }
-            }
+            _ if is_bucket_full(&cause) => Self::Full { object },
+            _ if status(&cause) == Some(501) => Self::Permanent {
+                object,
+                cause: format!(
+                    "the server does not implement this request; AWC needs conditional writes (`If-None-Match`), and any store.encryption that is set; `sudo awc doctor` says what it lacks: {cause}"
+                ),
+            },
+            PermissionDenied { .. } => Self::Permanent {
+                object,
+                cause: format!(
+                    "access is denied; `sudo awc doctor` tests the credentials and their rights: {cause}"
+                ),
+            },
+            _ if may_pass(&error) => Self::Transient { object, cause },
             // S3's 409: another write to the key was in progress.
             AlreadyExists { .. } => Self::Transient { object, cause },
             _ if is_out_of_space(&error) => Self::Full { object },
@@ -99,16 +110,31 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn
 
 /// `object_store` keeps the types of its HTTP errors private, so their text is all there is.
 /// The tests against a mock server fail if an upgrade rewords it.
-fn is_client_error(text: &str) -> bool {
-    let Some((_, status)) = text.split_once("status code: ") else {
-        return text.contains("redirect without LOCATION");
-    };
-    let timed_out = status.starts_with("408") || status.contains("<Code>RequestTimeout<");
-    status.starts_with('4') && !status.starts_with("429") && !timed_out
+pub(super) fn status(text: &str) -> Option<u16> {
+    text.split_once("status code: ")?.1.get(..3)?.parse().ok()
 }
 
+/// Whether the same request to S3 may succeed later.
+pub(super) fn may_pass(error: &object_store::Error) -> bool {
+    let text = error.to_string();
+    matches!(error, object_store::Error::Generic { store: "S3", .. })
+        && match status(&text) {
+            None => !text.contains("redirect without LOCATION"),
+            Some(408 | 429) => true,
+            Some(400..=499) => text.contains("<Code>RequestTimeout<"),
+            Some(status) => !matches!(status, 501 | 507),
+        }
+}
+
+/// Ceph reports an exceeded quota with 403, and MinIO with 400.
+fn is_bucket_full(text: &str) -> bool {
+    status(text) == Some(507) || text.contains("QuotaExceeded</Code>")
+}
+
+pub(super) const RANGE_IGNORED: &str = "non-partial response";
+
 pub(super) fn range_was_ignored(error: &object_store::Error) -> bool {
-    error.to_string().contains("non-partial response")
+    error.to_string().contains(RANGE_IGNORED)
 }
 
 pub(super) fn is_out_of_space(error: &(dyn Error + 'static)) -> bool {

@@ -9,18 +9,28 @@ use std::{
     time::Duration,
 };
 
-use super::{Credentials, Store, StoreConfig, TenantStore};
+use super::{Credentials, S3Access, Store, StoreConfig, TenantStore, s3::Variables};
 
-#[derive(Clone, Copy, PartialEq)]
+/// A body is read or written in this many pieces.
+const STEPS: u32 = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Fault {
     Status(u16),
-    NoBucket,
     IgnoreRange,
     CutBody,
     /// The request takes effect, and the connection closes with no reply.
     LoseReply,
     /// Another writer creates the object just before.
     Forestall,
+    /// The answer has this status and this S3 error code.
+    Code(u16, &'static str),
+    /// The request is read, and never answered.
+    Silence,
+    /// Half of the answer's body is sent, and the connection stays open.
+    StopMidway,
+    /// The bodies of the request and of the answer each take about this long.
+    Slow(Duration),
 }
 
 #[derive(Default)]
@@ -28,6 +38,12 @@ pub(super) struct State {
     pub objects: BTreeMap<String, Vec<u8>>,
     /// Each is spent on the first request whose method and path start with its text.
     pub faults: Vec<(String, Fault)>,
+    /// The request line and the headers of each request.
+    pub requests: Vec<Vec<String>>,
+    /// As older Ceph does when the right to list is limited to a prefix.
+    pub answers_403_for_missing: bool,
+    /// Connections that are kept open without an answer.
+    held: Vec<TcpStream>,
 }
 
 pub(super) struct MockS3 {
@@ -35,20 +51,39 @@ pub(super) struct MockS3 {
     pub store: TenantStore,
 }
 
+pub(super) fn access() -> S3Access {
+    S3Access {
+        credentials: Credentials::Keys,
+        virtual_hosted_style: None,
+        encryption: None,
+        idle_timeout: Duration::from_secs(30),
+    }
+}
+
+pub(super) fn config(endpoint: &str, access: S3Access) -> StoreConfig {
+    StoreConfig {
+        url: "s3://bucket".into(),
+        endpoint: Some(endpoint.into()),
+        region: None,
+        credentials: Some(access),
+        retry_for: Duration::from_secs(60),
+    }
+}
+
 impl MockS3 {
     pub(super) fn start() -> Self {
+        Self::start_with(|_| {})
+    }
+
+    pub(super) fn start_with(change: impl FnOnce(&mut S3Access)) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let config = StoreConfig {
-            url: "s3://bucket".into(),
-            endpoint: Some(format!("http://{}", listener.local_addr().unwrap())),
-            region: None,
-            credentials: Some(Credentials::Keys {
-                id: "id".into(),
-                secret: "secret".into(),
-                token: None,
-            }),
-            retry_for: Duration::from_secs(60),
-        };
+        let mut access = access();
+        change(&mut access);
+        let config = config(
+            &format!("http://{}", listener.local_addr().unwrap()),
+            access,
+        );
+        let store = Store::open_with(&config, &Variables::placeholder_keys()).unwrap();
         let state = Arc::<Mutex<State>>::default();
         let shared = state.clone();
         thread::spawn(move || {
@@ -59,7 +94,7 @@ impl MockS3 {
         });
         Self {
             state,
-            store: Store::open(&config).unwrap().tenant(&"t".parse().unwrap()),
+            store: store.tenant(&"t".parse().unwrap()),
         }
     }
 
@@ -82,23 +117,45 @@ fn serve(mut connection: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
         .take_while(|line| !line.is_empty())
         .collect();
     let header = |name: &str| head.iter().find_map(|line| line.strip_prefix(name));
-    let mut sent = vec![0; header("content-length: ").map_or(0, |length| length.parse().unwrap())];
-    input.read_exact(&mut sent)?;
     let request = head.first().ok_or(io::ErrorKind::UnexpectedEof)?;
-    let words: Vec<&str> = request.split(' ').collect();
+    let words: Vec<&str> = request.split([' ', '?']).collect();
 
-    let State { objects, faults } = &mut *state.lock().unwrap();
+    let State {
+        objects,
+        faults,
+        requests,
+        answers_403_for_missing,
+        held,
+    } = &mut *state.lock().unwrap();
+    requests.push(head.clone());
     let fault = faults
         .iter()
         .position(|(start, _)| request.starts_with(start))
         .map(|at| faults.remove(at).1);
+    let pause = match fault {
+        Some(Fault::Slow(whole)) => whole / STEPS,
+        _ => Duration::ZERO,
+    };
+    let step = |length: usize| length.div_ceil(STEPS as usize).max(1);
+    let mut sent = vec![0; header("content-length: ").map_or(0, |length| length.parse().unwrap())];
+    let length = sent.len();
+    for piece in sent.chunks_mut(step(length)) {
+        thread::sleep(pause);
+        input.read_exact(piece)?;
+    }
+    if matches!(fault, Some(Fault::Silence | Fault::StopMidway)) {
+        held.push(connection.try_clone()?);
+    }
     if fault == Some(Fault::Forestall) {
         objects.insert(words[1].into(), b"another writer's".into());
     }
     let mut extra = String::new();
     let (status, body) = match (fault, words[0], objects.get(words[1])) {
         (Some(Fault::Status(status)), ..) => (status, Vec::new()),
-        (Some(Fault::NoBucket), ..) => (404, b"<Error><Code>NoSuchBucket</Code></Error>".into()),
+        (Some(Fault::Code(status, code)), ..) => {
+            (status, format!("<Error><Code>{code}</Code></Error>").into())
+        }
+        (_, "GET", _) if words[1] == "/bucket" => (200, listing(objects, words[2]).into()),
         (_, "PUT", Some(_)) if header("if-none-match: ").is_some() => (412, Vec::new()),
         (_, "PUT", _) => {
             objects.insert(words[1].into(), sent);
@@ -108,6 +165,7 @@ fn serve(mut connection: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
             objects.remove(words[1]);
             (204, Vec::new())
         }
+        (_, _, None) if *answers_403_for_missing => (403, Vec::new()),
         (_, _, None) => (404, Vec::new()),
         (_, _, Some(object)) => {
             match header("range: bytes=").and_then(|range| range.split_once('-')) {
@@ -121,7 +179,7 @@ fn serve(mut connection: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
             }
         }
     };
-    if fault == Some(Fault::LoseReply) {
+    if matches!(fault, Some(Fault::LoseReply | Fault::Silence)) {
         return Ok(());
     }
     let length = body.len();
@@ -129,11 +187,32 @@ fn serve(mut connection: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
         connection,
         "HTTP/1.1 {status} X\r\nconnection: close\r\netag: \"e\"\r\ncontent-length: {length}\r\n{extra}\r\n"
     )?;
-    connection.write_all(
-        &body[..if fault == Some(Fault::CutBody) {
-            length / 2
-        } else {
-            length
-        }],
+    let end = match fault {
+        _ if words[0] == "HEAD" => 0,
+        Some(Fault::CutBody | Fault::StopMidway) => length / 2,
+        _ => length,
+    };
+    body[..end].chunks(step(length)).try_for_each(|piece| {
+        thread::sleep(pause);
+        connection.write_all(piece)
+    })
+}
+
+/// Every object whose key starts with the query's `prefix`, in one page.
+fn listing(objects: &BTreeMap<String, Vec<u8>>, query: &str) -> String {
+    let prefix = query
+        .split('&')
+        .find_map(|pair| pair.strip_prefix("prefix="));
+    let prefix = prefix.unwrap_or_default().replace("%2F", "/");
+    let entries = objects.iter().filter_map(|(path, object)| {
+        let key = path.strip_prefix("/bucket/").filter(|key| key.starts_with(&prefix))?;
+        let (size, time) = (object.len(), "2026-01-01T00:00:00Z");
+        Some(format!(
+            "<Contents><Key>{key}</Key><Size>{size}</Size><LastModified>{time}</LastModified></Contents>"
+        ))
+    });
+    format!(
+        "<ListBucketResult>{}</ListBucketResult>",
+        String::from_iter(entries)
     )
 }

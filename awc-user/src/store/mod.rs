@@ -3,8 +3,11 @@
 //! Every key lies under one tenant's prefix and is built from validated names and ids only.
 //! `docs/formats.md` describes the layout.
 
+mod backend;
 mod catalog;
 mod config;
+mod diagnosis;
+mod directory;
 mod error;
 mod gc;
 mod identity;
@@ -18,13 +21,15 @@ mod pin;
 mod presence;
 mod progress;
 pub(crate) mod record;
+mod s3;
 #[cfg(test)]
 pub(crate) mod schedule;
 #[cfg(test)]
 mod tests;
 mod upload;
 
-pub(crate) use config::{Credentials, Store, StoreConfig};
+pub(crate) use config::{Store, StoreConfig};
+pub(crate) use diagnosis::{Finding, MAX_DIAGNOSIS_TIME, Verdict, diagnose};
 pub(crate) use error::StoreError;
 pub(crate) use gc::{Collected, Kept, Sweep};
 pub(crate) use identity::StoreId;
@@ -35,4 +40,5 @@ pub(crate) use lease::{
 pub(crate) use objects::TenantStore;
 pub(crate) use presence::PackLengths;
 pub(crate) use progress::while_answering;
+pub(crate) use s3::{Credentials, Encryption, S3Access};
 pub(crate) use upload::{IfTaken, PACKS_IN_FLIGHT, Refusal, Upload, WriteCheck};

@@ -13,13 +13,14 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{PackId, StoreError, error::range_was_ignored, key::Key};
+use super::{PackId, StoreError, backend::Backend, error::range_was_ignored, key::Key};
 
 const MAX_RECORD_BYTES: u64 = 64 << 10;
 
 #[derive(Clone)]
 pub(crate) struct TenantStore {
     pub(super) objects: Arc<dyn ObjectStore>,
+    pub(super) backend: Backend,
     /// The store's own prefix, above `tenants/`.
     pub(super) root: Path,
     /// `store.url` as configured.
@@ -39,8 +40,8 @@ impl TenantStore {
     ) -> Result<Bytes, StoreError> {
         let path = self.path(&Key::Pack(pack));
         let options = GetOptions::new().with_range(Some(range.clone()));
-        let reply = match self.objects.get_opts(&path, options).await {
-            Err(error) if range_was_ignored(&error) => self.objects.get(&path).await,
+        let reply = match self.get(&path, options).await {
+            Err(error) if range_was_ignored(&error) => self.get(&path, GetOptions::new()).await,
             reply => reply,
         };
         let reply = reply.map_err(|error| StoreError::classify(&path, error))?;
@@ -57,7 +58,7 @@ impl TenantStore {
     ) -> Result<(), StoreError> {
         let path = self.path(&Key::Pack(pack));
         let options = GetOptions::new().with_range(Some(range.clone()));
-        let reply = self.objects.get_opts(&path, options).await;
+        let reply = self.get(&path, options).await;
         let reply = reply.map_err(|error| StoreError::classify(&path, error))?;
         let end = range.end.min(reply.range.end);
         stream(&path, reply, range.start..end, take).await
@@ -121,17 +122,17 @@ impl TenantStore {
     pub(super) async fn size_of(&self, key: &Key) -> Result<Option<u64>, StoreError> {
         let path = self.path(key);
         self.retry(|| async {
-            let reply = self.objects.head(&path).await;
+            let reply = self.get(&path, GetOptions::new().with_head(true)).await;
             match reply.map_err(|error| StoreError::classify(&path, error)) {
                 Err(StoreError::Missing { .. }) => Ok(None),
-                reply => reply.map(|object| Some(object.size)),
+                reply => reply.map(|object| Some(object.meta.size)),
             }
         })
         .await
     }
 
     async fn try_get_record(&self, path: &Path) -> Result<Option<Bytes>, StoreError> {
-        let reply = self.objects.get(path).await;
+        let reply = self.get(path, GetOptions::new()).await;
         let reply = match reply.map_err(|error| StoreError::classify(path, error)) {
             Err(StoreError::Missing { .. }) => return Ok(None),
             reply => reply?,
@@ -148,12 +149,20 @@ impl TenantStore {
 
     pub(super) async fn put(&self, key: &Key, payload: PutPayload) -> Result<(), StoreError> {
         let path = self.path_to_write(key)?;
-        self.retry(|| async {
-            let put = self.objects.put(&path, payload.clone()).await;
+        let attempt = || async {
+            let put = self.write(&path, payload.clone(), PutMode::Overwrite).await;
             put.map(drop)
                 .map_err(|error| StoreError::classify(&path, error))
-        })
-        .await
+        };
+        // On a slow link one attempt at a pack can outlast `retry_for`, so a pack's time for retries
+        // starts at its first failure.
+        if matches!(key, Key::Pack(_)) && !self.retry_for.is_zero() {
+            match attempt().await {
+                Err(error) if error.is_transient() => {}
+                settled => return settled,
+            }
+        }
+        self.retry(attempt).await
     }
 
     /// Writes a record unless its key is taken, and says whether the key now holds it. The
@@ -166,11 +175,7 @@ impl TenantStore {
     pub(super) async fn create_at(&self, path: &Path, record: &Bytes) -> Result<bool, StoreError> {
         self.retry(|| async {
             let payload = record.clone().into();
-            let Err(error) = self
-                .objects
-                .put_opts(path, payload, PutMode::Create.into())
-                .await
-            else {
+            let Err(error) = self.write(path, payload, PutMode::Create).await else {
                 return Ok(true);
             };
             if matches!(error, object_store::Error::AlreadyExists { .. })
@@ -213,7 +218,11 @@ impl TenantStore {
     }
 }
 
-async fn collect(path: &Path, reply: GetResult, wanted: Range<u64>) -> Result<Bytes, StoreError> {
+pub(super) async fn collect(
+    path: &Path,
+    reply: GetResult,
+    wanted: Range<u64>,
+) -> Result<Bytes, StoreError> {
     let mut bytes = BytesMut::with_capacity(length(wanted.clone()));
     stream(path, reply, wanted, |piece| bytes.extend_from_slice(piece)).await?;
     Ok(bytes.freeze())

@@ -105,6 +105,7 @@ impl Schedule {
 fn tenant(objects: Arc<dyn ObjectStore>) -> TenantStore {
     TenantStore {
         objects,
+        backend: super::backend::Backend::Memory,
         root: Path::default(),
         location: "memory://".into(),
         prefix: Path::default(),

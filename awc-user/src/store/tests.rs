@@ -45,7 +45,7 @@ fn ranged_reads_give_the_right_bytes_or_say_whether_to_retry() {
     ] {
         assert!(read(fault).unwrap_err().is_transient());
     }
-    for status in [301, 400, 403, 404, 416] {
+    for status in [301, 400, 404, 416, 501] {
         let error = read(Fault::Status(status)).unwrap_err();
         assert!(
             !error.is_transient() && error.to_string().contains(&id.to_string()),
@@ -122,7 +122,7 @@ fn a_name_that_may_have_landed_keeps_its_snapshot() {
 #[test]
 fn a_missing_bucket_is_not_taken_for_a_missing_snapshot() {
     let (runtime, s3) = (Runtime::new().unwrap(), MockS3::start());
-    s3.inject("GET", "names", Fault::NoBucket);
+    s3.inject("GET", "names", Fault::Code(404, "NoSuchBucket"));
     let error = runtime.block_on(s3.store.resolve("base")).unwrap_err();
     assert!(matches!(
         error,
@@ -173,50 +173,5 @@ fn names_cannot_leave_their_directory_or_pass_for_ids() {
         &"z".repeat(129),
     ] {
         assert!(name.parse::<Name>().is_err(), "{name:?}");
-    }
-}
-
-#[test]
-fn bad_settings_are_refused_with_their_key() {
-    for (url, endpoint, id, expected) in [
-        (
-            "/var/lib/store",
-            "http://127.0.0.1:1",
-            Some("id"),
-            "store.url",
-        ),
-        (
-            "file://relative",
-            "http://127.0.0.1:1",
-            Some("id"),
-            "store.url",
-        ),
-        (
-            "s3://bucket",
-            "http://127.0.0.1:1",
-            None,
-            "store.instance_credentials",
-        ),
-        ("s3://bucket", "127.0.0.1:1", Some("id"), "store.endpoint"),
-        (
-            "s3://bucket",
-            "http://127.0.0.1:1",
-            Some("id\r"),
-            "AWS_ACCESS_KEY_ID",
-        ),
-    ] {
-        let config = StoreConfig {
-            url: url.into(),
-            endpoint: Some(endpoint.into()),
-            region: None,
-            credentials: id.map(|id| Credentials::Keys {
-                id: id.into(),
-                secret: "secret".into(),
-                token: None,
-            }),
-            retry_for: Duration::ZERO,
-        };
-        let error = Store::open(&config).err().unwrap().to_string();
-        assert!(error.contains(expected), "{error}");
     }
 }

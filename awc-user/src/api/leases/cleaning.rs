@@ -73,7 +73,9 @@ pub(super) async fn gc(
         dry_run: sweep.dry_run,
         snapshots: collected.snapshots,
         packs: collected.packs,
+        staging_files: collected.staging_files,
         bytes: collected.bytes,
+        versioned: collected.is_versioned,
         unfinished_uploads: collected.unfinished,
         kept: collected.kept.into_iter().map(describe).collect(),
     }))

@@ -51,7 +51,13 @@ pub(crate) struct Collected {
     pub dry_run: bool,
     pub snapshots: u64,
     pub packs: u64,
+    /// Files that a killed daemon left in a local store.
+    #[serde(default)]
+    pub staging_files: u64,
     pub bytes: u64,
+    /// The bucket was seen to keep deleted objects as old versions, which still take their space.
+    #[serde(default)]
+    pub versioned: bool,
     /// Left alone, since they may still be running.
     pub unfinished_uploads: u64,
     pub kept: Vec<Kept>,

@@ -16,14 +16,14 @@ const CAP_BPF: u64 = 1 << 39;
 pub(super) struct Check {
     pub name: String,
     pub ok: bool,
-    /// Whether attribution fails on this host if this check does.
+    /// Whether attribution or the store cannot work if this check fails.
     pub required: bool,
     pub detail: String,
     pub fix: Option<String>,
 }
 
 impl Check {
-    fn pass(name: &str, detail: impl Into<String>) -> Self {
+    pub(super) fn pass(name: &str, detail: impl Into<String>) -> Self {
         Self {
             name: name.to_owned(),
             ok: true,
@@ -33,7 +33,7 @@ impl Check {
         }
     }
 
-    fn fail(name: &str, detail: impl Into<String>, fix: &str) -> Self {
+    pub(super) fn fail(name: &str, detail: impl Into<String>, fix: &str) -> Self {
         Self {
             ok: false,
             fix: Some(fix.to_owned()),
@@ -41,7 +41,7 @@ impl Check {
         }
     }
 
-    fn required(self, required: bool) -> Self {
+    pub(super) fn required(self, required: bool) -> Self {
         Self { required, ..self }
     }
 

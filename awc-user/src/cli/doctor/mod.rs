@@ -1,8 +1,9 @@
-//! `awc doctor`: what this host supports, with the fix for each gap. It needs no daemon,
-//! and fails only if attribution cannot work.
+//! `awc doctor`: what this host supports, with the fix for each gap. It needs a daemon only to
+//! test the store, and fails only if attribution or the store cannot work.
 
 mod checks;
 mod host;
+mod store;
 #[cfg(test)]
 mod tests;
 
@@ -18,12 +19,17 @@ use checks::Check;
 
 pub(super) fn run(client: &Client, as_json: bool) -> Result<ExitCode, Error> {
     let daemon = client.get(client::STATUS).and_then(|status| status.parse());
-    let checks = checks::all(&host::Host::read(), &daemon);
+    let mut checks = checks::all(&host::Host::read(), &daemon);
+    let host_summary = summary(&checks);
+    let (store_checks, store_summary) = store::test(client, daemon.is_ok());
+    checks.extend(store_checks);
     let ok = !checks.iter().any(Check::is_fatal);
     if as_json {
         output::json(&json!({"ok": ok, "checks": checks}).to_string())?;
     } else {
-        output::lines(&render(&checks))?;
+        let mut lines = render(&checks);
+        lines.extend(["", host_summary, store_summary].map(String::from));
+        output::lines(&lines)?;
     }
     Ok(if ok {
         ExitCode::SUCCESS
@@ -53,11 +59,13 @@ fn render(checks: &[Check]) -> Vec<String> {
             lines.extend(paragraph(&format!("{:>23} ", "fix:"), fix));
         }
     }
-    lines.push(String::new());
-    lines.push(String::from(if checks.iter().any(Check::is_fatal) {
+    lines
+}
+
+fn summary(host_checks: &[Check]) -> &'static str {
+    if host_checks.iter().any(Check::is_fatal) {
         "Fix each FAIL so that awcd can tell who writes. It tracks levels regardless."
     } else {
         "This host has what awcd needs to tell who writes."
-    }));
-    lines
+    }
 }

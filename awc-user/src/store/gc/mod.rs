@@ -66,7 +66,11 @@ pub(crate) struct Sweep {
 pub(crate) struct Collected {
     pub snapshots: u64,
     pub packs: u64,
+    /// Files that a killed writer left in a local store. `bytes` includes them.
+    pub staging_files: u64,
     pub bytes: u64,
+    /// The bucket was seen to keep what is deleted, so `bytes` were not freed.
+    pub is_versioned: bool,
     /// Uploads with no outcome that were left alone.
     pub unfinished: u64,
     pub kept: Vec<Kept>,
@@ -105,7 +109,7 @@ impl TenantStore {
             self.delete_all(self.spent_renewals().await?).await?;
             self.delete_all(self.orphaned_profiles().await?).await?;
         }
-        Ok(marks.report)
+        Ok(self.finish_collection(marks.report, sweep.dry_run).await?)
     }
 
     async fn delete_all(&self, keys: Vec<Key>) -> Result<(), StoreError> {

@@ -1,0 +1,80 @@
+//! The single requests that a directory and a bucket carry out differently.
+
+use std::sync::Arc;
+
+use object_store::{Error, GetOptions, GetResult, PutMode, PutPayload, Result, path::Path};
+
+use super::{Collected, StoreError, TenantStore, directory::Directory, s3::Bucket};
+
+/// The kind of store, for the operations that differ between kinds.
+#[derive(Clone)]
+pub(super) enum Backend {
+    Directory(Arc<Directory>),
+    Bucket(Arc<Bucket>),
+    #[cfg(test)]
+    Memory,
+}
+
+impl TenantStore {
+    pub(super) fn bucket(&self) -> Option<&Bucket> {
+        match &self.backend {
+            Backend::Bucket(bucket) => Some(bucket),
+            _ => None,
+        }
+    }
+
+    /// Reads an object. Older Ceph answers 403 for a missing key if the right to list is limited
+    /// to a prefix. A 403 becomes `NotFound` only if a listing succeeds and does not show the key.
+    pub(super) async fn get(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        let reply = self.objects.get_opts(path, options.clone()).await;
+        let (Err(Error::PermissionDenied { .. }), Some(bucket)) = (&reply, self.bucket()) else {
+            return reply;
+        };
+        match bucket.lists(path).await {
+            Ok(false) => Err(Error::NotFound {
+                path: path.to_string(),
+                source: "a listing does not show it".into(),
+            }),
+            // It may have been created since it was read.
+            Ok(true) => self.objects.get_opts(path, options).await,
+            Err(error) if super::error::may_pass(&error) => Err(error),
+            Err(_) => reply,
+        }
+    }
+
+    /// Writes an object, and returns the version that the store gave it, if any.
+    pub(super) async fn write(
+        &self,
+        path: &Path,
+        payload: PutPayload,
+        mode: PutMode,
+    ) -> Result<Option<String>> {
+        match &self.backend {
+            Backend::Directory(directory) => {
+                directory.put(path, payload, mode).await.map(|()| None)
+            }
+            _ => Ok(self
+                .objects
+                .put_opts(path, payload, mode.into())
+                .await?
+                .version),
+        }
+    }
+
+    /// The last step of a collection. In a directory it removes the tenant's abandoned staging
+    /// files. For a bucket it reports whether deleting frees no space.
+    pub(super) async fn finish_collection(
+        &self,
+        mut report: Collected,
+        dry_run: bool,
+    ) -> Result<Collected, StoreError> {
+        if let Backend::Directory(directory) = &self.backend {
+            let swept = directory.sweep(&self.prefix, dry_run).await;
+            let swept = swept.map_err(|error| StoreError::classify(&self.prefix, error))?;
+            report.staging_files = swept.files;
+            report.bytes += swept.bytes;
+        }
+        report.is_versioned = self.bucket().is_some_and(Bucket::is_versioned);
+        Ok(report)
+    }
+}
