@@ -1,5 +1,5 @@
 //! What a checkpoint costs, on the local store. Each row has its target and says if it is met.
-//! Everything lies on one ext4 volume in memory, which takes about 5 GiB.
+//! Everything lies on one ext4 volume in memory, which takes about 6 GiB.
 #![allow(clippy::unwrap_used, reason = "a benchmark that cannot run panics")]
 
 #[path = "../common/report.rs"]
@@ -43,7 +43,11 @@ fn main() {
     let source = volume.path().join("source");
     let only = std::env::args().skip(1).find(|arg| !arg.starts_with('-'));
     type Part = fn(&Daemon, &Path);
-    let parts: [(_, Part); 2] = [("ten_files", ten_files), ("insertion", insertion)];
+    let parts: [(_, Part); 3] = [
+        ("ten_files", ten_files),
+        ("many_files", many_files),
+        ("insertion", insertion),
+    ];
     for (name, measure) in parts {
         if only.as_ref().is_none_or(|only| only == name) {
             fs::create_dir(&source).unwrap();
@@ -53,16 +57,15 @@ fn main() {
     }
 }
 
-fn mount(daemon: &Daemon, name: &str) -> PathBuf {
-    let mounted = daemon.awc(&["mount", name, "--name", name]);
+fn mount(daemon: &Daemon, snapshot: &str, name: &str) -> PathBuf {
+    let mounted = daemon.awc(&["mount", snapshot, "--name", name]);
     mounted["path"].as_str().unwrap().into()
 }
 
 fn ten_files(daemon: &Daemon, source: &Path) {
     run(tool("tar").args(["-xf", SOURCE, "-C"]).arg(source));
     (0..10).for_each(|copy| symlink("linux-source-6.1", source.join(copy.to_string())).unwrap());
-    let [(small, frozen), (large, _)] = [1, 10].map(|copies| {
-        let name = format!("linux-{copies}");
+    for copies in [1, 10] {
         let mut tar = tool("tar");
         tar.args(["--hard-dereference", "-cf", "-"])
             .args((0..copies).map(|copy| format!("{copy}/.")));
@@ -72,11 +75,44 @@ fn ten_files(daemon: &Daemon, source: &Path) {
             .spawn()
             .unwrap();
         run(daemon
-            .client(&["import", "-", "--name", &name])
+            .client(&["import", "-", "--name", &format!("linux-{copies}")])
             .stdin(tar.stdout.take().unwrap()));
         assert!(tar.wait().unwrap().success());
-        checkpoints(daemon, &name, copies)
-    });
+    }
+    run(tool("sync").arg("-f").arg(source));
+    println!("On a quiet volume:");
+    compare_trees(daemon, "quiet", &|| {});
+    println!("With 1 GiB of another writer's dirty pages on the volume:");
+    compare_trees(daemon, "dirty", &|| keep_dirty(&source.join("neighbour")));
+}
+
+/// Writes a new file of 1 GiB whenever the kernel has written the last one back.
+fn keep_dirty(path: &Path) {
+    let dirty_kib = || {
+        let memory = fs::read_to_string("/proc/meminfo").unwrap();
+        let line = memory.lines().find_map(|line| line.strip_prefix("Dirty:"));
+        line.unwrap()
+            .trim_end_matches("kB")
+            .trim()
+            .parse::<u64>()
+            .unwrap()
+    };
+    if dirty_kib() < 1 << 20 {
+        // Truncating the old file would make ext4 write the new one back when it is closed.
+        drop(fs::remove_file(path));
+        let mut file = File::create_new(path).unwrap();
+        (0..1030).for_each(|_| file.write_all(&vec![1; 1 << 20]).unwrap());
+        assert!(
+            dirty_kib() >= 1 << 20,
+            "this machine keeps less than 1 GiB dirty"
+        );
+    }
+}
+
+/// Calls `prepare` before each checkpoint.
+fn compare_trees(daemon: &Daemon, label: &str, prepare: &dyn Fn()) {
+    let [(small, frozen), (large, _)] =
+        [1, 10].map(|copies| checkpoints(daemon, &format!("{label}-{copies}"), copies, prepare));
     let spread = |samples: &[f64]| {
         let [median, worst] = [50, 100].map(|percent| percentile(samples, percent));
         (
@@ -103,12 +139,18 @@ fn ten_files(daemon: &Daemon, source: &Path) {
 }
 
 /// The milliseconds that each takes as a command, and of those the ones spent frozen.
-fn checkpoints(daemon: &Daemon, name: &str, copies: usize) -> (Vec<f64>, Vec<f64>) {
-    let root = mount(daemon, name);
+fn checkpoints(
+    daemon: &Daemon,
+    name: &str,
+    copies: usize,
+    prepare: &dyn Fn(),
+) -> (Vec<f64>, Vec<f64>) {
+    let root = mount(daemon, &format!("linux-{copies}"), name);
     let mut tenant = daemon.client(&["run", name, "--", "sh", "-c", "echo; exec sleep 600"]);
     let mut tenant = Process::spawn(tenant.stdout(Stdio::piped()));
     tenant.first_line();
     let once = |round| {
+        prepare();
         for (index, directory) in DIRECTORIES.iter().enumerate() {
             let path = root.join(format!("{}/{directory}/Makefile", index % copies));
             writeln!(
@@ -128,6 +170,24 @@ fn checkpoints(daemon: &Daemon, name: &str, copies: usize) -> (Vec<f64>, Vec<f64
     (0..ROUNDS).map(once).unzip()
 }
 
+/// Each new file has to be synced. This row has no target.
+fn many_files(daemon: &Daemon, source: &Path) {
+    daemon.awc(&["import", source.to_str().unwrap(), "--name", "empty"]);
+    let root = mount(daemon, "empty", "many");
+    for number in 0..20_000 {
+        let directory = root.join((number / 100).to_string());
+        fs::create_dir_all(&directory).unwrap();
+        fs::write(directory.join(number.to_string()), format!("{number:2000}")).unwrap();
+    }
+    let [first, second] = [(); 2].map(|()| {
+        let started = Instant::now();
+        daemon.awc(&["checkpoint", "many"]);
+        started.elapsed().as_secs_f64()
+    });
+    let what = "checkpoint of 20,000 new files";
+    println!("{what:<42} {first:.2} s, and {second:.2} s for the next with no change");
+}
+
 fn insertion(daemon: &Daemon, source: &Path) {
     const SIZE: u64 = 1024 * MIB;
     let mut noise = File::open("/dev/urandom").unwrap().take(SIZE);
@@ -135,7 +195,7 @@ fn insertion(daemon: &Daemon, source: &Path) {
     daemon.awc(&["import", source.to_str().unwrap(), "--name", "big"]);
 
     let mut old = File::open(source.join("big")).unwrap();
-    let root = mount(daemon, "big");
+    let root = mount(daemon, "big", "big");
     let mut new = File::create(root.join("new")).unwrap();
     io::copy(&mut (&mut old).take(SIZE / 3), &mut new).unwrap();
     io::copy(&mut b"a few bytes".chain(old), &mut new).unwrap();
