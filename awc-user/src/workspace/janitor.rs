@@ -99,8 +99,14 @@ impl Workspaces {
 
     /// Only if the workspace can be resumed from the store, and nothing here would be lost.
     fn expire(&self, workspace: &Arc<Workspace>) -> Result<(), Error> {
-        let last = self.briefly(self.lease(workspace)?.chain().live())?;
+        let lease = self.lease(workspace)?;
+        let last = self.briefly(lease.chain().live())?;
         if self.is_saved_aside(workspace, &last)? {
+            return Ok(());
+        }
+        // The record has a copy of the base's manifest, which may be the only one left.
+        let base = workspace.record()?.snapshot();
+        if last.head() == Some(base) && !self.briefly(lease.store().has_manifest(base))? {
             return Ok(());
         }
         self.delete(workspace, false, Fate::Stays)?;

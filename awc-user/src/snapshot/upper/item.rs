@@ -95,7 +95,8 @@ impl Item {
             .xattrs
             .iter()
             .map(|(name, value)| name.len() + value.len() + 64);
-        size_of::<Self>() + self.target.len() + xattrs.sum::<usize>()
+        let redirect = self.redirect.as_ref().map_or(0, Vec::len);
+        size_of::<Self>() + self.target.len() + redirect + xattrs.sum::<usize>()
     }
 }
 

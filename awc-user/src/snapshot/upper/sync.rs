@@ -45,7 +45,8 @@ pub(super) fn sync_changes(
     if let Some(index) = upper.index.as_ref().filter(|_| !changed.is_empty()) {
         rustix::fs::fsync(index)?;
     }
-    // A symlink or a FIFO has no fsync of its own.
+    // A symlink or a FIFO has no fsync of its own. On ext4 and XFS, the caller's next fsync of any
+    // new file commits the journal with its change in it.
     match unopenable.is_empty() {
         true => Ok(()),
         false => writeback::commit_btrfs_metadata(&upper.root.try_clone()?.into()),

@@ -83,6 +83,7 @@ impl Marks {
         let outcomes = each(uploads, decide).await?;
 
         let (mut reach, mut marked) = (Reach::default(), BTreeSet::new());
+        let mut without_manifest = BTreeSet::new();
         for outcome in outcomes.values() {
             let id = match outcome {
                 Some(Outcome::Published(id)) if !is_dead(id) => *id,
@@ -90,11 +91,11 @@ impl Marks {
             };
             match store.manifest(id).await {
                 Ok(manifest) => reach.add(&manifest, source).await?,
-                Err(StoreError::NoSuchSnapshot(_)) if rooted.contains(&id) => continue,
-                Err(StoreError::NoSuchSnapshot(_)) => {
-                    let object = store.path(&Key::Manifest(id)).to_string();
-                    return Err(StoreError::Missing { object }.into());
+                Err(StoreError::NoSuchSnapshot(_)) if rooted.contains(&id) => {
+                    without_manifest.insert(id);
+                    continue;
                 }
+                Err(StoreError::NoSuchSnapshot(_)) => return Err(missing_manifest(store, id)),
                 Err(error) => return Err(error.into()),
             }
             marked.insert(id);
@@ -102,10 +103,14 @@ impl Marks {
 
         let mut marks = Self::default();
         for (id, root) in &roots {
-            // One that is still there with no snapshot is a pin that never counted.
             match (describe(store, *id, root).await?, marked.contains(id)) {
                 (None, false) => return Err(StoreError::Unsettled.into()),
                 (kept, true) => marks.report.kept.extend(kept),
+                // An upper has its base's manifest, and may be reading the packs that are left.
+                (Some(_), false) if without_manifest.contains(id) => {
+                    return Err(missing_manifest(store, *id));
+                }
+                // The snapshot had been collected when it was pinned, so the pin never counted.
                 (Some(_), false) => {}
             }
         }
@@ -133,6 +138,11 @@ impl Marks {
         marks.report.unfinished = outcomes.values().filter(|known| known.is_none()).count() as u64;
         Ok(marks)
     }
+}
+
+fn missing_manifest(store: &TenantStore, id: SnapshotId) -> Error {
+    let object = store.path(&Key::Manifest(id)).to_string();
+    StoreError::Missing { object }.into()
 }
 
 /// Steps (b) to (d).

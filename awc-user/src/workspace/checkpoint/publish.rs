@@ -134,12 +134,16 @@ impl Workspaces {
         let Some(snapshot) = earlier else {
             return Ok(None);
         };
-        // That attempt may have ended between the head and the name.
-        if let Some((name, if_taken)) = &order.name
-            && self.runtime.block_on(lease.is_kept(snapshot))?
-        {
-            self.runtime
-                .block_on(lease.store().give_name(name, snapshot, *if_taken))?;
+        if self.runtime.block_on(lease.is_kept(snapshot))? {
+            let manifest = self.runtime.block_on(lease.store().manifest(snapshot))?;
+            if let Some(loss) = self.find_loss(&workspace.tenant, &[&manifest])? {
+                return Err(Error::CheckpointLost(workspace.name.clone(), loss));
+            }
+            // That attempt may have ended between the head and the name.
+            if let Some((name, if_taken)) = &order.name {
+                self.runtime
+                    .block_on(lease.store().give_name(name, snapshot, *if_taken))?;
+            }
         }
         Ok(Some(Receipt {
             snapshot: snapshot.to_string(),

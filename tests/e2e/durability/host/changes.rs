@@ -73,10 +73,17 @@ fn a_tar_that_does_not_fit_is_refused_and_publishes_nothing() {
     rig.awc(ALICE, &["export", "job", "-o", text(&whole)]);
     rig.awc(ALICE, &["import", text(&whole), "--name=renamed"]);
 
+    rig.awc(ALICE, &["export", "base", "-o", text(&whole)]);
+    rig.awc(ALICE, &["import", text(&whole), "--name=again"]);
+    rig.sh(ALICE, "job", "echo more >>link; mv link notes");
+    let moved_link = dir.join("moved-link.tar");
+    rig.awc(ALICE, &["export", "job", "--changes", "-o", text(&moved_link)]);
+
     let packs = objects(&rig, "packs");
     for (tar, onto, words) in [
         (&tar, None, "with --onto"),
         (&whole, Some("--onto=base"), "leave out --onto"),
+        (&moved_link, Some("--onto=again"), "to their own base"),
         (&cut, Some("--onto=base"), "truncated"),
         (
             &tar,

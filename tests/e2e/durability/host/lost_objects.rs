@@ -1,8 +1,8 @@
 //! A store that has lost one object of a checkpoint or of its base.
 
 use super::{checkpoint, objects, reboot_with_no_cache};
-use crate::workspaces::rig::{ALICE, Rig, path, read};
-use awc_tests::{Daemon, Sandbox, eventually};
+use crate::workspaces::rig::{ALICE, Rig, path, read, text};
+use awc_tests::{Daemon, DaemonBuilder, Sandbox, eventually};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
@@ -18,6 +18,18 @@ fn first_added(rig: &Rig<'_>, kind: &str) -> PathBuf {
         .next()
         .unwrap()
         .into()
+}
+
+fn short_grace() -> DaemonBuilder {
+    Daemon::builder().config("checkpoint.preserve_local_grace_seconds = 1")
+}
+
+/// Returns once the janitor has been past the end of the grace of all that is unmounted now.
+fn wait_out_the_grace(rig: &Rig<'_>) {
+    rig.mount(ALICE, "later");
+    rig.awc(ALICE, &["unmount", "later"]);
+    eventually("the grace is over", || !rig.home("later").exists());
+    rig.awc(ALICE, &["rm", "later"]);
 }
 
 #[test]
@@ -51,18 +63,13 @@ fn an_upper_outlives_a_resume_and_its_grace_while_its_checkpoint_lacks_an_object
     let Some(sandbox) = Sandbox::new() else {
         return;
     };
-    let grace = Daemon::builder().config("checkpoint.preserve_local_grace_seconds = 1");
-    let rig = Rig::start(&sandbox, grace, "");
+    let rig = Rig::start(&sandbox, short_grace(), "");
     rig.mount(ALICE, "job");
     for kind in ["snapshots", "packs"] {
         rig.sh(ALICE, "job", &format!("echo {kind} >work"));
         fs::remove_file(first_added(&rig, kind)).unwrap();
         rig.awc(ALICE, &["unmount", "job"]);
-        // This workspace's grace ends later, so once it has gone the janitor has been past both.
-        rig.mount(ALICE, "later");
-        rig.awc(ALICE, &["unmount", "later"]);
-        eventually("the grace is over", || !rig.home("later").exists());
-        rig.awc(ALICE, &["rm", "later"]);
+        wait_out_the_grace(&rig);
 
         let root = path(&rig.awc(ALICE, &["mount", "--name=job"]));
         assert_eq!(
@@ -127,4 +134,48 @@ fn gc_keeps_a_head_and_a_named_snapshot_whose_outcomes_are_lost() {
     for snapshot in ["base", "named", &head] {
         rig.awc(ALICE, &["verify", snapshot]);
     }
+}
+
+#[test]
+fn an_emptied_pack_of_metadata_fails_a_repeated_request_and_is_replaced_by_a_new_one() {
+    let Some(sandbox) = Sandbox::new() else {
+        return;
+    };
+    let rig = Rig::new(&sandbox);
+    rig.mount(ALICE, "job");
+    rig.sh(ALICE, "job", "echo saved >work");
+    let before = objects(&rig, "packs");
+    let keyed = ["checkpoint", "job", "--idempotency-key=k"];
+    rig.awc(ALICE, &keyed);
+    for pack in objects(&rig, "packs").difference(&before) {
+        fs::write(pack, "").unwrap();
+    }
+    // Another host has no record of the request, and asks the store.
+    let url = format!("store.url = \"file://{}/store\"", rig.daemon.state_dir().display());
+    let other = Daemon::builder().config(&url).watch(&[]).start(&sandbox);
+    rig.awc(ALICE, &["verify", &checkpoint(&rig, "job")]);
+    rig.awc(ALICE, &["unmount", "job"]);
+    other.awc(&["--tenant=alice", "mount", "--name=job"]);
+    let repeated = other.client(&["--tenant=alice"]).args(keyed).output().unwrap();
+    let error = String::from_utf8_lossy(&repeated.stderr);
+    assert!(error.contains("cannot be read"), "{repeated:?}");
+}
+
+#[test]
+fn a_base_whose_manifest_is_lost_outlives_gc_and_the_grace() {
+    let Some(sandbox) = Sandbox::new() else {
+        return;
+    };
+    let rig = Rig::start(&sandbox, short_grace(), "");
+    rig.mount(ALICE, "job");
+    rig.awc(ALICE, &["snapshot", "rm", "base"]);
+    let manifest = objects(&rig, "snapshots").pop_first().unwrap();
+    rig.awc(ALICE, &["import", text(&rig.dir_of(ALICE)), "--name=base"]);
+    fs::remove_file(manifest).unwrap();
+    rig.refused(ALICE, &["gc"], 1, "is missing from the store");
+    rig.awc(ALICE, &["unmount", "job"]);
+    wait_out_the_grace(&rig);
+    let root = path(&rig.awc(ALICE, &["mount", "--name=job"]));
+    assert_eq!(read(root.join("notes")), "base");
+    rig.awc(ALICE, &["verify", &checkpoint(&rig, "job")]);
 }

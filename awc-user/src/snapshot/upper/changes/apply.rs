@@ -190,7 +190,10 @@ impl<R: Read, S: BlockSource> Applier<'_, '_, R, S> {
             let same_path = lookup
                 .map(|lookup| self.runtime.block_on(lookup))
                 .transpose()?;
-            item.origin = same_path.flatten().map(|node| node.id);
+            // A shared change reaches other names, so it needs more proof than the path.
+            item.origin = (same_path.flatten())
+                .filter(|node| !is_shared || (node.links > 1 && Some(node.id) == item.origin))
+                .map(|node| node.id);
         }
         let original = self
             .runtime
@@ -201,7 +204,7 @@ impl<R: Read, S: BlockSource> Applier<'_, '_, R, S> {
         }
         let content = (item.kind == Kind::File).then(|| self.store_content(entry, &item));
         let leaf = (Arc::new(item), content.transpose()?);
-        if let Some(original) = original.filter(|original| is_shared && original.links > 1) {
+        if let Some(original) = original.filter(|_| is_shared) {
             (self.layer.index).push((original.id, leaf.0.clone(), leaf.1.clone()));
         }
         self.leaves.insert(blake3::hash(&entry.path), leaf.clone());
