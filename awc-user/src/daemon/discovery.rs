@@ -178,6 +178,12 @@ impl Selector {
             if self.config.state_reserve != Reserve::default() {
                 *reserve = self.config.state_reserve;
             }
+            if state.has_tree_log {
+                warnings.push(format!(
+                    "the state volume is btrfs without `notreelog`, so a power cut can leave a file that was renamed in a workspace under both names, and one of them unreadable; run `mount -o remount,notreelog {}`, and add that option to /etc/fstab",
+                    state.point.display()
+                ));
+            }
         }
 
         let choose = |(device, reserve)| {

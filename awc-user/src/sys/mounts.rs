@@ -27,6 +27,8 @@ pub(crate) struct Mount {
     pub source: PathBuf,
     /// Of the filesystem itself. A read-only mount of a writable one still fills up.
     pub read_only: bool,
+    /// Whether it is btrfs with its tree log, which makes an fsync save single inodes.
+    pub has_tree_log: bool,
 }
 
 pub(crate) struct MountTable(pub Vec<Mount>);
@@ -111,15 +113,19 @@ fn parse_line(line: &[u8]) -> Option<Mount> {
     let (id, parent, device) = (text()?.parse(), text()?.parse(), text()?.parse());
     let (root, point) = (unescape(fields.next()?), unescape(fields.next()?));
     let mut fields = fields.skip_while(|&field| field != b"-").skip(1);
+    let filesystem = String::from_utf8_lossy(fields.next()?).into_owned();
+    let source = unescape(fields.next()?);
+    let mut options = fields.next()?.split(|&byte| byte == b',');
     Some(Mount {
         id: id.ok()?,
         parent: parent.ok()?,
         device: device.ok()?,
         root,
         point,
-        filesystem: String::from_utf8_lossy(fields.next()?).into_owned(),
-        source: unescape(fields.next()?),
-        read_only: fields.next()?.split(|&byte| byte == b',').next()? == b"ro",
+        read_only: options.next()? == b"ro",
+        has_tree_log: filesystem == "btrfs" && !options.any(|option| option == b"notreelog"),
+        filesystem,
+        source,
     })
 }
 

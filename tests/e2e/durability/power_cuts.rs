@@ -8,7 +8,7 @@ use awc_tests::{Daemon, Fs, MIB, Sandbox, Volume};
 const CHANGES: [&str; 4] = [
     "head -c 3M /dev/urandom >big; mkdir -p a/b; echo new >a/b/new; echo more >>link; rm notes
      ln -s big pointer",
-    "head -c 1M /dev/urandom | dd of=big conv=notrunc status=none; mv src a/lib",
+    "head -c 1M /dev/urandom | dd of=big conv=notrunc status=none; mv src/main.c a/moved.c; mv src a/lib",
     "chmod 700 a/b; rm link",
     "touch -h -d 2001-01-01 pointer",
 ];
@@ -47,6 +47,7 @@ fn on_ext4_a_power_cut_keeps_what_was_checkpointed() {
 
 mod host {
     use super::*;
+    use awc_tests::{eventually, run, tool};
 
     #[test]
     fn on_xfs_a_power_cut_keeps_what_was_checkpointed() {
@@ -56,5 +57,19 @@ mod host {
     #[test]
     fn on_btrfs_a_power_cut_keeps_what_was_checkpointed() {
         a_power_cut_keeps_what_was_checkpointed(Fs::Btrfs);
+    }
+
+    #[test]
+    fn the_daemon_asks_for_notreelog_on_a_btrfs_state_volume_until_it_has_it() {
+        let Some(sandbox) = Sandbox::new() else {
+            return;
+        };
+        let volume = Volume::new(&sandbox, Fs::Btrfs, 512 * MIB);
+        let builder = Daemon::builder().state_dir(volume.path().join("awc"));
+        let daemon = builder.watch(&[]).start(&sandbox);
+        let asks = || daemon.awc(&["status"])["warnings"].to_string().contains("notreelog");
+        eventually("the daemon warns", asks);
+        run(tool("mount").args(["-o", "remount,notreelog"]).arg(volume.path()));
+        eventually("the warning ends", || !asks());
     }
 }

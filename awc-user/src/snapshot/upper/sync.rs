@@ -24,9 +24,11 @@ pub(super) fn sync_changes(
         .map(|line| line.stamp)
         .collect();
     // Inserting also skips the further names of a hard link.
-    let changed = layer.items().filter(|item| done.insert(item.stamp));
-    let (changed, unopenable): (Vec<_>, Vec<_>) =
-        changed.partition(|item| matches!(item.kind, Kind::File | Kind::Directory));
+    let mut changed = Vec::from_iter(layer.items().filter(|item| done.insert(item.stamp)));
+    if changed.is_empty() {
+        return Ok(());
+    }
+    changed.retain(|item| matches!(item.kind, Kind::File | Kind::Directory));
 
     // With all the blocks allocated first, one journal commit covers every file.
     for item in changed.iter().filter(|item| item.kind == Kind::File) {
@@ -42,15 +44,12 @@ pub(super) fn sync_changes(
         (threads.into_iter())
             .try_for_each(|thread| thread.join().unwrap_or_else(|e| panic::resume_unwind(e)))
     })?;
-    if let Some(index) = upper.index.as_ref().filter(|_| !changed.is_empty()) {
+    if let Some(index) = &upper.index {
         rustix::fs::fsync(index)?;
     }
-    // A symlink or a FIFO has no fsync of its own. On ext4 and XFS, the caller's next fsync of any
-    // new file commits the journal with its change in it.
-    match unopenable.is_empty() {
-        true => Ok(()),
-        false => writeback::commit_btrfs_metadata(&upper.root.try_clone()?.into()),
-    }
+    // A symlink, a FIFO or a whiteout has no fsync of its own. On ext4 and XFS, the caller's next
+    // fsync of any new file commits the journal with their changes in it.
+    writeback::commit_btrfs_metadata(&upper.root.try_clone()?.into())
 }
 
 /// Does nothing if the tenant has deleted the item since it was read.
