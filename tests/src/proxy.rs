@@ -37,6 +37,8 @@ pub enum Fault {
     ForbidMissing,
     /// The body of the request, or else that of the answer, takes this long, at an even pace.
     Slow(Duration),
+    /// The request waits this long, and then goes on as usual.
+    Delay(Duration),
 }
 
 /// A slow body passes in this many pieces.
@@ -168,6 +170,9 @@ impl Shared {
         let wants_only_head = first.starts_with("HEAD ");
 
         let fault = self.fault_for(first);
+        if let Some(Fault::Delay(delay)) = fault {
+            thread::sleep(delay);
+        }
         let (upstream, head) = match (fault, first.split(' ').nth(1)) {
             (Some(Fault::Down), _) => return Ok(()),
             (Some(Fault::Busy), _) => return refuse(client, 503),

@@ -17,7 +17,7 @@ pub(super) fn read(
         )?,
         endpoint: store.optional("endpoint")?,
         region: store.optional("region")?,
-        credentials: Some(read_s3_access(store)?),
+        s3_access: Some(read_s3_access(store)?),
         retry_for,
     };
     if config.directory().is_some() {
@@ -62,7 +62,7 @@ fn read_s3_access(store: &Section<'_>) -> Result<S3Access, Invalid> {
 
 /// An operator who sets one of these for a local store has probably forgotten the URL.
 fn refuse_s3_keys(store: &Section<'_>, config: &StoreConfig) -> Result<(), Invalid> {
-    let access = config.credentials.as_ref();
+    let access = config.s3_access.as_ref();
     let only_for_s3 = [
         ("endpoint", config.endpoint.is_some()),
         ("region", config.region.is_some()),

@@ -22,7 +22,7 @@ pub(crate) struct StoreConfig {
     pub endpoint: Option<String>,
     pub region: Option<String>,
     /// Required for S3.
-    pub credentials: Option<S3Access>,
+    pub s3_access: Option<S3Access>,
     /// How long transient failures are retried, except by [`TenantStore::read_pack`].
     pub retry_for: Duration,
 }

@@ -65,7 +65,7 @@ pub(super) fn config(endpoint: &str, access: S3Access) -> StoreConfig {
         url: "s3://bucket".into(),
         endpoint: Some(endpoint.into()),
         region: None,
-        credentials: Some(access),
+        s3_access: Some(access),
         retry_for: Duration::from_secs(60),
     }
 }

@@ -44,8 +44,25 @@ impl TenantStore {
             Err(error) if range_was_ignored(&error) => self.get(&path, GetOptions::new()).await,
             reply => reply,
         };
-        let reply = reply.map_err(|error| StoreError::classify(&path, error))?;
-        collect(&path, reply, range).await
+        match reply.map_err(|error| StoreError::classify(&path, error)) {
+            // A range that starts past the end is refused with no error type of its own.
+            Err(StoreError::Permanent { object, .. })
+                if self.ends_before(pack, range.end).await =>
+            {
+                let cause = "it is too short";
+                Err(StoreError::Damaged { object, cause })
+            }
+            reply => collect(&path, reply?, range).await,
+        }
+    }
+
+    async fn ends_before(&self, pack: PackId, end: u64) -> bool {
+        let length = self
+            .clone()
+            .without_retries()
+            .size_of(&Key::Pack(pack))
+            .await;
+        matches!(length, Ok(Some(length)) if length < end)
     }
 
     /// Like [`Self::read_pack`], but it hands the bytes over as they come, and is short if the pack
@@ -86,7 +103,7 @@ impl TenantStore {
         loop {
             match attempt().await {
                 Err(error) if error.is_transient() && started.elapsed() < self.retry_for => {}
-                settled => return settled,
+                settled => return settled.inspect(|_| super::progress::note_answer()),
             }
             sleep(pause).await;
             pause = (pause * 2).min(Duration::from_secs(2));

@@ -67,9 +67,15 @@ mod host {
         let volume = Volume::new(&sandbox, Fs::Btrfs, 512 * MIB);
         let builder = Daemon::builder().state_dir(volume.path().join("awc"));
         let daemon = builder.watch(&[]).start(&sandbox);
-        let asks = || daemon.awc(&["status"])["warnings"].to_string().contains("notreelog");
+        let asks = || {
+            daemon.awc(&["status"])["warnings"]
+                .to_string()
+                .contains("notreelog")
+        };
         eventually("the daemon warns", asks);
-        run(tool("mount").args(["-o", "remount,notreelog"]).arg(volume.path()));
+        run(tool("mount")
+            .args(["-o", "remount,notreelog"])
+            .arg(volume.path()));
         eventually("the warning ends", || !asks());
     }
 }

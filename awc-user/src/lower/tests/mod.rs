@@ -89,7 +89,7 @@ impl Fixture {
             url: format!("file://{}/store", dir.path().display()),
             endpoint: None,
             region: None,
-            credentials: None,
+            s3_access: None,
             retry_for: Duration::ZERO,
         };
         Some(Self {

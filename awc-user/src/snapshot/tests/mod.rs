@@ -35,7 +35,7 @@ impl Fixture {
             url: format!("file://{}/store", scratch.path().display()),
             endpoint: None,
             region: None,
-            credentials: None,
+            s3_access: None,
             retry_for: Duration::ZERO,
         };
         let tenants = Store::open(&config).unwrap();

@@ -101,7 +101,7 @@ pub(super) fn resolve(
         let problem = format!("{bucket:?} is not a bucket name");
         return Err(invalid("store.url", problem));
     }
-    let access = config.credentials.as_ref().ok_or_else(no_credentials)?;
+    let access = config.s3_access.as_ref().ok_or_else(no_credentials)?;
     let mut builder = match access.credentials {
         Credentials::Keys => with_keys(variables)?,
         Credentials::Instance => with_role(variables, access),

@@ -77,7 +77,10 @@ fn a_tar_that_does_not_fit_is_refused_and_publishes_nothing() {
     rig.awc(ALICE, &["import", text(&whole), "--name=again"]);
     rig.sh(ALICE, "job", "echo more >>link; mv link notes");
     let moved_link = dir.join("moved-link.tar");
-    rig.awc(ALICE, &["export", "job", "--changes", "-o", text(&moved_link)]);
+    rig.awc(
+        ALICE,
+        &["export", "job", "--changes", "-o", text(&moved_link)],
+    );
 
     let packs = objects(&rig, "packs");
     for (tar, onto, words) in [

@@ -151,12 +151,19 @@ fn an_emptied_pack_of_metadata_fails_a_repeated_request_and_is_replaced_by_a_new
         fs::write(pack, "").unwrap();
     }
     // Another host has no record of the request, and asks the store.
-    let url = format!("store.url = \"file://{}/store\"", rig.daemon.state_dir().display());
+    let url = format!(
+        "store.url = \"file://{}/store\"",
+        rig.daemon.state_dir().display()
+    );
     let other = Daemon::builder().config(&url).watch(&[]).start(&sandbox);
     rig.awc(ALICE, &["verify", &checkpoint(&rig, "job")]);
     rig.awc(ALICE, &["unmount", "job"]);
     other.awc(&["--tenant=alice", "mount", "--name=job"]);
-    let repeated = other.client(&["--tenant=alice"]).args(keyed).output().unwrap();
+    let repeated = other
+        .client(&["--tenant=alice"])
+        .args(keyed)
+        .output()
+        .unwrap();
     let error = String::from_utf8_lossy(&repeated.stderr);
     assert!(error.contains("cannot be read"), "{repeated:?}");
 }

@@ -1,6 +1,7 @@
 mod changes;
 mod lost_objects;
 mod other_store;
+mod slow_store;
 
 use crate::workspaces::rig::{ALICE, Rig};
 use std::collections::BTreeSet;
