@@ -39,6 +39,16 @@ pub(crate) struct Quota {
     valid: u32,
 }
 
+impl Quota {
+    /// The greater of its soft and hard limit, on blocks and on inodes. Zero is no limit.
+    pub(crate) fn limits(&self) -> (u64, u64) {
+        (
+            self.most_blocks.max(self.soft_blocks),
+            self.most_inodes.max(self.soft_inodes),
+        )
+    }
+}
+
 /// `struct fsxattr`.
 #[repr(C)]
 #[derive(Default)]
@@ -89,21 +99,39 @@ pub(crate) fn limit(
     unsafe { control(file, libc::Q_SETQUOTA, project, &mut quota) }
 }
 
+/// The project that a file or a directory is in.
+pub(crate) fn of(file: impl AsFd) -> io::Result<u32> {
+    Ok(exchange(file, FS_IOC_FSGETXATTR, Attributes::default())?.project)
+}
+
+/// Puts one file in a project.
+pub(crate) fn assign(file: impl AsFd, project: u32) -> io::Result<()> {
+    assign_with_flags(file, project, 0)
+}
+
 /// Puts a directory in a project, with all that is made in it from now on.
-pub(crate) fn assign(directory: impl AsFd, project: u32) -> io::Result<()> {
-    let ask = |request, attributes: &mut Attributes| {
-        let directory = directory.as_fd().as_raw_fd();
-        // SAFETY: both requests take an `fsxattr`.
-        match unsafe { libc::ioctl(directory, request, &raw mut *attributes) } {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
-        }
-    };
-    let mut attributes = Attributes::default();
-    ask(FS_IOC_FSGETXATTR, &mut attributes)?;
-    attributes.flags |= FS_XFLAG_PROJINHERIT;
+pub(crate) fn assign_tree(directory: impl AsFd, project: u32) -> io::Result<()> {
+    assign_with_flags(directory, project, FS_XFLAG_PROJINHERIT)
+}
+
+fn assign_with_flags(file: impl AsFd, project: u32, flags: u32) -> io::Result<()> {
+    let mut attributes = exchange(&file, FS_IOC_FSGETXATTR, Attributes::default())?;
+    attributes.flags |= flags;
     attributes.project = project;
-    ask(FS_IOC_FSSETXATTR, &mut attributes)
+    exchange(file, FS_IOC_FSSETXATTR, attributes).map(drop)
+}
+
+/// Gets or sets a file's attributes.
+fn exchange(
+    file: impl AsFd,
+    request: libc::Ioctl,
+    mut attributes: Attributes,
+) -> io::Result<Attributes> {
+    // SAFETY: both requests that this file names take an `fsxattr`.
+    match unsafe { libc::ioctl(file.as_fd().as_raw_fd(), request, &raw mut attributes) } {
+        0 => Ok(attributes),
+        _ => Err(io::Error::last_os_error()),
+    }
 }
 
 /// # Safety

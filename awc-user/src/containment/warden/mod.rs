@@ -62,7 +62,7 @@ pub(super) fn terms<'a>(
 ) -> Terms<'a> {
     Terms {
         limits: settings.limits(tenant),
-        has_project_quotas: handle.projects.are_enforced(),
+        has_project_quotas: handle.projects.are_enforced_for(tenant),
         dry_run: settings.dry_run,
         scan_interval: settings.scan_interval,
     }

@@ -1,5 +1,7 @@
 //! Project quotas and btrfs, which the guest's kernel has.
 
+mod project_ids;
+
 use super::hogs::{Hog, RESERVE, VOLUME, beside_a_victim};
 use super::site::Site;
 use crate::workspaces::rig::{BOB, can};
