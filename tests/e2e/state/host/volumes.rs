@@ -110,6 +110,23 @@ fn with_no_free_byte_writes_are_refused_and_reads_go_on() {
 }
 
 #[test]
+fn a_start_needs_no_room_for_an_index_of_the_log() {
+    let Some(sandbox) = Sandbox::new() else {
+        return;
+    };
+    let volume = (Volume::builder(Fs::Ext4, 64 * MIB).mkfs_options(&["-b1024"])).mount(&sandbox);
+    let mut daemon = start_on(&sandbox, &volume);
+    let first = compact(&daemon, "", "before", "{}").reply().body;
+    assert!(daemon.terminate().success());
+    fs::remove_file(daemon.state_dir().join("db/state.db-shm")).ok();
+    // Enough for SQLite to size a `-shm` file, at one block for each page, and too little to fill it.
+    assert!((12 << 10..24 << 10).contains(&volume.fill_to(16 << 10)));
+    daemon.restart();
+    assert_serves(&daemon, "refusing");
+    assert_eq!(compact(&daemon, "", "before", "{}").reply().body, first);
+}
+
+#[test]
 fn with_no_free_inode_an_existing_database_still_works() {
     let Some(sandbox) = Sandbox::new() else {
         return;
