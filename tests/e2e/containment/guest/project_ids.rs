@@ -104,8 +104,10 @@ fn uppers_that_already_share_a_project_work_and_are_held_to_their_own_limits() {
         xfs_quota(&volume, &format!("project -s -p {} {shared}", text(&layer)));
     }
     xfs_quota(&volume, &format!("limit -p bhard=2m {shared}"));
-    assert!(can(ALICE, "ln -s notes $1/symlink", &alices));
-    assert!(!can_write(ALICE, 4, &alices));
+    // Not through the mount, where a new name would wait for the daemon.
+    let upper = layer(&site, "alice", "old", "upper");
+    std::os::unix::fs::symlink("notes", upper.join("symlink")).unwrap();
+    assert!(!can_write(ROOT, 4, &upper));
 
     site.rig.daemon.restart();
     eventually("bob's limit no longer stops alice", || {
