@@ -1,13 +1,16 @@
 //! `soak`: runs the whole-system test with one seed after another, each in a process of its own.
 
+use crate::debian::{self, Need};
 use crate::host::{self, Run};
-use crate::{debian, tasks};
+use crate::tasks;
 use anyhow::{Context, Result, bail, ensure};
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
 /// The ignored test that runs the seed in `AWC_SOAK_SEED`.
 const TEST: &str = "soak::host::the_seed_in_the_environment";
+/// What the seeds whose store is a bucket call, besides SeaweedFS.
+const S3_TOOLS: &[Need] = &[("curl", "curl"), ("ip", "iproute2"), ("openssl", "openssl")];
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -32,7 +35,8 @@ fn parse_duration(text: &str) -> Result<Duration> {
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    debian::install(tasks::TEST_TOOLS)?;
+    tasks::install_seaweedfs()?;
+    debian::install(&[tasks::TEST_TOOLS, S3_TOOLS].concat())?;
     let e2e = host::built(&mut tasks::build_tests(), "e2e")?;
     let listed = host::command(&e2e)
         .args(["--list", "--exact", TEST])

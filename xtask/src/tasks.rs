@@ -172,7 +172,7 @@ pub(crate) fn install_prometheus() -> Result<()> {
 }
 
 /// The tests' S3 server, which Debian does not package. It is one static program.
-fn install_seaweedfs() -> Result<()> {
+pub(crate) fn install_seaweedfs() -> Result<()> {
     if host::has("weed") {
         return Ok(());
     }
