@@ -53,6 +53,7 @@ pub(super) fn populate(root: &Path, rng: &mut Rng) -> Tree {
     ] {
         for _ in 0..count {
             if let Some(change) = Change::choose(edit, &files.tree, rng) {
+                println!("    in the first snapshot: {change}");
                 change.apply(root, &mut files).unwrap();
             }
         }
