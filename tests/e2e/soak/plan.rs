@@ -141,7 +141,7 @@ impl Plan {
             .filter(|(action, _)| rng.u8(..100) < action.percent_of_seeds())
             // Only a store of its own can be slowed without slowing the state volume.
             .filter(|&(action, _)| {
-                action != Action::Begin(Outage::SlowStore) || store == StoreKind::Directory
+                action != Action::Begin(Outage::SlowStore) || store != StoreKind::OnStateVolume
             })
             .flat_map(|(action, weight)| vec![action; weight])
             .collect();

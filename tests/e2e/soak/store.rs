@@ -67,7 +67,10 @@ impl Store {
                 let delay = Duration::from_millis(if is_slow { 3 } else { 0 });
                 volume.as_ref().unwrap().set_delay(delay);
             }
-            Backend::Bucket(_) => unreachable!("no plan slows a bucket"),
+            Backend::Bucket(s3) if is_slow => {
+                s3.proxy.inject(Fault::Slow(Duration::from_millis(40)), "");
+            }
+            Backend::Bucket(s3) => s3.proxy.heal(),
         }
     }
 
