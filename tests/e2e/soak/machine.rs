@@ -29,7 +29,8 @@ impl Machine {
                 Volume::builder(Fs::Ext4, 512 * MIB).mkfs_options(&["-b1024"])
             }
             Filesystem::Xfs => Volume::builder(Fs::Xfs, 512 * MIB),
-            Filesystem::Btrfs => Volume::builder(Fs::Btrfs, 512 * MIB),
+            // The manual requires this option. Without it, a power cut can keep half a rename.
+            Filesystem::Btrfs => Volume::builder(Fs::Btrfs, 512 * MIB).mount_options("notreelog"),
         };
         let volume = volume.mount(sandbox);
         let grace = if plan.expires_uppers { 1 } else { 3600 };
