@@ -107,6 +107,50 @@ with tarfile.open(fileobj=sys.stdout.buffer, mode=\"w|\") as tar:
         }
     }
 
+    /// A tar's header and no data, whatever `size` says. Its link target is `first`.
+    fn header(name: &str, flag: u8, size: u64) -> Vec<u8> {
+        let mut record = vec![0; 512];
+        let mut put =
+            |at: usize, text: &str| record[at..][..text.len()].copy_from_slice(text.as_bytes());
+        put(0, name);
+        put(100, "0000755");
+        put(124, &format!("{size:011o}"));
+        put(148, &format!("        {}first", char::from(flag)));
+        let sum: u32 = record.iter().copied().map(u32::from).sum();
+        record[148..155].copy_from_slice(format!("{sum:06o}\0").as_bytes());
+        record
+    }
+
+    #[test]
+    fn a_size_with_no_data_behind_it_loses_no_entry() {
+        let Some(sandbox) = Sandbox::new() else {
+            return;
+        };
+        let (daemon, tar) = (start(&sandbox, ""), sandbox.path().join("old.tar"));
+        let mut entries = header("first", b'0', 0);
+        for (name, flag) in [("dir/", 0), ("symlink", b'2'), ("fifo", b'6')] {
+            entries.extend(header(name, flag, 512));
+            entries.extend(header(&format!("after-{flag}"), b'0', 0));
+        }
+        entries.extend([0; 1024]);
+        fs::write(&tar, &entries).unwrap();
+        let list = "find . -mindepth 1 -printf '%p %y\\n' | sort";
+        let expected = sh(&extracted(&sandbox, &tar), list);
+        assert_eq!(expected.lines().count(), 7, "{expected}");
+        assert_eq!(
+            sh(&workspace(&daemon, "default", &tar, "old"), list),
+            expected
+        );
+
+        fs::write(&tar, entries.repeat(2)).unwrap();
+        let error = failure(
+            &mut daemon.client(&["import", text(&tar), "--name", "joined"]),
+            65,
+        );
+        assert_says(&error, "an entry follows the end marker");
+        assert_eq!(snapshot_names(&daemon), ["old"]);
+    }
+
     #[test]
     fn what_a_snapshot_cannot_hold_is_reported() {
         let Some(sandbox) = Sandbox::new() else {

@@ -3,12 +3,17 @@
 //! The `tar` crate supplies the header's layout. Its entry reader is not used: it buffers long
 //! names without bound, takes a cut between entries for the end, and knows no pax sparse files.
 
+mod input;
 mod pax;
 mod read;
 mod write;
 
 use std::ops::Range;
 
+#[cfg(any(test, fuzzing))]
+pub(super) use input::{is_header, number};
+#[cfg(any(test, fuzzing))]
+pub(super) use pax::push_record;
 pub(super) use read::TarReader;
 pub(super) use write::TarWriter;
 

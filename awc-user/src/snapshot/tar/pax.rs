@@ -39,7 +39,8 @@ impl Pax {
             pax.set(key, value)?;
             bytes = rest;
         }
-        Some(pax)
+        // Only padding may follow the records. Anything else may be an entry under a wrong size.
+        bytes.iter().all(|&byte| byte == 0).then_some(pax)
     }
 
     fn set(&mut self, key: &[u8], value: &[u8]) -> Option<()> {
@@ -133,7 +134,7 @@ pub(super) fn format_time(Timestamp { seconds, nanos }: Timestamp) -> String {
     }
 }
 
-pub(super) fn push_record(header: &mut Vec<u8>, key: &[u8], value: impl AsRef<[u8]>) {
+pub(in crate::snapshot) fn push_record(header: &mut Vec<u8>, key: &[u8], value: impl AsRef<[u8]>) {
     let value = value.as_ref();
     let rest = key.len() + value.len() + b" =\n".len();
     // The length counts its own digits.

@@ -1,47 +1,43 @@
-//! Reads an untrusted tar as GNU tar does. Memory follows the bytes received, never a claimed size.
+//! Reads an untrusted tar as `tar -x` of GNU does, but refuses one of which that would lose an entry.
+//! Memory follows the bytes received, never a claimed size.
 
-use std::{
-    io::{self, BufReader, Read},
-    ops::Range,
-};
+use std::{io::Read, ops::Range};
 
 use tar::{GnuExtSparseHeader, GnuSparseHeader, Header};
 
 use super::{
-    Entry, EntryKind, RECORD_BYTES, padding,
+    Entry, EntryKind, RECORD_BYTES,
+    input::{BAD_NUMBER, Input, Payload, number},
+    padding,
     pax::{Pax, decimal},
 };
 use crate::snapshot::{Attributes, Error, Limit, Limits, Timestamp, at_most};
 
 const MAX_EXTENSION_BYTES: u64 = 16 << 20;
-const CHECKSUM: Range<usize> = 148..156;
-const BAD_NUMBER: &str = "a header holds an invalid number";
 const BAD_MAP: &str = "a sparse file's map does not match its data";
 
 pub(in crate::snapshot) struct TarReader<R> {
-    input: BufReader<R>,
+    input: Input<R>,
     limits: Limits,
-    offset: u64,
-    /// Where the current entry's data ends.
-    data_end: u64,
     global: Pax,
 }
 
 impl<R: Read> TarReader<R> {
     pub(in crate::snapshot) fn new(input: R, limits: Limits) -> Self {
         Self {
-            input: BufReader::with_capacity(128 << 10, input),
+            input: Input::new(input),
             limits,
-            offset: 0,
-            data_end: 0,
             global: Pax::default(),
         }
     }
 
     pub(in crate::snapshot) fn next(&mut self) -> Result<Option<Entry>, Error> {
         let (mut pax, mut long_path, mut long_link) = (Pax::default(), None, None);
-        while let Some(header) = self.header()? {
-            match header.as_old().linkflag[0] {
+        let mut awaits_entry = false;
+        while let Some(header) = self.input.next_header()? {
+            let flag = header.as_old().linkflag[0];
+            awaits_entry |= b"xXLK".contains(&flag);
+            match flag {
                 b'x' | b'X' => pax = self.pax(&header)?,
                 b'g' => {
                     let Pax {
@@ -56,7 +52,13 @@ impl<R: Read> TarReader<R> {
                 }
                 b'L' => long_path = Some(self.long_name(&header)?),
                 b'K' => long_link = Some(self.long_name(&header)?),
-                b'V' => drop(self.extension(&header)?),
+                // The volume's label is no entry, and the extended headers before it are its own.
+                b'V' => {
+                    let size = self.size(&header, &pax)?;
+                    self.input.expect(Payload::Unused, size)?;
+                    (pax, long_path, long_link) = Default::default();
+                    awaits_entry = false;
+                }
                 b'M' => {
                     return Err(self.malformed("it is a later volume of a multi-volume archive"));
                 }
@@ -67,57 +69,20 @@ impl<R: Read> TarReader<R> {
                 }
             }
         }
-        Ok(None)
+        match awaits_entry {
+            true => Err(self.malformed("the entry of the last extended header is missing")),
+            false => Ok(None),
+        }
     }
 
     /// Fills `buffer` with what comes next, such as the data of the entry's regions.
-    pub(in crate::snapshot) fn read_data(&mut self, mut buffer: &mut [u8]) -> Result<(), Error> {
-        while !buffer.is_empty() {
-            match self.input.read(buffer) {
-                Ok(0) => {
-                    return Err(Error::Truncated {
-                        offset: self.offset,
-                    });
-                }
-                Ok(count) => {
-                    self.offset += count as u64;
-                    buffer = &mut buffer[count..];
-                }
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(Error::input("the tar", error)),
-            }
-        }
-        Ok(())
+    pub(in crate::snapshot) fn read_data(&mut self, buffer: &mut [u8]) -> Result<(), Error> {
+        self.input.read_exact(buffer)
     }
 
-    /// Discards up to `count` bytes. A stream that ends first fails the next read.
-    fn skip(&mut self, count: u64) -> Result<(), Error> {
-        let skipped = io::copy(&mut (&mut self.input).take(count), &mut io::sink());
-        self.offset += skipped.map_err(|error| Error::input("the tar", error))?;
-        Ok(())
-    }
-
-    fn header(&mut self) -> Result<Option<Header>, Error> {
-        self.skip(self.data_end.saturating_sub(self.offset))?;
-        self.skip(padding(self.offset))?;
-        let mut header = Header::new_old();
-        self.read_data(header.as_mut_bytes())?;
-        if *header.as_bytes() == [0; RECORD_BYTES] {
-            self.read_data(header.as_mut_bytes())?;
-            if *header.as_bytes() != [0; RECORD_BYTES] {
-                return Err(self.malformed("a header is blank"));
-            }
-            return self.skip(u64::MAX).map(|()| None);
-        }
-        let mut blanked = *header.as_bytes();
-        blanked[CHECKSUM].fill(b' ');
-        let sum: u32 = blanked.into_iter().map(u32::from).sum();
-        if number(&header.as_old().cksum) != Some(sum) {
-            return Err(self.malformed(
-                "a header's checksum is wrong; give a tar that is plain, gzip or zstd",
-            ));
-        }
-        Ok(Some(header))
+    /// How many bytes of the tar have been read.
+    pub(in crate::snapshot) fn offset(&self) -> u64 {
+        self.input.offset()
     }
 
     fn extension(&mut self, header: &Header) -> Result<Vec<u8>, Error> {
@@ -125,15 +90,7 @@ impl<R: Read> TarReader<R> {
         if size > MAX_EXTENSION_BYTES {
             return Err(self.malformed("an extended header is larger than 16 MiB"));
         }
-        let mut bytes = Vec::new();
-        let read = (&mut self.input).take(size).read_to_end(&mut bytes);
-        self.offset += read.map_err(|error| Error::input("the tar", error))? as u64;
-        match bytes.len() as u64 == size {
-            true => Ok(bytes),
-            false => Err(Error::Truncated {
-                offset: self.offset,
-            }),
-        }
+        self.input.read_vec(size)
     }
 
     fn pax(&mut self, header: &Header) -> Result<Pax, Error> {
@@ -142,11 +99,17 @@ impl<R: Read> TarReader<R> {
     }
 
     fn long_name(&mut self, header: &Header) -> Result<Vec<u8>, Error> {
-        Ok(self
-            .extension(header)?
-            .into_iter()
-            .take_while(|&byte| byte != 0)
-            .collect())
+        let mut name = self.extension(header)?;
+        let length = name.iter().take_while(|&&byte| byte != 0).count();
+        match name.split_off(length).iter().all(|&byte| byte == 0) {
+            true => Ok(name),
+            false => Err(self.malformed("a long name's size field covers more than the name")),
+        }
+    }
+
+    fn size(&self, header: &Header, pax: &Pax) -> Result<u64, Error> {
+        pax.size
+            .map_or_else(|| self.number(&header.as_old().size), Ok)
     }
 
     fn entry(&mut self, header: &Header, mut pax: Pax) -> Result<Entry, Error> {
@@ -179,27 +142,32 @@ impl<R: Read> TarReader<R> {
             },
         };
         let flag = fields.linkflag[0];
-        let stored = match (flag, pax.size) {
-            (b'5', _) | (b'1', None) => 0,
-            (_, Some(size)) => size,
-            (_, None) => self.number(&fields.size)?,
+        // Before ustar, a directory was a plain file whose name ends in a slash.
+        let is_old_directory = path.ends_with(b"/") && pax.sparse_size.is_none();
+        let without_content = match flag {
+            b'1' => Some((EntryKind::HardLink(link), Payload::Optional)),
+            b'2' => Some((EntryKind::Symlink(link), Payload::Absent)),
+            b'3' if pax.socket => Some((EntryKind::Socket, Payload::Absent)),
+            b'3' | b'4' => Some((EntryKind::Device, Payload::Absent)),
+            b'5' => Some((EntryKind::Directory, Payload::Absent)),
+            b'6' => Some((EntryKind::Fifo, Payload::Absent)),
+            b'D' => Some((EntryKind::Directory, Payload::Unused)),
+            0 | b'0' | b'7' if is_old_directory => Some((EntryKind::Directory, Payload::Absent)),
+            _ => None,
         };
-        if flag == b'S' {
-            self.old_sparse_map(header, &mut pax, &path)?;
-        }
-        self.data_end = self
-            .offset
-            .checked_add(stored)
-            .ok_or_else(|| self.malformed(BAD_NUMBER))?;
-        let kind = match flag {
-            b'1' => EntryKind::HardLink(link),
-            b'2' => EntryKind::Symlink(link),
-            b'3' if pax.socket => EntryKind::Socket,
-            b'3' | b'4' => EntryKind::Device,
-            b'5' | b'D' => EntryKind::Directory,
-            b'6' => EntryKind::Fifo,
-            _ if path.ends_with(b"/") => EntryKind::Directory,
-            _ => self.file(&mut pax, stored, &path)?,
+        let size = match flag {
+            // GNU tar does not look at a hard link's size field, and needs no directory's.
+            b'1' | b'5' => self.size(header, &pax).unwrap_or(0),
+            _ => self.size(header, &pax)?,
+        };
+        let kind = match without_content {
+            Some((kind, payload)) => self.input.expect(payload, size).map(|_| kind)?,
+            None => {
+                if flag == b'S' {
+                    self.old_sparse_map(header, &mut pax, &path)?;
+                }
+                self.file(&mut pax, size, &path)?
+            }
         };
         Ok(Entry {
             path,
@@ -211,6 +179,7 @@ impl<R: Read> TarReader<R> {
     }
 
     fn file(&mut self, pax: &mut Pax, stored: u64, path: &[u8]) -> Result<EntryKind, Error> {
+        let stored_end = self.input.expect(Payload::Content, stored)?;
         let size = pax.sparse_size.unwrap_or(stored);
         match (pax.sparse_size, pax.sparse_major) {
             (None, 0) => pax.sparse_map = vec![0, size],
@@ -221,11 +190,11 @@ impl<R: Read> TarReader<R> {
                 for _ in 0..count {
                     pax.sparse_map.extend([self.map_line()?, self.map_line()?]);
                 }
-                self.read_data(&mut vec![0; at_most(padding(self.offset), RECORD_BYTES)])?;
+                self.read_data(&mut vec![0; at_most(padding(self.offset()), RECORD_BYTES)])?;
             }
             _ => return Err(self.malformed("a sparse file is in an unknown format")),
         }
-        let (mut regions, mut reached, mut data_end) = (Vec::new(), 0, self.offset);
+        let (mut regions, mut reached, mut data_end) = (Vec::new(), 0, self.offset());
         for &[start, length] in pax.sparse_map.as_chunks().0 {
             let end = start
                 .checked_add(length)
@@ -234,7 +203,7 @@ impl<R: Read> TarReader<R> {
             data_end = data_end.saturating_add(length);
             regions.push(start..reached);
         }
-        match data_end == self.data_end {
+        match data_end == stored_end {
             true => Ok(EntryKind::File { size, regions }),
             false => Err(self.malformed(BAD_MAP)),
         }
@@ -288,27 +257,6 @@ impl<R: Read> TarReader<R> {
     }
 
     fn malformed(&self, cause: &'static str) -> Error {
-        Error::Malformed {
-            offset: self.offset,
-            cause,
-        }
+        self.input.malformed(cause)
     }
-}
-
-/// Octal, or two's complement base 256 if the top bit is set. A field has at most 12 bytes.
-fn number<T: TryFrom<i128>>(field: &[u8]) -> Option<T> {
-    let value = match field {
-        [first @ 0x80..=0xff, rest @ ..] => {
-            let top = i128::from((first << 1).cast_signed() >> 1);
-            rest.iter()
-                .fold(top, |value, &byte| value << 8 | i128::from(byte))
-        }
-        _ => match field.split(|&byte| byte == 0).next()?.trim_ascii() {
-            b"" => 0,
-            digits => u64::from_str_radix(str::from_utf8(digits).ok()?, 8)
-                .ok()?
-                .into(),
-        },
-    };
-    value.try_into().ok()
 }

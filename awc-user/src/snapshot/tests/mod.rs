@@ -7,6 +7,7 @@ mod model;
 mod refusals;
 mod round_trip;
 mod scale;
+mod size_fields;
 
 use std::{path::Path, process::Command, time::Duration};
 
