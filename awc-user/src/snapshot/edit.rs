@@ -121,7 +121,7 @@ impl<S: BlockSource> Editor<'_, '_, S> {
             let (mut page, mut bytes, mut records) = (PageBuilder::default(), 0, 0);
             while let Some(row) = rows.next_if(|_| bytes < each) {
                 page.push(&row.key, &row.value);
-                (bytes, records) = (bytes + row.bytes(), records + row.records);
+                (bytes, records) = (bytes + row.bytes(), row.records.saturating_add(records));
             }
             pushed.push((first_key, self.packer.next_number(), records));
             self.packer.push(page.finish(level).into())?;

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use super::{
-    BlockKind, BlockRef, BlockSource, Error, Kind, Limit, Node, NodeId, Snapshot, reader::Entries,
+    BlockKind, BlockRef, BlockSource, Error, Kind, Limit, Node, NodeId, Snapshot, page::Page,
+    reader::Entries,
 };
 
 /// Yields a node and all beneath it, each directory before its entries, in name order.
@@ -146,6 +147,7 @@ impl<S: BlockSource> Snapshot<S> {
     pub(crate) async fn verify(&self) -> Result<Verified, Error> {
         let snapshot = self.for_one_pass();
         let blocks = snapshot.blocks().await?;
+        snapshot.verify_record_counts().await?;
         let mut walk = snapshot.walk(snapshot.node(NodeId::ROOT).await?);
         while let Some(Visit { node, first, .. }) = walk.next().await? {
             if first {
@@ -164,6 +166,33 @@ impl<S: BlockSource> Snapshot<S> {
             blocks: blocks.len() as u64,
             bytes: blocks.iter().map(|(block, _)| block.size()).sum(),
         })
+    }
+
+    /// A listing resumes by the counts in the pointers to pages, so a wrong count would make it
+    /// skip or repeat entries. Call this only after a whole scan, which shows that no page repeats.
+    async fn verify_record_counts(&self) -> Result<(), Error> {
+        let manifest = self.manifest();
+        let mut unread = vec![(manifest.root, manifest.root_level, None)];
+        while let Some((block, level, stated)) = unread.pop() {
+            let bytes = self.source.block(&block, BlockKind::Metadata).await?;
+            let page = Page::open(block, bytes, level)?;
+            let mut records = page.len as u64;
+            if level > 0 {
+                records = 0;
+                for index in 0..page.len {
+                    let child = page.child(index)?;
+                    records = child.records.get().saturating_add(records);
+                    unread.push((child.block, level - 1, Some(child.records.get())));
+                }
+            }
+            if stated.is_some_and(|stated| stated != records) {
+                return Err(Error::damaged(
+                    block,
+                    "its parent page miscounts its records",
+                ));
+            }
+        }
+        Ok(())
     }
 
     async fn verify_file(&self, file: &Node) -> Result<(), Error> {

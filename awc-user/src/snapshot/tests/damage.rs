@@ -153,6 +153,31 @@ fn forged_pages_and_manifests_cause_errors_in_bounded_memory() {
 }
 
 #[test]
+fn verify_finds_a_wrong_count_of_records() {
+    let fixture = Fixture::new();
+    let files = (0..1000).map(|number| file(&number.to_string(), b""));
+    let snapshot = fixture.snapshot(&tar_of(files));
+    assert_eq!(snapshot.manifest().root_level, 1);
+    let error = fixture.runtime.block_on(async {
+        let mut blocks = Vec::new();
+        for (block, _) in snapshot.blocks().await.unwrap() {
+            blocks.push((block, block.fetch(&fixture.store).await.unwrap()));
+        }
+        // The root page ends with the count of its last child.
+        let mut root = blocks[0].1.to_vec();
+        let count = root.len() - size_of::<u64>();
+        root[count] ^= 1;
+        let source = Forged {
+            blocks: &blocks,
+            forged: (blocks[0].0, root.into()),
+        };
+        let forged = Snapshot::open(&snapshot.manifest().encode(), source, Limits::default());
+        forged.unwrap().verify().await.unwrap_err()
+    });
+    assert!(error.to_string().contains("miscounts"), "{error}");
+}
+
+#[test]
 fn a_frame_cannot_decompress_past_its_stated_size() {
     let fixture = Fixture::new();
     let root = fixture.snapshot(&sample()).manifest().root;
