@@ -3,8 +3,10 @@
 mod debian;
 mod demo;
 mod ebpf;
+mod fuzz;
 mod host;
 mod package;
+mod released;
 mod soak;
 mod stamp;
 mod tasks;
@@ -37,6 +39,8 @@ enum Task {
     VmTest(vm::Options),
     /// Run the whole-system test with new seeds for a while, or replay one seed
     Soak(soak::Options),
+    /// Fuzz the tar reader and the stored formats
+    Fuzz(fuzz::Options),
     /// Watch a tenant be stopped from filling a disk of the demo's own
     Demo(demo::Options),
     /// Build the Debian package, and print its path
@@ -60,6 +64,7 @@ fn main() -> Result<()> {
         Task::Lint => tasks::lint(),
         Task::VmTest(options) => vm::test(&options),
         Task::Soak(options) => soak::run(&options),
+        Task::Fuzz(options) => fuzz::run(&options),
         Task::Demo(options) => demo::run(options),
         Task::Package(options) => package::run(options),
         Task::TestInstall => package::test_install(),

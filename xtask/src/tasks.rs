@@ -3,7 +3,7 @@
 
 use crate::debian::{self, Need};
 use crate::host::{self, Run};
-use crate::{ebpf, package, stamp};
+use crate::{ebpf, fuzz, package, released, stamp};
 use anyhow::{Context, Result, ensure};
 use std::ffi::OsString;
 use std::fs;
@@ -35,6 +35,7 @@ const HOST_TOOLS: &[Need] = &[
     ("curl", "curl"),
     ("flex", "flex"),
     ("git", "git"),
+    ("hostname", "hostname"),
     ("ip", "iproute2"),
     ("make", "make"),
     ("openssl", "openssl"),
@@ -95,7 +96,9 @@ pub(crate) fn test(filter: Option<&str>) -> Result<()> {
     install_prometheus()?;
     install_filesystem_testers()?;
     build_tests().run()?;
+    let released = released::programs()?;
     cargo_running_as_root("test")
+        .envs(released.map(|dir| ("AWC_TEST_RELEASED_PROGRAMS", dir)))
         .args(["--workspace", "--no-fail-fast"])
         .env("RUST_TEST_THREADS", test_threads())
         .args(filter)
@@ -114,12 +117,13 @@ pub(crate) fn lint() -> Result<()> {
     host::command("shellcheck")
         .args([".ci/run", "xtask/rustc-wrapper", "xtask/src/vm/init.sh"])
         .args(["postinst", "prerm", "postrm"].map(|name| format!("awc-user/dist/debian/{name}")))
-        .arg("tests/e2e/package/boot.sh")
+        .args(["tests/e2e/package/boot.sh", "tests/fuzz/rustc-wrapper"])
         .run()?;
     host::cargo(&["check", "--workspace", "--locked"]).run()?;
     host::cargo(&["clippy", "--workspace", "--all-targets"])
         .args(["--", "-D", "warnings"])
         .run()?;
+    fuzz::check()?;
     ebpf::lint()
 }
 

@@ -13,6 +13,8 @@ mod edit;
 mod error;
 mod export;
 mod first_names;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod import;
 mod limits;
 mod manifest;

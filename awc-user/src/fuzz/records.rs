@@ -1,0 +1,177 @@
+//! The fuzz target for small records. It changes one object of a real store, gives that object a
+//! right checksum, and runs the code that reads such objects.
+//!
+//! An input's first byte chooses the object, and the rest is XORed with the object's body and sets
+//! its length. The store's ids are random, and a mask has the same effect whatever they are.
+
+use std::{fs, iter, path::PathBuf, time::Duration};
+
+use super::{ScratchStore, Target};
+use crate::{
+    snapshot::{Ledger, fuzz::sample_tar},
+    store::{Lease, Name, Origin, RequestKey, SnapshotId, Sweep, Terms, Token, record},
+};
+
+const WORKSPACE: &str = "job";
+const HOLDER: Token = Token([1; 16]);
+/// First bytes from here up give the rest of the input to the parsers of the state directory.
+const LOCAL_RECORD: u8 = 0x80;
+
+struct Object {
+    file: PathBuf,
+    magic: [u8; 4],
+    body: Vec<u8>,
+}
+
+pub(super) struct Records {
+    scratch: ScratchStore,
+    base: SnapshotId,
+    objects: Vec<Object>,
+}
+
+impl Records {
+    pub(super) fn new() -> Self {
+        let scratch = ScratchStore::new();
+        let base = scratch.import(&sample_tar()).unwrap().snapshot.id;
+        let mut this = Self {
+            scratch,
+            base,
+            objects: Vec::new(),
+        };
+        let lease = this.lease(HOLDER);
+        this.scratch.runtime.block_on(async {
+            lease.pin(Origin::Snapshot).await.unwrap();
+            lease.start().await.unwrap();
+            lease.release().await.unwrap();
+            lease.take().await.unwrap();
+            lease.renew().await.unwrap();
+        });
+        for prefix in [
+            "names",
+            "uploads",
+            "pins",
+            "renewals",
+            &format!("leases/{WORKSPACE}"),
+        ] {
+            let files = this.scratch.files(prefix);
+            assert!(!files.is_empty(), "the store has nothing in {prefix}");
+            this.objects.extend(files.into_iter().map(Object::read));
+        }
+        this
+    }
+
+    fn lease(&self, token: Token) -> Lease {
+        let terms = Terms {
+            host: "host".to_owned(),
+            expiry: Duration::from_secs(24 * 3600),
+            key_retention: Duration::from_secs(24 * 3600),
+        };
+        let chain = self
+            .scratch
+            .store
+            .chain(&WORKSPACE.parse::<Name>().unwrap());
+        Lease::new(chain, token, self.base, terms)
+    }
+
+    /// Uses the store in every way that writes nothing, and returns all that a user would be told.
+    async fn read_everything(&self) -> Vec<String> {
+        let (store, lease) = (&self.scratch.store, self.lease(HOLDER));
+        let mut messages = Vec::new();
+        let mut keep = |error: Option<_>| messages.extend(error.as_ref().map(ToString::to_string));
+        keep(store.resolve("base").await.err());
+        keep(store.is_published(self.base).await.err());
+        keep(lease.earlier(&RequestKey::new("key", b"")).await.err());
+        match lease.chain().status().await {
+            Ok(Some(status)) => {
+                keep(lease.chain().check_free(status.entry).await.err());
+                messages.push(status.entry.to_string());
+            }
+            other => keep(other.err()),
+        }
+        let sweep = Sweep {
+            dry_run: true,
+            abandon_after: Duration::from_secs(24 * 3600),
+        };
+        messages.extend(
+            store
+                .collect(store, sweep)
+                .await
+                .err()
+                .map(|error| error.to_string()),
+        );
+        messages
+    }
+
+    fn run_on_object(&self, object: &Object, mask: &[u8]) {
+        let original = object.body.iter().chain(iter::repeat(&0));
+        let body = Vec::from_iter(mask.iter().zip(original).map(|(mask, byte)| mask ^ byte));
+        object.write(&body);
+        let messages = self.scratch.runtime.block_on(self.read_everything());
+        object.write(&object.body);
+        for message in messages {
+            assert!(
+                !message.contains(char::is_control),
+                "unsafe on a terminal: {message:?}"
+            );
+        }
+    }
+}
+
+impl Target for Records {
+    fn seeds(&self) -> Vec<Vec<u8>> {
+        let unchanged =
+            |(number, object): (u8, &Object)| [vec![number], vec![0; object.body.len()]].concat();
+        let local = local_seeds()
+            .into_iter()
+            .map(|seed| [vec![LOCAL_RECORD], seed].concat());
+        (0..)
+            .zip(&self.objects)
+            .map(unchanged)
+            .chain(local)
+            .collect()
+    }
+
+    fn run(&self, input: &[u8]) {
+        match input {
+            [] => {}
+            [LOCAL_RECORD..=u8::MAX, bytes @ ..] => run_on_local_record(bytes),
+            [number, mask @ ..] => {
+                self.run_on_object(
+                    &self.objects[usize::from(*number) % self.objects.len()],
+                    mask,
+                );
+            }
+        }
+    }
+}
+
+impl Object {
+    fn read(file: PathBuf) -> Self {
+        let sealed = fs::read(&file).unwrap();
+        let magic = *sealed.first_chunk().unwrap();
+        let body = record::body(magic, &sealed, "an object").unwrap().to_vec();
+        Self { file, magic, body }
+    }
+
+    fn write(&self, body: &[u8]) {
+        fs::write(&self.file, record::seal(self.magic, body)).unwrap();
+    }
+}
+
+fn local_seeds() -> Vec<Vec<u8>> {
+    // A fingerprint, and the line of one file.
+    let ledger = vec![1; 32 + 73];
+    assert!(Ledger::decode(&ledger).is_some());
+    vec![ledger]
+}
+
+fn run_on_local_record(bytes: &[u8]) {
+    if let Some(ledger) = Ledger::decode(bytes) {
+        assert_eq!(ledger.encode(), bytes);
+    }
+    // The envelope of the store's objects, with its magic and version open to change.
+    let sealed = [bytes, blake3::hash(bytes).as_bytes()].concat();
+    if let Ok(body) = record::body(*b"AWCN", &sealed, "an object") {
+        assert_eq!(record::seal(*b"AWCN", body), sealed);
+    }
+}
