@@ -1,1 +1,4 @@
-//! What a released version offered and stored still works.
+//! What `docs/compatibility.md` promises: nothing that was released goes away, all that a release
+//! stored opens whole, and an upgrade keeps mounts alive.
+
+mod host;
