@@ -18,7 +18,7 @@ enum Target {
     Tar,
     /// Manifests, metadata pages, blocks and prefetch profiles
     Snapshot,
-    /// The store's small objects and the checkpoint ledger
+    /// The store's small objects, the checkpoint ledger and a workspace's records
     Records,
 }
 

@@ -10,6 +10,7 @@ use super::{ScratchStore, Target};
 use crate::{
     snapshot::{Ledger, fuzz::sample_tar},
     store::{Lease, Name, Origin, RequestKey, SnapshotId, Sweep, Terms, Token, record},
+    workspace,
 };
 
 const WORKSPACE: &str = "job";
@@ -162,10 +163,11 @@ fn local_seeds() -> Vec<Vec<u8>> {
     // A fingerprint, and the line of one file.
     let ledger = vec![1; 32 + 73];
     assert!(Ledger::decode(&ledger).is_some());
-    vec![ledger]
+    [vec![ledger], workspace::fuzz::seeds().into()].concat()
 }
 
 fn run_on_local_record(bytes: &[u8]) {
+    workspace::fuzz::run(bytes);
     if let Some(ledger) = Ledger::decode(bytes) {
         assert_eq!(ledger.encode(), bytes);
     }

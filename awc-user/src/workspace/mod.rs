@@ -10,6 +10,8 @@ mod checkpoint;
 mod cleanup;
 mod cleanup_note;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod home;
 mod janitor;
 mod layout;
