@@ -3,7 +3,7 @@
 use crate::debian::{self, Need};
 use crate::host::{self, Run};
 use crate::tasks;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -15,7 +15,7 @@ const S3_TOOLS: &[Need] = &[("curl", "curl"), ("ip", "iproute2"), ("openssl", "o
 #[derive(clap::Args)]
 pub(crate) struct Options {
     /// How long to start new seeds for, such as 90s, 30m or 2h [default: 10m, or one seed with --seed]
-    #[arg(long, value_parser = parse_duration)]
+    #[arg(long, value_parser = humantime::parse_duration)]
     duration: Option<Duration>,
     /// The first seed, which later ones count up from [default: taken from the clock]
     #[arg(long)]
@@ -23,15 +23,6 @@ pub(crate) struct Options {
     /// Go on after a seed fails, and list the failures at the end
     #[arg(long)]
     keep_going: bool,
-}
-
-fn parse_duration(text: &str) -> Result<Duration> {
-    for (unit, seconds) in [('s', 1), ('m', 60), ('h', 3600)] {
-        if let Some(Ok(count)) = text.strip_suffix(unit).map(str::parse::<u32>) {
-            return Ok(Duration::from_secs(u64::from(count) * seconds));
-        }
-    }
-    bail!("write a whole number and a unit, such as 90s, 30m or 2h")
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {

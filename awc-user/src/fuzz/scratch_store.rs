@@ -37,10 +37,23 @@ impl ScratchStore {
 
     /// Publishes a tar as the snapshot `base`.
     pub(crate) fn import(&self, tar: &[u8]) -> Result<Imported, Error> {
+        self.upload(|upload| import(tar, upload, Limits::default()))
+    }
+
+    /// Gives `write` an upload that is named `base`.
+    pub(crate) fn upload<T>(
+        &self,
+        write: impl FnOnce(Upload<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         let (name, mut allow) = ("base".parse().unwrap(), |_| Ok(()));
         let runtime = self.runtime.handle();
-        let upload = Upload::begin(&self.store, runtime, name, IfTaken::Replace, &mut allow)?;
-        import(tar, upload, Limits::default())
+        write(Upload::begin(
+            &self.store,
+            runtime,
+            name,
+            IfTaken::Replace,
+            &mut allow,
+        )?)
     }
 
     /// The files of the tenant's objects beneath `prefix`, such as `packs`, in name order.

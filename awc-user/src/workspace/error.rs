@@ -44,7 +44,7 @@ pub(crate) enum Error {
     #[error("another operation on {0} has not finished; try again later")]
     Occupied(Name),
     #[error(
-        "{0} has changes that are in no snapshot; to save them, run `awc checkpoint {0}`; to delete them, add --discard"
+        "{0} has changes that are in no snapshot; to save them, run `awc checkpoint {0}` or, on a full volume, `awc export {0} -o FILE`; to delete them, add --discard"
     )]
     Unsaved(Name),
     #[error(

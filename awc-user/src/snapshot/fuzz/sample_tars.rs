@@ -97,6 +97,43 @@ pub(crate) fn sample_tar() -> Vec<u8> {
     .concat()
 }
 
+/// Stands for the base's id in [`changes_tar`], since every import gives another id.
+pub(super) const ANY_BASE: [u8; 64] = [b'0'; 64];
+
+/// Changes to [`sample_tar`], with each of the marks that `awc export --changes` writes.
+pub(super) fn changes_tar() -> Vec<u8> {
+    let mark = |marks: &[(&str, &str)]| {
+        let keys = Vec::from_iter(
+            marks
+                .iter()
+                .map(|(key, _)| format!("SCHILY.xattr.trusted.awc.{key}")),
+        );
+        let values = marks.iter().map(|(_, value)| *value);
+        pax(
+            b'x',
+            &Vec::from_iter(keys.iter().map(String::as_str).zip(values)),
+        )
+    };
+    let header = format!("1 {} 0 0", str::from_utf8(&ANY_BASE).unwrap());
+    [
+        mark(&[("changes", &header)]),
+        entry("./", b'5', b""),
+        mark(&[("opaque", "y")]),
+        entry("d/", b'5', b""),
+        mark(&[("origin", "5")]),
+        entry("d/f", b'0', b"moved"),
+        mark(&[("renamed-from", "/d")]),
+        entry("e/", b'5', b""),
+        entry("e/g", b'1', b""),
+        mark(&[("deleted", "y")]),
+        entry(".wh.s", b'0', b""),
+        mark(&[("origin", "4"), ("shared", "y"), ("unnamed", "y")]),
+        entry("u", b'0', b"shared"),
+        END.to_vec(),
+    ]
+    .concat()
+}
+
 /// Each has one unusual entry between two plain files.
 pub(super) fn unusual_tars() -> Vec<Vec<u8>> {
     let sized = |flag| with_data(header("e/", flag, 512), b"");

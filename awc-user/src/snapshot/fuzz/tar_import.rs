@@ -1,19 +1,21 @@
 //! The fuzz target for tars. If the reader accepts a tar, it must have passed over no header. If the
-//! import accepts the tar too, an export must give back the last entry of each path.
+//! import accepts the tar too, an export must give back the last entry of each path. If it is
+//! accepted as a tar of changes, the snapshot that results must pass `verify`.
 
 use std::{collections::BTreeMap, ops::Range};
 
 use ::tar::Header;
 
-use super::sample_tars::{sample_tar, unusual_tars};
+use super::sample_tars::{ANY_BASE, changes_tar, sample_tar, unusual_tars};
 use crate::{
     fuzz::{ScratchStore, Target},
     snapshot::{
-        Attributes, Error, Limits, Snapshot,
+        Attributes, Error, Limits, Published, Snapshot, apply_changes,
         draft::{Xattrs, components},
         export,
         records::is_trusted_xattr,
         tar::{Entry, EntryKind, TarReader, is_header, number},
+        upper::CHANGES_HEADER,
     },
 };
 
@@ -41,6 +43,31 @@ impl TarImport {
         self.0.delete_snapshots();
         Some(exported)
     }
+
+    /// Returns whether the changes were accepted.
+    fn apply_and_verify(&self, mut tar: Vec<u8>) -> bool {
+        let ScratchStore { runtime, store, .. } = &self.0;
+        let open = |published: Published| {
+            Snapshot::open(
+                &published.manifest.encode(),
+                store.clone(),
+                Limits::default(),
+            )
+            .unwrap()
+        };
+        let base = open(self.0.import(&sample_tar()).unwrap().snapshot);
+        if let Some(at) = tar
+            .windows(ANY_BASE.len())
+            .position(|text| text == ANY_BASE)
+        {
+            tar[at..][..ANY_BASE.len()].copy_from_slice(base.id().to_string().as_bytes());
+        }
+        let applied =
+            (self.0).upload(|upload| apply_changes(&tar[..], &base, upload, Limits::default()));
+        let verified = applied.map(|applied| runtime.block_on(open(applied).verify()).unwrap());
+        self.0.delete_snapshots();
+        verified.is_ok()
+    }
 }
 
 impl Target for TarImport {
@@ -49,13 +76,18 @@ impl Target for TarImport {
         for seed in &seeds {
             self.import_and_export(seed).expect("a seed is a valid tar");
         }
-        seeds
+        assert!(self.apply_and_verify(changes_tar()));
+        [seeds, vec![changes_tar()]].concat()
     }
 
     fn run(&self, input: &[u8]) {
         let tar = with_right_checksums(input);
         let Ok(entries) = read(&tar) else { return };
         assert_no_header_was_passed_over(&tar, &entries);
+        if (entries.first()).is_some_and(|(root, _)| root.xattrs.contains_key(CHANGES_HEADER)) {
+            self.apply_and_verify(tar);
+            return;
+        }
         let Some(exported) = self.import_and_export(&tar) else {
             return;
         };
