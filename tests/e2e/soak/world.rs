@@ -138,6 +138,7 @@ impl World {
 
     fn send(&mut self, host: usize, args: &[&str], may_refuse: bool) -> Option<Value> {
         println!("    host {host}: awc {}", args.join(" "));
+        let started = Instant::now();
         loop {
             let refusal = match self.machines[host].awc(args) {
                 Ok(answer) => return Some(answer),
@@ -148,8 +149,12 @@ impl World {
             if may_refuse {
                 return None;
             }
+            // A child that another test's thread is starting has this process's open files until
+            // it runs its program, and so can keep a workspace busy for a moment.
+            let may_be_inherited = refusal.to_string().contains("a process has a file")
+                && started.elapsed() < Duration::from_secs(10);
             assert!(
-                Instant::now() < self.settled_at,
+                may_be_inherited || Instant::now() < self.settled_at,
                 "awc {} must succeed: {refusal}",
                 args.join(" ")
             );

@@ -95,7 +95,10 @@ impl Marks {
                     without_manifest.insert(id);
                     continue;
                 }
-                Err(StoreError::NoSuchSnapshot(_)) => return Err(missing_manifest(store, id)),
+                Err(StoreError::NoSuchSnapshot(_)) => {
+                    let object = store.path(&Key::Manifest(id)).to_string();
+                    return Err(StoreError::Missing { object }.into());
+                }
                 Err(error) => return Err(error.into()),
             }
             marked.insert(id);
@@ -106,10 +109,9 @@ impl Marks {
             match (describe(store, *id, root).await?, marked.contains(id)) {
                 (None, false) => return Err(StoreError::Unsettled.into()),
                 (kept, true) => marks.report.kept.extend(kept),
-                // An upper has its base's manifest, and may be reading the packs that are left.
-                (Some(_), false) if without_manifest.contains(id) => {
-                    return Err(missing_manifest(store, *id));
-                }
+                // Either the store has lost the manifest, of which an upper has a copy, or the pin
+                // never counted. The snapshot's own packs stay until the pin goes.
+                (kept, false) if without_manifest.contains(id) => marks.report.kept.extend(kept),
                 // The snapshot had been collected when it was pinned, so the pin never counted.
                 (Some(_), false) => {}
             }
@@ -129,7 +131,11 @@ impl Marks {
             }
         }
         for (pack, stat) in packs {
-            if outcomes[&pack.upload].is_some() && !reach.needs(&pack) {
+            let may_go = match outcomes[&pack.upload] {
+                Some(Outcome::Published(id)) => !without_manifest.contains(&id),
+                outcome => outcome.is_some(),
+            };
+            if may_go && !reach.needs(&pack) {
                 marks.packs.push(Key::Pack(pack));
                 marks.report.packs += 1;
                 marks.report.bytes += stat.bytes;
@@ -138,11 +144,6 @@ impl Marks {
         marks.report.unfinished = outcomes.values().filter(|known| known.is_none()).count() as u64;
         Ok(marks)
     }
-}
-
-fn missing_manifest(store: &TenantStore, id: SnapshotId) -> Error {
-    let object = store.path(&Key::Manifest(id)).to_string();
-    StoreError::Missing { object }.into()
 }
 
 /// Steps (b) to (d).

@@ -179,7 +179,9 @@ fn a_base_whose_manifest_is_lost_outlives_gc_and_the_grace() {
     let manifest = objects(&rig, "snapshots").pop_first().unwrap();
     rig.awc(ALICE, &["import", text(&rig.dir_of(ALICE)), "--name=base"]);
     fs::remove_file(manifest).unwrap();
-    rig.refused(ALICE, &["gc"], 1, "is missing from the store");
+    let collected = rig.awc(ALICE, &["gc"]);
+    assert_eq!(collected["packs"], 0);
+    assert_eq!(collected["kept"][0]["workspace"], "job");
     rig.awc(ALICE, &["unmount", "job"]);
     wait_out_the_grace(&rig);
     let root = path(&rig.awc(ALICE, &["mount", "--name=job"]));

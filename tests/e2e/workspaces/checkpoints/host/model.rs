@@ -142,7 +142,6 @@ fn every_checkpoint_and_export_equals_a_plain_directory() {
             awc(&["verify", applied]);
             let restored = path(&awc(&["mount", applied, "--name", applied]));
             assert_eq!(tree::describe(&restored, true), seen, "{at}");
-            awc(&["rm", applied]);
 
             let saved = awc(&["checkpoint", &name]);
             let (id, fork_name) = (
@@ -154,6 +153,7 @@ fn every_checkpoint_and_export_equals_a_plain_directory() {
                 "{at}"
             );
             awc(&["verify", id]);
+            awc(&["rm", applied]);
             let fork = path(&awc(&["mount", id, "--name", &fork_name]));
             assert_eq!(tree::describe(&fork, false), due, "{at}");
             assert_eq!(tree::describe(&fork, true), seen, "{at}");
