@@ -7,32 +7,31 @@
 #![cfg_attr(fuzzing, allow(dead_code, unreachable_pub, unused_imports))]
 
 mod api;
-mod buffer;
-mod cache;
-mod cli;
 mod config;
-mod containment;
-mod custody;
 mod daemon;
+mod disks;
 mod fault;
-mod fetch;
-#[cfg(any(test, fuzzing))]
+mod fd_store;
+#[cfg(fuzzing)]
 pub mod fuzz;
 mod history;
-mod library;
 mod live;
-mod lower;
-mod observe;
-mod pressure;
 mod quota;
-mod snapshot;
 mod state;
-mod store;
-mod sys;
+mod storage;
 mod tenant;
-mod text;
-mod workspace;
+
+#[cfg(test)]
+#[global_allocator]
+static ALLOCATOR: awc_sys::meter::Meter = awc_sys::meter::Meter;
 
 #[cfg(not(fuzzing))]
 #[doc(hidden)]
-pub use {cli::awc_main, daemon::awcd_main};
+pub use daemon::awcd_main;
+
+/// Runs `awc` with the arguments of this process.
+#[cfg(not(fuzzing))]
+#[doc(hidden)]
+pub fn awc_main() -> std::process::ExitCode {
+    awc_cli::main(<daemon::Arguments as clap::CommandFactory>::command)
+}

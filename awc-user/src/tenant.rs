@@ -3,8 +3,6 @@
 use std::{borrow::Borrow, fmt, str::FromStr, sync::Arc};
 
 const MAX_BYTES: usize = 64;
-/// The operator's own tenant.
-pub(crate) const OPERATOR: &str = "default";
 
 /// Safe as a path component and as a store key. A leading `_` is kept for the daemon's own rows.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

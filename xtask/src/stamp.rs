@@ -5,8 +5,8 @@ use anyhow::{Context, Result};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-pub(crate) const OBJECT: &str = "awc-user/src/observe/probes/awc.bpf.o";
-const STAMP: &str = "awc-user/src/observe/probes/awc.bpf.stamp";
+pub(crate) const OBJECT: &str = "awc-user/src/disks/observe/probes/awc.bpf.o";
+const STAMP: &str = "awc-user/src/disks/observe/probes/awc.bpf.stamp";
 const MANIFESTS: [&str; 3] = [
     "awc-common/Cargo.toml",
     "awc-ebpf/Cargo.lock",

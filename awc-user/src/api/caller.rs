@@ -2,17 +2,13 @@
 
 use std::{path::Path, sync::Arc};
 
-use nix::unistd::{Uid, User, geteuid};
+use nix::unistd::{Uid, User};
 use tokio::net::{UnixStream, unix::UCred};
 
 use super::{Members, error::ApiError, socket};
-use crate::{
-    config::Roster,
-    live::Live,
-    observe::user_tenant,
-    sys::peer,
-    tenant::{OPERATOR, TenantId},
-};
+use crate::{config::Roster, disks::observe::user_tenant, live::Live, tenant::TenantId};
+use awc_protocol::OPERATOR;
+use awc_sys::peer;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Caller {
@@ -98,10 +94,6 @@ impl Peer {
             (Self::Member(own), Caller::Tenant { uid, .. }) => own == uid,
         }
     }
-}
-
-pub(super) fn is_operator(uid: u32) -> bool {
-    uid == 0 || uid == geteuid().as_raw()
 }
 
 pub(super) struct Callers {

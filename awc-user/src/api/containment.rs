@@ -10,9 +10,9 @@ use axum::{
     Extension, Json,
     extract::{Path, Query, State},
 };
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use tokio::time::timeout;
-use utoipa::{IntoParams, ToSchema};
+use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use super::{
@@ -24,43 +24,13 @@ use super::{
     route::{Routes, Terms},
 };
 use crate::{
-    containment::{Error, Reason, Report, Resource, Standing},
+    disks::containment::{Error, Reason, Report, Resource, Standing},
     tenant::TenantId,
 };
+use awc_protocol::containment::*;
 
 /// How long a refusal waits for fresh figures, from a disk that may be hung.
 const FRESH_FIGURES: Duration = Duration::from_secs(10);
-
-/// How tenants are contained, and who is.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
-#[schema(as = Containment)]
-pub(crate) struct Overview {
-    /// How limits on uppers are enforced: `project_quota` or `measured`.
-    pub mode: String,
-    pub dry_run: bool,
-    /// About volumes at level 4 or 5.
-    pub warnings: Vec<String>,
-    pub tenants: Vec<Contained>,
-}
-
-/// A tenant that has workspaces, or cgroups that may be frozen.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub(crate) struct Contained {
-    pub name: String,
-    /// False in a dry run, which gives the next three all the same.
-    pub frozen: bool,
-    /// `upper_bytes`, `upper_inodes`, `volume_bytes`, `volume_inodes` or `operator`.
-    pub reason: Option<String>,
-    /// Why, and how to go on.
-    pub message: Option<String>,
-    /// RFC 3339, in UTC.
-    pub since: Option<String>,
-    /// What its uppers hold. Null unless it has a limit.
-    pub upper_bytes: Option<u64>,
-    pub upper_inodes: Option<u64>,
-    pub max_upper_bytes: Option<u64>,
-    pub max_upper_inodes: Option<u64>,
-}
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -70,14 +40,6 @@ struct Wanted {
     device: Option<u64>,
     #[param(ignore)]
     tenant: Option<String>,
-}
-
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub(crate) struct Room {
-    pub granted: bool,
-    /// Whether it is the tenant's own limit that is in the way, and not the volume.
-    pub over_limit: bool,
-    pub message: Option<String>,
 }
 
 pub(super) fn routes(routes: Routes<Arc<Host>>) -> Routes<Arc<Host>> {

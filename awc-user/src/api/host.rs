@@ -7,13 +7,15 @@ use tokio::sync::watch;
 use super::Admission;
 use crate::{
     config::Config,
-    library::Library,
-    observe::{Observer, ProbeState},
-    pressure::{Report, Transition},
+    disks::{
+        observe::{Observer, ProbeState},
+        pressure::{Report, Transition},
+    },
     state::State,
-    sys::psi,
-    text::Visible,
+    storage::repository::Repository,
 };
+use awc_sys::psi;
+use awc_text::Visible;
 
 const KEPT_TRANSITIONS: usize = 32;
 
@@ -23,9 +25,9 @@ pub(crate) struct Host {
     pub metrics_address: SocketAddr,
     /// Absent if no probe could be loaded.
     pub observer: Option<Arc<Observer>>,
-    pub library: Arc<Library>,
-    pub workspaces: crate::workspace::Service,
-    pub containment: crate::containment::Containment,
+    pub repository: Arc<Repository>,
+    pub workspaces: crate::storage::workspace::Service,
+    pub containment: crate::disks::containment::Containment,
     /// What the last SIGHUP could not do.
     pub reload_warning: parking_lot::Mutex<Option<String>>,
     pub coverage: watch::Receiver<Coverage>,

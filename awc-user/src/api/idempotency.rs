@@ -30,7 +30,7 @@ use crate::{
     tenant::TenantId,
 };
 
-pub(crate) const IDEMPOTENCY_KEY: &str = "idempotency-key";
+use awc_protocol::IDEMPOTENCY_KEY;
 const REPLAYED: &str = "idempotency-replayed";
 const MAX_KEY_BYTES: usize = 255;
 const UPKEEP: Duration = Duration::from_secs(5);

@@ -11,8 +11,7 @@ use super::{
 };
 use crate::{
     config::Config,
-    containment::Resource,
-    pressure::VolumeReport,
+    disks::{containment::Resource, pressure::VolumeReport},
     quota::{Limit, limits::*},
     state,
     tenant::TenantId,
@@ -68,7 +67,7 @@ pub(super) fn usage(host: &Host, caller: &Caller, scope: &Scope) -> Vec<(&'stati
         (PARKED, load.waiting.into()),
         (MEMORY, load.memory_bytes),
     ];
-    used.extend(super::library::usage(host));
+    used.extend(super::repository::usage(host));
     used.extend(host.workspaces.usage(is_shown));
     used.extend(admission.connections.usage(|peer| peer.is(caller)));
     for ceiling in [

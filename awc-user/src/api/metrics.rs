@@ -14,7 +14,8 @@ use super::{
     model::{Usage, Volume},
     own_metrics, views,
 };
-use crate::{pressure::Level, quota, sys::process::monotonic};
+use crate::{disks::pressure::Level, quota};
+use awc_sys::process::monotonic;
 
 /// Makes the `metrics` macros record. Call it once.
 pub(crate) fn install_exporter() -> io::Result<PrometheusHandle> {
@@ -34,7 +35,7 @@ pub(crate) fn install_exporter() -> io::Result<PrometheusHandle> {
         metrics::counter!("awc_pressure_transitions_total", "to" => level.label()).absolute(0);
     }
     quota::describe_metrics();
-    crate::containment::describe_metrics();
+    crate::disks::containment::describe_metrics();
     Ok(exporter)
 }
 
@@ -67,7 +68,7 @@ fn render(exporter: &PrometheusHandle, host: &Host) -> String {
     probes(&mut out, host);
     own_metrics::render(&mut out, host);
     super::history::render(&mut out, host);
-    super::library::render(&mut out, host);
+    super::repository::render(&mut out, host);
     out.0
 }
 

@@ -18,28 +18,29 @@ pub(crate) mod history;
 mod host;
 mod idempotency;
 pub(crate) mod leases;
-pub(crate) mod library;
 mod limits;
 mod members;
 mod metrics;
-pub(crate) mod model;
+mod model {
+    pub(super) use awc_protocol::{error::*, limits::*, status::*, usage::*};
+}
 mod own_metrics;
+pub(crate) mod repository;
 mod route;
 mod routes;
 mod server;
 mod socket;
-pub(crate) mod stand_in;
 pub(crate) mod store_check;
 #[cfg(test)]
 mod tests;
 mod trail;
 mod views;
+mod wire;
 pub(crate) mod workspaces;
 
 pub(crate) use self::{
     admission::Admission,
     host::{Coverage, Host, Journal},
-    idempotency::IDEMPOTENCY_KEY,
     members::Members,
     metrics::install_exporter,
     server::Server,

@@ -8,7 +8,8 @@ use super::{
     exposition::Exposition,
     limits, views,
 };
-use crate::{state::Condition, sys::process::monotonic};
+use crate::state::Condition;
+use awc_sys::process::monotonic;
 
 pub(super) fn render(out: &mut Exposition, host: &Host) {
     let help =

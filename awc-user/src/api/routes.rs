@@ -33,7 +33,7 @@ const OPERATOR_WRITE: Terms = Terms {
 static DOCUMENT: OnceLock<OpenApi> = OnceLock::new();
 
 pub(super) fn router(host: Arc<Host>) -> Router {
-    let routes = super::library::routes(Routes::new(host.admission.clone()));
+    let routes = super::repository::routes(Routes::new(host.admission.clone()));
     let routes = super::history::routes(routes);
     let routes = super::leases::routes(routes);
     let routes = super::checkpoints::routes(routes);

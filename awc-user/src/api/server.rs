@@ -12,14 +12,15 @@ use tokio::{
 
 use super::{
     Host, Socket,
-    caller::{Caller, Callers, Peer, is_operator},
+    caller::{Caller, Callers, Peer},
     connection::{Lobby, converse, converse_with},
     error::ApiError,
     metrics, routes,
-    stand_in::StandIn,
     trail::turned_away,
 };
 use crate::quota::{Held, limits};
+use awc_protocol::fallback_socket::FallbackSocket;
+use awc_sys::peer::is_operator;
 
 const TENANT_NICENESS: i32 = 10;
 const MAX_TENANT_THREADS: usize = 4;
@@ -131,7 +132,7 @@ impl Server {
 
     /// Serves the operator's `status` until dropped. File permissions do not guard a stand-in, and
     /// root in a container may reach it, so it offers nothing else.
-    pub(crate) async fn serve_status(&self, stand_in: &StandIn) -> io::Result<()> {
+    pub(crate) async fn serve_status(&self, stand_in: &FallbackSocket) -> io::Result<()> {
         let router = routes::status_only(self.host.clone());
         self.listen(&stand_in.0, &router, None).await
     }
@@ -150,7 +151,7 @@ impl Server {
         loop {
             let (stream, _) = accept(|| listener.accept()).await;
             let (host, router) = (self.host.clone(), router.clone());
-            let Ok(process) = crate::sys::peer::Peer::of(&stream) else {
+            let Ok(process) = awc_sys::peer::Peer::of(&stream) else {
                 continue;
             };
             match self.sort(&stream, socket) {

@@ -14,7 +14,7 @@ use std::{
 
 use nix::unistd::{Group, geteuid};
 
-use super::stand_in::is_out_of_space;
+use awc_protocol::fallback_socket::is_out_of_space;
 
 const DEFAULT_GROUP: &str = "awc";
 const RETRY: Duration = Duration::from_millis(500);

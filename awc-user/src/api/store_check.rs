@@ -4,33 +4,16 @@ use std::sync::Arc;
 
 use awc_governor::Lane;
 use axum::{Extension, Json, extract::State};
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::{
     Host,
     admission::Ticket,
-    library::Owner,
+    repository::Owner,
     route::{Leaves, Routes, Terms},
 };
-use crate::store::{Finding, Verdict};
-
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub(crate) struct StoreChecks {
-    pub checks: Vec<StoreCheck>,
-}
-
-/// One thing that the store must or should do.
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub(crate) struct StoreCheck {
-    pub name: String,
-    pub ok: bool,
-    /// Whether snapshots and workspaces cannot work if it is not `ok`.
-    pub required: bool,
-    pub detail: String,
-    pub fix: Option<String>,
-}
+use crate::storage::store::{Finding, Verdict};
+use awc_protocol::store::*;
 
 impl From<Finding> for StoreCheck {
     fn from(finding: Finding) -> Self {
@@ -66,7 +49,7 @@ async fn check_store(
     Extension(ticket): Extension<Ticket>,
 ) -> Json<StoreChecks> {
     ticket.leave_slot();
-    let findings = crate::store::diagnose(host.library.tenant_store(&tenant)).await;
+    let findings = crate::storage::store::diagnose(host.repository.tenant_store(&tenant)).await;
     let checks = findings.into_iter().map(Into::into).collect();
     Json(StoreChecks { checks })
 }

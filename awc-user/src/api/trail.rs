@@ -27,8 +27,9 @@ use super::{
 };
 use crate::{
     history::{HOST, Kind, Operation, Record, Recorder, clip},
-    tenant::{OPERATOR, TenantId},
+    tenant::TenantId,
 };
+use awc_protocol::OPERATOR;
 
 /// How long an answer waits for its audit record to be durable. The disk may be hung.
 const DURABLE_WAIT: Duration = Duration::from_millis(500);

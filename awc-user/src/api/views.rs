@@ -6,11 +6,13 @@ use awc_common::{Account, Latencies};
 
 use super::{Host, caller::Scope, model};
 use crate::{
-    observe::{HotFile, Probe, ProbeState, TenantUsage},
-    pressure::{Cause, Report, Transition, VolumeReport},
+    disks::{
+        observe::{HotFile, Probe, ProbeState, TenantUsage},
+        pressure::{Cause, Report, Transition, VolumeReport},
+    },
     state::{self, State},
-    sys::process::monotonic,
 };
+use awc_sys::process::monotonic;
 
 pub(super) fn status(host: &Host, report: &Report, scope: &Scope) -> model::Status {
     let now = monotonic();
@@ -32,7 +34,7 @@ pub(super) fn status(host: &Host, report: &Report, scope: &Scope) -> model::Stat
         .filter(|_| matches!(scope, Scope::All));
     let journal = host.journal.borrow();
     model::Status {
-        state: report.level(),
+        state: report.level().into(),
         version: env!("CARGO_PKG_VERSION").into(),
         uptime_seconds: (now - host.started_at).as_secs(),
         metrics_address: host.metrics_address.to_string(),
@@ -89,7 +91,7 @@ pub(super) fn volume(host: &Host, report: &VolumeReport, now: Duration) -> model
     let forecast = next
         .zip(report.fill_rate)
         .map(|((next_state, bytes), rate)| model::Forecast {
-            next_state,
+            next_state: next_state.into(),
             seconds: bytes as f64 / rate as f64,
             bytes_per_second: rate,
         });
@@ -103,7 +105,7 @@ pub(super) fn volume(host: &Host, report: &VolumeReport, now: Duration) -> model
         filesystem: report.filesystem.clone(),
         devices: report.disks.clone(),
         holds_state: report.holds_state,
-        state: report.level,
+        state: report.level.into(),
         cause: report.cause.map(cause),
         free_bytes: space.free_bytes,
         total_bytes: space.total_bytes,
@@ -118,7 +120,7 @@ pub(super) fn volume(host: &Host, report: &VolumeReport, now: Duration) -> model
             .saturating_add(1)
             .saturating_sub(space.free_bytes),
         reclaimable_bytes: match report.holds_state {
-            true => host.library.status().cache.reclaimable_bytes(),
+            true => host.repository.status().cache.reclaimable_bytes(),
             false => 0,
         },
         notes: report.notes.clone(),
@@ -148,8 +150,8 @@ fn transition(transition: &Transition, scope: &Scope) -> model::Transition {
     model::Transition {
         at: humantime::format_rfc3339_millis(transition.at).to_string(),
         volume: transition.volume.to_string(),
-        from: transition.from,
-        to: transition.to,
+        from: transition.from.into(),
+        to: transition.to.into(),
         cause: transition.cause.map_or_else(recovered, cause),
         free_bytes: transition.free_bytes,
         top_writers: writers.collect(),

@@ -7,8 +7,6 @@ use axum::{
     Extension, Json,
     extract::{Path, State},
 };
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::{
@@ -19,50 +17,14 @@ use super::{
     route::{Routes, Terms},
 };
 use crate::{
-    store::Name,
-    sys::peer::Peer,
+    storage::{
+        store::Name,
+        workspace::{Error, Request, Workspaces},
+    },
     tenant::TenantId,
-    workspace::{Error, Offer, Request, Summary, Workspaces},
 };
-
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[schema(as = Workspaces)]
-pub(crate) struct Listing {
-    pub workspaces: Vec<Summary>,
-}
-
-#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Mount {
-    /// A name or an id. Without one, the workspace must exist and is resumed.
-    pub snapshot: Option<String>,
-    pub at: Option<Offer>,
-    pub read_only: bool,
-}
-
-#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Remove {
-    /// Delete it even if it has changes that are in no snapshot.
-    pub discard: bool,
-}
-
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[schema(as = RemovedWorkspace)]
-pub(crate) struct Removed {
-    pub name: String,
-    /// Whether changes were deleted with it.
-    pub discarded: bool,
-}
-
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub(crate) struct Entered {
-    pub path: String,
-    /// The `st_dev` of that directory. A caller in another mount namespace may find another there.
-    pub device: u64,
-    /// About the workspace's lease.
-    pub warning: Option<String>,
-}
+use awc_protocol::workspaces::*;
+use awc_sys::peer::Peer;
 
 pub(super) fn routes(routes: Routes<Arc<Host>>) -> Routes<Arc<Host>> {
     let (read, write) = (Terms::lane(Lane::Read), Terms::lane(Lane::Write));
@@ -83,7 +45,9 @@ async fn list_workspaces(
 ) -> Result<Json<Listing>, ApiError> {
     answer(&host, ticket, move |all| {
         let workspaces = all.list(|tenant| scope.owns(tenant))?;
-        Ok(Listing { workspaces })
+        Ok(Listing {
+            workspaces: workspaces.into_iter().map(Into::into).collect(),
+        })
     })
     .await
 }
@@ -109,12 +73,15 @@ async fn mount(
         tenant,
         name: parse(&name)?,
         peer,
-        at: body.at,
+        at: body.at.map(Into::into),
         read_only: body.read_only,
     };
-    answer(&host, ticket, move |all| match &body.snapshot {
-        Some(snapshot) => all.create(snapshot, &request),
-        None => all.resume(&request),
+    answer(&host, ticket, move |all| {
+        match &body.snapshot {
+            Some(snapshot) => all.create(snapshot, &request),
+            None => all.resume(&request),
+        }
+        .map(Into::into)
     })
     .await
 }
@@ -160,7 +127,10 @@ async fn unmount(
     Extension(ticket): Extension<Ticket>,
 ) -> Result<Json<Summary>, ApiError> {
     let name = parse(&name)?;
-    answer(&host, ticket, move |all| all.unmount(&tenant, &name)).await
+    answer(&host, ticket, move |all| {
+        all.unmount(&tenant, &name).map(Into::into)
+    })
+    .await
 }
 
 /// Unmount a workspace and delete it.
@@ -206,7 +176,7 @@ impl From<Error> for ApiError {
             Error::Reserve(shortage) => shortage.into(),
             Error::Snapshot(error) => error.into(),
             Error::Store(error) => error.into(),
-            Error::Library(error) => error.into(),
+            Error::Repository(error) => error.into(),
             Error::Missing(_) => Self::not_found(error),
             Error::Exists(_)
             | Error::NotMounted(_)

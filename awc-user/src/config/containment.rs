@@ -7,7 +7,7 @@ use super::{
     section::{Invalid, Section},
     values::Size,
 };
-use crate::containment::{Bound, Entry, Limits, Settings};
+use crate::disks::containment::{Bound, Entry, Limits, Settings};
 
 pub(super) fn read(root: &Section<'_>, tenants: &[Tenant]) -> Result<Settings, Invalid> {
     let limits = read_limits(&root.section("quota")?, &Limits::default())?;

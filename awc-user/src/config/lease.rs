@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::section::{Invalid, Section};
-use crate::workspace::Leasing;
+use crate::storage::workspace::Leasing;
 
 const YEAR: u64 = 365 * 24 * 3600;
 

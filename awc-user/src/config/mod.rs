@@ -4,8 +4,8 @@ mod admission;
 mod containment;
 mod history;
 mod lease;
-mod library;
 mod reload;
+mod repository;
 mod section;
 mod state;
 mod store;
@@ -30,9 +30,11 @@ pub(crate) use self::{
     volumes::Volumes,
 };
 use crate::{
+    disks::{
+        observe::{self, Subtrees},
+        pressure::{BasisPoints, Policy},
+    },
     live::Live,
-    observe::{self, Subtrees},
-    pressure::{BasisPoints, Policy},
     quota::Rate,
 };
 
@@ -68,9 +70,9 @@ pub(crate) struct Config {
     pub policy: Policy,
     pub poll_interval: Duration,
     pub observe: observe::Settings,
-    pub library: crate::library::Settings,
-    pub workspaces: crate::workspace::Settings,
-    pub containment: Live<crate::containment::Settings>,
+    pub repository: crate::storage::repository::Settings,
+    pub workspaces: crate::storage::workspace::Settings,
+    pub containment: Live<crate::disks::containment::Settings>,
     pub tenants: Live<Roster>,
     /// Every key, with its value and where that came from.
     pub settings: Live<Vec<Setting>>,
@@ -124,7 +126,7 @@ impl Config {
         let api = Api::read(&root.section("api")?)?;
         let leasing = lease::read(root, api.key_retention)?;
         Ok(Self {
-            library: library::read(root, &state_dir, &policy, &tenants)?,
+            repository: repository::read(root, &state_dir, &policy, &tenants)?,
             state: state::read(&root.section("state")?, &state_dir)?,
             history: history::read(root, &state_dir)?,
             state_dir,

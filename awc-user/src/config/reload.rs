@@ -32,7 +32,7 @@ impl Config {
         self.containment.take_from(&newer.containment);
         (self.workspaces.tenants).take_from(&newer.workspaces.tenants);
         (self.workspaces.allowance).take_from(&newer.workspaces.allowance);
-        (self.library.quotas.store_bytes).take_from(&newer.library.quotas.store_bytes);
+        (self.repository.quotas.store_bytes).take_from(&newer.repository.quotas.store_bytes);
         // Last, so that a new tenant finds its limits in place.
         self.tenants.take_from(&newer.tenants);
 

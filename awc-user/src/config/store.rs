@@ -3,7 +3,7 @@
 use std::{path::Path, time::Duration};
 
 use super::section::{Invalid, Section};
-use crate::store::{Credentials, Encryption, S3Access, StoreConfig, StoreError};
+use crate::storage::store::{Credentials, Encryption, S3Access, StoreConfig, StoreError};
 
 pub(super) fn read(
     store: &Section<'_>,

@@ -28,7 +28,7 @@ fn values(text: &str) -> Vec<(String, serde_json::Value)> {
 
 fn error(text: &str) -> String {
     let checked = Config::parse(text)
-        .and_then(|config| Ok(config.check_volumes(&crate::sys::mounts::MountTable(Vec::new()))?));
+        .and_then(|config| Ok(config.check_volumes(&awc_sys::mounts::MountTable(Vec::new()))?));
     checked.unwrap_err().to_string()
 }
 

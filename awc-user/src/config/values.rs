@@ -11,7 +11,7 @@ use serde_json::{Value as Json, json};
 use toml::de::DeValue;
 
 use crate::{
-    pressure::{Source, StallSource},
+    disks::pressure::{Source, StallSource},
     tenant::TenantId,
 };
 

@@ -7,10 +7,8 @@ use super::{
     section::{Invalid, Section, Setting},
     values::Size,
 };
-use crate::{
-    pressure::{Reserve, THRESHOLD_KEYS},
-    sys::{mounts::MountTable, space},
-};
+use crate::disks::pressure::{Reserve, THRESHOLD_KEYS};
+use awc_sys::{mounts::MountTable, space};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Volumes {

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     quota::Rate,
-    workspace::{Allowance, Checkpointing, Count, Entry, Leasing, Settings},
+    storage::workspace::{Allowance, Checkpointing, Count, Entry, Leasing, Settings},
 };
 
 pub(super) fn read(

@@ -15,13 +15,15 @@ use super::monitor::Event;
 use crate::{
     api::Coverage,
     config::Volumes,
-    observe::{Observer, Volume},
-    pressure::Reserve,
-    sys::{
-        block::{self, DeviceNumber},
-        mounts::{Mount, MountTable, MountWatch},
-        process::spawn_vital,
+    disks::{
+        observe::{Observer, Volume},
+        pressure::Reserve,
     },
+};
+use awc_sys::{
+    block::{self, DeviceNumber},
+    mounts::{Mount, MountTable, MountWatch},
+    process::spawn_vital,
 };
 
 /// Disks, device-mapper tables and directories can appear without the mount table changing.

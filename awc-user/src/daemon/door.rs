@@ -9,22 +9,24 @@ use tokio::{
 
 use super::{DISK_WAIT, Error};
 use crate::{
-    api::{
-        Server, Socket, SocketError,
-        stand_in::{StandIn, Taken},
-    },
+    api::{Server, Socket, SocketError},
     config::Config,
 };
+use awc_protocol::fallback_socket::{FallbackSocket, Taken};
 
 pub(super) enum Door {
     Open(Socket),
-    Waiting(JoinHandle<Result<Socket, SocketError>>, Option<StandIn>),
+    Waiting(
+        JoinHandle<Result<Socket, SocketError>>,
+        Option<FallbackSocket>,
+    ),
 }
 
 impl Door {
     pub(super) async fn open(config: &Arc<Config>) -> Result<Self, Error> {
         let path = &config.socket;
-        let stand_in = StandIn::claim(path).map_err(|Taken| SocketError::InUse(path.clone()))?;
+        let stand_in =
+            FallbackSocket::claim(path).map_err(|Taken| SocketError::InUse(path.clone()))?;
         let config = config.clone();
         let mut binding =
             spawn_blocking(move || Socket::bind(&config.socket, config.socket_group.as_deref()));

@@ -85,7 +85,7 @@ impl Evidence {
 }
 
 fn sight(host: &Host) -> Sight {
-    let cached = host.library.status().cache.tenants;
+    let cached = host.repository.status().cache.tenants;
     let report = host.report.borrow().clone();
     Sight {
         report,

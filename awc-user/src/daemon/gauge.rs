@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::monitor::Event;
-use crate::sys::{
+use awc_sys::{
     mounts::Mount,
     process::{monotonic, spawn_urgent},
     space,

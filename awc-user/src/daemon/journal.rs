@@ -11,10 +11,9 @@ use tokio::sync::watch;
 
 use crate::{
     api::Journal,
-    observe::Observer,
-    pressure::Transition,
-    text::{Bytes, Visible},
+    disks::{observe::Observer, pressure::Transition},
 };
+use awc_text::{Bytes, Visible};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 

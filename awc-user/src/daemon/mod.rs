@@ -51,19 +51,19 @@ use self::{
 use crate::{
     api::{self, Admission, Coverage, Host, Members, Server},
     config::Config,
-    containment::{self, Containment},
-    custody::Custody,
-    history::{History, Recorder},
-    library::Library,
-    observe::{Observer, WakeUp},
-    pressure::Report,
-    state::{Keeper, State},
-    store::StoreError,
-    sys::{
-        mounts::MountWatch,
-        process::{monotonic, spawn_urgent, spawn_vital},
+    disks::{
+        containment::{self, Containment},
+        observe::{Observer, WakeUp},
+        pressure::Report,
     },
-    workspace,
+    fd_store::FdStore,
+    history::{History, Recorder},
+    state::{Keeper, State},
+    storage::{repository::Repository, store::StoreError, workspace},
+};
+use awc_sys::{
+    mounts::MountWatch,
+    process::{monotonic, spawn_urgent, spawn_vital},
 };
 
 /// How long the first status waits for every volume's first reading. One of them may be hung.
@@ -92,7 +92,7 @@ async fn run(
     config: Config,
     file: Option<PathBuf>,
     mounts: MountWatch,
-    custody: Custody,
+    fd_store: FdStore,
 ) -> Result<(), Error> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
@@ -110,14 +110,14 @@ async fn run(
         return Err(failed.await.map_err(io::Error::other)?.into());
     }
     let exporter = api::install_exporter()?;
-    let library = Library::start(
-        config.library.clone(),
+    let repository = Repository::start(
+        config.repository.clone(),
         &config.state_dir,
         report_watch,
         state.clone(),
         held.clone(),
     )?;
-    let succession = Succession::start(&config, custody, library.clone(), held).await;
+    let succession = Succession::start(&config, fd_store, repository.clone(), held).await;
     let door = Door::open(&config).await?;
     let metrics = TcpListener::bind(config.metrics_listen)
         .map_err(|error| Error::Metrics(config.metrics_listen, error))?;
@@ -128,7 +128,7 @@ async fn run(
         metrics.local_addr()?,
         report,
         state,
-        library,
+        repository,
         &succession,
     )
     .await?;
@@ -151,7 +151,10 @@ async fn run(
     tracing::info!("stopping");
     supervisor::stopping();
     host.workspaces.stop().await;
-    let _ = tokio::join!(evidence.stop(), timeout(LAST_WRITES, host.library.flush()));
+    let _ = tokio::join!(
+        evidence.stop(),
+        timeout(LAST_WRITES, host.repository.flush())
+    );
     if let Some(observer) = host.observer.clone() {
         drop(timeout(LAST_WRITES, spawn_blocking(move || observer.sample())).await);
     }
@@ -170,7 +173,7 @@ async fn start_watching(
     metrics_address: SocketAddr,
     report: watch::Sender<Arc<Report>>,
     state: State,
-    library: Arc<Library>,
+    repository: Arc<Repository>,
     succession: &Succession,
 ) -> Result<Host, Error> {
     let recorder = Recorder::new(&config.history);
@@ -246,13 +249,13 @@ async fn start_watching(
     let wiring = workspace::Wiring {
         settings: config.workspaces.clone(),
         state_dir: config.state_dir.clone(),
-        library: library.clone(),
+        repository: repository.clone(),
         containment: containment.clone(),
         observer: observer.clone(),
     };
     Ok(Host {
         workspaces: workspace::Service::start(wiring, succession.lowers.clone()),
-        library,
+        repository,
         containment,
         reload_warning: Default::default(),
         started_at,

@@ -14,16 +14,16 @@ use std::{
 use tokio::sync::watch;
 
 use super::{discovery::Watched, gauge::Gauge, journal::Chore, volume::VolumeMonitor};
-use crate::{
+use crate::disks::{
     containment::Containment,
     observe::{Moment, Observer},
     pressure::{Policy, Report, WINDOW},
-    sys::{
-        block::DeviceNumber,
-        process::monotonic,
-        psi::{self, Stalled},
-        space::Space,
-    },
+};
+use awc_sys::{
+    block::DeviceNumber,
+    process::monotonic,
+    psi::{self, Stalled},
+    space::Space,
 };
 
 /// Stall is sampled slowly until some is seen, and then quickly for as long as that counts.

@@ -14,9 +14,9 @@ use tracing_subscriber::EnvFilter;
 
 use crate::{
     config::Config,
-    custody::{self, Custody},
-    sys::{mounts::MountWatch, systemd},
+    fd_store::{self, FdStore},
 };
+use awc_sys::{mounts::MountWatch, systemd};
 
 const PACKAGED_CONFIG: &str = "/etc/awc/awcd.toml";
 
@@ -51,7 +51,7 @@ pub fn awcd_main() -> ExitCode {
 
 fn start(arguments: &Arguments) -> anyhow::Result<()> {
     if arguments.hold.is_some() {
-        return custody::hold().context("only awcd can start a holder");
+        return fd_store::hold().context("only awcd can start a holder");
     }
     let stored = systemd::stored_descriptors().context("cannot take systemd's descriptors")?;
     let file = arguments.config.as_deref();
@@ -75,8 +75,8 @@ fn start(arguments: &Arguments) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    let (file, custody) = (file.map(Into::into), Custody::new(stored));
-    let outcome = runtime.block_on(super::run(config, file, mounts, custody));
+    let (file, fd_store) = (file.map(Into::into), FdStore::new(stored));
+    let outcome = runtime.block_on(super::run(config, file, mounts, fd_store));
     // A blocking task may be stuck in a hung filesystem.
     runtime.shutdown_background();
     Ok(outcome?)

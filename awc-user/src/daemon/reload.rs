@@ -4,7 +4,8 @@ use std::{path::PathBuf, sync::Arc};
 
 use tokio::{signal::unix::Signal, task::spawn_blocking};
 
-use crate::{api::Host, config::Config, text::Visible};
+use crate::{api::Host, config::Config};
+use awc_text::Visible;
 
 const METRIC: &str = "awc_config_reloads_total";
 

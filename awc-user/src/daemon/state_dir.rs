@@ -14,12 +14,9 @@ use std::{
 
 use tokio::sync::{oneshot, watch};
 
-use crate::{
-    api::stand_in::{StandIn, Taken, is_out_of_space},
-    pressure::Report,
-    state::Keeper,
-    sys::process::spawn_vital,
-};
+use crate::{disks::pressure::Report, state::Keeper};
+use awc_protocol::fallback_socket::{FallbackSocket, Taken, is_out_of_space};
+use awc_sys::process::spawn_vital;
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 const REPORT_POLL: Duration = Duration::from_millis(10);
@@ -105,7 +102,7 @@ fn run(
 #[derive(Default)]
 struct Claim {
     lock: Option<File>,
-    stand_in: Option<StandIn>,
+    stand_in: Option<FallbackSocket>,
     held: watch::Sender<bool>,
 }
 
@@ -119,7 +116,8 @@ impl Claim {
             return Ok(Ok(()));
         }
         if there.is_none() && self.stand_in.is_none() {
-            self.stand_in = StandIn::claim(path).map_err(|Taken| Error::InUse(path.into()))?;
+            self.stand_in =
+                FallbackSocket::claim(path).map_err(|Taken| Error::InUse(path.into()))?;
         }
         let created = DirBuilder::new().recursive(true).mode(0o711).create(path);
         let directory = match created.and_then(|()| File::open(path)) {

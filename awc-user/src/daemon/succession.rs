@@ -13,19 +13,21 @@ use tokio::{
 use super::DISK_WAIT;
 use crate::{
     config::Config,
-    custody::{Custody, Site},
-    library::{Blocks, Library},
-    lower::{Inheritance, Lowers},
-    observe::Observer,
-    sys::memory::Memo,
+    disks::observe::Observer,
+    fd_store::{FdStore, Site},
+    storage::{
+        lower::{Inheritance, Lowers},
+        repository::{Blocks, Repository},
+    },
 };
+use awc_sys::memory::Memo;
 
 /// The number is the format's version.
 const COUNTERS: &str = "counters1";
 
-/// Dropping it leaves all that is in custody to the next daemon.
+/// Dropping it leaves all that is in fd_store to the next daemon.
 pub(super) struct Succession {
-    custody: Custody,
+    fd_store: FdStore,
     /// Set once the state directory is this daemon's, and what was inherited is being served.
     pub lowers: Arc<SetOnce<Arc<Lowers<Blocks>>>>,
 }
@@ -34,12 +36,12 @@ impl Succession {
     /// Returns when the lowers are served, unless the state directory is full or slow.
     pub(super) async fn start(
         config: &Config,
-        custody: Custody,
-        library: Arc<Library>,
+        fd_store: FdStore,
+        repository: Arc<Repository>,
         mut held: watch::Receiver<bool>,
     ) -> Self {
         let succession = Self {
-            custody: custody.clone(),
+            fd_store: fd_store.clone(),
             lowers: Arc::default(),
         };
         let site = Site {
@@ -51,18 +53,18 @@ impl Succession {
             held.wait_for(|&held| held).await.ok()?;
             let gathering = spawn_blocking(move || {
                 let dir = site.state_dir.join("lowers");
-                custody.take_over(site);
-                Inheritance::gather(dir, custody)
+                fd_store.take_over(site);
+                Inheritance::gather(dir, fd_store)
             });
             let inheritance = gathering.await.ok()?;
             // A reader would rather wait than fail.
-            while !inheritance.is_empty() && !library.is_open().await {
+            while !inheritance.is_empty() && !repository.is_open().await {
                 sleep(DISK_WAIT).await;
             }
             let serving = spawn_blocking(move || {
                 let runtime = Handle::current();
                 inheritance
-                    .serve(|tenant, manifest| runtime.block_on(library.reopen(tenant, manifest)))
+                    .serve(|tenant, manifest| runtime.block_on(repository.reopen(tenant, manifest)))
             });
             served.set(serving.await.ok()?.into()).ok()
         });
@@ -73,14 +75,14 @@ impl Succession {
     /// Starts the tenants' counters from where the last daemon left them, and leaves them in turn.
     /// The observer must know its volumes.
     pub(super) async fn carry_counters(&self, observer: Arc<Observer>) {
-        let (custody, lowers) = (self.custody.clone(), self.lowers.clone());
+        let (fd_store, lowers) = (self.fd_store.clone(), self.lowers.clone());
         let task = tokio::spawn(async move {
             lowers.wait().await;
             let carry = move || {
-                let memo = match custody.get(COUNTERS) {
+                let memo = match fd_store.get(COUNTERS) {
                     Some(file) => Memo::open(file),
                     None => Memo::new("awc-counters")
-                        .inspect(|new| custody.keep(COUNTERS, new.file()))?,
+                        .inspect(|new| fd_store.keep(COUNTERS, new.file()))?,
                 };
                 observer.carry_on(memo);
                 io::Result::Ok(())
@@ -97,7 +99,7 @@ impl Succession {
 
 impl Drop for Succession {
     fn drop(&mut self) {
-        self.custody.close();
+        self.fd_store.close();
         self.lowers.get().inspect(|lowers| lowers.close());
     }
 }

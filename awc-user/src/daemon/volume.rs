@@ -6,15 +6,15 @@ use std::{
 };
 
 use super::{discovery::Watched, gauge::Gauge};
-use crate::{
+use crate::disks::{
     containment::Reading,
     observe::Moment,
     pressure::{
         Inputs, Ladder, Level, Policy, Source, StallMeter, StallSource, Thresholds, Transition,
         Trend, VolumeReport,
     },
-    sys::{process::monotonic, psi::Stalled, space::Space},
 };
+use awc_sys::{process::monotonic, psi::Stalled, space::Space};
 
 /// Free space can fall faster than the probes count, as when XFS preallocates, so even a volume
 /// that is far from a threshold is read after this many bytes.

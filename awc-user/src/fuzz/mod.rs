@@ -12,7 +12,7 @@ mod scratch_store;
 
 pub(crate) use scratch_store::ScratchStore;
 
-use crate::snapshot::fuzz::{SnapshotFormats, TarImport};
+use awc_snapshot::fuzz::{SnapshotFormats, TarImport};
 
 /// Code that parses untrusted bytes, with the checks of what it makes of them.
 pub trait Target: Send + Sync {

@@ -7,11 +7,11 @@
 use std::{fs, iter, path::PathBuf, time::Duration};
 
 use super::{ScratchStore, Target};
-use crate::{
-    snapshot::{Ledger, fuzz::sample_tar},
-    store::{Lease, Name, Origin, RequestKey, SnapshotId, Sweep, Terms, Token, record},
+use crate::storage::{
+    store::{Lease, Name, Origin, RequestKey, Sweep, Terms, Token},
     workspace,
 };
+use awc_snapshot::{Ledger, SnapshotId, envelope, fuzz::sample_tar};
 
 const WORKSPACE: &str = "job";
 const HOLDER: Token = Token([1; 16]);

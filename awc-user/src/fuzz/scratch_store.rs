@@ -7,9 +7,9 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::{
     config::Config,
-    snapshot::{Error, Imported, Limits, import},
-    store::{IfTaken, Store, TenantStore, Upload},
+    storage::store::{IfTaken, Store, TenantStore, Upload},
 };
+use awc_snapshot::{Error, Imported, Limits, import};
 
 const TENANT: &str = "fuzz";
 
@@ -23,7 +23,7 @@ impl ScratchStore {
     pub(crate) fn new() -> Self {
         let directory = TempDir::new().unwrap();
         let toml = format!("store.url = 'file://{}'", directory.path().display());
-        let store = Store::open(&Config::parse(&toml).unwrap().library.store).unwrap();
+        let store = Store::open(&Config::parse(&toml).unwrap().repository.store).unwrap();
         let runtime = Builder::new_multi_thread()
             .worker_threads(1)
             .enable_all()

@@ -10,7 +10,6 @@
 //! Locks are taken in the order scribe, meter, queue. Only the first is held across I/O.
 
 mod book;
-pub(crate) mod incidents;
 mod operations;
 mod queue;
 mod reading;
@@ -53,9 +52,10 @@ pub(crate) use self::{
     settings::Settings,
     spill::expiry as spill_expiry,
     usage::{ByTenant, Totals},
-    witness::{Sight, Witness},
+    witness::{Evidence, Fact, Sight, Witness, WrittenFile},
 };
-use crate::{state::State, sys::process::spawn_vital, tenant::TenantId};
+use crate::{state::State, tenant::TenantId};
+use awc_sys::process::spawn_vital;
 
 /// How long a reader that arrives just after the start waits for the databases.
 const OPENING_WAIT: Duration = Duration::from_secs(5);

@@ -13,20 +13,19 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::SetOnce;
-use utoipa::ToSchema;
 
 use super::{
     Kind, Record, Recorder,
     record::{clip, now},
 };
-use crate::{tenant::TenantId, text::Bytes};
+use crate::tenant::TenantId;
+use awc_text::Bytes;
 
 const PROGRESS_EVERY_MS: u64 = 1000;
 
 /// How far an operation has come.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[schema(as = OperationState)]
 pub(crate) enum Stage {
     Running,
     Succeeded,

@@ -4,7 +4,6 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use utoipa::ToSchema;
 
 /// The tenant of records that concern the whole host. No tenant can have this name.
 pub(crate) const HOST: &str = "_host";
@@ -14,11 +13,8 @@ const MAX_TEXT_BYTES: usize = 1024;
 const OVERHEAD_BYTES: u64 = 128;
 
 /// What a record is about. Each tenant has a stream of each kind.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[schema(as = EventKind)]
 pub(crate) enum Kind {
     Progress,
     Result,

@@ -21,9 +21,9 @@ use super::{
 };
 use crate::{
     state::{database_options, explain_lock},
-    sys::space,
     tenant::TenantId,
 };
+use awc_sys::space;
 
 const RETRY: Duration = Duration::from_secs(1);
 /// Expiry follows the wall clock, which can be stepped during a sleep.

@@ -10,7 +10,8 @@ use std::{
 };
 
 use super::{Record, Settings, record::millis};
-use crate::{sys::space, tenant::TenantId};
+use crate::tenant::TenantId;
+use awc_sys::space;
 
 const BLOCK_BYTES: u64 = 4096;
 

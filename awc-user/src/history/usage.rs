@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use awc_sqlite_guard::{Reader, Result, Transaction};
 
 use super::{Kind, Record, Recorder, Settings, book::mark, record::millis};
-use crate::observe::OTHER;
+use crate::disks::observe::OTHER;
 
 /// About what a row takes.
 pub(super) const ROW_BYTES: u64 = 64;

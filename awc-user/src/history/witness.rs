@@ -14,14 +14,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     HOST, Kind, Record, Recorder,
-    incidents::File,
     record::{millis, now},
 };
-use crate::{
+use crate::disks::{
     observe::{TenantUsage, bytes_put},
     pressure::{Level, Report, Transition, VolumeReport},
-    text::Bytes,
 };
+use awc_text::Bytes;
 
 /// Between looks while all is calm, and at most during an incident.
 const CALM: Duration = Duration::from_mins(1);
@@ -42,7 +41,7 @@ pub(crate) struct Sight {
 
 /// The data of a record of kind `incident`.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Evidence {
+pub(crate) struct Evidence {
     pub volume: String,
     #[serde(flatten)]
     pub fact: Fact,
@@ -50,7 +49,7 @@ pub(super) struct Evidence {
 
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
-pub(super) enum Fact {
+pub(crate) enum Fact {
     Level {
         from: Level,
         to: Level,
@@ -69,8 +68,19 @@ pub(super) enum Fact {
     },
     Writer {
         bytes: u64,
-        files: Vec<File>,
+        files: Vec<WrittenFile>,
     },
+}
+
+/// A file that a tenant was writing during an incident.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct WrittenFile {
+    pub path: Option<String>,
+    pub inode: u64,
+    /// The most that was written to the file in one minute.
+    pub bytes: u64,
+    pub pid: u32,
+    pub deleted: bool,
 }
 
 /// A volume's counters at one time.
@@ -212,7 +222,7 @@ impl Scene<'_> {
         writers.sort_by_key(|&(.., gain)| Reverse(gain));
         for (tenant, put, bytes) in writers.into_iter().take(WRITERS) {
             let files = (tenant.hot_files.iter()).filter(|file| file.volume == self.volume.path);
-            let files = files.take(FILES).map(|file| File {
+            let files = files.take(FILES).map(|file| WrittenFile {
                 path: (file.path.as_ref()).map(|path| path.to_string_lossy().into()),
                 inode: file.inode,
                 bytes: file.bytes,

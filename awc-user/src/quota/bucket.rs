@@ -5,7 +5,7 @@ use std::{collections::HashMap, hash::Hash, time::Duration};
 use parking_lot::Mutex;
 
 use super::{Class, Limit, Refusal};
-use crate::sys::process::monotonic;
+use awc_sys::process::monotonic;
 
 const SECOND: Duration = Duration::from_secs(1);
 /// A token is counted in billionths, so that a nanosecond adds a whole number of them.

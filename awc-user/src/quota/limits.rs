@@ -1,8 +1,7 @@
 //! Every limit of the daemon. An entry here puts it in `awc limits` with its configured value, and
 //! gives it a series of `awc_refusals_total`. Tests check that the config and the manual have it.
 
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+pub(crate) use awc_protocol::limits::Unit;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Limit {
@@ -20,19 +19,6 @@ impl Limit {
     pub(crate) fn name(&self) -> &'static str {
         self.key.split_once('.').map_or(self.key, |(_, name)| name)
     }
-}
-
-/// What a limit's value counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Unit {
-    Bytes,
-    Seconds,
-    Milliseconds,
-    PerSecond,
-    BasisPoints,
-    #[serde(other)]
-    Count,
 }
 
 macro_rules! limits {

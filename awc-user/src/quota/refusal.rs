@@ -6,7 +6,6 @@ use std::{fmt, time::Duration};
 use serde_json::{Map, Number, Value};
 
 use super::{Limit, Unit, limits};
-use crate::text::{Bytes, Seconds};
 
 const METRIC: &str = "awc_refusals_total";
 
@@ -126,19 +125,6 @@ impl Refusal {
     pub(crate) fn detail(mut self, name: &str, value: impl Into<Value>) -> Self {
         self.0.details.insert(name.into(), value.into());
         self
-    }
-}
-
-impl Unit {
-    pub(crate) fn show(self, number: &Number) -> String {
-        match (self, number.as_u64(), number.as_f64()) {
-            (Self::Bytes, Some(bytes), _) => Bytes(bytes).to_string(),
-            (Self::Seconds, _, Some(seconds)) => Seconds(seconds).to_string(),
-            (Self::Milliseconds, ..) => format!("{number} ms"),
-            (Self::PerSecond, ..) => format!("{number}/s"),
-            (Self::BasisPoints, ..) => format!("{number} bp"),
-            _ => number.to_string(),
-        }
     }
 }
 

@@ -12,7 +12,7 @@ use awc_sqlite_guard::{Database, Error, Phase, Policy, Result};
 use tokio::sync::watch;
 
 use super::{Condition, Health, Settings, State, database_options, explain_lock, schema};
-use crate::sys::process::monotonic;
+use awc_sys::process::monotonic;
 
 /// The guard's own default.
 const MAX_DEFAULT_RESERVE: u64 = 1 << 30;

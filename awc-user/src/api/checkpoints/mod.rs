@@ -10,51 +10,25 @@ use axum::{
     extract::{Path, State},
     http::HeaderMap,
 };
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::{
-    Host, IDEMPOTENCY_KEY,
+    Host,
     admission::Ticket,
     error::ApiError,
-    library::UPLOAD_BUFFERS,
+    repository::UPLOAD_BUFFERS,
     route::{Routes, Terms},
     workspaces::{answer, parse},
 };
 use crate::{
-    library,
-    store::IfTaken,
+    storage::{
+        repository,
+        store::IfTaken,
+        workspace::{Error, Order},
+    },
     tenant::TenantId,
-    workspace::{Error, Order, Receipt},
 };
-
-#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Save {
-    /// A name for the snapshot.
-    pub name: Option<String>,
-    /// Move the name if it is taken.
-    pub replace: bool,
-    /// Leave the workspace's head as it is. This needs a name, and no lease.
-    pub keep_head: bool,
-}
-
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Attach {
-    /// A path of the cgroup v2 mount.
-    pub cgroup: String,
-    /// Undo the attachment.
-    #[serde(default)]
-    pub detach: bool,
-}
-
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub(crate) struct Attached {
-    /// All that are attached to the workspace now, as directories.
-    pub cgroups: Vec<String>,
-}
+use awc_protocol::{IDEMPOTENCY_KEY, checkpoints::*};
 
 pub(super) fn routes(routes: Routes<Arc<Host>>) -> Routes<Arc<Host>> {
     let (read, write) = (Terms::lane(Lane::Read), Terms::lane(Lane::Write));
@@ -114,15 +88,17 @@ async fn checkpoint(
     let saved = ticket
         .blocking(move || workspaces.checkpoint(&tenant, &name, &order, on_start))
         .await?;
-    saved.map(Json).map_err(|error| match error.unwrapped() {
-        error @ (Error::Reserve(_)
-        | Error::Library(
-            library::Error::Reserve(_)
-            | library::Error::StoreFull { .. }
-            | library::Error::Snapshot(crate::snapshot::Error::Limit(_)),
-        )) => ApiError::from(error).adding(&way_out),
-        error => error.into(),
-    })
+    saved
+        .map(|r| Json(r.into()))
+        .map_err(|error| match error.unwrapped() {
+            error @ (Error::Reserve(_)
+            | Error::Repository(
+                repository::Error::Reserve(_)
+                | repository::Error::StoreFull { .. }
+                | repository::Error::Snapshot(awc_snapshot::Error::Limit(_)),
+            )) => ApiError::from(error).adding(&way_out),
+            error => error.into(),
+        })
 }
 
 /// Have the workspace's checkpoints freeze a container's cgroup too.

@@ -1,6 +1,11 @@
 //! Export of a workspace, diff and log. Where a name may mean either, a workspace comes before a snapshot.
 
-use std::{sync::Arc, time::SystemTime};
+use std::{
+    io::{self, Write},
+    mem,
+    sync::Arc,
+    time::SystemTime,
+};
 
 use axum::{
     Extension, Json,
@@ -9,9 +14,9 @@ use axum::{
     response::Response,
 };
 use futures_util::{TryFutureExt, future::Either};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use tokio::sync::mpsc;
-use utoipa::{IntoParams, ToSchema};
+use utoipa::IntoParams;
 
 use crate::{
     api::{
@@ -19,15 +24,17 @@ use crate::{
         admission::Ticket,
         caller::Caller,
         error::ApiError,
-        library::{Owner, TAR, streamed},
+        repository::{Owner, TAR, streamed},
         workspaces::{answer, parse},
     },
-    library::{self, Difference, Live, Tree},
-    snapshot::Manifest,
-    store::SnapshotId,
+    storage::{
+        repository::{self, Live, Tree},
+        workspace::Error,
+    },
     tenant::TenantId,
-    workspace::Error,
 };
+use awc_protocol::checkpoints::*;
+use awc_snapshot::{Manifest, SnapshotId};
 
 const DISTURBED: &str = "files changed while they were read, so the tar is not a point in time";
 /// The most snapshots in one answer.
@@ -58,30 +65,6 @@ pub(super) struct Pair {
 pub(super) struct Start {
     /// A workspace on any host, or a snapshot.
     of: String,
-}
-
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub(crate) struct Changes {
-    /// In tree order.
-    pub changes: Vec<Difference>,
-}
-
-#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
-pub(crate) struct Lineage {
-    /// Newest first. It ends early at one that the store no longer has.
-    pub snapshots: Vec<Ancestor>,
-    /// The id to ask for to get the rest.
-    pub next: Option<String>,
-}
-
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub(crate) struct Ancestor {
-    pub snapshot: String,
-    pub parent: Option<String>,
-    /// Seconds since 1970.
-    pub created_at: u64,
-    pub objects: u64,
-    pub bytes: u64,
 }
 
 /// A workspace as a pax tar, mounted or not. It ends as a snapshot's does, and with the trailer
@@ -116,15 +99,15 @@ pub(super) async fn export_workspace(
     };
     ticket.leave_slot();
     let (out, pieces) = mpsc::channel(4);
-    let library = &host.library;
+    let repository = &host.repository;
     let work = match changes {
         true => Either::Left(
-            library
+            repository
                 .export_changes(&tenant, live, ignore_quota, out)
                 .await?,
         ),
         false => Either::Right(
-            library
+            repository
                 .export_live(&tenant, live, ignore_quota, out)
                 .await?,
         ),
@@ -142,26 +125,27 @@ pub(super) async fn diff(
     Query(Pair { from, to }): Query<Pair>,
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {
-    let library = &host.library;
+    let repository = &host.repository;
     let new = match find(&host, &ticket, &tenant, &to).await? {
         Some(live) => Tree::Workspace(live),
-        None => Tree::Snapshot(library.manifest(&tenant, &to).await?),
+        None => Tree::Snapshot(repository.manifest(&tenant, &to).await?),
     };
     let old = match (from, &new) {
-        (Some(from), _) => library.manifest(&tenant, &from).await?,
+        (Some(from), _) => repository.manifest(&tenant, &from).await?,
         (None, Tree::Workspace(live)) => live.last.clone().into(),
         (None, Tree::Snapshot(manifest)) => {
             let orphan = || ApiError::invalid("that snapshot has no parent; name two to compare");
-            let parent = Manifest::decode_unlimited(manifest)?
+            let parent = Manifest::decode_unlimited(manifest)
+                .map_err(repository::Error::from)?
                 .parent()
                 .ok_or_else(orphan)?;
-            library.manifest(&tenant, &parent.to_string()).await?
+            repository.manifest(&tenant, &parent.to_string()).await?
         }
     };
     ticket.leave_slot();
     let (out, pieces) = mpsc::channel(4);
-    let work = library
-        .diff(&tenant, &old, new, out)
+    let work = repository
+        .diff(&tenant, (&old, new), JsonDiff::default(), out)
         .await?
         .map_ok(|()| None);
     streamed(work, pieces, "application/json", ticket, &headers).await
@@ -179,10 +163,10 @@ pub(super) async fn log(
         Some(head) => head,
         None => match find(&host, &ticket, &tenant, &of).await? {
             Some(live) => SnapshotId::of(&live.last),
-            None => SnapshotId::of(&host.library.manifest(&tenant, &of).await?),
+            None => SnapshotId::of(&host.repository.manifest(&tenant, &of).await?),
         },
     };
-    let mut line = host.library.lineage(&tenant, first, PAGE + 1).await?;
+    let mut line = host.repository.lineage(&tenant, first, PAGE + 1).await?;
     let next = line.get(PAGE).map(|(id, _)| id.to_string());
     line.truncate(PAGE);
     let describe = |(id, manifest): (SnapshotId, Manifest)| Ancestor {
@@ -203,12 +187,12 @@ async fn head(
     host: &Host,
     tenant: &TenantId,
     name: &str,
-) -> Result<Option<SnapshotId>, library::Error> {
+) -> Result<Option<SnapshotId>, repository::Error> {
     let Ok(name) = name.parse() else {
         return Ok(None);
     };
     let status = host
-        .library
+        .repository
         .tenant_store(tenant)
         .await?
         .chain(&name)
@@ -233,4 +217,41 @@ async fn find(
         }
     });
     Ok(found.await?.0)
+}
+
+/// Writes a [`Changes`] document one difference at a time.
+#[derive(Default)]
+struct JsonDiff {
+    has_begun: bool,
+}
+
+impl repository::DiffFormat for JsonDiff {
+    fn difference(
+        &mut self,
+        out: &mut impl Write,
+        path: &[u8],
+        change: awc_snapshot::Change,
+    ) -> io::Result<()> {
+        let path = match path {
+            b"" => ".".into(),
+            path => String::from_utf8_lossy(path).into(),
+        };
+        let change = match change {
+            awc_snapshot::Change::Added => Change::Added,
+            awc_snapshot::Change::Removed => Change::Removed,
+            awc_snapshot::Change::Modified => Change::Modified,
+            awc_snapshot::Change::Metadata => Change::Metadata,
+        };
+        let has_begun = mem::replace(&mut self.has_begun, true);
+        out.write_all(if has_begun { b"," } else { br#"{"changes":["# })?;
+        Ok(serde_json::to_writer(out, &Difference { path, change })?)
+    }
+
+    fn finish(self, out: &mut impl Write) -> io::Result<()> {
+        out.write_all(if self.has_begun {
+            b"]}"
+        } else {
+            br#"{"changes":[]}"#
+        })
+    }
 }

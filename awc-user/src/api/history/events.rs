@@ -17,7 +17,7 @@ use utoipa::IntoParams;
 
 use super::{Start, consult, model, payload_of, ready, selection, stopping};
 use crate::{
-    api::{Host, admission::Ticket, caller::Scope, error::ApiError, library::Owner},
+    api::{Host, admission::Ticket, caller::Scope, error::ApiError, repository::Owner},
     history::{Bell, Kind, Record, Selection, clip, rfc3339},
     quota::{Held, limits},
     tenant::TenantId,
@@ -75,7 +75,7 @@ async fn page(
         at: rfc3339(record.at),
         data: serde_json::from_str(&record.data).unwrap_or_default(),
         tenant: record.tenant,
-        kind: record.kind,
+        kind: record.kind.into(),
         action: record.action,
         message: record.message,
         operation: record.operation,

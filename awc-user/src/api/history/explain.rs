@@ -11,11 +11,12 @@ use axum::{
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::{ago, failure, model, readings, ready, selection};
+use super::{ago, failure, incidents::Inquiry, model, readings, ready, selection};
 use crate::{
-    api::{Host, admission::Ticket, caller::Scope, error::ApiError, model::OnBehalf, views},
-    history::{HOST, Kind, Totals, incidents::Inquiry, now, rfc3339},
+    api::{Host, admission::Ticket, caller::Scope, error::ApiError, views},
+    history::{HOST, Kind, Totals, now, rfc3339},
 };
+use awc_protocol::usage::OnBehalf;
 
 const DAY_SECONDS: u64 = 24 * 3600;
 

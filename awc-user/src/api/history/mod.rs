@@ -3,8 +3,11 @@
 mod audit;
 mod events;
 mod explain;
+mod incidents;
 mod metrics;
-pub(crate) mod model;
+mod model {
+    pub(super) use awc_protocol::{history::*, incidents::*, offboarding::*};
+}
 mod offboard;
 mod operations;
 pub(crate) mod readings;

@@ -21,12 +21,12 @@ use crate::{
         error::ApiError,
         workspaces::{answer, parse},
     },
+    disks::observe::user_tenant,
     history::Kind,
-    observe::user_tenant,
     state::idempotency,
     tenant::TenantId,
-    text::Bytes,
 };
+use awc_text::Bytes;
 
 /// Delete all that a tenant has, on this host and in the store, and say what had to stay.
 #[utoipa::path(
@@ -133,8 +133,9 @@ impl Job {
     async fn workspaces(&mut self, names: &[String]) -> Result<(), ApiError> {
         for name in names.iter().filter(|_| !self.order.dry_run) {
             let (tenant, name, discard) = (self.tenant.clone(), parse(name)?, self.order.discard);
-            let remove =
-                move |all: &crate::workspace::Workspaces| all.remove(&tenant, &name, discard);
+            let remove = move |all: &crate::storage::workspace::Workspaces| {
+                all.remove(&tenant, &name, discard)
+            };
             let Json(_) = answer(&self.host, self.ticket.clone(), remove).await?;
         }
         self.removed("workspaces", names.len(), names.join(", "));
@@ -142,8 +143,8 @@ impl Job {
     }
 
     async fn store(&mut self, local: &[String]) -> Result<(), ApiError> {
-        let (library, dry_run) = (self.host.library.clone(), self.order.dry_run);
-        let cleared = library.clear(&self.tenant, local, dry_run).await?;
+        let (repository, dry_run) = (self.host.repository.clone(), self.order.dry_run);
+        let cleared = repository.clear(&self.tenant, local, dry_run).await?;
         self.removed(
             "workspaces_elsewhere",
             cleared.ended.len(),

@@ -11,7 +11,7 @@ use utoipa::IntoParams;
 
 use super::{consult, model, payload_of, stopping};
 use crate::{
-    api::{Host, admission::Ticket, caller::Scope, error::ApiError, library::Owner},
+    api::{Host, admission::Ticket, caller::Scope, error::ApiError, repository::Owner},
     history::{Facts, Record, Stage, rfc3339},
 };
 
@@ -31,7 +31,7 @@ pub(in crate::api) fn operation(entry: Record) -> model::Operation {
         tenant: entry.tenant,
         action: entry.action,
         target: facts.target,
-        state: facts.state,
+        state: facts.state.into(),
         started_at: rfc3339(facts.started_at),
         ended_at: (facts.state != Stage::Running).then(|| rfc3339(entry.at)),
         done_bytes: facts.done_bytes,
@@ -85,8 +85,8 @@ pub(super) async fn wait(
         )
     })?;
     // Only an earlier daemon can have left it so.
-    if found.state == Stage::Running {
-        found.state = Stage::Interrupted;
+    if found.state == model::Stage::Running {
+        found.state = model::Stage::Interrupted;
     }
     Ok(Json(found))
 }

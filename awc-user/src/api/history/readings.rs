@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    api::{Host, model::OnBehalf},
+    api::Host,
+    disks::observe::TenantUsage,
     history::{ByTenant, Totals},
-    observe::TenantUsage,
 };
+use awc_protocol::usage::OnBehalf;
 
 /// Samples the probes, so it can block briefly.
 pub(crate) fn tenants(host: &Host) -> Vec<TenantUsage> {
@@ -15,7 +16,7 @@ pub(crate) fn tenants(host: &Host) -> Vec<TenantUsage> {
 
 /// The tenants that the daemon has written anything for.
 pub(in crate::api) fn on_behalf(host: &Host) -> BTreeMap<String, OnBehalf> {
-    let (status, mut all) = (host.library.status(), BTreeMap::<_, OnBehalf>::new());
+    let (status, mut all) = (host.repository.status(), BTreeMap::<_, OnBehalf>::new());
     for own in status.cache.tenants {
         let written = all.entry(own.tenant.to_string()).or_default();
         written.cache_written_bytes = own.counters.written_bytes;

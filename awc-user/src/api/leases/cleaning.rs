@@ -9,8 +9,8 @@ use axum::{
 
 use super::model;
 use crate::{
-    api::{Host, admission::Ticket, error::ApiError, library::Owner},
-    store::{Kept, Sweep},
+    api::{Host, admission::Ticket, error::ApiError, repository::Owner},
+    storage::store::{Kept, Sweep},
 };
 
 const ABANDON_AFTER: Duration = Duration::from_secs(24 * 3600);
@@ -29,7 +29,11 @@ pub(super) async fn remove_snapshot(
     Path(snapshot): Path<String>,
 ) -> Result<Json<model::RemovedSnapshot>, ApiError> {
     ticket.leave_slot();
-    let snapshot = host.library.remove(&tenant, &snapshot).await?.to_string();
+    let snapshot = host
+        .repository
+        .remove(&tenant, &snapshot)
+        .await?
+        .to_string();
     tracing::info!(%tenant, %snapshot, "removed");
     Ok(Json(model::RemovedSnapshot { snapshot }))
 }
@@ -55,7 +59,7 @@ pub(super) async fn gc(
             .map_or(ABANDON_AFTER, Duration::from_secs),
     };
     ticket.leave_slot();
-    let collected = host.library.collect(&tenant, sweep).await?;
+    let collected = host.repository.collect(&tenant, sweep).await?;
     let describe = |Kept {
                         snapshot,
                         workspace,

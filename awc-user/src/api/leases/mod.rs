@@ -1,7 +1,9 @@
 //! The routes for leases and for cleaning up the store.
 
 mod cleaning;
-pub(crate) mod model;
+mod model {
+    pub(super) use awc_protocol::{leases::*, store::*};
+}
 
 use std::{
     sync::Arc,
@@ -21,12 +23,11 @@ use super::{
     Host,
     admission::Ticket,
     error::ApiError,
-    library::Owner,
+    repository::Owner,
     route::{Routes, Terms},
 };
 use crate::{
-    snapshot,
-    store::{LeaseError, Name, Phase, Status, StoreError, TenantStore},
+    storage::store::{LeaseError, Name, Phase, Status, StoreError, TenantStore},
     tenant::TenantId,
 };
 
@@ -119,7 +120,7 @@ async fn revoke_lease(
 async fn store(host: &Host, tenant: &TenantId, ticket: &Ticket) -> Result<TenantStore, StoreError> {
     ticket.leave_slot();
     Ok(host
-        .library
+        .repository
         .tenant_store(tenant)
         .await?
         .retrying_for(PATIENCE))
@@ -157,6 +158,6 @@ fn describe(name: &Name, status: &Status) -> Option<model::Lease> {
 
 impl From<StoreError> for ApiError {
     fn from(error: StoreError) -> Self {
-        snapshot::Error::from(error).into()
+        awc_snapshot::Error::from(error).into()
     }
 }

@@ -1,0 +1,126 @@
+//! Paragraphs and tables of plain text. Everything passed in is made visible first,
+//! and measured in terminal cells.
+
+use ratatui::style::Style;
+use ratatui::text::Span;
+
+use awc_text::Visible;
+
+const PAGE_WIDTH: usize = 80;
+/// A longer cell pushes out its own row only, so one long name cannot stretch the rest.
+const MAX_COLUMN_WIDTH: usize = 44;
+
+pub(super) fn width(text: &str) -> usize {
+    Span::raw(text).width()
+}
+
+/// Wraps `text` after `label`, with later lines indented to match. Words stay whole,
+/// so that a long path can be copied.
+pub(super) fn paragraph(label: &str, text: &str) -> Vec<String> {
+    let mut line = Visible(label).to_string();
+    let indent = width(&line);
+    let mut used = indent;
+    let mut lines = Vec::new();
+    for word in Visible(text).to_string().split_inclusive(' ') {
+        if used > indent && used + width(word.trim_end()) > PAGE_WIDTH {
+            lines.push(line.trim_end().to_owned());
+            line = " ".repeat(indent);
+            used = indent;
+        }
+        line.push_str(word);
+        used += width(word);
+    }
+    lines.push(line.trim_end().to_owned());
+    lines
+}
+
+/// Fits `text` into `cells` by leaving out its middle: names and paths differ at their ends.
+pub(super) fn shorten(text: &str, cells: usize) -> String {
+    let whole = Span::raw(Visible(text).to_string());
+    if whole.width() <= cells {
+        return whole.content.into_owned();
+    }
+    let Some(room) = cells.checked_sub(1) else {
+        return String::new();
+    };
+    let graphemes = whole.styled_graphemes(Style::new());
+    let graphemes: Vec<_> = graphemes.map(|grapheme| grapheme.symbol).collect();
+    let head = graphemes[..fitting(graphemes.iter(), room / 3)].concat();
+    let kept = fitting(graphemes.iter().rev(), room - width(&head).min(room));
+    format!("{head}…{}", graphemes[graphemes.len() - kept..].concat())
+}
+
+/// How many of `graphemes` fit into `cells`.
+fn fitting<'a>(graphemes: impl Iterator<Item = &'a &'a str>, cells: usize) -> usize {
+    let left = |left: &mut usize, grapheme: &&str| {
+        *left = left.checked_sub(width(grapheme))?;
+        Some(())
+    };
+    graphemes.scan(cells, left).count()
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Align {
+    Left,
+    Right,
+}
+
+/// Lines up `rows` beneath the headings.
+pub(super) fn table<const N: usize>(
+    columns: [(&str, Align); N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Vec<String> {
+    let mut cells = vec![columns.map(|(heading, _)| heading.to_owned())];
+    cells.extend(
+        rows.into_iter()
+            .map(|row| row.map(|cell| Visible(&cell).to_string())),
+    );
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        let widths = cells.iter().map(|row| width(&row[column]));
+        widths
+            .filter(|&width| width <= MAX_COLUMN_WIDTH)
+            .max()
+            .unwrap_or(0)
+    });
+    let line = |row: &[String; N]| {
+        let padded: [String; N] = std::array::from_fn(|column| {
+            let cell = &row[column];
+            let padding = " ".repeat(widths[column].saturating_sub(width(cell)));
+            match columns[column].1 {
+                Align::Left => format!("{cell}{padding}"),
+                Align::Right => format!("{padding}{cell}"),
+            }
+        });
+        padded.join("  ").trim_end().to_owned()
+    };
+    cells.iter().map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wide_characters_keep_columns_in_line() {
+        let rows = [["构建", "1"], ["a\n", "22"]].map(|row| row.map(str::to_owned));
+        assert_eq!(
+            table([("NAME", Align::Left), ("N", Align::Right)], rows),
+            ["NAME   N", "构建   1", r"a\n   22"]
+        );
+    }
+
+    #[test]
+    fn one_long_cell_does_not_stretch_other_rows() {
+        let rows = [["x".repeat(500), "1".into()], ["a".into(), "2".into()]];
+        let lines = table([("NAME", Align::Left), ("N", Align::Right)], rows);
+        assert_eq!(lines[2], "a     2");
+    }
+
+    #[test]
+    fn shortened_text_keeps_both_ends_and_fits() {
+        assert_eq!(shorten("/srv/builds/deps/out.rlib", 13), "/srv…out.rlib");
+        for cells in 0..40 {
+            assert!(width(&shorten("构建🦀e\u{301}\x1b构建构建构建构建", cells)) <= cells);
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! `awc limits` for people: the limits for everyone, then those of each volume and tenant.
+
+use super::layout::{Align, paragraph, table};
+use awc_protocol::limits::{Limit, Limits};
+
+pub(super) fn render(Limits { limits }: &Limits) -> Vec<String> {
+    let mut limits: Vec<_> = limits.iter().collect();
+    limits.sort_by_key(|limit| &limit.applies_to);
+    let columns = [
+        ("KEY", Align::Left),
+        ("VALUE", Align::Right),
+        ("NOW", Align::Right),
+        ("SOURCE", Align::Left),
+        ("AT THE LIMIT", Align::Left),
+    ];
+    let groups = limits.chunk_by(|a, b| a.applies_to == b.applies_to);
+    let sections = groups.map(|group| {
+        let title = group[0].applies_to.iter();
+        let title = title.flat_map(|name| paragraph("For ", name));
+        Vec::from_iter(title.chain(table(columns, group.iter().copied().map(row))))
+    });
+    sections.collect::<Vec<_>>().join(&String::new())
+}
+
+fn row(limit: &Limit) -> [String; 5] {
+    let show = |number: Option<_>| number.map_or("-".into(), |number| limit.unit.show(&number));
+    [
+        limit.key.clone(),
+        show(limit.value.clone()),
+        show(limit.used.map(Into::into)),
+        limit.source.clone(),
+        match limit.enforced {
+            true => limit.how.clone(),
+            false => format!("NOT ENFORCED: {}", limit.how),
+        },
+    ]
+}

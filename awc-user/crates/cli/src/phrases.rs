@@ -1,0 +1,99 @@
+//! The wording that several views share. The results still hold tenants' text as it came.
+
+use awc_protocol::{
+    status::{Forecast, Probe, Stall, Volume},
+    usage::{HotFile, Tenant},
+};
+use awc_text::{Bytes, Seconds};
+
+/// Stands for a counter that is not measured, which must never look like zero.
+pub(super) const UNKNOWN: &str = "-";
+
+pub(super) const NO_TENANTS: &str =
+    "No I/O has been counted. `awc status` shows whether the probes are attached.";
+
+/// A reading this old means that the filesystem is not answering.
+const STALE_READING_SECONDS: f64 = 10.0;
+
+pub(super) fn or_unknown(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| UNKNOWN.to_owned(), |value| value.to_string())
+}
+
+pub(super) fn percent(ratio: f64) -> String {
+    format!("{:.0}%", ratio * 100.0)
+}
+
+pub(super) fn free_ratio(volume: &Volume) -> f64 {
+    volume.free_bytes as f64 / volume.total_bytes.max(1) as f64
+}
+
+pub(super) fn forecast(forecast: &Forecast) -> String {
+    format!(
+        "{} in {} at {}/s",
+        forecast.next_state,
+        Seconds(forecast.seconds),
+        Bytes(forecast.bytes_per_second)
+    )
+}
+
+pub(super) fn stall(volume: &Volume) -> String {
+    let describe = |stall: &Stall| {
+        let (some, full) = (percent(stall.some), percent(stall.full));
+        format!("some {some}, full {full} ({})", stall.source)
+    };
+    let sources: Vec<_> = volume.stall.iter().map(describe).collect();
+    if sources.is_empty() {
+        "not measured".to_owned()
+    } else {
+        sources.join("; ")
+    }
+}
+
+pub(super) fn stale_reading(volume: &Volume) -> Option<String> {
+    (volume.reading_age_seconds >= STALE_READING_SECONDS).then(|| {
+        let age = Seconds(volume.reading_age_seconds);
+        format!("the filesystem last reported its free space {age} ago")
+    })
+}
+
+/// How much space is missing, and who can give it back.
+pub(super) fn missing(volume: &Volume) -> Option<String> {
+    let others = volume
+        .missing_bytes
+        .saturating_sub(volume.reclaimable_bytes);
+    let whose = match (others, volume.reclaimable_bytes) {
+        (0, _) => "awcd can reclaim it".to_owned(),
+        (_, 0) => "none of it is awcd's to reclaim".to_owned(),
+        _ => format!("{} of it is not awcd's to reclaim", Bytes(others)),
+    };
+    (volume.missing_bytes > 0)
+        .then(|| format!("{} short of NORMAL; {whose}", Bytes(volume.missing_bytes)))
+}
+
+/// Marks come before the names that tenants choose, where no length can push them out of view.
+pub(super) fn tenant_name(tenant: &Tenant) -> String {
+    let mark = if tenant.frozen { "(frozen) " } else { "" };
+    format!("{mark}{}", tenant.name)
+}
+
+pub(super) fn file_name(file: &HotFile) -> String {
+    let unnamed = || format!("inode {} on {}", file.inode, file.volume);
+    file.path.clone().unwrap_or_else(unnamed)
+}
+
+pub(super) fn file_mark(file: &HotFile) -> &'static str {
+    if file.deleted { "(deleted) " } else { "" }
+}
+
+/// The names of the detached probes, gathered under each distinct reason.
+pub(super) fn detached(probes: &[Probe]) -> Vec<(&str, Vec<&str>)> {
+    let mut groups: Vec<(&str, Vec<&str>)> = Vec::new();
+    for probe in probes.iter().filter(|probe| !probe.attached) {
+        let reason = probe.error.as_deref().unwrap_or("see the daemon's log");
+        match groups.iter_mut().find(|(known, _)| *known == reason) {
+            Some((_, names)) => names.push(&probe.name),
+            None => groups.push((reason, vec![&probe.name])),
+        }
+    }
+    groups
+}

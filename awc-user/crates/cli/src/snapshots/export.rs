@@ -1,0 +1,93 @@
+//! `awc export`. A file takes its name only once it is whole and on disk.
+
+use std::fs::{File, Permissions};
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use crate::client::Client;
+use crate::error::Error;
+use crate::output;
+use awc_text::{Bytes, Visible};
+
+/// The second route is for when the first finds nothing.
+pub(super) fn run(
+    client: &Client,
+    (first, second): (&String, Option<&String>),
+    to: &Path,
+    json: bool,
+) -> Result<ExitCode, Error> {
+    let failed = |cause| Error::File("write", to.into(), cause);
+    let receive = |mut file: &File| {
+        if file.is_terminal() {
+            return Err(Error::Usage(
+                "a tar cannot go to a terminal; pipe it on, or name a file".into(),
+            ));
+        }
+        let bar = super::progress(None);
+        let mut download = |route| {
+            client.download(route, |piece| {
+                bar.inc(piece.len() as u64);
+                file.write_all(piece).map_err(failed)
+            })
+        };
+        match (download(first), second) {
+            (Err(error), Some(second)) if error.code() == "NOT_FOUND" && bar.position() == 0 => {
+                download(second)?
+            }
+            (outcome, _) => outcome?,
+        }
+        Ok(bar.position())
+    };
+    if to == Path::new("-") {
+        receive(
+            &io::stdout()
+                .as_fd()
+                .try_clone_to_owned()
+                .map_err(failed)?
+                .into(),
+        )?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let existing = to.metadata().ok();
+    // A pipe or a device must not be replaced.
+    if existing
+        .as_ref()
+        .is_some_and(|existing| !existing.is_file())
+    {
+        receive(&File::options().write(true).open(to).map_err(failed)?)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let real = to
+        .canonicalize()
+        .or_else(|_| std::path::absolute(to))
+        .map_err(failed)?;
+    let partial = tempfile::Builder::new()
+        .prefix(".awc-export-")
+        .suffix(".partial")
+        .permissions(existing.map_or(Permissions::from_mode(0o666), |existing| {
+            existing.permissions()
+        }))
+        .tempfile_in(real.parent().unwrap_or(&real))
+        .map_err(failed)?;
+    let bytes = receive(partial.as_file())?;
+    partial.as_file().sync_all().map_err(failed)?;
+    partial
+        .persist(&real)
+        .map_err(|error| failed(error.error))?;
+    // Whoever exports may delete the workspace next. A directory that the user may write but not
+    // read cannot be synced.
+    if let Ok(directory) = File::open(real.parent().unwrap_or(&real)) {
+        directory.sync_all().map_err(failed)?;
+    }
+    let path = to.to_string_lossy();
+    match json {
+        true => output::json(&json!({"path": path, "bytes": bytes}).to_string())?,
+        false => output::lines(&[format!("Wrote {} to {}.", Bytes(bytes), Visible(&path))])?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,166 @@
+//! `awc status` for people: one page, 80 columns wide, worst volume first.
+
+use std::cmp::Reverse;
+
+use super::layout::paragraph;
+use super::{phrases, state};
+use awc_protocol::level::Level;
+use awc_protocol::status::{Probe, Status, Transition, Volume};
+use awc_text::{Bytes, Seconds};
+
+const TRANSITIONS_SHOWN: usize = 5;
+
+pub(super) fn render(status: &Status) -> Vec<String> {
+    let mut volumes: Vec<_> = status.volumes.iter().collect();
+    volumes.sort_by_key(|volume| Reverse(volume.state));
+
+    let mut sections = vec![host(status)];
+    sections.extend(volumes.into_iter().map(volume));
+    sections.push(titled(
+        "Containment",
+        super::tenant::holds(&status.containment),
+    ));
+    sections.push(state::database(&status.database));
+    sections.push(titled("Probes", probes(&status.probes)));
+    let recent = status.transitions.len().saturating_sub(TRANSITIONS_SHOWN);
+    let transitions = status.transitions[recent..].iter().flat_map(transition);
+    sections.push(titled("Recent changes of level", transitions.collect()));
+    let warnings = status
+        .warnings
+        .iter()
+        .flat_map(|text| paragraph("  - ", text));
+    sections.push(titled("Warnings", warnings.collect()));
+    sections.retain(|lines| !lines.is_empty());
+    sections.join(&String::new())
+}
+
+fn titled(title: &str, mut lines: Vec<String>) -> Vec<String> {
+    if !lines.is_empty() {
+        lines.insert(0, title.to_owned());
+    }
+    lines
+}
+
+pub(super) fn field(name: &str, text: &str) -> Vec<String> {
+    paragraph(&format!("  {name:<10}"), text)
+}
+
+fn level(level: Level) -> String {
+    format!(
+        "{level} ({} of {})",
+        level.number(),
+        Level::Emergency.number()
+    )
+}
+
+fn host(status: &Status) -> Vec<String> {
+    let daemon = format!(
+        "awcd {}, up {}, metrics on {}",
+        status.version,
+        Seconds(status.uptime_seconds as f64),
+        status.metrics_address
+    );
+    [
+        paragraph("Host ", &level(status.state)),
+        field("daemon", &daemon),
+    ]
+    .concat()
+}
+
+fn volume(volume: &Volume) -> Vec<String> {
+    let mut about = volume.filesystem.clone();
+    if !volume.devices.is_empty() {
+        about += &format!(" on {}", volume.devices.join(", "));
+    }
+    if volume.holds_state {
+        about += "; holds awcd's state";
+    }
+    let mut free = format!(
+        "{} of {} ({}), reserve {}",
+        Bytes(volume.free_bytes),
+        Bytes(volume.total_bytes),
+        phrases::percent(phrases::free_ratio(volume)),
+        Bytes(volume.reserve_bytes)
+    );
+    if let Some(inodes) = volume.free_inodes {
+        free += &format!("; {inodes} inodes");
+    }
+    let fields = [
+        ("level", Some(level(volume.state))),
+        (
+            "cause",
+            volume.cause.as_ref().map(|cause| cause.message.clone()),
+        ),
+        ("free", Some(free)),
+        ("stale", phrases::stale_reading(volume)),
+        ("next", volume.forecast.as_ref().map(phrases::forecast)),
+        ("missing", phrases::missing(volume)),
+        ("stall", Some(phrases::stall(volume))),
+    ];
+
+    let mut lines = paragraph("Volume ", &format!("{} ({about})", volume.path));
+    for (name, text) in fields {
+        lines.extend(text.iter().flat_map(|text| field(name, text)));
+    }
+    lines.extend(volume.notes.iter().flat_map(|note| field("note", note)));
+    lines
+}
+
+fn probes(probes: &[Probe]) -> Vec<String> {
+    let attached = probes.iter().filter(|probe| probe.attached);
+    let attached: Vec<_> = attached.map(|probe| probe.name.as_str()).collect();
+    let mut lines = Vec::new();
+    if !attached.is_empty() {
+        lines.extend(field("attached", &attached.join(", ")));
+    }
+    for (reason, names) in phrases::detached(probes) {
+        lines.extend(field("detached", &names.join(", ")));
+        lines.extend(field("  why", reason));
+    }
+    lines
+}
+
+fn transition(change: &Transition) -> Vec<String> {
+    let when_and_where = format!("{}  {}", change.at, change.volume);
+    let what = format!("{} -> {}: {}", change.from, change.to, change.cause.message);
+    let mut lines = [paragraph("  ", &when_and_where), paragraph("    ", &what)].concat();
+    let writers = change.top_writers.iter();
+    let writers: Vec<_> = writers
+        .map(|writer| format!("{} {}", writer.tenant, Bytes(writer.bytes)))
+        .collect();
+    if !writers.is_empty() {
+        lines.extend(paragraph("    top writers: ", &writers.join(", ")));
+    }
+    lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{fixtures, layout};
+    use super::*;
+
+    #[test]
+    fn the_worst_volume_comes_first_with_its_cause_and_outlook() {
+        let page = render(&fixtures::status()).join("\n");
+        let (worst, _) = page.split_once("Volume / (").unwrap();
+        for fact in [
+            "free space is low",
+            "NEW_MOUNTS_DISABLED in 40 s at 1.0 MiB/s",
+            "50.0 MiB of it is not awcd's to reclaim",
+            "some 25%, full 0% (ebpf)",
+        ] {
+            assert!(worst.contains(fact), "{fact} in {page}");
+        }
+        assert!(page.contains(&format!("top writers: {} 7.0 MiB", fixtures::HOSTILE_SHOWN)));
+    }
+
+    #[test]
+    fn a_shared_reason_is_given_once_and_wrapped() {
+        let mut status = fixtures::status();
+        fixtures::detach_probes(&mut status, &format!("EPERM{}", " and so on".repeat(30)));
+        let lines = render(&status);
+        assert!(lines.iter().all(|line| layout::width(line) <= 80));
+        assert!(lines.contains(&"  detached  block, dirty, iowait".to_owned()));
+        assert_eq!(lines.concat().matches("EPERM").count(), 1);
+    }
+}

@@ -1,0 +1,140 @@
+//! `awc tenants` for people: totals, largest writer first, then the files being written.
+
+use std::cmp::Reverse;
+
+use super::layout::Align::{Left, Right};
+use super::layout::{paragraph, table};
+use super::phrases::{self, UNKNOWN, or_unknown};
+use awc_protocol::usage::{OnBehalf, Tenant, Tenants};
+use awc_text::{Bytes, Seconds};
+
+const FILES_FOR_EACH_TENANT: usize = 3;
+
+pub(super) fn render(document: &Tenants) -> Vec<String> {
+    if document.tenants.is_empty() {
+        return paragraph("", phrases::NO_TENANTS);
+    }
+    let mut tenants: Vec<_> = document.tenants.iter().collect();
+    tenants.sort_by_key(|tenant| {
+        let usage = &tenant.usage;
+        (
+            Reverse((usage.written_bytes, usage.dirtied_bytes)),
+            &tenant.name,
+        )
+    });
+    let mut sections = vec![totals(&tenants)];
+    sections.extend(on_behalf(&tenants));
+    if tenants.iter().any(|tenant| !tenant.hot_files.is_empty()) {
+        sections.push(hot_files(&tenants));
+    }
+    sections.join(&String::new())
+}
+
+fn totals(tenants: &[&Tenant]) -> Vec<String> {
+    let row = |tenant: &&Tenant| {
+        let usage = &tenant.usage;
+        [
+            phrases::tenant_name(tenant),
+            or_unknown(usage.written_bytes.map(Bytes)),
+            or_unknown(usage.dirtied_bytes.map(Bytes)),
+            or_unknown(usage.allocated_bytes.map(Bytes)),
+            or_unknown(usage.read_bytes.map(Bytes)),
+            or_unknown(usage.stall_seconds.map(Seconds)),
+        ]
+    };
+    let rows: Vec<_> = tenants.iter().map(row).collect();
+    let has_gaps = rows
+        .iter()
+        .flat_map(|row| &row[1..])
+        .any(|cell| cell == UNKNOWN);
+    let columns = [
+        ("TENANT", Left),
+        ("WRITTEN", Right),
+        ("DIRTIED", Right),
+        ("ALLOCATED", Right),
+        ("READ", Right),
+        ("STALLED", Right),
+    ];
+    let mut lines = table(columns, rows);
+    if has_gaps {
+        lines.push(format!(
+            "{UNKNOWN} is not measured: its probe is not attached. `awc status` says why."
+        ));
+    }
+    lines
+}
+
+fn on_behalf(tenants: &[&Tenant]) -> Option<Vec<String>> {
+    let served = (tenants.iter()).filter(|tenant| tenant.on_behalf != OnBehalf::default());
+    let rows = Vec::from_iter(served.map(|tenant| {
+        [
+            tenant.name.clone(),
+            Bytes(tenant.on_behalf.cache_written_bytes).to_string(),
+            Bytes(tenant.on_behalf.store_written_bytes).to_string(),
+        ]
+    }));
+    let columns = [
+        ("AWCD WROTE FOR", Left),
+        ("TO CACHE", Right),
+        ("TO STORE", Right),
+    ];
+    (!rows.is_empty()).then(|| table(columns, rows))
+}
+
+fn hot_files(tenants: &[&Tenant]) -> Vec<String> {
+    let mut files: Vec<_> = tenants
+        .iter()
+        .flat_map(|tenant| {
+            let files = tenant.hot_files.iter().take(FILES_FOR_EACH_TENANT);
+            files.map(move |file| (tenant, file))
+        })
+        .collect();
+    files.sort_by_key(|(_, file)| Reverse(file.bytes));
+    let rows = files.into_iter().map(|(tenant, file)| {
+        [
+            tenant.name.clone(),
+            Bytes(file.bytes).to_string(),
+            file.pid.to_string(),
+            format!("{}{}", phrases::file_mark(file), phrases::file_name(file)),
+        ]
+    });
+    let columns = [
+        ("TENANT", Left),
+        ("LAST MINUTE", Right),
+        ("PID", Right),
+        ("HOT FILE", Left),
+    ];
+    table(columns, rows)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::fixtures::{HOSTILE, HOSTILE_SHOWN, tenant};
+    use super::*;
+
+    fn page(tenants: Vec<Tenant>) -> Vec<String> {
+        render(&Tenants {
+            sampled_at_seconds: 1.0,
+            tenants,
+        })
+    }
+
+    #[test]
+    fn the_largest_writer_comes_first_and_its_text_is_inert() {
+        let lines = page(vec![tenant("a", 1), tenant(HOSTILE, 2)]);
+        assert!(lines[1].starts_with(HOSTILE_SHOWN));
+        let text = lines.concat();
+        assert!(text.contains(&format!("(deleted) /srv/{HOSTILE_SHOWN}.log")));
+        assert!(!text.contains(['\x1b', '\n', '\u{202e}']));
+        assert!(!text.contains("not measured"));
+    }
+
+    #[test]
+    fn an_unmeasured_counter_is_a_dash_and_is_explained() {
+        let mut blind = tenant("a", 5);
+        blind.usage.written_bytes = None;
+        let lines = page(vec![blind]);
+        assert_eq!(lines[1].split_whitespace().nth(1), Some("-"));
+        assert!(lines[2].contains("probe is not attached"));
+    }
+}

@@ -1,0 +1,75 @@
+//! The hot files of the selected tenant, or of all tenants.
+
+use std::cmp::Reverse;
+use std::path::Path;
+
+use ratatui::Frame;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::Rect;
+use ratatui::style::Stylize;
+use ratatui::text::Line;
+use ratatui::widgets::{Row, Table};
+
+use super::state::State;
+use super::view::{self, right};
+use crate::layout::shorten;
+use crate::phrases;
+use awc_text::Bytes;
+
+const SIZE_WIDTH: u16 = 8;
+const OWNER_WIDTH: u16 = 26;
+
+pub(super) fn draw(frame: &mut Frame, area: Rect, state: &State) {
+    let tenants = &state.sample.tenants.tenants;
+    let selected = tenants.iter().find(|tenant| state.is_selected(tenant));
+    let whose = selected.map_or_else(String::new, |tenant| {
+        format!(
+            " of {}",
+            shorten(&tenant.name, usize::from(area.width.saturating_sub(28)))
+        )
+    });
+    let area = view::pane(frame, area, &format!("Hot files{whose}, last minute"));
+
+    let mut files: Vec<_> = selected
+        .map_or(&tenants[..], std::slice::from_ref)
+        .iter()
+        .flat_map(|tenant| tenant.hot_files.iter().map(move |file| (tenant, file)))
+        .collect();
+    if files.is_empty() {
+        return view::note(frame, area, "None seen.");
+    }
+    files.sort_by_key(|(_, file)| Reverse(file.bytes));
+    let owner_width = if area.width < 72 { 0 } else { OWNER_WIDTH };
+    let path_width = usize::from(area.width.saturating_sub(SIZE_WIDTH + owner_width + 2));
+    let rows = files
+        .into_iter()
+        .take(usize::from(area.height))
+        .map(|(tenant, file)| {
+            let mark = phrases::file_mark(file);
+            let path = phrases::file_name(file);
+            let path = in_workspace(state, &path).unwrap_or(path);
+            let path = shorten(&path, path_width.saturating_sub(mark.len()));
+            let pid = format!(" {:>7}", file.pid);
+            let owner = shorten(&tenant.name, usize::from(OWNER_WIDTH) - pid.len());
+            Row::new([
+                right(Bytes(file.bytes).to_string()),
+                Line::from(vec![mark.red(), path.into()]).into(),
+                right(vec![owner.into(), pid.dim()]),
+            ])
+        });
+    frame.render_widget(
+        Table::new(rows, [Length(SIZE_WIDTH), Fill(1), Length(owner_width)]),
+        area,
+    );
+}
+
+/// A file of an upper as its writer knows it. Its whole path would lose just that to `shorten`.
+fn in_workspace(state: &State, path: &str) -> Option<String> {
+    let database = Path::new(&state.sample.status.database.path);
+    let state_dir = database.ancestors().nth(2)?;
+    let beneath = Path::new(path).strip_prefix(state_dir.join("workspaces"));
+    match beneath.ok()?.to_str()?.splitn(4, '/').collect::<Vec<_>>()[..] {
+        [tenant, workspace, "upper", file] => Some(format!("{tenant}/{workspace}: {file}")),
+        _ => None,
+    }
+}

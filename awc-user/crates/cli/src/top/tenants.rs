@@ -1,0 +1,160 @@
+//! The table of tenants. All sparklines share one scale, so their heights compare.
+
+use ratatui::Frame;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Offset, Rect};
+use ratatui::style::Stylize;
+use ratatui::text::Span;
+use ratatui::widgets::{Cell, Row, Table};
+
+use super::bars;
+use super::rates::{Rate, total_write};
+use super::state::{Sort, State};
+use super::view::{self, WIDE, right};
+use crate::layout::shorten;
+use crate::phrases::{self, or_unknown};
+use awc_protocol::usage::Tenant;
+use awc_text::Bytes;
+
+struct Column {
+    heading: &'static str,
+    width: u16,
+    /// The narrowest screen that has room for it.
+    from: u16,
+    sort: Option<Sort>,
+    /// The figure, and whether it is above zero.
+    value: fn(&Tenant, Rate) -> Option<(String, bool)>,
+}
+
+const COLUMNS: [Column; 6] = [
+    Column {
+        heading: "WRITE/s",
+        width: 9,
+        from: 0,
+        sort: Some(Sort::Write),
+        value: |_, rate| bytes(rate.write),
+    },
+    Column {
+        heading: "TO DISK/s",
+        width: 10,
+        from: WIDE,
+        sort: None,
+        value: |_, rate| bytes(rate.written),
+    },
+    Column {
+        heading: "ALLOC/s",
+        width: 9,
+        from: 100,
+        sort: None,
+        value: |_, rate| bytes(rate.allocated),
+    },
+    Column {
+        heading: "READ/s",
+        width: 9,
+        from: 0,
+        sort: Some(Sort::Read),
+        value: |_, rate| bytes(rate.read),
+    },
+    Column {
+        heading: "STALL",
+        width: 6,
+        from: 0,
+        sort: Some(Sort::Stall),
+        value: |_, rate| {
+            rate.stall
+                .map(|stall| (phrases::percent(stall), stall > 0.0))
+        },
+    },
+    Column {
+        heading: "TOTAL",
+        width: 9,
+        from: 0,
+        sort: Some(Sort::Total),
+        value: |tenant, _| bytes(total_write(&tenant.usage).map(|total| total as f64)),
+    },
+];
+
+fn bytes(value: Option<f64>) -> Option<(String, bool)> {
+    value.map(|value| (Bytes(bars::whole(value)).to_string(), value > 0.0))
+}
+
+pub(super) fn draw(frame: &mut Frame, area: Rect, state: &State) {
+    let tenants = state.tenants();
+    let columns: Vec<_> = COLUMNS
+        .iter()
+        .filter(|column| area.width >= column.from)
+        .collect();
+    let name_width = (area.width * 2 / 7).min(48);
+    let taken: u16 = columns.iter().map(|column| column.width + 1).sum();
+    let polls = usize::from(area.width.saturating_sub(name_width + taken + 2));
+
+    let rows = usize::from(area.height.saturating_sub(1));
+    let first = view::scroll(
+        tenants.iter().position(|tenant| state.is_selected(tenant)),
+        rows,
+    );
+    let writes = |tenant: &Tenant| -> Vec<f64> {
+        let rates = state.history.rates(&tenant.name).take(polls);
+        rates.map(|rate| rate.write.unwrap_or_default()).collect()
+    };
+    let shown = || tenants.iter().skip(first).take(rows);
+    let peak = shown()
+        .flat_map(|tenant| writes(tenant))
+        .fold(0.0, f64::max);
+
+    let row = |tenant: &&Tenant| {
+        let rate = state.history.rate(&tenant.name);
+        let name = shorten(&phrases::tenant_name(tenant), usize::from(name_width));
+        let mut cells = vec![Cell::from(name)];
+        cells.extend(
+            columns
+                .iter()
+                .map(|column| match (column.value)(tenant, rate) {
+                    Some((figure, true)) => right(figure),
+                    quiet => right(or_unknown(quiet.map(|(figure, _)| figure)).dim()),
+                }),
+        );
+        let writes = writes(tenant).into_iter().rev();
+        let sparkline: String = writes
+            .map(|write| bars::block(write / peak, 0, 1))
+            .collect();
+        cells.push(right(sparkline.cyan().not_reversed()));
+        let row = Row::new(cells);
+        if state.is_selected(tenant) {
+            row.reversed()
+        } else {
+            row
+        }
+    };
+
+    let sorted = |heading: &str, sort| -> Span {
+        if sort == Some(state.sort) {
+            format!("▾{heading}").cyan()
+        } else {
+            heading.to_owned().into()
+        }
+    };
+    let heading = view::counted("TENANT", first, rows, tenants.len());
+    let mut headings = vec![sorted(&heading, Some(Sort::Name)).into()];
+    headings.extend(
+        columns
+            .iter()
+            .map(|column| right(sorted(column.heading, column.sort))),
+    );
+    let scale = format!("PEAK {}/s", Bytes(bars::whole(peak)));
+    headings.push(right(if peak > 0.0 && scale.len() <= polls {
+        scale
+    } else {
+        String::new()
+    }));
+
+    let mut widths = vec![Length(name_width)];
+    widths.extend(columns.iter().map(|column| Length(column.width)));
+    widths.push(Fill(1));
+    let table = Table::new(shown().map(row), widths).header(view::headings(headings));
+    frame.render_widget(table, area);
+    if tenants.is_empty() {
+        let below = area.offset(Offset { x: 0, y: 1 }).intersection(area);
+        view::note(frame, below, phrases::NO_TENANTS);
+    }
+}

@@ -1,0 +1,161 @@
+//! Shares the screen out among the panes, and holds what they have in common.
+//! Drawing reads the state and never changes it.
+
+use ratatui::Frame;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+use ratatui::style::{Color, Modifier, Style, Stylize};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Block, Borders, Cell, Clear, Paragraph, Row, Wrap};
+
+use super::state::State;
+use super::{files, latency, tenants, volumes};
+use awc_protocol::level::Level;
+use awc_text::{Seconds, Visible};
+
+const SMALLEST: (u16, u16) = (68, 18);
+/// From this width, tables have more columns and levels have their full names.
+pub(super) const WIDE: u16 = 132;
+
+pub(super) fn draw(frame: &mut Frame, state: &State, colour: bool) {
+    let area = frame.area();
+    if area.width < SMALLEST.0 || area.height < SMALLEST.1 {
+        let level = state
+            .disconnected
+            .as_ref()
+            .map_or(state.sample.status.state.label(), |_| "DISCONNECTED");
+        let text = format!(
+            "{level}. awc top needs {}x{}; q quits.",
+            SMALLEST.0, SMALLEST.1
+        );
+        return note(frame, area, &text);
+    }
+    let tall = area.height >= 32;
+    let count = |rows: usize| u16::try_from(rows).unwrap_or(u16::MAX);
+    let volume_rows = count(state.sample.status.volumes.len()).min(area.height / 8);
+    let [header, ladder, volumes, rest, footer] = Layout::vertical([
+        Length(1),
+        Length(if tall { 6 } else { 4 }),
+        Length(1 + volume_rows),
+        Fill(1),
+        Length(1),
+    ])
+    .spacing(u16::from(tall))
+    .areas(area);
+    let [tenants, bottom] = Layout::vertical([Fill(1), Length(rest.height * 4 / 9)])
+        .spacing(u16::from(tall))
+        .areas(rest);
+    let [files, latency] = Layout::horizontal([Fill(1), Length(area.width * 3 / 8)])
+        .spacing(2)
+        .areas(bottom);
+
+    draw_header(frame, header, state);
+    volumes::draw_ladder(frame, ladder, state);
+    volumes::draw_table(frame, volumes, state);
+    tenants::draw(frame, tenants, state);
+    files::draw(frame, files, state);
+    latency::draw(frame, latency, state);
+    draw_keys(frame, footer);
+    if let Some(reason) = &state.disconnected {
+        frame.buffer_mut().set_style(area, Modifier::DIM);
+        draw_disconnected(frame, header.union(ladder), reason);
+    }
+    if !colour {
+        frame
+            .buffer_mut()
+            .set_style(area, Style::new().fg(Color::Reset));
+    }
+}
+
+fn draw_header(frame: &mut Frame, area: Rect, state: &State) {
+    let status = &state.sample.status;
+    let host = vec![
+        "awc top".bold(),
+        "  host ".into(),
+        status.state.label().fg(colour_of(status.state)).bold(),
+    ];
+    let detached = status.probes.iter().filter(|probe| !probe.attached).count();
+    let health = match (detached, status.warnings.len()) {
+        (0, 0) => format!("awcd up {}", Seconds(status.uptime_seconds as f64)).dim(),
+        (0, _) => "warnings: see awc status".yellow(),
+        _ => format!("{detached}/{} probes off: awc doctor", status.probes.len()).yellow(),
+    };
+    frame.render_widget(Line::from(health).right_aligned(), area);
+    frame.render_widget(Line::from(host), area);
+}
+
+fn draw_keys(frame: &mut Frame, area: Rect) {
+    let keys = [
+        ("↑↓", "tenant"),
+        ("←→", "volume"),
+        ("s", "sort"),
+        ("esc", "unselect"),
+        ("q", "quit"),
+    ];
+    let spans = keys.map(|(key, action)| [key.bold(), format!(" {action}   ").dim()]);
+    frame.render_widget(Line::from(spans.concat()), area);
+}
+
+fn draw_disconnected(frame: &mut Frame, area: Rect, reason: &str) {
+    let frame_of_box = Block::bordered()
+        .title(" DISCONNECTED: retrying; the figures below are old ")
+        .border_style(Style::new().red().bold());
+    let text = Paragraph::new(visible(reason)).wrap(Wrap { trim: true });
+    frame.render_widget(Clear, area);
+    frame.render_widget(text.block(frame_of_box), area);
+}
+
+pub(super) fn colour_of(level: Level) -> Color {
+    match level {
+        Level::Normal => Color::Green,
+        Level::CacheEviction => Color::Cyan,
+        Level::PrefetchDisabled => Color::Yellow,
+        Level::NewMountsDisabled => Color::Magenta,
+        Level::UpperWritesAtRisk | Level::Emergency => Color::Red,
+    }
+}
+
+pub(super) fn visible(text: &str) -> Span<'static> {
+    Visible(text).to_string().into()
+}
+
+pub(super) fn right<'a>(text: impl Into<Line<'a>>) -> Cell<'a> {
+    text.into().right_aligned().into()
+}
+
+pub(super) fn headings(cells: Vec<Cell<'_>>) -> Row<'_> {
+    Row::new(cells).bold().underlined()
+}
+
+/// Draws a pane's title, and returns the room beneath it.
+pub(super) fn pane(frame: &mut Frame, area: Rect, title: &str) -> Rect {
+    let block = Block::new()
+        .borders(Borders::TOP)
+        .border_style(Modifier::DIM)
+        .title(visible(&format!("{title} ")).bold().not_dim());
+    let inner = block.inner(area);
+    frame.render_widget(block, area);
+    inner
+}
+
+/// Says why there is nothing to show.
+pub(super) fn note(frame: &mut Frame, area: Rect, text: &str) {
+    frame.render_widget(
+        Paragraph::new(visible(text)).wrap(Wrap { trim: true }),
+        area,
+    );
+}
+
+/// The first row to show, so that the selected one is among `rows`.
+pub(super) fn scroll(selected: Option<usize>, rows: usize) -> usize {
+    selected.map_or(0, |index| (index + 1).saturating_sub(rows))
+}
+
+/// A table's first heading, which says so when some rows are out of view.
+pub(super) fn counted(heading: &str, first: usize, rows: usize, all: usize) -> String {
+    if all <= rows {
+        heading.to_owned()
+    } else {
+        format!("{heading} {}-{}/{all}", first + 1, first + rows)
+    }
+}

@@ -1,0 +1,163 @@
+//! The ladder of the selected volume, and the table of all volumes.
+
+use ratatui::Frame;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+use ratatui::style::Stylize;
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Paragraph, Row, Table};
+
+use super::bars;
+use super::state::State;
+use super::view::{self, WIDE, colour_of, right, visible};
+use crate::layout::shorten;
+use crate::phrases::{self, or_unknown};
+use awc_protocol::level::Level;
+use awc_protocol::status::{Stall, Volume};
+use awc_text::{Bytes, Seconds};
+
+/// The six full names do not fit side by side in 80 columns.
+const SHORT_NAMES: [&str; 6] = [
+    "NORMAL",
+    "EVICTION",
+    "NO PREFETCH",
+    "NO MOUNTS",
+    "AT RISK",
+    "EMERGENCY",
+];
+
+pub(super) fn draw_ladder(frame: &mut Frame, area: Rect, state: &State) {
+    let Some((_, volume)) = state.volume() else {
+        return view::note(
+            frame,
+            area,
+            "No volume is watched. `awc status` may say why.",
+        );
+    };
+    let title = format!(
+        "Ladder of {}",
+        shorten(&volume.path, usize::from(area.width / 2))
+    );
+    let area = view::pane(frame, area, &title);
+    let roomy = area.height > 3;
+    let [steps, outlook] = Layout::vertical([Length(1 + u16::from(roomy)), Fill(1)]).areas(area);
+    let names = if area.width < WIDE {
+        SHORT_NAMES
+    } else {
+        Level::ALL.map(Level::label)
+    };
+    let widths = names.map(|name| Fill(u16::try_from(name.len() + 2).unwrap_or(1)));
+    let (cells, gaps) = Layout::horizontal(widths)
+        .spacing(1)
+        .split_with_spacers(steps);
+    for &gap in gaps.iter() {
+        frame.render_widget("›".dim(), gap);
+    }
+    for ((level, name), &cell) in Level::ALL.into_iter().zip(names).zip(cells.iter()) {
+        let step = if level == volume.state {
+            Line::from(format!("[{name}]"))
+                .fg(colour_of(level))
+                .reversed()
+                .bold()
+        } else {
+            Line::from(name).dim()
+        };
+        frame.render_widget(step.centered(), Rect { height: 1, ..cell });
+        if let Some(below) = cell.rows().nth(1) {
+            frame.render_widget(threshold(volume, level).centered().dim(), below);
+        }
+    }
+    frame.render_widget(Paragraph::new(outlook_of(volume)), outlook);
+}
+
+fn threshold(volume: &Volume, level: Level) -> Line<'static> {
+    match level.number().checked_sub(1) {
+        None => format!("> {}", Bytes(volume.thresholds_bytes[0])).into(),
+        Some(index) => format!("≤ {}", Bytes(volume.thresholds_bytes[index])).into(),
+    }
+}
+
+/// Most urgent first: a short screen shows only two.
+fn outlook_of(volume: &Volume) -> Vec<Line<'static>> {
+    let next = match &volume.forecast {
+        Some(forecast) => phrases::forecast(forecast),
+        None if volume.state == Level::Emergency => "none: this is the last level".to_owned(),
+        None => "none in sight: free space is not falling".to_owned(),
+    };
+    let facts = [
+        ("stale", phrases::stale_reading(volume)),
+        (
+            "cause",
+            volume.cause.as_ref().map(|cause| cause.message.clone()),
+        ),
+        ("next", Some(next)),
+        ("space", phrases::missing(volume)),
+    ];
+    let line = |(label, text): (&str, Option<String>)| {
+        Some(Line::from(vec![
+            format!("{label:<6}").dim(),
+            visible(&text?),
+        ]))
+    };
+    facts.into_iter().filter_map(line).collect()
+}
+
+pub(super) fn draw_table(frame: &mut Frame, area: Rect, state: &State) {
+    let volumes = &state.sample.status.volumes;
+    let widths = [
+        Length(area.width / 4 - 2),
+        Length(20),
+        Fill(1),
+        Length(9),
+        Length(10),
+        Length(9),
+    ];
+    let [name, _, gauge, ..]: [Rect; 6] = Layout::horizontal(widths).spacing(1).areas(area);
+    let name_width = usize::from(name.width.saturating_sub(2));
+
+    let shown = usize::from(area.height.saturating_sub(1));
+    let selected = state.volume().map(|(index, _)| index);
+    let first = view::scroll(selected, shown);
+    let rows = volumes.iter().enumerate().skip(first).take(shown);
+    let rows = rows.map(|(index, volume)| {
+        let colour = colour_of(volume.state);
+        let name = shorten(&volume.path, name_width);
+        let name = if Some(index) == selected {
+            format!("> {name}").bold()
+        } else {
+            Span::raw(format!("  {name}"))
+        };
+        let (used, free) = bars::gauge(1.0 - phrases::free_ratio(volume), usize::from(gauge.width));
+        let next = volume
+            .forecast
+            .as_ref()
+            .map(|next| Seconds(next.seconds).to_string());
+        Row::new([
+            name.into(),
+            volume.state.label().fg(colour).into(),
+            Line::from(vec![used.fg(colour), free.dim()]).into(),
+            right(Bytes(volume.free_bytes).to_string()),
+            right(next.unwrap_or_default()),
+            right(or_unknown(stall(volume).map(|stall| {
+                format!("{} {}", phrases::percent(stall.some), stall.source)
+            }))),
+        ])
+    });
+    let headings = view::headings(vec![
+        view::counted("VOLUME", first, shown, volumes.len()).into(),
+        "LEVEL".into(),
+        "USED".into(),
+        right("FREE"),
+        right("NEXT IN"),
+        right("STALL"),
+    ]);
+    frame.render_widget(Table::new(rows, widths).header(headings), area);
+}
+
+/// The probe's figure if there is one: PSI covers the whole host.
+fn stall(volume: &Volume) -> Option<&Stall> {
+    volume
+        .stall
+        .iter()
+        .min_by_key(|stall| stall.source != "ebpf")
+}

@@ -1,0 +1,92 @@
+//! The documents about checkpoints, diffs and a snapshot's ancestors.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Save {
+    /// A name for the snapshot.
+    pub name: Option<String>,
+    /// Move the name if it is taken.
+    pub replace: bool,
+    /// Leave the workspace's head as it is. This needs a name, and no lease.
+    pub keep_head: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Attach {
+    /// A path of the cgroup v2 mount.
+    pub cgroup: String,
+    /// Undo the attachment.
+    #[serde(default)]
+    pub detach: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Attached {
+    /// All that are attached to the workspace now, as directories.
+    pub cgroups: Vec<String>,
+}
+
+/// A checkpoint that has been published.
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[schema(as = Checkpoint)]
+pub struct Receipt {
+    pub workspace: String,
+    /// Its id.
+    pub snapshot: String,
+    pub name: Option<String>,
+    /// False if writers that were not frozen changed files while they were read. Null for a retry
+    /// whose first attempt this host has no record of.
+    pub point_in_time: Option<bool>,
+    /// What this attempt added to the store.
+    pub stored_bytes: u64,
+    pub frozen_seconds: f64,
+    /// Sockets and device nodes, which no snapshot holds.
+    pub dropped: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Changes {
+    /// In tree order.
+    pub changes: Vec<Difference>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Lineage {
+    /// Newest first. It ends early at one that the store no longer has.
+    pub snapshots: Vec<Ancestor>,
+    /// The id to ask for to get the rest.
+    pub next: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Ancestor {
+    pub snapshot: String,
+    pub parent: Option<String>,
+    /// Seconds since 1970.
+    pub created_at: u64,
+    pub objects: u64,
+    pub bytes: u64,
+}
+
+/// One path that differs.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Difference {
+    /// From the root, which is `.`. Bytes that are not UTF-8 show as U+FFFD.
+    pub path: String,
+    pub change: Change,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    Added,
+    Removed,
+    /// Its type, its content or a symlink's target.
+    Modified,
+    /// Only its mode, owner, xattrs or, unless it is a directory, mtime.
+    Metadata,
+}

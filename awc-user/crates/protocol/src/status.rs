@@ -1,0 +1,170 @@
+//! The documents of `/v1/status` and `/v1/state/compact`.
+
+use crate::level::Level;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// The ladder of every watched volume, and the state of the probes.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Status {
+    /// The worst level of any volume.
+    pub state: Level,
+    pub version: String,
+    pub uptime_seconds: u64,
+    /// Where the Prometheus exporter listens.
+    pub metrics_address: String,
+    pub volumes: Vec<Volume>,
+    pub probes: Vec<Probe>,
+    /// The latest changes of level, oldest first.
+    pub transitions: Vec<Transition>,
+    /// What the daemon cannot see or do on this host, each with its fix.
+    pub warnings: Vec<String>,
+    #[serde(default)]
+    pub database: Database,
+    #[serde(default)]
+    pub containment: crate::containment::Overview,
+}
+
+/// The daemon's own database, as it was when last looked at.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Database {
+    /// `opening`, `ready`, `refusing` (it can be read but not written) or `unavailable`.
+    pub state: String,
+    /// Why it is not ready.
+    pub error: Option<String>,
+    pub path: String,
+    pub schema_version: Option<usize>,
+    pub bytes: Option<u64>,
+    pub wal_bytes: Option<u64>,
+    /// How long ago this was read. It grows while the disk hangs.
+    pub reading_age_seconds: f64,
+    /// Null until the state volume's size is known.
+    pub guard: Option<Guard>,
+}
+
+/// What admits writes to the database.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Guard {
+    pub reserve_bytes: u64,
+    /// `config`, `default` or the name of an environment variable.
+    pub reserve_source: String,
+    pub deadline_ms: u64,
+    pub deadline_source: String,
+    pub lock_dir: String,
+    /// The volume's device number. Null, like the next two, unless the database is open.
+    pub device: Option<u64>,
+    pub probe_path: Option<String>,
+    pub available_bytes: Option<u64>,
+    /// Writes refused for lack of space since it was opened.
+    pub refusals: u64,
+}
+
+/// How to compact the database.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Compact {
+    /// Empty the log but do not rebuild the database. This works below the reserve.
+    pub checkpoint_only: bool,
+}
+
+/// The database and its log together, before and after compacting.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Compacted {
+    pub bytes_before: u64,
+    pub bytes_after: u64,
+    /// False if a reader kept the log from being emptied.
+    pub log_emptied: bool,
+}
+
+/// One watched filesystem.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Volume {
+    /// Its mount point.
+    pub path: String,
+    pub filesystem: String,
+    /// The block devices beneath it, through partitions and device-mapper.
+    pub devices: Vec<String>,
+    /// Whether the daemon's state directory is here.
+    pub holds_state: bool,
+    pub state: Level,
+    /// Why it is at this level. Null at `NORMAL`.
+    pub cause: Option<Cause>,
+    /// Bytes available to unprivileged users.
+    pub free_bytes: u64,
+    pub total_bytes: u64,
+    /// Null where the filesystem has no fixed number of inodes.
+    pub free_inodes: Option<u64>,
+    pub total_inodes: Option<u64>,
+    /// How long ago the filesystem last answered `statvfs`.
+    pub reading_age_seconds: f64,
+    pub reserve_bytes: u64,
+    /// Free bytes at or below which levels 1 to 5 begin.
+    pub thresholds_bytes: [u64; 5],
+    /// The stall inputs that are present.
+    pub stall: Vec<Stall>,
+    /// Null unless free space is falling and there is a level left to reach.
+    pub forecast: Option<Forecast>,
+    /// Bytes to free before free space allows `NORMAL`.
+    pub missing_bytes: u64,
+    /// The part of `missing_bytes` that the daemon could free by itself.
+    pub reclaimable_bytes: u64,
+    /// Escalators that are off for want of an input, and other things to know.
+    pub notes: Vec<String>,
+}
+
+/// What put a volume at its level.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Cause {
+    /// `free_bytes`, `free_inodes`, `stall_some`, `stall_full` or `recovered`.
+    pub kind: String,
+    pub message: String,
+}
+
+/// The share of the last ten seconds spent stalled, from 0 to 1.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Stall {
+    /// `ebpf` or `psi`.
+    pub source: String,
+    pub some: f64,
+    pub full: f64,
+}
+
+/// When the next level is reached if free space keeps falling at this rate.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Forecast {
+    pub next_state: Level,
+    pub seconds: f64,
+    pub bytes_per_second: u64,
+}
+
+/// One eBPF probe.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Probe {
+    pub name: String,
+    pub attached: bool,
+    pub measures: String,
+    /// Why it is not attached, with the fix.
+    pub error: Option<String>,
+}
+
+/// A change of level.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Transition {
+    /// RFC 3339, in UTC, with milliseconds.
+    pub at: String,
+    pub volume: String,
+    pub from: Level,
+    pub to: Level,
+    pub cause: Cause,
+    pub free_bytes: u64,
+    /// Who had written most to the volume in the ten seconds before, largest first.
+    pub top_writers: Vec<Writer>,
+}
+
+/// A tenant, and about how much it wrote or allocated on one volume lately.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Writer {
+    pub tenant: String,
+    pub bytes: u64,
+}

@@ -1,0 +1,69 @@
+//! The documents about cleaning up and testing the store.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct RemovedSnapshot {
+    pub snapshot: String,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Collect {
+    /// Write and delete nothing.
+    pub dry_run: bool,
+    /// End the unfinished uploads that have written nothing for this long. A day if absent.
+    pub abandon_after_seconds: Option<u64>,
+}
+
+/// What was deleted, or in a dry run would be.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Collected {
+    pub dry_run: bool,
+    pub snapshots: u64,
+    pub packs: u64,
+    /// Files that a killed daemon left in a local store.
+    #[serde(default)]
+    pub staging_files: u64,
+    pub bytes: u64,
+    /// The bucket was seen to keep deleted objects as old versions, which still take their space.
+    #[serde(default)]
+    pub versioned: bool,
+    /// Left alone, since they may still be running.
+    pub unfinished_uploads: u64,
+    pub kept: Vec<Kept>,
+}
+
+/// A removed snapshot that a workspace still needs.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = KeptSnapshot)]
+pub struct Kept {
+    pub snapshot: String,
+    pub workspace: String,
+    /// Where the upper is that pins it. Absent if it is kept as the head.
+    pub host: Option<String>,
+    /// The pin's key in the store.
+    pub pin: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct StoreChecks {
+    pub checks: Vec<StoreCheck>,
+}
+
+/// One thing that the store must or should do.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct StoreCheck {
+    pub name: String,
+    pub ok: bool,
+    /// Whether snapshots and workspaces cannot work if it is not `ok`.
+    pub required: bool,
+    pub detail: String,
+    pub fix: Option<String>,
+}
+
+/// The daemon answers `/v1/store/check` within this time.
+pub const MAX_DIAGNOSIS_TIME: Duration = Duration::from_secs(30);

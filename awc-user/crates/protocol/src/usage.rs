@@ -1,0 +1,109 @@
+//! The documents of `/v1/tenants` and `/v1/devices`: who reads and writes what.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// Who reads and writes what. A caller other than root sees only its own tenant.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Tenants {
+    /// When the counters were read, in seconds since the daemon started. Divide by
+    /// differences of this to get rates.
+    pub sampled_at_seconds: f64,
+    pub tenants: Vec<Tenant>,
+}
+
+/// One tenant's use of all watched volumes since the daemon started.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Tenant {
+    pub name: String,
+    #[serde(flatten)]
+    pub usage: Usage,
+    #[serde(flatten)]
+    pub on_behalf: OnBehalf,
+    /// Whether containment has frozen it, or all of its cgroups are frozen by something else.
+    pub frozen: bool,
+    pub volumes: Vec<TenantVolume>,
+    /// The files it wrote most in the last minute, largest first.
+    pub hot_files: Vec<HotFile>,
+}
+
+/// What the daemon wrote for a tenant. The tenant's other counters leave it out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct OnBehalf {
+    pub cache_written_bytes: u64,
+    pub store_written_bytes: u64,
+}
+
+/// One tenant's use of one volume.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct TenantVolume {
+    pub volume: String,
+    #[serde(flatten)]
+    pub usage: Usage,
+    pub latency: Option<Histogram>,
+}
+
+/// Counters that only grow. One whose probe is not attached is null, never zero.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Usage {
+    /// Entered the page cache.
+    pub dirtied_bytes: Option<u64>,
+    /// Sent to the device, direct I/O included.
+    pub written_bytes: Option<u64>,
+    /// The part of `written_bytes` that bypassed the page cache.
+    pub direct_bytes: Option<u64>,
+    pub read_bytes: Option<u64>,
+    /// Taken without passing through the page cache, as by `fallocate`.
+    pub allocated_bytes: Option<u64>,
+    pub read_ops: Option<u64>,
+    pub write_ops: Option<u64>,
+    /// Time its threads spent waiting for I/O, added up.
+    pub stall_seconds: Option<f64>,
+}
+
+/// A file that is being written.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct HotFile {
+    pub volume: String,
+    pub inode: u64,
+    /// Null if the kernel had no name for it. A very long one starts with `...`.
+    pub path: Option<String>,
+    /// Written in the last minute, to within 68 KiB for each CPU.
+    pub bytes: u64,
+    /// The process that wrote it.
+    pub pid: u32,
+    /// Unlinked. While a process holds it open it still takes space.
+    pub deleted: bool,
+}
+
+/// Latencies, counted in buckets that do not overlap.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Histogram {
+    /// `counts[i]` is the requests that took under `16 << i` microseconds and are in
+    /// no earlier bucket. The last bucket has no upper bound.
+    pub counts: Vec<u64>,
+    pub sum_seconds: f64,
+}
+
+/// The block devices that have done I/O since the daemon started.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Devices {
+    pub devices: Vec<Device>,
+}
+
+/// One disk, or one device-mapper or md device.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Device {
+    pub name: String,
+    pub ops: Vec<DeviceOp>,
+}
+
+/// A device's completed requests of one kind.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct DeviceOp {
+    /// `read`, `write`, `flush` or `discard`.
+    pub op: String,
+    pub bytes: u64,
+    pub latency: Histogram,
+}

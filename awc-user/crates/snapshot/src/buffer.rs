@@ -1,0 +1,104 @@
+//! Memory for whole blocks, which one thread fills and another frees.
+//!
+//! From the allocator, each thread's heap would grow to hold all of them in turn, and stay so. These
+//! go back to the kernel, except for a few spares that save faulting their pages in again.
+
+use std::{
+    io,
+    ops::{Deref, DerefMut},
+};
+
+use bytes::Bytes;
+use memmap2::MmapMut;
+use parking_lot::Mutex;
+
+const MAPPED_BYTES: usize = 1 << 20;
+const MOST_SPARES: usize = 8;
+
+static SPARES: Mutex<Vec<MmapMut>> = Mutex::new(Vec::new());
+
+/// It starts out with any bytes at all, perhaps another tenant's.
+pub struct Buffer(Inner);
+
+enum Inner {
+    Heap(Vec<u8>),
+    Mapped(MmapMut, usize),
+}
+
+impl Buffer {
+    pub fn new(length: usize) -> Self {
+        let fits = (MAPPED_BYTES / 4 * 3..=MAPPED_BYTES).contains(&length);
+        let spare = || SPARES.lock().pop();
+        let map = fits.then(|| spare().or_else(|| MmapMut::map_anon(MAPPED_BYTES).ok()));
+        Self(match map.flatten() {
+            Some(map) => Inner::Mapped(map, length),
+            None => Inner::Heap(vec![0; length]),
+        })
+    }
+
+    /// The first `length` bytes, all of which must have been written.
+    pub fn freeze(self, length: usize) -> Bytes {
+        Bytes::from_owner(self).slice(..length)
+    }
+
+    /// What a zstd frame holds, if that is at most `length` bytes.
+    pub fn decompress(frame: &[u8], length: usize) -> io::Result<Bytes> {
+        let mut buffer = Self::new(length);
+        let length = zstd::bulk::decompress_to_buffer(frame, &mut buffer)?;
+        Ok(buffer.freeze(length))
+    }
+
+    pub fn release_spares() {
+        drop(std::mem::take(&mut *SPARES.lock()));
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match &self.0 {
+            Inner::Heap(bytes) => bytes,
+            Inner::Mapped(map, length) => &map[..*length],
+        }
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        match &mut self.0 {
+            Inner::Heap(bytes) => bytes,
+            Inner::Mapped(map, length) => &mut map[..*length],
+        }
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if let Inner::Mapped(map, _) = std::mem::replace(&mut self.0, Inner::Heap(Vec::new())) {
+            let mut spares = SPARES.lock();
+            if spares.len() < MOST_SPARES {
+                spares.push(map);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_frame_shows_nothing_of_what_the_buffer_held_before() {
+        Buffer::new(MAPPED_BYTES).fill(7);
+        let frame = zstd::bulk::compress(b"short", 1).unwrap();
+        assert_eq!(Buffer::decompress(&frame, MAPPED_BYTES).unwrap(), "short");
+        assert!(Buffer::decompress(&frame, 4).is_err());
+    }
+}

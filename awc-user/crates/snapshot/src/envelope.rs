@@ -1,0 +1,46 @@
+//! The envelope of every small object: magic, version, body, checksum.
+//!
+//! The envelope never changes, so a newer version can always be told from damage.
+
+use bytes::Bytes;
+use zerocopy::FromBytes;
+
+use super::FormatError;
+
+const VERSION: u32 = 1;
+
+pub fn seal(magic: [u8; 4], body: &[u8]) -> Bytes {
+    let mut record = [&magic, &VERSION.to_le_bytes(), body].concat();
+    record.extend(blake3::hash(&record).as_bytes());
+    record.into()
+}
+
+pub fn open<T: FromBytes>(magic: [u8; 4], record: &[u8], object: &str) -> Result<T, FormatError> {
+    T::read_from_bytes(body(magic, record, object)?).map_err(|_| FormatError::Damaged {
+        object: object.to_owned(),
+        cause: "it has the wrong length",
+    })
+}
+
+pub fn body<'a>(magic: [u8; 4], record: &'a [u8], object: &str) -> Result<&'a [u8], FormatError> {
+    let damaged = |cause| FormatError::Damaged {
+        object: object.to_owned(),
+        cause,
+    };
+    let (signed, _) = record
+        .split_last_chunk::<32>()
+        .filter(|(signed, sum)| blake3::hash(signed) == **sum)
+        .ok_or_else(|| damaged("its checksum does not match"))?;
+    let (version, body) = signed
+        .strip_prefix(&magic)
+        .and_then(<[u8]>::split_first_chunk)
+        .ok_or_else(|| damaged("it is another kind of object"))?;
+    match u32::from_le_bytes(*version) {
+        VERSION => Ok(body),
+        found => Err(FormatError::Version {
+            object: object.to_owned(),
+            found,
+            known: VERSION,
+        }),
+    }
+}

@@ -1,0 +1,86 @@
+//! Why a snapshot could not be read or written.
+
+use std::io;
+
+use super::LimitExceeded;
+use awc_text::Visible;
+
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// A stored object cannot be decoded.
+#[derive(Debug, thiserror::Error)]
+pub enum FormatError {
+    #[error("{object} is damaged: {cause}")]
+    Damaged { object: String, cause: &'static str },
+    #[error(
+        "{object} has format version {found} and this awcd reads version {known}; upgrade awcd"
+    )]
+    Version {
+        object: String,
+        found: u32,
+        known: u32,
+    },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Format(#[from] FormatError),
+    /// The store behind a [`crate::BlockSource`] or a [`crate::SnapshotSink`] failed.
+    #[error(transparent)]
+    Store(BoxError),
+    #[error(transparent)]
+    Limit(#[from] LimitExceeded),
+    /// A failure of the caller's own [`super::BlockSource`].
+    #[error(transparent)]
+    Source(BoxError),
+    #[error("the snapshot has no node {0}")]
+    NoSuchNode(u64),
+    #[error("the tar is truncated: it ends after {offset} bytes, before its end marker")]
+    Truncated { offset: u64 },
+    #[error("not a valid tar at byte {offset}: {cause}")]
+    Malformed { offset: u64, cause: &'static str },
+    #[error("cannot import {path}: {cause}")]
+    Entry { path: String, cause: &'static str },
+    #[error("the export needs at least {observed} bytes and quota.max_export_bytes is {value}")]
+    ExportQuota { value: u64, observed: u64 },
+    #[error("cannot read {what}: {cause}")]
+    Input { what: String, cause: io::Error },
+    #[error("cannot read the workspace's upper: {0}")]
+    Upper(io::Error),
+    #[error("cannot write the tar: {0}")]
+    Output(io::Error),
+    #[error("cannot compress a block: {0}")]
+    Compress(io::Error),
+}
+
+impl Error {
+    pub(super) fn damaged(object: impl ToString, cause: &'static str) -> Self {
+        FormatError::Damaged {
+            object: object.to_string(),
+            cause,
+        }
+        .into()
+    }
+
+    pub(super) fn entry(path: &[u8], cause: &'static str) -> Self {
+        Self::Entry {
+            path: show(path),
+            cause,
+        }
+    }
+
+    pub(super) fn input(what: &str, cause: impl Into<io::Error>) -> Self {
+        Self::Input {
+            what: what.to_owned(),
+            cause: cause.into(),
+        }
+    }
+}
+
+/// A tenant's path, made short and safe for a message.
+pub(super) fn show(path: &[u8]) -> String {
+    let (shown, rest) = path.split_at(path.len().min(512));
+    let more = if rest.is_empty() { "" } else { "..." };
+    format!("{}{more}", Visible(&String::from_utf8_lossy(shown)))
+}

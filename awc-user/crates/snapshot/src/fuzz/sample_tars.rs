@@ -1,0 +1,177 @@
+//! Small tars that between them have every type of entry and of extended header.
+
+use ::tar::Header;
+
+use crate::tar::push_record;
+
+const END: [u8; 1024] = [0; 1024];
+
+fn header(path: &str, flag: u8, size: usize) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_mode(0o755);
+    header.set_size(size as u64);
+    header.set_link_name("d/f").unwrap();
+    header.as_old_mut().name[..path.len()].copy_from_slice(path.as_bytes());
+    header.as_old_mut().linkflag = [flag];
+    header
+}
+
+fn with_data(mut header: Header, data: &[u8]) -> Vec<u8> {
+    header.set_cksum();
+    let mut records = [header.as_bytes(), data].concat();
+    records.resize(records.len().next_multiple_of(512), 0);
+    records
+}
+
+fn entry(path: &str, flag: u8, data: &[u8]) -> Vec<u8> {
+    with_data(header(path, flag, data.len()), data)
+}
+
+fn pax(flag: u8, records: &[(&str, &str)]) -> Vec<u8> {
+    let mut data = Vec::new();
+    for (key, value) in records {
+        push_record(&mut data, key.as_bytes(), value);
+    }
+    entry("pax", flag, &data)
+}
+
+/// A file of 9000 bytes with data at two places, in each of GNU tar's four sparse layouts.
+fn sparse_files() -> [Vec<u8>; 4] {
+    let data = [b'x'; 513];
+    let mut old = header("s", b'S', data.len());
+    let gnu = old.as_gnu_mut().unwrap();
+    gnu.set_real_size(9000);
+    gnu.sparse[0].set_offset(0);
+    gnu.sparse[0].set_length(512);
+    gnu.set_is_extended(true);
+    let mut more = ::tar::GnuExtSparseHeader::new();
+    more.sparse_mut()[0].set_offset(1024);
+    more.sparse_mut()[0].set_length(1);
+    let mut map = b"2\n0\n512\n1024\n1\n".to_vec();
+    map.resize(512, 0);
+    let (size, offset, length) = (
+        ("GNU.sparse.size", "9000"),
+        "GNU.sparse.offset",
+        "GNU.sparse.numbytes",
+    );
+    let in_pax = |records: &[_], data: &[u8]| [pax(b'x', records), entry("s", b'0', data)].concat();
+    [
+        with_data(old, &[&more.as_bytes()[..], &data].concat()),
+        in_pax(
+            &[
+                size,
+                (offset, "0"),
+                (length, "512"),
+                (offset, "1024"),
+                (length, "1"),
+            ],
+            &data,
+        ),
+        in_pax(
+            &[
+                size,
+                ("GNU.sparse.map", "0,512,1024,1"),
+                ("GNU.sparse.name", "n"),
+            ],
+            &data,
+        ),
+        in_pax(
+            &[("GNU.sparse.major", "1"), ("GNU.sparse.realsize", "9000")],
+            &[&map[..], &data].concat(),
+        ),
+    ]
+}
+
+/// A tree with each kind of node, a hard link, an xattr and a hole.
+pub fn sample_tar() -> Vec<u8> {
+    let [sparse, ..] = sparse_files();
+    [
+        pax(b'x', &[("SCHILY.xattr.user.a%3D", "b"), ("mtime", "-1.5")]),
+        entry("d/f", b'0', b"content"),
+        entry("link", b'1', b""),
+        entry("d/symlink", b'2', b""),
+        entry("fifo", b'6', b""),
+        sparse,
+        END.to_vec(),
+    ]
+    .concat()
+}
+
+/// Stands for the base's id in [`changes_tar`], since every import gives another id.
+pub(super) const ANY_BASE: [u8; 64] = [b'0'; 64];
+
+/// Changes to [`sample_tar`], with each of the marks that `awc export --changes` writes.
+pub(super) fn changes_tar() -> Vec<u8> {
+    let mark = |marks: &[(&str, &str)]| {
+        let keys = Vec::from_iter(
+            marks
+                .iter()
+                .map(|(key, _)| format!("SCHILY.xattr.trusted.awc.{key}")),
+        );
+        let values = marks.iter().map(|(_, value)| *value);
+        pax(
+            b'x',
+            &Vec::from_iter(keys.iter().map(String::as_str).zip(values)),
+        )
+    };
+    let header = format!("1 {} 0 0", str::from_utf8(&ANY_BASE).unwrap());
+    [
+        mark(&[("changes", &header)]),
+        entry("./", b'5', b""),
+        mark(&[("opaque", "y")]),
+        entry("d/", b'5', b""),
+        mark(&[("origin", "5")]),
+        entry("d/f", b'0', b"moved"),
+        mark(&[("renamed-from", "/d")]),
+        entry("e/", b'5', b""),
+        entry("e/g", b'1', b""),
+        mark(&[("deleted", "y")]),
+        entry(".wh.s", b'0', b""),
+        mark(&[("origin", "4"), ("shared", "y"), ("unnamed", "y")]),
+        entry("u", b'0', b"shared"),
+        END.to_vec(),
+    ]
+    .concat()
+}
+
+/// Each has one unusual entry between two plain files.
+pub(super) fn unusual_tars() -> Vec<Vec<u8>> {
+    let sized = |flag| with_data(header("e/", flag, 512), b"");
+    let owned = [("uid", "70000"), ("gid", "5"), ("mtime", "1.25")];
+    let marked = [
+        ("SCHILY.xattr.trusted.a", "b"),
+        ("SCHILY.acl.access", "c"),
+        ("RHT.security.selinux", "d"),
+    ];
+    let unusual = [
+        entry("e", b'1', b"content"),
+        entry("e/", b'D', b"Yf\0\0"),
+        entry("label", b'V', b""),
+        entry("d/f", b'7', b"again"),
+        pax(b'g', &owned),
+        pax(b'x', &marked),
+        pax(b'X', &[("path", "a/b/c"), ("size", "1")]),
+        [pax(b'x', &[("AWC.socket", "1")]), entry("e", b'3', b"")].concat(),
+        [pax(b'x', &[("linkpath", "./d/f")]), entry("e", b'1', b"")].concat(),
+        [
+            entry("l", b'L', b"long\0"),
+            entry("k", b'K', b"target\0"),
+            entry("e", b'2', b""),
+        ]
+        .concat(),
+    ];
+    let all = unusual
+        .into_iter()
+        .chain(sparse_files())
+        .chain(b"0123456".map(sized));
+    all.map(|unusual| {
+        [
+            entry("d/f", b'0', b"content"),
+            unusual,
+            entry("z", b'0', b"z"),
+            END.to_vec(),
+        ]
+        .concat()
+    })
+    .collect()
+}

@@ -1,0 +1,228 @@
+//! The fuzz target for tars. If the reader accepts a tar, it must have passed over no header. If the
+//! import accepts the tar too, an export must give back the last entry of each path. If it is
+//! accepted as a tar of changes, the snapshot that results must pass `verify`.
+
+use std::{collections::BTreeMap, ops::Range};
+
+use ::tar::Header;
+
+use super::sample_tars::{ANY_BASE, changes_tar, sample_tar, unusual_tars};
+use crate::{
+    Attributes, Error, Limits, Published, Snapshot, apply_changes,
+    draft::{Xattrs, components},
+    export,
+    fuzz::{ScratchStore, Target},
+    records::is_trusted_xattr,
+    tar::{Entry, EntryKind, TarReader, is_header, number},
+    upper::CHANGES_HEADER,
+};
+
+/// An entry, and where in the tar its content lies. One with no content has an empty range.
+type Located = (Entry, Range<usize>);
+
+pub struct TarImport(ScratchStore);
+
+impl TarImport {
+    pub fn new() -> Self {
+        Self(ScratchStore::new())
+    }
+
+    fn import_and_export(&self, tar: &[u8]) -> Option<Vec<u8>> {
+        let ScratchStore { runtime, store, .. } = &self.0;
+        let manifest = match self.0.import(tar) {
+            Ok(imported) => imported.snapshot.manifest.encode(),
+            Err(Error::Entry { .. } | Error::Limit(_)) => return None,
+            Err(error) => panic!("the reader accepts this tar, and the import says: {error}"),
+        };
+        let snapshot = Snapshot::open(&manifest, store.clone(), Limits::default()).unwrap();
+        runtime.block_on(snapshot.verify()).unwrap();
+        let mut exported = Vec::new();
+        export(&snapshot, runtime.handle(), &mut exported, u64::MAX).unwrap();
+        self.0.delete_snapshots();
+        Some(exported)
+    }
+
+    /// Returns whether the changes were accepted.
+    fn apply_and_verify(&self, mut tar: Vec<u8>) -> bool {
+        let ScratchStore { runtime, store, .. } = &self.0;
+        let open = |published: Published| {
+            Snapshot::open(
+                &published.manifest.encode(),
+                store.clone(),
+                Limits::default(),
+            )
+            .unwrap()
+        };
+        let base = open(self.0.import(&sample_tar()).unwrap().snapshot);
+        if let Some(at) = tar
+            .windows(ANY_BASE.len())
+            .position(|text| text == ANY_BASE)
+        {
+            tar[at..][..ANY_BASE.len()].copy_from_slice(base.id().to_string().as_bytes());
+        }
+        let applied =
+            (self.0).upload(|upload| apply_changes(&tar[..], &base, upload, Limits::default()));
+        let verified = applied.map(|applied| runtime.block_on(open(applied).verify()).unwrap());
+        self.0.delete_snapshots();
+        verified.is_ok()
+    }
+}
+
+impl Target for TarImport {
+    fn seeds(&self) -> Vec<Vec<u8>> {
+        let seeds = [vec![sample_tar()], unusual_tars()].concat();
+        for seed in &seeds {
+            self.import_and_export(seed).expect("a seed is a valid tar");
+        }
+        assert!(self.apply_and_verify(changes_tar()));
+        [seeds, vec![changes_tar()]].concat()
+    }
+
+    fn run(&self, input: &[u8]) {
+        let tar = with_right_checksums(input);
+        let Ok(entries) = read(&tar) else { return };
+        assert_no_header_was_passed_over(&tar, &entries);
+        if (entries.first()).is_some_and(|(root, _)| root.xattrs.contains_key(CHANGES_HEADER)) {
+            self.apply_and_verify(tar);
+            return;
+        }
+        let Some(exported) = self.import_and_export(&tar) else {
+            return;
+        };
+        let (wanted, mut found) = (
+            tree(&tar, entries),
+            tree(&exported, read(&exported).unwrap()),
+        );
+        for (path, node) in wanted {
+            assert_eq!(found.remove(&path), node.map(Some), "at {path:?}");
+        }
+        // The import makes the directories that have no entry of their own.
+        let is_directory = |node: &Option<Node>| {
+            node.as_ref()
+                .is_some_and(|node| node.body == Body::Directory)
+        };
+        assert!(found.values().all(is_directory), "{found:?}");
+    }
+}
+
+/// Corrects each checksum field that starts with `0`, so that a changed header is still read.
+fn with_right_checksums(input: &[u8]) -> Vec<u8> {
+    let mut tar = input.to_vec();
+    for record in tar.as_chunks_mut::<512>().0 {
+        let mut header = Header::from_byte_slice(record).clone();
+        if header.as_old().cksum[0] == b'0' {
+            header.set_cksum();
+            *record = *header.as_bytes();
+        }
+    }
+    tar
+}
+
+fn read(tar: &[u8]) -> Result<Vec<Located>, Error> {
+    let (mut reader, mut entries) = (TarReader::new(tar, Limits::default()), Vec::new());
+    while let Some(entry) = reader.next()? {
+        let start = reader.offset();
+        let length: u64 = entry
+            .regions()
+            .iter()
+            .map(|region| region.end - region.start)
+            .sum();
+        let [start, end] = [start, start + length].map(|offset| offset.try_into().unwrap());
+        entries.push((entry, start..end));
+    }
+    Ok(entries)
+}
+
+/// Between one entry's content and the next's there must be one entry's header, and after the last none.
+fn assert_no_header_was_passed_over(tar: &[u8], entries: &[Located]) {
+    let mut reached = 0;
+    for (_, content) in entries {
+        assert_eq!(
+            count_entry_headers(&tar[reached..content.start]),
+            1,
+            "from byte {reached}"
+        );
+        reached = content.end.next_multiple_of(512);
+    }
+    assert_eq!(
+        count_entry_headers(&tar[reached..]),
+        0,
+        "from byte {reached}"
+    );
+}
+
+fn count_entry_headers(mut records: &[u8]) -> usize {
+    let (mut count, mut is_sparse) = (0, false);
+    while let Some((record, rest)) = records.split_first_chunk::<512>() {
+        let header = Header::from_byte_slice(record);
+        records = rest;
+        match is_header(header).then_some(header.as_old().linkflag[0]) {
+            None | Some(b'V') => {}
+            Some(b'x' | b'X' | b'g' | b'L' | b'K') => {
+                let size: usize = number(&header.as_old().size).unwrap();
+                let (extension, rest) = rest.split_at(size.next_multiple_of(512));
+                is_sparse |= extension.windows(10).any(|key| key == b"GNU.sparse");
+                records = rest;
+            }
+            // A sparse file's map follows its header, and may hold any bytes.
+            Some(flag) if is_sparse || flag == b'S' => return count + 1,
+            Some(_) => count += 1,
+        }
+    }
+    count
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Body {
+    /// Its size, and each byte that is not zero with that byte's offset.
+    File(u64, Vec<(u64, u8)>),
+    Directory,
+    Symlink(Vec<u8>),
+    Fifo,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Node {
+    body: Body,
+    attributes: Attributes,
+    xattrs: Xattrs,
+}
+
+/// What extracting the entries would leave at each path. `None` is a device or a socket.
+fn tree(tar: &[u8], entries: Vec<Located>) -> BTreeMap<Vec<Vec<u8>>, Option<Node>> {
+    let names = |path: &[u8]| Vec::from_iter(components(path).map(Vec::from));
+    let mut tree = BTreeMap::<_, Option<Node>>::new();
+    for (mut entry, content) in entries {
+        let body = match entry.kind {
+            EntryKind::HardLink(target) => {
+                tree.insert(names(&entry.path), tree[&names(&target)].clone());
+                continue;
+            }
+            EntryKind::File { size, regions } => {
+                let bytes = regions
+                    .into_iter()
+                    .flatten()
+                    .zip(tar[content].iter().copied());
+                Some(Body::File(
+                    size,
+                    bytes.filter(|&(_, byte)| byte != 0).collect(),
+                ))
+            }
+            EntryKind::Symlink(target) => {
+                entry.attributes.permissions = 0o777;
+                Some(Body::Symlink(target))
+            }
+            EntryKind::Directory => Some(Body::Directory),
+            EntryKind::Fifo => Some(Body::Fifo),
+            EntryKind::Device | EntryKind::Socket => None,
+        };
+        entry.xattrs.retain(|name, _| !is_trusted_xattr(name));
+        let node = body.map(|body| Node {
+            body,
+            attributes: entry.attributes,
+            xattrs: entry.xattrs,
+        });
+        tree.insert(names(&entry.path), node);
+    }
+    tree
+}

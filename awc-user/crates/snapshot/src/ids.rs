@@ -1,0 +1,104 @@
+//! The ids of snapshots, uploads and packs, as they are stored and as they appear in object keys.
+
+use std::{collections::HashMap, fmt, str::FromStr};
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned, little_endian::U32};
+
+/// The BLAKE3 hash of a snapshot's manifest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SnapshotId(pub [u8; 32]);
+
+impl SnapshotId {
+    pub fn of(manifest: &[u8]) -> Self {
+        Self(blake3::hash(manifest).into())
+    }
+}
+
+impl FromStr for SnapshotId {
+    type Err = hex::FromHexError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        hex::FromHex::from_hex(text).map(Self)
+    }
+}
+
+impl fmt::Display for SnapshotId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&hex::encode(self.0))
+    }
+}
+
+/// Random, so that a writer can delete its own packs without asking who else uses them.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
+)]
+#[repr(C)]
+pub struct UploadId(pub [u8; 16]);
+
+impl fmt::Display for UploadId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&hex::encode(self.0))
+    }
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
+)]
+#[repr(C)]
+pub struct PackId {
+    pub upload: UploadId,
+    pub number: U32,
+}
+
+impl PackId {
+    pub fn number(self) -> u32 {
+        self.number.get()
+    }
+
+    /// Another pack of the same upload, which need not exist.
+    pub fn sibling(self, number: u32) -> Self {
+        let (upload, number) = (self.upload, number.into());
+        Self { upload, number }
+    }
+}
+
+impl FromStr for PackId {
+    type Err = hex::FromHexError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (upload, number) = text.split_once('-').unwrap_or_default();
+        Ok(Self {
+            upload: UploadId(hex::FromHex::from_hex(upload)?),
+            number: u32::from_be_bytes(hex::FromHex::from_hex(number)?).into(),
+        })
+    }
+}
+
+impl fmt::Display for PackId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{:08x}", self.upload, self.number.get())
+    }
+}
+
+/// Packs, each with the least length that it must have.
+#[derive(Default)]
+pub struct PackLengths(HashMap<PackId, u64>);
+
+impl PackLengths {
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (PackId, u64)> {
+        self.0.iter().map(|(&pack, &length)| (pack, length))
+    }
+}
+
+impl Extend<(PackId, u64)> for PackLengths {
+    fn extend<T: IntoIterator<Item = (PackId, u64)>>(&mut self, packs: T) {
+        for (pack, length) in packs {
+            let least = self.0.entry(pack).or_default();
+            *least = length.max(*least);
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Snapshots: immutable trees in the store, and the ways in and out of them.
+//!
+//! A manifest points at the root of a B+tree of metadata pages, whose records point into content
+//! blocks. Every pointer carries the hash of its target. `docs/formats.md` gives the bytes.
+
+#![allow(missing_docs, reason = "this crate is internal to AWC")]
+
+mod block;
+mod buffer;
+mod content;
+mod copy;
+mod cursor;
+mod diff;
+mod draft;
+mod edit;
+pub mod envelope;
+mod error;
+mod export;
+mod first_names;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+mod ids;
+mod import;
+mod limits;
+mod manifest;
+mod name;
+mod pack_index;
+mod packer;
+mod page;
+mod profile;
+mod reach;
+mod reader;
+mod records;
+mod sink;
+mod source;
+mod tar;
+#[cfg(test)]
+mod tests;
+mod upper;
+mod walk;
+
+pub use block::{BlockKind, BlockRef, BlockSource};
+pub use buffer::Buffer;
+pub use copy::copy;
+pub use diff::{Change, diff};
+pub use error::{BoxError, Error, FormatError};
+pub use export::export;
+pub use ids::{PackId, PackLengths, SnapshotId, UploadId};
+pub use import::{Dropped, Imported, import};
+pub use limits::{Limit, LimitExceeded, Limits};
+pub use manifest::Manifest;
+pub use name::{InvalidName, Name};
+pub use pack_index::PackIndex;
+pub use packer::{PACK_BYTES, Published};
+pub use profile::Profile;
+pub use reach::Reach;
+pub use reader::Snapshot;
+pub use records::{Attributes, Kind, Node, NodeId, Timestamp, is_shown_xattr};
+pub use sink::{Sink, SnapshotSink};
+pub use source::{stream_directory, stream_tar};
+pub use upper::{
+    Capture, Check, Effort, Ledger, Reuse, Shown, Upper, apply_changes, export_changes,
+    export_upper,
+};
+pub use walk::Verified;
+
+/// For lengths that the format bounds far below 4 GiB.
+fn narrow(length: usize) -> u32 {
+    u32::try_from(length).expect("blocks and packs are a few MiB")
+}
+
+/// `count`, or `most` if that is less.
+fn at_most(count: u64, most: usize) -> usize {
+    usize::try_from(count).map_or(most, |count| count.min(most))
+}

@@ -1,0 +1,122 @@
+//! The manifest: the one object that opening a snapshot reads. Its size is fixed.
+
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned, little_endian::U64};
+
+use super::{BlockRef, Error, Limit, Limits};
+use crate::{FormatError, SnapshotId, UploadId, envelope};
+
+const MAGIC: [u8; 4] = *b"AWCS";
+const MAX_ROOT_LEVEL: u8 = 15;
+
+/// What the limits measure, so that a snapshot over them is refused before any block is read.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct Shape {
+    pub name_bytes: U64,
+    pub depth: U64,
+    pub dir_entries: U64,
+    pub file_bytes: U64,
+    pub bytes: U64,
+    pub objects: U64,
+    pub data_bytes: U64,
+    /// The id of the next new node. A descendant never gives an old id to another node.
+    pub next_id: U64,
+    /// Zero only if no node has an xattr that a workspace shows.
+    pub shows_xattrs: u8,
+}
+
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct Manifest {
+    pub(super) root: BlockRef,
+    pub(super) root_level: u8,
+    upload: UploadId,
+    parent: [u8; 32],
+    created_nanos: U64,
+    pub(super) shape: Shape,
+}
+
+impl Manifest {
+    pub(super) fn new(root: BlockRef, root_level: u8, upload: UploadId, shape: Shape) -> Self {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let created_nanos = u64::try_from(now.as_nanos()).unwrap_or(u64::MAX).into();
+        Self {
+            root,
+            root_level,
+            upload,
+            parent: [0; 32],
+            created_nanos,
+            shape,
+        }
+    }
+
+    pub(super) fn child_of(mut self, parent: SnapshotId) -> Self {
+        self.parent = parent.0;
+        self
+    }
+
+    pub fn encode(&self) -> Bytes {
+        envelope::seal(MAGIC, self.as_bytes())
+    }
+
+    pub fn decode_unlimited(bytes: &[u8]) -> Result<Self, FormatError> {
+        let object = format!("snapshots/{}", SnapshotId::of(bytes));
+        let manifest: Self = envelope::open(MAGIC, bytes, &object)?;
+        if !manifest.root.in_bounds() || manifest.root_level > MAX_ROOT_LEVEL {
+            let cause = "it has an invalid pointer";
+            return Err(FormatError::Damaged { object, cause });
+        }
+        Ok(manifest)
+    }
+
+    pub(super) fn decode(bytes: &[u8], limits: &Limits) -> Result<Self, Error> {
+        let object = format!("snapshots/{}", SnapshotId::of(bytes));
+        let manifest = Self::decode_unlimited(bytes)?;
+        let shape = manifest.shape;
+        for (limit, observed) in [
+            (Limit::NameBytes, shape.name_bytes),
+            (Limit::Depth, shape.depth),
+            (Limit::DirEntries, shape.dir_entries),
+            (Limit::FileBytes, shape.file_bytes),
+            (Limit::SnapshotBytes, shape.bytes),
+            (Limit::Objects, shape.objects),
+        ] {
+            limits.check(limit, observed.get(), object.as_bytes())?;
+        }
+        Ok(manifest)
+    }
+
+    /// The upload that wrote a manifest, whatever the limits say of its tree.
+    pub fn upload_of(bytes: &[u8]) -> Result<UploadId, FormatError> {
+        Ok(Self::decode_unlimited(bytes)?.upload)
+    }
+
+    pub fn parent(&self) -> Option<SnapshotId> {
+        (self.parent != [0; 32]).then_some(SnapshotId(self.parent))
+    }
+
+    pub fn created(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_nanos(self.created_nanos.get())
+    }
+
+    pub fn objects(&self) -> u64 {
+        self.shape.objects.get()
+    }
+
+    /// Above the id of every node.
+    pub fn next_id(&self) -> u64 {
+        self.shape.next_id.get()
+    }
+
+    pub fn may_show_xattrs(&self) -> bool {
+        self.shape.shows_xattrs != 0
+    }
+
+    /// The sum of the files' sizes, holes included, hard links once.
+    pub fn bytes(&self) -> u64 {
+        self.shape.bytes.get()
+    }
+}

@@ -1,0 +1,118 @@
+//! Finds the packs that a snapshot's blocks lie in, and remembers that for each metadata page.
+//!
+//! A checkpoint shares most pages with its parent, so only the first snapshot of a family costs a
+//! pass over its extents. No content is read, and no page that holds only nodes and names.
+
+use std::sync::Arc;
+
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream};
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use super::{
+    BlockKind, BlockRef, BlockSource, Error, Manifest, NodeId,
+    page::Page,
+    records::{Table, key},
+};
+use crate::{PackId, PackLengths};
+
+const LEAVES_AT_ONCE: usize = 16;
+const MAX_REMEMBERED_BYTES: usize = 4 << 20;
+/// What the table takes for one page, beside the page's list.
+const ENTRY_BYTES: usize = 160;
+
+/// The packs of a page and of all beneath it, each with the least length that it must have.
+type PackList = Arc<[(PackId, u64)]>;
+
+pub struct PackIndex(Mutex<Remembered>);
+
+struct Remembered {
+    pages: LruCache<BlockRef, PackList>,
+    bytes: usize,
+}
+
+impl Default for PackIndex {
+    fn default() -> Self {
+        Self(Mutex::new(Remembered {
+            pages: LruCache::unbounded(),
+            bytes: 0,
+        }))
+    }
+}
+
+impl PackIndex {
+    /// Adds the snapshot's packs to `packs`. The structural limits do not apply.
+    pub async fn add_packs(
+        &self,
+        manifest: &[u8],
+        source: &impl BlockSource,
+        packs: &mut PackLengths,
+    ) -> Result<(), Error> {
+        let manifest = Manifest::decode_unlimited(manifest)?;
+        let list = self.beneath(manifest.root, manifest.root_level, source);
+        packs.extend(list.await?.iter().copied());
+        Ok(())
+    }
+
+    fn beneath<'a>(
+        &'a self,
+        block: BlockRef,
+        level: u8,
+        source: &'a impl BlockSource,
+    ) -> BoxFuture<'a, Result<PackList, Error>> {
+        async move {
+            if let Some(known) = self.0.lock().pages.get(&block) {
+                return Ok(known.clone());
+            }
+            let bytes = source.block(&block, BlockKind::Metadata).await?;
+            let mut packs = PackLengths::default();
+            let unread = scan(&Page::open(block, bytes, level)?, &mut packs)?;
+            let mut children = stream::iter(unread)
+                .map(|child| self.beneath(child, level - 1, source))
+                .buffer_unordered(if level == 1 { LEAVES_AT_ONCE } else { 1 });
+            while let Some(list) = children.next().await {
+                packs.extend(list?.iter().copied());
+            }
+            let list = PackList::from_iter(packs.iter());
+            self.0.lock().insert(block, list.clone());
+            Ok(list)
+        }
+        .boxed()
+    }
+}
+
+/// Adds the packs that the page lies in and points to. Returns the child pages that point further.
+fn scan(page: &Page, packs: &mut PackLengths) -> Result<Vec<BlockRef>, Error> {
+    let mut add = |block: BlockRef| packs.extend([(block.pack(), block.range().end)]);
+    let (first_extent, mut unread) = (key(Table::Extent, NodeId::ROOT, b""), Vec::new());
+    add(page.block);
+    for index in 0..page.len {
+        if page.level == 0 {
+            let record = page.record(index)?;
+            if record.is_extent() {
+                add(record.extent()?.block());
+            }
+            continue;
+        }
+        let child = page.child(index)?.block;
+        let ends_before_extents = index + 1 < page.len && *page.key(index + 1)? <= *first_extent;
+        match page.level == 1 && ends_before_extents {
+            true => add(child),
+            false => unread.push(child),
+        }
+    }
+    Ok(unread)
+}
+
+impl Remembered {
+    fn insert(&mut self, page: BlockRef, list: PackList) {
+        let cost = |list: &PackList| ENTRY_BYTES + size_of_val(&**list);
+        self.bytes += cost(&list);
+        self.bytes -= self.pages.put(page, list).as_ref().map_or(0, cost);
+        while self.bytes > MAX_REMEMBERED_BYTES
+            && let Some((_, oldest)) = self.pages.pop_lru()
+        {
+            self.bytes -= cost(&oldest);
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! Compresses blocks on several threads and lays them into packs in the order they came.
+//!
+//! It holds a few blocks and one pack, whatever the snapshot's size.
+
+use std::{collections::VecDeque, io, mem};
+
+use bytes::Bytes;
+use tokio::task::JoinHandle;
+use zerocopy::IntoBytes;
+
+use super::{
+    BlockRef, Error, Manifest,
+    manifest::Shape,
+    narrow,
+    page::{Child, PageBuilder},
+};
+use crate::{Sink, SnapshotId};
+
+pub const PACK_BYTES: usize = 8 << 20;
+const BLOCKS_IN_FLIGHT: usize = 6;
+/// On source code, level 3 stores about a tenth less and takes about a third longer.
+const ZSTD_LEVEL: i32 = 1;
+
+struct Frame {
+    hash: [u8; 32],
+    size: u32,
+    bytes: Bytes,
+}
+
+#[derive(Debug)]
+pub struct Published {
+    pub id: SnapshotId,
+    pub manifest: Manifest,
+    /// What the store grew by.
+    pub stored_bytes: u64,
+}
+
+pub(super) struct Packer<'a> {
+    upload: Sink<'a>,
+    compressing: VecDeque<JoinHandle<io::Result<Frame>>>,
+    pack: Vec<Bytes>,
+    pack_bytes: usize,
+    placed: Vec<BlockRef>,
+}
+
+impl<'a> Packer<'a> {
+    pub(super) fn new(upload: Sink<'a>) -> Self {
+        Self {
+            upload,
+            compressing: VecDeque::new(),
+            pack: Vec::new(),
+            pack_bytes: 0,
+            placed: Vec::new(),
+        }
+    }
+
+    /// The number that the next block will have.
+    pub(super) fn next_number(&self) -> usize {
+        self.placed.len() + self.compressing.len()
+    }
+
+    pub(super) fn push(&mut self, block: Bytes) -> Result<(), Error> {
+        self.place_all_but(BLOCKS_IN_FLIGHT - 1)?;
+        self.compressing
+            .push_back(self.upload.runtime().spawn_blocking(move || {
+                let mut bytes = zstd::bulk::compress(&block, ZSTD_LEVEL)?;
+                bytes.shrink_to_fit();
+                Ok(Frame {
+                    hash: blake3::hash(&block).into(),
+                    size: narrow(block.len()),
+                    bytes: bytes.into(),
+                })
+            }));
+        Ok(())
+    }
+
+    /// Numbers a block that the store has already. Only before the first push.
+    pub(super) fn adopt(&mut self, block: BlockRef) -> usize {
+        assert!(self.compressing.is_empty() && self.pack.is_empty());
+        self.placed.push(block);
+        self.placed.len() - 1
+    }
+
+    /// Sends the last pack. The last block must have been located.
+    pub(super) fn finish(mut self) -> Result<Sink<'a>, Error> {
+        self.upload.put_pack(self.pack)?;
+        Ok(self.upload)
+    }
+
+    /// Where a block that was pushed has come to lie.
+    pub(super) fn locate(&mut self, number: usize) -> Result<BlockRef, Error> {
+        self.place_all_but(self.next_number() - number - 1)?;
+        Ok(self.placed[number])
+    }
+
+    fn place_all_but(&mut self, keep: usize) -> Result<(), Error> {
+        while self.compressing.len() > keep
+            && let Some(task) = self.compressing.pop_front()
+        {
+            let joined = self
+                .upload
+                .runtime()
+                .block_on(task)
+                .map_err(io::Error::from);
+            let frame = joined.flatten().map_err(Error::Compress)?;
+            if self.pack_bytes + frame.bytes.len() > PACK_BYTES {
+                self.upload.put_pack(mem::take(&mut self.pack))?;
+                self.pack_bytes = 0;
+            }
+            self.placed.push(BlockRef {
+                hash: frame.hash,
+                pack: self.upload.next_pack(),
+                offset: narrow(self.pack_bytes).into(),
+                stored: narrow(frame.bytes.len()).into(),
+                size: frame.size.into(),
+            });
+            self.pack_bytes += frame.bytes.len();
+            self.pack.push(frame.bytes);
+        }
+        Ok(())
+    }
+}
+
+/// A page of the level being written, as its parent will need it.
+struct Written {
+    first_key: Vec<u8>,
+    block: usize,
+    records: u64,
+}
+
+/// Builds the metadata tree bottom up from records in key order, then publishes it.
+pub(super) struct TreeWriter<'a> {
+    pub packer: Packer<'a>,
+    level: u8,
+    page: Option<PageBuilder>,
+    pages: Vec<Written>,
+}
+
+impl<'a> TreeWriter<'a> {
+    pub(super) fn new(packer: Packer<'a>) -> Self {
+        Self {
+            packer,
+            level: 0,
+            page: None,
+            pages: Vec::new(),
+        }
+    }
+
+    pub(super) fn push(&mut self, key: &[u8], value: &[u8]) -> Result<(), Error> {
+        self.add(key, value, 1)
+    }
+
+    pub(super) fn publish(mut self, shape: Shape) -> Result<Published, Error> {
+        self.close_page()?;
+        while self.pages.len() > 1 {
+            self.level += 1;
+            for below in mem::take(&mut self.pages) {
+                let child = Child {
+                    block: self.packer.locate(below.block)?,
+                    records: below.records.into(),
+                };
+                self.add(&below.first_key, child.as_bytes(), below.records)?;
+            }
+            self.close_page()?;
+        }
+        let root = self.pages.first().expect("every tree has a root node");
+        let root = self.packer.locate(root.block)?;
+        let upload = self.packer.finish()?;
+        let manifest = Manifest::new(root, self.level, upload.upload_id(), shape);
+        let (id, stored_bytes) = upload.publish(manifest.encode())?;
+        Ok(Published {
+            id,
+            manifest,
+            stored_bytes,
+        })
+    }
+
+    fn add(&mut self, key: &[u8], value: &[u8], records: u64) -> Result<(), Error> {
+        match (&self.page, self.pages.last_mut()) {
+            (Some(_), Some(open)) => open.records += records,
+            _ => self.pages.push(Written {
+                first_key: key.to_vec(),
+                block: self.packer.next_number(),
+                records,
+            }),
+        }
+        let page = self.page.get_or_insert_default();
+        page.push(key, value);
+        if page.is_full() {
+            self.close_page()?;
+        }
+        Ok(())
+    }
+
+    fn close_page(&mut self) -> Result<(), Error> {
+        match self.page.take() {
+            Some(page) => self.packer.push(page.finish(self.level).into()),
+            None => Ok(()),
+        }
+    }
+}

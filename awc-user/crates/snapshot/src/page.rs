@@ -1,0 +1,146 @@
+//! A page of the metadata tree: sorted records, searched in place.
+//!
+//! Opening a page reads only its header, so each access checks its own bounds.
+
+use bytes::Bytes;
+use zerocopy::{
+    FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned,
+    little_endian::{U16, U32, U64},
+};
+
+use super::{BlockRef, Error, narrow};
+use crate::FormatError;
+
+const VERSION: u8 = 1;
+/// Small enough to rewrite for one changed record, large enough that a million files need
+/// three levels.
+pub(super) const TARGET_BYTES: usize = 64 << 10;
+
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+struct Header {
+    version: u8,
+    level: u8,
+    records: U16,
+}
+
+/// The value of a record above the leaves. Its key is the first key beneath it.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub(super) struct Child {
+    pub block: BlockRef,
+    /// How many leaf records lie beneath, so that a listing can resume at a position.
+    pub records: U64,
+}
+
+pub(super) struct Page {
+    pub block: BlockRef,
+    pub level: u8,
+    pub len: usize,
+    bytes: Bytes,
+}
+
+impl Page {
+    pub(super) fn open(block: BlockRef, bytes: Bytes, level: u8) -> Result<Self, Error> {
+        match Header::read_from_prefix(&bytes) {
+            Ok((header, _)) if header.version != VERSION => {
+                Err(Error::Format(FormatError::Version {
+                    object: block.to_string(),
+                    found: header.version.into(),
+                    known: VERSION.into(),
+                }))
+            }
+            Ok((header, _)) if header.level == level && header.records > 0 => Ok(Self {
+                block,
+                level,
+                len: header.records.get().into(),
+                bytes,
+            }),
+            _ => Err(Error::damaged(
+                block,
+                "it is not the page that belongs here",
+            )),
+        }
+    }
+
+    /// Keys and values alternate, and a table gives the end of each.
+    fn field(&self, index: usize) -> Result<&[u8], Error> {
+        let find = || {
+            let rest = self.bytes.get(size_of::<Header>()..)?;
+            let (ends, fields) = <[U32]>::ref_from_prefix_with_elems(rest, self.len * 2).ok()?;
+            let end = ends.get(index)?.get() as usize;
+            let start = ends[..index].last().map_or(0, |start| start.get() as usize);
+            fields.get(start..end)
+        };
+        find().ok_or_else(|| Error::damaged(self.block, "a record lies outside it"))
+    }
+
+    pub(super) fn key(&self, index: usize) -> Result<&[u8], Error> {
+        self.field(index * 2)
+    }
+
+    pub(super) fn record(&self, index: usize) -> Result<Record, Error> {
+        Ok(Record {
+            key: self.bytes.slice_ref(self.key(index)?),
+            value: self.bytes.slice_ref(self.field(index * 2 + 1)?),
+            page: self.block,
+        })
+    }
+
+    pub(super) fn child(&self, index: usize) -> Result<Child, Error> {
+        Child::read_from_bytes(self.field(index * 2 + 1)?)
+            .ok()
+            .filter(|child| child.block.in_bounds())
+            .ok_or_else(|| Error::damaged(self.block, "it has an invalid pointer"))
+    }
+
+    /// How many keys come before the first for which `before` is false.
+    pub(super) fn partition_point(&self, before: impl Fn(&[u8]) -> bool) -> Result<usize, Error> {
+        let (mut low, mut high) = (0, self.len);
+        while low < high {
+            let middle = low.midpoint(high);
+            match before(self.key(middle)?) {
+                true => low = middle + 1,
+                false => high = middle,
+            }
+        }
+        Ok(low)
+    }
+}
+
+pub(super) struct Record {
+    pub key: Bytes,
+    pub value: Bytes,
+    /// To blame when the record makes no sense.
+    pub page: BlockRef,
+}
+
+#[derive(Default)]
+pub(super) struct PageBuilder {
+    ends: Vec<U32>,
+    fields: Vec<u8>,
+}
+
+impl PageBuilder {
+    pub(super) fn push(&mut self, key: &[u8], value: &[u8]) {
+        for field in [key, value] {
+            self.fields.extend_from_slice(field);
+            self.ends.push(narrow(self.fields.len()).into());
+        }
+    }
+
+    /// Never with one record, or a level might be no smaller than the one below it.
+    pub(super) fn is_full(&self) -> bool {
+        self.ends.len() > 2 && self.ends.as_bytes().len() + self.fields.len() >= TARGET_BYTES
+    }
+
+    pub(super) fn finish(self, level: u8) -> Vec<u8> {
+        let records = u16::try_from(self.ends.len() / 2).expect("a record takes at least 8 bytes");
+        let header = Header {
+            version: VERSION,
+            level,
+            records: records.into(),
+        };
+        [header.as_bytes(), self.ends.as_bytes(), &self.fields].concat()
+    }
+}

@@ -1,0 +1,277 @@
+//! Reads a snapshot by node id. It has no mutable state, so any number of tasks can share one.
+
+use std::ops::Range;
+
+use bytes::{Bytes, BytesMut};
+
+use super::{
+    BlockKind, BlockRef, BlockSource, Error, Kind, Limit, Limits, Manifest, Node, NodeId, at_most,
+    block::Recent,
+    cursor::Cursor,
+    narrow,
+    page::{Page, Record},
+    records::{DirEntry, Extent, Table, XattrTotals, key},
+};
+use crate::SnapshotId;
+
+pub struct Snapshot<S> {
+    id: SnapshotId,
+    manifest: Manifest,
+    limits: Limits,
+    pub(super) source: S,
+}
+
+impl<S: BlockSource> Snapshot<S> {
+    /// Takes the bytes of the manifest, and reads nothing.
+    pub fn open(manifest: &[u8], source: S, limits: Limits) -> Result<Self, Error> {
+        Ok(Self {
+            id: SnapshotId::of(manifest),
+            manifest: Manifest::decode(manifest, &limits)?,
+            limits,
+            source,
+        })
+    }
+
+    pub fn id(&self) -> SnapshotId {
+        self.id
+    }
+
+    pub fn source(&self) -> &S {
+        &self.source
+    }
+
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    pub async fn node(&self, id: NodeId) -> Result<Node, Error> {
+        let record = self.get(key(Table::Node, id, b"")).await?;
+        let node = record.ok_or(Error::NoSuchNode(id.get()))?.node(id)?;
+        match node.kind {
+            Kind::File => self.check(Limit::FileBytes, node.size)?,
+            Kind::Directory => self.check(Limit::DirEntries, node.size)?,
+            Kind::Symlink | Kind::Fifo => {}
+        }
+        Ok(node)
+    }
+
+    /// The pages that the root page points to, those of directories first.
+    pub async fn top_pages(&self) -> Result<Vec<BlockRef>, Error> {
+        let Manifest {
+            root, root_level, ..
+        } = self.manifest;
+        let bytes = self.source.block(&root, BlockKind::Metadata).await?;
+        let page = Page::open(root, bytes, root_level)?;
+        let children = if root_level == 0 { 0 } else { page.len };
+        (0..children)
+            .map(|index| Ok(page.child(index)?.block))
+            .collect()
+    }
+
+    /// One name in a directory. `.` and `..` are not entries: see [`Node::parent`].
+    pub async fn lookup(&self, directory: NodeId, name: &[u8]) -> Result<Option<Node>, Error> {
+        match self.get(key(Table::Entry, directory, name)).await? {
+            Some(record) => self.child(directory, &record.entry()?).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// A path from the root. No symlink is followed.
+    pub async fn find(&self, path: &[u8]) -> Result<Option<Node>, Error> {
+        let mut node = self.node(NodeId::ROOT).await?;
+        for name in super::draft::components(path) {
+            let Some(child) = self.lookup(node.id, name).await? else {
+                return Ok(None);
+            };
+            node = child;
+        }
+        Ok(Some(node))
+    }
+
+    /// A directory's entries in name order, after the first `skip`.
+    pub async fn entries(&self, directory: NodeId, skip: u64) -> Result<Entries<'_, S>, Error> {
+        let mut cursor = self.scan(key(Table::Entry, directory, b"")).await?;
+        cursor.skip(skip).await?;
+        Ok(Entries {
+            snapshot: self,
+            cursor,
+            position: skip,
+        })
+    }
+
+    /// The node behind an entry of `directory`.
+    pub async fn child(&self, directory: NodeId, entry: &DirEntry) -> Result<Node, Error> {
+        self.check(Limit::NameBytes, entry.name.len() as u64)?;
+        match self.node(entry.id).await {
+            Ok(node) if node.kind == entry.kind && node.parent.is_none_or(|id| id == directory) => {
+                Ok(node)
+            }
+            Ok(_) | Err(Error::NoSuchNode(_)) => {
+                Err(self.damaged("an entry and its node disagree"))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn xattr(&self, id: NodeId, name: &[u8]) -> Result<Option<Bytes>, Error> {
+        let record = self.get(key(Table::Xattr, id, name)).await?;
+        record.map(|record| Ok(record.xattr()?.1)).transpose()
+    }
+
+    /// Names and values, in name order.
+    pub async fn xattrs(&self, id: NodeId) -> Result<Vec<(Bytes, Bytes)>, Error> {
+        let mut cursor = self.scan(key(Table::Xattr, id, b"")).await?;
+        let (mut xattrs, mut totals) = (Vec::new(), XattrTotals::default());
+        while let Some(record) = cursor.next().await? {
+            let (name, value) = record.xattr()?;
+            if !totals.admit(&name, &value) {
+                return Err(self.damaged("a node has too many xattrs"));
+            }
+            xattrs.push((name, value));
+        }
+        Ok(xattrs)
+    }
+
+    /// Short only at the end of the file. Holes read as zeros.
+    pub async fn read(&self, file: &Node, offset: u64, length: usize) -> Result<Bytes, Error> {
+        let length = at_most(file.size.saturating_sub(offset), length);
+        let end = offset + length as u64;
+        let mut extents = self.extents(file, offset..end).await?;
+        let mut bytes = BytesMut::new();
+        while let Some(extent) = extents.next().await? {
+            let piece = self.piece(&extent, offset..end).await?;
+            if piece.len() == length {
+                return Ok(piece);
+            }
+            bytes.reserve(length - bytes.len());
+            bytes.resize(at_most(extent.start.saturating_sub(offset), length), 0);
+            bytes.extend_from_slice(&piece);
+        }
+        bytes.resize(length, 0);
+        Ok(bytes.freeze())
+    }
+
+    /// The extents that overlap `range`, in order. The gaps between them are holes.
+    pub async fn extents(&self, file: &Node, range: Range<u64>) -> Result<Extents<'_, S>, Error> {
+        let prefix = key(Table::Extent, file.id, b"");
+        let from = key(
+            Table::Extent,
+            file.id,
+            &range.start.saturating_add(1).to_be_bytes(),
+        );
+        let cursor = match range.is_empty() {
+            true => None,
+            false => Some(Cursor::seek(&self.source, &self.manifest, prefix, &from).await?),
+        };
+        Ok(Extents {
+            cursor,
+            reached: 0,
+            until: range.end.min(file.size),
+            size: file.size,
+        })
+    }
+
+    /// The extent's bytes that lie within `range` of its file.
+    pub(super) async fn piece(&self, extent: &Extent, range: Range<u64>) -> Result<Bytes, Error> {
+        let chunk = &extent.chunk;
+        let index = |position: u64| {
+            let into = at_most(
+                position.saturating_sub(extent.start),
+                chunk.length.get() as usize,
+            );
+            chunk.within.get().saturating_add(narrow(into))
+        };
+        self.source
+            .content(&chunk.block, index(range.start)..index(range.end))
+            .await
+    }
+
+    pub(super) async fn scan(&self, prefix: Vec<u8>) -> Result<Cursor<'_, S>, Error> {
+        Cursor::seek(&self.source, &self.manifest, prefix.clone(), &prefix).await
+    }
+
+    async fn get(&self, key: Vec<u8>) -> Result<Option<Record>, Error> {
+        let record = self.scan(key.clone()).await?.next().await?;
+        Ok(record.filter(|record| record.key == key))
+    }
+
+    /// The same snapshot, for one pass over much of it.
+    pub(super) fn for_one_pass(&self) -> Snapshot<Recent<'_, S>> {
+        let Self {
+            id,
+            manifest,
+            limits,
+            ..
+        } = *self;
+        Snapshot {
+            id,
+            manifest,
+            limits,
+            source: Recent::new(&self.source),
+        }
+    }
+
+    /// The manifest's own figures were checked at opening, but it may have understated them.
+    pub(super) fn check(&self, limit: Limit, observed: u64) -> Result<(), Error> {
+        if observed > self.limits.get(limit) {
+            self.limits
+                .check(limit, observed, self.object().as_bytes())?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn damaged(&self, cause: &'static str) -> Error {
+        Error::damaged(self.object(), cause)
+    }
+
+    fn object(&self) -> String {
+        format!("snapshots/{}", self.id)
+    }
+}
+
+pub struct Entries<'a, S> {
+    snapshot: &'a Snapshot<S>,
+    cursor: Cursor<'a, S>,
+    position: u64,
+}
+
+impl<S: BlockSource> Entries<'_, S> {
+    pub async fn next(&mut self) -> Result<Option<DirEntry>, Error> {
+        let Some(record) = self.cursor.next().await? else {
+            return Ok(None);
+        };
+        let entry = record.entry()?;
+        self.position = self.position.saturating_add(1);
+        self.snapshot.check(Limit::DirEntries, self.position)?;
+        self.snapshot
+            .check(Limit::NameBytes, entry.name.len() as u64)?;
+        Ok(Some(entry))
+    }
+}
+
+pub struct Extents<'a, S> {
+    cursor: Option<Cursor<'a, S>>,
+    reached: u64,
+    until: u64,
+    size: u64,
+}
+
+impl<S: BlockSource> Extents<'_, S> {
+    pub async fn next(&mut self) -> Result<Option<Extent>, Error> {
+        let Some(cursor) = self.cursor.as_mut().filter(|_| self.reached < self.until) else {
+            return Ok(None);
+        };
+        let Some(record) = cursor.next().await? else {
+            return Ok(None);
+        };
+        let extent = record.extent()?;
+        if extent.start < self.reached || extent.end > self.size {
+            return Err(Error::damaged(
+                record.page,
+                "an extent overlaps another or its file's end",
+            ));
+        }
+        self.reached = extent.end;
+        Ok((extent.start < self.until).then_some(extent))
+    }
+}

@@ -1,0 +1,220 @@
+//! Streams a directory in name order. It works beneath descriptors and follows no symlink.
+
+use std::{
+    collections::HashMap,
+    ffi::{CStr, CString, OsStr},
+    fs::{File, Metadata},
+    io::{self, Write},
+    ops::Range,
+    os::{
+        fd::AsRawFd,
+        unix::{
+            ffi::OsStrExt,
+            fs::{FileExt, FileTypeExt, MetadataExt},
+        },
+    },
+    path::Path,
+};
+
+use rustix::{
+    fs::{self, AtFlags, Dir, FileType, Mode, OFlags, SeekFrom},
+    io::Errno,
+};
+
+use super::BUFFER_BYTES;
+use crate::{
+    Attributes, Error, Timestamp, at_most,
+    draft::Xattrs,
+    error::show,
+    records::MAX_XATTR_BYTES,
+    tar::{Entry, EntryKind, TarWriter, add_region},
+};
+
+/// `root` itself may be a symlink. On an error the stream is left without its end marker.
+pub fn stream_directory(
+    root: &Path,
+    out: impl Write,
+    progress: impl FnMut(u64),
+) -> Result<(), Error> {
+    let mut walker = Walker {
+        tar: TarWriter::new(out),
+        progress,
+        root,
+        path: Vec::new(),
+        first_names: HashMap::new(),
+        buffer: vec![0; BUFFER_BYTES],
+    };
+    let opened = fs::open(root, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
+    walker.send(&opened.map_err(|error| walker.failed(error))?.into())?;
+    walker.tar.finish()
+}
+
+struct Walker<'a, W: Write, F> {
+    tar: TarWriter<W>,
+    progress: F,
+    root: &'a Path,
+    path: Vec<u8>,
+    /// By device and inode, for what has several names.
+    first_names: HashMap<(u64, u64), Vec<u8>>,
+    buffer: Vec<u8>,
+}
+
+impl<W: Write, F: FnMut(u64)> Walker<'_, W, F> {
+    fn send(&mut self, file: &File) -> Result<(), Error> {
+        let entry = self.describe(file).map_err(|error| self.failed(error))?;
+        self.tar.begin(&entry)?;
+        for region in entry.regions() {
+            for offset in region.clone().step_by(BUFFER_BYTES) {
+                let length = at_most(region.end - offset, BUFFER_BYTES);
+                file.read_exact_at(&mut self.buffer[..length], offset)
+                    .map_err(|error| match error.kind() {
+                        io::ErrorKind::UnexpectedEof => self.failed(shrank()),
+                        _ => self.failed(error),
+                    })?;
+                self.tar.data(&self.buffer[..length])?;
+                (self.progress)(length as u64);
+            }
+        }
+        if matches!(entry.kind, EntryKind::Directory) {
+            for (name, kind) in list(file).map_err(|error| self.failed(error))? {
+                if !self.path.is_empty() {
+                    self.path.push(b'/');
+                }
+                self.path.extend(name.as_bytes());
+                self.send(&open(file, &name, kind).map_err(|error| self.failed(error))?)?;
+                self.path.truncate(entry.path.len());
+            }
+        }
+        Ok(())
+    }
+
+    fn describe(&mut self, file: &File) -> io::Result<Entry> {
+        let metadata = file.metadata()?;
+        let attributes = attributes(&metadata);
+        let kind = match metadata.file_type() {
+            kind if kind.is_dir() => EntryKind::Directory,
+            kind if kind.is_socket() => EntryKind::Socket,
+            kind if kind.is_block_device() || kind.is_char_device() => EntryKind::Device,
+            _ if let Some(first) = self.earlier_name(&metadata) => {
+                return Ok(Entry::new(
+                    &self.path,
+                    EntryKind::HardLink(first),
+                    attributes,
+                ));
+            }
+            kind if kind.is_fifo() => EntryKind::Fifo,
+            kind if kind.is_symlink() => {
+                EntryKind::Symlink(fs::readlinkat(file, c"", Vec::new())?.into_bytes())
+            }
+            _ => EntryKind::File {
+                size: metadata.len(),
+                regions: regions(file, metadata.len())?,
+            },
+        };
+        let mut entry = Entry::new(&self.path, kind, attributes);
+        entry.xattrs = xattrs(file, &mut self.buffer[..MAX_XATTR_BYTES])?;
+        Ok(entry)
+    }
+
+    fn earlier_name(&mut self, metadata: &Metadata) -> Option<Vec<u8>> {
+        if metadata.nlink() < 2 {
+            return None;
+        }
+        let first = self
+            .first_names
+            .entry((metadata.dev(), metadata.ino()))
+            .or_insert_with(|| self.path.clone());
+        (*first != self.path).then(|| first.clone())
+    }
+
+    fn failed(&self, cause: impl Into<io::Error>) -> Error {
+        let path = self.root.join(OsStr::from_bytes(&self.path));
+        Error::input(&show(path.as_os_str().as_bytes()), cause)
+    }
+}
+
+fn shrank() -> io::Error {
+    io::Error::other("it shrank while it was read")
+}
+
+fn attributes(metadata: &Metadata) -> Attributes {
+    Attributes {
+        permissions: metadata.mode() & 0o7777,
+        uid: metadata.uid(),
+        gid: metadata.gid(),
+        mtime: Timestamp {
+            seconds: metadata.mtime(),
+            nanos: u32::try_from(metadata.mtime_nsec()).unwrap_or(0),
+        },
+    }
+}
+
+fn list(directory: &File) -> io::Result<Vec<(CString, FileType)>> {
+    let mut names = Vec::new();
+    for entry in Dir::new(directory.try_clone()?)? {
+        let entry = entry?;
+        if !matches!(entry.file_name().to_bytes(), b"." | b"..") {
+            names.push((entry.file_name().to_owned(), entry.file_type()));
+        }
+    }
+    names.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    Ok(names)
+}
+
+/// Only files and directories are opened for reading: opening a FIFO or a device has effects.
+fn open(directory: &File, name: &CStr, mut kind: FileType) -> io::Result<File> {
+    if kind == FileType::Unknown {
+        kind = FileType::from_raw_mode(
+            fs::statat(directory, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode,
+        );
+    }
+    let access = match kind {
+        FileType::RegularFile | FileType::Directory => OFlags::NONBLOCK | OFlags::NOCTTY,
+        _ => OFlags::PATH,
+    };
+    Ok(fs::openat(
+        directory,
+        name,
+        access | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+        Mode::empty(),
+    )?
+    .into())
+}
+
+fn regions(file: &File, size: u64) -> io::Result<Vec<Range<u64>>> {
+    let mut regions = Vec::new();
+    let mut end = 0;
+    while end < size {
+        let start = match fs::seek(file, SeekFrom::Data(end)) {
+            Ok(start) if start < size => start,
+            Err(Errno::NXIO) if file.metadata()?.len() < size => return Err(shrank()),
+            Ok(_) | Err(Errno::NXIO) => break,
+            Err(error) => return Err(error.into()),
+        };
+        end = fs::seek(file, SeekFrom::Hole(start))?.clamp(start + 1, size);
+        add_region(&mut regions, start..end, size);
+    }
+    Ok(regions)
+}
+
+fn xattrs(file: &File, buffer: &mut [u8]) -> io::Result<Xattrs> {
+    // An O_PATH descriptor answers EBADF, and is reached only through /proc.
+    let through_proc = || format!("/proc/self/fd/{}", file.as_raw_fd());
+    let listed = match fs::flistxattr(file, &mut *buffer) {
+        Err(Errno::BADF) => fs::listxattr(through_proc(), &mut *buffer),
+        listed => listed,
+    };
+    let names = match listed {
+        Err(Errno::NOTSUP) => Vec::new(),
+        length => buffer[..length?].to_vec(),
+    };
+    let mut xattrs = Xattrs::new();
+    for name in names
+        .split(|&byte| byte == 0)
+        .filter(|name| !name.is_empty())
+    {
+        let length = fs::getxattr(through_proc(), name, &mut *buffer)?;
+        xattrs.insert(name.to_vec(), buffer[..length].to_vec());
+    }
+    Ok(xattrs)
+}

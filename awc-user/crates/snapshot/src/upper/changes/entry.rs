@@ -1,0 +1,86 @@
+//! Reads one entry of a tar of changes back into what it stood for in the upper.
+
+use zerocopy::FromZeros;
+
+use super::{HEADER, OPAQUE, ORIGIN, RENAMED_FROM, VERSION};
+use crate::{
+    Error, Kind, NodeId, SnapshotId,
+    records::{is_trusted_xattr, is_valid_target, is_valid_xattr},
+    tar::{Entry, EntryKind},
+    upper::{Shown, item::Item, stamp::Stamp},
+};
+use awc_sys::inode::Inode;
+
+/// What the root's entry says about the whole tar.
+pub(super) struct Header {
+    pub base: SnapshotId,
+    pub shown: Shown,
+}
+
+impl Header {
+    /// Takes the header out of the tar's first entry, which must be the root directory.
+    pub(super) fn take(first: Option<&mut Entry>) -> Result<Self, Error> {
+        let root = first.filter(|entry| matches!(entry.kind, EntryKind::Directory));
+        let text = root.and_then(|root| {
+            let has_no_other_mark =
+                |root: &Entry| !root.xattrs.keys().any(|name| is_trusted_xattr(name));
+            root.xattrs.remove(ORIGIN);
+            root.xattrs
+                .remove(HEADER)
+                .filter(|_| has_no_other_mark(root))
+        });
+        let text = text.ok_or_else(|| {
+            let cause = "it was not written by `awc export --changes`; leave out --onto";
+            Error::entry(b"the tar", cause)
+        })?;
+        Self::parse(&text).ok_or_else(|| {
+            let cause = "its changes are in a format that this awcd does not read; upgrade awcd";
+            Error::entry(b"the tar", cause)
+        })
+    }
+
+    fn parse(text: &[u8]) -> Option<Self> {
+        let [VERSION, base, uid, gid] = Vec::from_iter(str::from_utf8(text).ok()?.split(' '))[..]
+        else {
+            return None;
+        };
+        Some(Self {
+            base: base.parse().ok()?,
+            shown: Shown {
+                uid: uid.parse().ok()?,
+                gid: gid.parse().ok()?,
+                id_offset: 0,
+            },
+        })
+    }
+}
+
+/// `number` must differ for each item of one tar. The entry must not be a hard link.
+pub(super) fn item_of(entry: &Entry, number: u64) -> Result<Item, Error> {
+    let (kind, size, target) = match &entry.kind {
+        EntryKind::File { size, .. } => (Kind::File, *size, Vec::new()),
+        EntryKind::Directory => (Kind::Directory, 0, Vec::new()),
+        EntryKind::Fifo => (Kind::Fifo, 0, Vec::new()),
+        EntryKind::Symlink(target) if is_valid_target(target) => (Kind::Symlink, 0, target.clone()),
+        _ => return Err(Error::entry(&entry.path, "no snapshot can hold it")),
+    };
+    let mut xattrs = entry.xattrs.clone();
+    let [origin, redirect, opaque] = [ORIGIN, RENAMED_FROM, OPAQUE].map(|mark| xattrs.remove(mark));
+    if !(xattrs.iter()).all(|(name, value)| is_valid_xattr(name, value) && !is_trusted_xattr(name))
+    {
+        return Err(Error::entry(&entry.path, "one of its xattrs is invalid"));
+    }
+    Ok(Item {
+        inode: Inode::placeholder(number),
+        stamp: Stamp::new_zeroed(),
+        kind,
+        attributes: entry.attributes,
+        has_other_names: false,
+        size,
+        target,
+        xattrs,
+        origin: origin.and_then(|id| NodeId::new(str::from_utf8(&id).ok()?.parse().ok()?)),
+        is_opaque: opaque.is_some(),
+        redirect,
+    })
+}

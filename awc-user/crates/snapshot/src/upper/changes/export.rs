@@ -1,0 +1,95 @@
+//! Writes an upper as a tar of changes. It reads nothing but the upper and its index.
+
+use std::{collections::HashSet, io::Write};
+
+use super::{
+    DELETED, DELETED_PREFIX, HEADER, OPAQUE, ORIGIN, RENAMED_FROM, SHARED, UNNAMED, VERSION,
+};
+use crate::{
+    Attributes, Error, SnapshotId, Timestamp,
+    export::metered,
+    first_names::FirstNames,
+    tar::{Entry, EntryKind},
+    upper::{Shown, Upper, export::write_item, item::Item, stamp::Tick, walk::Walk},
+};
+
+/// Blocks. Returns whether the upper changed meanwhile.
+pub fn export_changes(
+    upper: &Upper,
+    base: SnapshotId,
+    out: impl Write,
+    max_bytes: u64,
+) -> Result<bool, Error> {
+    let (mut walk, mut is_disturbed) = (Walk::new(upper, Tick::next(), None), false);
+    let index = walk.index()?;
+    let shared: HashSet<_> = index.iter().map(|(_, item)| &item.inode).collect();
+    let mut unnamed = shared.clone();
+    metered(out, max_bytes, |mut tar| {
+        let (mut first_names, mut parents) = (FirstNames::new(), Vec::new());
+        while let Some(step) = walk.next()? {
+            // The root has no name, so it is not among the parents.
+            parents.truncate(step.depth.saturating_sub(1));
+            let Some(item) = step.item else {
+                tar.begin(&deletion(&parents, &step.name))?;
+                continue;
+            };
+            parents.extend((step.depth > 0).then_some(step.name));
+            let path = parents.join(&b'/');
+            let mut entry = entry_of(&path, &item, shared.contains(&item.inode));
+            if step.depth == 0 {
+                let Shown { uid, gid, .. } = upper.shown;
+                let header = format!("{VERSION} {base} {uid} {gid}");
+                entry.xattrs.insert(HEADER.into(), header.into());
+            }
+            if item.has_other_names
+                && let Some(first) = first_names.before(item.inode.clone(), &path)
+            {
+                entry = Entry::new(&path, EntryKind::HardLink(first), item.attributes);
+            }
+            unnamed.remove(&item.inode);
+            is_disturbed |= !write_item(upper, &mut tar, entry, &item)?;
+        }
+        for (id, item) in (index.iter()).filter(|(_, item)| unnamed.contains(&item.inode)) {
+            let mut entry = entry_of(format!(".wh..wh.link-{}", id.get()).as_bytes(), item, true);
+            entry.xattrs.insert(UNNAMED.into(), b"y".into());
+            is_disturbed |= !write_item(upper, &mut tar, entry, item)?;
+        }
+        tar.finish()
+    })?;
+    Ok(is_disturbed || walk.is_disturbed)
+}
+
+/// [`write_item`] fills in its kind.
+fn entry_of(path: &[u8], item: &Item, is_shared: bool) -> Entry {
+    let mut entry = Entry::new(path, EntryKind::Fifo, item.attributes);
+    let marks = [
+        (ORIGIN, item.origin.map(|id| id.get().to_string().into())),
+        (RENAMED_FROM, item.redirect.clone()),
+        (OPAQUE, item.is_opaque.then(|| b"y".into())),
+        (SHARED, is_shared.then(|| b"y".into())),
+    ];
+    entry.xattrs = item.xattrs.clone();
+    (entry.xattrs)
+        .extend((marks.into_iter()).filter_map(|(name, value)| Some((name.into(), value?))));
+    entry
+}
+
+fn deletion(parents: &[Vec<u8>], name: &[u8]) -> Entry {
+    let path = [parents, &[[DELETED_PREFIX, name].concat()]].concat();
+    let empty = EntryKind::File {
+        size: 0,
+        regions: Vec::new(),
+    };
+    let attributes = Attributes {
+        permissions: 0o644,
+        uid: 0,
+        gid: 0,
+        mtime: Timestamp {
+            seconds: 0,
+            nanos: 0,
+        },
+    };
+    let mut entry = Entry::new(&path.join(&b'/'), empty, attributes);
+    entry.xattrs.insert(DELETED.into(), b"y".into());
+    entry
+}

@@ -1,0 +1,132 @@
+//! One inode of an upper, with what overlayfs has noted on it.
+
+use std::{fs::File, io};
+
+use rustix::{
+    fs::{self, FileType, OFlags},
+    io::Errno,
+};
+
+use super::{Shown, Upper, stamp::Stamp};
+use crate::{
+    Attributes, Kind, NodeId, Timestamp,
+    draft::Xattrs,
+    records::{MAX_XATTR_BYTES, is_trusted_xattr},
+};
+use awc_sys::inode::Inode;
+
+pub(crate) struct Item {
+    pub inode: Inode,
+    pub(super) stamp: Stamp,
+    pub kind: Kind,
+    pub attributes: Attributes,
+    pub has_other_names: bool,
+    pub size: u64,
+    /// Of a symlink.
+    pub target: Vec<u8>,
+    /// None is `trusted.*`.
+    pub xattrs: Xattrs,
+    /// The node that it was copied up from.
+    pub origin: Option<NodeId>,
+    /// Of a directory: nothing shows through it.
+    pub is_opaque: bool,
+    /// Of a renamed directory: its old name, or its old path if that starts with a slash.
+    pub redirect: Option<Vec<u8>>,
+}
+
+impl Item {
+    /// `None` if it has gone, or is of a kind that no snapshot holds.
+    pub(super) fn read(
+        upper: &Upper,
+        inode: Inode,
+        buffer: &mut Vec<u8>,
+    ) -> io::Result<Option<Self>> {
+        let Some(file) = inode.open(&upper.root, OFlags::PATH)? else {
+            return Ok(None);
+        };
+        let status = fs::fstat(&file)?;
+        let (kind, target) = match FileType::from_raw_mode(status.st_mode) {
+            FileType::RegularFile => (Kind::File, Vec::new()),
+            FileType::Directory => (Kind::Directory, Vec::new()),
+            FileType::Fifo => (Kind::Fifo, Vec::new()),
+            FileType::Symlink => (
+                Kind::Symlink,
+                fs::readlinkat(&file, c"", Vec::new())?.into_bytes(),
+            ),
+            _ => return Ok(None),
+        };
+        let mut xattrs = xattrs(&file, buffer)?;
+        let mut noted: Xattrs = xattrs
+            .extract_if(.., |name, _| is_trusted_xattr(name))
+            .collect();
+        let mut take = |name: &str| noted.remove(name.as_bytes());
+        Ok(Some(Self {
+            inode,
+            stamp: Stamp::of(&status),
+            kind,
+            attributes: Attributes {
+                permissions: status.st_mode & 0o7777,
+                uid: status.st_uid,
+                gid: status.st_gid,
+                mtime: Timestamp {
+                    seconds: status.st_mtime,
+                    nanos: u32::try_from(status.st_mtime_nsec).unwrap_or(0),
+                },
+            },
+            has_other_names: kind != Kind::Directory && status.st_nlink > 1,
+            size: if kind == Kind::File {
+                status.st_size.cast_unsigned()
+            } else {
+                0
+            },
+            target,
+            xattrs,
+            origin: take("trusted.overlay.origin").and_then(|handle| upper.shown.node_of(&handle)),
+            is_opaque: take("trusted.overlay.opaque").is_some_and(|value| value == b"y"),
+            redirect: take("trusted.overlay.redirect"),
+        }))
+    }
+
+    /// About what it costs to hold.
+    pub(super) fn weight(&self) -> usize {
+        let xattrs = self
+            .xattrs
+            .iter()
+            .map(|(name, value)| name.len() + value.len() + 64);
+        let redirect = self.redirect.as_ref().map_or(0, Vec::len);
+        size_of::<Self>() + self.target.len() + redirect + xattrs.sum::<usize>()
+    }
+}
+
+impl Shown {
+    /// Decodes overlayfs's wrapping of a FUSE file handle: version, magic, length, flags, type and
+    /// a UUID, then the node id's high and low halves and a generation.
+    pub(super) fn node_of(self, handle: &[u8]) -> Option<NodeId> {
+        let ([0, 0xfb, ..], words) = handle.split_first_chunk::<21>()? else {
+            return None;
+        };
+        let ([high, low, _], []) = words.as_chunks() else {
+            return None;
+        };
+        let [high, low] = [high, low].map(|half| u64::from(u32::from_ne_bytes(*half)));
+        NodeId::new((high << 32 | low).checked_sub(self.id_offset)?)
+    }
+}
+
+fn xattrs(file: &File, buffer: &mut Vec<u8>) -> io::Result<Xattrs> {
+    buffer.resize(MAX_XATTR_BYTES, 0);
+    let path = awc_sys::tree::path_of(file);
+    let length = fs::listxattr(&path, &mut buffer[..])?;
+    let names = buffer[..length].to_vec();
+    let mut xattrs = Xattrs::new();
+    for name in names
+        .split(|&byte| byte == 0)
+        .filter(|name| !name.is_empty())
+    {
+        match fs::getxattr(&path, name, &mut buffer[..]) {
+            Err(Errno::NODATA) => {}
+            length => drop(xattrs.insert(name.to_vec(), buffer[..length?].to_vec())),
+        }
+    }
+    Ok(xattrs)
+}

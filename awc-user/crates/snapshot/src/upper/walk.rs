@@ -1,0 +1,192 @@
+//! Walks an upper, each directory before its entries, in name order. It holds one directory open.
+
+use std::{
+    collections::{HashMap, HashSet},
+    ffi::{CStr, CString},
+    fs::File,
+    io::{self, ErrorKind},
+    os::fd::AsFd,
+    sync::Arc,
+    vec,
+};
+
+use rustix::{
+    fs::{self, AtFlags, FileType},
+    io::Errno,
+};
+
+use super::{
+    Upper,
+    item::Item,
+    stamp::{Stamp, Tick},
+    unreadable,
+};
+use crate::{Error, Kind, NodeId};
+use awc_sys::{inode::Inode, tree};
+
+pub(super) struct Step {
+    /// The root is at 0, and has no name.
+    pub depth: usize,
+    pub name: Vec<u8>,
+    /// `None` hides what is beneath: a whiteout, or what no snapshot can hold.
+    pub item: Option<Arc<Item>>,
+}
+
+/// Items by inode number, each good for as long as its stamp is.
+pub(super) type Memo = HashMap<u64, Arc<Item>>;
+
+pub(super) struct Walk<'a> {
+    upper: &'a Upper,
+    began: Tick,
+    memo: Option<&'a mut Memo>,
+    levels: Vec<(Inode, vec::IntoIter<CString>)>,
+    /// The last of `levels`, unless the walk has just come back to it.
+    open: Option<File>,
+    entered: HashSet<Inode>,
+    buffer: Vec<u8>,
+    /// Whether anything was seen to change since `began`.
+    pub is_disturbed: bool,
+    /// Sockets and devices.
+    pub dropped: u64,
+    /// It fails rather than list more.
+    pub names_left: usize,
+}
+
+impl<'a> Walk<'a> {
+    pub(super) fn new(upper: &'a Upper, began: Tick, memo: Option<&'a mut Memo>) -> Self {
+        Self {
+            upper,
+            began,
+            memo,
+            levels: Vec::new(),
+            open: None,
+            entered: HashSet::new(),
+            buffer: Vec::new(),
+            is_disturbed: false,
+            dropped: 0,
+            names_left: usize::MAX,
+        }
+    }
+
+    pub(super) fn next(&mut self) -> Result<Option<Step>, Error> {
+        self.advance().map_err(unreadable)
+    }
+
+    /// The changed files that had several names in the snapshot. Those names all show the change,
+    /// whether or not they are in the upper.
+    pub(super) fn index(&mut self) -> Result<Vec<(NodeId, Arc<Item>)>, Error> {
+        let (upper, mut found) = (self.upper, Vec::new());
+        let Some(index) = &upper.index else {
+            return Ok(found);
+        };
+        for name in self.list(index).map_err(unreadable)? {
+            let handle = hex::decode(name.as_bytes()).unwrap_or_default();
+            if let Some(id) = upper.shown.node_of(&handle)
+                && let Some(Some(item)) = self.look(index, &name).map_err(unreadable)?
+                && item.kind != Kind::Directory
+            {
+                found.push((id, item));
+            }
+        }
+        Ok(found)
+    }
+
+    fn advance(&mut self) -> io::Result<Option<Step>> {
+        if self.entered.is_empty() {
+            let root = self.look(&self.upper.root, c".")?.flatten();
+            let root = self.step(Vec::new(), root)?;
+            return root
+                .item
+                .is_some()
+                .then_some(Some(root))
+                .ok_or(ErrorKind::NotFound.into());
+        }
+        while let Some((inode, names)) = self.levels.last_mut() {
+            let open = self.open.take();
+            let Some(name) = names.next() else {
+                self.levels.pop();
+                continue;
+            };
+            let Some(directory) =
+                open.map_or_else(|| self.upper.open(inode), |open| Ok(Some(open)))?
+            else {
+                self.is_disturbed = true;
+                continue;
+            };
+            let found = self.look(&directory, &name)?;
+            self.open = Some(directory);
+            if let Some(item) = found {
+                return self.step(name.into_bytes(), item).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    fn step(&mut self, name: Vec<u8>, mut item: Option<Arc<Item>>) -> io::Result<Step> {
+        let depth = self.levels.len();
+        if let Some(directory) = item.as_ref().filter(|item| item.kind == Kind::Directory) {
+            match self.upper.open(&directory.inode)? {
+                // A rename can bring one directory before the walk again and again.
+                Some(open) if self.entered.insert(directory.inode.clone()) => {
+                    let names = self.list(&open)?;
+                    self.levels
+                        .push((directory.inode.clone(), names.into_iter()));
+                    self.open = Some(open);
+                }
+                _ => (item, self.is_disturbed) = (None, true),
+            }
+        }
+        Ok(Step { depth, name, item })
+    }
+
+    fn list(&mut self, directory: impl AsFd) -> io::Result<Vec<CString>> {
+        let most = self.names_left.saturating_add(1);
+        let mut names = match tree::names(&directory).and_then(|names| names.take(most).collect()) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            names => names?,
+        };
+        self.names_left =
+            (self.names_left.checked_sub(names.len())).ok_or(ErrorKind::QuotaExceeded)?;
+        names.sort_unstable();
+        names.dedup();
+        self.is_disturbed |= Stamp::of(&fs::fstat(directory)?).is_since(self.began);
+        Ok(names)
+    }
+
+    /// The outer `None` is for a name that has gone.
+    fn look(&mut self, directory: impl AsFd, name: &CStr) -> io::Result<Option<Option<Arc<Item>>>> {
+        let status = match fs::statat(&directory, name, AtFlags::SYMLINK_NOFOLLOW) {
+            Err(Errno::NOENT) => {
+                self.is_disturbed = true;
+                return Ok(None);
+            }
+            status => status?,
+        };
+        let stamp = Stamp::of(&status);
+        self.is_disturbed |= stamp.is_since(self.began);
+        match FileType::from_raw_mode(status.st_mode) {
+            FileType::CharacterDevice if status.st_rdev == 0 => return Ok(Some(None)),
+            FileType::CharacterDevice | FileType::BlockDevice | FileType::Socket => {
+                self.dropped += 1;
+                return Ok(Some(None));
+            }
+            _ => {}
+        }
+        let known = self.memo.as_ref().and_then(|memo| memo.get(&status.st_ino));
+        if let Some(item) = known.filter(|item| item.stamp == stamp) {
+            return Ok(Some(Some(item.clone())));
+        }
+        let now = Tick::now();
+        let item = match Inode::at(&directory, name) {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            inode => Item::read(self.upper, inode?, &mut self.buffer)?.map(Arc::new),
+        };
+        self.is_disturbed |= item.as_ref().is_none_or(|item| item.stamp != stamp);
+        if let (Some(memo), Some(item)) = (&mut self.memo, &item)
+            && item.stamp.is_before(now)
+        {
+            memo.insert(item.stamp.inode.get(), item.clone());
+        }
+        Ok(Some(item))
+    }
+}

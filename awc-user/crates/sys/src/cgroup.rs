@@ -1,0 +1,181 @@
+//! The cgroup v2 hierarchy. Paths are relative to its mount, and the root is the empty path.
+
+use std::{
+    fs::{self, File},
+    io::{self, ErrorKind, Write},
+    os::{
+        fd::{AsRawFd, FromRawFd, OwnedFd},
+        unix::fs::MetadataExt,
+    },
+    path::{Path, PathBuf},
+};
+
+use rustix::fs::{Mode, OFlags, XattrFlags};
+use serde::{Deserialize, Serialize};
+
+use super::mounts::MountTable;
+
+pub struct Hierarchy {
+    point: PathBuf,
+    /// The cgroup that is mounted, as `/proc/PID/cgroup` would show it.
+    base: PathBuf,
+    root: File,
+}
+
+/// Starts the name of each cgroup that the daemon makes.
+pub const MARKED_PREFIX: &str = "awc-";
+/// Anyone with a delegated subtree can choose a name, but only root can set this.
+const MARK: &str = "trusted.awc";
+
+/// Says whose a cgroup is. It is kept on the cgroup, and so outlasts the daemon.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    pub tenant: String,
+    pub workspace: String,
+    /// Tells apart the daemons of one host.
+    pub state_dir: String,
+}
+
+impl Mark {
+    pub fn of(cgroup: &Path) -> Option<Self> {
+        let name = cgroup.file_name()?.to_str()?;
+        name.starts_with(MARKED_PREFIX).then_some(())?;
+        let mut value = [0; 8192];
+        let length = rustix::fs::getxattr(cgroup, MARK, &mut value).ok()?;
+        serde_json::from_slice(&value[..length]).ok()
+    }
+
+    pub fn put_on(&self, cgroup: &File) -> io::Result<()> {
+        let (value, flags) = (serde_json::to_vec(self)?, XattrFlags::empty());
+        Ok(rustix::fs::fsetxattr(cgroup, MARK, &value, flags)?)
+    }
+}
+
+/// `struct file_handle` as kernfs fills it: a cgroup's handle is its id.
+#[repr(C)]
+struct Handle {
+    bytes: u32,
+    kind: i32,
+    id: u64,
+}
+
+const FILEID_KERNFS: i32 = 0xfe;
+
+impl Hierarchy {
+    /// Fails unless cgroups can be found by id, with a message that gives the fix.
+    pub fn open(mounts: &MountTable) -> Result<Self, String> {
+        let mount = (mounts.0.iter())
+            .filter(|mount| mount.filesystem == "cgroup2" && mounts.is_visible(mount))
+            .min_by_key(|mount| mount.root.as_os_str().len())
+            .ok_or("cgroup v2 is not mounted; mount it with `mount -t cgroup2 none DIR`")?;
+        let open = || {
+            let hierarchy = Self {
+                point: mount.point.clone(),
+                base: mount.root.clone(),
+                root: File::open(&mount.point)?,
+            };
+            hierarchy.by_id(hierarchy.root.metadata()?.ino())?;
+            io::Result::Ok(hierarchy)
+        };
+        open().map_err(|error| {
+            let point = mount.point.display();
+            format!("cannot look up cgroups in {point} ({error}); give awcd CAP_DAC_READ_SEARCH")
+        })
+    }
+
+    /// The path of a cgroup that still exists. For one nested too deep to have a path, that
+    /// of its nearest ancestor which has one.
+    pub fn path_of(&self, id: u64) -> Option<PathBuf> {
+        let mut directory = self.by_id(id).ok()?;
+        loop {
+            match fs::read_link(format!("/proc/self/fd/{}", directory.as_raw_fd())) {
+                // Removed since it was opened, when the kernel adds this to the path. A cgroup
+                // that is really named so is still there under that name.
+                Ok(path) if path.to_string_lossy().ends_with(" (deleted)") && !path.exists() => {
+                    return None;
+                }
+                Ok(path) => return Some(path.strip_prefix(&self.point).ok()?.into()),
+                Err(error) if error.raw_os_error() == Some(libc::ENAMETOOLONG) => {
+                    let flags = OFlags::PATH | OFlags::CLOEXEC;
+                    directory = rustix::fs::openat(&directory, "..", flags, Mode::empty()).ok()?;
+                }
+                Err(_) => return None,
+            }
+        }
+    }
+
+    pub fn directory(&self, path: &Path) -> PathBuf {
+        self.point.join(path)
+    }
+
+    /// From a path as `/proc/PID/cgroup` shows it. `None` if that lies outside the mount.
+    pub fn within<'a>(&self, shown: &'a Path) -> Option<&'a Path> {
+        let path = shown.strip_prefix(&self.base).ok()?;
+        (!path.starts_with("..")).then_some(path)
+    }
+
+    /// The cgroup of this process.
+    pub fn own(&self) -> Option<PathBuf> {
+        let lines = fs::read_to_string("/proc/self/cgroup").ok()?;
+        let shown = lines.lines().find_map(|line| line.strip_prefix("0::"))?;
+        self.within(shown.as_ref()).map(Into::into)
+    }
+
+    /// The marks on a cgroup and on those above it, innermost first.
+    pub fn marks(&self, path: &Path) -> impl Iterator<Item = Mark> {
+        (path.ancestors()).filter_map(|path| Mark::of(&self.directory(path)))
+    }
+
+    pub fn exists(&self, path: &Path) -> bool {
+        self.point.join(path).exists()
+    }
+
+    /// `None` if there is no such cgroup, or it is the root, which cannot be frozen.
+    pub fn is_frozen(&self, path: &Path) -> Option<bool> {
+        let events = fs::read_to_string(self.point.join(path).join("cgroup.events")).ok()?;
+        Some(events.lines().any(|line| line == "frozen 1"))
+    }
+
+    fn by_id(&self, id: u64) -> io::Result<OwnedFd> {
+        let mut handle = Handle {
+            bytes: 8,
+            kind: FILEID_KERNFS,
+            id,
+        };
+        let flags = libc::O_PATH | libc::O_CLOEXEC;
+        // SAFETY: `handle` is a `file_handle` followed by the 8 bytes that it announces.
+        let fd = unsafe {
+            libc::open_by_handle_at(self.root.as_raw_fd(), (&raw mut handle).cast(), flags)
+        };
+        if fd < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        // SAFETY: the call has just returned this descriptor, and nothing else owns it.
+        Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+    }
+}
+
+pub fn children(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let children = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    children.map(|entry| entry.path())
+}
+
+/// A cgroup's directory and all beneath it, each before its children. They may vanish meanwhile.
+pub fn descend(top: &Path) -> Vec<PathBuf> {
+    let mut found = vec![top.to_owned()];
+    let mut next = 0;
+    while let Some(directory) = found.get(next) {
+        found.extend(children(directory));
+        next += 1;
+    }
+    found
+}
+
+pub fn write(file: &Path, value: &str) -> io::Result<()> {
+    (File::options().write(true).open(file)?).write_all(value.as_bytes())
+}
+
+pub fn has_gone(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::NotFound || error.raw_os_error() == Some(libc::ENODEV)
+}

@@ -1,0 +1,26 @@
+//! The kernel's interfaces, one to a module. All of the daemon's `unsafe` is here.
+#![allow(unsafe_code)]
+#![allow(missing_docs, reason = "this crate is internal to AWC")]
+
+pub mod apart;
+pub mod block;
+pub mod bpf;
+pub mod cgroup;
+pub mod fuse;
+pub mod fuse_client;
+pub mod inode;
+pub mod memory;
+pub mod meter;
+pub mod mounts;
+pub mod overlay;
+pub mod peer;
+pub mod process;
+pub mod project;
+pub mod psi;
+pub mod seccomp;
+pub mod space;
+pub mod systemd;
+pub mod task;
+pub mod tree;
+pub mod unmount;
+pub mod writeback;

@@ -1,0 +1,52 @@
+//! The allocator of the unit tests, which shows how much a parser asks for.
+
+use std::{
+    alloc::{GlobalAlloc, Layout, System},
+    cell::Cell,
+};
+
+/// A crate whose tests call [`within`] makes this its global allocator under `cfg(test)`.
+pub struct Meter;
+
+#[cfg(test)]
+#[global_allocator]
+static METER: Meter = Meter;
+
+thread_local! {
+    /// Since the measuring began: the bytes that this thread holds, and the most that it held.
+    static HELD: Cell<(usize, usize)> = const { Cell::new((0, 0)) };
+}
+
+// SAFETY: each call is passed to the system's allocator as it came.
+unsafe impl GlobalAlloc for Meter {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let (held, most) = HELD.get();
+        let held = held.saturating_add(layout.size());
+        HELD.set((held, most.max(held)));
+        // SAFETY: the caller's promises are the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        let (held, most) = HELD.get();
+        HELD.set((held.saturating_sub(layout.size()), most));
+        // SAFETY: as above.
+        unsafe { System.dealloc(start, layout) }
+    }
+}
+
+/// Fails if `work` at any moment holds more than `limit` bytes on this thread.
+#[track_caller]
+pub fn within<T>(limit: usize, work: impl FnOnce() -> T) -> T {
+    HELD.set((0, 0));
+    let outcome = work();
+    let (_, most) = HELD.get();
+    assert!(most <= limit, "it held {most} bytes, and may hold {limit}");
+    outcome
+}
+
+#[test]
+#[should_panic = "it held 1001 bytes"]
+fn what_was_freed_again_counts() {
+    within(1000, || drop(std::hint::black_box(vec![0_u8; 1001])));
+}

@@ -1,0 +1,178 @@
+//! The mount table of the daemon's namespace.
+
+use std::{
+    collections::HashSet,
+    ffi::OsString,
+    fs::File,
+    io::{self, Read, Seek},
+    os::{fd::AsFd, unix::ffi::OsStringExt},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use super::block::DeviceNumber;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mount {
+    pub id: u64,
+    pub parent: u64,
+    /// The superblock's device, which is the same for every mount of one filesystem.
+    pub device: DeviceNumber,
+    /// The directory of the filesystem that is mounted.
+    pub root: PathBuf,
+    pub point: PathBuf,
+    pub filesystem: String,
+    pub source: PathBuf,
+    /// Of the filesystem itself. A read-only mount of a writable one still fills up.
+    pub read_only: bool,
+    /// Whether it is btrfs with its tree log, which makes an fsync save single inodes.
+    pub has_tree_log: bool,
+}
+
+pub struct MountTable(pub Vec<Mount>);
+
+impl MountTable {
+    pub fn read() -> io::Result<Self> {
+        MountWatch::open()?.read()
+    }
+
+    pub fn parse(mountinfo: &[u8]) -> Self {
+        let lines = mountinfo.split(|&byte| byte == b'\n');
+        Self(lines.filter_map(parse_line).collect())
+    }
+
+    /// The mount that a lookup of `path`, which has no symlinks, ends in.
+    pub fn containing(&self, path: &Path) -> Option<&Mount> {
+        let above: Vec<_> =
+            (self.0.iter().filter(|mount| path.starts_with(&mount.point))).collect();
+        let ids: HashSet<_> = above.iter().map(|mount| mount.id).collect();
+        let mut reached: Option<&Mount> = None;
+        loop {
+            let is_next = |mount: &&&Mount| match reached {
+                Some(parent) => mount.parent == parent.id && mount.id != parent.id,
+                None => mount.parent == mount.id || !ids.contains(&mount.parent),
+            };
+            // Of two mounts on one parent, a lookup crosses the shallower, which hides the other.
+            let next = above.iter().filter(is_next);
+            match next.min_by_key(|mount| mount.point.as_os_str().len()) {
+                Some(mount) => reached = Some(mount),
+                None => return reached,
+            }
+        }
+    }
+
+    /// The mount that `path` is the mount point of.
+    pub fn mounted_at(&self, path: &Path) -> Option<&Mount> {
+        let path = path.canonicalize().ok()?;
+        self.containing(&path).filter(|mount| mount.point == path)
+    }
+
+    /// The overlays with this source, oldest first. Only root can mount one in our namespace.
+    pub fn overlays(&self, source: &str) -> impl Iterator<Item = &Mount> {
+        let is_it = move |mount: &&Mount| {
+            mount.source.as_os_str() == source && mount.filesystem == "overlay"
+        };
+        self.0.iter().filter(is_it)
+    }
+
+    pub fn is_visible(&self, mount: &Mount) -> bool {
+        self.containing(&mount.point) == Some(mount)
+    }
+}
+
+/// Reads the table, and waits for it to change.
+pub struct MountWatch(File);
+
+impl MountWatch {
+    pub fn open() -> io::Result<Self> {
+        File::open("/proc/self/mountinfo").map(Self)
+    }
+
+    pub fn read(&mut self) -> io::Result<MountTable> {
+        let mut text = Vec::new();
+        self.0.rewind()?;
+        self.0.read_to_end(&mut text)?;
+        Ok(MountTable::parse(&text))
+    }
+
+    /// Returns at a change since the last call, after `timeout`, or on a signal.
+    pub fn wait(&self, timeout: Duration) {
+        let timeout = PollTimeout::try_from(timeout).unwrap_or(PollTimeout::MAX);
+        let _ = poll(
+            &mut [PollFd::new(self.0.as_fd(), PollFlags::POLLPRI)],
+            timeout,
+        );
+    }
+}
+
+fn parse_line(line: &[u8]) -> Option<Mount> {
+    let mut fields = line.split(|&byte| byte == b' ');
+    let mut text = || str::from_utf8(fields.next()?).ok();
+    let (id, parent, device) = (text()?.parse(), text()?.parse(), text()?.parse());
+    let (root, point) = (unescape(fields.next()?), unescape(fields.next()?));
+    let mut fields = fields.skip_while(|&field| field != b"-").skip(1);
+    let filesystem = String::from_utf8_lossy(fields.next()?).into_owned();
+    let source = unescape(fields.next()?);
+    let mut options = fields.next()?.split(|&byte| byte == b',');
+    Some(Mount {
+        id: id.ok()?,
+        parent: parent.ok()?,
+        device: device.ok()?,
+        root,
+        point,
+        read_only: options.next()? == b"ro",
+        has_tree_log: filesystem == "btrfs" && !options.any(|option| option == b"notreelog"),
+        filesystem,
+        source,
+    })
+}
+
+/// The kernel writes spaces, tabs, newlines and backslashes as `\ooo`.
+fn unescape(field: &[u8]) -> PathBuf {
+    let mut pieces = field.split(|&byte| byte == b'\\');
+    let mut bytes = pieces.next().unwrap_or_default().to_vec();
+    for piece in pieces {
+        let (digits, rest) = piece.split_at(piece.len().min(3));
+        bytes.extend(u8::from_str_radix(&String::from_utf8_lossy(digits), 8));
+        bytes.extend(rest);
+    }
+    OsString::from_vec(bytes).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TABLE: &[u8] = b"\
+        20 1 8:1 / / rw shared:1 - ext4 /dev/sda1 rw,errors=remount-ro\n\
+        21 20 8:2 / /srv/a rw - xfs /dev/sda2 rw\n\
+        22 20 8:3 / /srv ro - ext4 /dev/sda3 rw\n\
+        23 22 7:0 /sub /srv/my\\040disk\\134\xff rw - squashfs /dev/loop0 ro\n\
+        24 20 8:4 / /mnt rw - ext4 /dev/sda4 rw\n\
+        25 24 8:5 / /mnt rw - ext4  rw\n";
+
+    #[test]
+    fn escaped_and_non_utf8_paths_keep_their_bytes() {
+        let table = MountTable::parse(TABLE);
+        let point = OsString::from_vec(b"/srv/my disk\\\xff".to_vec());
+        assert_eq!(table.0[3].point, point);
+        assert_eq!(table.0[3].root, Path::new("/sub"));
+    }
+
+    #[test]
+    fn only_the_superblock_decides_read_only() {
+        let table = MountTable::parse(TABLE);
+        let read_only = table.0.iter().filter(|mount| mount.read_only);
+        assert_eq!(read_only.map(|mount| mount.id).collect::<Vec<_>>(), [23]);
+    }
+
+    #[test]
+    fn a_lookup_never_ends_in_a_covered_mount() {
+        let table = MountTable::parse(TABLE);
+        let id = |path| table.containing(Path::new(path)).unwrap().id;
+        assert_eq!((id("/srv/a/x"), id("/mnt/x"), id("/srvx")), (22, 25, 20));
+        assert!(!table.is_visible(&table.0[1]));
+    }
+}

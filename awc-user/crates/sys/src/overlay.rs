@@ -1,0 +1,159 @@
+//! Making overlay mounts, and telling whether one still exists. Layers are named to the kernel
+//! by descriptor, so no path ever becomes part of an option.
+
+use std::{
+    ffi::CString,
+    io,
+    mem::MaybeUninit,
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
+    path::Path,
+};
+
+use rustix::{
+    fs::{self, StatVfsMountFlags, inotify},
+    io::Errno,
+    mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, UnmountFlags},
+};
+
+use super::{apart::in_child, tree::path_of};
+
+/// Everything whose default is a choice of whoever built the kernel, or has changed with time.
+const OPTIONS: [(&str, &str); 6] = [
+    ("redirect_dir", "on"),
+    ("index", "on"),
+    ("metacopy", "off"),
+    ("nfs_export", "off"),
+    ("xino", "on"),
+    ("uuid", "on"),
+];
+
+pub struct Layers<'a> {
+    /// By path, because even opening it waits for its server.
+    pub lower: &'a Path,
+    pub upper: BorrowedFd<'a>,
+    pub work: BorrowedFd<'a>,
+}
+
+#[derive(Debug)]
+pub enum Failure {
+    /// The lower's root could not be looked up.
+    Lower(io::Error),
+    /// `ResourceBusy` while another overlay, in any namespace, has this upper.
+    Mount(io::Error),
+}
+
+impl<E: Into<io::Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::Mount(error.into())
+    }
+}
+
+/// An overlay that nobody can reach until it is attached. Dropped before that, it is gone.
+pub struct Overlay(OwnedFd);
+
+impl Overlay {
+    /// The kernel's part waits for the lower, and goes on to its end even if the daemon is killed.
+    pub fn new(source: &str, layers: &Layers<'_>, read_only: bool) -> Result<Self, Failure> {
+        let context = configure(source, layers.upper, layers.work)?;
+        let mut attributes = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
+        if read_only {
+            mount::fsconfig_set_flag(&context, "ro")?;
+            attributes |= MountAttrFlags::MOUNT_ATTR_RDONLY;
+        }
+        let lower = CString::new(layers.lower.as_os_str().as_bytes())?;
+        let create = || {
+            rustix::process::chdir(&*lower).map_err(|errno| Failure::Lower(errno.into()))?;
+            mount::fsconfig_set_string(&context, c"lowerdir", c"/proc/thread-self/cwd")?;
+            mount::fsconfig_create(&context).map_err(Failure::from)
+        };
+        // SAFETY: these are three system calls on strings that need no copy, and an error that is
+        // only an errno allocates nothing.
+        unsafe { in_child([context.as_fd(), layers.upper, layers.work], create) }??;
+        let flags = FsMountFlags::FSMOUNT_CLOEXEC;
+        Ok(Self(mount::fsmount(&context, flags, attributes)?))
+    }
+
+    /// The kernel makes an overlay read-only, unasked, when it cannot set up the work directory.
+    pub fn is_read_only(&self) -> io::Result<bool> {
+        let flags = fs::fstatvfs(&self.0)?.f_flag;
+        Ok(flags.contains(StatVfsMountFlags::RDONLY))
+    }
+
+    /// Mounts it on `directory`, or on top of whatever is mounted there.
+    pub fn attach(&self, directory: impl AsFd) -> io::Result<()> {
+        let flags =
+            MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+        Ok(mount::move_mount(&self.0, "", directory, "", flags)?)
+    }
+
+    /// Undoes [`Overlay::attach`].
+    pub fn withdraw(&self) -> io::Result<()> {
+        Ok(mount::unmount(path_of(&self.0), UnmountFlags::DETACH)?)
+    }
+}
+
+/// With all but the lower.
+fn configure(source: &str, upper: BorrowedFd<'_>, work: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    let context = mount::fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC)?;
+    mount::fsconfig_set_string(&context, "source", source)?;
+    mount::fsconfig_set_string(&context, "upperdir", path_of(upper))?;
+    mount::fsconfig_set_string(&context, "workdir", path_of(work))?;
+    for (key, value) in OPTIONS {
+        mount::fsconfig_set_string(&context, key, value)?;
+    }
+    Ok(context)
+}
+
+/// Whether the attached overlay with this source got `index=on`. The mount table shows the option
+/// only where it differs from the module's default.
+pub fn uses_index(source: &str) -> io::Result<bool> {
+    let table = std::fs::read("/proc/self/mountinfo")?;
+    let (table, start) = (
+        String::from_utf8_lossy(&table),
+        format!(" - overlay {source} "),
+    );
+    let line = table.lines().find_map(|line| line.split_once(&start));
+    let (_, options) = line.ok_or(io::ErrorKind::NotFound)?;
+    match options
+        .split(',')
+        .find_map(|option| option.strip_prefix("index="))
+    {
+        Some(shown) => Ok(shown == "on"),
+        None => Ok(std::fs::read("/sys/module/overlay/parameters/index")?.starts_with(b"Y")),
+    }
+}
+
+/// Whether an overlay has this upper, even one that is in no mount table that we can see.
+///
+/// Only mounting tests the kernel's lock on an upper. This mount fails at the very next check,
+/// before it has touched anything, and leaves a line in the kernel's log.
+pub fn is_in_use(upper: BorrowedFd<'_>) -> io::Result<bool> {
+    let context = configure("awc", upper, upper)?;
+    mount::fsconfig_set_string(&context, "lowerdir", path_of(upper))?;
+    match mount::fsconfig_create(context) {
+        Err(Errno::BUSY) => Ok(true),
+        Ok(()) | Err(Errno::INVAL) => Ok(false),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Tells whether a filesystem has ended, as opposed to one of its mounts. It does not keep it busy.
+pub struct EndWatch(OwnedFd);
+
+impl EndWatch {
+    pub fn on(file: impl AsFd) -> io::Result<Self> {
+        let watch = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK)?;
+        // The end is reported whatever is asked for, but something has to be.
+        inotify::add_watch(&watch, path_of(file), inotify::WatchFlags::MOVE_SELF)?;
+        Ok(Self(watch))
+    }
+
+    pub fn has_ended(self) -> bool {
+        let mut buffer = [MaybeUninit::uninit(); 256];
+        let mut events = inotify::Reader::new(&self.0, &mut buffer);
+        (events.next()).is_ok_and(|event| event.events().contains(inotify::ReadFlags::UNMOUNT))
+    }
+}

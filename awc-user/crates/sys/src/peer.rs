@@ -1,0 +1,65 @@
+//! What the kernel recorded about the other end of a Unix socket when it connected.
+
+use std::{
+    io,
+    os::fd::{AsFd, AsRawFd},
+    time::Duration,
+};
+
+use nix::time::{ClockId, clock_gettime};
+use tokio::net::UnixStream;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Peer {
+    /// 0 if it is outside our pid namespace.
+    pub pid: i32,
+    pub uid: u32,
+    pub gid: u32,
+    /// Since boot. A process that started later is not the peer, whatever its number.
+    pub accepted_at: Duration,
+}
+
+impl Peer {
+    /// Call it as soon as the connection is accepted.
+    pub fn of(stream: &UnixStream) -> io::Result<Self> {
+        let credentials = stream.peer_cred()?;
+        Ok(Self {
+            pid: credentials.pid().unwrap_or(0),
+            uid: credentials.uid(),
+            gid: credentials.gid(),
+            accepted_at: clock_gettime(ClockId::CLOCK_BOOTTIME)?.into(),
+        })
+    }
+}
+
+/// The peer's supplementary groups.
+pub fn groups(socket: impl AsFd) -> io::Result<Vec<u32>> {
+    let mut groups = Vec::<u32>::new();
+    loop {
+        let mut bytes = libc::socklen_t::try_from(groups.len() * 4).map_err(io::Error::other)?;
+        // SAFETY: the kernel writes at most `bytes` bytes, which is the size of `groups`.
+        let result = unsafe {
+            libc::getsockopt(
+                socket.as_fd().as_raw_fd(),
+                libc::SOL_SOCKET,
+                libc::SO_PEERGROUPS,
+                groups.as_mut_ptr().cast(),
+                &raw mut bytes,
+            )
+        };
+        if result == 0 {
+            return Ok(groups);
+        }
+        let error = io::Error::last_os_error();
+        if error.raw_os_error() != Some(libc::ERANGE) {
+            return Err(error);
+        }
+        // The kernel has said how much it needs, and the list never changes.
+        groups.resize(bytes as usize / 4, 0);
+    }
+}
+
+/// Whether `uid` is root, or the user that this process runs as.
+pub fn is_operator(uid: u32) -> bool {
+    uid == 0 || uid == nix::unistd::geteuid().as_raw()
+}

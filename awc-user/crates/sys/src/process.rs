@@ -1,0 +1,63 @@
+//! The daemon's own threads, memory and clock.
+
+use std::{io, panic, thread, time::Duration};
+
+use nix::{
+    sys::signal::{SigHandler, Signal, signal},
+    time::{ClockId, clock_gettime},
+};
+use rustix::process::{getpid, getpriority_process, setpriority_process};
+
+/// Starts a thread that the daemon cannot do without. If it panics the process ends, to be
+/// restarted: a daemon that went on would report a healthy host for ever.
+pub fn spawn_vital(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    let run = move || {
+        take_usual_priority();
+        if panic::catch_unwind(panic::AssertUnwindSafe(work)).is_err() {
+            std::process::abort();
+        }
+    };
+    thread::Builder::new()
+        .name(name.into())
+        .spawn(run)
+        .map(drop)
+}
+
+/// Like [`spawn_vital`], for the threads between a probe's wake-up and a freeze. They do little, and
+/// must not queue for a core behind the writers that they are to stop.
+pub fn spawn_urgent(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    spawn_vital(name, move || {
+        // Without CAP_SYS_NICE they are only later.
+        let _ = setpriority_process(None, -20);
+        work();
+    })
+}
+
+/// A thread inherits the priority of the one that started it, which may be serving tenants.
+pub fn take_usual_priority() {
+    let usual = getpriority_process(Some(getpid()));
+    let _ = usual.and_then(|usual| setpriority_process(None, usual));
+}
+
+/// Hands freed heap back to the kernel. Parsing BTF, or an import, leaves tens of MiB of it.
+pub fn release_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer and may be called at any time.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+/// A parent can leave SIGCHLD ignored, and the kernel then discards our children's exit status.
+pub fn keep_children_for_waiting() -> io::Result<()> {
+    // SAFETY: this installs no handler, and the one that it returns is never called.
+    unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+    Ok(())
+}
+
+/// The clock that the probes read.
+pub fn monotonic() -> Duration {
+    clock_gettime(ClockId::CLOCK_MONOTONIC)
+        .expect("Linux always has the monotonic clock")
+        .into()
+}

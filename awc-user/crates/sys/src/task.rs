@@ -1,0 +1,93 @@
+//! Another process, held by its directory in `/proc`. Unlike its number, that never comes to
+//! stand for a different process: once this one has been reaped, every call fails.
+
+use std::{
+    ffi::OsStr,
+    fs::File,
+    io::{self, Read},
+    os::{
+        fd::{OwnedFd, RawFd},
+        unix::ffi::OsStrExt,
+    },
+    path::PathBuf,
+    time::Duration,
+};
+
+use rustix::fs::{self, Mode, OFlags};
+
+use super::peer::Peer;
+
+pub struct Task {
+    pid: i32,
+    directory: File,
+}
+
+impl Task {
+    /// The process that made a connection, and not a later one that was given its number.
+    pub fn of(peer: &Peer) -> io::Result<Self> {
+        let task = Self {
+            pid: peer.pid,
+            directory: File::open(format!("/proc/{}", peer.pid))?,
+        };
+        match task.runs_as(peer.uid)? && task.started_at()? <= peer.accepted_at {
+            true => Ok(task),
+            false => Err(io::Error::other("the process that connected has gone")),
+        }
+    }
+
+    pub fn pid(&self) -> i32 {
+        self.pid
+    }
+
+    /// Whether its number is still its own.
+    pub fn exists(&self) -> bool {
+        self.read("stat").is_ok()
+    }
+
+    /// Its cgroup in the v2 hierarchy, from the root of our cgroup namespace.
+    pub fn cgroup(&self) -> io::Result<PathBuf> {
+        Ok(OsStr::from_bytes(&self.line("cgroup", b"0::")?).into())
+    }
+
+    /// The directory that it has open as `descriptor`. No path is looked up to reach it.
+    pub fn directory(&self, descriptor: RawFd) -> io::Result<OwnedFd> {
+        let (link, flags) = (format!("fd/{descriptor}"), OFlags::PATH | OFlags::CLOEXEC);
+        Ok(fs::openat(&self.directory, link, flags, Mode::empty())?)
+    }
+
+    /// A server that acts for a user for a moment has only its effective id changed, and is not
+    /// that user's to command. So the real id counts too.
+    fn runs_as(&self, uid: u32) -> io::Result<bool> {
+        let ids = String::from_utf8(self.line("status", b"Uid:")?).map_err(io::Error::other)?;
+        let mut ids = ids.split_whitespace().take(2);
+        Ok(uid == 0 || ids.all(|id| id.parse() == Ok(uid)))
+    }
+
+    /// Since boot, rounded down to a clock tick.
+    fn started_at(&self) -> io::Result<Duration> {
+        let stat = self.read("stat")?;
+        // The command's name, in parentheses, can hold anything.
+        let fields = stat.rsplit(|&byte| byte == b')').next().unwrap_or_default();
+        let fields = String::from_utf8_lossy(fields);
+        let ticks = fields.split_whitespace().nth(19).unwrap_or_default();
+        let ticks: u64 = ticks.parse().map_err(io::Error::other)?;
+        let per_second = rustix::param::clock_ticks_per_second();
+        Ok(Duration::from_millis(ticks * 1000 / per_second))
+    }
+
+    fn line(&self, file: &str, prefix: &[u8]) -> io::Result<Vec<u8>> {
+        let text = self.read(file)?;
+        let mut lines = text.split(|&byte| byte == b'\n');
+        let found = lines.find_map(|line| line.strip_prefix(prefix));
+        let missing = || io::Error::other(format!("/proc/{}/{file} is incomplete", self.pid));
+        found.map(<[u8]>::to_vec).ok_or_else(missing)
+    }
+
+    fn read(&self, file: &str) -> io::Result<Vec<u8>> {
+        let flags = OFlags::RDONLY | OFlags::CLOEXEC;
+        let mut text = Vec::new();
+        File::from(fs::openat(&self.directory, file, flags, Mode::empty())?)
+            .read_to_end(&mut text)?;
+        Ok(text)
+    }
+}

@@ -1,0 +1,44 @@
+//! Unmounting a mount whose path a tenant controls. The path is only a hint: it is followed
+//! through no symlink, and what it leads to must be the very mount that was meant.
+
+use std::{
+    io,
+    os::fd::{AsFd, OwnedFd},
+    path::Path,
+};
+
+use rustix::{
+    fs::{self, AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags},
+    mount::UnmountFlags,
+};
+
+use super::{mounts::Mount, tree::path_of};
+
+/// Opens a path only to refer to it, which no filesystem or device notices.
+pub fn locate(from: impl AsFd, path: &Path) -> io::Result<OwnedFd> {
+    let (flags, resolve) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::NO_SYMLINKS);
+    Ok(fs::openat2(from, path, flags, Mode::empty(), resolve)?)
+}
+
+/// The id of the mount that `file` is on, as in the mount table.
+pub fn mount_id(file: impl AsFd) -> io::Result<u64> {
+    let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+    Ok(fs::statx(file, "", flags, StatxFlags::MNT_ID)?.stx_mnt_id)
+}
+
+/// Fails with `ResourceBusy` while the mount is in use. `before` is shown the mount's root.
+pub fn unmount(mount: &Mount, before: impl FnOnce(&OwnedFd)) -> io::Result<()> {
+    let moved = || io::Error::other("it was moved, or another mount covers it");
+    let (parent, name) = (mount.point.parent().zip(mount.point.file_name())).ok_or_else(moved)?;
+    let parent = locate(CWD, parent)?;
+    let root = locate(&parent, name.as_ref())?;
+    if mount_id(&root)? != mount.id {
+        return Err(moved());
+    }
+    before(&root);
+    // A descriptor would keep it busy. Meanwhile the name can only be swapped for another mount
+    // point in that directory, by someone who could as well detach that one by removing it.
+    drop(root);
+    let path = path_of(&parent).join(name);
+    Ok(rustix::mount::unmount(path, UnmountFlags::NOFOLLOW)?)
+}

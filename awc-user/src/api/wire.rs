@@ -1,0 +1,74 @@
+//! Conversions between the daemon's own types and those of [`awc_protocol`].
+
+use awc_protocol::{checkpoints, history as wire_history, workspaces};
+
+use crate::{history, storage::workspace};
+
+/// Implements `From` between two enums that have the same variants.
+macro_rules! same_variants {
+    ($from:ty => $to:ty: $($variant:ident)*) => {
+        impl From<$from> for $to {
+            fn from(value: $from) -> Self {
+                type Source = $from;
+                match value {
+                    $(Source::$variant => Self::$variant,)*
+                }
+            }
+        }
+    };
+}
+
+same_variants!(history::Kind => wire_history::Kind:
+    Progress Result Error State Note Containment Incident Operation Usage Change Refusal Intervention);
+same_variants!(history::Stage => wire_history::Stage: Running Succeeded Failed Interrupted);
+same_variants!(workspace::Standing => workspaces::Standing: Held Lost Doubtful);
+same_variants!(workspace::Condition => workspaces::Condition:
+    Mounted Unmounted Recovering Detached Deleting Damaged);
+
+impl From<workspaces::Offer> for workspace::Offer {
+    fn from(workspaces::Offer { descriptor, inode }: workspaces::Offer) -> Self {
+        Self { descriptor, inode }
+    }
+}
+
+impl From<workspace::Summary> for workspaces::Summary {
+    fn from(summary: workspace::Summary) -> Self {
+        Self {
+            tenant: summary.tenant,
+            name: summary.name,
+            id: summary.id,
+            state: summary.state.into(),
+            path: summary.path,
+            read_only: summary.read_only,
+            snapshot: summary.snapshot,
+            uid: summary.uid,
+            created_at: summary.created_at,
+            changed: summary.changed,
+            cgroups: summary.cgroups,
+            problem: summary.problem,
+            lease: summary.lease.map(Into::into),
+            warning: summary.warning,
+        }
+    }
+}
+
+impl From<workspace::Receipt> for checkpoints::Receipt {
+    fn from(receipt: workspace::Receipt) -> Self {
+        Self {
+            workspace: receipt.workspace,
+            snapshot: receipt.snapshot,
+            name: receipt.name,
+            point_in_time: receipt.point_in_time,
+            stored_bytes: receipt.stored_bytes,
+            frozen_seconds: receipt.frozen_seconds,
+            dropped: receipt.dropped,
+        }
+    }
+}
+
+// The client relies on these two times.
+const _: () = {
+    use crate::{disks::containment::PROMISED_FOR, storage::store::MAX_DIAGNOSIS_TIME};
+    assert!(PROMISED_FOR.as_millis() == awc_protocol::containment::PROMISED_FOR.as_millis());
+    assert!(MAX_DIAGNOSIS_TIME.as_millis() == awc_protocol::store::MAX_DIAGNOSIS_TIME.as_millis());
+};

@@ -1,0 +1,6 @@
+//! The half of the daemon that protects disks. [`observe`] measures who writes and what stalls,
+//! [`pressure`] gives each volume a level, and [`containment`] stops the tenant that is filling one.
+
+pub(crate) mod containment;
+pub(crate) mod observe;
+pub(crate) mod pressure;

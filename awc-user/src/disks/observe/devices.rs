@@ -1,0 +1,278 @@
+//! Tells the probes which devices to measure, under which numbers, and reads disks' counters.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use awc_common::{
+    Device, DeviceSet, DiskCounters, Latencies, MAX_DISKS, MAX_VOLUMES, NO_VOLUME, Op, device_set,
+};
+use aya::maps::PerCpuValues;
+
+use super::{counters::Counters, probes::DeviceMaps};
+use awc_sys::{
+    block::{DeviceNumber, Disk, Stack},
+    bpf::Plain,
+    mounts::Mount,
+};
+
+const OPS: [(Op, &str); 4] = [
+    (Op::Read, "read"),
+    (Op::Write, "write"),
+    (Op::Flush, "flush"),
+    (Op::Discard, "discard"),
+];
+
+/// How long a volume's series outlive it, so that a scrape sees their last values.
+const KEPT_AFTER_UNMOUNT: Duration = Duration::from_secs(120);
+
+/// A watched filesystem.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Volume {
+    pub mount: Mount,
+    pub stack: Stack,
+}
+
+impl Volume {
+    /// Its name in metrics and in the API.
+    pub(crate) fn path(&self) -> Arc<str> {
+        self.mount.point.to_string_lossy().into()
+    }
+}
+
+/// One disk's completed requests of one kind.
+pub(crate) struct DiskUsage {
+    pub disk: String,
+    pub op: &'static str,
+    pub bytes: u64,
+    pub latencies: Latencies,
+}
+
+#[derive(Clone)]
+struct Slot {
+    path: Arc<str>,
+    mount: Arc<Mount>,
+    gone_at: Option<Duration>,
+}
+
+/// What each volume number stands for, and for a while what it stood for.
+#[derive(Clone, Default)]
+pub(super) struct VolumeNames(BTreeMap<u16, Slot>);
+
+impl VolumeNames {
+    pub(super) fn get(&self, slot: u16) -> Option<(&Arc<str>, &Mount)> {
+        let slot = self.0.get(&slot)?;
+        Some((&slot.path, &slot.mount))
+    }
+
+    pub(super) fn path(&self, slot: u16) -> Option<&Arc<str>> {
+        Some(self.get(slot)?.0)
+    }
+
+    pub(super) fn slots(&self) -> impl Iterator<Item = u16> {
+        self.0.keys().copied()
+    }
+
+    pub(super) fn has_path(&self, path: &str) -> bool {
+        self.0.values().any(|slot| &*slot.path == path)
+    }
+}
+
+pub(super) struct Devices {
+    maps: DeviceMaps,
+    cpus: usize,
+    /// What the kernel's map holds.
+    published: HashMap<DeviceNumber, Device>,
+    disks: BTreeMap<u16, Disk>,
+    volumes: VolumeNames,
+    /// Numbers are given out in turn, so that an account seldom outlives the reuse of its number.
+    last_volume: u16,
+}
+
+impl Devices {
+    pub(super) fn new(maps: DeviceMaps, cpus: usize) -> Self {
+        Self {
+            maps,
+            cpus,
+            published: HashMap::new(),
+            disks: BTreeMap::new(),
+            volumes: VolumeNames::default(),
+            last_volume: 0,
+        }
+    }
+
+    /// Measures these volumes and all `disks`, as far as there are numbers for them.
+    pub(super) fn set(&mut self, now: Duration, volumes: &[Volume], disks: &[Disk]) {
+        let needed = || {
+            volumes
+                .iter()
+                .flat_map(|volume| &volume.stack.disks)
+                .chain(disks)
+        };
+        self.disks
+            .retain(|_, disk| needed().any(|needed| needed == disk));
+        let mut wanted = HashMap::new();
+        for disk in needed() {
+            if let Some(device) = self.number_disk(disk) {
+                wanted.insert(disk.number, device);
+            }
+        }
+
+        self.age_volumes(now, volumes);
+        for volume in volumes {
+            let Some(slot) = self.number_volume(volume) else {
+                continue;
+            };
+            let diskless = Device {
+                volume: slot,
+                ..Device::UNKNOWN
+            };
+            wanted.entry(volume.mount.device).or_insert(diskless);
+            for (number, disk) in &volume.stack.top {
+                let device = wanted.get(&disk.number).copied().unwrap_or(diskless);
+                wanted.insert(
+                    *number,
+                    Device {
+                        volume: slot,
+                        ..device
+                    },
+                );
+            }
+        }
+
+        for number in self
+            .published
+            .clone()
+            .into_keys()
+            .filter(|number| !wanted.contains_key(number))
+        {
+            self.publish(number, None);
+        }
+        for (number, device) in wanted {
+            if self.find(number) != Some(device) {
+                self.publish(number, Some(device));
+            }
+        }
+    }
+
+    /// Changes one entry and moves no other, since the probes are reading them. A device whose
+    /// set is full stays unknown.
+    fn publish(&mut self, number: DeviceNumber, device: Option<Device>) -> Option<()> {
+        let index = device_set(number.0);
+        let mut set: DeviceSet = self.maps.devices.get(&index, 0).ok()?;
+        let way = |number: u32| {
+            set.iter()
+                .position(|entry| entry >> 32 == u64::from(number))
+        };
+        set[way(number.0).or_else(|| way(0))?] = device.map_or(0, |device| device.entry(number.0));
+        self.maps.devices.set(index, set, 0).ok()?;
+        match device {
+            Some(device) => self.published.insert(number, device),
+            None => self.published.remove(&number),
+        };
+        Some(())
+    }
+
+    pub(super) fn find(&self, number: DeviceNumber) -> Option<Device> {
+        self.published.get(&number).copied()
+    }
+
+    pub(super) fn volume_device(&self, slot: u32) -> Option<DeviceNumber> {
+        Some(self.volumes.get(slot.try_into().ok()?)?.1.device)
+    }
+
+    pub(super) fn volume_names(&self) -> VolumeNames {
+        self.volumes.clone()
+    }
+
+    /// Leaves out kinds of request that a disk has never completed.
+    pub(super) fn usage(&self) -> Vec<DiskUsage> {
+        let mut usage = Vec::new();
+        for (&slot, disk) in &self.disks {
+            for (op, label) in OPS {
+                let cpus = self.counters(slot, op);
+                let bytes = cpus.iter().map(|cpu| cpu.bytes).sum();
+                let latencies = Latencies::sum(cpus.iter().map(|cpu| cpu.latencies));
+                if bytes > 0 || latencies != Latencies::default() {
+                    usage.push(DiskUsage {
+                        disk: disk.name.clone(),
+                        op: label,
+                        bytes,
+                        latencies,
+                    });
+                }
+            }
+        }
+        usage
+    }
+
+    /// When the disk last completed anything.
+    pub(super) fn last_done(&self, disk: u16) -> Duration {
+        let all = OPS.iter().flat_map(|&(op, _)| self.counters(disk, op));
+        Duration::from_nanos(all.map(|cpu| cpu.last_done_ns).max().unwrap_or(0))
+    }
+
+    fn counters(&self, disk: u16, op: Op) -> Vec<DiskCounters> {
+        let cpus = self.maps.disks.get(&op.index(disk), 0);
+        cpus.iter()
+            .flat_map(|cpus| cpus.iter().map(|cpu| cpu.0))
+            .collect()
+    }
+
+    fn number_disk(&mut self, disk: &Disk) -> Option<Device> {
+        let known = self.disks.iter().find(|&(_, known)| known == disk);
+        let slot = match known {
+            Some((&slot, _)) => slot,
+            None => {
+                let slot = (0..MAX_DISKS).find(|slot| !self.disks.contains_key(slot))?;
+                for (op, _) in OPS {
+                    let zeros = vec![Plain(DiskCounters::default()); self.cpus];
+                    let zeros = PerCpuValues::try_from(zeros).ok()?;
+                    self.maps.disks.set(op.index(slot), zeros, 0).ok()?;
+                }
+                self.disks.insert(slot, disk.clone());
+                slot
+            }
+        };
+        Some(Device {
+            volume: NO_VOLUME,
+            disk: slot,
+            bio_based: disk.bio_based,
+        })
+    }
+
+    fn age_volumes(&mut self, now: Duration, present: &[Volume]) {
+        self.volumes.0.retain(|_, slot| {
+            if !present
+                .iter()
+                .any(|volume| volume.mount.device == slot.mount.device)
+            {
+                slot.gone_at.get_or_insert(now);
+            }
+            slot.gone_at.is_none_or(|at| now - at < KEPT_AFTER_UNMOUNT)
+        });
+    }
+
+    fn number_volume(&mut self, volume: &Volume) -> Option<u16> {
+        let slots = &mut self.volumes.0;
+        // A filesystem that moves keeps its number, which its dirty pages' owners carry.
+        let is_same =
+            |slot: &Slot| slot.gone_at.is_none() && slot.mount.device == volume.mount.device;
+        let known = slots.iter().find(|(_, slot)| is_same(slot));
+        let number = known.map(|(&number, _)| number).or_else(|| {
+            let mut turn = (1..=MAX_VOLUMES).map(|step| (self.last_volume + step) % MAX_VOLUMES);
+            self.last_volume =
+                turn.find(|number| slots.get(number).is_none_or(|slot| slot.gone_at.is_some()))?;
+            Some(self.last_volume)
+        })?;
+        let slot = Slot {
+            path: volume.path(),
+            mount: volume.mount.clone().into(),
+            gone_at: None,
+        };
+        slots.insert(number, slot);
+        Some(number)
+    }
+}

@@ -1,0 +1,146 @@
+//! The files that one tenant has written most in the last minute.
+
+use std::{
+    cmp::Reverse, ffi::OsStr, os::unix::ffi::OsStrExt, path::PathBuf, sync::Arc, time::Duration,
+};
+
+use awc_common::WrittenFile;
+
+use super::counters::Recent;
+use awc_sys::mounts::Mount;
+
+/// More are tracked than shown, so that a file can work its way up.
+const TRACKED: usize = 32;
+const SHOWN: usize = 10;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct HotFile {
+    pub volume: Arc<str>,
+    pub inode: u64,
+    pub path: Option<PathBuf>,
+    pub bytes: u64,
+    pub pid: u32,
+    pub deleted: bool,
+    pub(super) address: u64,
+    pub(super) generation: u32,
+}
+
+impl HotFile {
+    pub(super) fn new(volume: Arc<str>, mount: &Mount, inode: u64, written: &WrittenFile) -> Self {
+        Self {
+            volume,
+            inode,
+            path: path(mount, written),
+            bytes: written.bytes,
+            pid: written.pid,
+            deleted: false,
+            address: written.address,
+            generation: written.generation,
+        }
+    }
+
+    fn identity(&self) -> (u64, u32, &str) {
+        (self.inode, self.generation, &self.volume)
+    }
+}
+
+/// The probe records names within the filesystem, from the file upwards.
+fn path(mount: &Mount, written: &WrittenFile) -> Option<PathBuf> {
+    let names = written.path.get(..written.path_len as usize)?;
+    let names = names.strip_suffix(b"\0")?.rsplit(|&byte| byte == 0);
+    let names: PathBuf = names.map(OsStr::from_bytes).collect();
+    let mounted = mount.root.strip_prefix("/").unwrap_or(&mount.root);
+    Some(match names.strip_prefix(mounted) {
+        Ok(beneath) if written.path_complete != 0 => mount.point.join(beneath),
+        _ => PathBuf::from("...").join(names),
+    })
+}
+
+#[derive(Default)]
+pub(super) struct HotFiles(Vec<(HotFile, Recent<60>)>);
+
+impl HotFiles {
+    /// `file.bytes` is what it has been written since it was last recorded.
+    pub(super) fn record(&mut self, now: Duration, file: HotFile) {
+        let known = self
+            .0
+            .iter()
+            .position(|(known, _)| known.identity() == file.identity());
+        let mut recent = known.map_or_else(Recent::default, |index| self.0.swap_remove(index).1);
+        recent.add(now, file.bytes);
+        if self.0.len() >= TRACKED
+            && let Some(least) = (0..self.0.len()).min_by_key(|&index| self.0[index].1.sum(now))
+        {
+            self.0.swap_remove(least);
+        }
+        self.0.push((file, recent));
+    }
+
+    /// Forgets cold files, and asks about the rest until each is known to be deleted.
+    pub(super) fn refresh(&mut self, now: Duration, is_deleted: impl Fn(&HotFile) -> bool) {
+        self.0.retain(|(_, recent)| recent.sum(now) > 0);
+        for (file, _) in &mut self.0 {
+            file.deleted = file.deleted || is_deleted(file);
+        }
+    }
+
+    pub(super) fn hottest(&self, now: Duration) -> Vec<HotFile> {
+        let with_sum = |(file, recent): &(HotFile, Recent<60>)| HotFile {
+            bytes: recent.sum(now),
+            ..file.clone()
+        };
+        let mut files: Vec<_> = self
+            .0
+            .iter()
+            .map(with_sum)
+            .filter(|file| file.bytes > 0)
+            .collect();
+        files.sort_by_key(|file| Reverse(file.bytes));
+        files.truncate(SHOWN);
+        files
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use awc_common::{NAME_BYTES, PATH_BYTES};
+
+    use super::*;
+    use awc_sys::mounts::MountTable;
+
+    fn file(inode: u64, bytes: u64, names: &[u8], path_complete: u32) -> HotFile {
+        let mut written = WrittenFile {
+            bytes,
+            address: 0,
+            generation: 0,
+            pid: 1,
+            path_len: names.len().try_into().unwrap(),
+            path_complete,
+            path: [0; PATH_BYTES + NAME_BYTES],
+        };
+        written.path[..names.len()].copy_from_slice(names);
+        let table = MountTable::parse(b"2 1 8:1 /sub /mnt rw - ext4 /dev/sda1 rw");
+        HotFile::new("/mnt".into(), &table.0[0], inode, &written)
+    }
+
+    #[test]
+    fn a_path_is_shown_under_the_mount_point_only_if_it_is_there() {
+        let path = |names, complete| file(1, 1, names, complete).path;
+        assert_eq!(path(b"f\0dir\0sub\0", 1), Some("/mnt/dir/f".into()));
+        assert_eq!(path(b"f\0elsewhere\0", 1), Some(".../elsewhere/f".into()));
+        assert_eq!(path(b"f\0sub\0", 0), Some(".../sub/f".into()));
+        assert_eq!(path(b"", 0), None);
+    }
+
+    #[test]
+    fn a_flood_of_small_files_does_not_displace_a_large_one() {
+        let now = Duration::from_secs(100);
+        let mut files = HotFiles::default();
+        files.record(now, file(1, 500, b"", 0));
+        (2..1000).for_each(|inode| files.record(now, file(inode, 1, b"", 0)));
+        files.record(now, file(1, 500, b"", 0));
+        let hottest = files.hottest(now);
+        assert_eq!((hottest[0].inode, hottest[0].bytes), (1, 1000));
+        assert_eq!((hottest.len(), files.0.len()), (SHOWN, TRACKED));
+    }
+}

@@ -1,0 +1,107 @@
+//! The probes' maps, grouped by the part of the daemon that uses them. Their meaning is
+//! described where the probes define them.
+
+use std::{os::fd::AsFd, sync::atomic::AtomicU64};
+
+use awc_common::{Account, DeviceSet, DiskCounters, FileKey, RemovedCgroup, WrittenFile};
+use aya::{
+    Ebpf,
+    maps::{Array, HashMap, Map, MapData, MapError, PerCpuArray, RingBuf},
+};
+use aya_log::EbpfLogger;
+
+use super::Failure;
+use crate::disks::observe::growth::Tap;
+use awc_sys::bpf::{Plain, share};
+
+pub(in crate::disks::observe) struct Maps {
+    pub accounts: AccountMaps,
+    pub tap: Tap,
+    pub devices: DeviceMaps,
+    pub pending: PendingMaps,
+    pub wake: WakeMaps,
+    pub shares: Array<MapData, u64>,
+    pub tallies: Array<MapData, u64>,
+}
+
+pub(in crate::disks::observe) struct AccountMaps {
+    pub keys: &'static [AtomicU64],
+    pub accounts: PerCpuArray<MapData, Plain<Account>>,
+    pub files: HashMap<MapData, Plain<FileKey>, Plain<WrittenFile>>,
+    pub removed: HashMap<MapData, u64, Plain<RemovedCgroup>>,
+}
+
+pub(in crate::disks::observe) struct DeviceMaps {
+    pub devices: Array<MapData, DeviceSet>,
+    pub disks: PerCpuArray<MapData, Plain<DiskCounters>>,
+}
+
+/// Each slot is the four words of an [`awc_common::Pending`].
+pub(in crate::disks::observe) struct PendingMaps {
+    pub requests: &'static [[AtomicU64; 4]],
+    pub waits: &'static [[AtomicU64; 4]],
+}
+
+pub(in crate::disks::observe) struct WakeMaps {
+    pub wake_ups: RingBuf<MapData>,
+    pub log: EbpfLogger<&'static dyn log::Log>,
+}
+
+impl Maps {
+    pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self, Failure> {
+        let Some(Map::PerCpuArray(accounts)) = ebpf.map("ACCOUNTS") else {
+            return Err(absent("ACCOUNTS"));
+        };
+        let accounts = MapData::from_fd(accounts.fd().as_fd().try_clone_to_owned()?)?;
+        let keys = words(ebpf, "ACCOUNT_KEYS")?;
+        Ok(Self {
+            tap: Tap {
+                keys,
+                accounts: Map::PerCpuArray(accounts).try_into()?,
+            },
+            accounts: AccountMaps {
+                accounts: take(ebpf, "ACCOUNTS")?,
+                keys,
+                files: take(ebpf, "FILES")?,
+                removed: take(ebpf, "REMOVED")?,
+            },
+            devices: DeviceMaps {
+                devices: take(ebpf, "DEVICES")?,
+                disks: take(ebpf, "DISKS")?,
+            },
+            pending: PendingMaps {
+                requests: words(ebpf, "REQUESTS")?.as_chunks().0,
+                waits: words(ebpf, "WAITS")?.as_chunks().0,
+            },
+            wake: WakeMaps {
+                wake_ups: take(ebpf, "WAKE_UPS")?,
+                log: EbpfLogger::init(ebpf)?,
+            },
+            shares: take(ebpf, "SHARES")?,
+            tallies: take(ebpf, "TALLIES")?,
+        })
+    }
+}
+
+pub(super) fn take<T: TryFrom<Map, Error = MapError>>(
+    ebpf: &mut Ebpf,
+    name: &str,
+) -> Result<T, Failure> {
+    let map = ebpf.take_map(name);
+    Ok(map.ok_or_else(|| absent(name))?.try_into()?)
+}
+
+fn words(ebpf: &Ebpf, name: &str) -> Result<&'static [AtomicU64], Failure> {
+    let Some(Map::Array(map)) = ebpf.map(name) else {
+        return Err(absent(name));
+    };
+    let info = map.info()?;
+    Ok(share(
+        map.fd(),
+        (info.max_entries() * info.value_size() / 8) as usize,
+    )?)
+}
+
+fn absent(name: &str) -> Failure {
+    format!("the embedded object has no map {name}").into()
+}

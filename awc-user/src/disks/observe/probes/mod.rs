@@ -1,0 +1,270 @@
+//! Loads the embedded eBPF object and attaches its probes, each of which can fail on its own.
+//! They detach when the process ends.
+
+mod btf;
+mod catalog;
+mod maps;
+mod peek;
+
+use std::{error::Error, io};
+
+use awc_common::{FIRST_KEYED_ACCOUNT, Field};
+use aya::{
+    Btf, Ebpf, EbpfLoader,
+    maps::{Array, MapData},
+    programs::{Program, ProgramError, RawTracePoint},
+};
+pub(crate) use catalog::Probe;
+pub(super) use maps::{AccountMaps, DeviceMaps, Maps, PendingMaps, WakeMaps};
+pub(super) use peek::Peek;
+
+use self::{
+    btf::Types,
+    catalog::{CATALOG, Entry, Facts},
+};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("awc.bpf.o");
+
+const PEEK: &str = "awc_peek";
+
+type Failure = Box<dyn Error + Send + Sync>;
+
+/// Whether a probe is attached.
+#[derive(Clone, Debug)]
+pub(crate) struct ProbeState {
+    pub probe: Probe,
+    pub name: &'static str,
+    pub measures: &'static str,
+    /// Why it is not, with the fix.
+    pub error: Option<String>,
+}
+
+impl Probe {
+    pub(crate) fn is_attached(self, states: &[ProbeState]) -> bool {
+        (states.iter()).any(|state| state.probe == self && state.error.is_none())
+    }
+}
+
+impl ProbeState {
+    fn new(entry: &Entry, outcome: Result<(), String>) -> Self {
+        Self {
+            probe: entry.probe,
+            name: entry.name,
+            measures: entry.measures,
+            error: outcome.err(),
+        }
+    }
+
+    /// The states when the object cannot be loaded at all.
+    pub(super) fn all_failed(reason: &str) -> Vec<Self> {
+        let failed = |entry| Self::new(entry, Err(reason.into()));
+        CATALOG.iter().map(failed).collect()
+    }
+}
+
+/// How many entries the maps that grow with the host's load may hold.
+pub(super) struct Capacity {
+    /// A power of two.
+    pub accounts: u32,
+    pub dirty_files: u32,
+}
+
+pub(super) struct Programs {
+    ebpf: Ebpf,
+    offsets: peek::Offsets,
+    module_fields: Array<MapData, u32>,
+    /// A filesystem's probe is here only once the kernel has that filesystem.
+    pub states: Vec<ProbeState>,
+    /// Probes whose module has not been loaded yet.
+    waiting: Vec<&'static Entry>,
+}
+
+impl Programs {
+    /// `no_cgroups` says why cgroups cannot be named, if they cannot.
+    pub(super) fn load(
+        capacity: &Capacity,
+        no_cgroups: Option<&str>,
+    ) -> Result<(Self, Maps), String> {
+        let loaded = Self::try_load(capacity, no_cgroups).map_err(|error| explain(&*error));
+        awc_sys::process::release_freed_memory();
+        loaded
+    }
+
+    fn try_load(capacity: &Capacity, no_cgroups: Option<&str>) -> Result<(Self, Maps), Failure> {
+        let types = Types::of_kernel().map_err(|error| {
+            format!("cannot read {error}; use a kernel built with CONFIG_DEBUG_INFO_BTF")
+        })?;
+        let mut fields = [0; Field::COUNT];
+        let (mut ready, mut waiting) = (Vec::new(), Vec::new());
+        for entry in CATALOG {
+            let mut resolve_all = |facts: &Facts| resolve(facts, &types, &mut fields);
+            let mut outcome = entry.facts.iter().try_for_each(&mut resolve_all);
+            if let Some(reason) = no_cgroups.filter(|_| entry.needs_cgroups) {
+                outcome = Err(reason.into());
+            }
+            match &entry.module {
+                Some(module) if outcome.is_ok() && !types.has_struct(module.marker) => {
+                    waiting.push(entry);
+                }
+                Some(module) => ready.push((entry, outcome.and(resolve_all(&module.facts)))),
+                None => ready.push((entry, outcome)),
+            }
+        }
+        let offsets = peek::Offsets::resolve(&types)?;
+        drop(types);
+
+        let key_sets = capacity.accounts / 8;
+        let btf = Btf::from_sys_fs()?;
+        let mut ebpf = EbpfLoader::new()
+            .btf(Some(&btf))
+            .override_global("FIELDS", &fields[..], true)
+            .override_global("KEY_SETS", &key_sets, true)
+            .map_max_entries("ACCOUNT_KEYS", key_sets)
+            .map_max_entries(
+                "ACCOUNTS",
+                u32::from(FIRST_KEYED_ACCOUNT) + capacity.accounts,
+            )
+            .map_max_entries("OWNERS", capacity.dirty_files)
+            .load(OBJECT)?;
+        <&mut RawTracePoint>::try_from(ebpf.program_mut(PEEK).ok_or(PEEK)?)?.load()?;
+        // A program can be loaded only while its maps are open, so these must stay open.
+        let maps = Maps::take(&mut ebpf)?;
+        let mut programs = Self {
+            module_fields: maps::take(&mut ebpf, "MODULE_FIELDS")?,
+            ebpf,
+            offsets,
+            states: Vec::new(),
+            waiting,
+        };
+        for (entry, outcome) in ready {
+            programs.attach(entry, outcome.map(|()| fields), Some(&btf));
+        }
+        programs.attach_loaded_modules();
+        Ok((programs, maps))
+    }
+
+    /// Attaches to any filesystem whose module has appeared since the last call.
+    pub(super) fn attach_loaded_modules(&mut self) {
+        for entry in std::mem::take(&mut self.waiting) {
+            let Some(module) = entry.module.as_ref() else {
+                continue;
+            };
+            if !Types::is_module_loaded(module.name) {
+                self.waiting.push(entry);
+                continue;
+            }
+            let mut fields = [0; Field::COUNT];
+            let resolved = Types::of_module(module.name)
+                .map_err(|error| error.to_string())
+                .and_then(|types| resolve(module.facts, &types, &mut fields));
+            self.attach(entry, resolved.map(|()| fields), None);
+            awc_sys::process::release_freed_memory();
+        }
+    }
+
+    pub(super) fn is_attached(&self, probe: Probe) -> bool {
+        probe.is_attached(&self.states)
+    }
+
+    pub(super) fn peek(&self) -> Peek<'_> {
+        let Some(Program::RawTracePoint(program)) = self.ebpf.program(PEEK) else {
+            unreachable!("`load` has found and loaded it");
+        };
+        Peek {
+            program,
+            offsets: &self.offsets,
+        }
+    }
+
+    /// Runs that the kernel skipped, over all programs.
+    pub(super) fn skipped_runs(&self) -> u64 {
+        let descriptors = self
+            .ebpf
+            .programs()
+            .filter_map(|(_, program)| program.fd().ok());
+        descriptors.filter_map(awc_sys::bpf::skipped_runs).sum()
+    }
+
+    fn attach(
+        &mut self,
+        entry: &Entry,
+        fields: Result<[u32; Field::COUNT], String>,
+        btf: Option<&Btf>,
+    ) {
+        let outcome = fields.and_then(|fields| {
+            self.try_attach(entry, &fields, btf).map_err(|error| {
+                self.unload(entry);
+                explain(&*error)
+            })
+        });
+        self.states.push(ProbeState::new(entry, outcome));
+    }
+
+    fn try_attach(
+        &mut self,
+        entry: &Entry,
+        fields: &[u32],
+        btf: Option<&Btf>,
+    ) -> Result<(), Failure> {
+        for &(field, _) in entry.module.iter().flat_map(|module| module.facts) {
+            (self.module_fields).set(field as u32, fields[field as usize], 0)?;
+        }
+        for &(name, tracepoint) in entry.programs {
+            match (self.ebpf.program_mut(name), btf) {
+                (Some(Program::BtfTracePoint(program)), Some(btf)) => {
+                    program.load(tracepoint, btf)?;
+                    program.attach()?;
+                }
+                (Some(Program::RawTracePoint(program)), _) => {
+                    program.load()?;
+                    program.attach(tracepoint)?;
+                }
+                _ => return Err(format!("the embedded object has no {name}").into()),
+            }
+        }
+        Ok(())
+    }
+
+    fn unload(&mut self, entry: &Entry) {
+        for (name, _) in entry.programs {
+            // Fails only for a program that was not reached.
+            let _ = match self.ebpf.program_mut(name) {
+                Some(Program::BtfTracePoint(program)) => program.unload(),
+                Some(Program::RawTracePoint(program)) => program.unload(),
+                _ => Ok(()),
+            };
+        }
+    }
+}
+
+fn resolve(facts: Facts, types: &Types, fields: &mut [u32]) -> Result<(), String> {
+    for (field, fact) in facts {
+        fields[*field as usize] = fact.resolve(types)?;
+    }
+    Ok(())
+}
+
+/// One line on why loading failed, with the fix.
+fn explain(error: &(dyn Error + 'static)) -> String {
+    let causes = || std::iter::successors(Some(error), |&error| error.source());
+    let mut codes = causes().filter_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error());
+    if codes.any(|code| code == libc::EPERM) {
+        return "not permitted to load eBPF programs; run awcd as root, or give it CAP_BPF, \
+                CAP_PERFMON and CAP_DAC_READ_SEARCH"
+            .into();
+    }
+    if let Some(ProgramError::LoadError { verifier_log, .. }) = error.downcast_ref() {
+        let log = verifier_log.to_string();
+        tracing::debug!("{log}");
+        let (steps, _summary) = log.split_once("\nverification time").unwrap_or((&log, ""));
+        let verdict = steps.lines().next_back();
+        return format!(
+            "the kernel's verifier refused it ({}); report this with the log of AWC_LOG=debug",
+            verdict.unwrap_or("no reason given")
+        );
+    }
+    causes()
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(": ")
+}

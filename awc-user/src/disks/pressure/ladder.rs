@@ -1,0 +1,143 @@
+//! One volume's level. It rises at once, and falls only when its reason has been gone, by a
+//! margin, for `relax_after`.
+
+use std::{fmt, time::Duration};
+
+use super::{BasisPoints, Level, Policy, Source, Stall, Thresholds, WINDOW};
+use awc_sys::space::Space;
+use awc_text::Bytes;
+
+/// A level holds until free bytes or inodes are a twentieth above its threshold.
+const SPACE_MARGIN: u64 = 20;
+/// Stall is noisier: a level holds until it is a fifth below the threshold.
+const STALL_MARGIN: u64 = 5;
+
+/// The free bytes or inodes above which a level that begins at `threshold` no longer holds.
+pub(crate) fn clear_of(threshold: u64) -> u64 {
+    threshold.saturating_add(threshold / SPACE_MARGIN)
+}
+
+pub(crate) struct Inputs<'a> {
+    pub space: Space,
+    pub thresholds: Thresholds,
+    pub stalls: &'a [Stall],
+}
+
+/// A measurement, and the threshold that it has passed or is within the margin of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cause {
+    FreeBytes(u64, u64),
+    FreeInodes(u64, u64),
+    StallSome(Source, BasisPoints, BasisPoints),
+    StallFull(Source, BasisPoints, BasisPoints),
+}
+
+impl Cause {
+    pub(crate) fn kind(self) -> &'static str {
+        match self {
+            Self::FreeBytes(..) => "free_bytes",
+            Self::FreeInodes(..) => "free_inodes",
+            Self::StallSome(..) => "stall_some",
+            Self::StallFull(..) => "stall_full",
+        }
+    }
+
+    fn has_passed(self) -> bool {
+        match self {
+            Self::FreeBytes(free, at) | Self::FreeInodes(free, at) => free <= at,
+            Self::StallSome(_, share, at) | Self::StallFull(_, share, at) => share >= at,
+        }
+    }
+
+    fn holds(self) -> bool {
+        match self {
+            Self::FreeBytes(free, at) | Self::FreeInodes(free, at) => free <= clear_of(at),
+            Self::StallSome(_, share, at) | Self::StallFull(_, share, at) => {
+                share.0 >= at.0 - at.0 / STALL_MARGIN
+            }
+        }
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (short, long) = match self.has_passed() {
+            true => ("at or below", "at or above"),
+            false => ("barely above", "barely below"),
+        };
+        let mut stall = |what: &str, source: Source, share, at| {
+            let (window, source) = (WINDOW.as_secs(), source.label());
+            write!(
+                f,
+                "I/O {what} for {share} of the last {window} s ({source}), {long} {at}"
+            )
+        };
+        match *self {
+            Self::StallSome(source, share, at) => stall("was slow", source, share, at),
+            Self::StallFull(source, share, at) => stall("stood still", source, share, at),
+            Self::FreeBytes(free, at) => write!(f, "{} free, {short} {}", Bytes(free), Bytes(at)),
+            Self::FreeInodes(free, at) => write!(f, "{free} inodes free, {short} {at}"),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Ladder {
+    level: Level,
+    /// For each level, when something last called for it, and what.
+    needed: [Option<(Duration, Cause)>; 6],
+}
+
+impl Ladder {
+    pub(crate) fn level(&self) -> Level {
+        self.level
+    }
+
+    /// `None` at `NORMAL`.
+    pub(crate) fn cause(&self) -> Option<Cause> {
+        Some(self.needed[self.level.number()]?.1)
+    }
+
+    pub(crate) fn step(&mut self, policy: &Policy, inputs: &Inputs<'_>, now: Duration) {
+        let mut rules = rules(policy, inputs);
+        let passed = rules.iter().filter(|(_, cause)| cause.has_passed());
+        self.level = passed.fold(self.level, |level, &(other, _)| level.max(other));
+
+        // Where several call for one level, the last one written names the cause.
+        rules.sort_by_key(|(_, cause)| cause.has_passed());
+        for (level, cause) in rules {
+            if level <= self.level && cause.holds() {
+                self.needed[level.number()] = Some((now, cause));
+            }
+        }
+        for needed in &mut self.needed {
+            needed.take_if(|&mut (at, _)| at < now && now - at >= policy.relax_after);
+        }
+        let highest = self.needed.iter().rposition(Option::is_some);
+        self.level = Level::ALL[highest.unwrap_or(0)];
+    }
+}
+
+/// Every way to reach a level. An absent input has no rule.
+fn rules(policy: &Policy, inputs: &Inputs<'_>) -> Vec<(Level, Cause)> {
+    let mut rules = Vec::new();
+    for stall in inputs.stalls.iter().rev() {
+        let some = Cause::StallSome(stall.source, stall.some, policy.stall_some);
+        let full = Cause::StallFull(stall.source, stall.full, policy.stall_full);
+        rules.extend([
+            (Level::PrefetchDisabled, some),
+            (Level::NewMountsDisabled, full),
+        ]);
+    }
+    if let Some(inodes) = inputs.space.inodes {
+        let cause = Cause::FreeInodes(inodes.free, policy.inode_floor(inodes.total));
+        rules.push((Level::NewMountsDisabled, cause));
+    }
+    let free = inputs.space.free_bytes;
+    let steps = inputs.thresholds.steps();
+    rules.extend(steps.map(|(level, at)| (level, Cause::FreeBytes(free, at))));
+    rules
+}
+
+#[cfg(test)]
+mod tests;

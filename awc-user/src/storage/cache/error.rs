@@ -1,0 +1,90 @@
+//! How a fetch fails, and how the cache does. Any error from a read is EIO to the program reading.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Object;
+use crate::disks::pressure::Level;
+use crate::storage::fetch::{Limit, Refusal};
+
+/// What the caller's fetch may answer, with the cause in words.
+#[derive(Clone, Debug)]
+pub(crate) enum FetchError {
+    /// Tried again until the deadline.
+    Transient(String),
+    /// Tried once more, since the damage may have been done on the way.
+    Corrupt(String),
+    Permanent(String),
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(
+        "the state volume is at {level}, and such fetches stop at {from}; free some space on it"
+    )]
+    Pressure { level: Level, from: Level },
+    #[error("the cache is still counting its files; try again")]
+    Reconciling,
+    #[error("the cache has no room: {0}")]
+    NoRoom(Limit),
+    #[error("the store failed to give object {object}: {cause}")]
+    Transient { object: blake3::Hash, cause: String },
+    #[error("object {object} is corrupt in the store: {cause}")]
+    Corrupt { object: blake3::Hash, cause: String },
+    #[error("the store cannot give object {object}: {cause}")]
+    Permanent { object: blake3::Hash, cause: String },
+    #[error(
+        "object {object} did not arrive in {waited:.1?}, and cache.fetch_deadline is {deadline:?}: {}",
+        last.as_ref().map_or("the fetch was still queued or running".into(), ToString::to_string)
+    )]
+    Deadline {
+        object: blake3::Hash,
+        deadline: Duration,
+        waited: Duration,
+        last: Option<Box<Error>>,
+    },
+    #[error(
+        "object {object} claims {size} bytes, and the most is {}",
+        Object::MAX_BYTES
+    )]
+    TooLarge { object: blake3::Hash, size: u32 },
+    #[error("bytes {range:?} are not within the {size} of object {object}")]
+    OutOfRange {
+        object: blake3::Hash,
+        size: u32,
+        range: Range<u32>,
+    },
+    #[error("the cache's directory failed: {0}")]
+    Disk(Arc<io::Error>),
+}
+
+impl Error {
+    /// The limit that refused it, if one did.
+    #[cfg(test)]
+    pub(super) fn limit(&self) -> Option<Limit> {
+        match self {
+            Self::Refused(refusal) => Some(refusal.limit()),
+            Self::NoRoom(limit) => Some(*limit),
+            _ => None,
+        }
+    }
+
+    pub(super) fn of_fetch(object: &Object, error: FetchError) -> Self {
+        let object = object.name();
+        match error {
+            FetchError::Transient(cause) => Self::Transient { object, cause },
+            FetchError::Corrupt(cause) => Self::Corrupt { object, cause },
+            FetchError::Permanent(cause) => Self::Permanent { object, cause },
+        }
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::Disk(Arc::new(error))
+    }
+}

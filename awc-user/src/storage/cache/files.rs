@@ -1,0 +1,182 @@
+//! The cache's directory, which only its owner can enter. Every call here blocks.
+//!
+//! ```text
+//! objects/<tenant>/<hash>           its bytes or their zstd frame, hashed again at each load
+//! objects/<tenant>/<hash>.part      being written
+//! objects/<tenant>/<hash>.corrupt   in quarantine
+//! pins/<tenant>/<hash of the name>
+//! index.db
+//! ```
+
+use std::fs::{self, DirBuilder, DirEntry, File, Metadata, Permissions};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use nix::errno::Errno;
+use nix::fcntl::{FallocateFlags, fallocate};
+use nix::sys::statvfs::statvfs;
+
+use super::Object;
+use super::object::{Hash, unpack};
+use crate::tenant::TenantId;
+use awc_snapshot::Buffer;
+
+pub(super) const PARTIAL: &str = "part";
+pub(super) const CORRUPT: &str = "corrupt";
+
+pub(super) struct Files {
+    root: PathBuf,
+}
+
+pub(super) struct Space {
+    pub free_bytes: u64,
+    /// `None` where the filesystem reports no total.
+    pub free_inodes: Option<u64>,
+    block_bytes: u64,
+}
+
+impl Space {
+    pub(super) fn footprint(&self, size: u64) -> u64 {
+        size.next_multiple_of(self.block_bytes)
+    }
+
+    /// What an install may take beyond its data: a block of extents, and a split of the directory.
+    pub(super) fn overhead(&self) -> u64 {
+        4 * self.block_bytes
+    }
+}
+
+impl Files {
+    /// A full volume is no reason not to start: the directory is made once there is room.
+    pub(super) fn open(root: &Path) -> io::Result<Self> {
+        match create_dir(root)
+            .and_then(|()| fs::set_permissions(root, Permissions::from_mode(0o700)))
+        {
+            Err(error) if error.kind() != ErrorKind::StorageFull => Err(at(root, &error)),
+            _ => Ok(Self { root: root.into() }),
+        }
+    }
+
+    pub(super) fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub(super) fn objects(&self) -> PathBuf {
+        self.root.join("objects")
+    }
+
+    pub(super) fn pins(&self) -> PathBuf {
+        self.root.join("pins")
+    }
+
+    pub(super) fn objects_of(&self, tenant: &TenantId) -> PathBuf {
+        self.objects().join(tenant.as_str())
+    }
+
+    pub(super) fn object(&self, tenant: &TenantId, hash: &Hash) -> PathBuf {
+        self.objects_of(tenant)
+            .join(blake3::Hash::from(*hash).to_string())
+    }
+
+    pub(super) fn space(&self) -> io::Result<Space> {
+        let stat = statvfs(&self.root)?;
+        Ok(Space {
+            free_bytes: stat.blocks_available().saturating_mul(stat.fragment_size()),
+            free_inodes: (stat.files() != 0).then(|| stat.files_available()),
+            block_bytes: stat.fragment_size().max(512),
+        })
+    }
+
+    /// `InvalidData` if the file is not the object.
+    pub(super) fn load(&self, tenant: &TenantId, object: &Object) -> io::Result<Bytes> {
+        let mut file = File::open(self.object(tenant, &object.hash))?;
+        let length = file.metadata()?.len().min(u64::from(Object::MAX_BYTES) + 1);
+        let length = length.try_into().map_err(io::Error::other)?;
+        let mut stored = Buffer::new(length);
+        file.read_exact(&mut stored)?;
+        let wrong = || io::Error::new(ErrorKind::InvalidData, "its bytes do not match its name");
+        let bytes = unpack(stored.freeze(length), &object.hash).ok_or_else(wrong)?;
+        if bytes.len() != object.size as usize {
+            return Err(io::Error::new(
+                ErrorKind::InvalidInput,
+                "it was asked for with the wrong size",
+            ));
+        }
+        Ok(bytes)
+    }
+}
+
+/// Puts `bytes` at `path` whole or not at all, once `accept` has seen how much they took.
+pub(super) fn write(
+    path: &Path,
+    bytes: &[u8],
+    durable: bool,
+    accept: impl FnOnce(u64) -> io::Result<()>,
+) -> io::Result<u64> {
+    let partial = path.with_extension(PARTIAL);
+    let dir = path.parent().unwrap_or(path);
+    let attempt = || {
+        create_dir(dir)?;
+        let mut file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o600)
+            .open(&partial)?;
+        // Allocating first settles the size: no delayed extents, and none taken on speculation.
+        let length = bytes.len().try_into().map_err(io::Error::other)?;
+        match fallocate(&file, FallocateFlags::empty(), 0, length) {
+            Ok(()) | Err(Errno::EOPNOTSUPP | Errno::EINVAL) => file.write_all(bytes)?,
+            Err(errno) => return Err(errno.into()),
+        }
+        if durable {
+            file.sync_data()?;
+        }
+        let taken = allocated(&file.metadata()?);
+        accept(taken)?;
+        fs::rename(&partial, path)?;
+        Ok(taken)
+    };
+    attempt().map_err(|error| {
+        // The next start removes it if this cannot.
+        let _ = fs::remove_file(&partial);
+        at(path, &error)
+    })
+}
+
+pub(super) fn create_dir(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Says whether there was such a file.
+pub(super) fn remove(path: &Path) -> io::Result<bool> {
+    match fs::remove_file(path) {
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        Err(error) => Err(at(path, &error)),
+    }
+}
+
+/// A directory that does not exist is empty.
+pub(super) fn list(dir: &Path) -> io::Result<impl Iterator<Item = io::Result<DirEntry>> + use<>> {
+    let entries = match fs::read_dir(dir) {
+        Ok(entries) => Some(entries),
+        Err(error) if error.kind() == ErrorKind::NotFound => None,
+        Err(error) => return Err(at(dir, &error)),
+    };
+    Ok(entries.into_iter().flatten())
+}
+
+pub(super) fn allocated(metadata: &Metadata) -> u64 {
+    metadata.blocks() * 512
+}
+
+pub(super) fn allocated_at(path: &Path) -> u64 {
+    fs::symlink_metadata(path).map_or(0, |metadata| allocated(&metadata))
+}
+
+fn at(path: &Path, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}

@@ -1,0 +1,172 @@
+//! The host's cache of objects from the store: memory, then disk, then one fetch under the limiter.
+//!
+//! The files are the truth. Each tenant's index of them is in memory, and SQLite only carries its
+//! segments and access times over a restart. A warm read takes its own tenant's lock, which is never
+//! held across I/O. Whatever changes a file holds the [`Keeper`], which no reader takes; the order
+//! is keeper, then list of tenants, then one tenant.
+
+mod background;
+mod entry;
+mod error;
+mod eviction;
+mod files;
+mod index;
+mod install;
+mod keeper;
+mod memory;
+mod object;
+mod pins;
+mod purge;
+mod read;
+mod reconcile;
+mod records;
+mod room;
+mod settings;
+mod status;
+mod tenants;
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::{io, panic};
+
+use awc_sqlite_guard::Policy;
+use tokio::sync::watch;
+
+pub(crate) use entry::Segment;
+pub(crate) use error::{Error, FetchError};
+pub(crate) use object::{Fetched, Kind, Object};
+pub(crate) use read::TenantCache;
+pub(crate) use room::{KeptFree, Room};
+pub(crate) use settings::{Pressure, Settings};
+pub(crate) use status::{Counters, Pin, Status, TenantStatus, Usage};
+
+use crate::storage::fetch::{Limiter, lock};
+use crate::tenant::TenantId;
+use background::Background;
+use files::Files;
+use keeper::Keeper;
+use tenants::Tenants;
+
+/// Clones are one cache. Its threads end when the last clone and [`TenantCache`] have gone.
+#[derive(Clone)]
+pub(crate) struct Cache {
+    shared: Arc<Shared>,
+    background: Background,
+    limiter: Arc<Limiter>,
+}
+
+struct Shared {
+    settings: Settings,
+    files: Files,
+    tenants: Tenants,
+    pressure: Mutex<Pressure>,
+    /// The sum of every [`KeptFree`].
+    kept_free_bytes: AtomicU64,
+    keeper: Mutex<keeper::State>,
+    reconciled: watch::Sender<bool>,
+    /// Set if some files could not be counted. Nothing is installed then.
+    scan_error: OnceLock<String>,
+    index_error: Mutex<Option<String>>,
+}
+
+impl Cache {
+    /// Returns at once, ready for reads. Reconciliation waits for `policy`, which guards the index
+    /// database and is `None` if the daemon is stopping.
+    pub(crate) fn open(
+        dir: &Path,
+        settings: Settings,
+        policy: impl FnOnce() -> Option<Policy> + Send + 'static,
+        limiter: Arc<Limiter>,
+    ) -> io::Result<Self> {
+        let shared = Arc::new(Shared {
+            files: Files::open(dir)?,
+            tenants: Tenants::new(settings.memory_bytes),
+            pressure: Mutex::new(Pressure::normal(settings.min_free_bytes)),
+            kept_free_bytes: AtomicU64::new(0),
+            keeper: Mutex::default(),
+            reconciled: watch::Sender::new(false),
+            scan_error: OnceLock::new(),
+            index_error: Mutex::default(),
+            settings,
+        });
+        let background = Background::start(&shared, policy)?;
+        Ok(Self {
+            shared,
+            background,
+            limiter,
+        })
+    }
+
+    /// The handle that reads go through. Keep it: this call takes a lock that all tenants share.
+    pub(crate) fn tenant(&self, id: &TenantId) -> TenantCache {
+        TenantCache {
+            cache: self.clone(),
+            tenant: self.shared.tenants.get(id),
+        }
+    }
+
+    pub(crate) fn set_pressure(&self, pressure: Pressure) {
+        *lock(&self.shared.pressure) = pressure;
+    }
+
+    /// Evicts towards [`Pressure::target_free_bytes`], and says what went. Nothing, if that is met.
+    pub(crate) async fn reclaim(&self) -> Result<Usage, Error> {
+        Ok(self.keep(|keeper| keeper.reclaim(entry::now())).await?)
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        Status::of(&self.shared)
+    }
+
+    /// Resolves once the files found at the start are all in the index.
+    pub(crate) async fn reconciled(&self) {
+        // The sender lives as long as `self`.
+        let _ = self
+            .shared
+            .reconciled
+            .subscribe()
+            .wait_for(|done| *done)
+            .await;
+    }
+
+    /// Finishes the installs begun so far, and saves the index if SQLite takes it.
+    pub(crate) async fn flush(&self) {
+        self.background.drain().await;
+        self.background.save().await;
+    }
+
+    async fn keep<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Keeper) -> T + Send + 'static,
+    ) -> T {
+        self.reconciled().await;
+        let shared = Arc::clone(&self.shared);
+        unblock(move || work(&mut Keeper::of(&shared))).await
+    }
+}
+
+impl Shared {
+    fn is_reconciled(&self) -> bool {
+        *self.reconciled.borrow()
+    }
+
+    fn pressure(&self) -> Pressure {
+        *lock(&self.pressure)
+    }
+}
+
+/// Runs blocking work on a thread of its own, and passes its panic on.
+pub(crate) async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| error.try_into_panic())
+    {
+        Ok(value) => value,
+        Err(Ok(payload)) => panic::resume_unwind(payload),
+        // The runtime is shutting down, and will drop the caller too.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

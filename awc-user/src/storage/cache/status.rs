@@ -1,0 +1,156 @@
+//! What the cache holds and has done. Taking it costs the same for any number of objects, and no I/O.
+
+use std::iter::Sum;
+use std::ops::AddAssign;
+
+use super::tenants::Tenant;
+use super::{Segment, Shared};
+use crate::storage::fetch::lock;
+use crate::tenant::TenantId;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Status {
+    /// Until this is true the figures cover only the files found so far.
+    pub reconciled: bool,
+    /// Why nothing is being installed.
+    pub scan_error: Option<String>,
+    /// Why the index is not being saved.
+    pub index_error: Option<String>,
+    pub tenants: Vec<TenantStatus>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct TenantStatus {
+    pub tenant: TenantId,
+    /// All that counts towards `max_bytes`: the segments, files on their way in or out, and its directory.
+    pub allocated_bytes: u64,
+    /// Evicted, and still open.
+    #[cfg(test)]
+    pub closing_bytes: u64,
+    pub quarantined_bytes: u64,
+    #[cfg(test)]
+    pub memory_bytes: u64,
+    #[cfg(test)]
+    pub tombstones: u64,
+    pub pins: Vec<Pin>,
+    pub counters: Counters,
+    segments: [Usage; 4],
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Pin {
+    pub name: String,
+    /// Of the whole set, cached or not.
+    pub size: Usage,
+}
+
+/// Since the cache was opened.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Counters {
+    pub memory_hits: u64,
+    /// Loads from disk, each of which may serve several reads.
+    pub disk_hits: u64,
+    /// Reads that needed the store, whether they led a fetch or shared one.
+    pub misses: u64,
+    pub failed_reads: u64,
+    pub fetched: Usage,
+    /// What the daemon wrote to the cache for this tenant.
+    pub written_bytes: u64,
+    /// Objects fetched and served from memory alone.
+    pub not_cached: u64,
+    pub evicted: Usage,
+    /// Cached files that failed their hash.
+    pub corrupt: u64,
+    /// Fetches and prefetches that the volume's level forbade.
+    pub pressure_refused: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Usage {
+    pub objects: u64,
+    pub bytes: u64,
+}
+
+impl Status {
+    pub(super) fn of(cache: &Shared) -> Self {
+        Self {
+            reconciled: cache.is_reconciled(),
+            scan_error: cache.scan_error.get().cloned(),
+            index_error: lock(&cache.index_error).clone(),
+            tenants: cache
+                .tenants
+                .all()
+                .iter()
+                .map(|tenant| TenantStatus::of(tenant))
+                .collect(),
+        }
+    }
+
+    pub(crate) fn segment(&self, segment: Segment) -> Usage {
+        self.tenants
+            .iter()
+            .map(|tenant| tenant.segment(segment))
+            .sum()
+    }
+
+    /// What eviction could free: all that is neither pinned, nor on its way in or out.
+    pub(crate) fn reclaimable_bytes(&self) -> u64 {
+        let quarantined = self.tenants.iter().map(|tenant| tenant.quarantined_bytes);
+        let unpinned = [Segment::OneHit, Segment::Hot, Segment::Metadata];
+        quarantined
+            .chain(unpinned.map(|segment| self.segment(segment).bytes))
+            .sum()
+    }
+
+    pub(crate) fn allocated_bytes(&self) -> u64 {
+        self.tenants
+            .iter()
+            .map(|tenant| tenant.allocated_bytes)
+            .sum()
+    }
+}
+
+impl TenantStatus {
+    fn of(tenant: &Tenant) -> Self {
+        let held = tenant.lock();
+        Self {
+            tenant: tenant.id.clone(),
+            allocated_bytes: held.index.allocated_bytes(),
+            #[cfg(test)]
+            closing_bytes: held.index.closing_bytes(),
+            quarantined_bytes: held.index.quarantined_bytes(),
+            #[cfg(test)]
+            memory_bytes: held.memory.bytes(),
+            #[cfg(test)]
+            tombstones: held.index.totals.tombstones,
+            pins: held.pins.clone(),
+            counters: held.counters,
+            segments: held.index.totals.segments,
+        }
+    }
+
+    pub(crate) fn segment(&self, segment: Segment) -> Usage {
+        self.segments[segment as usize]
+    }
+}
+
+impl Usage {
+    pub(super) fn one(bytes: u64) -> Self {
+        Self { objects: 1, bytes }
+    }
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.objects += other.objects;
+        self.bytes += other.bytes;
+    }
+}
+
+impl Sum for Usage {
+    fn sum<I: Iterator<Item = Self>>(usages: I) -> Self {
+        let mut total = Self::default();
+        usages.for_each(|usage| total += usage);
+        total
+    }
+}

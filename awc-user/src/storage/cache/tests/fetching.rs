@@ -1,0 +1,275 @@
+//! The way of a read: sharing, cancelling, retrying and refusing.
+
+use std::future::pending;
+
+use tokio::sync::Notify;
+use tokio::time::{Instant, pause, sleep};
+
+use super::*;
+
+const MOMENT: Duration = Duration::from_millis(1);
+
+fn hang() -> impl crate::storage::cache::read::Attempt {
+    pending()
+}
+
+/// Runs `future` until it waits.
+async fn begin<F: Future>(future: F) -> std::pin::Pin<Box<F>> {
+    let mut future = Box::pin(future);
+    assert!(tokio::time::timeout(MOMENT, &mut future).await.is_err());
+    future
+}
+
+#[tokio::test]
+async fn a_read_goes_to_memory_then_disk_then_the_store_of_its_own_tenant() {
+    let mut site = Site::holding(4);
+    site.settings.memory_bytes = BYTES;
+    let ((cache, a), [one, two]) = (site.open().await, stored());
+    assert_eq!(a.read_now(&one, 0..1), None);
+    one.read(&a).await;
+    assert_eq!(a.read_now(&one, 7..99).unwrap(), one.bytes[7..99]);
+    two.read(&a).await;
+    assert_eq!(a.read_now(&one, 0..1), None);
+    one.read(&a).await;
+    let expected = Counters {
+        memory_hits: 1,
+        disk_hits: 1,
+        misses: 2,
+        fetched: Usage {
+            objects: 2,
+            bytes: 2 * BYTES,
+        },
+        written_bytes: 2 * BYTES,
+        ..Counters::default()
+    };
+    assert_eq!((status(&a).counters, one.fetches()), (expected, 1));
+
+    one.read(&named(&cache, "b")).await;
+    assert_eq!(one.fetches(), 2);
+    assert!(
+        site.dir
+            .join("objects/b")
+            .join(one.name().to_string())
+            .exists()
+    );
+}
+
+#[tokio::test]
+async fn memory_is_taken_from_the_largest_holder_and_let_go_when_idle() {
+    let mut site = Site::holding(16);
+    site.settings.memory_bytes = 4 * BYTES;
+    let (cache, a) = site.open().await;
+    let b = named(&cache, "b");
+    content(99).read(&b).await;
+    for object in stored::<8>() {
+        object.read(&a).await;
+    }
+    assert_eq!(
+        (status(&a).memory_bytes, status(&b).memory_bytes),
+        (3 * BYTES, BYTES)
+    );
+    a.tenant.forget_before(entry::now() + 1);
+    assert_eq!(status(&a).memory_bytes, 0);
+}
+
+#[tokio::test]
+async fn misses_share_one_fetch_which_outlives_its_leader_and_its_waiters() {
+    let site = Site::holding(4);
+    let ((cache, a), [one], gate) = (site.open().await, stored(), Notify::new());
+    let gated = || async {
+        let bytes = one.fetch();
+        gate.notified().await;
+        bytes.await
+    };
+    let leader = begin(a.read(&one, 0..1, hang)).await;
+    let quitter = begin(a.read(&one, 1..2, gated)).await;
+    let heir = begin(a.read(&one, 2..3, gated)).await;
+    let follower = begin(a.read(&one, 3..4, gated)).await;
+    let counters = cache.limiter.counters();
+    assert_eq!(
+        (counters.in_flight, counters.queued, one.fetches()),
+        (1, 0, 0)
+    );
+    drop((quitter, leader));
+    gate.notify_one();
+    let (follower, heir) = tokio::join!(follower, heir);
+    assert_eq!([heir.unwrap(), follower.unwrap()].concat(), one.bytes[2..4]);
+    assert_eq!((one.fetches(), cache.limiter.counters().in_flight), (1, 0));
+}
+
+#[tokio::test]
+async fn an_outage_is_waited_out_and_fails_only_at_the_deadline() {
+    let site = Site::holding(4);
+    let ((_cache, a), [one, two]) = (site.open().await, stored());
+    pause();
+    let start = Instant::now();
+    let down = || ready(Err(FetchError::Transient("503".into())));
+    let recovering = || {
+        if start.elapsed().as_secs() < 30 {
+            down()
+        } else {
+            one.fetch()
+        }
+    };
+    assert!(a.read(&one, one.whole(), recovering).await.unwrap() == one.bytes);
+
+    let follower = async {
+        sleep(Duration::from_secs(10)).await;
+        a.read(&two, 0..1, down).await
+    };
+    let (first, second) = tokio::join!(a.read(&two, 0..1, down), follower);
+    for error in [first.unwrap_err(), second.unwrap_err()] {
+        let is_on_time =
+            matches!(error, Error::Deadline { waited, .. } if waited.as_millis() / 100 == 600);
+        assert!(is_on_time, "{error}");
+        assert!(error.to_string().ends_with("503"), "{error}");
+    }
+    assert!(matches!(
+        a.prefetch(&two, hang).await,
+        Err(Error::Deadline { .. })
+    ));
+}
+
+#[tokio::test]
+async fn saturation_is_retried_and_prefetch_is_not() {
+    let mut site = Site::holding(4);
+    (
+        site.limits.max_remote_fetches,
+        site.limits.max_queued_misses,
+    ) = (1, 0);
+    let ((cache, a), [one, two]) = (site.open().await, stored());
+    let blocker = begin(a.read(&one, 0..1, hang)).await;
+    let refused = a.prefetch(&two, || two.fetch()).await.unwrap_err();
+    assert_eq!(refused.limit().unwrap().key, "cache.max_remote_fetches");
+    let read = begin(two.try_read(&a)).await;
+    assert!(cache.limiter.counters().queued_refused > 0);
+    drop(blocker);
+    read.await.unwrap();
+}
+
+#[tokio::test]
+async fn a_failed_prefetch_does_not_fail_the_read_that_joined_it() {
+    let site = Site::holding(4);
+    let ((_cache, a), [one], gate) = (site.open().await, stored(), Notify::new());
+    let failing = || async {
+        gate.notified().await;
+        Err(FetchError::Transient("reset".into()))
+    };
+    let prefetch = begin(a.prefetch(&one, failing)).await;
+    let read = begin(one.try_read(&a)).await;
+    a.prefetch(&one, hang).await.unwrap();
+    gate.notify_one();
+    assert!(matches!(prefetch.await, Err(Error::Transient { .. })));
+    read.await.unwrap();
+}
+
+#[tokio::test]
+async fn wrong_bytes_from_the_store_are_neither_served_nor_kept() {
+    let site = Site::holding(4);
+    let ((cache, a), [one, other]) = (site.open().await, stored());
+    let error = a.read(&one, 0..1, || other.fetch()).await.unwrap_err();
+    assert!(
+        matches!(error, Error::Corrupt { .. })
+            && error.to_string().contains(&one.name().to_string())
+    );
+    let gone = a
+        .read(&one, 0..1, || {
+            ready(Err(FetchError::Permanent("404".into())))
+        })
+        .await;
+    assert!(matches!(gone, Err(Error::Permanent { .. })));
+    cache.flush().await;
+    assert_eq!(
+        (
+            other.fetches(),
+            site.allocated(),
+            status(&a).counters.failed_reads
+        ),
+        (2, 0, 2)
+    );
+    one.read(&a).await;
+}
+
+#[tokio::test]
+async fn a_false_size_or_range_is_refused_and_harms_nothing() {
+    let mut site = Site::holding(4);
+    site.settings.memory_bytes = BYTES;
+    let ((cache, a), [one]) = (site.open().await, stored());
+    one.read(&a).await;
+    let sized = |size| Object { size, ..one.object };
+    let fetch = || one.fetch();
+    assert!(matches!(
+        a.read(&one, 1..SIZE + 1, fetch).await,
+        Err(Error::OutOfRange { .. })
+    ));
+    assert!(matches!(
+        a.read(&sized(u32::MAX), 0..1, fetch).await,
+        Err(Error::TooLarge { .. })
+    ));
+    assert!(matches!(
+        a.read(&sized(SIZE + 9), SIZE..SIZE + 9, fetch).await,
+        Err(Error::Corrupt { .. })
+    ));
+    cache.flush().await;
+    assert_eq!(one.segment(&a), Some(Segment::OneHit));
+    Stored::new(0, 0, Kind::Content).read(&a).await;
+}
+
+#[tokio::test]
+async fn pressure_stops_prefetch_and_then_cold_reads_but_never_warm_ones() {
+    let site = Site::holding(16);
+    let ((cache, a), [warm]) = (site.open().await, stored());
+    warm.read(&a).await;
+    for (level, seed) in Level::ALL.into_iter().zip(1..) {
+        cache.set_pressure(at_level(level));
+        let (ahead, cold) = (content(seed), content(seed + 10));
+        assert_eq!(
+            a.prefetch(&ahead, || ahead.fetch()).await.is_ok(),
+            level.number() < 2
+        );
+        assert_eq!(cold.try_read(&a).await.is_ok(), level.number() < 5);
+        assert_eq!(
+            (ahead.fetches() == 1, cold.fetches() == 1),
+            (level.number() < 2, level.number() < 5)
+        );
+        warm.read(&a).await;
+    }
+    assert_eq!(
+        (warm.fetches(), status(&a).counters.pressure_refused),
+        (1, 5)
+    );
+}
+
+#[tokio::test]
+async fn reads_go_on_while_an_install_is_stuck() {
+    let site = Site::holding(4);
+    let ((cache, a), [warm, cold]) = (site.open().await, stored());
+    warm.read(&a).await;
+    let stalled = stall(&cache);
+    for object in [&warm, &cold, &cold] {
+        object.try_read(&a).await.unwrap();
+    }
+    assert_eq!(
+        (warm.fetches(), cold.fetches(), cold.segment(&a)),
+        (1, 1, None)
+    );
+    drop(stalled);
+    cache.flush().await;
+    assert_eq!(cold.segment(&a), Some(Segment::Hot));
+}
+
+#[tokio::test]
+async fn the_backlog_of_a_stuck_disk_is_bounded() {
+    let site = Site::holding(1024);
+    let (cache, a) = site.open().await;
+    let _stalled = stall(&cache);
+    pause();
+    for seed in 0..3 {
+        Stored::new(seed, 8 << 20, Kind::Content)
+            .try_read(&a)
+            .await
+            .unwrap();
+    }
+    assert_eq!(a.tenant.lock().arriving.len(), 2);
+    assert_eq!(status(&a).counters.not_cached, 1);
+}

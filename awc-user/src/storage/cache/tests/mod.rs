@@ -1,0 +1,247 @@
+//! The cache on real files and real SQLite. Only the store is a stand-in.
+
+mod fetching;
+mod limits;
+mod model;
+mod pinning;
+mod recovery;
+mod volume;
+
+use std::fs;
+use std::future::{Ready, ready};
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytes::Bytes;
+use tempfile::TempDir;
+
+use super::*;
+use crate::disks::pressure::Level;
+use crate::storage::fetch;
+
+const SIZE: u32 = 64 << 10;
+const BYTES: u64 = SIZE as u64;
+
+/// An object in the store, which counts its fetches.
+struct Stored {
+    object: Object,
+    bytes: Bytes,
+    fetches: AtomicU64,
+}
+
+impl Stored {
+    fn new(seed: u64, size: u32, kind: Kind) -> Self {
+        let mut bytes = vec![0; size as usize];
+        blake3::Hasher::new()
+            .update(&seed.to_le_bytes())
+            .finalize_xof()
+            .fill(&mut bytes);
+        let object = Object {
+            hash: blake3::hash(&bytes).into(),
+            size,
+            kind,
+        };
+        Self {
+            object,
+            bytes: bytes.into(),
+            fetches: AtomicU64::new(0),
+        }
+    }
+
+    fn fetch(&self) -> Ready<Result<Fetched, FetchError>> {
+        self.fetches.fetch_add(1, Relaxed);
+        ready(Ok(compressed(self.bytes.clone())))
+    }
+
+    fn fetches(&self) -> u64 {
+        self.fetches.load(Relaxed)
+    }
+
+    async fn try_read(&self, tenant: &TenantCache) -> Result<(), Error> {
+        let bytes = tenant.read(self, self.whole(), || self.fetch()).await?;
+        assert!(bytes == self.bytes, "wrong bytes");
+        Ok(())
+    }
+
+    /// Reads it whole, and waits for the install.
+    async fn read(&self, tenant: &TenantCache) {
+        self.try_read(tenant).await.unwrap();
+        tenant.cache.background.drain().await;
+    }
+
+    fn path(&self, tenant: &TenantCache) -> PathBuf {
+        tenant
+            .cache
+            .shared
+            .files
+            .object(&tenant.tenant.id, &self.hash)
+    }
+
+    fn segment(&self, tenant: &TenantCache) -> Option<Segment> {
+        let held = tenant.tenant.lock();
+        let entry = held
+            .index
+            .get(&self.hash)
+            .filter(|_| held.index.is_present(&self.hash));
+        assert_eq!(entry.is_some(), self.path(tenant).exists());
+        entry.map(|entry| entry.segment())
+    }
+}
+
+impl Deref for Stored {
+    type Target = Object;
+
+    fn deref(&self) -> &Object {
+        &self.object
+    }
+}
+
+fn compressed(bytes: Bytes) -> Fetched {
+    let frame = zstd::bulk::compress(&bytes, 1).unwrap();
+    Fetched::new(bytes, &frame)
+}
+
+fn stored<const N: usize>() -> [Stored; N] {
+    std::array::from_fn(|seed| content(seed as u64))
+}
+
+fn content(seed: u64) -> Stored {
+    Stored::new(seed, SIZE, Kind::Content)
+}
+
+/// Where a cache lives. It has no memory tier unless a test gives it one.
+struct Site {
+    temp: TempDir,
+    dir: PathBuf,
+    settings: Settings,
+    limits: fetch::Settings,
+    sqlite_reserve: u64,
+}
+
+impl Site {
+    /// With room for `objects` of [`SIZE`], and less than one more.
+    fn holding(objects: u64) -> Self {
+        let temp = tempfile::tempdir().unwrap();
+        let settings = Settings {
+            max_bytes: objects * BYTES + (48 << 10),
+            min_free_bytes: 0,
+            min_free_inodes: 0,
+            memory_bytes: 0,
+            ..Settings::default()
+        };
+        Self {
+            dir: temp.path().join("cache"),
+            temp,
+            settings,
+            limits: fetch::Settings::default(),
+            sqlite_reserve: 0,
+        }
+    }
+
+    fn policy(&self) -> Policy {
+        let settings = awc_sqlite_guard::Settings::new().disk_reserve_bytes(self.sqlite_reserve);
+        settings
+            .disk_guard_deadline_ms(10_000)
+            .lock_dir(self.temp.path().join("locks"))
+            .resolve()
+            .unwrap()
+    }
+
+    fn start(&self) -> Cache {
+        let policy = self.policy();
+        Cache::open(
+            &self.dir,
+            self.settings,
+            || Some(policy),
+            Arc::new(Limiter::new(self.limits)),
+        )
+        .unwrap()
+    }
+
+    async fn open(&self) -> (Cache, TenantCache) {
+        let cache = self.start();
+        cache.flush().await;
+        let tenant = named(&cache, "a");
+        (cache, tenant)
+    }
+
+    /// As `du` counts it.
+    fn allocated(&self) -> u64 {
+        walk(&self.dir.join("objects"))
+            .iter()
+            .map(|path| files::allocated_at(path))
+            .sum()
+    }
+}
+
+fn walk(path: &Path) -> Vec<PathBuf> {
+    let children = fs::read_dir(path).into_iter().flatten();
+    let beneath = children.flat_map(|child| walk(&child.unwrap().path()));
+    beneath.chain([path.into()]).collect()
+}
+
+fn named(cache: &Cache, name: &str) -> TenantCache {
+    cache.tenant(&name.parse().unwrap())
+}
+
+/// Saves the index, and waits for the threads to end.
+async fn close(cache: Cache, tenant: TenantCache) {
+    cache.flush().await;
+    let shared = Arc::downgrade(&cache.shared);
+    drop((cache, tenant));
+    while shared.strong_count() > 0 {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+}
+
+fn status(tenant: &TenantCache) -> TenantStatus {
+    let all = tenant.cache.status().tenants;
+    all.into_iter()
+        .find(|status| status.tenant == tenant.tenant.id)
+        .unwrap()
+}
+
+fn at_level(level: Level) -> Pressure {
+    Pressure {
+        level,
+        ..Pressure::normal(0)
+    }
+}
+
+/// Asks for more free space than any volume has.
+async fn reclaim_all(cache: &Cache) -> Usage {
+    cache.set_pressure(Pressure::normal(u64::MAX));
+    let gone = cache.reclaim().await.unwrap();
+    cache.set_pressure(Pressure::normal(0));
+    gone
+}
+
+/// Holds the keeper from another thread, as a hung disk would, until the result is dropped.
+fn stall(cache: &Cache) -> std::sync::mpsc::SyncSender<()> {
+    let (shared, (release, released)) =
+        (Arc::clone(&cache.shared), std::sync::mpsc::sync_channel(0));
+    std::thread::spawn(move || {
+        let _keeper = Keeper::of(&shared);
+        released.into_iter().for_each(drop);
+    });
+    release.send(()).unwrap();
+    release
+}
+
+/// Thirty-two readers of two tenants, over a hundred objects of all sizes.
+fn crowd(cache: &Cache) -> tokio::task::JoinSet<()> {
+    let mut readers = tokio::task::JoinSet::new();
+    for reader in 0..32_u32 {
+        let tenant = named(cache, ["a", "b"][reader as usize % 2]);
+        readers.spawn(async move {
+            for n in (0..24).map(|n| (reader * 5 + n) % 100) {
+                let object = Stored::new(n.into(), 1 + n * 1300, Kind::Content);
+                object.try_read(&tenant).await.unwrap();
+                object.read(&tenant).await;
+            }
+        });
+    }
+    readers
+}

@@ -1,0 +1,166 @@
+//! Answers one request. An answer is whole or a failure: the kernel keeps a short read as the end of
+//! the file, and a short listing as the end of the directory.
+
+use bytes::Bytes;
+use fuse_backend_rs::abi::fuse_abi::{Attr, AttrOut, EntryOut, Kstatfs, LseekOut, ROOT_ID};
+
+use super::{
+    error::Failure,
+    top,
+    view::{View, Views},
+    wire::{self, BLOCK_BYTES, FOREVER, Listing, Operation, Request, encode},
+    xattrs,
+};
+use awc_snapshot::{BlockSource, Kind, Node, NodeId};
+
+/// Safe to cancel and to repeat.
+pub(super) async fn answer<S: BlockSource>(
+    views: &Views<S>,
+    request: &Request,
+) -> Result<Bytes, Failure> {
+    let target = || views.resolve(request.node);
+    let at_top = top::owns(request.node);
+    match &request.operation {
+        Operation::Init(kernel) => Ok(encode(wire::negotiate(kernel))),
+        Operation::Statfs => Ok(encode(Kstatfs {
+            bsize: BLOCK_BYTES,
+            frsize: BLOCK_BYTES,
+            namelen: 255,
+            ..Kstatfs::default()
+        })),
+        Operation::Ioctl => Err(Failure::Ioctl),
+        Operation::Malformed => Err(Failure::Malformed),
+        Operation::Unsupported => Err(Failure::Unsupported),
+
+        Operation::Lookup(name) if at_top => top::lookup(views, name).await.map(encode),
+        Operation::Getattr if at_top => Ok(attributes(top::entry(request.node).attr)),
+        // The kernel would keep a listing of the views for ever, so there is none.
+        Operation::List { .. } if at_top => Ok(Bytes::new()),
+        Operation::Getxattr { .. } if at_top => Err(Failure::NoXattr),
+        Operation::Listxattr { size } if at_top => xattrs::sized(Bytes::new(), *size),
+
+        Operation::Lookup(name) => {
+            let (view, id) = target()?;
+            lookup(&view, id, name).await.map(encode)
+        }
+        Operation::Getattr => {
+            let (view, id) = target()?;
+            Ok(attributes(view.attr(&view.node(id).await?)))
+        }
+        Operation::Readlink => {
+            let (view, id) = target()?;
+            Ok(view.node(id).await?.target)
+        }
+        &Operation::Read { offset, size } => {
+            let (view, id) = target()?;
+            let file = view.node(id).await?;
+            let bytes = view.snapshot.read(&file, offset, size as usize).await;
+            bytes.map_err(|error| view.failed(error))
+        }
+        &Operation::List { offset, size } => {
+            let (view, id) = target()?;
+            list(&view, id, offset, size).await
+        }
+        &Operation::Seek { offset, hole } => {
+            let (view, id) = target()?;
+            let found = seek(&view, &view.node(id).await?, offset, hole).await;
+            let offset = found.map_err(|error| view.failed(error))?;
+            let offset = offset.ok_or(Failure::PastEnd)?;
+            Ok(encode(LseekOut { offset }))
+        }
+        Operation::Getxattr { name, size } => {
+            let (view, id) = target()?;
+            xattrs::sized(xattrs::get(&view, id, name).await?, *size)
+        }
+        Operation::Listxattr { size } => {
+            let (view, id) = target()?;
+            xattrs::sized(xattrs::list(&view, id).await?, *size)
+        }
+    }
+}
+
+fn attributes(attr: Attr) -> Bytes {
+    encode(AttrOut {
+        attr_valid: FOREVER,
+        attr,
+        ..AttrOut::default()
+    })
+}
+
+/// The kernel asks for `.` and `..` to turn a file handle back into a file. Before Linux 6.16, it
+/// revalidates the nameless dentry of such a file by asking the file itself for `/`.
+async fn lookup<S: BlockSource>(
+    view: &View<S>,
+    id: NodeId,
+    name: &[u8],
+) -> Result<EntryOut, Failure> {
+    match name {
+        b"." | b"/" => view.entry(&view.node(id).await?),
+        b".." if id == NodeId::ROOT => Ok(top::entry(ROOT_ID)),
+        b".." => {
+            let parent = view.node(id).await?.parent.ok_or(Failure::Malformed)?;
+            view.entry(&view.node(parent).await?)
+        }
+        _ => match view.snapshot.lookup(id, name).await {
+            Ok(Some(node)) => view.entry(&node),
+            // Node 0 is an ENOENT that the kernel may keep.
+            Ok(None) => Ok(EntryOut {
+                entry_valid: FOREVER,
+                ..EntryOut::default()
+            }),
+            Err(error) => Err(view.failed(error)),
+        },
+    }
+}
+
+/// A position counts entries: `.`, `..`, then the names in order.
+async fn list<S: BlockSource>(
+    view: &View<S>,
+    id: NodeId,
+    position: u64,
+    room: u32,
+) -> Result<Bytes, Failure> {
+    let failed = |error| view.failed(error);
+    let mut listing = Listing::new(position, room);
+    if position == 0 {
+        listing.push(b".", id, Kind::Directory, EntryOut::default());
+    }
+    if position <= 1 {
+        let parent = view.node(id).await?.parent.ok_or(Failure::Malformed)?;
+        listing.push(b"..", parent, Kind::Directory, EntryOut::default());
+    }
+    let entries = view.snapshot.entries(id, position.saturating_sub(2));
+    let mut entries = entries.await.map_err(failed)?;
+    while let Some(entry) = entries.next().await.map_err(failed)?
+        && listing.fits(&entry.name)
+    {
+        let node = view.snapshot.child(id, &entry).await.map_err(failed)?;
+        listing.push(&entry.name, node.id, node.kind, view.entry(&node)?);
+    }
+    Ok(listing.finish())
+}
+
+/// The first hole or the first data at or after `offset`. The end of the file counts as a hole.
+async fn seek<S: BlockSource>(
+    view: &View<S>,
+    file: &Node,
+    mut offset: u64,
+    hole: bool,
+) -> Result<Option<u64>, awc_snapshot::Error> {
+    if offset >= file.size {
+        return Ok(None);
+    }
+    if file.data_bytes == file.size {
+        return Ok(Some(if hole { file.size } else { offset }));
+    }
+    let mut extents = view.snapshot.extents(file, offset..file.size).await?;
+    if !hole {
+        return Ok(extents.next().await?.map(|next| next.start.max(offset)));
+    }
+    while let Some(extent) = extents.next().await?
+        && extent.start <= offset
+    {
+        offset = extent.end;
+    }
+    Ok(Some(offset))
+}

@@ -1,0 +1,197 @@
+//! The lower on real mounts, over a source that can fail or stall. These tests need root.
+
+mod faults;
+mod reading;
+
+use std::{
+    env, fs,
+    io::{self, Write},
+    path::{Path, PathBuf},
+    process::Command,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use bytes::Bytes;
+use nix::{
+    mount::{MntFlags, MsFlags, mount, umount, umount2},
+    sched::{CloneFlags, unshare},
+};
+use tempfile::TempDir;
+use tokio::{runtime::Runtime, sync::watch};
+
+use super::{Attachment, Inheritance, Lowers, Owner};
+use crate::{
+    fd_store::FdStore,
+    storage::store::{IfTaken, Store, StoreConfig, TenantStore, Upload},
+};
+use awc_snapshot::{BlockKind, BlockRef, BlockSource, Limits, Snapshot};
+
+const OWNER: Owner = Owner { uid: 7, gid: 8 };
+const NONE: Option<&str> = None;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Health {
+    Well,
+    Failing,
+    /// Metadata still comes.
+    ContentStalled,
+}
+
+#[derive(Clone)]
+struct Source {
+    store: TenantStore,
+    health: watch::Sender<Health>,
+    asked: Arc<AtomicUsize>,
+}
+
+impl BlockSource for Source {
+    async fn block(&self, block: &BlockRef, kind: BlockKind) -> Result<Bytes, awc_snapshot::Error> {
+        self.asked.fetch_add(1, SeqCst);
+        if kind == BlockKind::Content {
+            let mut health = self.health.subscribe();
+            let flowing = health.wait_for(|&now| now != Health::ContentStalled);
+            flowing.await.unwrap();
+        }
+        if *self.health.borrow() == Health::Failing {
+            return Err(awc_snapshot::Error::Source("the store is down".into()));
+        }
+        self.store.block(block, kind).await
+    }
+}
+
+/// A tmpfs in this thread's own mount namespace, with a store on it.
+struct Fixture {
+    runtime: Runtime,
+    store: TenantStore,
+    dir: TempDir,
+}
+
+/// A snapshot and the source that only it reads from.
+struct Tree(Arc<Snapshot<Source>>, Source);
+
+impl Fixture {
+    fn new() -> Option<Self> {
+        if !nix::unistd::geteuid().is_root() {
+            assert!(env::var_os("CI").is_none(), "this test needs root");
+            writeln!(io::stderr(), "SKIPPED a test of the lower: needs root").unwrap();
+            return None;
+        }
+        let dir = TempDir::new().unwrap();
+        unshare(CloneFlags::CLONE_NEWNS).unwrap();
+        mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE).unwrap();
+        let tmpfs = Some("tmpfs");
+        mount(tmpfs, dir.path(), tmpfs, MsFlags::empty(), NONE).unwrap();
+        let config = StoreConfig {
+            url: format!("file://{}/store", dir.path().display()),
+            endpoint: None,
+            region: None,
+            s3_access: None,
+            retry_for: Duration::ZERO,
+        };
+        Some(Self {
+            runtime: Runtime::new().unwrap(),
+            store: Store::open(&config).unwrap().tenant(&"t".parse().unwrap()),
+            dir,
+        })
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    fn lowers(&self) -> Lowers<Source> {
+        let nothing = Inheritance::gather(self.path("lowers"), FdStore::new(Vec::new()));
+        nothing.serve(|_, _| unreachable!())
+    }
+
+    /// Ends `earlier`, and goes on with its connections from `source`.
+    fn succeed(&self, earlier: Lowers<Source>, source: &Source) -> Lowers<Source> {
+        let copy = |name: String| {
+            let file = earlier.fd_store.get(&name).unwrap().try_clone().unwrap();
+            (name, file)
+        };
+        let fd_store = FdStore::new(earlier.fd_store.names().into_iter().map(copy).collect());
+        earlier.close();
+        // Waits for its threads, as a supervisor waits for a process.
+        drop(earlier.state.lock().runtime.take());
+        Inheritance::gather(self.path("lowers"), fd_store)
+            .serve(|_, manifest| Snapshot::open(manifest, source.clone(), Limits::default()))
+    }
+
+    /// Imports what `script` makes in a new directory called `name`.
+    fn tree(&self, name: &str, script: &str) -> Tree {
+        let root = self.path(name);
+        fs::create_dir(&root).unwrap();
+        shell(&root, script);
+        let mut tar = Vec::new();
+        awc_snapshot::stream_directory(&root, &mut tar, drop).unwrap();
+        let (handle, name) = (self.runtime.handle(), name.parse().unwrap());
+        let check = &mut |_| Ok(());
+        let upload = Upload::begin(&self.store, handle, name, IfTaken::Replace, check).unwrap();
+        let imported = awc_snapshot::import(&tar[..], Box::new(upload), Limits::default()).unwrap();
+        let manifest = handle.block_on(self.store.manifest(imported.snapshot.id));
+        let source = Source {
+            store: self.store.clone(),
+            health: watch::Sender::new(Health::Well),
+            asked: Arc::default(),
+        };
+        let snapshot = Snapshot::open(&manifest.unwrap(), source.clone(), Limits::default());
+        Tree(Arc::new(snapshot.unwrap()), source)
+    }
+
+    /// Runs `script` in an overlay on `lower`, always with the same upper.
+    fn in_overlay(&self, lower: &Attachment, script: &str) -> nix::Result<String> {
+        let [upper, work, merged] = ["upper", "work", "merged"].map(|name| self.path(name));
+        for dir in [&upper, &work, &merged] {
+            fs::create_dir_all(dir).unwrap();
+        }
+        let [lower, upper, work] = [lower.path(), &upper, &work].map(Path::display);
+        let options = format!("lowerdir={lower},upperdir={upper},workdir={work},index=on");
+        let overlay = Some("overlay");
+        mount(overlay, &merged, overlay, MsFlags::empty(), Some(&*options))?;
+        let output = shell(&merged, script);
+        umount(&merged).unwrap();
+        Ok(output)
+    }
+}
+
+impl Drop for Fixture {
+    fn drop(&mut self) {
+        umount2(self.dir.path(), MntFlags::MNT_DETACH).unwrap();
+    }
+}
+
+impl Tree {
+    fn attach(&self, lowers: &Lowers<Source>) -> Attachment {
+        self.attach_as(lowers, "w")
+    }
+
+    fn attach_as(&self, lowers: &Lowers<Source>, workspace: &str) -> Attachment {
+        let tenant = "t".parse().unwrap();
+        lowers
+            .attach(&tenant, workspace, self.0.clone(), OWNER)
+            .unwrap()
+    }
+
+    fn set(&self, health: Health) {
+        self.1.health.send_replace(health);
+    }
+}
+
+#[track_caller]
+fn shell(dir: &Path, script: &str) -> String {
+    let mut sh = Command::new("sh");
+    let output = sh.args(["-ec", script]).current_dir(dir).output().unwrap();
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{script}: {errors}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[track_caller]
+fn errno<T: std::fmt::Debug>(result: io::Result<T>) -> i32 {
+    result.unwrap_err().raw_os_error().unwrap()
+}

@@ -1,0 +1,75 @@
+//! A connection's top directory, which only root may enter. It holds the views, the
+//! [aliases](super::aliases), and one empty file.
+
+use std::path::Path;
+
+use fuse_backend_rs::abi::fuse_abi::{Attr, EntryOut, ROOT_ID};
+
+use super::{
+    aliases,
+    error::Failure,
+    view::Views,
+    wire::{BLOCK_BYTES, FOREVER},
+};
+use awc_snapshot::{BlockSource, Kind, NodeId};
+use awc_sys::fuse_client;
+
+const EMPTY_FILE: &str = "empty";
+const EMPTY_FILE_ID: u64 = ROOT_ID + 1;
+
+/// Whether this FUSE node id is the top directory or its empty file, and so belongs to no view.
+pub(super) fn owns(node: u64) -> bool {
+    matches!(node, ROOT_ID | EMPTY_FILE_ID)
+}
+
+/// The entry of a node that the top directory [`owns`].
+pub(super) fn entry(node: u64) -> EntryOut {
+    let mode = match node {
+        ROOT_ID => Kind::Directory.mode() | 0o700,
+        _ => Kind::File.mode() | 0o400,
+    };
+    EntryOut {
+        nodeid: node,
+        entry_valid: FOREVER,
+        attr_valid: FOREVER,
+        attr: Attr {
+            // A snapshot's inode numbers have 48 bits.
+            ino: (1 << 48) + node - ROOT_ID,
+            mode,
+            nlink: 1,
+            blksize: BLOCK_BYTES,
+            ..Attr::default()
+        },
+        ..EntryOut::default()
+    }
+}
+
+pub(super) async fn lookup<S: BlockSource>(
+    views: &Views<S>,
+    name: &[u8],
+) -> Result<EntryOut, Failure> {
+    if name == EMPTY_FILE.as_bytes() {
+        return Ok(entry(EMPTY_FILE_ID));
+    }
+    let Some(aliased) = aliases::parse(name) else {
+        let view = views.named(name)?;
+        return view.entry(&view.node(NodeId::ROOT).await?);
+    };
+    let (view, id) = views.resolve(aliased)?;
+    match view.node(id).await? {
+        // A directory has only one dentry, which the kernel would move here.
+        node if node.kind == Kind::Directory => Err(Failure::NoView),
+        node => view.entry(&node),
+    }
+}
+
+/// Lets the kernel learn which requests the server does not implement, while a daemon is there to
+/// say so. The kernel sends each of them once for a connection. If the first were a tenant's while
+/// no daemon runs, its process would wait, and SIGKILL does not end a wait for FLUSH.
+///
+/// This call blocks until the connection's server has answered.
+pub(super) fn decline_optional_requests(mount_point: &Path) {
+    if let Err(error) = fuse_client::open_stat_and_close(mount_point, EMPTY_FILE) {
+        tracing::warn!(?mount_point, %error, "closing a snapshot's file may wait for the daemon");
+    }
+}

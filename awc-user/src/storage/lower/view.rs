@@ -1,0 +1,160 @@
+//! A snapshot as one owner sees it, and its FUSE node ids.
+//!
+//! The ids are a stored format (`docs/formats.md`): uppers hold them. They depend on nothing but the
+//! snapshot and the owner.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak},
+};
+
+use fuse_backend_rs::abi::fuse_abi::{Attr, EntryOut};
+use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    error::{Error, Failure},
+    wire::{BLOCK_BYTES, FOREVER},
+};
+use awc_snapshot::{BlockSource, Node, NodeId, Snapshot, SnapshotId};
+
+/// Whose every file appears to be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Owner {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+pub(super) struct View<S> {
+    pub name: String,
+    pub snapshot: Arc<Snapshot<S>>,
+    owner: Owner,
+    /// A node's FUSE id is this plus its id in the snapshot.
+    base: u64,
+    /// Keeps the kernel from taking a detached view's cached inode for one of this view.
+    generation: u32,
+}
+
+/// The base and the generation. The base is from 2^62 and below 2^63, clear of the root's id and
+/// of overflow.
+pub(crate) fn numbering(snapshot: SnapshotId, owner: Owner) -> (u64, u32) {
+    let mut hash = blake3::Hasher::new()
+        .update(&snapshot.0)
+        .update(&owner.uid.to_le_bytes())
+        .update(&owner.gid.to_le_bytes())
+        .finalize_xof();
+    let (mut base, mut generation) = ([0; 8], [0; 4]);
+    hash.fill(&mut base);
+    hash.fill(&mut generation);
+    (
+        (1 << 62) | (u64::from_le_bytes(base) >> 2),
+        u32::from_le_bytes(generation),
+    )
+}
+
+impl<S: BlockSource> View<S> {
+    fn end(&self) -> u64 {
+        let next = self.snapshot.manifest().next_id();
+        self.base.saturating_add(next)
+    }
+
+    pub(super) fn failed(&self, error: awc_snapshot::Error) -> Failure {
+        Failure::Read(self.snapshot.id(), Box::new(error))
+    }
+
+    pub(super) async fn node(&self, id: NodeId) -> Result<Node, Failure> {
+        (self.snapshot.node(id).await).map_err(|error| self.failed(error))
+    }
+
+    pub(super) fn entry(&self, node: &Node) -> Result<EntryOut, Failure> {
+        let nodeid = self.base + node.id.get();
+        if nodeid >= self.end() {
+            return Err(Failure::Uncounted(self.snapshot.id()));
+        }
+        Ok(EntryOut {
+            nodeid,
+            generation: self.generation.into(),
+            entry_valid: FOREVER,
+            attr_valid: FOREVER,
+            attr: self.attr(node),
+            ..EntryOut::default()
+        })
+    }
+
+    pub(super) fn attr(&self, node: &Node) -> Attr {
+        let mtime = node.attributes.mtime;
+        let seconds = mtime.seconds.cast_unsigned();
+        Attr {
+            // Small, so that overlayfs has high bits to spare and 32-bit programs can stat it.
+            ino: node.id.get(),
+            size: node.size,
+            blocks: node.data_bytes.div_ceil(512),
+            atime: seconds,
+            mtime: seconds,
+            ctime: seconds,
+            atimensec: mtime.nanos,
+            mtimensec: mtime.nanos,
+            ctimensec: mtime.nanos,
+            mode: node.kind.mode() | node.attributes.permissions,
+            nlink: node.links,
+            uid: self.owner.uid,
+            gid: self.owner.gid,
+            blksize: BLOCK_BYTES,
+            ..Attr::default()
+        }
+    }
+}
+
+/// One tenant's views, by base. No two overlap.
+pub(super) struct Views<S>(RwLock<BTreeMap<u64, Weak<View<S>>>>);
+
+impl<S> Default for Views<S> {
+    fn default() -> Self {
+        Self(RwLock::default())
+    }
+}
+
+impl<S: BlockSource> Views<S> {
+    pub(super) fn attach(
+        &self,
+        snapshot: Arc<Snapshot<S>>,
+        owner: Owner,
+    ) -> Result<Arc<View<S>>, Error> {
+        let (base, generation) = numbering(snapshot.id(), owner);
+        let view = Arc::new(View {
+            name: format!("{}-{}-{}", snapshot.id(), owner.uid, owner.gid),
+            snapshot,
+            owner,
+            base,
+            generation,
+        });
+        let mut views = self.0.write();
+        views.retain(|_, view| view.strong_count() > 0);
+        let mut below = views.range(..view.end()).rev();
+        match below.find_map(|(_, other)| other.upgrade()) {
+            Some(other) if other.name == view.name => Ok(other),
+            Some(other) if other.end() > base => {
+                Err(Error::Overlap(view.snapshot.id(), other.snapshot.id()))
+            }
+            _ => {
+                views.insert(base, Arc::downgrade(&view));
+                Ok(view)
+            }
+        }
+    }
+
+    pub(super) fn named(&self, name: &[u8]) -> Result<Arc<View<S>>, Failure> {
+        let views = self.0.read();
+        let mut attached = views.values().filter_map(Weak::upgrade);
+        (attached.find(|view| view.name.as_bytes() == name)).ok_or(Failure::NoView)
+    }
+
+    pub(super) fn resolve(&self, nodeid: u64) -> Result<(Arc<View<S>>, NodeId), Failure> {
+        let find = || {
+            let view = self.0.read().range(..nodeid).next_back()?.1.upgrade()?;
+            let id = NodeId::new(nodeid - view.base)?;
+            (nodeid < view.end()).then_some((view, id))
+        };
+        find().ok_or(Failure::Detached)
+    }
+}

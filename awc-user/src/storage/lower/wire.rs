@@ -1,0 +1,186 @@
+//! The FUSE messages that the lower understands.
+//!
+//! Only the message types come from `fuse-backend-rs`. Its server answers on the thread that read
+//! the request, so a few reads from a dead store would stop all the others.
+
+use bytes::Bytes;
+use fuse_backend_rs::abi::fuse_abi::{
+    Dirent, EntryOut, FsOptions, GetxattrIn, InHeader, InitIn, InitOut, KERNEL_MINOR_VERSION,
+    KERNEL_VERSION, LseekIn, Opcode, ReadIn,
+};
+use vm_memory::ByteValued;
+
+use awc_snapshot::{Kind, NodeId};
+
+/// In seconds: 136 years.
+pub(super) const FOREVER: u64 = u32::MAX as u64;
+pub(super) const BLOCK_BYTES: u32 = 4096;
+/// Two blocks, so that one is decoded while the other is copied.
+pub(super) const READ_AHEAD_BYTES: u32 = 2 << 20;
+/// The least that the kernel accepts. Nothing is written, so no request is longer.
+pub(super) const REQUEST_BYTES: usize = 8192;
+
+pub(super) struct Request {
+    pub unique: u64,
+    pub node: u64,
+    pub operation: Operation,
+}
+
+pub(super) enum Operation {
+    Init(InitIn),
+    Statfs,
+    Lookup(Box<[u8]>),
+    Getattr,
+    Readlink,
+    Read {
+        offset: u64,
+        size: u32,
+    },
+    List {
+        offset: u64,
+        size: u32,
+    },
+    Seek {
+        offset: u64,
+        hole: bool,
+    },
+    Getxattr {
+        name: Box<[u8]>,
+        size: u32,
+    },
+    Listxattr {
+        size: u32,
+    },
+    Ioctl,
+    Malformed,
+    /// For OPEN, OPENDIR and FLUSH, ENOSYS tells the kernel to succeed without asking again.
+    Unsupported,
+}
+
+impl Request {
+    /// `None` if the message takes no reply.
+    pub(super) fn parse(message: &[u8]) -> Option<Self> {
+        let (header, body) = take::<InHeader>(message)?;
+        // The kernel interrupts for any signal, and programs do not expect EINTR from `stat`.
+        let silent = [Opcode::Forget, Opcode::BatchForget, Opcode::Interrupt];
+        let is_silent = silent.iter().any(|&op| op as u32 == header.opcode);
+        (!is_silent).then(|| Self {
+            unique: header.unique,
+            node: header.nodeid,
+            operation: Operation::parse(header.opcode, body).unwrap_or(Operation::Malformed),
+        })
+    }
+}
+
+impl Operation {
+    fn parse(opcode: u32, body: &[u8]) -> Option<Self> {
+        let is = |known: Opcode| known as u32 == opcode;
+        let name = |bytes: &[u8]| bytes.strip_suffix(&[0]).map(Box::from);
+        Some(if is(Opcode::Read) {
+            let (ReadIn { offset, size, .. }, _) = take(body)?;
+            Self::Read { offset, size }
+        } else if is(Opcode::Lookup) {
+            Self::Lookup(name(body)?)
+        } else if is(Opcode::Getxattr) {
+            let (GetxattrIn { size, .. }, rest) = take(body)?;
+            let name = name(rest)?;
+            Self::Getxattr { name, size }
+        } else if is(Opcode::Listxattr) {
+            let (GetxattrIn { size, .. }, _) = take(body)?;
+            Self::Listxattr { size }
+        } else if is(Opcode::Readdirplus) {
+            let (ReadIn { offset, size, .. }, _) = take(body)?;
+            Self::List { offset, size }
+        } else if is(Opcode::Lseek) {
+            let (LseekIn { offset, whence, .. }, _) = take(body)?;
+            let hole = whence.cast_signed() == libc::SEEK_HOLE;
+            Self::Seek { offset, hole }
+        } else if is(Opcode::Getattr) {
+            Self::Getattr
+        } else if is(Opcode::Readlink) {
+            Self::Readlink
+        } else if is(Opcode::Statfs) {
+            Self::Statfs
+        } else if is(Opcode::Ioctl) {
+            Self::Ioctl
+        } else if is(Opcode::Init) {
+            Self::Init(take(body)?.0)
+        } else {
+            Self::Unsupported
+        })
+    }
+}
+
+fn take<T: ByteValued + Default>(bytes: &[u8]) -> Option<(T, &[u8])> {
+    let (head, rest) = bytes.split_at_checked(size_of::<T>())?;
+    let mut value = T::default();
+    value.as_mut_slice().copy_from_slice(head);
+    Some((value, rest))
+}
+
+pub(super) fn encode(value: impl ByteValued) -> Bytes {
+    Bytes::copy_from_slice(value.as_slice())
+}
+
+pub(super) fn negotiate(kernel: &InitIn) -> InitOut {
+    let wanted = FsOptions::ASYNC_READ
+        | FsOptions::EXPORT_SUPPORT
+        | FsOptions::DO_READDIRPLUS
+        | FsOptions::PARALLEL_DIROPS
+        | FsOptions::POSIX_ACL
+        | FsOptions::CACHE_SYMLINKS
+        | FsOptions::ZERO_MESSAGE_OPEN
+        | FsOptions::ZERO_MESSAGE_OPENDIR;
+    InitOut {
+        major: KERNEL_VERSION,
+        minor: KERNEL_MINOR_VERSION,
+        max_readahead: READ_AHEAD_BYTES,
+        flags: kernel.flags & u32::try_from(wanted.bits()).expect("all are in the first word"),
+        // Past these the kernel queues reads in order, warm ones behind cold ones.
+        max_background: u16::MAX,
+        congestion_threshold: u16::MAX,
+        max_write: BLOCK_BYTES,
+        time_gran: 1,
+        ..InitOut::default()
+    }
+}
+
+/// The reply to READDIRPLUS.
+pub(super) struct Listing {
+    bytes: Vec<u8>,
+    room: usize,
+    position: u64,
+}
+
+impl Listing {
+    pub(super) fn new(position: u64, room: u32) -> Self {
+        Self {
+            bytes: Vec::new(),
+            room: room as usize,
+            position,
+        }
+    }
+
+    pub(super) fn fits(&self, name: &[u8]) -> bool {
+        let length = size_of::<EntryOut>() + size_of::<Dirent>() + name.len();
+        self.bytes.len() + length.next_multiple_of(8) <= self.room
+    }
+
+    pub(super) fn push(&mut self, name: &[u8], id: NodeId, kind: Kind, entry: EntryOut) {
+        self.position += 1;
+        let dirent = Dirent {
+            ino: id.get(),
+            off: self.position,
+            namelen: u32::try_from(name.len()).expect("a name is at most 1,024 bytes"),
+            type_: kind as u32,
+        };
+        for part in [entry.as_slice(), dirent.as_slice(), name] {
+            self.bytes.extend_from_slice(part);
+        }
+        self.bytes.resize(self.bytes.len().next_multiple_of(8), 0);
+    }
+
+    pub(super) fn finish(self) -> Bytes {
+        self.bytes.into()
+    }
+}

@@ -1,0 +1,88 @@
+//! Export, verify and the check for lost packs: passes over a whole snapshot, straight from the
+//! store. They use no local space, so they work at every level.
+
+use std::io::{self, Write};
+
+use bytes::Bytes;
+use tokio::{runtime::Handle, sync::mpsc};
+
+use super::{Error, Repository, remote::Remote, slots::Halt};
+use crate::tenant::TenantId;
+use awc_snapshot::{PackIndex, PackLengths, Snapshot, SnapshotId, Verified};
+
+impl Repository {
+    /// Gives the work to be done. It sends a pax tar to `out`, as fast as that is emptied.
+    pub(crate) async fn export(
+        &self,
+        tenant: &TenantId,
+        name_or_id: &str,
+        out: mpsc::Sender<Bytes>,
+    ) -> Result<impl Future<Output = Result<u64, Error>> + use<>, Error> {
+        let slot = self.downloads.take(tenant).await?;
+        let source = self.open_uncached(tenant, name_or_id).await?;
+        let max_bytes = self.settings.quotas.max_export_bytes;
+        Ok(slot.run(move |halt| {
+            Ok(awc_snapshot::export(
+                &source,
+                &Handle::current(),
+                Outgoing { out, halt },
+                max_bytes,
+            )?)
+        }))
+    }
+
+    /// Fails with `Missing` or `Damaged` unless the store has every pack of these snapshots.
+    pub(crate) async fn check_packs(
+        &self,
+        tenant: &TenantId,
+        manifests: &[&[u8]],
+        index: &PackIndex,
+    ) -> Result<(), awc_snapshot::Error> {
+        let (remote, mut packs) = (self.remote(tenant).await?, PackLengths::default());
+        for manifest in manifests {
+            index.add_packs(manifest, &remote, &mut packs).await?;
+        }
+        Ok(self.tenant_store(tenant).await?.check_packs(&packs).await?)
+    }
+
+    /// `charge` is told the size of the snapshot before it is read.
+    pub(crate) async fn verify(
+        &self,
+        tenant: &TenantId,
+        name_or_id: &str,
+        charge: impl Fn(u64),
+    ) -> Result<(SnapshotId, Verified), Error> {
+        let slot = self.downloads.take(tenant).await?;
+        let source = self.open_uncached(tenant, name_or_id).await?;
+        charge(source.manifest().bytes());
+        slot.run(move |halt| Ok((source.id(), halt.wait(source.verify())??)))
+            .await
+    }
+
+    pub(super) async fn open_uncached(
+        &self,
+        tenant: &TenantId,
+        name_or_id: &str,
+    ) -> Result<Snapshot<Remote>, Error> {
+        let remote = self.remote(tenant).await?;
+        let manifest = remote.manifest(name_or_id).await?;
+        Ok(Snapshot::open(&manifest, remote, self.settings.limits)?)
+    }
+}
+
+pub(super) struct Outgoing<'a> {
+    pub out: mpsc::Sender<Bytes>,
+    pub halt: &'a Halt,
+}
+
+impl Write for Outgoing<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let sent = self.halt.wait(self.out.send(Bytes::copy_from_slice(bytes)));
+        sent.map_err(io::Error::other)?.map_err(io::Error::other)?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

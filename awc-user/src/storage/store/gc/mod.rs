@@ -1,0 +1,158 @@
+//! Deletes what no snapshot, head or pin needs. It takes no lock, and any number may run.
+//!
+//! # What the others promise
+//!
+//! A snapshot is *needed* while it is published and not removed, or is a workspace's head, or has
+//! a pin that counts.
+//!
+//! 1. Publication, abandonment and removal are each final, and their objects are never deleted.
+//! 2. A pin counts only if, after writing it, its writer found the snapshot not removed or still a
+//!    head, or if it was written before the snapshot's manifest.
+//! 3. A snapshot becomes a head only under a pin that counts.
+//! 4. A new snapshot uses its own upload's packs, and those of snapshots that stay pinned until its
+//!    outcome has been written.
+//!
+//! So a snapshot that has stopped being needed is never needed again, and what one collector has
+//! found dead stays dead for however long it is paused before deleting it.
+//!
+//! # What a collector reads, in this order
+//!
+//! (a) the removals; (b) each workspace's newest record; (c) the pins; (d) every record since (b);
+//! (e) the packs and manifests, and their uploads' outcomes. It marks the packs of each published
+//! snapshot that is not in (a), or is named in (b) to (d). Then it reads (f) the removals again.
+//! It deletes only unmarked packs of uploads that had an outcome in (e), and first the manifests
+//! that use them. A listing is sure to show only what exists from its start to its end.
+//!
+//! # Why nothing that is needed after (c) loses a pack
+//!
+//! - *It is in (a).* Then when (c) began it had a pin or was a head, for by 2 and 3 a removed
+//!   snapshot gets a new one of either only from one that it has. A head from then until (d) is in
+//!   (b) or (d). A pin that (c) missed went during (c), and can have passed the snapshot on only
+//!   through a head, which is in (d), or to a checkpoint's pin, which an upper's own outlasts.
+//! - *It is not in (a), and had its outcome when (e) began.* Then (e) finds it, unless it has been
+//!   removed and collected meanwhile, perhaps leaving a child that (e) missed too. (f) shows that,
+//!   and the collector starts again. So it does if a snapshot of (b) to (d) has gone with its pin.
+//! - *Its outcome came later.* Its own packs are safe, since their upload had no outcome. By 4 the
+//!   rest are those of older snapshots that were needed after (c), and the same holds for them.
+//!
+//! A clock decides only when an upload with no outcome is abandoned. That races with the upload for
+//! one create-only key, so a wrong clock costs a retry and never data.
+
+mod mark;
+
+use std::{str::FromStr, time::Duration};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use self::mark::Marks;
+use super::{
+    Name, Phase, StoreError, TenantStore,
+    key::{Key, MANIFESTS, PROFILES, RENEWALS},
+};
+use awc_snapshot::SnapshotId;
+use awc_snapshot::{BlockSource, Error};
+
+const ATTEMPTS: usize = 5;
+const REQUESTS_AT_ONCE: usize = 8;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sweep {
+    pub dry_run: bool,
+    /// How long an unfinished upload must have written nothing.
+    pub abandon_after: Duration,
+}
+
+/// What was deleted, or in a dry run would be.
+#[derive(Debug, Default)]
+pub(crate) struct Collected {
+    pub snapshots: u64,
+    pub packs: u64,
+    /// Files that a killed writer left in a local store. `bytes` includes them.
+    pub staging_files: u64,
+    pub bytes: u64,
+    /// The bucket was seen to keep what is deleted, so `bytes` were not freed.
+    pub is_versioned: bool,
+    /// Uploads with no outcome that were left alone.
+    pub unfinished: u64,
+    pub kept: Vec<Kept>,
+}
+
+/// A removed snapshot that a workspace still needs.
+#[derive(Debug)]
+pub(crate) struct Kept {
+    pub snapshot: SnapshotId,
+    pub workspace: String,
+    /// Where the upper is that pins it, and the pin's key. `None` if it is the head.
+    pub pin: Option<(String, String)>,
+}
+
+impl TenantStore {
+    /// `source` reads this tenant's blocks from the store.
+    pub(crate) async fn collect(
+        &self,
+        source: &impl BlockSource,
+        sweep: Sweep,
+    ) -> Result<Collected, Error> {
+        let mut attempt = 1;
+        let marks = loop {
+            match Marks::read(self, source, sweep).await {
+                Err(Error::Store(cause))
+                    if attempt < ATTEMPTS
+                        && matches!(
+                            cause.downcast_ref(),
+                            Some(StoreError::Unsettled | StoreError::Missing { .. })
+                        ) =>
+                {
+                    attempt += 1
+                }
+                marks => break marks?,
+            }
+        };
+        if !sweep.dry_run {
+            self.delete_all(marks.manifests).await?;
+            self.delete_all(marks.packs).await?;
+            self.delete_all(self.spent_renewals().await?).await?;
+            self.delete_all(self.orphaned_profiles().await?).await?;
+        }
+        Ok(self.finish_collection(marks.report, sweep.dry_run).await?)
+    }
+
+    async fn delete_all(&self, keys: Vec<Key>) -> Result<(), StoreError> {
+        let deletions = stream::iter(keys).map(|key| async move { self.delete(&key).await });
+        deletions.buffered(REQUESTS_AT_ONCE).try_collect().await
+    }
+
+    /// A profile is written after its manifest, so it is listed first.
+    async fn orphaned_profiles(&self) -> Result<Vec<Key>, StoreError> {
+        let mut ids: Vec<SnapshotId> = self.list(PROFILES).await?;
+        let manifests: Vec<SnapshotId> = self.list(MANIFESTS).await?;
+        ids.retain(|id| manifests.binary_search(id).is_err());
+        Ok(ids.into_iter().map(Key::Profile).collect())
+    }
+
+    async fn spent_renewals(&self) -> Result<Vec<Key>, StoreError> {
+        let mut spent = Vec::new();
+        for Renewal(name, generation) in self.list(RENEWALS).await? {
+            let last = self.chain(&name).newest(None).await?;
+            if last
+                .is_some_and(|last| last.generation() > generation || last.phase() != Phase::Held)
+            {
+                spent.push(Key::Renewal(name, generation));
+            }
+        }
+        Ok(spent)
+    }
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Renewal(Name, u64);
+
+impl FromStr for Renewal {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let (name, generation) = text.rsplit_once('-').ok_or(())?;
+        let generation = u64::from_str_radix(generation, 16).map_err(drop)?;
+        Ok(Self(name.parse().map_err(drop)?, generation))
+    }
+}

@@ -1,0 +1,231 @@
+//! One numbered record of a workspace: its whole state, so that the newest alone says everything.
+
+use std::{
+    fmt,
+    str::FromStr,
+    time::{Duration, SystemTime},
+};
+
+use bytes::Bytes;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned, little_endian::U64};
+
+use crate::storage::store::{StoreError, key::random};
+use awc_snapshot::{SnapshotId, envelope};
+
+const MAGIC: [u8; 4] = *b"AWCL";
+
+/// Random. It stands for one upper, in the records that it writes and in its pins.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
+)]
+#[repr(C)]
+pub(crate) struct Token(pub [u8; 16]);
+
+#[cfg(test)]
+impl Token {
+    pub(crate) fn new() -> Result<Self, StoreError> {
+        random().map(Self)
+    }
+}
+
+impl FromStr for Token {
+    type Err = hex::FromHexError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        hex::FromHex::from_hex(text).map(Self)
+    }
+}
+
+impl fmt::Display for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&hex::encode(self.0))
+    }
+}
+
+/// Text for people to read, cut to fit and padded with zeros.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub(crate) struct Label([u8; 128]);
+
+impl Label {
+    pub(crate) fn new(text: &str) -> Self {
+        let mut bytes = [0; 128];
+        (bytes.iter_mut().zip(text.bytes())).for_each(|(to, from)| *to = from);
+        Self(bytes)
+    }
+
+    pub(crate) fn text(&self) -> String {
+        String::from_utf8_lossy(&self.0)
+            .trim_end_matches('\0')
+            .to_owned()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Held = 1,
+    Released = 2,
+    Revoked = 3,
+    /// There is no such workspace any more, and its name is free.
+    Removed = 4,
+}
+
+/// What makes a publication the same one when it is asked for again.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    FromBytes,
+    IntoBytes,
+    Immutable,
+    KnownLayout,
+    Unaligned,
+)]
+#[repr(C)]
+pub(crate) struct RequestKey {
+    pub(super) key: [u8; 32],
+    pub(super) request: [u8; 32],
+}
+
+impl RequestKey {
+    /// `request` is whatever else the caller asked for, in a form that is the same on every host.
+    pub(crate) fn new(key: &str, request: &[u8]) -> Self {
+        Self {
+            key: blake3::hash(key.as_bytes()).into(),
+            request: blake3::hash(request).into(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub(crate) struct Entry {
+    pub(super) number: U64,
+    pub(super) phase: u8,
+    pub(super) generation: U64,
+    pub(super) holder: Token,
+    pub(super) host: Label,
+    pub(super) written_at: U64,
+    pub(super) expires_at: U64,
+    pub(super) head: [u8; 32],
+    /// The upper that published the head, or that started the workspace on it.
+    pub(super) author: Token,
+    /// Zeros unless this record publishes the head for a request with a key.
+    pub(super) key: RequestKey,
+    /// Makes the record unique to its writer, which is how a lost reply is recognised.
+    pub(super) nonce: [u8; 16],
+}
+
+impl Entry {
+    pub(super) fn encode(&self) -> Bytes {
+        envelope::seal(MAGIC, self.as_bytes())
+    }
+
+    pub(super) fn decode(bytes: &[u8], number: u64, object: &str) -> Result<Self, StoreError> {
+        let entry: Self = envelope::open(MAGIC, bytes, object)?;
+        // Each generation begins with a record of its own.
+        let is_numbered = entry.number == number && entry.generation() <= number;
+        match is_numbered && (1..=4).contains(&entry.phase) {
+            true => Ok(entry),
+            false => Err(StoreError::damaged(
+                object,
+                "its number, generation or state is wrong",
+            )),
+        }
+    }
+
+    /// The record after `last`, or the first, saying what `last` says.
+    pub(super) fn after(last: Option<&Self>) -> Result<Self, StoreError> {
+        let mut next = last.copied().unwrap_or_else(|| Self {
+            phase: Phase::Removed as u8,
+            ..zerocopy::FromZeros::new_zeroed()
+        });
+        next.number += 1;
+        next.written_at = now().into();
+        next.key = RequestKey::default();
+        next.nonce = random()?;
+        Ok(next)
+    }
+
+    pub(crate) fn phase(&self) -> Phase {
+        match self.phase {
+            1 => Phase::Held,
+            2 => Phase::Released,
+            3 => Phase::Revoked,
+            _ => Phase::Removed,
+        }
+    }
+
+    pub(crate) fn number(&self) -> u64 {
+        self.number.get()
+    }
+
+    pub(crate) fn generation(&self) -> u64 {
+        self.generation.get()
+    }
+
+    pub(crate) fn holder(&self) -> Token {
+        self.holder
+    }
+
+    pub(crate) fn host(&self) -> String {
+        self.host.text()
+    }
+
+    /// `None` once the workspace has been removed.
+    pub(crate) fn head(&self) -> Option<SnapshotId> {
+        (self.phase() != Phase::Removed).then_some(SnapshotId(self.head))
+    }
+
+    pub(super) fn is_held_by(&self, token: Token) -> bool {
+        self.phase() == Phase::Held && self.holder == token
+    }
+}
+
+/// Milliseconds since 1970. It decides when a lease may be taken over, never who may publish.
+pub(in crate::storage::store) fn now() -> u64 {
+    millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+}
+
+pub(in crate::storage::store) fn millis(duration: Duration) -> u64 {
+    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        /// The damage is sealed in, as a hostile or faulty writer would leave it.
+        #[test]
+        fn a_forged_record_is_refused_or_can_be_shown_and_followed(
+            runs in vec((any::<prop::sample::Index>(), 1..24usize, prop_oneof![Just(0xffu8), any::<u8>()]), 1..4),
+            length in prop_oneof![9 => Just(size_of::<Entry>()), 1 => 0..1000usize],
+        ) {
+            let mut body = Entry::after(None).unwrap().as_bytes().to_vec();
+            for (at, count, byte) in runs {
+                let at = at.index(body.len());
+                body[at..].iter_mut().take(count).for_each(|own| *own = byte);
+            }
+            body.resize(length, 0);
+            let sealed = envelope::seal(MAGIC, &body);
+            match awc_sys::meter::within(1024, || Entry::decode(&sealed, 1, "lease")) {
+                Ok(entry) => {
+                    prop_assert_eq!(entry.encode(), sealed);
+                    let next = Entry::after(Some(&entry)).unwrap();
+                    prop_assert!(next.number() == 2 && next.generation() < 2);
+                    let shown = Entry { phase: Phase::Held as u8, ..entry }.to_string();
+                    prop_assert!(!shown.contains(char::is_control), "{shown:?}");
+                }
+                Err(error) => prop_assert!(error.to_string().contains("lease is damaged"), "{error}"),
+            }
+        }
+    }
+}

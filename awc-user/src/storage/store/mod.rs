@@ -1,0 +1,43 @@
+//! Where snapshots are kept: a directory or an S3 bucket, through one code path.
+//!
+//! Every key lies under one tenant's prefix and is built from validated names and ids only.
+//! `docs/formats.md` describes the layout.
+
+mod backend;
+mod blocks;
+mod catalog;
+mod config;
+mod diagnosis;
+mod directory;
+mod error;
+mod gc;
+mod identity;
+mod key;
+mod lease;
+#[cfg(test)]
+mod mock;
+mod objects;
+mod outcome;
+mod pin;
+mod presence;
+mod progress;
+mod s3;
+#[cfg(test)]
+pub(crate) mod schedule;
+#[cfg(test)]
+mod tests;
+mod upload;
+
+pub(crate) use awc_snapshot::Name;
+pub(crate) use config::{Store, StoreConfig};
+pub(crate) use diagnosis::{Finding, MAX_DIAGNOSIS_TIME, Verdict, diagnose};
+pub(crate) use error::{StoreError, is_transient};
+pub(crate) use gc::{Collected, Kept, Sweep};
+pub(crate) use identity::StoreId;
+pub(crate) use lease::{
+    Checkpoint, Entry, Lease, LeaseError, Origin, Phase, RequestKey, Status, Terms, Token,
+};
+pub(crate) use objects::TenantStore;
+pub(crate) use progress::while_answering;
+pub(crate) use s3::{Credentials, Encryption, S3Access};
+pub(crate) use upload::{IfTaken, PACKS_IN_FLIGHT, Refusal, Upload, WriteCheck};

@@ -1,0 +1,283 @@
+//! One tenant's objects. No read holds more than it asked for, whatever the server sends.
+
+use std::{ops::Range, sync::Arc, time::Duration};
+
+use bytes::{Bytes, BytesMut};
+use futures_util::{TryStreamExt, stream::BoxStream};
+use object_store::{
+    GetOptions, GetResult, GetResultPayload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode,
+    PutPayload, path::Path,
+};
+use tokio::{
+    sync::OnceCell,
+    time::{Instant, sleep},
+};
+
+use super::{StoreError, backend::Backend, error::range_was_ignored, key::Key};
+use awc_snapshot::PackId;
+
+const MAX_RECORD_BYTES: u64 = 64 << 10;
+
+#[derive(Clone)]
+pub(crate) struct TenantStore {
+    pub(super) objects: Arc<dyn ObjectStore>,
+    pub(super) backend: Backend,
+    /// The store's own prefix, above `tenants/`.
+    pub(super) root: Path,
+    /// `store.url` as configured.
+    pub(super) location: Arc<str>,
+    pub(super) prefix: Path,
+    pub(super) retry_for: Duration,
+    /// Set once the server has been seen to honour conditions.
+    pub(super) conditions: Arc<OnceCell<()>>,
+}
+
+impl TenantStore {
+    /// Exactly these bytes of a pack, unverified. Tries once: the caller owns the deadline.
+    pub(crate) async fn read_pack(
+        &self,
+        pack: PackId,
+        range: Range<u64>,
+    ) -> Result<Bytes, StoreError> {
+        let path = self.path(&Key::Pack(pack));
+        let options = GetOptions::new().with_range(Some(range.clone()));
+        let reply = match self.get(&path, options).await {
+            Err(error) if range_was_ignored(&error) => self.get(&path, GetOptions::new()).await,
+            reply => reply,
+        };
+        match reply.map_err(|error| StoreError::classify(&path, error)) {
+            // A range that starts past the end is refused with no error type of its own.
+            Err(StoreError::Permanent { object, .. })
+                if self.ends_before(pack, range.end).await =>
+            {
+                let cause = "it is too short";
+                Err(StoreError::damaged(object, cause))
+            }
+            reply => collect(&path, reply?, range).await,
+        }
+    }
+
+    async fn ends_before(&self, pack: PackId, end: u64) -> bool {
+        let length = self
+            .clone()
+            .without_retries()
+            .size_of(&Key::Pack(pack))
+            .await;
+        matches!(length, Ok(Some(length)) if length < end)
+    }
+
+    /// Like [`Self::read_pack`], but it hands the bytes over as they come, and is short if the pack
+    /// ends first. It fails if ranges are ignored.
+    pub(crate) async fn stream_pack(
+        &self,
+        pack: PackId,
+        range: Range<u64>,
+        take: impl FnMut(&[u8]),
+    ) -> Result<(), StoreError> {
+        let path = self.path(&Key::Pack(pack));
+        let options = GetOptions::new().with_range(Some(range.clone()));
+        let reply = self.get(&path, options).await;
+        let reply = reply.map_err(|error| StoreError::classify(&path, error))?;
+        let end = range.end.min(reply.range.end);
+        stream(&path, reply, range.start..end, take).await
+    }
+
+    /// For a caller that does its own retrying.
+    pub(crate) fn without_retries(mut self) -> Self {
+        self.retry_for = Duration::ZERO;
+        self
+    }
+
+    /// For a caller that cannot wait as long as the store's settings allow.
+    pub(crate) fn retrying_for(mut self, at_most: Duration) -> Self {
+        self.retry_for = self.retry_for.min(at_most);
+        self
+    }
+
+    /// Repeats an attempt while it fails transiently, for the store's `retry_for`.
+    pub(crate) async fn retry<T, F>(&self, attempt: impl Fn() -> F) -> Result<T, StoreError>
+    where
+        F: Future<Output = Result<T, StoreError>>,
+    {
+        let started = Instant::now();
+        let mut pause = Duration::from_millis(20);
+        loop {
+            match attempt().await {
+                Err(error) if error.is_transient() && started.elapsed() < self.retry_for => {}
+                settled => return settled.inspect(|_| super::progress::note_answer()),
+            }
+            sleep(pause).await;
+            pause = (pause * 2).min(Duration::from_secs(2));
+        }
+    }
+
+    pub(super) fn path(&self, key: &Key) -> Path {
+        self.prefix
+            .parts()
+            .chain(Path::from(key.to_string()).parts())
+            .collect()
+    }
+
+    fn path_to_write(&self, key: &Key) -> Result<Path, StoreError> {
+        let path = self.path(key);
+        match crate::fault::point(key) {
+            Ok(()) => Ok(path),
+            Err(_) => Err(StoreError::Full {
+                object: path.into(),
+            }),
+        }
+    }
+
+    pub(super) async fn get_record(&self, key: &Key) -> Result<Option<Bytes>, StoreError> {
+        self.get_record_at(&self.path(key)).await
+    }
+
+    pub(super) async fn get_record_at(&self, path: &Path) -> Result<Option<Bytes>, StoreError> {
+        self.retry(|| self.try_get_record(path)).await
+    }
+
+    /// The length of an object, or `None` if the store does not have it.
+    pub(super) async fn size_of(&self, key: &Key) -> Result<Option<u64>, StoreError> {
+        let path = self.path(key);
+        self.retry(|| async {
+            let reply = self.get(&path, GetOptions::new().with_head(true)).await;
+            match reply.map_err(|error| StoreError::classify(&path, error)) {
+                Err(StoreError::Missing { .. }) => Ok(None),
+                reply => reply.map(|object| Some(object.meta.size)),
+            }
+        })
+        .await
+    }
+
+    async fn try_get_record(&self, path: &Path) -> Result<Option<Bytes>, StoreError> {
+        let reply = self.get(path, GetOptions::new()).await;
+        let reply = match reply.map_err(|error| StoreError::classify(path, error)) {
+            Err(StoreError::Missing { .. }) => return Ok(None),
+            reply => reply?,
+        };
+        let size = reply.meta.size;
+        if size > MAX_RECORD_BYTES {
+            return Err(StoreError::damaged(path, "it is too long"));
+        }
+        collect(path, reply, 0..size).await.map(Some)
+    }
+
+    pub(super) async fn put(&self, key: &Key, payload: PutPayload) -> Result<(), StoreError> {
+        let path = self.path_to_write(key)?;
+        let attempt = || async {
+            let put = self.write(&path, payload.clone(), PutMode::Overwrite).await;
+            put.map(drop)
+                .map_err(|error| StoreError::classify(&path, error))
+        };
+        // On a slow link one attempt at a pack can outlast `retry_for`, so a pack's time for retries
+        // starts at its first failure.
+        if matches!(key, Key::Pack(_)) && !self.retry_for.is_zero() {
+            match attempt().await {
+                Err(error) if error.is_transient() => {}
+                settled => return settled,
+            }
+        }
+        self.retry(attempt).await
+    }
+
+    /// Writes a record unless its key is taken, and says whether the key now holds it. The
+    /// record must be unique to its writer: that is how a write whose reply was lost is known.
+    pub(super) async fn create(&self, key: &Key, record: &Bytes) -> Result<bool, StoreError> {
+        self.create_at(&self.path_to_write(key)?, record).await
+    }
+
+    /// Like [`Self::create`], for an object that may lie outside the tenant's prefix.
+    pub(super) async fn create_at(&self, path: &Path, record: &Bytes) -> Result<bool, StoreError> {
+        self.retry(|| async {
+            let payload = record.clone().into();
+            let Err(error) = self.write(path, payload, PutMode::Create).await else {
+                return Ok(true);
+            };
+            if matches!(error, object_store::Error::AlreadyExists { .. })
+                && let Some(found) = self.try_get_record(path).await?
+            {
+                return Ok(found == *record);
+            }
+            Err(StoreError::classify(path, error))
+        })
+        .await
+    }
+
+    pub(super) async fn delete(&self, key: &Key) -> Result<(), StoreError> {
+        let path = self.path_to_write(key)?;
+        self.retry(|| async {
+            match self.objects.delete(&path).await {
+                Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+                Err(error) => Err(StoreError::classify(&path, error)),
+            }
+        })
+        .await
+    }
+
+    /// Folds over the objects beneath `prefix`, from the start again after a transient failure.
+    pub(super) async fn fold<T: Default>(
+        &self,
+        prefix: &Path,
+        add: impl Fn(&mut T, ObjectMeta),
+    ) -> Result<T, StoreError> {
+        self.retry(|| async {
+            let mut listing: BoxStream<'_, _> = self.objects.list(Some(prefix));
+            let mut sum = T::default();
+            let failed = |error| StoreError::classify(prefix, error);
+            while let Some(object) = listing.try_next().await.map_err(failed)? {
+                add(&mut sum, object);
+            }
+            Ok(sum)
+        })
+        .await
+    }
+}
+
+pub(super) async fn collect(
+    path: &Path,
+    reply: GetResult,
+    wanted: Range<u64>,
+) -> Result<Bytes, StoreError> {
+    let mut bytes = BytesMut::with_capacity(length(wanted.clone()));
+    stream(path, reply, wanted, |piece| bytes.extend_from_slice(piece)).await?;
+    Ok(bytes.freeze())
+}
+
+/// Takes `wanted` out of a reply that may cover more, and drops the rest unread.
+async fn stream(
+    path: &Path,
+    reply: GetResult,
+    wanted: Range<u64>,
+    mut take: impl FnMut(&[u8]),
+) -> Result<(), StoreError> {
+    let failed = |error| StoreError::classify(path, error);
+    if reply.range.end < wanted.end {
+        return Err(StoreError::damaged(path, "it is too short"));
+    }
+    let (mut skip, mut left) = (length(reply.range.start..wanted.start), length(wanted));
+    let GetResultPayload::Stream(mut body) = reply.payload else {
+        return reply
+            .bytes()
+            .await
+            .map(|bytes| take(&bytes))
+            .map_err(failed);
+    };
+    while left > 0 {
+        let Some(mut piece) = body.try_next().await.map_err(failed)? else {
+            let cause = "the reply ended early".to_owned();
+            return Err(StoreError::Transient {
+                object: path.to_string(),
+                cause,
+            });
+        };
+        skip -= piece.split_to(skip.min(piece.len())).len();
+        piece.truncate(left);
+        left -= piece.len();
+        take(&piece);
+    }
+    Ok(())
+}
+
+fn length(range: Range<u64>) -> usize {
+    usize::try_from(range.end.saturating_sub(range.start)).unwrap_or(usize::MAX)
+}

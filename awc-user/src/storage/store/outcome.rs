@@ -1,0 +1,126 @@
+//! The two things that happen to a snapshot, each once and for good: its upload is published or
+//! abandoned, and it is removed. The objects that say so are never deleted.
+
+use awc_snapshot::FormatError;
+use bytes::Bytes;
+use futures_util::future::join;
+use object_store::PutPayload;
+
+use super::{
+    LeaseError, Name, StoreError, TenantStore,
+    key::{Key, REMOVED, random},
+};
+use awc_snapshot::Manifest;
+use awc_snapshot::{SnapshotId, UploadId, envelope};
+
+const MAGIC: [u8; 4] = *b"AWCU";
+const ABANDONED: [u8; 32] = [0; 32];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Outcome {
+    Published(SnapshotId),
+    Abandoned,
+}
+
+pub(super) fn published(id: SnapshotId) -> Bytes {
+    envelope::seal(MAGIC, &id.0)
+}
+
+impl TenantStore {
+    pub(super) async fn outcome(&self, upload: UploadId) -> Result<Option<Outcome>, StoreError> {
+        let key = Key::Outcome(upload);
+        let Some(bytes) = self.get_record(&key).await? else {
+            return Ok(None);
+        };
+        Ok(Some(
+            match envelope::open(MAGIC, &bytes, self.path(&key).as_ref())? {
+                ABANDONED => Outcome::Abandoned,
+                id => Outcome::Published(SnapshotId(id)),
+            },
+        ))
+    }
+
+    /// Stops the upload from publishing, unless it has. Returns which it is.
+    pub(super) async fn abandon(&self, upload: UploadId) -> Result<Outcome, StoreError> {
+        self.check_conditions().await?;
+        let key = Key::Outcome(upload);
+        self.create(&key, &envelope::seal(MAGIC, &ABANDONED))
+            .await?;
+        self.outcome(upload).await?.ok_or(StoreError::Missing {
+            object: self.path(&key).to_string(),
+        })
+    }
+
+    /// Whether the snapshot was published and has not been removed.
+    pub(crate) async fn is_published(&self, id: SnapshotId) -> Result<bool, StoreError> {
+        // A removal is never deleted, so the order of these two does not matter.
+        let (removal, manifest) = join(self.get_record(&Key::Removed(id)), self.manifest(id)).await;
+        if removal?.is_some() {
+            return Ok(false);
+        }
+        let upload = match manifest {
+            Err(StoreError::NoSuchSnapshot(_)) => return Ok(false),
+            manifest => Manifest::upload_of(&manifest?)?,
+        };
+        Ok(self.outcome(upload).await? == Some(Outcome::Published(id)))
+    }
+
+    /// Takes a snapshot and its name out of use. Its data stays until a collector finds that no
+    /// workspace needs it. Run again, it finishes what was interrupted.
+    pub(crate) async fn remove(&self, name_or_id: &str) -> Result<SnapshotId, StoreError> {
+        let id = self.resolve(name_or_id).await?;
+        let names = match name_or_id.parse::<Name>() {
+            Ok(name) => vec![name],
+            // A damaged manifest is a reason to remove a snapshot, so it is not read.
+            Err(_) if self.get_record(&Key::Manifest(id)).await?.is_none() => {
+                return Err(StoreError::NoSuchSnapshot(name_or_id.to_owned()));
+            }
+            Err(_) => self.list(super::key::NAMES).await?,
+        };
+        self.mark_removed(id).await?;
+        for name in names {
+            match self.named(&name).await {
+                Ok(named) if named == Some(id) => self.delete(&Key::Name(name)).await?,
+                Ok(_) | Err(StoreError::Format(FormatError::Damaged { .. })) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(id)
+    }
+
+    /// Removes every snapshot and every name, damaged or not.
+    pub(crate) async fn remove_all(&self) -> Result<(), StoreError> {
+        for id in self.snapshots().await? {
+            self.mark_removed(id).await?;
+        }
+        for name in self.names().await? {
+            self.delete(&Key::Name(name)).await?;
+        }
+        Ok(())
+    }
+
+    /// The object is empty, so that a full local store needs no block for it.
+    pub(super) async fn mark_removed(&self, id: SnapshotId) -> Result<(), StoreError> {
+        self.put(&Key::Removed(id), PutPayload::new()).await
+    }
+
+    /// Sorted.
+    pub(crate) async fn removed(&self) -> Result<Vec<SnapshotId>, StoreError> {
+        self.list(REMOVED).await
+    }
+
+    /// Finds out, once, whether a create-only write is refused when its key is taken.
+    pub(crate) async fn check_conditions(&self) -> Result<(), StoreError> {
+        let test = || async {
+            let key = Key::Probe(random()?);
+            self.create(&key, &"first".into()).await?;
+            let is_overwritten = self.create(&key, &"second".into()).await?;
+            self.delete(&key).await?;
+            match is_overwritten {
+                true => Err(StoreError::from(LeaseError::Unconditional)),
+                false => Ok(()),
+            }
+        };
+        self.conditions.get_or_try_init(test).await.copied()
+    }
+}

@@ -1,0 +1,61 @@
+//! Checks that the store still has a set of packs, without reading them.
+
+use std::collections::HashMap;
+
+use awc_snapshot::PackLengths;
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::{
+    StoreError, TenantStore,
+    key::{Key, PACKS},
+};
+use awc_snapshot::PackId;
+
+const REQUESTS_AT_ONCE: usize = 32;
+/// What S3 lists in one request.
+const PAGE_OF_LISTING: usize = 1000;
+
+impl TenantStore {
+    /// Fails with `Missing` for a pack that has gone, and with `Damaged` for one that is too short.
+    pub(crate) async fn check_packs(&self, packs: &PackLengths) -> Result<(), StoreError> {
+        let listed = match packs.count() > REQUESTS_AT_ONCE {
+            true => self.retry(|| self.list_some_packs(packs.count())).await?,
+            false => HashMap::new(),
+        };
+        let unlisted = packs
+            .iter()
+            .filter(|(pack, least)| listed.get(pack) < Some(least));
+        stream::iter(Vec::from_iter(unlisted))
+            .map(|(pack, least)| self.check_pack(pack, least))
+            .buffer_unordered(REQUESTS_AT_ONCE)
+            .try_collect()
+            .await
+    }
+
+    /// Stops early, so that the cost follows the `wanted` packs and not all that the tenant has.
+    async fn list_some_packs(&self, wanted: usize) -> Result<HashMap<PackId, u64>, StoreError> {
+        let prefix = self.prefix.clone().join(PACKS);
+        let most = (4 * wanted).next_multiple_of(PAGE_OF_LISTING);
+        (self.objects.list(Some(&prefix)).take(most))
+            .try_filter_map(|object| async move {
+                let pack = object
+                    .location
+                    .filename()
+                    .and_then(|name| name.parse().ok());
+                Ok(pack.map(|pack| (pack, object.size)))
+            })
+            .try_collect()
+            .await
+            .map_err(|error| StoreError::classify(&prefix, error))
+    }
+
+    async fn check_pack(&self, pack: PackId, least: u64) -> Result<(), StoreError> {
+        let key = Key::Pack(pack);
+        let object = self.path(&key).to_string();
+        match self.size_of(&key).await? {
+            Some(length) if length >= least => Ok(()),
+            Some(_) => Err(StoreError::damaged(object, "it is too short")),
+            None => Err(StoreError::Missing { object }),
+        }
+    }
+}

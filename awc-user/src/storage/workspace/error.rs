@@ -1,0 +1,106 @@
+//! Why a workspace could not be mounted, entered, unmounted or removed.
+
+use std::io;
+
+use crate::{
+    quota::Refusal,
+    storage::{
+        lower,
+        repository::{self, Shortage},
+        store::{Name, StoreError},
+    },
+};
+use awc_text::Visible;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Reserve(#[from] Shortage),
+    #[error(transparent)]
+    Snapshot(#[from] awc_snapshot::Error),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Lower(#[from] lower::Error),
+    #[error(transparent)]
+    Repository(#[from] repository::Error),
+    #[error("there is no workspace {0}; `awc ls` lists them")]
+    Missing(Name),
+    #[error(
+        "a workspace named {0} exists; choose another name, or resume it with `awc mount --name {0}`"
+    )]
+    Exists(Name),
+    #[error("{0} is not mounted; mount it with `awc mount --name {0}`")]
+    NotMounted(Name),
+    #[error("{0} is mounted already, in another way or place; first `awc unmount {0}`")]
+    MountedOtherwise(Name),
+    #[error("{name} is in use ({users}); end that, then try again")]
+    Busy { name: Name, users: String },
+    #[error(
+        "{0} is no longer mounted here, but is still in use: in a container or other mount namespace, or after a lazy unmount; end that, then try again"
+    )]
+    Lingering(Name),
+    #[error("another operation on {0} has not finished; try again later")]
+    Occupied(Name),
+    #[error(
+        "{0} has changes that are in no snapshot; to save them, run `awc checkpoint {0}` or, on a full volume, `awc export {0} -o FILE`; to delete them, add --discard"
+    )]
+    Unsaved(Name),
+    #[error(
+        "the last checkpoint of {0} cannot be read ({1}), so its files here are kept; to save them again, run `awc checkpoint {0}`; to delete them, add --discard"
+    )]
+    CheckpointLost(Name, StoreError),
+    #[error(
+        "a checkpoint of {0} could not be read, because the snapshot beneath it is not whole ({1}); nothing was published, and its files here are kept; restore that object, delete the files that give EIO, or save the changes with `awc export {0} --changes -o FILE`"
+    )]
+    BaseLost(Name, StoreError),
+    #[error("the record of {name} cannot be used: {problem}")]
+    Damaged { name: Name, problem: String },
+    #[error("{0} is partly deleted; finish with `awc rm {0}`")]
+    Condemned(Name),
+    #[error("cannot mount on that directory: {0}")]
+    Place(&'static str),
+    #[error("cannot mount on that directory: {0}")]
+    Unusable(io::Error),
+    #[error("cannot mount on that directory: it is not yours; choose one that you own")]
+    NotOwned,
+    #[error(
+        "cannot inspect the calling process: {0}; awcd must be root, and see the caller in its pid namespace"
+    )]
+    Caller(io::Error),
+    #[error("cannot put the command in a cgroup: {0}")]
+    Cgroup(io::Error),
+    #[error(
+        "cannot mount an overlay: {0}; state_dir must be on ext4, XFS, btrfs or tmpfs with some space free, and `dmesg` may say more"
+    )]
+    Overlay(io::Error),
+    #[error("cannot read the snapshot: {0}; check the store, and see the daemon's log")]
+    Base(io::Error),
+    #[error("cannot freeze the workspace's cgroups: {0}")]
+    Freeze(io::Error),
+    #[error("{} is not in a subtree of this tenant's that the config marks `freeze = true`; the operator can add that to its `[[tenants]]` entry", Visible(.0))]
+    NotFreezable(String),
+    #[error("cannot attach {}: {}", Visible(.0), .1)]
+    Unattachable(String, String),
+    #[error(
+        "a directory of {0} shows in two places: something that is not frozen keeps renaming it, or the upper is damaged; stop the writers and try again, or save it with `awc export {0}`"
+    )]
+    Tangled(Name),
+    #[error("workspaces are not available: {0}")]
+    Unavailable(String),
+    #[error("cannot use the state directory: {0}")]
+    System(#[from] io::Error),
+}
+
+impl Error {
+    /// Takes back out the refusals that the repository's checks handed to an upload.
+    pub(crate) fn unwrapped(self) -> Self {
+        match self {
+            Self::Snapshot(error) => Self::Repository(error.into()),
+            Self::Store(error) => Self::Repository(error.into()),
+            other => other,
+        }
+    }
+}

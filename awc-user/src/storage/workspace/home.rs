@@ -1,0 +1,229 @@
+//! One workspace's directory. Only [`Home::delete`] removes anything from an upper.
+//!
+//! ```text
+//! record     written once; renamed to `removed` when the deletion starts
+//! mounted    exists while the workspace is to be mounted
+//! saved      the last checkpoint; `saving` while one is being published
+//! upper/ work/
+//! ```
+//!
+//! Unmounting unlinks a file and deleting renames one, so neither needs a free block.
+
+use std::{
+    fs::{self, DirBuilder, File, Permissions},
+    io::{self, ErrorKind, Write},
+    os::{
+        fd::OwnedFd,
+        unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, fchown},
+    },
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use bytes::Bytes;
+use rustix::fs::{Timespec, Timestamps, XattrFlags};
+
+use super::{
+    checkpoint::{SAVED, SAVING, SAVING_NEW},
+    record::{Intent, Record, VERSION, WorkspaceId},
+};
+use crate::storage::{lower::Owner, store::StoreId};
+use awc_snapshot::Attributes;
+use awc_sys::tree;
+
+const RECORD: &str = "record";
+const REMOVED: &str = "removed";
+const MOUNTED: &str = "mounted";
+const MOUNTED_NEW: &str = "mounted.new";
+
+/// What a new workspace starts from.
+pub(super) struct Base {
+    pub manifest: Bytes,
+    pub store: Option<StoreId>,
+    /// An overlay's root shows the upper's attributes, so the upper is given the snapshot's.
+    pub root: Attributes,
+    pub root_xattrs: Vec<(Bytes, Bytes)>,
+}
+
+pub(super) struct Home(pub PathBuf);
+
+impl Home {
+    /// Fails with `AlreadyExists` if the name is taken. All is durable when it returns.
+    pub(super) fn create(&self, base: &Base, owner: Owner) -> io::Result<Record> {
+        make_private(&self.0)?;
+        // Nothing has been mounted, so there is nothing to lose.
+        (self.fill(base, owner)).inspect_err(|_| drop(self.delete()))
+    }
+
+    fn fill(&self, base: &Base, owner: Owner) -> io::Result<Record> {
+        make_private(&self.0.join("work"))?;
+        make_private(&self.0.join("upper"))?;
+        let upper = File::from(self.upper()?);
+        dress(&upper, base, owner)?;
+        let record = Record {
+            version: VERSION,
+            id: WorkspaceId::new()?,
+            uid: owner.uid,
+            gid: owner.gid,
+            created_at: (SystemTime::UNIX_EPOCH.elapsed().unwrap_or(Duration::ZERO)).as_secs(),
+            manifest: base.manifest.to_vec(),
+            root: digest(&upper)?,
+            store: base.store,
+        };
+        write(&self.0.join(RECORD), &serde_json::to_vec(&record)?)?;
+        upper.sync_all()?;
+        sync(&self.0)?;
+        self.0.parent().map_or(Ok(()), sync)?;
+        Ok(record)
+    }
+
+    pub(super) fn record(&self) -> io::Result<Record> {
+        Record::parse(&fs::read(self.0.join(RECORD))?)
+    }
+
+    pub(super) fn intent(&self) -> io::Result<Option<Intent>> {
+        match fs::read(self.0.join(MOUNTED)) {
+            Ok(text) => Ok(Some(serde_json::from_slice(&text)?)),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(super) fn set_intent(&self, intent: Option<&Intent>) -> io::Result<()> {
+        let (path, new) = (self.0.join(MOUNTED), self.0.join(MOUNTED_NEW));
+        match intent {
+            Some(intent) => {
+                write(&new, &serde_json::to_vec(intent)?)?;
+                fs::rename(new, path)?;
+            }
+            None => unless_missing(fs::remove_file(path))?,
+        }
+        sync(&self.0)
+    }
+
+    pub(super) fn upper(&self) -> io::Result<OwnedFd> {
+        tree::open(File::open(&self.0)?, c"upper")
+    }
+
+    pub(super) fn work(&self) -> io::Result<OwnedFd> {
+        tree::open(File::open(&self.0)?, c"work")
+    }
+
+    pub(super) fn has_index(&self) -> bool {
+        self.0.join("work/index").is_dir()
+    }
+
+    /// Whether any file is kept here. A changed hard link may be in the index alone.
+    fn holds_files(&self) -> io::Result<bool> {
+        let holds = |directory: &str, is_file: fn(&[u8]) -> bool| {
+            let directory = tree::open(File::open(&self.0)?, directory)?;
+            for name in tree::names(directory)? {
+                if is_file(name?.to_bytes()) {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
+        };
+        // overlayfs keeps its own temporary files in the index too.
+        Ok(unless_missing(holds("upper", |_| true))?
+            || unless_missing(holds("work/index", |name| !name.starts_with(b"#")))?)
+    }
+
+    pub(super) fn has_changes(&self, record: &Record) -> io::Result<bool> {
+        Ok(self.holds_files()? || digest(&self.upper()?.into())? != record.root)
+    }
+
+    /// The first overlay makes the index, and nothing removes it.
+    pub(super) fn was_never_mounted(&self) -> bool {
+        !self.has_index() && matches!(self.holds_files(), Ok(false))
+    }
+
+    /// Whether a deletion was asked for and has not finished.
+    pub(super) fn is_condemned(&self) -> bool {
+        self.0.join(REMOVED).exists()
+    }
+
+    /// No overlay may have the upper. Once begun, it is finished by the next start at the latest.
+    pub(super) fn delete(&self) -> io::Result<()> {
+        let directory = File::open(&self.0)?;
+        let condemned = fs::rename(self.0.join(RECORD), self.0.join(REMOVED));
+        // A filesystem with no room even for that gets it from what follows.
+        if condemned.is_ok() {
+            directory.sync_all()?;
+        }
+        tree::remove(&directory, c"upper")?;
+        tree::remove(&directory, c"work")?;
+        for file in [
+            SAVING_NEW,
+            SAVING,
+            SAVED,
+            MOUNTED_NEW,
+            MOUNTED,
+            RECORD,
+            REMOVED,
+        ] {
+            unless_missing(fs::remove_file(self.0.join(file)))?;
+        }
+        fs::remove_dir(&self.0)?;
+        self.0.parent().map_or(Ok(()), sync)
+    }
+}
+
+fn dress(upper: &File, base: &Base, owner: Owner) -> io::Result<()> {
+    fchown(upper, Some(owner.uid), Some(owner.gid))?;
+    // Root sets these for a tenant, so only the kinds that an owner could set.
+    let is_harmless =
+        |name: &[u8]| name.starts_with(b"user.") || name.starts_with(b"system.posix_acl_");
+    for (name, value) in (base.root_xattrs.iter()).filter(|(name, _)| is_harmless(name)) {
+        if let Err(error) = rustix::fs::fsetxattr(upper, &name[..], value, XattrFlags::empty()) {
+            tracing::warn!(%error, "the state volume refuses an xattr of a snapshot's root");
+        }
+    }
+    upper.set_permissions(Permissions::from_mode(base.root.permissions))?;
+    let mtime = Timespec {
+        tv_sec: base.root.mtime.seconds,
+        tv_nsec: base.root.mtime.nanos.into(),
+    };
+    let times = Timestamps {
+        last_access: mtime,
+        last_modification: mtime,
+    };
+    Ok(rustix::fs::futimens(upper, &times)?)
+}
+
+/// Leaves out the times, so that a file that came and went is no change.
+fn digest(upper: &File) -> io::Result<[u8; 32]> {
+    let status = upper.metadata()?;
+    let mut hasher = blake3::Hasher::new();
+    for number in [status.mode(), status.uid(), status.gid()] {
+        hasher.update(&number.to_le_bytes());
+    }
+    for (name, value) in tree::xattrs(upper)? {
+        if !name.starts_with(b"trusted.") {
+            hasher.update(blake3::hash(&name).as_bytes());
+            hasher.update(blake3::hash(&value).as_bytes());
+        }
+    }
+    Ok(hasher.finalize().into())
+}
+
+pub(super) fn make_private(directory: &Path) -> io::Result<()> {
+    DirBuilder::new().mode(0o700).create(directory)
+}
+
+pub(super) fn sync(directory: &Path) -> io::Result<()> {
+    File::open(directory)?.sync_all()
+}
+
+pub(super) fn write(path: &Path, text: &[u8]) -> io::Result<()> {
+    let mut file = File::create(path)?;
+    file.write_all(text)?;
+    file.sync_all()
+}
+
+pub(super) fn unless_missing<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(T::default()),
+        other => other,
+    }
+}

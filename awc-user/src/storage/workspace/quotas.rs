@@ -1,0 +1,75 @@
+//! How many workspaces and mounts there may be, and how fast they may come. What a restart finds
+//! is counted but never refused: a lowered limit must not take away anybody's work.
+
+use super::{Count, Settings};
+use crate::{
+    quota::{Buckets, Ceiling, Held, Limit, Refusal, limits::*},
+    storage::repository::Slots,
+    tenant::TenantId,
+};
+
+pub(super) type Claim = Held<TenantId>;
+
+pub(super) struct Quotas {
+    settings: Settings,
+    mounts: Ceiling<TenantId>,
+    workspaces: Ceiling<TenantId>,
+    pub checkpoints: Slots,
+    rates: Buckets<TenantId>,
+}
+
+impl Quotas {
+    pub(super) fn new(settings: Settings) -> Self {
+        let (all, each) = (&settings.host_mounts, settings.allowance.get());
+        Self {
+            mounts: Ceiling::new((TENANT_MOUNTS, each.mounts.most), Some((MOUNTS, all.most))),
+            workspaces: Ceiling::new((TENANT_WORKSPACES, each.workspaces.most), None),
+            checkpoints: Slots::new(CHECKPOINTS.key, settings.checkpointing.max_concurrent),
+            rates: Buckets::new(MOUNT_RATE),
+            settings,
+        }
+    }
+
+    pub(super) fn mount(&self, tenant: &TenantId) -> Result<Claim, Refusal> {
+        let allowance = self.settings.allowance(tenant);
+        let claim = claim(&self.mounts, tenant, TENANT_MOUNTS, &allowance.mounts)
+            .map_err(|refusal| refusal.note("`awc unmount` frees one"))?;
+        self.rates.take(tenant, &allowance.rate)?;
+        Ok(claim)
+    }
+
+    pub(super) fn workspace(&self, tenant: &TenantId) -> Result<Claim, Refusal> {
+        let allowed = &self.settings.allowance(tenant).workspaces;
+        claim(&self.workspaces, tenant, TENANT_WORKSPACES, allowed)
+            .map_err(|refusal| refusal.note("`awc rm` frees one"))
+    }
+
+    pub(super) fn found_mount(&self, tenant: &TenantId) -> Claim {
+        self.mounts.assume(tenant)
+    }
+
+    pub(super) fn found_workspace(&self, tenant: &TenantId) -> Claim {
+        self.workspaces.assume(tenant)
+    }
+
+    pub(super) fn usage(&self, is_shown: impl Fn(&TenantId) -> bool) -> Vec<(&'static Limit, u64)> {
+        let mut usage = self.mounts.usage(&is_shown);
+        usage.extend(self.workspaces.usage(&is_shown));
+        usage.push((CHECKPOINTS, self.checkpoints.in_use()));
+        usage.push((MOUNT_BURST, self.rates.spent(is_shown)));
+        usage
+    }
+}
+
+fn claim(
+    ceiling: &Ceiling<TenantId>,
+    tenant: &TenantId,
+    limit: &Limit,
+    allowed: &Count,
+) -> Result<Claim, Refusal> {
+    let claim = ceiling.claim_up_to(tenant, 1, allowed.most);
+    claim.map_err(|refusal| match refusal.facts().limit == limit {
+        true => refusal.set_by(&allowed.key),
+        false => refusal,
+    })
+}

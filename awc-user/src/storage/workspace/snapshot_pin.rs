@@ -1,0 +1,60 @@
+//! Keeps a snapshot in the store while an import builds on it, as an upper's pin would.
+
+use std::{fs::File, sync::Arc};
+
+use bytes::Bytes;
+
+use super::{
+    Error, Workspaces,
+    cleanup::{Cleanup, Cleanups, Fate},
+    cleanup_note::CleanupNote,
+};
+use crate::{
+    storage::store::{Name, Origin, Token},
+    tenant::TenantId,
+};
+use awc_snapshot::SnapshotId;
+
+/// Dropping it takes the pin out of the store in the background. So does the next start.
+pub(crate) struct SnapshotPin(Arc<Cleanups>, Arc<Cleanup>);
+
+impl Drop for SnapshotPin {
+    fn drop(&mut self) {
+        self.0.start(self.1.clone());
+    }
+}
+
+impl Workspaces {
+    /// Returns the manifest of `snapshot`, a name or an id, once the store is known to have all of
+    /// it. `purpose` is the name that `gc` reports for the pin.
+    pub(crate) fn pin_snapshot(
+        &self,
+        tenant: &TenantId,
+        snapshot: &str,
+        purpose: &Name,
+    ) -> Result<(Bytes, SnapshotPin), Error> {
+        let manifest = self
+            .runtime
+            .block_on(self.repository.manifest(tenant, snapshot))?;
+        let mut token = Token([0; 16]);
+        getrandom::fill(&mut token.0).map_err(std::io::Error::other)?;
+        let note = CleanupNote {
+            fate: Fate::Stays,
+            store: None,
+            token,
+            base: SnapshotId::of(&manifest),
+            name: purpose.clone(),
+        };
+        let lease = self.notary.open(tenant, purpose, token, note.base);
+        let lease = Arc::new(self.runtime.block_on(lease)?);
+        let cleanup = self.cleanup(tenant, note, Some(lease.clone()));
+        self.layout.make_room_for(tenant)?;
+        File::create(&cleanup.file)?.sync_all()?;
+        let pin = SnapshotPin(self.cleanups.clone(), cleanup);
+        self.runtime.block_on(lease.pin(Origin::Snapshot))?;
+        match self.find_loss(tenant, &[&manifest])? {
+            Some(loss) => Err(loss.into()),
+            None => Ok((manifest, pin)),
+        }
+    }
+}
