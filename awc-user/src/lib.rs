@@ -6,17 +6,18 @@
 // A build for fuzzing leaves the programs out, so that only what is fuzzed gets compiled.
 #![cfg_attr(fuzzing, allow(dead_code, unreachable_pub, unused_imports))]
 
-mod api;
 mod config;
 mod daemon;
 mod disks;
 mod fault;
 mod fd_store;
+mod frontends;
 #[cfg(fuzzing)]
 pub mod fuzz;
 mod history;
 mod live;
 mod quota;
+mod service;
 mod state;
 mod storage;
 mod tenant;

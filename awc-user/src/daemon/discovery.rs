@@ -13,12 +13,12 @@ use tokio::sync::watch;
 
 use super::monitor::Event;
 use crate::{
-    api::Coverage,
     config::Volumes,
     disks::{
         observe::{Observer, Volume},
         pressure::Reserve,
     },
+    service::Coverage,
 };
 use awc_sys::{
     block::{self, DeviceNumber},
@@ -89,7 +89,7 @@ impl Discovery {
         self.coverage
             .send_modify(|coverage| coverage.update(probes, warnings));
         let found = watched.len();
-        // The monitor outlives this thread.
+        // Sending cannot fail, because the monitor outlives this thread.
         let _ = self.monitor.send(Event::Volumes(watched));
         Ok(found)
     }
@@ -104,10 +104,10 @@ struct Chosen<'a> {
 pub(super) struct Selector {
     state_dir: PathBuf,
     config: Volumes,
-    /// The deepest mount point that each listed path has been under. Once that is unmounted the
-    /// path is on the filesystem beneath, which nobody asked to watch.
+    /// The deepest mount point that each listed path has been under. Once that is unmounted, the
+    /// path is on the filesystem beneath, which must not be watched in its place.
     deepest: HashMap<PathBuf, PathBuf>,
-    /// The mount that each filesystem is known by. It stays so for as long as it is there.
+    /// The id of the mount that names each filesystem. The choice is kept while that mount exists.
     named: HashMap<DeviceNumber, u64>,
 }
 
@@ -203,7 +203,7 @@ impl Selector {
             })
         };
         let mut chosen: Vec<_> = wanted.into_iter().filter_map(choose).collect();
-        // The probes number only so many volumes, in this order.
+        // The probes measure only the first 256 volumes, so the state volume goes first.
         chosen.sort_by_key(|chosen| !chosen.holds_state);
         self.named = chosen
             .iter()

@@ -1,24 +1,23 @@
 //! `awcd`: starts the threads below, serves the API and the metrics, and stops on a signal.
 //!
 //! ```text
-//! discovery ──volumes──► monitor ──report──► API, metrics
-//! wake-ups ──► (monitor) ──► a gauge for each volume ──readings──► monitor
-//! monitor ──changes of level──► journal ◄── wake-ups
+//! discovery ──volumes──► monitor ──levels──► service, cache, state_dir
+//! probes ──wake-ups──► monitor ──► a space reader for each volume ──readings──► monitor
+//! monitor ──changes of level──► sampler ──with top writers──► service, history_feed
 //! monitor ──readings──► containment
-//! monitor ──report──► state: the directory and its database ──health──► API, metrics
 //! ```
 
+mod api_socket;
 mod discovery;
-mod door;
-mod evidence;
-mod gauge;
-mod journal;
+mod history_feed;
 mod monitor;
 mod program;
 mod reload;
+mod sampler;
+mod space_reader;
 mod state_dir;
-mod succession;
-mod supervisor;
+mod systemd_notify;
+mod takeover;
 mod volume;
 
 use std::{
@@ -40,16 +39,15 @@ use tokio::{
 };
 
 use self::{
+    api_socket::ApiSocket,
     discovery::{Discovery, Selector},
-    door::Door,
-    evidence::Evidence,
-    journal::Chore,
+    history_feed::HistoryFeed,
     monitor::{Event, Monitor, Wiring},
-    state_dir::Keeping,
-    succession::Succession,
+    sampler::SamplerTask,
+    state_dir::Signals,
+    takeover::Takeover,
 };
 use crate::{
-    api::{self, Admission, Coverage, Host, Members, Server},
     config::Config,
     disks::{
         containment::{self, Containment},
@@ -57,7 +55,10 @@ use crate::{
         pressure::Report,
     },
     fd_store::FdStore,
+    frontends::http::Server,
+    frontends::{http::SocketError, metrics},
     history::{History, Recorder},
+    service::{Admission, Coverage, Host, Members, RecentTransitions},
     state::{Keeper, State},
     storage::{repository::Repository, store::StoreError, workspace},
 };
@@ -71,15 +72,15 @@ const FIRST_READINGS: Duration = Duration::from_millis(500);
 /// How long the start waits for the state directory, and for the socket, before going on without.
 const DISK_WAIT: Duration = Duration::from_millis(500);
 
-/// How long a stop waits for the cache, whose disk may be hung.
-const LAST_WRITES: Duration = Duration::from_secs(2);
+/// How long a stop waits for each of its last writes, because the disk may be hung.
+const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
     #[error(transparent)]
     StateDir(#[from] state_dir::Error),
     #[error(transparent)]
-    Socket(#[from] api::SocketError),
+    Socket(#[from] SocketError),
     #[error("cannot serve metrics on {0}: {1}; free that port, or set metrics.listen")]
     Metrics(SocketAddr, io::Error),
     #[error(transparent)]
@@ -101,15 +102,15 @@ async fn run(
     raise_descriptor_limit()?;
     let (report, report_watch) = watch::channel(Arc::default());
     let (keeper, state) = Keeper::new(config.state.clone());
-    let Keeping {
+    let Signals {
         claimed,
         held,
         mut failed,
-    } = state_dir::keep(config.state_dir.clone(), keeper, report_watch.clone())?;
+    } = state_dir::start(config.state_dir.clone(), keeper, report_watch.clone())?;
     if let Ok(Err(_)) = timeout(DISK_WAIT, claimed).await {
         return Err(failed.await.map_err(io::Error::other)?.into());
     }
-    let exporter = api::install_exporter()?;
+    let exporter = metrics::install_exporter()?;
     let repository = Repository::start(
         config.repository.clone(),
         &config.state_dir,
@@ -117,19 +118,19 @@ async fn run(
         state.clone(),
         held.clone(),
     )?;
-    let succession = Succession::start(&config, fd_store, repository.clone(), held).await;
-    let door = Door::open(&config).await?;
+    let takeover = Takeover::start(&config, fd_store, repository.clone(), held).await;
+    let api_socket = ApiSocket::open(&config).await?;
     let metrics = TcpListener::bind(config.metrics_listen)
         .map_err(|error| Error::Metrics(config.metrics_listen, error))?;
 
-    let host = start_watching(
+    let host = start_threads(
         config.clone(),
         mounts,
         metrics.local_addr()?,
         report,
         state,
         repository,
-        &succession,
+        &takeover,
     )
     .await?;
     if let Ok(error) = failed.try_recv() {
@@ -138,25 +139,26 @@ async fn run(
     tracing::info!(socket = ?config.socket, metrics = %host.metrics_address, "ready");
     let host = Arc::new(host);
     tokio::spawn(reload::on_hangup(hangups, file, host.clone()));
-    let evidence = Evidence::start(host.clone());
+    let history_feed = HistoryFeed::start(host.clone());
     let server = Server::start(host.clone())?;
     server.serve_metrics(metrics, exporter)?;
-    supervisor::ready();
+    systemd_notify::ready();
     tokio::select! {
-        served = door.serve(&server) => served?,
+        served = api_socket.serve(&server) => served?,
         Ok(error) = failed => return Err(error.into()),
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
     tracing::info!("stopping");
-    supervisor::stopping();
+    systemd_notify::stopping();
     host.workspaces.stop().await;
-    let _ = tokio::join!(
-        evidence.stop(),
-        timeout(LAST_WRITES, host.repository.flush())
-    );
+    let flush = timeout(STOP_TIMEOUT, host.repository.flush());
+    if let ((), Err(_)) = tokio::join!(history_feed.stop(), flush) {
+        tracing::warn!("the cache's last writes did not finish in time, and are given up");
+    }
     if let Some(observer) = host.observer.clone() {
-        drop(timeout(LAST_WRITES, spawn_blocking(move || observer.sample())).await);
+        // The last sample only makes the counters that the next daemon inherits more exact.
+        drop(timeout(STOP_TIMEOUT, spawn_blocking(move || observer.sample())).await);
     }
     Ok(())
 }
@@ -167,14 +169,14 @@ fn raise_descriptor_limit() -> io::Result<u64> {
     Ok(setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard))
 }
 
-async fn start_watching(
+async fn start_threads(
     config: Arc<Config>,
     mut mounts: MountWatch,
     metrics_address: SocketAddr,
     report: watch::Sender<Arc<Report>>,
     state: State,
     repository: Arc<Repository>,
-    succession: &Succession,
+    takeover: &Takeover,
 ) -> Result<Host, Error> {
     let recorder = Recorder::new(&config.history);
     let descriptors = raise_descriptor_limit()?;
@@ -182,23 +184,23 @@ async fn start_watching(
     let admission = Arc::new(admission.map_err(io::Error::other)?);
     let started_at = monotonic();
     let (events, event_queue) = mpsc::channel();
-    let (chores, chore_queue) = mpsc::channel();
+    let (sampler, sampler_queue) = mpsc::channel();
     let (coverage, coverage_watch) = watch::channel(Coverage::default());
     let mut report_watch = report.subscribe();
-    let (journal, journal_watch) = watch::channel(api::Journal::default());
+    let (recent, transitions_watch) = watch::channel(RecentTransitions::default());
 
-    // Not on this thread, whose timers and sockets the lowers may need meanwhile.
+    // The probes load on another thread, because the lowers need this one's timers and sockets.
     let (settings, table) = (config.observe.clone(), mounts.read()?);
     let loading = spawn_blocking(move || Observer::start(&settings, &table));
     let observer = match loading.await.map_err(io::Error::other)? {
         Ok((observer, rings)) => {
-            let (observer, events, chores) = (Arc::new(observer), events.clone(), chores.clone());
-            // Neither receiver is ever dropped.
+            let (observer, events, sampler) = (Arc::new(observer), events.clone(), sampler.clone());
+            // Sending cannot fail, because neither receiver is ever dropped.
             observer
                 .clone()
                 .listen(rings, move |wake_up| match wake_up {
                     WakeUp::Volume(device) => drop(events.send(Event::BudgetSpent(device))),
-                    WakeUp::Accounting => drop(chores.send(Chore::Sample)),
+                    WakeUp::Accounting => drop(sampler.send(SamplerTask::Sample)),
                 })?;
             Some(observer)
         }
@@ -208,7 +210,7 @@ async fn start_watching(
         }
     };
 
-    let gauges = events.clone();
+    let to_monitor = events.clone();
     let containment = Containment::start(containment::Wiring {
         settings: config.containment.clone(),
         state_dir: config.state_dir.clone(),
@@ -216,7 +218,7 @@ async fn start_watching(
         relax_after: config.policy.relax_after,
         observer: observer.clone(),
         recorder: recorder.clone(),
-        read_again: Box::new(move |device| drop(gauges.send(Event::BudgetSpent(device)))),
+        read_again: Box::new(move |device| drop(to_monitor.send(Event::BudgetSpent(device)))),
     })?;
     let monitor = Monitor::new(Wiring {
         containment: containment.clone(),
@@ -224,13 +226,13 @@ async fn start_watching(
         poll_interval: config.poll_interval,
         observer: observer.clone(),
         events: events.clone(),
-        chores,
+        sampler,
         report,
     });
     spawn_urgent("monitor", move || monitor.run(&event_queue))?;
     let sampled = observer.clone();
-    spawn_vital("journal", move || {
-        journal::run(sampled, &chore_queue, &journal)
+    spawn_vital("sampler", move || {
+        sampler::run(sampled, &sampler_queue, &recent)
     })?;
     let discovery = Discovery {
         selector: Selector::new(config.state_dir.clone(), config.volumes.clone()),
@@ -241,7 +243,7 @@ async fn start_watching(
     };
     let found = discovery.start()?;
     if let Some(observer) = &observer {
-        succession.carry_counters(observer.clone()).await;
+        takeover.inherit_counters(observer.clone()).await;
     }
     let all_read = report_watch.wait_for(|report| report.volumes.len() >= found);
     drop(timeout(FIRST_READINGS, all_read).await);
@@ -254,7 +256,7 @@ async fn start_watching(
         observer: observer.clone(),
     };
     Ok(Host {
-        workspaces: workspace::Service::start(wiring, succession.lowers.clone()),
+        workspaces: workspace::Service::start(wiring, takeover.lowers.clone()),
         repository,
         containment,
         reload_warning: Default::default(),
@@ -263,7 +265,7 @@ async fn start_watching(
         observer,
         coverage: coverage_watch,
         report: report_watch,
-        journal: journal_watch,
+        transitions: transitions_watch,
         history: History::start(recorder, state.clone())?,
         members: Members::start(&config.state_dir)?,
         config,

@@ -13,7 +13,9 @@ use std::{
 
 use tokio::sync::watch;
 
-use super::{discovery::Watched, gauge::Gauge, journal::Chore, volume::VolumeMonitor};
+use super::{
+    discovery::Watched, sampler::SamplerTask, space_reader::SpaceReader, volume::VolumeMonitor,
+};
 use crate::disks::{
     containment::Containment,
     observe::{Moment, Observer},
@@ -26,9 +28,9 @@ use awc_sys::{
     space::Space,
 };
 
-/// Stall is sampled slowly until some is seen, and then quickly for as long as that counts.
-const CALM_TICK: Duration = Duration::from_millis(250);
-const ALERT_TICK: Duration = Duration::from_millis(50);
+/// Stall is sampled slowly until some is seen, and then quickly until it leaves the stall window.
+const SLOW_TICK: Duration = Duration::from_millis(250);
+const FAST_TICK: Duration = Duration::from_millis(50);
 
 pub(super) enum Event {
     Volumes(Vec<Watched>),
@@ -45,9 +47,9 @@ pub(super) struct Wiring {
     pub policy: Policy,
     pub poll_interval: Duration,
     pub observer: Option<Arc<Observer>>,
-    /// For the gauges to send their readings.
+    /// The space readers send their readings here.
     pub events: Sender<Event>,
-    pub chores: Sender<Chore>,
+    pub sampler: Sender<SamplerTask>,
     pub containment: Containment,
     pub report: watch::Sender<Arc<Report>>,
 }
@@ -57,7 +59,7 @@ pub(super) struct Monitor {
     volumes: BTreeMap<DeviceNumber, VolumeMonitor>,
     transitions: u64,
     ticked_at: Duration,
-    alert_until: Duration,
+    fast_until: Duration,
     psi_total: Option<Stalled>,
 }
 
@@ -68,15 +70,15 @@ impl Monitor {
             volumes: BTreeMap::new(),
             transitions: 0,
             ticked_at: monotonic(),
-            alert_until: Duration::ZERO,
+            fast_until: Duration::ZERO,
             psi_total: psi::read().ok(),
         }
     }
 
     pub(super) fn run(mut self, events: &Receiver<Event>) -> ! {
         loop {
-            let is_alert = self.ticked_at < self.alert_until;
-            let due = self.ticked_at + if is_alert { ALERT_TICK } else { CALM_TICK };
+            let is_fast = self.ticked_at < self.fast_until;
+            let due = self.ticked_at + if is_fast { FAST_TICK } else { SLOW_TICK };
             match due.checked_sub(monotonic()) {
                 None => self.tick(),
                 Some(wait) => events
@@ -97,7 +99,7 @@ impl Monitor {
                 .volumes
                 .get(&device)
                 .into_iter()
-                .for_each(|volume| volume.gauge.wake()),
+                .for_each(|volume| volume.reader.wake()),
             Event::Reading {
                 device,
                 mount,
@@ -130,8 +132,8 @@ impl Monitor {
         for watched in watched {
             let mount = &watched.volume.mount;
             let device = mount.device;
-            let gauge = || {
-                Gauge::start(
+            let reader = || {
+                SpaceReader::start(
                     mount.clone(),
                     self.wiring.poll_interval,
                     self.wiring.events.clone(),
@@ -140,18 +142,20 @@ impl Monitor {
             let volume = match before.remove(&device) {
                 Some(known) if known.watched.volume.mount == *mount => Ok(known),
                 // The same filesystem keeps its level when it is mounted elsewhere.
-                Some(mut moved) => gauge().map(|gauge| {
-                    moved.gauge = gauge;
+                Some(mut moved) => reader().map(|reader| {
+                    moved.reader = reader;
                     moved
                 }),
                 None => {
                     tracing::info!(volume = ?mount.point, filesystem = ?mount.filesystem, "watching");
-                    gauge().map(|gauge| VolumeMonitor::new(watched.clone(), gauge))
+                    reader().map(|reader| VolumeMonitor::new(watched.clone(), reader))
                 }
             };
             match volume {
                 Ok(volume) => self.volumes.entry(device).or_insert(volume).watched = watched,
-                Err(error) => tracing::error!(volume = ?mount.point, "cannot watch it: {error}"),
+                Err(error) => {
+                    tracing::error!(volume = ?mount.point, "cannot watch the volume: {error}")
+                }
             }
         }
         (self.wiring.containment).watching(self.volumes.keys().copied().collect());
@@ -162,14 +166,14 @@ impl Monitor {
 
     fn tick(&mut self) {
         let now = monotonic();
-        // After the daemon was stopped for a while, one instant does not stand for all of it.
-        let elapsed = (now - self.ticked_at).min(2 * CALM_TICK);
+        // If the daemon was suspended, one sample must not stand for all of that time.
+        let elapsed = (now - self.ticked_at).min(2 * SLOW_TICK);
         self.ticked_at = now;
 
         let total = psi::read().ok();
         let psi = total.zip(self.psi_total).map(|(total, before)| Stalled {
-            some: total.some.saturating_sub(before.some).min(2 * CALM_TICK),
-            full: total.full.saturating_sub(before.full).min(2 * CALM_TICK),
+            some: total.some.saturating_sub(before.some).min(2 * SLOW_TICK),
+            full: total.full.saturating_sub(before.full).min(2 * SLOW_TICK),
         });
         self.psi_total = total;
 
@@ -187,7 +191,7 @@ impl Monitor {
             .flatten()
             .any(|&moment| moment != Moment::default())
         {
-            self.alert_until = now + WINDOW;
+            self.fast_until = now + WINDOW;
         }
         for (volume, moment) in self.volumes.values_mut().zip(moments) {
             volume.record_stall(&self.wiring.policy, now, elapsed, moment, psi);
@@ -198,7 +202,7 @@ impl Monitor {
         self.publish();
     }
 
-    /// Whether the level changed.
+    /// Steps the volume's ladder, and returns whether its level changed.
     fn step(&mut self, device: DeviceNumber) -> bool {
         let volume = self.volumes.get_mut(&device);
         let Some(transition) =
@@ -207,8 +211,8 @@ impl Monitor {
             return false;
         };
         self.transitions += 1;
-        // The journal's thread never ends.
-        let _ = self.wiring.chores.send(Chore::Record(transition));
+        // Sending cannot fail, because the sampler's thread never ends.
+        let _ = self.wiring.sampler.send(SamplerTask::Record(transition));
         true
     }
 

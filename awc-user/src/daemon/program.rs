@@ -38,11 +38,12 @@ pub(crate) struct Arguments {
     hold: Option<PathBuf>,
 }
 
-/// The whole of `awcd`.
+/// Runs `awcd` with the arguments of this process.
 pub fn awcd_main() -> ExitCode {
     match start(&Arguments::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
+            // If stderr is gone, the exit status is all that is left.
             let _ = writeln!(io::stderr(), "awcd: {error:#}");
             ExitCode::FAILURE
         }

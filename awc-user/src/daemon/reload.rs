@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use tokio::{signal::unix::Signal, task::spawn_blocking};
 
-use crate::{api::Host, config::Config};
+use crate::{config::Config, service::Host};
 use awc_text::Visible;
 
 const METRIC: &str = "awc_config_reloads_total";
@@ -23,19 +23,15 @@ pub(super) async fn on_hangup(mut hangups: Signal, file: Option<PathBuf>, host: 
             Ok(waiting) if waiting.is_empty() => (&applied, None),
             Ok(waiting) => {
                 let keys = waiting.join(", ");
-                (
-                    &applied,
-                    Some(format!(
-                        "the config was reloaded, but {keys} can change only with a restart"
-                    )),
-                )
+                let warning =
+                    format!("the config was reloaded, but {keys} can change only with a restart");
+                (&applied, Some(warning))
             }
-            Err(problem) => (
-                &refused,
-                Some(format!(
-                    "the config was not reloaded, and the old one is in force: {problem}"
-                )),
-            ),
+            Err(problem) => {
+                let warning =
+                    format!("the config was not reloaded, and the old one is in force: {problem}");
+                (&refused, Some(warning))
+            }
         };
         match &warning {
             Some(warning) => tracing::warn!("{}", Visible(warning)),
@@ -46,8 +42,9 @@ pub(super) async fn on_hangup(mut hangups: Signal, file: Option<PathBuf>, host: 
     }
 }
 
+/// Returns the changed keys that need a restart.
 fn reload(file: Option<PathBuf>, host: &Host) -> Result<Vec<String>, String> {
-    let file = file.ok_or("awcd was started without one; restart it with --config")?;
+    let file = file.ok_or("awcd was started without a config; restart it with --config")?;
     let newer =
         Config::load(Some(&file)).map_err(|error| format!("{}: {error}", file.display()))?;
     let waiting = host.config.take_from(&newer);

@@ -18,7 +18,7 @@ use crate::{disks::pressure::Report, state::Keeper};
 use awc_protocol::fallback_socket::{FallbackSocket, Taken, is_out_of_space};
 use awc_sys::process::spawn_vital;
 
-const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const REPORT_POLL: Duration = Duration::from_millis(10);
 
 #[derive(Debug, thiserror::Error)]
@@ -33,8 +33,8 @@ pub(super) enum Error {
     Database(#[from] awc_sqlite_guard::Error),
 }
 
-/// What the thread has to say.
-pub(super) struct Keeping {
+/// What the thread reports to the rest of the daemon.
+pub(super) struct Signals {
     /// Sent once no other daemon has been found on the directory.
     pub claimed: oneshot::Receiver<()>,
     /// Whether the directory exists and is locked.
@@ -43,11 +43,11 @@ pub(super) struct Keeping {
     pub failed: oneshot::Receiver<Error>,
 }
 
-pub(super) fn keep(
+pub(super) fn start(
     path: PathBuf,
     keeper: Keeper,
     report: watch::Receiver<Arc<Report>>,
-) -> io::Result<Keeping> {
+) -> io::Result<Signals> {
     let (claim, claimed) = oneshot::channel();
     let (fail, failed) = oneshot::channel();
     let (hold, held) = watch::channel(false);
@@ -56,7 +56,7 @@ pub(super) fn keep(
         // With nobody listening, the daemon is stopping anyway.
         let _ = fail.send(error);
     })?;
-    Ok(Keeping {
+    Ok(Signals {
         claimed,
         held,
         failed,
@@ -70,15 +70,16 @@ fn run(
     claimed: oneshot::Sender<()>,
     held: watch::Sender<bool>,
 ) -> Result<Infallible, Error> {
-    let mut claim = Claim {
+    let mut lock = DirectoryLock {
         held,
-        ..Claim::default()
+        ..DirectoryLock::default()
     };
-    if let Err(error) = claim.renew(path)?
+    if let Err(error) = lock.renew(path)?
         && !is_out_of_space(&error)
     {
         return Err(Error::Unusable(path.into(), error));
     }
+    // The start stops listening if this took too long.
     let _ = claimed.send(());
     keeper.check_version()?;
     let emergency_bytes = loop {
@@ -89,25 +90,25 @@ fn run(
         }
     };
     loop {
-        let held = claim.renew(path)?;
+        let held = lock.renew(path)?;
         let held =
             held.map_err(|error| io::Error::other(format!("cannot create {path:?}: {error}")));
         keeper.tend(held, emergency_bytes)?;
-        thread::sleep(LOOK_INTERVAL);
+        thread::sleep(CHECK_INTERVAL);
     }
 }
 
 /// The lock is on the directory itself, so taking it needs no free byte or inode, and the kernel
-/// releases it however the daemon ends. Until there is a directory, a stand-in keeps others off.
+/// releases it however the daemon ends. Until the directory exists, an abstract socket is the lock.
 #[derive(Default)]
-struct Claim {
+struct DirectoryLock {
     lock: Option<File>,
-    stand_in: Option<FallbackSocket>,
+    fallback: Option<FallbackSocket>,
     held: watch::Sender<bool>,
 }
 
-impl Claim {
-    /// The outer error is another daemon. The inner one may pass.
+impl DirectoryLock {
+    /// The outer error means that another daemon has the directory. The inner one may be temporary.
     fn renew(&mut self, path: &Path) -> Result<io::Result<()>, Error> {
         let identity = |file: std::fs::Metadata| (file.dev(), file.ino());
         let there = path.metadata().ok().map(identity);
@@ -115,8 +116,8 @@ impl Claim {
         if there.is_some() && there == held.map(identity) {
             return Ok(Ok(()));
         }
-        if there.is_none() && self.stand_in.is_none() {
-            self.stand_in =
+        if there.is_none() && self.fallback.is_none() {
+            self.fallback =
                 FallbackSocket::claim(path).map_err(|Taken| Error::InUse(path.into()))?;
         }
         let created = DirBuilder::new().recursive(true).mode(0o711).create(path);
@@ -125,7 +126,7 @@ impl Claim {
             Err(error) => return Ok(Err(error)),
         };
         match directory.try_lock() {
-            Ok(()) => (self.lock, self.stand_in) = (Some(directory), None),
+            Ok(()) => (self.lock, self.fallback) = (Some(directory), None),
             Err(TryLockError::WouldBlock) => return Err(Error::InUse(path.into())),
             Err(TryLockError::Error(error)) => return Ok(Err(error)),
         }

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use super::{discovery::Watched, gauge::Gauge};
+use super::{discovery::Watched, space_reader::SpaceReader};
 use crate::disks::{
     containment::Reading,
     observe::Moment,
@@ -22,7 +22,7 @@ const MAX_BUDGET: u64 = 64 << 20;
 
 pub(super) struct VolumeMonitor {
     pub watched: Watched,
-    pub gauge: Gauge,
+    pub reader: SpaceReader,
     watched_since: Duration,
     reading: Option<(Duration, Space)>,
     /// Why the latest reading failed.
@@ -33,10 +33,10 @@ pub(super) struct VolumeMonitor {
 }
 
 impl VolumeMonitor {
-    pub(super) fn new(watched: Watched, gauge: Gauge) -> Self {
+    pub(super) fn new(watched: Watched, reader: SpaceReader) -> Self {
         Self {
             watched,
-            gauge,
+            reader,
             watched_since: monotonic(),
             reading: None,
             failure: None,
@@ -52,7 +52,7 @@ impl VolumeMonitor {
                 self.trend.record(at, space.free_bytes);
                 (self.reading, self.failure) = (Some((at, space)), None);
             }
-            // It is being unmounted, and the mount table is about to say so.
+            // The volume is being unmounted, and the mount table is about to say so.
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => {
                 if self.failure.is_none() {
@@ -63,7 +63,7 @@ impl VolumeMonitor {
         }
     }
 
-    /// Takes the state at one instant to stand for the time since the last.
+    /// Counts the volume as stalled for all of `elapsed` if it is stalled at this `moment`.
     pub(super) fn record_stall(
         &mut self,
         policy: &Policy,
@@ -202,7 +202,7 @@ impl VolumeMonitor {
         })
     }
 
-    /// From each reading anew, because a volume can be resized.
+    /// The thresholds are worked out from each reading, because a volume can be resized.
     fn thresholds(&self, space: &Space) -> Thresholds {
         let reserve = &self.watched.reserve;
         (reserve.resolve(space.total_bytes)).unwrap_or_else(|_| reserve.derived(space.total_bytes))

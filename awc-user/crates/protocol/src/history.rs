@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 /// Events, oldest first.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -184,4 +184,14 @@ impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
+}
+
+/// Where a page starts. With neither field, it starts at the oldest record that is kept.
+#[derive(Clone, Copy, Debug, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Start {
+    /// Start after this cursor.
+    pub after: Option<u64>,
+    /// Start this long ago.
+    pub since_seconds: Option<u64>,
 }

@@ -1,7 +1,7 @@
 //! The documents about snapshots in the store.
 
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 /// The named snapshots by name, and then the others.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -67,4 +67,27 @@ pub struct Covered {
     pub blocks: u64,
     /// Uncompressed.
     pub bytes: u64,
+}
+
+/// The query of an import.
+#[derive(Debug, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct ImportOptions {
+    /// Move the name if it is taken.
+    #[serde(default)]
+    pub replace: bool,
+    /// The tar holds a workspace's changes. Apply them to this snapshot, a name or an id.
+    pub onto: Option<String>,
+}
+
+/// The query of a workspace's export.
+#[derive(Debug, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct ExportOptions {
+    /// Ignore `quota.max_export_bytes`. Only the operator may set this.
+    #[serde(default)]
+    pub ignore_quota: bool,
+    /// Export only the upper, with its deletions. This needs no store.
+    #[serde(default)]
+    pub changes: bool,
 }

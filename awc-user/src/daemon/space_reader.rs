@@ -1,0 +1,64 @@
+//! Reads one volume's free space, on a thread of its own so that a hung filesystem holds up no
+//! other. It reads on a slow timer, and at once when the probes have counted the volume's
+//! [budget](super::volume::VolumeMonitor::budget) of writes.
+
+use std::{
+    io,
+    sync::mpsc::{self, RecvTimeoutError, Sender, SyncSender},
+    thread,
+    time::Duration,
+};
+
+use super::monitor::Event;
+use awc_sys::{
+    mounts::Mount,
+    process::{monotonic, spawn_urgent},
+    space,
+};
+
+/// The least time between two readings, which bounds the cost of rewriting files just above a
+/// threshold.
+const MIN_GAP: Duration = Duration::from_millis(4);
+
+/// The reader's thread ends when this is dropped.
+pub(super) struct SpaceReader(SyncSender<()>);
+
+impl SpaceReader {
+    pub(super) fn start(
+        mount: Mount,
+        poll_interval: Duration,
+        monitor: Sender<Event>,
+    ) -> io::Result<Self> {
+        let (wake, woken) = mpsc::sync_channel(1);
+        spawn_urgent("statvfs", move || {
+            let mut pause = poll_interval;
+            loop {
+                let reading = space::of_mount(&mount);
+                let event = Event::Reading {
+                    device: mount.device,
+                    mount: mount.id,
+                    at: monotonic(),
+                    reading,
+                };
+                if monitor.send(event).is_err() {
+                    return;
+                }
+                let read_at = monotonic();
+                // A probe can send its wake-up just before the filesystem takes the space, so a wake-up is
+                // followed by more readings, ever further apart.
+                pause = match woken.recv_timeout(pause) {
+                    Ok(()) => 2 * MIN_GAP,
+                    Err(RecvTimeoutError::Timeout) => poll_interval.min(2 * pause),
+                    Err(RecvTimeoutError::Disconnected) => return,
+                };
+                thread::sleep((read_at + MIN_GAP).saturating_sub(monotonic()));
+            }
+        })?;
+        Ok(Self(wake))
+    }
+
+    pub(super) fn wake(&self) {
+        // Sending fails only if a wake-up is waiting already.
+        let _ = self.0.try_send(());
+    }
+}

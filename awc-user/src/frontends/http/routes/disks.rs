@@ -1,0 +1,130 @@
+//! The routes about volumes, tenants, limits and containment.
+
+use std::sync::Arc;
+
+use awc_protocol::{
+    containment::{Contained, Overview, Room},
+    limits::Limits,
+    offboarding::{Offboard, Offboarded},
+    status::{Compact, Compacted, Status},
+    usage::{Devices, Tenants},
+};
+use axum::{
+    Json,
+    extract::{Path, Query},
+};
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::routes;
+
+use super::Begun;
+use crate::{
+    frontends::http::router::Routes,
+    service::{self, Changed, Host, Result, containment, offboarding, usage},
+};
+
+pub(super) fn routes(routes: Routes<Arc<Host>>) -> Routes<Arc<Host>> {
+    routes
+        .add(routes!(status))
+        .add(routes!(tenants))
+        .add(routes!(devices))
+        .add(routes!(limits))
+        .add(routes!(compact))
+        .add(routes!(show_containment))
+        .add(routes!(ask_for_room))
+        .add(routes!(freeze))
+        .add(routes!(thaw))
+        .add(routes!(offboard))
+}
+
+/// The level of every watched volume, and the state of the probes and of the state database.
+#[utoipa::path(get, path = "/v1/status", responses((status = OK, body = Status)))]
+pub(super) async fn status(Begun(host, call): Begun) -> Result<Json<Status>> {
+    service::status::show(host, call).await.map(Json)
+}
+
+/// What each tenant reads and writes.
+#[utoipa::path(get, path = "/v1/tenants", responses((status = OK, body = Tenants)))]
+async fn tenants(Begun(host, call): Begun) -> Result<Json<Tenants>> {
+    usage::tenants(host, call).await.map(Json)
+}
+
+/// Each block device's traffic and latency.
+#[utoipa::path(get, path = "/v1/devices", responses((status = OK, body = Devices)))]
+async fn devices(Begun(host, call): Begun) -> Result<Json<Devices>> {
+    usage::devices(host, call).await.map(Json)
+}
+
+/// Each limit: its value, source and use, and how it is enforced.
+#[utoipa::path(get, path = "/v1/limits", responses((status = OK, body = Limits)))]
+async fn limits(Begun(host, call): Begun) -> Result<Json<Limits>> {
+    service::limits::list(host, call).await.map(Json)
+}
+
+/// Empty the state database's log, and give its unused space back.
+#[utoipa::path(
+    post, path = "/v1/state/compact", request_body = Option<Compact>,
+    responses((status = OK, body = Compacted)),
+)]
+async fn compact(Begun(host, call): Begun, body: Option<Json<Compact>>) -> Changed<Compacted> {
+    service::status::compact(host, call, body.unwrap_or_default().0).await
+}
+
+/// Each tenant's use of its limits and, if it is frozen, the reason.
+#[utoipa::path(get, path = "/v1/containment", responses((status = OK, body = Overview)))]
+async fn show_containment(Begun(host, call): Begun) -> Result<Json<Overview>> {
+    containment::show(host, call).await.map(Json)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Allocation {
+    /// The size of the allocation.
+    bytes: u64,
+    /// The `st_dev` of the file, if it is not in a workspace.
+    device: Option<u64>,
+}
+
+/// Whether the tenant may allocate so many bytes in one call. Bytes that are granted are kept for
+/// the tenant for a second.
+#[utoipa::path(
+    get, path = "/v1/containment/room", params(Allocation), responses((status = OK, body = Room)),
+)]
+async fn ask_for_room(
+    Begun(host, call): Begun,
+    Query(asked): Query<Allocation>,
+) -> Result<Json<Room>> {
+    let room = containment::ask_for_room(host, call, asked.bytes, asked.device);
+    room.await.map(Json)
+}
+
+/// Freeze a tenant until it is thawed by hand.
+#[utoipa::path(
+    post, path = "/v1/tenants/{tenant}/freeze", params(("tenant" = String, Path)),
+    responses((status = OK, body = Contained)),
+)]
+async fn freeze(Begun(host, call): Begun, Path(name): Path<String>) -> Changed<Contained> {
+    containment::set_frozen(host, call, name, true).await
+}
+
+/// Thaw a tenant, whatever froze it.
+#[utoipa::path(
+    post, path = "/v1/tenants/{tenant}/thaw", params(("tenant" = String, Path)),
+    responses((status = OK, body = Contained)),
+)]
+async fn thaw(Begun(host, call): Begun, Path(name): Path<String>) -> Changed<Contained> {
+    containment::set_frozen(host, call, name, false).await
+}
+
+/// Delete all that a tenant has, on this host and in the store, and say what had to stay.
+#[utoipa::path(
+    post, path = "/v1/tenants/{tenant}/offboard", params(("tenant" = String, Path)),
+    request_body = Option<Offboard>, responses((status = OK, body = Offboarded)),
+)]
+async fn offboard(
+    Begun(host, call): Begun,
+    Path(name): Path<String>,
+    body: Option<Json<Offboard>>,
+) -> Changed<Offboarded> {
+    offboarding::offboard(host, call, name, body.unwrap_or_default().0).await
+}

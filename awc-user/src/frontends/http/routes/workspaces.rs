@@ -1,0 +1,200 @@
+//! The routes about workspaces, their checkpoints and their leases.
+
+use std::sync::Arc;
+
+use awc_protocol::{
+    checkpoints::{Attach, Attached, Changes, Lineage, Receipt, Save},
+    leases::{Lease, Leases},
+    snapshots::ExportOptions,
+    workspaces::{Entered, Listing, Mount, Remove, Removed, Summary},
+};
+use awc_sys::peer::Peer;
+use axum::{
+    Extension, Json,
+    extract::{Path, Query},
+    http::HeaderMap,
+    response::Response,
+};
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::routes;
+
+use super::Begun;
+use crate::{
+    frontends::http::{
+        answer::{JSON, TAR, streamed},
+        router::Routes,
+    },
+    service::{Changed, Host, Result, checkpoints, leases, transfers, trees, workspaces},
+};
+
+pub(super) fn routes(routes: Routes<Arc<Host>>) -> Routes<Arc<Host>> {
+    routes
+        .add(routes!(list_workspaces))
+        .add(routes!(mount))
+        .add(routes!(enter))
+        .add(routes!(unmount))
+        .add(routes!(remove))
+        .add(routes!(checkpoint))
+        .add(routes!(attach))
+        .add(routes!(export_workspace))
+        .add(routes!(diff))
+        .add(routes!(log))
+        .add(routes!(list_leases))
+        .add(routes!(show_lease))
+        .add(routes!(revoke_lease))
+}
+
+/// The workspaces on this host.
+#[utoipa::path(get, path = "/v1/workspaces", responses((status = OK, body = Listing)))]
+async fn list_workspaces(Begun(host, call): Begun) -> Result<Json<Listing>> {
+    workspaces::list(host, call).await.map(Json)
+}
+
+/// Mount a snapshot as a new workspace, or resume a workspace.
+#[utoipa::path(
+    post, path = "/v1/workspaces/{name}/mount", params(("name" = String, Path)),
+    request_body = Option<Mount>, responses((status = OK, body = Summary)),
+)]
+async fn mount(
+    Begun(host, call): Begun,
+    Path(name): Path<String>,
+    Extension(process): Extension<Peer>,
+    body: Option<Json<Mount>>,
+) -> Changed<Summary> {
+    workspaces::mount(host, call, name, body.unwrap_or_default().0, process).await
+}
+
+/// Move the process that made this connection into a cgroup of the workspace.
+#[utoipa::path(
+    post, path = "/v1/workspaces/{name}/enter", params(("name" = String, Path)),
+    responses((status = OK, body = Entered)),
+)]
+async fn enter(
+    Begun(host, call): Begun,
+    Path(name): Path<String>,
+    Extension(process): Extension<Peer>,
+) -> Changed<Entered> {
+    workspaces::enter(host, call, name, process).await
+}
+
+/// Unmount a workspace, keeping its changes.
+#[utoipa::path(
+    post, path = "/v1/workspaces/{name}/unmount", params(("name" = String, Path)),
+    responses((status = OK, body = Summary)),
+)]
+async fn unmount(Begun(host, call): Begun, Path(name): Path<String>) -> Changed<Summary> {
+    workspaces::unmount(host, call, name).await
+}
+
+/// Unmount a workspace and delete it.
+#[utoipa::path(
+    post, path = "/v1/workspaces/{name}/remove", params(("name" = String, Path)),
+    request_body = Option<Remove>, responses((status = OK, body = Removed)),
+)]
+async fn remove(
+    Begun(host, call): Begun,
+    Path(name): Path<String>,
+    body: Option<Json<Remove>>,
+) -> Changed<Removed> {
+    workspaces::remove(host, call, name, body.unwrap_or_default().0).await
+}
+
+/// Publish a workspace's state as a snapshot. The workspace stays mounted.
+#[utoipa::path(
+    post, path = "/v1/workspaces/{name}/checkpoint", params(("name" = String, Path)),
+    request_body = Option<Save>, responses((status = OK, body = Receipt)),
+)]
+async fn checkpoint(
+    Begun(host, call): Begun,
+    Path(name): Path<String>,
+    body: Option<Json<Save>>,
+) -> Changed<Receipt> {
+    checkpoints::checkpoint(host, call, name, body.unwrap_or_default().0).await
+}
+
+/// Have the workspace's checkpoints freeze a container's cgroup too.
+#[utoipa::path(
+    post, path = "/v1/workspaces/{name}/attach", params(("name" = String, Path)),
+    request_body = Attach, responses((status = OK, body = Attached)),
+)]
+async fn attach(
+    Begun(host, call): Begun,
+    Path(name): Path<String>,
+    Json(body): Json<Attach>,
+) -> Changed<Attached> {
+    checkpoints::attach(host, call, name, body).await
+}
+
+/// A workspace as a pax tar, mounted or not. A failure is reported as for a snapshot's tar. The
+/// trailer `Awc-Warning` says that files changed while they were read.
+#[utoipa::path(
+    get, path = "/v1/workspaces/{name}/tar", params(("name" = String, Path), ExportOptions),
+    responses((status = OK, content_type = "application/x-tar")),
+)]
+async fn export_workspace(
+    Begun(host, call): Begun,
+    Path(name): Path<String>,
+    Query(options): Query<ExportOptions>,
+    headers: HeaderMap,
+) -> Result<Response> {
+    let tar = transfers::export_workspace(host, call, name, options).await?;
+    Ok(streamed(tar, TAR, &headers))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Compared {
+    /// A snapshot. The default is a workspace's last checkpoint, or a snapshot's parent.
+    from: Option<String>,
+    /// A workspace on this host, or a snapshot.
+    to: String,
+}
+
+/// The paths at which two trees differ. The answer is streamed, and fails as an export does.
+#[utoipa::path(get, path = "/v1/diff", params(Compared), responses((status = OK, body = Changes)))]
+async fn diff(
+    Begun(host, call): Begun,
+    Query(trees): Query<Compared>,
+    headers: HeaderMap,
+) -> Result<Response> {
+    let changes = trees::diff(host, call, trees.from, trees.to).await?;
+    Ok(streamed(changes, JSON, &headers))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct LogStart {
+    /// A workspace on any host, or a snapshot.
+    of: String,
+}
+
+/// A workspace's head or a snapshot, and its ancestors.
+#[utoipa::path(get, path = "/v1/log", params(LogStart), responses((status = OK, body = Lineage)))]
+async fn log(Begun(host, call): Begun, Query(start): Query<LogStart>) -> Result<Json<Lineage>> {
+    trees::log(host, call, start.of).await.map(Json)
+}
+
+/// The leases of the tenant's workspaces, on every host.
+#[utoipa::path(get, path = "/v1/leases", responses((status = OK, body = Leases)))]
+async fn list_leases(Begun(host, call): Begun) -> Result<Json<Leases>> {
+    leases::list(host, call).await.map(Json)
+}
+
+/// One workspace's lease and head.
+#[utoipa::path(
+    get, path = "/v1/leases/{workspace}", params(("workspace" = String, Path)),
+    responses((status = OK, body = Lease)),
+)]
+async fn show_lease(Begun(host, call): Begun, Path(name): Path<String>) -> Result<Json<Lease>> {
+    leases::show(host, call, name).await.map(Json)
+}
+
+/// End a workspace's lease. Its holder keeps its files and can no longer publish.
+#[utoipa::path(
+    post, path = "/v1/leases/{workspace}/revoke", params(("workspace" = String, Path)),
+    responses((status = OK, body = Lease)),
+)]
+async fn revoke_lease(Begun(host, call): Begun, Path(name): Path<String>) -> Changed<Lease> {
+    leases::revoke(host, call, name).await
+}

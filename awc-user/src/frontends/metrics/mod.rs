@@ -1,0 +1,239 @@
+//! The daemon's metrics in Prometheus' text format. They name no file, and what is not measured has
+//! no series.
+
+mod containment;
+mod daemon;
+mod exposition;
+mod history;
+mod repository;
+
+use std::io;
+
+use awc_protocol::{status::Volume, usage::Usage};
+use awc_sys::process::monotonic;
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+
+use self::exposition::{Column, Exposition};
+use crate::{
+    disks::pressure::Level,
+    quota,
+    service::{Host, Scope, status, usage},
+};
+
+/// Makes the `metrics` macros record. Call it once.
+pub(crate) fn install_exporter() -> io::Result<PrometheusHandle> {
+    let exporter = PrometheusBuilder::new()
+        .install_recorder()
+        .map_err(io::Error::other)?;
+    metrics::describe_gauge!(
+        "awc_build_info",
+        "Always 1; the label is the daemon's version."
+    );
+    metrics::gauge!("awc_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
+    metrics::describe_counter!(
+        "awc_pressure_transitions_total",
+        "Changes of level on any volume, by the level reached."
+    );
+    for level in Level::ALL {
+        metrics::counter!("awc_pressure_transitions_total", "to" => level.label()).absolute(0);
+    }
+    quota::describe_metrics();
+    crate::disks::containment::describe_metrics();
+    Ok(exporter)
+}
+
+pub(super) fn render(exporter: &PrometheusHandle, host: &Host) -> String {
+    let mut out = Exposition(exporter.render());
+    pressure(&mut out, host);
+    tenants(&mut out, host);
+    containment::render(&mut out, host);
+    devices(&mut out, host);
+    probes(&mut out, host);
+    daemon::render(&mut out, host);
+    history::render(&mut out, host);
+    repository::render(&mut out, host);
+    out.0
+}
+
+const VOLUME_GAUGES: [Column<Volume, f64>; 7] = [
+    (
+        "awc_volume_pressure_state",
+        "The volume's level, from 0 (NORMAL) to 5 (EMERGENCY).",
+        |volume| Some(volume.state.number() as f64),
+    ),
+    (
+        "awc_volume_free_bytes",
+        "Bytes available to unprivileged users.",
+        |volume| Some(volume.free_bytes as f64),
+    ),
+    (
+        "awc_volume_size_bytes",
+        "The size of the filesystem.",
+        |volume| Some(volume.total_bytes as f64),
+    ),
+    (
+        "awc_volume_reserve_bytes",
+        "The reserve that the thresholds follow from.",
+        |volume| Some(volume.reserve_bytes as f64),
+    ),
+    (
+        "awc_volume_free_inodes",
+        "Free inodes, where there is a fixed number.",
+        |volume| Some(volume.free_inodes? as f64),
+    ),
+    (
+        "awc_volume_next_level_seconds",
+        "Time until the next level, while free space is falling.",
+        |volume| Some(volume.forecast.as_ref()?.seconds),
+    ),
+    (
+        "awc_volume_reading_age_seconds",
+        "Time since the filesystem last answered statvfs.",
+        |volume| Some(volume.reading_age_seconds),
+    ),
+];
+
+const TENANT_COUNTERS: [Column<Usage, u64>; 7] = [
+    (
+        "awc_tenant_dirtied_bytes_total",
+        "Bytes that entered the page cache.",
+        |usage| usage.dirtied_bytes,
+    ),
+    (
+        "awc_tenant_written_bytes_total",
+        "Bytes sent to the device, direct I/O included.",
+        |usage| usage.written_bytes,
+    ),
+    (
+        "awc_tenant_direct_bytes_total",
+        "Bytes written past the page cache.",
+        |usage| usage.direct_bytes,
+    ),
+    (
+        "awc_tenant_read_bytes_total",
+        "Bytes read from the device.",
+        |usage| usage.read_bytes,
+    ),
+    (
+        "awc_tenant_allocated_bytes_total",
+        "Space taken at once, as by fallocate.",
+        |usage| usage.allocated_bytes,
+    ),
+    (
+        "awc_tenant_read_operations_total",
+        "Reads sent to the device.",
+        |usage| usage.read_ops,
+    ),
+    (
+        "awc_tenant_write_operations_total",
+        "Writes sent to the device.",
+        |usage| usage.write_ops,
+    ),
+];
+
+fn pressure(out: &mut Exposition, host: &Host) {
+    let report = host.report.borrow().clone();
+    out.single(
+        "awc_host_disk_pressure_state",
+        "The worst level of any volume, from 0 to 5.",
+        report.level().number(),
+    );
+
+    let volumes: Vec<_> = (report.volumes.iter())
+        .map(|volume| status::volume(host, volume, monotonic()))
+        .collect();
+    let rows = volumes.iter().map(|own| ([("volume", &*own.path)], own));
+    out.table(&VOLUME_GAUGES, rows);
+    let mut family = out.family(
+        "awc_volume_stall_ratio",
+        "The share of the last 10 s spent stalled, as it counts towards the level.",
+    );
+    for volume in &volumes {
+        for stall in &volume.stall {
+            for (kind, ratio) in [("some", stall.some), ("full", stall.full)] {
+                let (path, source) = (&*volume.path, &*stall.source);
+                let labels = [("volume", path), ("kind", kind), ("source", source)];
+                family.series(&labels, ratio);
+            }
+        }
+    }
+}
+
+fn tenants(out: &mut Exposition, host: &Host) {
+    let tenants = usage::sample_tenants(host, &Scope::All).tenants;
+    let rows = || {
+        tenants.iter().flat_map(|tenant| {
+            (tenant.volumes.iter())
+                .map(|row| ([("tenant", &*tenant.name), ("volume", &*row.volume)], row))
+        })
+    };
+    let usages = rows().map(|(labels, row)| (labels, &row.usage));
+    out.table(&TENANT_COUNTERS, usages);
+    let mut family = out.family(
+        "awc_tenant_io_stall_seconds_total",
+        "Time that the tenant's threads waited for I/O, added up.",
+    );
+    for tenant in &tenants {
+        if let Some(seconds) = tenant.usage.stall_seconds {
+            family.series(&[("tenant", &tenant.name)], seconds);
+        }
+    }
+    let mut family = out.family(
+        "awc_tenant_io_latency_seconds",
+        "How long the device took over the tenant's requests.",
+    );
+    for (labels, row) in rows() {
+        if let Some(latency) = &row.latency {
+            family.histogram(&labels, latency);
+        }
+    }
+}
+
+fn devices(out: &mut Exposition, host: &Host) {
+    let devices = usage::sample_devices(host).devices;
+    let rows = || {
+        devices.iter().flat_map(|device| {
+            (device.ops.iter()).map(|row| ([("device", &*device.name), ("op", &*row.op)], row))
+        })
+    };
+    let mut family = out.family(
+        "awc_block_io_bytes_total",
+        "Bytes that the device has transferred or discarded.",
+    );
+    rows().for_each(|(labels, row)| family.series(&labels, row.bytes));
+    let mut family = out.family(
+        "awc_block_io_latency_seconds",
+        "Time from a request's issue to its completion.",
+    );
+    rows().for_each(|(labels, row)| family.histogram(&labels, &row.latency));
+}
+
+fn probes(out: &mut Exposition, host: &Host) {
+    let mut family = out.family(
+        "awc_probe_attached",
+        "1 if the probe is attached, and 0 if it is not.",
+    );
+    for probe in &host.coverage.borrow().probes {
+        family.series(&[("probe", probe.name)], u8::from(probe.error.is_none()));
+    }
+    let Some(health) = host.observer.as_ref().map(|observer| observer.health()) else {
+        return;
+    };
+    let mut family = out.family(
+        "awc_probe_lost_events_total",
+        "Events that were missed, or not charged to their own tenant.",
+    );
+    for (kind, count) in &health.lost {
+        family.series(&[("kind", kind)], count);
+    }
+    out.single(
+        "awc_probe_accounts",
+        "Pairs of a cgroup and a volume that the kernel is counting for.",
+        health.accounts,
+    );
+    out.single(
+        "awc_probe_accounts_limit",
+        "How many such pairs the kernel can count for before it charges _other.",
+        health.max_accounts,
+    );
+}

@@ -1,0 +1,4 @@
+//! The ways into the daemon. Each only translates between its protocol and the [service](crate::service).
+
+pub(crate) mod http;
+pub(crate) mod metrics;

@@ -1,0 +1,94 @@
+//! Saving a workspace as a snapshot, and choosing the cgroups that are frozen meanwhile.
+
+use std::sync::Arc;
+
+use awc_protocol::checkpoints::{Attach, Attached, Receipt, Save};
+
+use super::{
+    error::Error,
+    host::Host,
+    pipeline::{Call, Changed, Subject},
+    rules,
+    snapshots::if_taken,
+    transfers::UPLOAD_BUFFERS,
+    workspaces::{parse_name, with_workspaces},
+};
+use crate::storage::{
+    repository,
+    workspace::{self, Order, Workspaces},
+};
+
+pub(crate) async fn checkpoint(
+    host: Arc<Host>,
+    call: Call,
+    name: String,
+    save: Save,
+) -> Changed<Receipt> {
+    let subject = Subject::named(&name).with(&save);
+    let key = call.idempotency_key.as_ref().map(|key| key.text.clone());
+    call.change(rules::CHECKPOINT, subject, async move |context| {
+        let (tenant, name, ticket) = (context.tenant()?, parse_name(&name)?, context.ticket);
+        if save.keep_head && save.name.is_none() {
+            return Err(Error::invalid(
+                "a checkpoint that keeps the head needs a name; give one",
+            ));
+        }
+        let snapshot_name = save.name.as_deref().map(parse_name).transpose()?;
+        let order = Order {
+            name: snapshot_name.map(|name| (name, if_taken(save.replace))),
+            moves_head: !save.keep_head,
+            progress: Box::new(ticket.progress()),
+            key,
+        };
+        // The checkpoint may queue behind another of the same workspace, and has no buffers until then.
+        ticket.leave_slot();
+        let (waiting, charged) = (host.admission.waiters.claim(&tenant, 1)?, ticket.clone());
+        let on_start = move || {
+            drop(waiting);
+            charged.grow(UPLOAD_BUFFERS);
+        };
+        let advice =
+            format!("`awc export {name} -o FILE` saves it all, and needs no space on this volume");
+        let workspaces = host.workspaces.ready().await?;
+        let checkpoint = move || workspaces.checkpoint(&tenant, &name, &order, on_start);
+        match ticket
+            .blocking(checkpoint)
+            .await?
+            .map_err(|error| error.unwrapped())
+        {
+            Ok(receipt) => Ok(receipt.into()),
+            Err(error) if export_would_work(&error) => Err(Error::from(error).with_advice(&advice)),
+            Err(error) => Err(error.into()),
+        }
+    })
+    .await
+}
+
+/// Whether a checkpoint was refused for space or by a limit that does not bind an export.
+fn export_would_work(error: &workspace::Error) -> bool {
+    use repository::Error::{Reserve, Snapshot, StoreFull};
+    matches!(
+        error,
+        workspace::Error::Reserve(_)
+            | workspace::Error::Repository(
+                Reserve(_) | StoreFull { .. } | Snapshot(awc_snapshot::Error::Limit(_))
+            )
+    )
+}
+
+pub(crate) async fn attach(
+    host: Arc<Host>,
+    call: Call,
+    name: String,
+    attach: Attach,
+) -> Changed<Attached> {
+    let subject = Subject::named(&name).with(&attach);
+    call.change(rules::ATTACH, subject, async move |context| {
+        let (tenant, name) = (context.tenant()?, parse_name(&name)?);
+        let Attach { cgroup, detach } = attach;
+        let attach = move |all: &Workspaces| all.attach(&tenant, &name, &cgroup, !detach);
+        let cgroups = with_workspaces(&host, &context, attach).await?;
+        Ok(Attached { cgroups })
+    })
+    .await
+}

@@ -1,0 +1,141 @@
+//! Showing who is contained, asking for room, and freezing and thawing by hand.
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use awc_protocol::containment::{Contained, Overview, Room};
+use tokio::time::timeout;
+
+use super::{
+    caller::Scope,
+    error::{Code, Error, Result},
+    host::Host,
+    pipeline::{Call, Changed, Subject},
+    rules,
+};
+use crate::{
+    disks::containment::{self, Reason, Report, Resource, Standing},
+    tenant::TenantId,
+};
+
+/// How long a verdict waits for fresh figures from a disk that may be hung.
+const FRESH_FIGURES: Duration = Duration::from_secs(10);
+
+pub(crate) async fn show(host: Arc<Host>, call: Call) -> Result<Overview> {
+    call.read(rules::SHOW_CONTAINMENT, async |context| {
+        Ok(overview(
+            &*host.containment.recovered().await,
+            &context.scope,
+        ))
+    })
+    .await
+}
+
+/// Says whether the tenant may allocate `bytes` at once, on `device` or else in a workspace.
+pub(crate) async fn ask_for_room(
+    host: Arc<Host>,
+    call: Call,
+    bytes: u64,
+    device: Option<u64>,
+) -> Result<Room> {
+    call.read(rules::ASK_FOR_ROOM, async |context| {
+        let tenant = context.tenant()?;
+        let _waiter = context.ticket.wait_without_slot(&tenant)?;
+        let verdict = host.containment.ask(tenant, device, bytes.max(1));
+        let late = |_| Code::Unavailable.error("the volume does not answer; see `awc status`");
+        let reason = timeout(FRESH_FIGURES, verdict).await.map_err(late)?.err();
+        // Making the refusal counts it in the metrics.
+        drop(reason.as_ref().map(Reason::refusal));
+        Ok(Room {
+            granted: reason.is_none(),
+            over_limit: matches!(reason, Some(Reason::Upper { .. })),
+            message: reason.map(|reason| reason.explain_refusal_of(bytes)),
+        })
+    })
+    .await
+}
+
+/// Freezes a tenant until it is thawed by hand, or thaws it whatever froze it.
+pub(crate) async fn set_frozen(
+    host: Arc<Host>,
+    call: Call,
+    tenant: String,
+    is_frozen: bool,
+) -> Changed<Contained> {
+    let rules = if is_frozen {
+        rules::FREEZE
+    } else {
+        rules::THAW
+    };
+    call.change(rules, Subject::tenant(&tenant), async move |_| {
+        let tenant = tenant.parse().map_err(Error::invalid)?;
+        match host.containment.order(tenant, is_frozen).await {
+            Ok(standing) => Ok(contained(&standing)),
+            Err(error @ containment::Error::Unknown(_)) => Err(Code::NotFound.error(error)),
+            Err(error) => Err(Code::Unavailable.error(error)),
+        }
+    })
+    .await
+}
+
+/// Refuses a frozen tenant's next command. If containment does not answer in time the command is let
+/// in, and is frozen once it is in the tenant's cgroup.
+pub(super) async fn refuse_if_frozen(host: &Host, tenant: &TenantId) -> Result<()> {
+    let verdict = timeout(FRESH_FIGURES, host.containment.ask(tenant.clone(), None, 0)).await;
+    let Ok(Err(reason)) = verdict else {
+        return Ok(());
+    };
+    let message = format!("{tenant} is {}", reason.explain(false));
+    Err(match reason.refusal() {
+        Some(refusal) => Error::from(refusal).with_message(message),
+        None => Code::Conflict.error(message),
+    })
+}
+
+pub(crate) fn overview(report: &Report, scope: &Scope) -> Overview {
+    let is_shown = |standing: &&Standing| scope.owns(&standing.tenant);
+    let shown = || report.tenants.iter().filter(is_shown);
+    let own_warnings = shown().flat_map(|standing| &standing.warnings);
+    let mut warnings = Vec::from_iter(report.warning.iter().chain(own_warnings).cloned());
+    warnings.sort_unstable();
+    warnings.dedup();
+    Overview {
+        mode: match report.has_project_quotas {
+            true => "project_quota".into(),
+            false => "measured".into(),
+        },
+        dry_run: report.dry_run,
+        warnings,
+        tenants: shown().map(contained).collect(),
+    }
+}
+
+fn contained(standing: &Standing) -> Contained {
+    let hold = standing.hold.as_ref();
+    let since = hold.map(|hold| SystemTime::UNIX_EPOCH + Duration::from_secs(hold.since));
+    let limit = |resource: Resource| Some(standing.limits[resource].as_ref()?.most);
+    Contained {
+        name: standing.tenant.to_string(),
+        frozen: standing.is_frozen,
+        reason: hold.map(|hold| hold.reason.label().into()),
+        message: standing.message(),
+        since: since.map(|since| humantime::format_rfc3339_seconds(since).to_string()),
+        upper_bytes: standing.used.map(|used| used.bytes),
+        upper_inodes: standing.used.map(|used| used.inodes),
+        max_upper_bytes: limit(Resource::Bytes),
+        max_upper_inodes: limit(Resource::Inodes),
+    }
+}
+
+/// Whether the limits on uppers are enforced, and how, or why not.
+pub(super) fn enforcement(report: &Report) -> (bool, &'static str) {
+    match () {
+        () if report.dry_run => (false, "only reported, because of pressure.dry_run"),
+        () if report.has_project_quotas => (true, "project quota: refuses the write"),
+        () if report.no_cgroups.is_some() => (false, "cgroups cannot be frozen; see `awc doctor`"),
+        () if report.has_probes => (true, "measured: freezes the tenant"),
+        () => (true, "measured by scans alone: freezes the tenant"),
+    }
+}

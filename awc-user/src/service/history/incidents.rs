@@ -1,0 +1,219 @@
+//! Puts the records of incidents back together, as a pure fold over them in order.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, VecDeque},
+};
+
+use awc_protocol::incidents::{Action, File, Incident, Point, Step, Writer};
+
+use crate::disks::pressure::{Level, Report};
+use crate::history::{Evidence, Fact, Kind, Record, WrittenFile, rfc3339};
+
+/// The most items of each kind in one answer. The oldest incidents and actions are left out first.
+const INCIDENTS: usize = 100;
+const ACTIONS: usize = 1000;
+const POINTS: usize = 240;
+const WRITERS: usize = 10;
+const FILES: usize = 5;
+/// A change of level and the action on it are recorded separately, and up to this far apart.
+const SLACK_MS: u64 = 2000;
+
+#[derive(Default)]
+struct Draft {
+    incident: Incident,
+    began: u64,
+    last_seen: u64,
+    free: Vec<(u64, u64)>,
+    writers: BTreeMap<String, Writer>,
+}
+
+#[derive(Default)]
+pub(crate) struct IncidentBuilder {
+    /// Incidents that ended before this time, in milliseconds since 1970, are left out.
+    since: u64,
+    open: BTreeMap<String, Draft>,
+    closed: VecDeque<Draft>,
+    actions: VecDeque<(u64, Option<String>, Action)>,
+    left_out: u64,
+}
+
+impl IncidentBuilder {
+    pub(crate) fn since(since: u64) -> Self {
+        Self {
+            since,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn read(&mut self, record: Record) {
+        if record.kind == Kind::Containment {
+            return self.action(record);
+        }
+        let Ok(Evidence { volume, fact }) = serde_json::from_str(&record.data) else {
+            return;
+        };
+        // If an incident is still open here, it ended while the daemon was not running.
+        if let Fact::Level {
+            from: Level::Normal,
+            at_start: false,
+            ..
+        } = fact
+        {
+            self.close(&volume);
+        }
+        let is_over = matches!(fact, Fact::Level { to, .. } if to == Level::Normal);
+        let draft = self.open.entry(volume.clone()).or_insert_with(|| Draft {
+            began: record.at,
+            ..Draft::default()
+        });
+        draft.incident.volume.clone_from(&volume);
+        draft.add(record.at, record.tenant, fact);
+        if is_over {
+            self.close(&volume);
+        }
+    }
+
+    /// The incidents, oldest first; the actions that belong to none; and how many of either were left out.
+    pub(crate) fn finish(mut self, now: &Report) -> (Vec<Incident>, Vec<Action>, u64) {
+        let troubled = (now.volumes.iter()).filter(|volume| volume.level > Level::Normal);
+        let troubled: Vec<_> = troubled.map(|volume| &*volume.path).collect();
+        for volume in Vec::from_iter(self.open.keys().cloned()) {
+            if !troubled.contains(&&*volume) {
+                self.close(&volume);
+            }
+        }
+        let mut drafts: Vec<_> = (self.closed.into_iter().chain(self.open.into_values())).collect();
+        // An incident without readings has had its records of levels trimmed.
+        drafts.retain(|draft| !draft.free.is_empty());
+        drafts.sort_by_key(|draft| draft.began);
+        let mut others = Vec::new();
+        for (at, volume, action) in self.actions {
+            let covers = |draft: &&mut Draft| {
+                let is_on = draft.incident.ended.is_none() || at <= draft.last_seen + SLACK_MS;
+                volume.as_ref() == Some(&draft.incident.volume)
+                    && at + SLACK_MS >= draft.began
+                    && is_on
+            };
+            match drafts.iter_mut().find(covers) {
+                Some(draft) => draft.incident.actions.push(action),
+                None if at >= self.since => others.push(action),
+                None => {}
+            }
+        }
+        let incidents = drafts.into_iter().map(Draft::finish).collect();
+        (incidents, others, self.left_out)
+    }
+
+    fn action(&mut self, record: Record) {
+        let data: serde_json::Value = serde_json::from_str(&record.data).unwrap_or_default();
+        let action = Action {
+            at: rfc3339(record.at),
+            tenant: record.tenant,
+            action: record.action,
+            message: record.message,
+            dry_run: data["dry_run"] == true,
+        };
+        let volume = data["volume"].as_str().map(Into::into);
+        self.actions.push_back((record.at, volume, action));
+        if self.actions.len() > ACTIONS
+            && let Some((at, ..)) = self.actions.pop_front()
+        {
+            self.left_out += u64::from(at >= self.since);
+        }
+    }
+
+    fn close(&mut self, volume: &str) {
+        let draft = self.open.remove(volume);
+        if let Some(mut draft) = draft.filter(|draft| draft.last_seen >= self.since) {
+            draft.incident.ended = Some(rfc3339(draft.last_seen));
+            self.closed.push_back(draft);
+        }
+        if self.closed.len() > INCIDENTS {
+            self.closed.pop_front();
+            self.left_out += 1;
+        }
+    }
+}
+
+impl Draft {
+    fn add(&mut self, at: u64, tenant: String, fact: Fact) {
+        let incident = &mut self.incident;
+        match fact {
+            Fact::Level {
+                from,
+                to,
+                cause,
+                free_bytes,
+                total_bytes,
+                at_start,
+                lead_up,
+            } => {
+                (incident.worst, incident.total_bytes) =
+                    (incident.worst.max(from.max(to).into()), total_bytes);
+                self.free
+                    .extend(lead_up.into_iter().chain([(at, free_bytes)]));
+                incident.levels.push(Step {
+                    at: rfc3339(at),
+                    level: to.into(),
+                    cause,
+                    free_bytes,
+                    at_start,
+                });
+            }
+            Fact::Space {
+                free_bytes,
+                evicted_bytes,
+            } => {
+                self.free.push((at, free_bytes));
+                incident.evicted_bytes += evicted_bytes;
+            }
+            Fact::Writer { bytes, files } => {
+                add_writes(self.writers.entry(tenant).or_default(), bytes, files)
+            }
+        }
+        self.last_seen = at;
+    }
+
+    fn finish(mut self) -> Incident {
+        let named = |(tenant, writer)| Writer { tenant, ..writer };
+        let mut writers: Vec<_> = self.writers.into_iter().map(named).collect();
+        writers.sort_by_key(|writer| Reverse(writer.bytes));
+        writers.truncate(WRITERS);
+        self.free.sort_by_key(|&(at, _)| at);
+        let runs = self.free.chunks(self.free.len().div_ceil(POINTS));
+        let least = runs.filter_map(|run| run.iter().min_by_key(|(_, free)| free));
+        let point = |&(at, free_bytes): &(u64, u64)| Point {
+            at: rfc3339(at),
+            free_bytes,
+        };
+        Incident {
+            began: rfc3339(self.began),
+            free: least.map(point).collect(),
+            writers,
+            ..self.incident
+        }
+    }
+}
+
+/// Adds one record's figures to a writer. A file that is known already keeps its larger figure.
+fn add_writes(writer: &mut Writer, bytes: u64, files: Vec<WrittenFile>) {
+    writer.bytes += bytes;
+    for file in files {
+        let is_same = |known: &mut File| known.inode == file.inode && known.path == file.path;
+        let known = writer
+            .files
+            .extract_if(.., is_same)
+            .map(|known| known.bytes);
+        let bytes = known.fold(file.bytes, u64::max);
+        writer.files.push(File {
+            path: file.path,
+            inode: file.inode,
+            bytes,
+            pid: file.pid,
+            deleted: file.deleted,
+        });
+    }
+    writer.files.sort_by_key(|file| Reverse(file.bytes));
+    writer.files.truncate(FILES);
+}

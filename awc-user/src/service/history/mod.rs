@@ -1,0 +1,11 @@
+//! Reading the history: events, operations, incidents, usage and the audit trail.
+
+pub(crate) mod audit;
+pub(crate) mod events;
+pub(crate) mod explain;
+mod incidents;
+pub(crate) mod operations;
+mod reading;
+pub(crate) mod sizes;
+
+pub(super) use reading::read_history;

@@ -1,0 +1,162 @@
+//! Gives each error of the storage half its code.
+
+use std::io::ErrorKind;
+
+use super::error::{Code, Error};
+use crate::{
+    quota::{Class, Limit, Refusal, limits},
+    storage::{
+        cache, fetch,
+        repository::{self, Shortage},
+        store::{LeaseError, StoreError},
+        workspace,
+    },
+};
+
+fn named(key: &str) -> &'static Limit {
+    let limit = limits::ALL.iter().find(|limit| limit.key == key);
+    limit.expect("every limit is in the list of all")
+}
+
+fn full(limit: fetch::Limit) -> Refusal {
+    let refusal = named(limit.key).full(limit.value, limit.observed);
+    match limit.key.contains("_free_") {
+        true => refusal.of_reserve(),
+        false => refusal,
+    }
+}
+
+impl From<repository::Error> for Error {
+    fn from(error: repository::Error) -> Self {
+        use repository::Error;
+        match error {
+            Error::Reserve(shortage) => shortage.into(),
+            Error::Full(limit) => full(limit).into(),
+            Error::Displaced(limit) => full(limit).note(error.to_string()).into(),
+            Error::Pressure { level, limit } => full(limit)
+                .note(error.to_string())
+                .detail("level", level.label())
+                .into(),
+            Error::StoreFull { limit, key } => full(limit).set_by(key).into(),
+            Error::NoSuchPath(_) | Error::NoSuchPin(_) => Code::NotFound.error(error),
+            Error::Cancelled => Code::Unavailable.error(error),
+            Error::Cache(error) => of_cache(error),
+            Error::Snapshot(error) => of_snapshot(error),
+        }
+    }
+}
+
+impl From<awc_snapshot::Error> for Error {
+    fn from(error: awc_snapshot::Error) -> Self {
+        repository::Error::from(error).into()
+    }
+}
+
+impl From<Shortage> for Error {
+    fn from(
+        Shortage {
+            free_bytes,
+            reserve_bytes,
+            level,
+        }: Shortage,
+    ) -> Self {
+        let note = format!("the volume is at {level}, and new data needs level 2 or lower as well");
+        (limits::CHECKPOINT_RESERVE.full(reserve_bytes, free_bytes))
+            .of_reserve()
+            .note(note)
+            .detail("free_bytes", free_bytes)
+            .detail("reserve_bytes", reserve_bytes)
+            .detail("level", level.label())
+            .into()
+    }
+}
+
+fn of_cache(error: cache::Error) -> Error {
+    use cache::Error::*;
+    match error {
+        Refused(refusal) => full(refusal.limit()).into(),
+        NoRoom(limit) => full(limit).into(),
+        Corrupt { .. } => Code::DataLoss.error(error),
+        Reconciling | Pressure { .. } | Transient { .. } | Deadline { .. } => {
+            Code::Unavailable.error(error)
+        }
+        _ => Error::internal(error),
+    }
+}
+
+fn of_snapshot(error: awc_snapshot::Error) -> Error {
+    use awc_snapshot::Error::*;
+    match error {
+        Limit(over) => {
+            let refusal =
+                named(over.limit.key()).refuse(Class::Structural, over.value, over.observed);
+            refusal.note(format!("at {}", over.place)).into()
+        }
+        Input { ref cause, .. } => match cause
+            .get_ref()
+            .and_then(|cause| cause.downcast_ref::<Refusal>())
+        {
+            Some(too_slow) => too_slow.clone().into(),
+            None => Error::invalid(error),
+        },
+        Truncated { .. } | Malformed { .. } | Entry { .. } => Error::invalid(error),
+        other => StoreError::try_from(other).map_or_else(Error::internal, of_store),
+    }
+}
+
+fn of_store(error: StoreError) -> Error {
+    match error {
+        StoreError::NoSuchSnapshot(_) => Code::NotFound.error(error),
+        StoreError::NameTaken(_) | StoreError::Abandoned => Code::Conflict.error(error),
+        StoreError::Lease(LeaseError::Unknown(_)) => Code::NotFound.error(error),
+        StoreError::Lease(LeaseError::Unconditional) => Code::Unavailable.error(error),
+        StoreError::Lease(_) => Code::Conflict.error(error),
+        _ if error.is_data_loss() => Code::DataLoss.error(error),
+        StoreError::Format(_) => Error::internal(error),
+        _ => Code::Unavailable.error(error),
+    }
+}
+
+impl From<workspace::Error> for Error {
+    fn from(error: workspace::Error) -> Self {
+        use workspace::Error;
+        match error {
+            Error::Refused(refusal) => refusal.into(),
+            Error::Reserve(shortage) => shortage.into(),
+            Error::Snapshot(error) => error.into(),
+            Error::Store(error) => error.into(),
+            Error::Repository(error) => error.into(),
+            Error::Missing(_) => Code::NotFound.error(error),
+            Error::Exists(_)
+            | Error::NotMounted(_)
+            | Error::MountedOtherwise(_)
+            | Error::Busy { .. }
+            | Error::Lingering(_)
+            | Error::Occupied(_)
+            | Error::Unsaved(_)
+            | Error::Tangled(_)
+            | Error::Condemned(_) => Code::Conflict.error(error),
+            Error::CheckpointLost(..) | Error::BaseLost(..) => Code::DataLoss.error(error),
+            Error::Place(_) | Error::Unusable(_) | Error::Unattachable(..) => Self::invalid(error),
+            Error::NotOwned | Error::NotFreezable(_) => Code::PermissionDenied.error(error),
+            Error::Unavailable(_) | Error::Lower(_) | Error::Base(_) => {
+                Code::Unavailable.error(error)
+            }
+            Error::System(ref cause) if cause.kind() == ErrorKind::StorageFull => {
+                Code::Unavailable.error(error)
+            }
+            Error::Damaged { .. }
+            | Error::Caller(_)
+            | Error::Cgroup(_)
+            | Error::Freeze(_)
+            | Error::Overlay(_)
+            | Error::System(_) => Self::internal(error),
+        }
+    }
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        repository::Error::from(error).into()
+    }
+}

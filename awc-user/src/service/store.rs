@@ -1,0 +1,80 @@
+//! Collecting the store's garbage, and testing the store.
+
+use std::{sync::Arc, time::Duration};
+
+use awc_protocol::store as wire;
+
+use super::{
+    host::Host,
+    pipeline::{Call, Changed, Subject},
+    rules,
+};
+use crate::storage::store::{self, Finding, Kept, Sweep, Verdict};
+
+const ABANDON_AFTER: Duration = Duration::from_hours(24);
+
+/// Deletes the tenant's objects that no snapshot or workspace needs.
+pub(crate) async fn gc(
+    host: Arc<Host>,
+    call: Call,
+    options: wire::Collect,
+) -> Changed<wire::Collected> {
+    let subject = Subject::default().with(&options);
+    call.change(rules::GC, subject, async move |context| {
+        let abandon_after = options.abandon_after_seconds.map(Duration::from_secs);
+        let sweep = Sweep {
+            dry_run: options.dry_run,
+            abandon_after: abandon_after.unwrap_or(ABANDON_AFTER),
+        };
+        context.ticket.leave_slot();
+        let collected = host.repository.collect(&context.tenant()?, sweep).await?;
+        Ok(wire::Collected {
+            dry_run: sweep.dry_run,
+            snapshots: collected.snapshots,
+            packs: collected.packs,
+            staging_files: collected.staging_files,
+            bytes: collected.bytes,
+            versioned: collected.is_versioned,
+            unfinished_uploads: collected.unfinished,
+            kept: collected.kept.into_iter().map(describe_kept).collect(),
+        })
+    })
+    .await
+}
+
+fn describe_kept(kept: Kept) -> wire::Kept {
+    let (host, pin) = kept.pin.unzip();
+    wire::Kept {
+        snapshot: kept.snapshot.to_string(),
+        workspace: kept.workspace,
+        host,
+        pin,
+    }
+}
+
+/// Tries each kind of request that the daemon makes of its store, on one small object.
+pub(crate) async fn check(host: Arc<Host>, call: Call) -> Changed<wire::StoreChecks> {
+    let subject = Subject::default();
+    call.change(rules::CHECK_STORE, subject, async move |context| {
+        context.ticket.leave_slot();
+        let findings = store::diagnose(host.repository.tenant_store(&context.tenant()?)).await;
+        let checks = findings.into_iter().map(describe_finding).collect();
+        Ok(wire::StoreChecks { checks })
+    })
+    .await
+}
+
+fn describe_finding(finding: Finding) -> wire::StoreCheck {
+    let (required, fix) = match finding.verdict {
+        Verdict::Works => (true, None),
+        Verdict::Warning { fix } => (false, Some(fix)),
+        Verdict::Broken { fix } => (true, Some(fix)),
+    };
+    wire::StoreCheck {
+        name: finding.name.into(),
+        ok: fix.is_none(),
+        required,
+        detail: finding.detail,
+        fix,
+    }
+}

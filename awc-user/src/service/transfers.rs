@@ -1,0 +1,114 @@
+//! Importing a tar as a snapshot, and exporting a snapshot or a workspace as one.
+
+use std::{io, sync::Arc};
+
+use awc_protocol::snapshots as wire;
+use awc_snapshot::Dropped;
+use bytes::Bytes;
+use futures_util::{Stream, TryFutureExt, TryStreamExt, future::Either};
+use tokio::sync::mpsc;
+
+use super::{
+    caller::Caller,
+    download::{self, Download, QUEUED_PIECES},
+    error::{Code, Result},
+    host::Host,
+    pipeline::{Call, Changed, Subject},
+    rules,
+    snapshots::{published, target},
+    workspaces::{parse_name, with_workspaces},
+};
+use crate::storage::workspace::Workspaces;
+
+/// The most that an upload buffers: its blocks being compressed, and its packs being sent.
+pub(super) const UPLOAD_BUFFERS: u64 = 40 << 20;
+const DISTURBED: &str = "files changed while they were read, so the tar is not a point in time";
+
+/// With `onto`, the tar holds a workspace's changes, which are applied to that snapshot.
+pub(crate) async fn import(
+    host: Arc<Host>,
+    call: Call,
+    name: String,
+    options: wire::ImportOptions,
+    tar: impl Stream<Item = io::Result<Bytes>> + Unpin + Send + 'static,
+) -> Changed<wire::Published> {
+    call.change(rules::IMPORT, Subject::named(&name), async move |context| {
+        let target = target(context.tenant()?, &name, options.replace)?;
+        let mut base = None;
+        if let Some(onto) = options.onto {
+            let target = target.clone();
+            let pin = move |all: &Workspaces| all.pin_snapshot(&target.tenant, &onto, &target.name);
+            base = Some(with_workspaces(&host, &context, pin).await?);
+        }
+        context.ticket.leave_slot();
+        let tar = tar.inspect_ok(download::meter(context.ticket, UPLOAD_BUFFERS));
+        let repository = &host.repository;
+        if let Some((base, pin)) = base {
+            let applied = repository.import_changes(target.clone(), &base, pin, tar);
+            return Ok(published(&target, &applied.await?));
+        }
+        let imported = repository.import(target.clone(), tar).await?;
+        let mut published = published(&target, &imported.snapshot);
+        for (kind, tally) in imported.dropped {
+            let kind = match kind {
+                Dropped::Device => "device",
+                Dropped::Socket => "socket",
+                Dropped::TrustedXattr => "trusted_xattr",
+                Dropped::TextAcl => "text_acl",
+            };
+            let (kind, count, paths) = (kind.into(), tally.count, tally.paths);
+            published.dropped.push(wire::Dropped { kind, count, paths });
+        }
+        Ok(published)
+    })
+    .await
+}
+
+pub(crate) async fn export_snapshot(
+    host: Arc<Host>,
+    call: Call,
+    snapshot: String,
+) -> Result<Download> {
+    call.read(rules::EXPORT, async |context| {
+        let (tenant, (out, pieces)) = (context.tenant()?, mpsc::channel(QUEUED_PIECES));
+        context.ticket.leave_slot();
+        let work = host.repository.export(&tenant, &snapshot, out).await?;
+        download::start(
+            context,
+            (rules::EXPORT, &snapshot),
+            pieces,
+            work.map_ok(|_| None),
+        )
+        .await
+    })
+    .await
+}
+
+pub(crate) async fn export_workspace(
+    host: Arc<Host>,
+    call: Call,
+    name: String,
+    options: wire::ExportOptions,
+) -> Result<Download> {
+    call.read(rules::EXPORT_WORKSPACE, async |context| {
+        let (tenant, ignore_quota) = (context.tenant()?, options.ignore_quota);
+        if ignore_quota && !matches!(context.caller(), Caller::Operator) {
+            let advice = "only the operator may ignore the export quota; use sudo and --tenant";
+            return Err(Code::PermissionDenied.error(advice));
+        }
+        let (owner, parsed) = (tenant.clone(), parse_name(&name)?);
+        let live = with_workspaces(&host, &context, move |all| all.live(&owner, &parsed)).await?;
+        context.ticket.leave_slot();
+        let (repository, (out, pieces)) = (&host.repository, mpsc::channel(QUEUED_PIECES));
+        let work = if options.changes {
+            let work = repository.export_changes(&tenant, live, ignore_quota, out);
+            Either::Left(work.await?)
+        } else {
+            let work = repository.export_live(&tenant, live, ignore_quota, out);
+            Either::Right(work.await?)
+        };
+        let work = work.map_ok(|is_disturbed| is_disturbed.then_some(DISTURBED));
+        download::start(context, (rules::EXPORT_WORKSPACE, &name), pieces, work).await
+    })
+    .await
+}

@@ -1,0 +1,116 @@
+//! Listing, mounting, entering, unmounting and removing the workspaces on this host.
+
+use std::sync::Arc;
+
+use awc_protocol::workspaces::{Entered, Listing, Mount, Remove, Removed, Summary};
+use awc_snapshot::Name;
+use awc_sys::peer::Peer;
+
+use super::{
+    containment,
+    error::{Error, Result},
+    host::Host,
+    pipeline::{Call, Changed, Context, Subject},
+    rules,
+};
+use crate::storage::workspace::{self, Request, Workspaces};
+
+pub(crate) async fn list(host: Arc<Host>, call: Call) -> Result<Listing> {
+    call.read(rules::LIST_WORKSPACES, async |context| {
+        let scope = context.scope.clone();
+        let list = move |all: &Workspaces| all.list(|tenant| scope.owns(tenant));
+        let listed = with_workspaces(&host, &context, list).await?;
+        let workspaces = listed.into_iter().map(Into::into).collect();
+        Ok(Listing { workspaces })
+    })
+    .await
+}
+
+/// Creates or resumes a workspace. Its files belong to the user of `process`.
+pub(crate) async fn mount(
+    host: Arc<Host>,
+    call: Call,
+    name: String,
+    mount: Mount,
+    process: Peer,
+) -> Changed<Summary> {
+    let subject = Subject::named(&name).with(&mount);
+    call.change(rules::MOUNT, subject, async move |context| {
+        let request = Request {
+            tenant: context.tenant()?,
+            name: parse_name(&name)?,
+            peer: process,
+            at: mount.at.map(Into::into),
+            read_only: mount.read_only,
+        };
+        let mount = move |all: &Workspaces| match &mount.snapshot {
+            Some(snapshot) => all.create(snapshot, &request),
+            None => all.resume(&request),
+        };
+        Ok(with_workspaces(&host, &context, mount).await?.into())
+    })
+    .await
+}
+
+/// Moves `process` into a cgroup of the workspace, unless the tenant is frozen.
+pub(crate) async fn enter(
+    host: Arc<Host>,
+    call: Call,
+    name: String,
+    process: Peer,
+) -> Changed<Entered> {
+    call.change(rules::ENTER, Subject::named(&name), async move |context| {
+        let (tenant, name) = (context.tenant()?, parse_name(&name)?);
+        containment::refuse_if_frozen(&host, &tenant).await?;
+        with_workspaces(&host, &context, move |all| {
+            let mount = all.enter(&tenant, &name, &process)?;
+            Ok(Entered {
+                path: mount.point.to_string_lossy().into(),
+                device: mount.device.as_stat(),
+                warning: all.warning(&tenant, &name),
+            })
+        })
+        .await
+    })
+    .await
+}
+
+pub(crate) async fn unmount(host: Arc<Host>, call: Call, name: String) -> Changed<Summary> {
+    let subject = Subject::named(&name);
+    call.change(rules::UNMOUNT, subject, async move |context| {
+        let (tenant, name) = (context.tenant()?, parse_name(&name)?);
+        let unmount = move |all: &Workspaces| all.unmount(&tenant, &name);
+        Ok(with_workspaces(&host, &context, unmount).await?.into())
+    })
+    .await
+}
+
+pub(crate) async fn remove(
+    host: Arc<Host>,
+    call: Call,
+    name: String,
+    options: Remove,
+) -> Changed<Removed> {
+    let subject = Subject::named(&name).with(&options);
+    call.change(rules::REMOVE, subject, async move |context| {
+        let (tenant, parsed) = (context.tenant()?, parse_name(&name)?);
+        let remove = move |all: &Workspaces| all.remove(&tenant, &parsed, options.discard);
+        let discarded = with_workspaces(&host, &context, remove).await?;
+        Ok(Removed { name, discarded })
+    })
+    .await
+}
+
+pub(super) fn parse_name(name: &str) -> Result<Name> {
+    name.parse().map_err(Error::invalid)
+}
+
+/// Runs `work` on a blocking thread, once the workspaces have been recovered from the last daemon.
+pub(super) async fn with_workspaces<T: Send + 'static>(
+    host: &Host,
+    context: &Context,
+    work: impl FnOnce(&Workspaces) -> Result<T, workspace::Error> + Send + 'static,
+) -> Result<T> {
+    let (workspaces, ticket) = (host.workspaces.ready().await?, context.ticket.clone());
+    Ok(ticket.blocking(move || work(&workspaces)).await??)
+}
