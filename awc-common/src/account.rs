@@ -1,21 +1,21 @@
 //! Accounts: the counters of one cgroup on one volume.
 //!
-//! They are an array, and a set-associative table of keys says whose each is. An I/O looks its
-//! account up once, when it is queued, and carries the number from there.
+//! The accounts form an array, and a set-associative table of keys says who owns each one. An I/O
+//! looks up its account once, when it is queued, and carries the account's number from then on.
 
 use crate::{Latencies, NO_VOLUME};
 
-/// One cache line of the table of keys. Zero is a free place.
+/// One set of the table of keys, which fills a cache line. Zero marks a free slot.
 pub type KeySet = [u64; 8];
 
-/// The number for I/O that is on no watched volume.
+/// The account number of I/O that is on no watched volume.
 pub const NO_ACCOUNT: u16 = 0;
-/// The number of the account at the table's first place.
+/// The number of the account that belongs to the first slot of the table of keys.
 pub const FIRST_KEYED_ACCOUNT: u16 = overflow_account(NO_VOLUME) + 1;
-/// The table's greatest size, which keeps every number within 16 bits.
+/// The most slots in the table of keys. This keeps every account number within 16 bits.
 pub const MAX_KEYED_ACCOUNTS: u32 = 1 << 15;
 
-/// The account that takes a volume's events while the table has no room for theirs.
+/// The account that is charged for a volume's events when the table has no room for their key.
 pub const fn overflow_account(volume: u16) -> u16 {
     1 + volume
 }
@@ -25,10 +25,10 @@ pub const fn overflow_account(volume: u16) -> u16 {
 pub struct AccountKey(pub u64);
 
 impl AccountKey {
-    /// Holds a place while the daemon clears its account. Real keys are odd.
+    /// Keeps a slot occupied while the daemon clears its account. Real keys are odd.
     pub const CLOSING: Self = Self(2);
 
-    /// Cgroup ids count up from one, so they leave room for the rest.
+    /// Cgroup ids count up from one, so the shift loses none of their bits.
     pub const fn new(cgroup: u64, volume: u16) -> Self {
         Self(cgroup << 10 | (volume as u64) << 1 | 1)
     }
@@ -47,7 +47,7 @@ impl AccountKey {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Account {
     pub dirtied: u64,
-    /// The part of `dirtied` that is known to have had its blocks already.
+    /// The bytes of `dirtied` that are known to have had disk blocks already.
     pub rewritten: u64,
     pub written: u64,
     pub direct: u64,

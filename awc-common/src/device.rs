@@ -1,13 +1,13 @@
 //! The table from device numbers to volumes and disks, which every I/O consults twice.
 //!
-//! It is a set-associative array, because the kernel inlines an array lookup and calls out for
-//! a hash lookup. Each entry is one word, so the daemon can change it under a running probe.
+//! The table is a set-associative array, because the kernel inlines an array lookup but not a hash
+//! lookup. Each entry is one word, so the daemon can change it while a probe runs.
 
 use crate::{NO_DISK, NO_VOLUME};
 
 pub const DEVICE_SETS: u32 = 1024;
 
-/// One cache line. An entry is a device number above a packed [`Device`], and zero is free.
+/// One cache line. An entry is a device number above a packed [`Device`], or zero if it is free.
 pub type DeviceSet = [u64; 8];
 
 /// The set for a device number in the kernel's encoding, major << 20 | minor.
@@ -19,9 +19,9 @@ pub const fn device_set(number: u32) -> u32 {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Device {
     pub volume: u16,
-    /// The whole disk that it is, or is part of.
+    /// The whole disk that this device is, or is a partition of.
     pub disk: u16,
-    /// It takes bios and issues no requests, as device-mapper and md devices do.
+    /// The device takes bios and issues no requests, as device-mapper and md devices do.
     pub bio_based: bool,
 }
 
@@ -32,7 +32,7 @@ impl Device {
         bio_based: false,
     };
 
-    /// Fills the low 32 bits.
+    /// Packs the fields into the low 32 bits.
     pub const fn pack(self) -> u64 {
         self.volume as u64 | (self.disk as u64) << 16 | (self.bio_based as u64) << 31
     }
@@ -45,7 +45,7 @@ impl Device {
         }
     }
 
-    /// Its entry in the table.
+    /// The table's entry that maps the device number `number` to this device.
     pub const fn entry(self, number: u32) -> u64 {
         (number as u64) << 32 | self.pack()
     }

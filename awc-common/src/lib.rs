@@ -1,7 +1,7 @@
 //! What the eBPF probes and the daemon exchange through maps.
 //!
-//! The daemon embeds the probes, so both sides always come from one build. Nothing here is a
-//! stable interface or a stored format, which is why it is hidden from the documentation.
+//! The daemon embeds the probes, so both sides always come from one build. Nothing here is a stable
+//! interface or a stored format, so the crate is hidden from the documentation.
 #![no_std]
 #![doc(hidden)]
 

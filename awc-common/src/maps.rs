@@ -9,25 +9,25 @@ pub const NO_VOLUME: u16 = MAX_VOLUMES;
 pub const MAX_DISKS: u16 = 512;
 pub const NO_DISK: u16 = MAX_DISKS;
 
-/// Owns journal, metadata and kernel threads' I/O. The kernel gives no cgroup this id.
+/// The cgroup id that is charged for journal, metadata and kernel threads' I/O. No cgroup has it.
 pub const SYSTEM_CGROUP: u64 = 0;
 
 /// Bucket `i` of a histogram ends at `16 << i` microseconds; the last has no end.
 pub const LATENCY_BUCKETS: usize = 22;
 
-/// Hot files are credited in steps of this many bytes, which spares small writes a lookup.
-/// It is a prime number of pages so that writers that alternate between files credit each.
+/// A hot file's counter grows in steps of this many bytes, which spares small writes a map lookup.
+/// The step is a prime number of pages, so that a writer that alternates files is seen in each.
 pub const HOT_FILE_STEP: u64 = 17 * 4096;
 /// The longest path recorded for a hot file.
 pub const PATH_BYTES: usize = 512;
 /// The longest name of a file or cgroup, with its NUL.
 pub const NAME_BYTES: usize = 256;
 
-/// A wake-up is a volume's number, or this: the accounting maps are filling.
+/// The wake-up that says the accounting maps are filling. Any other wake-up is a volume's number.
 pub const WAKE_ACCOUNTING: u32 = u32::MAX;
-/// What a new inode takes from a volume's byte budget.
+/// The bytes that a new inode takes from a volume's byte budget.
 pub const INODE_COST: u64 = 4096;
-/// A volume's share while it must not ring.
+/// The value of a volume's per-CPU share of its byte budget while it must not wake the daemon.
 pub const DISARMED: u64 = u64::MAX;
 
 pub const PENDING_SETS: u32 = 2048;
@@ -52,7 +52,7 @@ pub enum Op {
 impl Op {
     pub const COUNT: u32 = 4;
 
-    /// Where a disk's [`DiskCounters`] for this kind are.
+    /// The index of a disk's [`DiskCounters`] for this kind of request.
     pub const fn index(self, disk: u16) -> u32 {
         disk as u32 * Self::COUNT + self as u32
     }
@@ -71,11 +71,11 @@ pub struct DiskCounters {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Pending {
-    /// Its kernel address. Zero in a free slot.
+    /// The kernel address of the request, bio or task. It is zero in a free slot.
     pub address: u64,
-    /// On the monotonic clock. Written last and cleared first: zero means "not yet valid".
+    /// The start on the monotonic clock. Written last and cleared first, so zero means "not valid".
     pub since_ns: u64,
-    /// The number of the account that it is timed for.
+    /// The number of the account that is charged for the time.
     pub account: u64,
     /// A packed [`Device`](crate::Device).
     pub device: u64,
@@ -93,15 +93,15 @@ pub struct FileKey {
 #[derive(Clone, Copy, Debug)]
 pub struct WrittenFile {
     pub bytes: u64,
-    /// The address of its `struct inode`, which `generation` proves is still this file.
+    /// The address of the file's `struct inode`. `generation` shows whether it has been reused.
     pub address: u64,
     pub generation: u32,
     pub pid: u32,
     pub path_len: u32,
     /// Non-zero if `path` reaches the root of the filesystem.
     pub path_complete: u32,
-    /// Names from the file upwards, each ending in NUL. The slack lets the verifier see that
-    /// a name which starts within `PATH_BYTES` fits.
+    /// The names from the file up to the root, each ending in NUL. The extra `NAME_BYTES` let the
+    /// verifier see that a name which starts within `PATH_BYTES` fits.
     pub path: [u8; PATH_BYTES + NAME_BYTES],
 }
 
@@ -113,7 +113,7 @@ pub struct RemovedCgroup {
     pub name: [u8; NAME_BYTES],
 }
 
-/// Things the probes count about themselves.
+/// The counters that the probes keep about their own work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tally {
     AccountsMade,

@@ -1,26 +1,21 @@
 //! Counters for each cgroup and volume. Every event lands in some account, so totals add up.
 //!
-//! They are per CPU, and the kernel never nests a program within itself on a CPU, so a counter
-//! that only one program changes needs no atomic.
+//! The counters are per CPU, and the kernel never nests a program within itself on a CPU, so a
+//! counter that only one program changes needs no atomic operation.
 
 use awc_common::{
     Account, AccountKey, FIRST_KEYED_ACCOUNT, KeySet, LATENCY_BUCKETS, Latencies, Tally,
     overflow_account,
 };
-use aya_ebpf::{
-    Global,
-    bindings::BPF_F_MMAPABLE,
-    macros::map,
-    maps::{Array, PerCpuArray},
-};
+use aya_ebpf::Global;
+use aya_ebpf::bindings::BPF_F_MMAPABLE;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, PerCpuArray};
 
-use crate::{
-    atomic,
-    kernel::{Address, value},
-    wake,
-};
+use crate::kernel::{Address, value};
+use crate::{atomic, wake};
 
-/// The daemon sizes these three, and frees the accounts that have gone idle.
+/// The daemon sets this value, sizes the two maps below, and frees accounts that have gone idle.
 #[unsafe(no_mangle)]
 static KEY_SETS: Global<u32> = Global::new(1);
 
@@ -35,26 +30,26 @@ pub fn counters(number: u16) -> Option<&'static mut Account> {
     value(ACCOUNTS.get_ptr_mut(number.into()))
 }
 
-/// The number of this key's account.
+/// Returns the number of this key's account, and makes the account if there is none.
 #[inline(always)]
 pub fn open(key: AccountKey) -> u16 {
-    match search(key, 0, |place| *place == key.0) {
-        0 => open_slowly(key) as u16,
+    match search(key, 0, |slot| *slot == key.0) {
+        0 => open_in_either_set(key) as u16,
         number => number,
     }
 }
 
-/// A key has a second set for when its first is full. Two CPUs that race may give it two
-/// places, which is harmless: the daemon charges each.
+/// Looks in the key's second set, which is used when its first is full, and then takes a free slot.
+/// Two CPUs that race may give a key two slots, which is harmless: the daemon adds up both.
 #[inline(always)]
-fn open_slowly(key: AccountKey) -> u32 {
-    let found = search(key, 1, |place| *place == key.0);
+fn open_in_either_set(key: AccountKey) -> u32 {
+    let found = search(key, 1, |slot| *slot == key.0);
     if found != 0 {
         return found.into();
     }
     for choice in 0..2 {
-        let claimed = search(key, choice, |place| {
-            *place == 0 && atomic::claim(place, key.0)
+        let claimed = search(key, choice, |slot| {
+            *slot == 0 && atomic::store_if_zero(slot, key.0)
         });
         if claimed != 0 {
             wake::tally_growth(Tally::AccountsMade);
@@ -65,7 +60,7 @@ fn open_slowly(key: AccountKey) -> u32 {
     overflow_account(key.volume()).into()
 }
 
-/// The account of the first place in one of the key's sets that `accept` takes, or zero.
+/// Returns the account of the first slot that `accept` takes in one of the key's two sets, or zero.
 #[inline(always)]
 fn search(key: AccountKey, choice: u32, accept: impl Fn(&mut u64) -> bool) -> u16 {
     let index = Address(key.0.rotate_left(choice * 17)).slot(KEY_SETS.load());

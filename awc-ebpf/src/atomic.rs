@@ -10,9 +10,9 @@ pub fn add(word: &mut u64, amount: u64) -> u64 {
     before.wrapping_add(amount)
 }
 
-/// Stores `value` if the word is zero, and says whether it did.
+/// Returns whether `value` was stored.
 #[inline(always)]
-pub fn claim(word: &mut u64, value: u64) -> bool {
+pub fn store_if_zero(word: &mut u64, value: u64) -> bool {
     const ORDER: AtomicOrdering = AtomicOrdering::SeqCst;
     // SAFETY: a reference is valid and aligned.
     unsafe { atomic_cxchg::<u64, ORDER, ORDER>(word, 0, value).0 == 0 }

@@ -3,12 +3,12 @@
 use awc_common::{DEVICE_SETS, Device, DeviceSet, NO_VOLUME, Op, device_set};
 use aya_ebpf::{macros::map, maps::Array};
 
-/// Kept by the daemon.
+/// The daemon keeps this table up to date.
 #[map]
 static DEVICES: Array<DeviceSet> = Array::with_max_entries(DEVICE_SETS, 0);
 
-/// Gives [`Device::UNKNOWN`] and not `None`: the compiler may spill the unset half of an option,
-/// which the verifier refuses.
+/// Returns [`Device::UNKNOWN`] rather than `None`, because the compiler may spill the unset half of
+/// an option to the stack, which the verifier refuses.
 #[inline(always)]
 pub fn find(number: u32) -> Device {
     let mut found = Device::UNKNOWN.pack();

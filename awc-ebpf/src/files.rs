@@ -1,38 +1,37 @@
 //! The files being written, with their paths.
 //!
-//! The path is taken from the dentries while the write happens. That finds it for a file that
-//! is then closed or deleted, and the daemon never has to touch a filesystem that may be hung.
+//! A path is read from the dentries during the write. So it is known even if the file is then
+//! closed or deleted, and the daemon never has to touch a filesystem that may be hung.
 
 use awc_common::{AccountKey, Field, FileKey, HOT_FILE_STEP, NAME_BYTES, PATH_BYTES, WrittenFile};
-use aya_ebpf::{
-    bindings::BPF_NOEXIST, helpers::bpf_get_current_pid_tgid, macros::map, maps::LruHashMap,
-};
+use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::helpers::bpf_get_current_pid_tgid;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::LruHashMap;
 
-use crate::{
-    atomic,
-    kernel::{Address, field, value},
-};
+use crate::atomic;
+use crate::kernel::{Address, field, value};
 
 const MAX_DEPTH: usize = 32;
 
-/// Emptied by the daemon at each sample. In between, a flood of small files pushes out other
-/// small files, not the one that is written all the time.
+/// The daemon empties this map at each sample. Until then, a flood of small files evicts other
+/// small files, and not a file that is written all the time.
 #[map]
 static FILES: LruHashMap<FileKey, WrittenFile> = LruHashMap::with_max_entries(2048, 0);
 
-// SAFETY: it is integers.
+// SAFETY: the struct holds only integers.
 static EMPTY: WrittenFile = unsafe { core::mem::zeroed() };
 
-/// Adds `bytes` to `counter`, and returns the whole steps that this completed, in bytes.
+/// Adds `bytes` to `counter`, and returns the size of the [`HOT_FILE_STEP`]s that this completed.
 #[inline(always)]
-pub fn advance(counter: &mut u64, bytes: u64) -> u64 {
+pub fn add_in_steps(counter: &mut u64, bytes: u64) -> u64 {
     let partial = *counter % HOT_FILE_STEP + bytes;
     *counter += bytes;
     partial - partial % HOT_FILE_STEP
 }
 
 #[inline(always)]
-pub fn credit(account: AccountKey, inode: Address, bytes: u64) {
+pub fn add_written_bytes(account: AccountKey, inode: Address, bytes: u64) {
     let key = FileKey {
         account,
         inode: inode.get(Field::InodeNumber),
@@ -41,14 +40,14 @@ pub fn credit(account: AccountKey, inode: Address, bytes: u64) {
         atomic::add(&mut file.bytes, bytes);
         return;
     }
-    // Losing a race to another CPU leaves an entry all the same.
+    // If another CPU has won the race, the entry exists anyway. The lookup covers other failures.
     let _ = FILES.insert(&key, &EMPTY, BPF_NOEXIST.into());
     if let Some(file) = value(FILES.get_ptr_mut(&key)) {
         file.address = inode.0;
         file.generation = inode.get(Field::InodeGeneration);
         file.pid = (bpf_get_current_pid_tgid() >> 32) as u32;
         record_path(file, inode);
-        // Last, because the daemon leaves an entry alone while this is zero.
+        // This comes last, because the daemon ignores an entry whose `bytes` is zero.
         atomic::add(&mut file.bytes, bytes);
     }
 }
@@ -66,8 +65,7 @@ fn record_path(file: &mut WrittenFile, inode: Address) {
             file.path_complete = 1;
             return;
         }
-        // Read back from the map, so that the verifier tracks no range from turn to turn.
-        // SAFETY: a reference is valid.
+        // Reading the length back from the map keeps the verifier from tracking it across turns.
         let start = unsafe { core::ptr::read_volatile(&file.path_len) } as usize;
         if start >= PATH_BYTES {
             return;

@@ -6,8 +6,8 @@
 use awc_common::Field;
 use aya_ebpf::helpers::{bpf_ktime_get_ns, bpf_probe_read_kernel, generated};
 
-/// Read-only once loaded, so the verifier knows each entry as a constant. That is what lets
-/// it allow direct loads through them.
+/// This table is read-only once loaded, so the verifier knows each entry as a constant. Only then
+/// does it allow direct loads at these offsets.
 #[unsafe(no_mangle)]
 static FIELDS: [u32; Field::COUNT] = [0; Field::COUNT];
 
@@ -19,9 +19,9 @@ pub fn field(field: Field) -> u32 {
 
 /// A pointer whose type the verifier knows. Loads through it are single instructions.
 #[derive(Clone, Copy)]
-pub struct Typed(pub u64);
+pub struct BtfPointer(pub u64);
 
-impl Typed {
+impl BtfPointer {
     #[inline(always)]
     pub fn get<T: Copy>(self, member: Field) -> T {
         // SAFETY: see the module's comment. Only integers are read.
@@ -45,8 +45,8 @@ impl Typed {
     }
 }
 
-/// Any kernel address. Each read is a helper call, so this is for paths that are cold or
-/// that go through unions and modules, which the verifier cannot follow.
+/// Any kernel address. Each read is a helper call, so this type is for code that runs rarely, or
+/// that goes through unions and modules, which the verifier cannot follow.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Address(pub u64);
 
@@ -68,21 +68,16 @@ impl Address {
         Self(self.get(member))
     }
 
-    /// Copies the string here into `buffer`, and returns its length with the NUL, or zero.
+    /// Copies the string at this address. Returns its length with the NUL, or zero on failure.
     #[inline(always)]
     pub fn copy_string(self, buffer: &mut [u8]) -> usize {
-        // SAFETY: the helper writes at most `buffer.len()` bytes.
-        let copied = unsafe {
-            generated::bpf_probe_read_kernel_str(
-                buffer.as_mut_ptr().cast(),
-                buffer.len() as u32,
-                self.0 as *const _,
-            )
-        };
+        let (to, len) = (buffer.as_mut_ptr().cast(), buffer.len() as u32);
+        // SAFETY: the helper writes at most `len` bytes.
+        let copied = unsafe { generated::bpf_probe_read_kernel_str(to, len, self.0 as *const _) };
         copied.max(0) as usize
     }
 
-    /// An index below `slots`, which is a power of two.
+    /// Hashes the address to an index below `slots`, which must be a power of two.
     #[inline(always)]
     pub fn slot(self, slots: u32) -> u32 {
         (self.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as u32 & (slots - 1)

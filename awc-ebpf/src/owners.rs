@@ -1,24 +1,22 @@
-//! Who dirtied a file's pages, remembered until they are written back, long after the writer
-//! and even its cgroup may be gone.
+//! Remembers which cgroup dirtied a file's pages, so that their writeback can be charged to that
+//! cgroup even after the writer and the cgroup itself are gone.
 //!
-//! A file belongs to the first cgroup that dirties it. Once a second one does, each region
-//! belongs to whoever dirtied it last, and the rest stay with the first.
+//! A file belongs to the first cgroup that dirties it. Once a second cgroup does, each region that
+//! is dirtied belongs to the cgroup that dirtied it last, and the rest stay with the first.
 
 use awc_common::{Field, SYSTEM_CGROUP, Tally};
 use aya_ebpf::{macros::map, maps::LruHashMap};
 
-use crate::{
-    kernel::{Address, value},
-    wake,
-};
+use crate::kernel::{Address, value};
+use crate::wake;
 
-/// The largest folio where pages are 4 KiB, so that none lies in two regions.
+/// A region is as large as the largest folio of 4 KiB pages, so that no folio lies in two regions.
 pub const REGION_PAGES: u64 = 512;
 
 #[repr(C)]
-struct Key {
+struct OwnerKey {
     mapping: u64,
-    /// Zero for the whole file.
+    /// `identity` and `region` are both zero in the key of a whole file.
     identity: u32,
     region: u32,
 }
@@ -32,9 +30,9 @@ struct Owner {
     shared: u16,
 }
 
-/// Sized by the daemon.
+/// The daemon sets the size of this map.
 #[map]
-static OWNERS: LruHashMap<Key, Owner> = LruHashMap::with_max_entries(1, 0);
+static OWNERS: LruHashMap<OwnerKey, Owner> = LruHashMap::with_max_entries(1, 0);
 
 /// A page of a file in the page cache.
 pub struct Page {
@@ -45,8 +43,8 @@ pub struct Page {
 
 impl Page {
     #[inline(always)]
-    fn file(&self) -> Key {
-        Key {
+    fn file_key(&self) -> OwnerKey {
+        OwnerKey {
             mapping: self.mapping.0,
             identity: 0,
             region: 0,
@@ -54,8 +52,8 @@ impl Page {
     }
 
     #[inline(always)]
-    fn region(&self, identity: u32) -> Key {
-        Key {
+    fn region_key(&self, identity: u32) -> OwnerKey {
+        OwnerKey {
             mapping: self.mapping.0,
             identity,
             region: (self.index / REGION_PAGES) as u32 | 1 << 31,
@@ -64,7 +62,7 @@ impl Page {
 
     /// Finds the file's page behind a `struct page`, which may be the tail of a large folio.
     #[inline(always)]
-    pub fn behind(page: Address, volume: u16) -> Self {
+    pub fn from_struct_page(page: Address, volume: u16) -> Self {
         let link: u64 = page.get(Field::PageHeadLink);
         // A tail links to its head, which comes before it. Newer kernels may instead store a
         // mask that rounds the tail down to the head; a mask is above any page's address.
@@ -81,13 +79,13 @@ impl Page {
     }
 
     #[inline(always)]
-    pub fn is_owned(&self, identity: u32) -> bool {
-        value(OWNERS.get_ptr_mut(self.file())).is_some_and(|owner| owner.identity == identity)
+    pub fn has_owner(&self, identity: u32) -> bool {
+        value(OWNERS.get_ptr_mut(self.file_key())).is_some_and(|owner| owner.identity == identity)
     }
 
     #[inline(always)]
-    pub fn dirtied_by(&self, cgroup: u64, identity: u32) {
-        let key = match value(OWNERS.get_ptr_mut(self.file())) {
+    pub fn set_owner(&self, cgroup: u64, identity: u32) {
+        let key = match value(OWNERS.get_ptr_mut(self.file_key())) {
             Some(file) if file.identity == identity && file.volume == self.volume => {
                 if file.shared == 0 {
                     if file.cgroup == cgroup {
@@ -95,14 +93,14 @@ impl Page {
                     }
                     file.shared = 1;
                 }
-                let key = self.region(identity);
+                let key = self.region_key(identity);
                 if let Some(region) = value(OWNERS.get_ptr_mut(&key)) {
                     region.cgroup = cgroup;
                     return;
                 }
                 key
             }
-            _ => self.file(),
+            _ => self.file_key(),
         };
         let owner = Owner {
             cgroup,
@@ -115,13 +113,13 @@ impl Page {
         }
     }
 
-    /// Its cgroup, and whether other pages of the file may have another.
+    /// Returns the cgroup that owns this page, and whether other cgroups may own parts of its file.
     #[inline(always)]
     pub fn owner(&self) -> (u64, bool) {
-        match value(OWNERS.get_ptr_mut(self.file())) {
+        match value(OWNERS.get_ptr_mut(self.file_key())) {
             Some(file) if file.volume == self.volume => {
                 if file.shared != 0
-                    && let Some(region) = value(OWNERS.get_ptr_mut(self.region(file.identity)))
+                    && let Some(region) = value(OWNERS.get_ptr_mut(self.region_key(file.identity)))
                 {
                     return (region.cgroup, true);
                 }

@@ -1,15 +1,13 @@
 //! Tables of what is outstanding right now, keyed by kernel address.
 //!
-//! They are set-associative arrays, not hash maps: an entry costs one compare-and-swap, and the
-//! daemon scans them through a shared mapping, which is how a hang shows while it lasts.
+//! The tables are set-associative arrays, so adding an entry costs one compare-and-swap. The daemon
+//! scans them through a shared mapping, and so sees a hang while it lasts.
 
 use awc_common::{Device, PENDING_SETS, PENDING_WAYS, Pending};
 use aya_ebpf::{bindings::BPF_F_MMAPABLE, macros::map, maps::Array};
 
-use crate::{
-    atomic,
-    kernel::{Address, now, value},
-};
+use crate::atomic;
+use crate::kernel::{Address, now, value};
 
 type Table = Array<[Pending; PENDING_WAYS]>;
 
@@ -28,7 +26,7 @@ pub fn find(table: &Table, address: Address) -> Option<&'static mut Pending> {
         .find(|entry| entry.address == address.0)
 }
 
-/// Starts the clock, again if this address is here already. Fails if its set is full.
+/// Starts or restarts the timing of `address`. Returns `None` if the address's set is full.
 #[inline(always)]
 pub fn begin(table: &Table, address: Address, account: u16, device: Device) -> Option<()> {
     let entry = match find(table, address) {
@@ -36,7 +34,7 @@ pub fn begin(table: &Table, address: Address, account: u16, device: Device) -> O
         None => value(table.get_ptr_mut(address.slot(PENDING_SETS)))?
             .iter_mut()
             .find_map(|entry| {
-                (entry.address == 0 && atomic::claim(&mut entry.address, address.0))
+                (entry.address == 0 && atomic::store_if_zero(&mut entry.address, address.0))
                     .then_some(entry)
             })?,
     };

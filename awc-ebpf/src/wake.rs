@@ -1,13 +1,11 @@
-//! The wake-up ring, the byte budgets that ring it, and the probes' counts about themselves.
+//! Wakes the daemon when a volume's byte budget is spent, and counts the probes' own events.
 //!
 //! The daemon splits a volume's budget into a share for each CPU, so spending writes no shared
-//! memory. Bytes left over from an earlier budget only make the next ring come sooner.
+//! memory. Bytes left over from an earlier budget only make the next wake-up come sooner.
 
 use awc_common::{DISARMED, MAX_VOLUMES, Tally, WAKE_ACCOUNTING};
-use aya_ebpf::{
-    macros::map,
-    maps::{Array, PerCpuArray, RingBuf},
-};
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, PerCpuArray, RingBuf};
 
 use crate::{atomic, kernel::value};
 
@@ -26,7 +24,7 @@ static TALLIES: Array<u64> = Array::with_max_entries(Tally::COUNT, 0);
 /// The maps that [`tally_growth`] watches hold at least four times this many entries.
 const GROWTH_BETWEEN_WAKE_UPS: u64 = 256;
 
-/// Rings once when this CPU has used its share, then stays quiet until the daemon sets another.
+/// Wakes the daemon once this CPU has spent its share, and not again until the share is set anew.
 #[inline(always)]
 pub fn spend(volume: u16, bytes: u64) -> Option<()> {
     let share = value(SHARES.get_ptr_mut(volume.into()))?;
@@ -35,27 +33,27 @@ pub fn spend(volume: u16, bytes: u64) -> Option<()> {
     if *spent >= *share {
         *spent = 0;
         atomic::store(share, DISARMED);
-        ring(volume.into());
+        wake_daemon(volume.into());
     }
     Some(())
 }
 
-/// Counts one more, and returns the count.
+/// Adds one to a counter, and returns its new value.
 #[inline(always)]
 pub fn tally(what: Tally) -> u64 {
     value(TALLIES.get_ptr_mut(what as u32)).map_or(0, |count| atomic::add(count, 1))
 }
 
-/// Counts a new map entry, and calls the daemon to drain the map before a burst can fill it.
+/// Counts a new map entry, and wakes the daemon to drain the map before a burst can fill it.
 #[inline(always)]
 pub fn tally_growth(what: Tally) {
     if tally(what).is_multiple_of(GROWTH_BETWEEN_WAKE_UPS) {
-        ring(WAKE_ACCOUNTING);
+        wake_daemon(WAKE_ACCOUNTING);
     }
 }
 
 #[inline(always)]
-fn ring(message: u32) {
+fn wake_daemon(message: u32) {
     if WAKE_UPS.output::<u32>(message, 0).is_err() {
         tally(Tally::WakeLost);
     }

@@ -1,16 +1,14 @@
-//! Hooks: ext4's allocations and frees, and `xfs_trans_commit`. Counts new inodes, and space that is
-//! taken at once, as by `fallocate` and direct writes. Space for dirty pages was counted when they
-//! were dirtied. XFS frees in the background, so only on ext4 is what a task gives back counted.
+//! Hooks: ext4's allocations and frees, and `xfs_trans_commit`. Counts new inodes, and space that
+//! is allocated at once, as by `fallocate` and direct writes. Space for dirty pages was counted
+//! when they were dirtied. Freed space is counted only on ext4, as XFS frees in the background.
 //!
 //! Either filesystem may be a module that loads after the daemon, so these are raw tracepoints
 //! and their offsets come from a map that can be filled in late.
 
 use awc_common::{Account, AccountKey, Field, INODE_COST};
-use aya_ebpf::{
-    macros::{map, raw_tracepoint},
-    maps::Array,
-    programs::RawTracePointContext,
-};
+use aya_ebpf::macros::{map, raw_tracepoint};
+use aya_ebpf::maps::Array;
+use aya_ebpf::programs::RawTracePointContext;
 
 use crate::{accounts, atomic, devices, kernel::Address, tasks::Task, wake};
 
@@ -20,7 +18,7 @@ const EXT4_MB_DELALLOC_RESERVED: u32 = 0x400;
 static MODULE_FIELDS: Array<u32> = Array::with_max_entries(Field::COUNT as u32, 0);
 
 #[inline(always)]
-fn member<T: Default>(of: Address, field: Field) -> T {
+fn read_member<T: Default>(of: Address, field: Field) -> T {
     (MODULE_FIELDS.get(field as u32)).map_or_else(T::default, |&offset| of.at(offset))
 }
 
@@ -28,10 +26,10 @@ fn member<T: Default>(of: Address, field: Field) -> T {
 fn awc_ext4_alloc(ctx: RawTracePointContext) -> u32 {
     let request = Address(ctx.arg(0));
     let succeeded = ctx.arg::<u64>(1) != 0;
-    let flags: u32 = member(request, Field::Ext4RequestFlags);
+    let flags: u32 = read_member(request, Field::Ext4RequestFlags);
     if succeeded && flags & EXT4_MB_DELALLOC_RESERVED == 0 {
-        let inode = Address(member(request, Field::Ext4RequestInode));
-        let blocks: u32 = member(request, Field::Ext4RequestBlocks);
+        let inode = Address(read_member(request, Field::Ext4RequestInode));
+        let blocks: u32 = read_member(request, Field::Ext4RequestBlocks);
         allocated(inode.follow(Field::InodeSuperblock), blocks.into());
     }
     0
@@ -49,7 +47,7 @@ fn awc_ext4_free(ctx: RawTracePointContext) -> u32 {
     0
 }
 
-/// Dirty pages are dropped before they were given blocks.
+/// Runs when dirty pages are dropped before they have been given blocks.
 #[raw_tracepoint(tracepoint = "ext4_da_release_space")]
 fn awc_ext4_drop(ctx: RawTracePointContext) -> u32 {
     released(Address(ctx.arg(0)), ctx.arg::<u32>(1).into());
@@ -67,15 +65,15 @@ fn awc_ext4_delete(ctx: RawTracePointContext) -> u32 {
 #[raw_tracepoint(tracepoint = "xfs_trans_commit")]
 fn awc_xfs_alloc(ctx: RawTracePointContext) -> u32 {
     let transaction = Address(ctx.arg(0));
-    // Blocks that delayed allocation had reserved go to another member.
-    let blocks: i64 = member(transaction, Field::XfsTransactionFreeDelta);
-    let inodes: i64 = member(transaction, Field::XfsTransactionFreeInodesDelta);
-    // An inode is taken one at a time. A larger fall is a free chunk of them being given back.
+    // This leaves out the blocks that delayed allocation had reserved: XFS counts those apart.
+    let blocks: i64 = read_member(transaction, Field::XfsTransactionFreeDelta);
+    let inodes: i64 = read_member(transaction, Field::XfsTransactionFreeInodesDelta);
+    // Inodes are allocated one at a time. A larger drop means that XFS gave back a free chunk.
     if blocks >= 0 && inodes != -1 {
         return 0;
     }
-    let mount = Address(member(transaction, Field::XfsTransactionMount));
-    let superblock = Address(member(mount, Field::XfsMountSuperblock));
+    let mount = Address(read_member(transaction, Field::XfsTransactionMount));
+    let superblock = Address(read_member(mount, Field::XfsMountSuperblock));
     if blocks < 0 {
         allocated(superblock, blocks.unsigned_abs());
     }
@@ -106,11 +104,11 @@ fn created(superblock: Address) -> Option<()> {
     Some(())
 }
 
-/// Spends the volume's budget, and returns the account of the running task there.
+/// Spends `bytes` of the volume's budget, and returns the running task's account on that volume.
 #[inline(always)]
 fn spend(superblock: Address, bytes: u64) -> Option<&'static mut Account> {
     let volume = devices::volume(superblock.get(Field::SuperblockDevice))?;
     wake::spend(volume, bytes);
-    let key = AccountKey::new(Task::current().payer(), volume);
+    let key = AccountKey::new(Task::current().charged_cgroup(), volume);
     accounts::counters(accounts::open(key))
 }

@@ -1,35 +1,29 @@
-//! Hook: `block_bio_queue`. Charges the bytes and operations that enter a volume's device to
-//! the cgroup that caused them, and passes that on for `block_latency` to time.
+//! Hook: `block_bio_queue`. Charges the bytes and operations that enter a volume's device to the
+//! cgroup that caused them, and records each bio's account for `block_latency`.
 
 use awc_common::{Account, AccountKey, Field, NO_ACCOUNT, NO_VOLUME, Op, SYSTEM_CGROUP, Tally};
-use aya_ebpf::{
-    helpers::generated::bpf_loop,
-    macros::{btf_tracepoint, map},
-    maps::Array,
-    programs::BtfTracePointContext,
-};
+use aya_ebpf::helpers::generated::bpf_loop;
+use aya_ebpf::macros::{btf_tracepoint, map};
+use aya_ebpf::maps::Array;
+use aya_ebpf::programs::BtfTracePointContext;
 
-use crate::{
-    accounts, devices, files,
-    kernel::{Address, Typed, field, value},
-    owners::{Page, REGION_PAGES},
-    pending,
-    tasks::Task,
-    wake,
-};
+use crate::kernel::{Address, BtfPointer, field, value};
+use crate::owners::{Page, REGION_PAGES};
+use crate::tasks::Task;
+use crate::{accounts, devices, files, pending, wake};
 
 const REQ_OP_WRITE: u32 = 1;
 const SLOTS: u32 = 16384;
 
-/// Who each queued bio is for: the address of its vector, which the parts of a split bio share,
-/// shifted to make room for an account. Entries are only ever overwritten, since whatever uses
-/// an address next passes through here first.
+/// The account of each queued bio. An entry is the address of the bio's vector, which the parts of
+/// a split bio share, shifted to make room for an account number. Entries are never deleted,
+/// because the next bio to use an address passes through this probe first.
 #[map]
 static SUBMITTERS: Array<u64> = Array::with_max_entries(SLOTS, 0);
 
 /// The account that `bio` was queued for, unless another bio has taken its slot.
 #[inline(always)]
-pub fn account_of(bio: Typed) -> u16 {
+pub fn account_of(bio: BtfPointer) -> u16 {
     let vectors = bio.follow(Field::BioVectors).address();
     // Flushes and discards have no vector.
     if vectors.0 == 0 {
@@ -46,12 +40,12 @@ pub fn account_of(bio: Typed) -> u16 {
 
 #[btf_tracepoint(function = "block_bio_queue")]
 fn awc_bio_queue(ctx: BtfTracePointContext) -> u32 {
-    queued(Typed(ctx.arg(0)));
+    queued(BtfPointer(ctx.arg(0)));
     0
 }
 
 #[inline(always)]
-fn queued(bio: Typed) -> Option<()> {
+fn queued(bio: BtfPointer) -> Option<()> {
     let number = bio.follow(Field::BioDevice).get(Field::BlockDeviceNumber);
     let device = devices::find(number);
     let flags = bio.get(Field::BioOpFlags);
@@ -65,18 +59,18 @@ fn queued(bio: Typed) -> Option<()> {
     let bytes = u64::from(bio.get::<u32>(Field::BioSize));
     let mut account = NO_ACCOUNT;
     if device.volume != NO_VOLUME && bytes != 0 && matches!(op, Op::Read | Op::Write) {
-        let mut owed = bytes;
-        let cgroup = payer(bio, task, device.volume, flags, &mut owed);
+        let mut charged_bytes = bytes;
+        let cgroup = charged_cgroup(bio, task, device.volume, flags, &mut charged_bytes);
         let key = AccountKey::new(cgroup, device.volume);
         account = accounts::open(key);
-        charge(bio, key, accounts::counters(account)?, flags, owed);
+        charge(bio, key, accounts::counters(account)?, flags, charged_bytes);
     }
 
     if !device.bio_based {
         let vectors = bio.follow(Field::BioVectors).address();
         *value(SUBMITTERS.get_ptr_mut(vectors.slot(SLOTS)))? = vectors.0 << 16 | u64::from(account);
     } else {
-        // The size is spent by the time the bio completes, so it is counted now.
+        // A bio's size is zero by the time it completes, so the size is counted now.
         super::block_latency::counters(device.disk, op)?.bytes += bytes;
         if pending::begin(&pending::REQUESTS, bio.address(), account, device).is_none() {
             wake::tally(Tally::RequestLost);
@@ -90,34 +84,35 @@ fn is_write(flags: u32) -> bool {
     flags & 1 == 1
 }
 
-/// Direct writes carry both of these flags and writeback never does; the kernel's own writeback
-/// throttle tells them apart in the same way. Journals carry them too, but also the third.
+/// Direct writes carry both `REQ_SYNC` and `REQ_IDLE` and writeback never does, which is also how
+/// the kernel's writeback throttle tells them apart. Journal writes carry `REQ_META` as well.
 #[inline(always)]
 fn is_direct(flags: u32) -> bool {
     let direct = field(Field::OpSyncMask) | field(Field::OpIdleMask);
     flags & (direct | field(Field::OpMetaMask)) == direct
 }
 
-/// Where several cgroups pay, charges the others and leaves in `bytes` what the first owes.
+/// Returns the cgroup to charge for `bio`. If several cgroups own its pages, this charges the later
+/// ones itself and reduces `bytes` to the first one's part.
 #[inline(always)]
-fn payer(bio: Typed, task: Task, volume: u16, flags: u32, bytes: &mut u64) -> u64 {
+fn charged_cgroup(bio: BtfPointer, task: Task, volume: u16, flags: u32, bytes: &mut u64) -> u64 {
     if is_write(flags) && flags & field(Field::OpMetaMask) != 0 {
         SYSTEM_CGROUP
     } else if flags & 0xff == REQ_OP_WRITE && !is_direct(flags) {
         let vectors = bio.follow(Field::BioVectors).address();
-        let page = Page::behind(vectors.follow(Field::VectorPage), volume);
+        let page = Page::from_struct_page(vectors.follow(Field::VectorPage), volume);
         let (owner, is_shared) = page.owner();
         if is_shared {
             *bytes = charge_later_regions(page, *bytes);
         }
         owner
     } else {
-        task.payer()
+        task.charged_cgroup()
     }
 }
 
 #[inline(always)]
-fn charge(bio: Typed, key: AccountKey, account: &mut Account, flags: u32, bytes: u64) {
+fn charge(bio: BtfPointer, key: AccountKey, account: &mut Account, flags: u32, bytes: u64) {
     if !is_write(flags) {
         account.read += bytes;
         account.read_ops += 1;
@@ -127,56 +122,49 @@ fn charge(bio: Typed, key: AccountKey, account: &mut Account, flags: u32, bytes:
     account.write_ops += 1;
     if is_direct(flags) {
         wake::spend(key.volume(), bytes);
-        let steps = files::advance(&mut account.direct, bytes);
+        let steps = files::add_in_steps(&mut account.direct, bytes);
         if steps != 0
             && let Some(inode) = direct_target(bio)
         {
-            files::credit(key, inode, steps);
+            files::add_written_bytes(key, inode, steps);
         }
     }
 }
 
-/// The part of a bio that is yet to be charged.
-struct Run {
+struct UnchargedRange {
     page: Page,
     bytes: u64,
 }
 
-/// One bio can carry a long run of a shared file. Charges all but the region where it starts, and
-/// returns the bytes in that one.
+/// One bio can span many regions of a shared file. Charges the owner of each region after the
+/// first, and returns the bytes in the first.
 #[inline(always)]
 fn charge_later_regions(page: Page, bytes: u64) -> u64 {
-    let mut run = Run { page, bytes };
-    let first_bytes = run.take_region();
+    let mut range = UnchargedRange { page, bytes };
+    let first_bytes = range.take_region();
     // A bio's size has 32 bits, so this covers the longest. The verifier checks a callback
     // once, and a plain loop once for each turn.
     let turns = (1 << 32) / (REGION_PAGES * 4096);
-    // SAFETY: the callback gets `run` back as its second argument, during the call only.
-    unsafe {
-        bpf_loop(
-            turns as u32,
-            charge_region as *mut _,
-            (&raw mut run).cast(),
-            0,
-        )
-    };
+    let (callback, context) = (charge_region as *mut _, (&raw mut range).cast());
+    // SAFETY: the callback gets `range` back as its second argument, during the call only.
+    unsafe { bpf_loop(turns as u32, callback, context, 0) };
     first_bytes
 }
 
 /// Returns non-zero to end the loop.
-extern "C" fn charge_region(_turn: u32, run: &mut Run) -> u64 {
-    if run.bytes == 0 {
+extern "C" fn charge_region(_turn: u32, range: &mut UnchargedRange) -> u64 {
+    if range.bytes == 0 {
         return 1;
     }
-    let key = AccountKey::new(run.page.owner().0, run.page.volume);
-    let bytes = run.take_region();
+    let key = AccountKey::new(range.page.owner().0, range.page.volume);
+    let bytes = range.take_region();
     if let Some(account) = accounts::counters(accounts::open(key)) {
         account.written += bytes;
     }
     0
 }
 
-impl Run {
+impl UnchargedRange {
     /// Moves on to the next region, and returns the bytes that were in this one.
     #[inline(always)]
     fn take_region(&mut self) -> u64 {
@@ -190,7 +178,7 @@ impl Run {
 
 /// The file of a direct write made through iomap, as ext4's and XFS's are.
 #[inline(always)]
-fn direct_target(bio: Typed) -> Option<Address> {
+fn direct_target(bio: BtfPointer) -> Option<Address> {
     let inode = (bio.address().follow(Field::BioPrivate))
         .follow(Field::DirectIoControl)
         .follow(Field::ControlFile)

@@ -5,18 +5,13 @@
 //! a healthy disk, and shows in `io_wait`. Devices that issue no requests are timed by bio.
 
 use awc_common::{Device, DiskCounters, Field, MAX_DISKS, NO_ACCOUNT, NO_DISK, Op, Pending, Tally};
-use aya_ebpf::{
-    macros::{btf_tracepoint, map},
-    maps::PerCpuArray,
-    programs::BtfTracePointContext,
-};
+use aya_ebpf::macros::{btf_tracepoint, map};
+use aya_ebpf::maps::PerCpuArray;
+use aya_ebpf::programs::BtfTracePointContext;
 
-use crate::{
-    accounts, devices,
-    kernel::{Typed, now, value},
-    pending::{self, REQUESTS},
-    wake,
-};
+use crate::kernel::{BtfPointer, now, value};
+use crate::pending::REQUESTS;
+use crate::{accounts, devices, pending, wake};
 
 #[map]
 static DISKS: PerCpuArray<DiskCounters> =
@@ -29,30 +24,30 @@ pub fn counters(disk: u16, op: Op) -> Option<&'static mut DiskCounters> {
 
 #[btf_tracepoint(function = "block_rq_issue")]
 fn awc_rq_issue(ctx: BtfTracePointContext) -> u32 {
-    issued(Typed(ctx.arg(0)));
+    issued(BtfPointer(ctx.arg(0)));
     0
 }
 
 #[btf_tracepoint(function = "block_rq_complete")]
 fn awc_rq_done(ctx: BtfTracePointContext) -> u32 {
-    request_done(Typed(ctx.arg(0)), ctx.arg(2));
+    request_done(BtfPointer(ctx.arg(0)), ctx.arg(2));
     0
 }
 
 #[btf_tracepoint(function = "block_bio_complete")]
 fn awc_bio_done(ctx: BtfTracePointContext) -> u32 {
-    bio_done(Typed(ctx.arg(1)));
+    bio_done(BtfPointer(ctx.arg(1)));
     0
 }
 
 #[inline(always)]
-fn disk_of(request: Typed) -> Device {
+fn disk_of(request: BtfPointer) -> Device {
     let disk = request.follow(Field::RequestQueue).follow(Field::QueueDisk);
     devices::find(disk.get::<u32>(Field::DiskMajor) << 20 | disk.get::<u32>(Field::DiskMinor))
 }
 
 #[inline(always)]
-fn issued(request: Typed) -> Option<()> {
+fn issued(request: BtfPointer) -> Option<()> {
     devices::op(request.get(Field::RequestOpFlags))?;
     let disk = disk_of(request);
     if disk.disk == NO_DISK {
@@ -71,10 +66,10 @@ fn issued(request: Typed) -> Option<()> {
 }
 
 #[inline(always)]
-fn request_done(request: Typed, bytes: u32) -> Option<()> {
+fn request_done(request: BtfPointer, bytes: u32) -> Option<()> {
     let op = devices::op(request.get(Field::RequestOpFlags))?;
     let Some(entry) = pending::find(&REQUESTS, request.address()) else {
-        // It was not timed, but its bytes count and it shows that the disk is alive.
+        // The request was not timed, but its bytes count and it shows that the disk is alive.
         if bytes != 0 {
             let disk = counters(disk_of(request).disk, op)?;
             disk.bytes += u64::from(bytes);
@@ -92,14 +87,14 @@ fn request_done(request: Typed, bytes: u32) -> Option<()> {
 }
 
 #[inline(always)]
-fn bio_done(bio: Typed) -> Option<()> {
+fn bio_done(bio: BtfPointer) -> Option<()> {
     let entry = pending::find(&REQUESTS, bio.address())?;
     let op = devices::op(bio.get(Field::BioOpFlags))?;
     let disk = counters(Device::unpack(entry.device).disk, op)?;
     finish(entry, disk)
 }
 
-/// A disk, and so a volume, completes either requests or bios: one program changes these.
+/// A disk completes either requests or bios, so only one program changes these counters.
 #[inline(always)]
 fn finish(entry: &mut Pending, disk: &mut DiskCounters) -> Option<()> {
     let ended = pending::end(entry)?;

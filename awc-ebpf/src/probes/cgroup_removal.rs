@@ -2,16 +2,14 @@
 //! lived and died between two samples can still be charged by name.
 
 use awc_common::{Field, NAME_BYTES, RemovedCgroup, Tally};
-use aya_ebpf::{
-    macros::{map, raw_tracepoint},
-    maps::HashMap,
-    programs::RawTracePointContext,
-};
+use aya_ebpf::macros::{map, raw_tracepoint};
+use aya_ebpf::maps::HashMap;
+use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::warn;
 
 use crate::{kernel::Address, wake};
 
-/// Emptied by the daemon at each sample.
+/// The daemon empties this map at each sample.
 #[map]
 static REMOVED: HashMap<u64, RemovedCgroup> = HashMap::with_max_entries(8192, 0);
 

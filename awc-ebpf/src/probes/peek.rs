@@ -1,6 +1,6 @@
-//! No hook: the daemon runs this itself, to ask whether a request is really still in flight, a
-//! task still waiting or a file deleted. The kernel skips a program that interrupts itself, so
-//! a completion can go unseen, and that must not look like a hung disk.
+//! No hook: the daemon runs this program itself, to check that a request is still in flight, a task
+//! still waits or a file is deleted. The kernel skips a program that would interrupt itself, so a
+//! completion can go unseen, and that must not look like a hung disk.
 
 use core::ffi::c_void;
 
