@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Lane {
-    /// Answers from memory. Its floor is an eighth of the limit, rounded down.
+    /// Calls that are answered from memory. The lane's floor is 1/8 of the limit, rounded down.
     Cheap,
-    /// Reads. Its floor is a quarter of the limit, rounded down.
+    /// Reads. The lane's floor is a quarter of the limit, rounded down.
     Read,
-    /// Mutations. It has no floor.
+    /// Mutations. The lane has no floor.
     Write,
 }
 
@@ -62,8 +62,8 @@ pub struct Reserve {
 }
 
 impl Reserve {
-    /// A reserve of the last `slots` slots. Keep it below the ceiling, or claims that leave it can
-    /// never be admitted.
+    /// A reserve of the last `slots` slots. Keep it below `max_concurrency`, or claims that leave
+    /// it can never be admitted.
     pub const fn new(slots: u16) -> Self {
         Self {
             slots,
@@ -71,7 +71,7 @@ impl Reserve {
         }
     }
 
-    /// How many slots it keeps free.
+    /// The number of slots that this reserve keeps free.
     pub const fn slots(&self) -> u16 {
         self.slots
     }
@@ -138,7 +138,7 @@ impl<'r> Claim<'r> {
     }
 }
 
-/// A claim without its borrow, so that it can be queued and held.
+/// A copy of a claim that does not borrow its reserve, so that it can be queued and held.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Demand {
     pub(crate) lane: Lane,

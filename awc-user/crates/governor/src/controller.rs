@@ -1,4 +1,4 @@
-//! Steers the limit within its band. It is a pure function of the samples and times it is given.
+//! Moves the concurrency limit between its floor and its ceiling, as a pure function of the waits.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ const INTERVALS_BEFORE_PROBE: u32 = 10;
 pub(crate) struct Controller {
     settings: Settings,
     limit: u32,
-    /// For each lane, since when every wait has been over target.
+    /// For each lane, the time since which every wait has been over the lane's target.
     over_since: [Option<Instant>; LANES],
     intervals_at_floor: u32,
 }
@@ -32,23 +32,23 @@ impl Controller {
         self.limit
     }
 
-    /// A wait was zero, or within target. That adds a slot, unless another lane is over target:
-    /// frequent cheap calls would otherwise undo every shrink.
+    /// Records a wait within target. That adds a slot, unless another lane is over its target,
+    /// because frequent cheap calls would otherwise undo every shrink.
     pub(crate) fn short_wait(&mut self, lane: Lane) {
-        self.close_window(lane);
+        self.queue_drained(lane);
         if self.is_healthy() {
             self.limit = (self.limit + 1).min(self.settings.max_concurrency);
         }
     }
 
-    /// A parked claim was admitted, or reached its deadline, after `wait`.
+    /// Records that a parked claim was admitted, or reached its deadline, after `wait`.
     pub(crate) fn waited(&mut self, lane: Lane, wait: Duration, now: Instant) {
         if wait <= self.settings.target(lane) {
             return self.short_wait(lane);
         }
         let since = *self.over_since[lane as usize].get_or_insert(now);
         if now.duration_since(since) >= self.settings.interval {
-            // One step an interval, however many lanes are over target.
+            // The limit takes one step per interval, however many lanes are over target.
             for since in self.over_since.iter_mut().flatten() {
                 *since = now;
             }
@@ -56,8 +56,8 @@ impl Controller {
         }
     }
 
-    /// The lane has no standing queue: a wait was within target, or its last waiter left.
-    pub(crate) fn close_window(&mut self, lane: Lane) {
+    /// Records that the lane has no standing queue: a wait was short, or its last waiter left.
+    pub(crate) fn queue_drained(&mut self, lane: Lane) {
         self.over_since[lane as usize] = None;
         if self.is_healthy() {
             self.intervals_at_floor = 0;
@@ -68,8 +68,9 @@ impl Controller {
         self.over_since.iter().all(Option::is_none)
     }
 
-    /// A low limit can itself keep a queue standing, under a load that the ceiling would serve with
-    /// no wait. No zero wait would ever arrive, so a long stay at the floor turns into a climb.
+    /// Shrinks the limit, or raises it after a long stay at the floor. A low limit can itself keep
+    /// a queue standing under a load that the ceiling would serve, and then no short wait ever
+    /// arrives.
     fn step(&mut self) {
         let (floor, ceiling) = (self.settings.floor(), self.settings.max_concurrency);
         if self.intervals_at_floor >= INTERVALS_BEFORE_PROBE {
@@ -148,8 +149,8 @@ mod tests {
         assert_eq!(run.overload(10), [100, 75, 56, 42, 31, 23, 17, 12, 10, 10]);
         run.controller.short_wait(Lane::Cheap);
         assert_eq!(run.controller.limit(), 10, "other lanes are still queued");
-        run.controller.close_window(Lane::Read);
-        run.controller.close_window(Lane::Write);
+        run.controller.queue_drained(Lane::Read);
+        run.controller.queue_drained(Lane::Write);
         for expected in (11..=100).chain([100]) {
             run.controller.short_wait(Lane::Cheap);
             assert_eq!(run.controller.limit(), expected);

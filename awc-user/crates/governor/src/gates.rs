@@ -1,12 +1,10 @@
-//! The gates, in order: concurrency (with the reserve and the tenant's share), lane, memory. They
-//! only read; the ledger takes what they allow.
+//! The checks that a claim must pass, in order: concurrency (with the reserve and the tenant's
+//! share), lane and memory. The gates change nothing: [`Usage::take`] takes what they allow.
 
-use crate::{
-    Gate, Lane, Refusal,
-    claim::{Demand, LANES},
-    ledger::{Ledger, Slots},
-    sync::TENANT_CELLS,
-};
+use crate::claim::{Demand, LANES};
+use crate::sync::TENANT_CELLS;
+use crate::usage::{Slots, Usage};
+use crate::{Gate, Lane, Refusal};
 
 /// Whether `demand` fits under `limit` and still leaves its reserve.
 #[inline]
@@ -61,82 +59,94 @@ impl Waiting {
     }
 }
 
-/// What the parked claims are owed, as of one pass over the queue.
+/// What is held back for the parked claims, as of one pass over the queue.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Owed {
-    /// For each lane, its waiters that the concurrency gates would let in.
+pub(crate) struct HeldBack {
+    /// For each lane, the number of its waiters that the concurrency gates would admit.
     ready: [u32; LANES],
-    /// Those of them that leave no reserve. Only they may hold back a reserved slot.
+    /// The `ready` waiters that leave no reserve. Only they may hold back a reserved slot.
     ready_for_reserve: [u32; LANES],
-    /// The claim of the oldest waiter that lacks only memory. Later claims queue behind it, or small
-    /// ones would keep a large one out for ever.
+    /// The bytes claimed by the oldest waiter that lacks only memory. Later claims queue behind
+    /// that waiter, or small claims would keep a large one out for ever.
     pub(crate) bytes: u64,
 }
 
 pub(crate) struct Gates<'a> {
-    pub(crate) ledger: &'a Ledger,
+    pub(crate) usage: &'a Usage,
     pub(crate) waiting: &'a Waiting,
     pub(crate) limit: u32,
 }
 
 impl Gates<'_> {
-    pub(crate) fn owed_to(&self, waiters: impl Iterator<Item = Demand>) -> Owed {
-        let (slots, mut owed) = (self.ledger.slots(), Owed::default());
+    pub(crate) fn held_back_for(&self, waiters: impl Iterator<Item = Demand>) -> HeldBack {
+        let (slots, mut held_back) = (self.usage.slots(), HeldBack::default());
         for demand in waiters.filter(|&demand| self.usable(slots, demand).is_ok()) {
-            owed.ready[demand.lane as usize] += 1;
-            owed.ready_for_reserve[demand.lane as usize] += u32::from(demand.reserve == 0);
+            held_back.ready[demand.lane as usize] += 1;
+            held_back.ready_for_reserve[demand.lane as usize] += u32::from(demand.reserve == 0);
         }
-        owed
+        held_back
     }
 
-    /// Takes `demand` if it passes every gate. An `overdue` one skips the lane gate.
-    pub(crate) fn take(&self, demand: Demand, owed: &Owed, overdue: bool) -> Result<(), Refusal> {
-        self.ledger.take(demand, |slots| {
+    /// Takes `demand` if it passes every gate. An `overdue` demand skips the lane gate.
+    pub(crate) fn take(
+        &self,
+        demand: Demand,
+        held_back: &HeldBack,
+        overdue: bool,
+    ) -> Result<(), Refusal> {
+        self.usage.take(demand, |slots| {
             let usable = self.usable(slots, demand)?;
             if !overdue {
-                self.lane(slots, demand, usable, owed)?;
+                self.lane(slots, demand, usable, held_back)?;
             }
-            self.memory(demand, owed)
+            self.memory(demand, held_back)
         })
     }
 
-    /// The concurrency gates. Returns how many slots claims like this one may fill.
+    /// Applies the concurrency gates, and returns how many slots claims like this one may fill.
     fn usable(&self, slots: Slots, demand: Demand) -> Result<u32, Refusal> {
-        // A shrink neither takes back the reserve that running claims left, nor leaves only it.
+        // A lower limit must not take back the reserve that running claims have left, and must
+        // leave at least one slot outside the reserve.
         let least = match demand.reserve {
-            0 => self.ledger.promised(slots),
+            0 => self.usage.held_with_reserve(slots),
             reserve => u32::from(reserve) + 1,
         };
-        let limit = self.limit.max(least).min(self.ledger.ceiling);
+        let limit = self.limit.max(least).min(self.usage.ceiling);
         concurrency(slots, limit, demand)?;
         let usable = limit - u32::from(demand.reserve);
         self.share(demand, usable)?;
         Ok(usable)
     }
 
-    /// Shares round up, so waiting tenants that all have theirs leave no slot idle.
+    /// Shares are rounded up, so that no slot stays idle while every waiting tenant has its share.
     fn share(&self, demand: Demand, usable: u32) -> Result<(), Refusal> {
         let Some(tenant) = demand.tenant else {
             return Ok(());
         };
         let others = self.waiting.tenants - u32::from(self.waiting.by_tenant[tenant.index()] > 0);
-        let (share, running) = (usable.div_ceil(others + 1), self.ledger.running_for(tenant));
+        let (share, running) = (usable.div_ceil(others + 1), self.usage.running_for(tenant));
         if others > 0 && running >= share {
             return Err(Refusal::new(Gate::TenantShare, share, running));
         }
         Ok(())
     }
 
-    /// What a lane already runs counts towards its floor, or a busy one would hold back every free
-    /// slot. A lane short of its own floor is not held back, or two would block each other.
-    fn lane(&self, slots: Slots, demand: Demand, usable: u32, owed: &Owed) -> Result<(), Refusal> {
+    /// A lane's running claims count towards its floor, or a busy lane would hold back every free
+    /// slot. A lane below its own floor is not held back, or two such lanes would block each other.
+    fn lane(
+        &self,
+        slots: Slots,
+        demand: Demand,
+        usable: u32,
+        held_back: &HeldBack,
+    ) -> Result<(), Refusal> {
         let short = |lane: Lane| lane.floor(self.limit).saturating_sub(slots.in_lane(lane));
         if short(demand.lane) > 0 {
             return Ok(());
         }
         let ready = match demand.reserve {
-            0 => owed.ready_for_reserve,
-            _ => owed.ready,
+            0 => held_back.ready_for_reserve,
+            _ => held_back.ready,
         };
         let held = Lane::ALL.iter().map(|&l| short(l).min(ready[l as usize]));
         let open = usable.saturating_sub(held.sum());
@@ -146,11 +156,11 @@ impl Gates<'_> {
         Ok(())
     }
 
-    fn memory(&self, demand: Demand, owed: &Owed) -> Result<(), Refusal> {
-        let wanted = demand.bytes.saturating_add(owed.bytes);
-        let wanted = wanted.saturating_add(self.ledger.bytes());
-        if demand.bytes > 0 && wanted > self.ledger.budget {
-            return Err(Refusal::new(Gate::Memory, self.ledger.budget, wanted));
+    fn memory(&self, demand: Demand, held_back: &HeldBack) -> Result<(), Refusal> {
+        let wanted = demand.bytes.saturating_add(held_back.bytes);
+        let wanted = wanted.saturating_add(self.usage.bytes());
+        if demand.bytes > 0 && wanted > self.usage.budget {
+            return Err(Refusal::new(Gate::Memory, self.usage.budget, wanted));
         }
         Ok(())
     }

@@ -1,20 +1,17 @@
-//! The entry points. An uncontended claim touches only the ledger's atomics; anything else goes
-//! through the queue's lock, which is never held while a waker runs.
+//! The entry points. An uncontended claim touches only the atomics of [`Usage`]. Every other claim
+//! takes the queue's lock, which is never held while a waker runs.
 
-use std::{
-    fmt,
-    sync::{Arc, PoisonError},
-    task::Waker,
-};
+use std::fmt;
+use std::sync::{Arc, PoisonError};
+use std::task::Waker;
 
+use crate::claim::Demand;
+use crate::parked::Parked;
+use crate::queue::Queue;
+use crate::sync::{Mutex, MutexGuard};
+use crate::usage::Usage;
 use crate::{
-    Claim, Gate, Lane, Load, Permit, Refusal, Settings, SettingsError, Snapshot, TenantKey,
-    claim::Demand,
-    gates,
-    ledger::Ledger,
-    parked::Parked,
-    queue::Queue,
-    sync::{Mutex, MutexGuard},
+    Claim, Gate, Lane, Load, Permit, Refusal, Settings, SettingsError, Snapshot, TenantKey, gates,
 };
 
 const WAKE_BATCH: usize = 8;
@@ -25,7 +22,7 @@ pub struct Governor(Arc<Shared>);
 
 struct Shared {
     settings: Settings,
-    ledger: Ledger,
+    usage: Usage,
     queue: Mutex<Queue>,
 }
 
@@ -38,7 +35,7 @@ impl Governor {
     pub fn new(settings: Settings) -> Result<Self, SettingsError> {
         settings.validate()?;
         Ok(Self(Arc::new(Shared {
-            ledger: Ledger::new(settings.max_concurrency, settings.memory_budget_bytes),
+            usage: Usage::new(settings.max_concurrency, settings.memory_budget_bytes),
             queue: Mutex::new(Queue::new(&settings)),
             settings,
         })))
@@ -83,22 +80,22 @@ impl Governor {
         Ok(Permit::new(self, demand))
     }
 
-    /// The settings it was built with.
+    /// The settings that the governor was built with.
     pub fn settings(&self) -> &Settings {
         &self.0.settings
     }
 
     /// Every gauge and counter.
     pub fn snapshot(&self) -> Snapshot {
-        let (queue, ledger) = (self.lock(), self.ledger());
-        let (slots, memory_bytes) = (ledger.slots(), ledger.bytes());
+        let (queue, usage) = (self.lock(), self.usage());
+        let (slots, memory_bytes) = (usage.slots(), usage.bytes());
         Snapshot {
             limit: queue.controller.limit(),
             running: slots.running(),
             waiting: queue.waiting.total(),
             memory_bytes,
-            overdrawn_bytes: memory_bytes.saturating_sub(ledger.budget),
-            overdrafts: ledger.overdrafts(),
+            overdrawn_bytes: memory_bytes.saturating_sub(usage.budget),
+            overdrafts: usage.overdrafts(),
             lanes: std::array::from_fn(|lane| Load {
                 running: slots.in_lane(Lane::ALL[lane]),
                 waiting: queue.waiting.by_lane[lane],
@@ -111,43 +108,43 @@ impl Governor {
     pub fn tenant_load(&self, tenant: TenantKey) -> Load {
         let queue = self.lock();
         Load {
-            running: self.ledger().running_for(tenant),
+            running: self.usage().running_for(tenant),
             waiting: queue.waiting.by_tenant[tenant.index()].into(),
         }
     }
 
-    /// The refusal is dropped: the contended path judges the claim again and has the last word.
+    /// The lock-free path. Its refusal is discarded, because the contended path checks again.
     #[inline]
     pub(crate) fn take_uncontended(&self, demand: Demand) -> bool {
-        let ledger = self.ledger();
-        let taken = ledger.take(demand, |slots| {
+        let usage = self.usage();
+        let taken = usage.take(demand, |slots| {
             if slots.is_queued() {
                 return Err(Refusal::new(Gate::Waiters, 0u64, 0u64));
             }
-            gates::concurrency(slots, ledger.ceiling, demand)
+            gates::concurrency(slots, usage.ceiling, demand)
         });
         taken.is_ok()
     }
 
     #[cold]
     fn take_contended(&self, claim: Claim<'_>) -> Result<(), Refusal> {
-        self.with_queue(|queue, ledger| {
-            let verdict = queue.admit(ledger, claim.demand());
-            verdict.inspect_err(|&refusal| queue.shed(claim, refusal))
+        self.with_queue(|queue, usage| {
+            let verdict = queue.admit(usage, claim.demand());
+            verdict.inspect_err(|&refusal| queue.count_refusal(claim, refusal))
         })
     }
 
     #[inline]
     pub(crate) fn release(&self, demand: Demand) {
-        if self.ledger().release(demand).is_queued() {
+        if self.usage().release(demand).is_queued() {
             self.dispatch();
         }
     }
 
-    /// With no slot there is no word to learn of waiters from, so it always dispatches.
+    /// Always dispatches: with no slot to release, it does not see the flag that says claims wait.
     #[cold]
     pub(crate) fn release_memory(&self, bytes: u64) {
-        self.ledger().shrink(bytes);
+        self.usage().shrink(bytes);
         self.dispatch();
     }
 
@@ -156,14 +153,14 @@ impl Governor {
         self.with_queue(Queue::dispatch);
     }
 
-    /// Runs `change` with the uncontended path shut, then wakes whoever it admitted.
-    pub(crate) fn with_queue<T>(&self, change: impl FnOnce(&mut Queue, &Ledger) -> T) -> T {
-        let (mut queue, ledger) = (self.lock(), self.ledger());
-        ledger.set_queued(true);
-        let result = change(&mut queue, ledger);
-        // Below the ceiling the controller needs to see zero waits, so the path stays shut.
-        if queue.waiting.total() == 0 && queue.controller.limit() == ledger.ceiling {
-            ledger.set_queued(false);
+    /// Runs `change` with the lock-free path disabled, then wakes the waiters that it admitted.
+    pub(crate) fn with_queue<T>(&self, change: impl FnOnce(&mut Queue, &Usage) -> T) -> T {
+        let (mut queue, usage) = (self.lock(), self.usage());
+        usage.set_queued(true);
+        let result = change(&mut queue, usage);
+        // Below the ceiling the controller must see zero waits too, so the flag stays set.
+        if queue.waiting.total() == 0 && queue.controller.limit() == usage.ceiling {
+            usage.set_queued(false);
         }
         loop {
             let mut batch = [const { None }; WAKE_BATCH];
@@ -177,14 +174,14 @@ impl Governor {
         }
     }
 
-    /// No caller's code runs under the lock, and releases must go on during a panic.
+    /// Ignores poison: no caller's code runs under the lock, and releases must work during a panic.
     pub(crate) fn lock(&self) -> MutexGuard<'_, Queue> {
         self.0.queue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     #[inline]
-    pub(crate) fn ledger(&self) -> &Ledger {
-        &self.0.ledger
+    pub(crate) fn usage(&self) -> &Usage {
+        &self.0.usage
     }
 }
 

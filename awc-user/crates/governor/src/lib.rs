@@ -5,7 +5,6 @@ mod claim;
 mod controller;
 mod gates;
 mod governor;
-mod ledger;
 #[cfg(test)]
 mod model;
 mod parked;
@@ -15,6 +14,7 @@ mod refusal;
 mod settings;
 mod snapshot;
 mod sync;
+mod usage;
 
 pub use claim::{Claim, Lane, Reserve, TenantKey};
 pub use governor::Governor;

@@ -2,20 +2,16 @@
 //! many as `LOOM_MAX_PREEMPTIONS` says. A lost wake-up shows as a deadlock, since no deadline
 //! rescues a waiter here.
 
-use std::{
-    pin::Pin,
-    sync::{
-        Arc,
-        atomic::{AtomicU32, Ordering::SeqCst},
-    },
-    task::{Context, Waker},
-};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
+use std::task::{Context, Waker};
 
 use loom::{future::block_on, thread};
 
-use crate::{
-    Claim, Gate, Governor, Lane, Load, Permit, Reserve, Settings, TenantKey, parked::Parked,
-};
+use crate::parked::Parked;
+use crate::{Claim, Gate, Governor, Lane, Load, Permit, Reserve, Settings, TenantKey};
 
 const TENANTS: [TenantKey; 2] = [TenantKey::new(0), TenantKey::new(1)];
 const BUDGET: u64 = 10;
@@ -40,7 +36,7 @@ fn check(slots: u32, scenario: fn(&Governor)) {
             TENANTS.map(|t| governor.tenant_load(t)),
             [Load::default(); 2]
         );
-        assert!(!governor.ledger().slots().is_queued());
+        assert!(!governor.usage().slots().is_queued());
     });
 }
 
@@ -112,7 +108,7 @@ fn racing_claims_stay_within_the_budget() {
 
 /// Two threads park as needed for a claim that only one can hold at a time.
 fn take_turns(governor: &Governor, bytes: u64) {
-    // Not loom's atomic: it observes the schedule without adding to it.
+    // This atomic is not loom's, so it observes the schedule without adding to it.
     let inside = Arc::new(AtomicU32::new(0));
     let turn = |tenant| {
         let inside = Arc::clone(&inside);

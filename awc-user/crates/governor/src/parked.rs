@@ -1,10 +1,8 @@
-//! A claim's place in the queue. It leaves exactly once: admitted, expired or dropped. Wakers are
-//! cloned and dropped outside the lock, because either may run the executor's code.
+//! A claim's place in the queue. The claim leaves exactly once: admitted, expired or dropped.
+//! Wakers are cloned and dropped outside the lock, because either may run the executor's code.
 
-use std::{
-    pin::Pin,
-    task::{Context, Poll},
-};
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
 use crate::{Claim, Governor, Permit, Refusal, queue::Ticket};
 
@@ -16,22 +14,22 @@ pub(crate) struct Parked<'a> {
 }
 
 impl<'a> Parked<'a> {
-    /// Judges and parks under one lock, so no release falls between the two.
+    /// Checks and parks the claim under one lock, so that no release falls between the two.
     #[cold]
     pub(crate) fn unless_admitted(
         governor: &'a Governor,
         claim: Claim<'a>,
     ) -> Result<Option<Self>, Refusal> {
         let demand = claim.demand();
-        let ticket = governor.with_queue(|queue, ledger| {
-            let ticket = match queue.admit(ledger, demand) {
+        let ticket = governor.with_queue(|queue, usage| {
+            let ticket = match queue.admit(usage, demand) {
                 Ok(()) => return Ok(None),
                 Err(refusal) if refusal.is_permanent() => Err(refusal),
                 Err(blocked) => queue.park(governor.settings(), demand, blocked),
             };
-            let ticket = ticket.inspect_err(|&refusal| queue.shed(claim, refusal))?;
+            let ticket = ticket.inspect_err(|&refusal| queue.count_refusal(claim, refusal))?;
             // A new waiting tenant shrinks the others' shares, and so what their lanes hold back.
-            queue.dispatch(ledger);
+            queue.dispatch(usage);
             Ok(Some(ticket))
         })?;
         Ok(ticket.map(|ticket| Self {
@@ -41,7 +39,7 @@ impl<'a> Parked<'a> {
         }))
     }
 
-    /// Leaves at the deadline. `Ok` means that the claim was admitted at the last moment.
+    /// Leaves the queue at the deadline. `Ok` means that the claim was admitted at the last moment.
     pub(crate) fn expire(mut self) -> Result<(), Refusal> {
         self.leave(true).unwrap_or(Ok(()))
     }
@@ -49,15 +47,15 @@ impl<'a> Parked<'a> {
     /// Returns the claim's verdict, or `None` if it has already left.
     fn leave(&mut self, expired: bool) -> Option<Result<(), Refusal>> {
         let ticket = self.ticket.take()?;
-        let waiter = self.governor.with_queue(|queue, ledger| {
+        let waiter = self.governor.with_queue(|queue, usage| {
             let waiter = queue.remove(ticket, expired);
             match waiter.verdict {
                 _ if !expired => queue.counters.cancelled += 1,
-                Err(refusal) => queue.shed(self.claim, refusal),
+                Err(refusal) => queue.count_refusal(self.claim, refusal),
                 Ok(()) => {}
             }
-            // Whatever it held back is free now.
-            queue.dispatch(ledger);
+            // Whatever this waiter held back is free now.
+            queue.dispatch(usage);
             waiter
         });
         Some(waiter.verdict)

@@ -1,9 +1,8 @@
 //! The guard for an admitted operation. Dropping it is the only way to release what was claimed.
 
-use std::{
-    borrow::Cow,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
-};
+use std::borrow::Cow;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::{Governor, claim::Demand};
 
@@ -12,13 +11,13 @@ use crate::{Governor, claim::Demand};
 #[must_use = "dropping a permit releases its slot"]
 pub struct Permit<'g> {
     governor: Cow<'g, Governor>,
-    /// `None` once it has moved to an owned permit, or has left its slot.
+    /// `None` once the demand has moved to an owned permit, or the permit has left its slot.
     demand: Option<Demand>,
     grown: AtomicU64,
 }
 
 impl<'g> Permit<'g> {
-    /// Guards a demand that the ledger has already taken.
+    /// Guards a demand whose slot and memory have already been taken.
     #[inline]
     pub(crate) fn new(governor: &'g Governor, demand: Demand) -> Self {
         Self {
@@ -28,15 +27,15 @@ impl<'g> Permit<'g> {
         }
     }
 
-    /// Charges `bytes` more to the memory budget until the permit is dropped. It cannot refuse. Past
-    /// the budget the ledger is overdrawn, and no claim for memory is admitted.
+    /// Charges `bytes` more to the memory budget until the permit is dropped. This never fails.
+    /// While the budget is overdrawn, no claim for memory is admitted.
     pub fn grow(&self, bytes: u64) {
-        let charged = self.governor.ledger().grow(bytes);
+        let charged = self.governor.usage().grow(bytes);
         self.grown.fetch_add(charged, Relaxed);
     }
 
-    /// Gives up the slot and keeps the memory, which can still grow. It is for a long transfer that
-    /// something else bounds, which would otherwise hold a slot at its peer's pace.
+    /// Gives up the slot and keeps the memory, which can still grow. Use it for a long transfer
+    /// that something else bounds, which would otherwise hold a slot for as long as its peer takes.
     pub fn leave_slot(&mut self) {
         if let Some(mut demand) = self.demand.take() {
             *self.grown.get_mut() += std::mem::take(&mut demand.bytes);
@@ -44,8 +43,8 @@ impl<'g> Permit<'g> {
         }
     }
 
-    /// Ends the borrow of the governor, so the permit can move into a task or a response body. It
-    /// does not allocate.
+    /// Ends the borrow of the governor, so that the permit can move into a task or a response body.
+    /// This does not allocate.
     #[inline]
     pub fn into_owned(mut self) -> Permit<'static> {
         Permit {
@@ -60,7 +59,7 @@ impl Drop for Permit<'_> {
     #[inline]
     fn drop(&mut self) {
         if let Some(mut demand) = self.demand {
-            // Both are part of the ledger's total, so their sum cannot overflow.
+            // Both are part of the total bytes in use, so their sum cannot overflow.
             demand.bytes += *self.grown.get_mut();
             self.governor.release(demand);
         } else if *self.grown.get_mut() > 0 {

@@ -1,17 +1,15 @@
-//! The parked claims, oldest first, in room allocated up front. Slots are handed to waiters here,
-//! before they are woken, so a newcomer cannot slip in ahead and nobody retries.
+//! The parked claims, oldest first, in memory that is allocated up front. A waiter is given its
+//! slot before it is woken, so a newcomer cannot get ahead of it and no waiter has to retry.
 
 use std::task::Waker;
 
 use tokio::time::Instant;
 
-use crate::{
-    Claim, Gate, Refusal, Settings, Snapshot,
-    claim::Demand,
-    controller::Controller,
-    gates::{Gates, Owed, Waiting},
-    ledger::Ledger,
-};
+use crate::claim::Demand;
+use crate::controller::Controller;
+use crate::gates::{Gates, HeldBack, Waiting};
+use crate::usage::Usage;
+use crate::{Claim, Gate, Refusal, Settings, Snapshot};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Ticket(u64);
@@ -20,9 +18,9 @@ pub(crate) struct Waiter {
     ticket: Ticket,
     demand: Demand,
     since: Instant,
-    /// Slots given to later claims while this was the oldest one at the lane gate.
+    /// The slots given to later claims while this waiter was the oldest one at the lane gate.
     overtaken: u32,
-    /// `Ok` once it holds what it claimed; until then, what last blocked it.
+    /// `Ok` once the waiter holds what it claimed. Until then, the refusal that last blocked it.
     pub(crate) verdict: Result<(), Refusal>,
     pub(crate) waker: Option<Waker>,
 }
@@ -34,7 +32,7 @@ pub(crate) struct Queue {
     wakes_due: bool,
     pub(crate) waiting: Waiting,
     pub(crate) controller: Controller,
-    /// Only its counters are kept up to date.
+    /// Only the counters in this snapshot are kept up to date, and not the gauges.
     pub(crate) counters: Snapshot,
 }
 
@@ -50,19 +48,19 @@ impl Queue {
     }
 
     /// Admits a newcomer if there is room once the waiters have had their turn.
-    pub(crate) fn admit(&mut self, ledger: &Ledger, demand: Demand) -> Result<(), Refusal> {
-        if demand.bytes > ledger.budget {
-            return Err(Refusal::new(Gate::Memory, ledger.budget, demand.bytes).permanent_if(true));
+    pub(crate) fn admit(&mut self, usage: &Usage, demand: Demand) -> Result<(), Refusal> {
+        if demand.bytes > usage.budget {
+            return Err(Refusal::new(Gate::Memory, usage.budget, demand.bytes).permanent_if(true));
         }
-        let owed = self.dispatch(ledger);
+        let held_back = self.dispatch(usage);
         let gates = Gates {
-            ledger,
+            usage,
             waiting: &self.waiting,
             limit: self.controller.limit(),
         };
-        gates.take(demand, &owed, false)?;
+        gates.take(demand, &held_back, false)?;
         self.controller.short_wait(demand.lane);
-        self.dispatch(ledger);
+        self.dispatch(usage);
         Ok(())
     }
 
@@ -98,31 +96,31 @@ impl Queue {
         Ok(ticket)
     }
 
-    /// Admits waiters until none passes the gates. Returns what the rest are owed.
-    pub(crate) fn dispatch(&mut self, ledger: &Ledger) -> Owed {
+    /// Admits waiters until none passes the gates. Returns what is held back for the rest.
+    pub(crate) fn dispatch(&mut self, usage: &Usage) -> HeldBack {
         loop {
-            match self.admit_oldest(ledger) {
+            match self.admit_oldest(usage) {
                 Ok(index) => {
                     self.wakes_due = true;
                     self.end_wait(index, true);
                 }
-                Err(owed) => return owed,
+                Err(held_back) => return held_back,
             }
         }
     }
 
-    fn admit_oldest(&mut self, ledger: &Ledger) -> Result<usize, Owed> {
+    fn admit_oldest(&mut self, usage: &Usage) -> Result<usize, HeldBack> {
         if self.waiting.total() == 0 {
-            return Err(Owed::default());
+            return Err(HeldBack::default());
         }
         let gates = Gates {
-            ledger,
+            usage,
             waiting: &self.waiting,
             limit: self.controller.limit(),
         };
         let parked = self.waiters.iter().filter(|waiter| waiter.verdict.is_err());
-        let mut owed = gates.owed_to(parked.map(|waiter| waiter.demand));
-        let mut first_held_back: Option<&mut u32> = None;
+        let mut held_back = gates.held_back_for(parked.map(|waiter| waiter.demand));
+        let mut first_at_lane_gate: Option<&mut u32> = None;
         for (index, waiter) in self.waiters.iter_mut().enumerate() {
             if waiter.verdict.is_ok() {
                 continue;
@@ -130,22 +128,22 @@ impl Queue {
             // Floors can cover all that a large reserve or a small share leaves. Letting one
             // waiter through in every `limit` keeps the other lanes moving even then.
             let overdue = waiter.overtaken >= gates.limit;
-            waiter.verdict = gates.take(waiter.demand, &owed, overdue);
+            waiter.verdict = gates.take(waiter.demand, &held_back, overdue);
             match waiter.verdict.map_err(|refusal| refusal.gate()) {
                 Ok(()) => {
-                    if let Some(overtaken) = first_held_back {
+                    if let Some(overtaken) = first_at_lane_gate {
                         *overtaken += 1;
                     }
                     return Ok(index);
                 }
-                Err(Gate::Lane) if first_held_back.is_none() => {
-                    first_held_back = Some(&mut waiter.overtaken);
+                Err(Gate::Lane) if first_at_lane_gate.is_none() => {
+                    first_at_lane_gate = Some(&mut waiter.overtaken);
                 }
-                Err(Gate::Memory) if owed.bytes == 0 => owed.bytes = waiter.demand.bytes,
+                Err(Gate::Memory) if held_back.bytes == 0 => held_back.bytes = waiter.demand.bytes,
                 Err(_) => {}
             }
         }
-        Err(owed)
+        Err(held_back)
     }
 
     fn end_wait(&mut self, index: usize, is_sample: bool) {
@@ -156,7 +154,7 @@ impl Queue {
             self.controller.waited(demand.lane, now - since, now);
         }
         if self.waiting.by_lane[demand.lane as usize] == 0 {
-            self.controller.close_window(demand.lane);
+            self.controller.queue_drained(demand.lane);
         }
     }
 
@@ -165,7 +163,8 @@ impl Queue {
         &mut self.waiters[index]
     }
 
-    /// Takes a waiter out. A wait that `expired` is a sample; one that was cancelled says nothing.
+    /// Removes a waiter. The controller is told of a wait that `expired`, but not of a cancelled
+    /// one.
     pub(crate) fn remove(&mut self, ticket: Ticket, expired: bool) -> Waiter {
         let index = self.index(ticket);
         if self.waiters[index].verdict.is_err() {
@@ -174,7 +173,7 @@ impl Queue {
         self.waiters.remove(index)
     }
 
-    /// A ticket has one owner, which removes it once, so it is always found.
+    /// A ticket has one owner, which removes it once, so the search always finds the ticket.
     fn index(&self, ticket: Ticket) -> usize {
         self.waiters
             .partition_point(|waiter| waiter.ticket < ticket)
@@ -191,8 +190,7 @@ impl Queue {
         self.wakes_due
     }
 
-    /// Counts a final refusal.
-    pub(crate) fn shed(&mut self, claim: Claim<'_>, refusal: Refusal) {
+    pub(crate) fn count_refusal(&mut self, claim: Claim<'_>, refusal: Refusal) {
         match refusal.gate() {
             Gate::Reserve => claim.count_reserve_refusal(),
             gate => self.counters.sheds[gate as usize] += 1,

@@ -6,13 +6,13 @@ use crate::{Gate, Lane, claim::LANES};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Load {
-    /// Those that hold a slot.
+    /// The operations that hold a slot.
     pub running: u32,
-    /// Those that are parked.
+    /// The operations that are parked.
     pub waiting: u32,
 }
 
-/// Counters only grow, from the governor's creation.
+/// The governor's gauges and counters at one moment. A counter only grows, from zero at creation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Snapshot {
@@ -26,7 +26,7 @@ pub struct Snapshot {
     pub memory_bytes: u64,
     /// Gauge: the part of `memory_bytes` that is past the budget.
     pub overdrawn_bytes: u64,
-    /// Counter: times that growth took the ledger past the budget.
+    /// Counter: times that growth took `memory_bytes` past the budget.
     pub overdrafts: u64,
     /// Counter: claims that parked.
     pub parked: u64,

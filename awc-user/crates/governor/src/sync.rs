@@ -12,5 +12,6 @@ pub(crate) use std::sync::{
     atomic::{AtomicU16, AtomicU64},
 };
 
-/// One cell for every tenant key. Loom rebuilds the table for each schedule, so it gets a short one.
+/// One cell for every tenant key. Loom rebuilds the table for each schedule, so tests get two
+/// cells.
 pub(crate) const TENANT_CELLS: usize = if cfg!(test) { 2 } else { 1 << u16::BITS };

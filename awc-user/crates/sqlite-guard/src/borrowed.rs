@@ -1,5 +1,5 @@
-//! Migrations on a caller's own connection. The guard holds it while it works, and the caller holds
-//! an inert one, so that a connection in an unknown state is never handed back.
+//! Migrations on a caller's own connection. The guard swaps that connection for an inert one while
+//! it works, so that a connection in an unknown state is never handed back.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -8,8 +8,8 @@ use std::sync::Arc;
 use rusqlite::hooks::{AuthContext, Authorization};
 use rusqlite::{Connection, FileControl, MAIN_DB};
 
-use crate::guard::{Guard, Location, Pinned};
-use crate::link::Link;
+use crate::guard::{DatabaseFile, Guard, Location};
+use crate::session::Session;
 use crate::settle::{self, Settlement};
 use crate::{Error, Migrations, Phase, Policy, Result, volume};
 
@@ -19,10 +19,10 @@ const FIRST_ATTACHED: usize = 2;
 impl Migrations {
     /// Like [`Database::migrate`](crate::Database::migrate), on a connection that the caller opened.
     ///
-    /// Success leaves its hooks, pragmas and timeouts as they were. One that is in a transaction or
-    /// has a database attached is refused untouched. If a rollback fails, its authorizer is cleared.
-    /// After [`Error::ConnectionClosed`] or [`Error::WriterSettlementUnknown`], `conn` refuses every
-    /// statement: discard it.
+    /// Success leaves the connection's hooks, pragmas and timeouts as they were. A connection that
+    /// is in a transaction or has a database attached is refused untouched. If a rollback fails,
+    /// the connection's authorizer is cleared. After [`Error::ConnectionClosed`] or
+    /// [`Error::WriterSettlementUnknown`], `conn` refuses every statement: discard it.
     ///
     /// A connection made by `Connection::from_handle` is not supported, as it cannot be closed.
     pub fn run_on(&self, conn: &mut Connection, policy: &Policy) -> Result<usize> {
@@ -40,20 +40,20 @@ impl Migrations {
         })?);
         let read_only = conn.is_readonly(MAIN_DB)?;
         let unguarded = read_only || path.as_os_str().is_empty();
-        let guard = if unguarded {
-            None
-        } else {
-            Some(guard(conn, &path, policy)?)
-        };
+        let guard = (!unguarded)
+            .then(|| guard(conn, &path, policy))
+            .transpose()?;
 
-        let mut version = lend(conn, |link| link.read(|reader| self.version(reader, &path)))?;
+        let mut version = with_borrowed(conn, |session| {
+            session.read(|reader| self.version(reader, &path))
+        })?;
         while version < self.latest() {
             if read_only {
                 return Err(Error::ReadOnly);
             }
             let _lease = guard.as_ref().map(Guard::lease).transpose()?;
-            version = lend(conn, |link| {
-                link.transact(guard.as_ref(), |tx| self.advance(tx, &path))
+            version = with_borrowed(conn, |session| {
+                session.transact(guard.as_ref(), |tx| self.advance(tx, &path))
             })?;
         }
         Ok(version)
@@ -61,7 +61,7 @@ impl Migrations {
 }
 
 fn guard(conn: &Connection, path: &Path, policy: &Policy) -> Result<Guard> {
-    let file = Pinned::new(Location::find(path)?)?;
+    let file = DatabaseFile::new(Location::find(path)?)?;
     // Only SQLite knows which file the caller opened under this name.
     let mut moved = 0;
     conn.file_control(Some(MAIN_DB), FileControl::HasMoved(&mut moved))?;
@@ -71,19 +71,21 @@ fn guard(conn: &Connection, path: &Path, policy: &Policy) -> Result<Guard> {
     Guard::new(Arc::new(file), policy)
 }
 
-fn lend(conn: &mut Connection, work: impl FnOnce(&Link) -> Result<usize>) -> Result<usize> {
+fn with_borrowed(
+    conn: &mut Connection,
+    work: impl FnOnce(&Session) -> Result<usize>,
+) -> Result<usize> {
     let mut inert = Connection::open_in_memory()?;
     inert.authorizer(Some(|_: AuthContext<'_>| Authorization::Deny))?;
-    let (outcome, settlement) = settle::run(Link::borrow(conn, inert)?, work);
+    let (outcome, settlement) = settle::run(Session::borrow(conn, inert)?, work);
     settle::resume(match settlement {
-        Settlement::Clean(link) | Settlement::Poisoned(link) => {
-            *conn = link.conn;
+        Settlement::Clean(session) | Settlement::Poisoned(session) => {
+            *conn = session.conn;
             outcome
         }
         Settlement::Closed => outcome.map(|result| {
-            Err(Error::ConnectionClosed(Box::new(
-                result.err().unwrap_or(Error::RolledBack),
-            )))
+            let cause = result.err().unwrap_or(Error::RolledBack);
+            Err(Error::ConnectionClosed(Box::new(cause)))
         }),
         Settlement::Unknown => outcome.map(|_| Err(Error::WriterSettlementUnknown)),
     })

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::guard::Guard;
-use crate::link::Link;
 use crate::pool::Pool;
+use crate::session::Session;
 use crate::{Error, Reader, Result, Transaction};
 
 /// A guarded SQLite database. Clones share its connections, and every method blocks.
@@ -32,14 +32,13 @@ pub enum JournalMode {
 }
 
 impl JournalMode {
-    pub(crate) fn apply(self, link: &Link) -> Result<()> {
+    pub(crate) fn apply(self, session: &Session) -> Result<()> {
         let name = match self {
             Self::Wal => "wal",
             Self::Delete => "delete",
         };
-        let now: String = link
-            .conn
-            .pragma_update_and_check(None, "journal_mode", name, |row| row.get(0))?;
+        let conn = &session.conn;
+        let now: String = conn.pragma_update_and_check(None, "journal_mode", name, |r| r.get(0))?;
         if now == name {
             Ok(())
         } else {
@@ -68,44 +67,43 @@ impl Database {
         body: impl FnOnce(&Transaction<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
         self.pool
-            .write(|link| link.transact(self.pool.guard.as_ref(), body))
+            .write(|session| session.transact(self.pool.guard.as_ref(), body))
     }
 
     /// Runs statements in autocommit mode, under one lease and after one sample of free space.
     ///
-    /// Those before a failure stay committed. The script may hold its own `BEGIN` and `COMMIT`; a
-    /// transaction that it leaves open is rolled back. Foreign keys are enforced again afterwards.
+    /// Statements before a failure stay committed. The script may hold its own `BEGIN` and
+    /// `COMMIT`; a transaction that it leaves open is rolled back. Foreign keys are enforced again
+    /// afterwards.
     pub fn execute_script(&self, sql: &str) -> Result<()> {
-        self.autocommit(|_| Ok(0), |link| link.script(sql))
+        self.autocommit(|_| Ok(0), |session| session.script(sql))
     }
 
     /// Rebuilds the database, if the volume has room for it and its log on top of the reserve.
     pub fn vacuum(&self) -> Result<()> {
-        self.autocommit(Guard::vacuum_headroom, |link| link.control("VACUUM"))
+        self.autocommit(Guard::vacuum_headroom, |session| session.control("VACUUM"))
     }
 
     /// Changes the journal mode, as a guarded write. Leaving WAL fails while anyone is reading.
     pub fn set_journal_mode(&self, mode: JournalMode) -> Result<()> {
-        self.autocommit(
-            |_| Ok(0),
-            |link| {
-                self.pool.close_idle_readers();
-                mode.apply(link)?;
-                self.pool.wal.note_page_size(link)
-            },
-        )
+        let change_mode = |session: &Session| {
+            self.pool.close_idle_readers();
+            mode.apply(session)?;
+            self.pool.wal.note_page_size(session)
+        };
+        self.autocommit(|_| Ok(0), change_mode)
     }
 
     fn autocommit(
         &self,
         headroom: impl FnOnce(&Guard) -> Result<u64>,
-        work: impl FnOnce(&Link) -> Result<()>,
+        work: impl FnOnce(&Session) -> Result<()>,
     ) -> Result<()> {
-        self.pool.write(|link| {
+        self.pool.write(|session| {
             if let Some(guard) = &self.pool.guard {
                 guard.admit(headroom(guard)?)?;
             }
-            work(link)
+            work(session)
         })
     }
 }

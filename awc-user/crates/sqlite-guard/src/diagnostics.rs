@@ -1,4 +1,4 @@
-//! What the guard sees now. Gathering it takes no lease and no connection, and cannot fail.
+//! A report of a database's state. Gathering it takes no lease and no connection, and cannot fail.
 
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::SeqCst;
@@ -13,7 +13,7 @@ pub struct Diagnostics {
     pub path: PathBuf,
     /// The size of the write-ahead log, if it can be found.
     pub wal_bytes: Option<u64>,
-    /// Whether writes are refused for good, after an unknown settlement.
+    /// Whether writes are refused for good, because a transaction could not be ended.
     pub retired: bool,
     /// Absent for a database that is read-only or in memory.
     pub guard: Option<GuardDiagnostics>,
@@ -29,7 +29,7 @@ pub struct GuardDiagnostics {
     pub volume: u64,
     /// The directory whose free space is sampled.
     pub probe_path: PathBuf,
-    /// The sample, or why there is none.
+    /// The volume's free space, or the error that kept it from being measured.
     pub probe: Result<Space>,
     /// Whether that sample would admit a write.
     pub has_room: bool,
@@ -54,12 +54,10 @@ impl Database {
                 refusals: guard.refusals.load(SeqCst),
             }
         });
+        let file = pool.file.as_ref();
         Diagnostics {
             path: pool.path().to_owned(),
-            wal_bytes: pool
-                .file
-                .as_ref()
-                .and_then(|file| file.location.wal_bytes().ok()),
+            wal_bytes: file.and_then(|file| file.location.wal_bytes().ok()),
             retired: pool.retired.load(SeqCst),
             guard,
         }

@@ -37,7 +37,7 @@ pub enum Error {
         phase: Phase,
         /// The file or directory concerned.
         path: PathBuf,
-        /// What went wrong with it.
+        /// The underlying error.
         cause: Arc<io::Error>,
     },
     /// SQLite itself ran out of room, after the write was admitted.
@@ -105,9 +105,9 @@ pub enum Error {
     NewerSchema {
         /// The database.
         path: PathBuf,
-        /// Its version.
+        /// The database's schema version.
         found: usize,
-        /// The name of its last migration.
+        /// The name of the database's last migration.
         name: String,
         /// The last version that this program knows.
         supported: usize,
@@ -122,15 +122,15 @@ pub enum Error {
         path: PathBuf,
         /// The first version that differs.
         version: usize,
-        /// Its name in the database.
+        /// That migration's name in the database.
         found: String,
-        /// Its name in this program.
+        /// That migration's name in this program.
         expected: String,
     },
     /// The writer task's queue has no room.
     #[error(
         "the writer's queue is full at {} writes; try again",
-        crate::writer::QUEUE
+        crate::writer::QUEUE_CAPACITY
     )]
     QueueFull,
     /// A write panicked on the writer task, and was rolled back.
@@ -158,7 +158,7 @@ pub enum Phase {
     Identity,
     /// The lock file cannot be used, or this thread already holds what it asked for.
     Lock,
-    /// Others held the lease, or every connection, until the deadline.
+    /// Other callers held the lease, or every connection, until the deadline.
     LockContended,
     /// Free space, or the size of the database, could not be measured.
     Probe,

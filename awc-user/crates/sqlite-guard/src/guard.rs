@@ -1,4 +1,4 @@
-//! Admission for one database file. Every name for a file in this process has the same policy.
+//! Admits writes to one database file. In one process, every path to a file has the same policy.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -9,22 +9,22 @@ use std::{fs, io};
 use rusqlite::ErrorCode;
 
 use crate::lease::Locker;
-use crate::queue::lock;
+use crate::semaphore::lock;
 use crate::volume::{FileId, Volume};
 use crate::{Error, Phase, Policy, Result, SettingsError, VolumeLease};
 
 /// A filesystem can fail an allocation while it still reports a few free blocks.
-const AS_GOOD_AS_FULL: u64 = 1 << 20;
+const NEARLY_FULL_BYTES: u64 = 1 << 20;
 
-/// The policy of each open file, and the name it was first opened by.
-type Claim = (Policy, PathBuf);
-static CLAIMS: Mutex<BTreeMap<FileId, Weak<Claim>>> = Mutex::new(BTreeMap::new());
+/// An open file's policy, and the path by which the file was first opened.
+type Registration = (Policy, PathBuf);
+static REGISTRATIONS: Mutex<BTreeMap<FileId, Weak<Registration>>> = Mutex::new(BTreeMap::new());
 
 /// Where a database is, or will be.
 #[derive(Debug)]
 pub(crate) struct Location {
     given: PathBuf,
-    /// Free of symlinks. SQLite puts the log beside this name, so its directory is the one to probe.
+    /// The path with symlinks resolved. SQLite puts the log in its directory, so that is probed.
     pub(crate) path: PathBuf,
     pub(crate) volume: Volume,
 }
@@ -63,20 +63,18 @@ impl Location {
         }
     }
 
-    /// Names the cause when SQLite's only word for a full volume is "cannot open" or "I/O error".
+    /// Names the real cause when SQLite reports a full volume as "cannot open" or "I/O error".
     pub(crate) fn explain(&self, error: Error) -> Error {
         use ErrorCode::{CannotOpen, SystemIoFailure};
         let Error::Sqlite(cause) = &error else {
             return error;
         };
-        if !matches!(
-            cause.sqlite_error_code(),
-            Some(CannotOpen | SystemIoFailure)
-        ) {
+        let code = cause.sqlite_error_code();
+        if !matches!(code, Some(CannotOpen | SystemIoFailure)) {
             return error;
         }
         let resource = match self.volume.probe() {
-            Ok(space) if space.available_bytes < AS_GOOD_AS_FULL => "bytes",
+            Ok(space) if space.available_bytes < NEARLY_FULL_BYTES => "bytes",
             Ok(space) if space.available_inodes == Some(0) => "inodes",
             _ => return error,
         };
@@ -90,12 +88,12 @@ impl Location {
 
 /// A database file, pinned to the inode it had when it was opened.
 #[derive(Debug)]
-pub(crate) struct Pinned {
+pub(crate) struct DatabaseFile {
     pub(crate) location: Location,
     id: FileId,
 }
 
-impl Pinned {
+impl DatabaseFile {
     pub(crate) fn new(location: Location) -> Result<Self> {
         Ok(Self {
             id: FileId::of(&location.path)?,
@@ -109,7 +107,8 @@ impl Pinned {
         self.location.volume.verify()
     }
 
-    /// The same inode on the same volume. Enough before a probe, which checks the directory.
+    /// Checks the file's inode and device. That is enough before a probe, which checks the
+    /// directory.
     fn verify_file(&self) -> Result<()> {
         let Location { given, path, .. } = &self.location;
         if given.as_os_str() != path.as_os_str() {
@@ -121,34 +120,35 @@ impl Pinned {
 
 #[derive(Debug)]
 pub(crate) struct Guard {
-    pub(crate) file: Arc<Pinned>,
-    claim: Arc<Claim>,
-    /// This opener's own copy: the values equal the claim's, but the sources may not.
+    pub(crate) file: Arc<DatabaseFile>,
+    registration: Arc<Registration>,
+    /// This opener's own copy. Its values equal those in `registration`, but its sources may not.
     pub(crate) policy: Policy,
     locker: Locker,
     pub(crate) refusals: AtomicU64,
 }
 
 impl Guard {
-    pub(crate) fn new(file: Arc<Pinned>, policy: &Policy) -> Result<Self> {
+    pub(crate) fn new(file: Arc<DatabaseFile>, policy: &Policy) -> Result<Self> {
         let path = &file.location.given;
-        let claim = {
-            let mut claims = lock(&CLAIMS);
-            claims.retain(|_, claim| claim.strong_count() > 0);
-            let claim = claims.get(&file.id).and_then(Weak::upgrade);
-            let claim = claim.unwrap_or_else(|| Arc::new((policy.clone(), path.clone())));
-            claims.insert(file.id, Arc::downgrade(&claim));
-            claim
+        let registration = {
+            let mut registrations = lock(&REGISTRATIONS);
+            registrations.retain(|_, registration| registration.strong_count() > 0);
+            let registration = registrations.get(&file.id).and_then(Weak::upgrade);
+            let registration =
+                registration.unwrap_or_else(|| Arc::new((policy.clone(), path.clone())));
+            registrations.insert(file.id, Arc::downgrade(&registration));
+            registration
         };
         let (locker, refusals) = Default::default();
         let guard = Self {
             file,
-            claim,
+            registration,
             policy: policy.clone(),
             locker,
             refusals,
         };
-        let (first, other) = &*guard.claim;
+        let (first, other) = &*guard.registration;
         if let Some(key) = first.difference(policy) {
             let (path, other) = (guard.file.location.given.clone(), other.clone());
             return Err(SettingsError::PolicyConflict { path, other, key }.into());
@@ -157,26 +157,21 @@ impl Guard {
     }
 
     pub(crate) fn lease(&self) -> Result<VolumeLease> {
-        let lease = self
-            .locker
-            .acquire(&self.policy, &self.file.location.volume)?;
+        let volume = &self.file.location.volume;
+        let lease = self.locker.acquire(&self.policy, volume)?;
         self.file.verify_file().map(|()| lease)
     }
 
     /// Samples free space. The answer holds only while the caller holds the lease.
     pub(crate) fn sample(&self, headroom_bytes: u64) -> Result<()> {
-        self.policy.admit(
-            self.file.location.volume.probe()?.available_bytes,
-            headroom_bytes,
-        )
+        let space = self.file.location.volume.probe()?;
+        self.policy.admit(space.available_bytes, headroom_bytes)
     }
 
     pub(crate) fn admit(&self, headroom_bytes: u64) -> Result<()> {
         self.sample(headroom_bytes).inspect_err(|error| {
-            self.refusals.fetch_add(
-                matches!(error, Error::CapacityRefused { .. }).into(),
-                Relaxed,
-            );
+            let is_refusal = matches!(error, Error::CapacityRefused { .. });
+            self.refusals.fetch_add(is_refusal.into(), Relaxed);
         })
     }
 
@@ -184,9 +179,8 @@ impl Guard {
     pub(crate) fn vacuum_headroom(&self) -> Result<u64> {
         let location = &self.file.location;
         let size = || {
-            Ok(fs::metadata(&location.path)?
-                .len()
-                .saturating_add(location.wal_bytes()?))
+            let file_bytes = fs::metadata(&location.path)?.len();
+            Ok(file_bytes.saturating_add(location.wal_bytes()?))
         };
         size().map_err(|cause| Phase::Probe.error(&location.path, cause))
     }

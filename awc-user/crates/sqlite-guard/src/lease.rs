@@ -12,7 +12,7 @@ use std::{io, thread};
 use nix::fcntl::OFlag;
 use nix::sys::stat::fstat;
 
-use crate::queue::{Queue, Turn, lock};
+use crate::semaphore::{Permit, Semaphore, lock};
 use crate::volume::{FileId, Volume};
 use crate::{Phase, Policy, Result};
 
@@ -21,73 +21,73 @@ const POLL: Duration = Duration::from_micros(500);
 /// How long after passing the gate a process may retake a free lease without passing it again.
 const GATE_PASS: Duration = Duration::from_millis(5);
 
-static SLOTS: Mutex<BTreeMap<PathBuf, Weak<Slot>>> = Mutex::new(BTreeMap::new());
+static VOLUME_LOCKS: Mutex<BTreeMap<PathBuf, Weak<VolumeLock>>> = Mutex::new(BTreeMap::new());
 
 /// The exclusive right to write to one volume, among users of one lock directory.
 ///
-/// It can be moved to another thread and still excludes. Until it is dropped, the thread that took
-/// it is the one whose further attempts fail at once.
+/// A lease can be moved to another thread, and stays exclusive. Until it is dropped, a further
+/// attempt by the thread that took it fails at once.
 #[derive(Debug)]
 #[must_use = "the lease ends when it is dropped"]
 pub struct VolumeLease {
-    slot: Arc<Slot>,
-    _turn: Turn,
+    shared: Arc<VolumeLock>,
+    _permit: Permit,
 }
 
 impl Drop for VolumeLease {
     fn drop(&mut self) {
-        let mut files = lock(&self.slot.files);
+        let mut files = lock(&self.shared.files);
         // Closing the file releases its lock too.
         files.take_if(|files| files.lease.unlock().is_err());
     }
 }
 
-/// Finds a volume's slot on first use, so that a database that is only read creates no file.
+/// Finds a volume's lock on first use, so that a database that is only read creates no lock file.
 #[derive(Debug, Default)]
-pub(crate) struct Locker(OnceLock<Arc<Slot>>);
+pub(crate) struct Locker(OnceLock<Arc<VolumeLock>>);
 
 impl Locker {
-    /// The caller then checks that its path is still on `volume`.
+    /// Takes the lease. The caller must then check that its path is still on `volume`.
     pub(crate) fn acquire(&self, policy: &Policy, volume: &Volume) -> Result<VolumeLease> {
         let deadline = Instant::now() + policy.deadline();
-        let slot = self.slot(&policy.lock_dir.value, volume)?;
-        let turn = slot.queue.enter(&slot.path, deadline)?;
-        slot.lock_file(deadline).map_err(|error| match error {
-            TryLockError::WouldBlock => slot.queue.contended(&slot.path),
-            TryLockError::Error(cause) => Phase::Lock.error(&slot.path, cause),
+        let shared = self.find_lock(&policy.lock_dir.value, volume)?;
+        let permit = shared.semaphore.acquire(&shared.path, deadline)?;
+        shared.lock_file(deadline).map_err(|error| match error {
+            TryLockError::WouldBlock => shared.semaphore.contended(&shared.path),
+            TryLockError::Error(cause) => Phase::Lock.error(&shared.path, cause),
         })?;
         Ok(VolumeLease {
-            slot: Arc::clone(slot),
-            _turn: turn,
+            shared: Arc::clone(shared),
+            _permit: permit,
         })
     }
 
-    fn slot(&self, dir: &Path, volume: &Volume) -> Result<&Arc<Slot>> {
-        if let Some(slot) = self.0.get() {
-            return Ok(slot);
+    fn find_lock(&self, dir: &Path, volume: &Volume) -> Result<&Arc<VolumeLock>> {
+        if let Some(shared) = self.0.get() {
+            return Ok(shared);
         }
         let real = create_dir(dir).and_then(|()| dir.canonicalize());
         let real = real.map_err(|cause| Phase::Lock.error(dir, cause))?;
         let path = real.join(format!("volume-{}.lock", volume.device()));
-        let mut slots = lock(&SLOTS);
-        slots.retain(|_, slot| slot.strong_count() > 0);
-        let slot = slots.get(&path).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let queue = Queue::new("the volume lease", 1);
-            Arc::new(Slot {
+        let mut locks = lock(&VOLUME_LOCKS);
+        locks.retain(|_, shared| shared.strong_count() > 0);
+        let shared = locks.get(&path).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let semaphore = Semaphore::new("the volume lease", 1);
+            Arc::new(VolumeLock {
                 path: path.clone(),
-                queue,
+                semaphore,
                 files: Mutex::default(),
             })
         });
-        slots.insert(path, Arc::downgrade(&slot));
-        Ok(self.0.get_or_init(|| slot))
+        locks.insert(path, Arc::downgrade(&shared));
+        Ok(self.0.get_or_init(|| shared))
     }
 }
 
 #[derive(Debug)]
-struct Slot {
+struct VolumeLock {
     path: PathBuf,
-    queue: Arc<Queue>,
+    semaphore: Arc<Semaphore>,
     files: Mutex<Option<LockFiles>>,
 }
 
@@ -95,8 +95,8 @@ struct Slot {
 struct LockFiles {
     lease: File,
     id: FileId,
-    /// Held while waiting for `lease`. Without it a process that writes back to back would retake the
-    /// lease between another's polls, for ever.
+    /// Locked while waiting for `lease`. Without this gate, a process that writes back to back
+    /// would always retake the lease between another process's polls.
     gate: File,
     pass_expires: Instant,
 }
@@ -115,15 +115,13 @@ impl LockFiles {
     }
 }
 
-impl Slot {
+impl VolumeLock {
     /// On failure the files are closed, which releases whatever was locked.
     fn lock_file(&self, deadline: Instant) -> Result<(), TryLockError> {
         let mut kept = lock(&self.files);
         loop {
-            let mut files = kept
-                .take()
-                .map_or_else(|| self.open(), Ok)
-                .map_err(TryLockError::Error)?;
+            let opened = kept.take().map_or_else(|| self.open(), Ok);
+            let mut files = opened.map_err(TryLockError::Error)?;
             if files.lock(&self.path, deadline)? {
                 *kept = Some(files);
                 return Ok(());
@@ -138,15 +136,10 @@ impl Slot {
         self.path.parent().map_or(Ok(()), create_dir)?;
         // Reading is enough to lock, so a group can share a directory under the usual umask.
         let flags = (OFlag::O_CREAT | OFlag::O_NOFOLLOW).bits();
-        let open = |path: &Path| {
-            File::options()
-                .read(true)
-                .custom_flags(flags)
-                .mode(0o660)
-                .open(path)
-        };
-        let lease = open(&self.path)?;
-        let gate = open(&self.path.with_extension("gate"))?;
+        let mut options = File::options();
+        options.read(true).custom_flags(flags).mode(0o660);
+        let lease = options.open(&self.path)?;
+        let gate = options.open(&self.path.with_extension("gate"))?;
         Ok(LockFiles {
             id: fstat(&lease)?.into(),
             pass_expires: Instant::now(),
@@ -156,7 +149,7 @@ impl Slot {
     }
 }
 
-/// Private, because whoever can open a lock file can stop every writer.
+/// The directory is private, because whoever can open a lock file can stop every writer.
 fn create_dir(dir: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir)
 }
@@ -173,6 +166,6 @@ fn lock_by(file: &File, deadline: Instant) -> Result<(), TryLockError> {
 #[cfg(test)]
 impl VolumeLease {
     pub(crate) fn waiting(&self) -> usize {
-        self.slot.queue.waiting()
+        self.shared.semaphore.waiting()
     }
 }

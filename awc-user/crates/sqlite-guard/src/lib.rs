@@ -45,20 +45,20 @@
 
 #![forbid(unsafe_code)]
 
+mod authorizer;
 mod borrowed;
 mod database;
 mod diagnostics;
 mod error;
 mod guard;
 mod lease;
-mod link;
 mod migrate;
 mod open;
 mod options;
 mod policy;
 mod pool;
-mod queue;
-mod rules;
+mod semaphore;
+mod session;
 mod settings;
 mod settle;
 mod sql;

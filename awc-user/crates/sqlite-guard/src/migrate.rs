@@ -1,4 +1,4 @@
-//! Versioned migrations. A step is stamped in the transaction that completes it, so one that is
+//! Versioned migrations. A step is recorded in the transaction that completes it, so a step that is
 //! refused or fails is never recorded as done.
 
 use std::fmt;
@@ -6,15 +6,15 @@ use std::path::Path;
 
 use crate::{Database, Error, Reader, Result, Transaction};
 
-const CREATE_STAMPS: &str = "CREATE TABLE IF NOT EXISTS main.guard_migrations \
+const CREATE_TABLE: &str = "CREATE TABLE IF NOT EXISTS main.guard_migrations \
                              (version INTEGER PRIMARY KEY, name TEXT NOT NULL) WITHOUT ROWID";
 
-/// What a batch of a backfill says about the rest.
+/// Whether a backfill has more batches to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backfill {
     /// Commit this batch and run another.
     More,
-    /// Commit this batch and stamp the step done.
+    /// Commit this batch and record the step as done.
     Done,
 }
 
@@ -47,14 +47,13 @@ pub struct Migrations(Vec<(String, Box<Run>)>);
 
 impl fmt::Debug for Migrations {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list()
-            .entries(self.0.iter().map(|(name, _)| name))
-            .finish()
+        let names = self.0.iter().map(|(name, _)| name);
+        f.debug_list().entries(names).finish()
     }
 }
 
 impl Migrations {
-    /// No steps: version 0.
+    /// A history with no steps, whose version is 0.
     pub fn new() -> Self {
         Self::default()
     }
@@ -69,7 +68,7 @@ impl Migrations {
 
     /// Appends a step that calls `batch` until it is done, each time in a new guarded transaction.
     ///
-    /// After a refusal or a crash it is called again, so it must find its place from the data.
+    /// After a refusal or a crash `batch` is called again, so it must find its place from the data.
     pub fn backfill(
         mut self,
         name: impl Into<String>,
@@ -124,11 +123,9 @@ impl Migrations {
         if run(tx)? == Backfill::More {
             return Ok(version);
         }
-        tx.execute(CREATE_STAMPS, [])?;
-        tx.execute(
-            "INSERT INTO main.guard_migrations VALUES (?1, ?2)",
-            (version + 1, name),
-        )?;
+        tx.execute(CREATE_TABLE, [])?;
+        let record = "INSERT INTO main.guard_migrations VALUES (?1, ?2)";
+        tx.execute(record, (version + 1, name))?;
         Ok(version + 1)
     }
 }
@@ -136,7 +133,7 @@ impl Migrations {
 impl Database {
     /// Brings the schema up to date and returns its version. A newer database is refused.
     ///
-    /// With nothing to do it only reads, so it succeeds on a full volume.
+    /// If the schema is up to date this only reads, so it succeeds on a full volume.
     pub fn migrate(&self, migrations: &Migrations) -> Result<usize> {
         let path = self.pool.path();
         let mut version = self.read(|reader| migrations.version(reader, path))?;

@@ -7,10 +7,10 @@ use std::{fs, io};
 
 use rusqlite::{Connection, OpenFlags};
 
-use crate::guard::{Guard, Location, Pinned};
+use crate::guard::{DatabaseFile, Guard, Location};
 use crate::lease::Locker;
-use crate::link::Link;
 use crate::pool::Pool;
+use crate::session::Session;
 use crate::{Database, Error, JournalMode, Options, Phase, Policy, Result};
 
 impl Database {
@@ -35,10 +35,9 @@ impl Database {
     /// Opens a private database in memory. It needs no policy, lease or probe.
     pub fn open_in_memory() -> Result<Self> {
         let pool = Pool::new(None, None, Options::new().readers(0));
-        pool.keep_writer(Link::own(Connection::open_in_memory()?)?);
-        Ok(Self {
-            pool: Arc::new(pool),
-        })
+        pool.keep_writer(Session::own(Connection::open_in_memory()?)?);
+        let pool = Arc::new(pool);
+        Ok(Self { pool })
     }
 
     /// Opens another database with this one's policy and options.
@@ -66,23 +65,20 @@ impl Database {
         {
             create(&location, policy, options)?;
         }
-        let file = Arc::new(Pinned::new(location)?);
-        let guard = policy
-            .map(|policy| Guard::new(Arc::clone(&file), policy))
-            .transpose()?;
-        let pool = Pool::new(Some(file), guard, options.clone());
+        let file = Arc::new(DatabaseFile::new(location)?);
+        let guard = policy.map(|policy| Guard::new(Arc::clone(&file), policy));
+        let pool = Pool::new(Some(file), guard.transpose()?, options.clone());
         if policy.is_some() {
             pool.keep_writer(pool.connect_writer()?);
         } else {
             pool.read(|_| Ok::<_, Error>(()))?;
         }
-        Ok(Self {
-            pool: Arc::new(pool),
-        })
+        let pool = Arc::new(pool);
+        Ok(Self { pool })
     }
 }
 
-/// An empty file is what a failed creation leaves.
+/// An empty file counts as new, because a failed creation leaves one.
 fn is_new(location: &Location) -> Result<bool> {
     match fs::metadata(&location.path) {
         Ok(metadata) => Ok(metadata.len() == 0),
@@ -99,8 +95,7 @@ fn create(location: &Location, policy: &Policy, options: &Options) -> Result<()>
     }
     policy.admit(location.volume.probe()?.available_bytes, 0)?;
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE;
-    let link = options.connect(location, flags, policy.deadline())?;
-    JournalMode::Wal
-        .apply(&link)
-        .map_err(|error| location.explain(error))
+    let session = options.connect(location, flags, policy.deadline())?;
+    let applied = JournalMode::Wal.apply(&session);
+    applied.map_err(|error| location.explain(error))
 }

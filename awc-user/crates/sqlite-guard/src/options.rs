@@ -7,16 +7,16 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, FileControl, MAIN_DB, OpenFlags};
 
 use crate::guard::Location;
-use crate::link::Link;
+use crate::session::Session;
 use crate::{Database, Policy, Result};
 
 /// What a commit survives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Synchronous {
-    /// A power failure.
+    /// A commit survives a power failure.
     Full,
-    /// A crash of the process. A power failure can undo the latest commits.
+    /// A commit survives a crash of the process. A power failure can undo the latest commits.
     Normal,
 }
 
@@ -71,14 +71,15 @@ impl Options {
         self
     }
 
-    /// Past this size, 16 MiB by default, a write first waits up to the deadline for older readers to
-    /// finish, and empties the log. If one outlasts the wait, writes go on for as many bytes again.
+    /// When the log passes this size, 16 MiB by default, a write first waits up to the deadline for
+    /// older readers and empties the log. If a reader outlasts the wait, the log may grow as much
+    /// again.
     pub fn wal_target_bytes(mut self, bytes: u64) -> Self {
         self.wal_target_bytes = bytes;
         self
     }
 
-    /// Past this size, 1 GiB by default, writes are refused until the log can be emptied.
+    /// When the log passes this size, 1 GiB by default, writes are refused until it can be emptied.
     pub fn wal_max_bytes(mut self, bytes: u64) -> Self {
         self.wal_max_bytes = bytes;
         self
@@ -101,11 +102,11 @@ impl Options {
         &self,
         location: &Location,
         flags: OpenFlags,
-        patience: Duration,
-    ) -> Result<Link> {
+        timeout: Duration,
+    ) -> Result<Session> {
         let connect = || {
             let conn = self.open_connection(&location.path, flags)?;
-            conn.busy_timeout(patience)?;
+            conn.busy_timeout(timeout)?;
             conn.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;
             // Keeping the log and its index across a close means that reopening needs no new inode.
             conn.file_control(Some(MAIN_DB), FileControl::PersistWal(&mut 1))?;
@@ -118,7 +119,7 @@ impl Options {
             conn.pragma_update(None, "foreign_keys", true)?;
             let limit = i64::try_from(self.wal_target_bytes).unwrap_or(i64::MAX);
             conn.pragma_update(None, "journal_size_limit", limit)?;
-            Link::own(conn)
+            Session::own(conn)
         };
         connect().map_err(|error| location.explain(error))
     }

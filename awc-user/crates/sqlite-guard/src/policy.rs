@@ -17,7 +17,7 @@ use crate::{Error, Result, VolumeLease};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Source {
-    /// The caller gave it, under this key.
+    /// The caller gave the value, under this key.
     Key(&'static str),
     /// This environment variable.
     Environment(&'static str),
@@ -43,7 +43,7 @@ impl fmt::Display for Source {
 pub struct Setting<T> {
     /// The value in force.
     pub value: T,
-    /// Where it came from.
+    /// Where the value came from.
     pub source: Source,
 }
 
@@ -97,7 +97,8 @@ impl Policy {
         Duration::from_millis(self.deadline_ms.value)
     }
 
-    /// A sum too large to represent saturates, and no volume has more than that.
+    /// Requires more free bytes than reserve plus headroom. If that sum overflows, no volume has
+    /// them.
     pub(crate) fn admit(&self, available_bytes: u64, headroom_bytes: u64) -> Result<()> {
         let reserve_bytes = self.reserve.value;
         let floor = reserve_bytes.saturating_add(headroom_bytes);

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use rusqlite::OpenFlags;
 
-use crate::guard::{Guard, Pinned};
-use crate::link::Link;
-use crate::queue::{Queue, lock};
+use crate::guard::{DatabaseFile, Guard};
+use crate::semaphore::{Semaphore, lock};
+use crate::session::Session;
 use crate::settings::DEFAULT_DEADLINE_MS;
 use crate::settle::{self, Settlement};
 use crate::wal::Wal;
@@ -18,28 +18,32 @@ use crate::{Error, Options, Reader, Result};
 
 #[derive(Debug)]
 pub(crate) struct Pool {
-    // Fields drop in order. The guard's claim on the inode must end while a connection still keeps that
-    // number from being reused, and only the writer can checkpoint as the last one out.
-    /// Absent in memory and when read-only.
+    // Fields drop in order. The guard's registration of the inode must end while a connection still
+    // keeps that number from being reused, and only the writer can checkpoint if it closes last.
+    /// `None` for a database that is in memory or read-only.
     pub(crate) guard: Option<Guard>,
-    readers: Mutex<Vec<Link>>,
-    reader_queue: Arc<Queue>,
-    writer: Mutex<Option<Link>>,
-    writer_queue: Arc<Queue>,
-    /// Absent in memory.
-    pub(crate) file: Option<Arc<Pinned>>,
+    readers: Mutex<Vec<Session>>,
+    reader_permits: Arc<Semaphore>,
+    writer: Mutex<Option<Session>>,
+    writer_permits: Arc<Semaphore>,
+    /// `None` for a database in memory.
+    pub(crate) file: Option<Arc<DatabaseFile>>,
     pub(crate) options: Options,
     pub(crate) wal: Wal,
     pub(crate) retired: AtomicBool,
 }
 
 impl Pool {
-    pub(crate) fn new(file: Option<Arc<Pinned>>, guard: Option<Guard>, options: Options) -> Self {
+    pub(crate) fn new(
+        file: Option<Arc<DatabaseFile>>,
+        guard: Option<Guard>,
+        options: Options,
+    ) -> Self {
         Self {
             readers: Mutex::default(),
-            reader_queue: Queue::new("every read connection", options.readers),
+            reader_permits: Semaphore::new("every read connection", options.readers),
             writer: Mutex::default(),
-            writer_queue: Queue::new("the write connection", 1),
+            writer_permits: Semaphore::new("the write connection", 1),
             file,
             guard,
             wal: Wal::new(&options),
@@ -49,41 +53,38 @@ impl Pool {
     }
 
     pub(crate) fn path(&self) -> &Path {
-        self.file
-            .as_ref()
-            .map_or(Path::new(":memory:"), |file| &file.location.path)
+        let file = self.file.as_ref();
+        file.map_or(Path::new(":memory:"), |file| &file.location.path)
     }
 
-    pub(crate) fn patience(&self) -> Duration {
+    pub(crate) fn timeout(&self) -> Duration {
         let default = Duration::from_millis(DEFAULT_DEADLINE_MS);
-        self.guard
-            .as_ref()
-            .map_or(default, |guard| guard.policy.deadline())
+        let guard = self.guard.as_ref();
+        guard.map_or(default, |guard| guard.policy.deadline())
     }
 
     pub(crate) fn is_read_only(&self) -> bool {
         self.file.is_some() && self.guard.is_none()
     }
 
-    pub(crate) fn connect(&self, flags: OpenFlags) -> Result<Link> {
-        // A database in memory went with its only connection.
+    pub(crate) fn connect(&self, flags: OpenFlags) -> Result<Session> {
+        // A database in memory was lost when its only connection closed.
         let file = self.file.as_ref().ok_or(Error::WriterSettlementUnknown)?;
         file.verify()?;
-        let link = self
-            .options
-            .connect(&file.location, flags, self.patience())?;
+        let timeout = self.timeout();
+        let session = self.options.connect(&file.location, flags, timeout)?;
         file.verify()?;
-        Ok(link)
+        Ok(session)
     }
 
-    pub(crate) fn connect_writer(&self) -> Result<Link> {
-        let mut link = self.connect(OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-        self.wal.watch(&mut link)?;
-        Ok(link)
+    pub(crate) fn connect_writer(&self) -> Result<Session> {
+        let mut session = self.connect(OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        self.wal.watch(&mut session)?;
+        Ok(session)
     }
 
-    pub(crate) fn keep_writer(&self, link: Link) {
-        *lock(&self.writer) = Some(link);
+    pub(crate) fn keep_writer(&self, session: Session) {
+        *lock(&self.writer) = Some(session);
     }
 
     pub(crate) fn close_idle_readers(&self) {
@@ -94,47 +95,46 @@ impl Pool {
         &self,
         body: impl FnOnce(&Reader<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
-        let work = |link: &Link| {
-            link.set_query_only(true)?;
-            link.read(body)
+        let work = |session: &Session| {
+            session.set_query_only(true)?;
+            session.read(body)
         };
         if self.options.readers == 0 {
             return self.with_writer(work);
         }
-        let _turn = self
-            .reader_queue
-            .enter(self.path(), Instant::now() + self.patience())?;
-        self.file.as_deref().map_or(Ok(()), Pinned::verify)?;
+        let deadline = Instant::now() + self.timeout();
+        let _permit = self.reader_permits.acquire(self.path(), deadline)?;
+        self.file.as_deref().map_or(Ok(()), DatabaseFile::verify)?;
         let idle = lock(&self.readers).pop();
-        let link = idle.map_or_else(|| self.connect(OpenFlags::SQLITE_OPEN_READ_ONLY), Ok)?;
-        let (outcome, settlement) = settle::run(link, work);
-        if let Settlement::Clean(link) = settlement {
-            lock(&self.readers).push(link);
+        let session = idle.map_or_else(|| self.connect(OpenFlags::SQLITE_OPEN_READ_ONLY), Ok)?;
+        let (outcome, settlement) = settle::run(session, work);
+        if let Settlement::Clean(session) = settlement {
+            lock(&self.readers).push(session);
         }
         settle::resume(outcome)
     }
 
-    /// Runs `work` under the lease. It must sample before it writes.
+    /// Runs `work` under the lease. `work` must sample free space before it writes.
     pub(crate) fn write<T, E: From<Error>>(
         &self,
-        work: impl FnOnce(&Link) -> Result<T, E>,
+        work: impl FnOnce(&Session) -> Result<T, E>,
     ) -> Result<T, E> {
         if self.is_read_only() {
             return Err(Error::ReadOnly.into());
         }
-        self.in_service()?;
-        self.wal.make_room(self)?;
+        self.check_not_retired()?;
+        self.wal.drain_if_due(self)?;
         let lease = self.guard.as_ref().map(Guard::lease).transpose()?;
-        let outcome = self.with_writer(|link| {
-            self.in_service()?;
-            link.set_query_only(false)?;
-            work(link)
+        let outcome = self.with_writer(|session| {
+            self.check_not_retired()?;
+            session.set_query_only(false)?;
+            work(session)
         });
         drop(lease);
-        outcome.inspect_err(|_| self.wal.shed_slack(self))
+        outcome.inspect_err(|_| self.wal.trim_after_rollback(self))
     }
 
-    fn in_service(&self) -> Result<()> {
+    fn check_not_retired(&self) -> Result<()> {
         if self.retired.load(SeqCst) {
             Err(Error::WriterSettlementUnknown)
         } else {
@@ -144,24 +144,23 @@ impl Pool {
 
     fn with_writer<T, E: From<Error>>(
         &self,
-        work: impl FnOnce(&Link) -> Result<T, E>,
+        work: impl FnOnce(&Session) -> Result<T, E>,
     ) -> Result<T, E> {
-        let _turn = self
-            .writer_queue
-            .enter(self.path(), Instant::now() + self.patience())?;
-        // Unless readers share this connection, the lease has just checked the file and left nobody to
-        // wait for since.
+        let deadline = Instant::now() + self.timeout();
+        let _permit = self.writer_permits.acquire(self.path(), deadline)?;
+        // Taking the lease has just verified the file. Only if readers share this connection can
+        // there have been a wait since then.
         if self.options.readers == 0 {
-            self.file.as_deref().map_or(Ok(()), Pinned::verify)?;
+            self.file.as_deref().map_or(Ok(()), DatabaseFile::verify)?;
         }
         let idle = lock(&self.writer).take();
-        let link = idle.map_or_else(|| self.connect_writer(), Ok)?;
-        let (outcome, settlement) = settle::run(link, work);
+        let session = idle.map_or_else(|| self.connect_writer(), Ok)?;
+        let (outcome, settlement) = settle::run(session, work);
         match settlement {
-            Settlement::Clean(link) => self.keep_writer(link),
+            Settlement::Clean(session) => self.keep_writer(session),
             // Replacing the connection would discard a database in memory.
-            Settlement::Poisoned(link) if self.file.is_none() => {
-                self.keep_writer(Link::own(link.conn)?)
+            Settlement::Poisoned(session) if self.file.is_none() => {
+                self.keep_writer(Session::own(session.conn)?)
             }
             Settlement::Poisoned(_) | Settlement::Closed => {}
             Settlement::Unknown => {

@@ -32,7 +32,7 @@ pub enum SettingsError {
     Invalid {
         /// The key or variable.
         name: &'static str,
-        /// What it held.
+        /// The value that was given.
         value: String,
         /// The least allowed.
         min: u64,
@@ -57,7 +57,7 @@ pub enum SettingsError {
     RelativeLockDir {
         /// The directory.
         path: PathBuf,
-        /// What named it.
+        /// The key or variable that named the directory.
         origin: Source,
     },
     /// This process already has the same file open under another policy.
@@ -79,12 +79,8 @@ pub struct Environment(HashMap<OsString, OsString>);
 
 impl<K: Into<OsString>, V: Into<OsString>> FromIterator<(K, V)> for Environment {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        Self(
-            pairs
-                .into_iter()
-                .map(|(name, value)| (name.into(), value.into()))
-                .collect(),
-        )
+        let convert = |(name, value): (K, V)| (name.into(), value.into());
+        Self(pairs.into_iter().map(convert).collect())
     }
 }
 
@@ -111,11 +107,8 @@ fn number(
     text: &str,
     range: RangeInclusive<u64>,
 ) -> Result<u64, SettingsError> {
-    let value = text
-        .trim()
-        .parse()
-        .ok()
-        .filter(|value| range.contains(value));
+    let parsed = text.trim().parse().ok();
+    let value = parsed.filter(|value| range.contains(value));
     value.ok_or_else(|| SettingsError::Invalid {
         name,
         value: text.to_owned(),
@@ -135,12 +128,12 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Asks for nothing.
+    /// Settings that leave every value to the environment and the defaults.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Refuse writes when this many bytes or fewer are free. Zero drops the floor and nothing else.
+    /// Refuse writes when this many bytes or fewer are free. Zero turns off only this check.
     ///
     /// Overrides `AWC_SQLITE_DISK_RESERVE_BYTES` and `AWC_DB_FREE_SPACE_FLOOR_BYTES`.
     pub fn disk_reserve_bytes(mut self, bytes: impl Into<Option<u64>>) -> Self {
@@ -202,12 +195,9 @@ impl Settings {
                 older: older.value,
             });
         }
-        let key = self
-            .reserve
-            .map(|bytes| Setting::new(bytes, Source::Key(RESERVE_KEY)));
-        let own = self
-            .default_reserve
-            .map(|bytes| Setting::new(bytes, Source::ApplicationDefault));
+        let from = |source| move |bytes| Setting::new(bytes, source);
+        let key = self.reserve.map(from(Source::Key(RESERVE_KEY)));
+        let own = self.default_reserve.map(from(Source::ApplicationDefault));
         let default = Setting::new(DEFAULT_RESERVE_BYTES, Source::Default);
         Ok(key.or(current).or(older).or(own).unwrap_or(default))
     }
@@ -222,11 +212,8 @@ impl Settings {
     }
 
     fn resolve_lock_dir(&self, env: &Environment) -> Result<Setting<PathBuf>, SettingsError> {
-        let variable = |name| {
-            env.get(name)
-                .filter(|value| !value.is_empty())
-                .map(Path::new)
-        };
+        let variable = |name| env.get(name).filter(|dir| !dir.is_empty()).map(Path::new);
+        let from_variable = |name| Some((variable(name)?.into(), Source::Environment(name)));
         let under_home = |name| {
             let dir = variable(name)?.join(".awc/sqlite-volume-locks");
             Some((dir, Source::Environment(name)))
@@ -234,12 +221,7 @@ impl Settings {
         let (path, origin) = (self.lock_dir.clone())
             .filter(|dir| !dir.as_os_str().is_empty())
             .map(|dir| (dir, Source::Key(LOCK_DIR_KEY)))
-            .or_else(|| {
-                Some((
-                    variable(LOCK_DIR_VAR)?.into(),
-                    Source::Environment(LOCK_DIR_VAR),
-                ))
-            })
+            .or_else(|| from_variable(LOCK_DIR_VAR))
             .or_else(|| HOME_VARS.into_iter().find_map(under_home))
             .ok_or(SettingsError::NoLockDir)?;
         if path.is_relative() {

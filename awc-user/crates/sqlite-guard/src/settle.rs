@@ -1,5 +1,5 @@
-//! Ends whatever transaction a piece of work left open, after an error or a panic too.
-//! Callers keep the lease until this returns.
+//! Settles a connection: ends any transaction that a piece of work left open, also after an error
+//! or a panic. Callers keep the lease until the connection is settled.
 
 use std::panic::{self, AssertUnwindSafe};
 use std::thread;
@@ -7,44 +7,46 @@ use std::thread;
 use rusqlite::ErrorCode;
 use rusqlite::hooks::{AuthContext, Authorization};
 
-use crate::link::Link;
+use crate::session::Session;
 
 pub(crate) enum Settlement {
-    /// In autocommit and fit for reuse.
-    Clean(Link),
-    /// In autocommit, but only after its authorizer was cleared.
-    Poisoned(Link),
-    /// Closed, which rolled back.
+    /// The connection is in autocommit mode, and fit for reuse.
+    Clean(Session),
+    /// The connection is in autocommit mode, but only because its authorizer was cleared.
+    Poisoned(Session),
+    /// The connection was closed, which rolled the transaction back.
     Closed,
-    /// Still in its transaction and impossible to close. It is never used again.
+    /// The connection is still in its transaction and cannot be closed. It is never used again.
     Unknown,
 }
 
-/// The caller records the settlement, then passes the outcome to [`resume`].
-pub(crate) fn run<T>(link: Link, work: impl FnOnce(&Link) -> T) -> (thread::Result<T>, Settlement) {
-    let _span = tracing::error_span!("sqlite", path = link.conn.path()).entered();
-    let outcome = panic::catch_unwind(AssertUnwindSafe(|| work(&link)));
-    (outcome, settle(link))
+/// Runs `work` and settles. The caller acts on the settlement, then gives the outcome to
+/// [`resume`].
+pub(crate) fn run<T>(
+    session: Session,
+    work: impl FnOnce(&Session) -> T,
+) -> (thread::Result<T>, Settlement) {
+    let _span = tracing::error_span!("sqlite", path = session.conn.path()).entered();
+    let outcome = panic::catch_unwind(AssertUnwindSafe(|| work(&session)));
+    (outcome, settle(session))
 }
 
 pub(crate) fn resume<T>(outcome: thread::Result<T>) -> T {
     outcome.unwrap_or_else(|payload| panic::resume_unwind(payload))
 }
 
-fn settle(mut link: Link) -> Settlement {
-    if roll_back(&link) {
-        return Settlement::Clean(link);
+fn settle(mut session: Session) -> Settlement {
+    if roll_back(&session) {
+        return Settlement::Clean(session);
     }
-    if let Err(error) = link
-        .conn
-        .authorizer(None::<fn(AuthContext<'_>) -> Authorization>)
-    {
+    let no_authorizer = None::<fn(AuthContext<'_>) -> Authorization>;
+    if let Err(error) = session.conn.authorizer(no_authorizer) {
         tracing::warn!(%error, "cannot clear the authorizer");
     }
-    if roll_back(&link) {
-        return Settlement::Poisoned(link);
+    if roll_back(&session) {
+        return Settlement::Poisoned(session);
     }
-    match link.conn.close() {
+    match session.conn.close() {
         Ok(()) => Settlement::Closed,
         // An unfinalized statement keeps the handle alive, and with it any transaction.
         Err((conn, error))
@@ -60,12 +62,12 @@ fn settle(mut link: Link) -> Settlement {
     }
 }
 
-/// Believes the connection's state, not ROLLBACK's result.
-fn roll_back(link: &Link) -> bool {
-    if !link.conn.is_autocommit()
-        && let Err(error) = link.control("ROLLBACK")
+/// Returns whether the transaction is over, judging by the connection's state and not by ROLLBACK.
+fn roll_back(session: &Session) -> bool {
+    if !session.conn.is_autocommit()
+        && let Err(error) = session.control("ROLLBACK")
     {
         tracing::warn!(%error, "ROLLBACK failed");
     }
-    link.conn.is_autocommit()
+    session.conn.is_autocommit()
 }

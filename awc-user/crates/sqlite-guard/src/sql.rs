@@ -6,13 +6,13 @@ use std::panic::{self, AssertUnwindSafe};
 
 use rusqlite::{CachedStatement, OptionalExtension, Params, Row};
 
-use crate::link::{Link, Step};
-use crate::rules::Role;
+use crate::authorizer::Role;
+use crate::session::{Session, Step};
 use crate::{Error, Result, settle};
 
 /// One consistent snapshot of the database. SQL that would write is refused.
 ///
-/// There is no `execute` on it:
+/// A reader has no `execute`:
 ///
 /// ```compile_fail,E0599
 /// # let db = awc_sqlite_guard::Database::open_in_memory().unwrap();
@@ -20,26 +20,24 @@ use crate::{Error, Result, settle};
 /// ```
 #[derive(Debug)]
 pub struct Reader<'c> {
-    link: &'c Link,
+    session: &'c Session,
 }
 
 impl<'c> Reader<'c> {
-    pub(crate) fn new(link: &'c Link) -> Self {
-        Self { link }
+    pub(crate) fn new(session: &'c Session) -> Self {
+        Self { session }
     }
 
     /// Prepares one statement, or takes it from the connection's cache.
     pub fn prepare(&self, sql: &str) -> Result<Statement<'_>> {
-        let link = self.link;
-        link.examine(sql)?;
-        let inner = link
-            .conn
-            .prepare_cached(sql)
-            .map_err(|error| link.classify(error))?;
-        if link.rules.role() == Role::Reader && !inner.readonly() {
-            return Err(link.forbidden());
+        let session = self.session;
+        session.check_sql(sql)?;
+        let prepared = session.conn.prepare_cached(sql);
+        let inner = prepared.map_err(|error| session.classify(error))?;
+        if session.authorizer.role() == Role::Reader && !inner.readonly() {
+            return Err(session.forbidden());
         }
-        Ok(Statement { link, inner })
+        Ok(Statement { session, inner })
     }
 
     /// Prepares `sql` and calls [`Statement::query_row`].
@@ -107,12 +105,12 @@ impl<'c> Deref for Transaction<'c> {
 }
 
 impl<'c> Transaction<'c> {
-    pub(crate) fn new(link: &'c Link) -> Self {
-        Self(Reader { link })
+    pub(crate) fn new(session: &'c Session) -> Self {
+        Self(Reader { session })
     }
 
-    pub(crate) fn link(&self) -> &Link {
-        self.0.link
+    pub(crate) fn session(&self) -> &Session {
+        self.0.session
     }
 
     /// Runs one statement and returns the number of rows it changed.
@@ -122,13 +120,13 @@ impl<'c> Transaction<'c> {
 
     /// Runs statements separated by semicolons, stopping at the first failure.
     pub fn execute_batch(&self, sql: &str) -> Result<()> {
-        self.link().still_open()?;
-        self.link().run_all(sql)
+        self.session().still_open()?;
+        self.session().run_all(sql)
     }
 
     /// The rowid of the latest successful insert on this connection.
     pub fn last_insert_rowid(&self) -> i64 {
-        self.link().conn.last_insert_rowid()
+        self.session().conn.last_insert_rowid()
     }
 
     /// Runs `body`, and undoes only its changes if it fails or panics.
@@ -136,20 +134,20 @@ impl<'c> Transaction<'c> {
         &self,
         body: impl FnOnce(&Self) -> Result<T, E>,
     ) -> Result<T, E> {
-        let link = self.link();
-        link.still_open()?;
-        link.step(Step::Savepoint)?;
+        let session = self.session();
+        session.still_open()?;
+        session.step(Step::Savepoint)?;
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
             let value = body(self)?;
-            link.still_open()?;
-            link.step(Step::Release)?;
+            session.still_open()?;
+            session.step(Step::Release)?;
             Ok(value)
         }));
         if !matches!(outcome, Ok(Ok(_)))
-            && link.still_open().is_ok()
-            && link.control("ROLLBACK TO guard; RELEASE guard").is_err()
+            && session.still_open().is_ok()
+            && session.control("ROLLBACK TO guard; RELEASE guard").is_err()
         {
-            link.doom();
+            session.forbid_commit();
         }
         settle::resume(outcome)
     }
@@ -164,7 +162,7 @@ impl<'c> Transaction<'c> {
 /// db.write(|tx| Ok::<_, Error>(kept = Some(tx.prepare("DELETE FROM t")?)));
 /// ```
 pub struct Statement<'t> {
-    link: &'t Link,
+    session: &'t Session,
     inner: CachedStatement<'t>,
 }
 
@@ -179,8 +177,8 @@ impl<'t> Statement<'t> {
         &mut self,
         step: impl FnOnce(&mut CachedStatement<'t>) -> rusqlite::Result<T>,
     ) -> Result<T> {
-        self.link.still_open()?;
-        step(&mut self.inner).map_err(|error| self.link.classify(error))
+        self.session.still_open()?;
+        step(&mut self.inner).map_err(|error| self.session.classify(error))
     }
 
     /// Runs the statement and returns the number of rows it changed.

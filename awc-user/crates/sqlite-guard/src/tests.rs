@@ -69,7 +69,7 @@ fn rows(db: &Database) -> u64 {
 /// Makes every later statement on the connection too long to prepare, ROLLBACK included.
 fn break_rollback(tx: &Transaction<'_>) -> Result<()> {
     insert(tx)?;
-    tx.link()
+    tx.session()
         .conn
         .set_limit(Limit::SQLITE_LIMIT_SQL_LENGTH, 1)?;
     Err(Error::aborted("stop"))
@@ -228,15 +228,15 @@ fn waiters_are_served_in_arrival_order() {
 #[test]
 fn a_connection_whose_authorizer_had_to_be_cleared_is_replaced() {
     let (_dir, _, db) = open(0);
-    let mut link = db.pool.connect_writer().unwrap();
+    let mut session = db.pool.connect_writer().unwrap();
     let no_rollback = |context: AuthContext<'_>| match context.action {
         AuthAction::Transaction {
             operation: TransactionOperation::Rollback,
         } => Authorization::Deny,
         _ => Authorization::Allow,
     };
-    link.conn.authorizer(Some(no_rollback)).unwrap();
-    db.pool.keep_writer(link);
+    session.conn.authorizer(Some(no_rollback)).unwrap();
+    db.pool.keep_writer(session);
     assert!(matches!(
         db.write(|tx| insert(tx).and(Err::<(), _>(Error::aborted("stop")))),
         Err(Error::Aborted(_))
@@ -283,7 +283,7 @@ fn a_savepoint_that_cannot_be_undone_stops_the_commit() {
     let outcome = db.write(|tx| {
         assert!(tx.savepoint(break_rollback).is_err());
         Ok(tx
-            .link()
+            .session()
             .conn
             .set_limit(Limit::SQLITE_LIMIT_SQL_LENGTH, 1000)?)
     });

@@ -42,7 +42,7 @@ impl FileId {
 }
 
 pub(crate) fn replaced(path: &Path) -> crate::Error {
-    let cause = io::Error::other("it was replaced after it was opened; open the database again");
+    let cause = io::Error::other("the path now leads to another file; open the database again");
     Phase::Identity.error(path, cause)
 }
 
@@ -60,7 +60,8 @@ pub struct Space {
 pub(crate) struct Volume {
     pub(crate) dir: PathBuf,
     id: FileId,
-    /// Spares each sample a path lookup, and keeps the inode number from being reused.
+    /// Keeping the directory open spares each sample a path lookup, and its inode from being
+    /// reused.
     handle: File,
 }
 

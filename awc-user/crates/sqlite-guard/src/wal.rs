@@ -1,8 +1,8 @@
 //! Checkpoints, and the bound on the write-ahead log. Nothing here takes the lease or delays a reader.
 //!
 //! SQLite rewinds the log only at a moment when nobody is reading from it, and overlapping readers
-//! never leave one. Pausing the writers makes one: once the log is copied back, new readers use the
-//! database file alone, and the older ones finish.
+//! never leave such a moment. Pausing the writers makes one: once the log is copied back, new
+//! readers use the database file alone, and the older ones finish.
 
 use std::fs::File;
 use std::path::Path;
@@ -13,12 +13,12 @@ use std::time::{Duration, Instant};
 
 use rusqlite::OpenFlags;
 
-use crate::link::Link;
 use crate::pool::Pool;
-use crate::queue::lock;
+use crate::semaphore::lock;
+use crate::session::Session;
 use crate::{Database, Error, Options, Result};
 
-/// SQLite's own default, which a WAL hook replaces.
+/// SQLite's default threshold. A WAL hook turns off SQLite's own automatic checkpoints.
 const AUTO_CHECKPOINT_FRAMES: u64 = 1000;
 const WAL_HEADER_BYTES: u64 = 32;
 const FRAME_HEADER_BYTES: u64 = 24;
@@ -40,11 +40,11 @@ pub enum CheckpointMode {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Checkpoint {
-    /// Whether a reader, writer or other checkpoint kept it from finishing.
+    /// Whether a reader, a writer or another checkpoint kept this checkpoint from finishing.
     pub busy: bool,
     /// Frames in the log afterwards.
     pub wal_frames: u64,
-    /// How many of those are also in the database file.
+    /// The number of those frames that are also in the database file.
     pub checkpointed_frames: u64,
 }
 
@@ -74,27 +74,24 @@ impl Checkpointer {
         if pool.file.is_none() {
             return Ok(Checkpoint::default());
         }
-        checkpoint(pool, mode, Instant::now() + pool.patience())
+        checkpoint(pool, mode, Instant::now() + pool.timeout())
     }
 }
 
 fn checkpoint(pool: &Pool, mode: CheckpointMode, deadline: Instant) -> Result<Checkpoint> {
     let _span = tracing::error_span!("sqlite", path = ?pool.path()).entered();
-    let link = pool.connect(OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    let session = pool.connect(OpenFlags::SQLITE_OPEN_READ_WRITE)?;
     // SQLite's busy handler waits on one reader slot, which newer readers can keep occupied for ever.
     // Starting again looks at the slots afresh.
-    link.conn.busy_timeout(Duration::ZERO)?;
+    session.conn.busy_timeout(Duration::ZERO)?;
     let sql = match mode {
         CheckpointMode::Passive => "PRAGMA wal_checkpoint(PASSIVE)",
         CheckpointMode::Truncate => "PRAGMA wal_checkpoint(TRUNCATE)",
     };
     loop {
-        let done = link.conn.query_row(sql, [], |row| {
+        let done = session.conn.query_row(sql, [], |row| {
             // The counts are -1 where there is no log.
-            let frames = |column| {
-                row.get(column)
-                    .map(|count: i64| u64::try_from(count).unwrap_or(0))
-            };
+            let frames = |column| row.get(column).map(|n: i64| u64::try_from(n).unwrap_or(0));
             Ok(Checkpoint {
                 busy: row.get(0)?,
                 wal_frames: frames(1)?,
@@ -110,7 +107,7 @@ fn checkpoint(pool: &Pool, mode: CheckpointMode, deadline: Instant) -> Result<Ch
 
 #[derive(Debug)]
 pub(crate) struct Wal {
-    /// As of the latest commit. SQLite reports it, which spares each write a system call.
+    /// The log's length after the latest commit. SQLite reports it, which spares a system call.
     frames: Arc<AtomicU64>,
     frame_bytes: AtomicU64,
     /// The size at which a write next waits for readers.
@@ -131,10 +128,11 @@ impl Wal {
         }
     }
 
-    pub(crate) fn watch(&self, link: &mut Link) -> Result<()> {
+    pub(crate) fn watch(&self, session: &mut Session) -> Result<()> {
         let (frames, next_drain) = (Arc::clone(&self.frames), Arc::clone(&self.next_drain));
         let first_drain = self.first_drain;
-        link.conn
+        session
+            .conn
             .wal_hook(Some(move |wal: &mut rusqlite::hooks::Wal, count: i32| {
                 let count = u64::from(count.unsigned_abs());
                 if count < frames.swap(count, Relaxed) {
@@ -148,13 +146,12 @@ impl Wal {
                 }
                 Ok(())
             }))?;
-        self.note_page_size(link)
+        self.note_page_size(session)
     }
 
-    pub(crate) fn note_page_size(&self, link: &Link) -> Result<()> {
-        let page: u64 = link
-            .conn
-            .pragma_query_value(None, "page_size", |row| row.get(0))?;
+    pub(crate) fn note_page_size(&self, session: &Session) -> Result<()> {
+        let conn = &session.conn;
+        let page: u64 = conn.pragma_query_value(None, "page_size", |row| row.get(0))?;
         self.frame_bytes.store(page + FRAME_HEADER_BYTES, Relaxed);
         Ok(())
     }
@@ -163,9 +160,10 @@ impl Wal {
         self.frames.load(Relaxed) * self.frame_bytes.load(Relaxed)
     }
 
-    /// A transaction that rolls back leaves the pages it spilled in the file. If they took the last of
-    /// the room, no commit is admitted to trim them, and a checkpoint cannot grow the database.
-    pub(crate) fn shed_slack(&self, pool: &Pool) {
+    /// Trims the pages that a rolled-back transaction spilled into the log. If they took the last
+    /// free space, no commit would be admitted to trim them, and no checkpoint could grow the
+    /// database.
+    pub(crate) fn trim_after_rollback(&self, pool: &Pool) {
         let Some(guard) = &pool.guard else { return };
         let location = &guard.file.location;
         let file_bytes = location.wal_bytes().unwrap_or(0);
@@ -185,12 +183,13 @@ impl Wal {
         holder.conn.busy_timeout(Duration::ZERO)?;
         holder.control("BEGIN IMMEDIATE")?;
         self.note_page_size(&holder)?;
-        // Asked of a second connection, as the pragma cannot run in a transaction. An unknown count
+        // The pragma cannot run in a transaction, so it needs a second connection. An unknown count
         // is -1, which fails to convert.
         let observer = pool.connect(OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        let count_frames = "PRAGMA wal_checkpoint(NOOP)";
         let frames: u64 = observer
             .conn
-            .query_row("PRAGMA wal_checkpoint(NOOP)", [], |row| row.get(1))?;
+            .query_row(count_frames, [], |row| row.get(1))?;
         self.frames.store(frames, Relaxed);
         let committed = WAL_HEADER_BYTES + frames * self.frame_bytes.load(Relaxed);
         let file = File::options().write(true).open(wal)?;
@@ -200,13 +199,14 @@ impl Wal {
         Ok(())
     }
 
-    /// Called before the lease, so that waiting for readers holds up no other database.
-    pub(crate) fn make_room(&self, pool: &Pool) -> Result<()> {
+    /// Empties the log if it is over its target. This runs before the lease is taken, so that
+    /// waiting for readers holds up no other database.
+    pub(crate) fn drain_if_due(&self, pool: &Pool) -> Result<()> {
         let due = || self.bytes() > self.next_drain.load(Relaxed);
         if !due() {
             return Ok(());
         }
-        let deadline = Instant::now() + pool.patience();
+        let deadline = Instant::now() + pool.timeout();
         let _draining = lock(&self.draining);
         if !due() {
             return Ok(());
@@ -224,10 +224,8 @@ impl Wal {
             })),
             outcome => {
                 tracing::warn!(path = ?pool.path(), wal_bytes, ?outcome, "cannot empty the write-ahead log");
-                self.next_drain.store(
-                    wal_bytes.saturating_add(self.first_drain).min(limit_bytes),
-                    Relaxed,
-                );
+                let next_drain = wal_bytes.saturating_add(self.first_drain).min(limit_bytes);
+                self.next_drain.store(next_drain, Relaxed);
                 Ok(())
             }
         }

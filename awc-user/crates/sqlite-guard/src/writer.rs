@@ -13,9 +13,9 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::{Database, Error, Result, Transaction};
 
-pub(crate) const QUEUE: usize = 4096;
-const BATCH: usize = 1024;
-/// Well under the shortest deadline, so that a busy writer does not time others out of the lease.
+pub(crate) const QUEUE_CAPACITY: usize = 4096;
+const MAX_BATCH: usize = 1024;
+/// This is well under the shortest deadline, so that others waiting for the lease do not time out.
 const BATCH_TIME: Duration = Duration::from_millis(25);
 
 /// Queues writes for a dedicated thread. It works under any async runtime, or none.
@@ -50,16 +50,15 @@ impl<T, E: From<Error>> Future for Pending<T, E> {
     type Output = Result<T, E>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        Pin::new(&mut self.0)
-            .poll(context)
-            .map(|reply| reply.map_err(|_| stopped())?)
+        let polled = Pin::new(&mut self.0).poll(context);
+        polled.map(|reply| reply.map_err(|_| stopped())?)
     }
 }
 
 impl Database {
     /// Starts a writer task. Start one and clone it: separate tasks do not share commits.
     pub fn writer(&self) -> Result<Writer> {
-        let (sender, receiver) = mpsc::channel(QUEUE);
+        let (sender, receiver) = mpsc::channel(QUEUE_CAPACITY);
         let db = self.clone();
         let spawned = thread::Builder::new()
             .name("sqlite-writer".into())
@@ -117,15 +116,13 @@ where
     Write<T, E, F>: Job + 'static,
 {
     let (reply, receiver) = oneshot::channel();
-    (
-        Box::new(Write {
-            body: Some(body),
-            outcome: None,
-            ended_transaction: false,
-            reply,
-        }),
-        Pending(receiver),
-    )
+    let write = Write {
+        body: Some(body),
+        outcome: None,
+        ended_transaction: false,
+        reply,
+    };
+    (Box::new(write), Pending(receiver))
 }
 
 impl<T: Send, E: From<Error> + Send, F> Job for Write<T, E, F>
@@ -137,7 +134,7 @@ where
             let outcome = panic::catch_unwind(AssertUnwindSafe(|| tx.savepoint(body)));
             outcome.unwrap_or_else(|_| Err(Error::Panicked.into()))
         });
-        self.ended_transaction = tx.link().still_open().is_err();
+        self.ended_transaction = tx.session().still_open().is_err();
     }
 
     fn answer(self: Box<Self>, commit: Result<()>) {
@@ -162,29 +159,26 @@ fn serve(db: &Database, mut receiver: mpsc::Receiver<Box<dyn Job>>) {
             };
             jobs.push_back(job);
         }
-        jobs.extend(std::iter::from_fn(|| receiver.try_recv().ok()).take(BATCH - jobs.len()));
+        jobs.extend(std::iter::from_fn(|| receiver.try_recv().ok()).take(MAX_BATCH - jobs.len()));
         let mut ran = 0;
         let commit = db.write(|tx| {
             let started = Instant::now();
             // Sampling between writes keeps a batch from going much further past the reserve than one
             // write could. The rest wait for the next transaction, which is refused.
-            let has_room = || {
-                db.pool
-                    .guard
-                    .as_ref()
-                    .is_none_or(|guard| guard.sample(0).is_ok())
-            };
+            let guard = db.pool.guard.as_ref();
+            let has_room = || guard.is_none_or(|guard| guard.sample(0).is_ok());
             for job in &mut jobs {
                 if ran > 0 && (started.elapsed() > BATCH_TIME || !has_room()) {
                     break;
                 }
                 ran += 1;
                 job.run(tx);
-                tx.link().still_open()?;
+                tx.session().still_open()?;
             }
             Ok(())
         });
-        // A batch that was never admitted fails whole, so that its writes do not each wait a deadline.
+        // A batch that was not admitted fails whole, so that its writes do not each wait for a
+        // deadline.
         let answered = if ran == 0 { jobs.len() } else { ran };
         for job in jobs.drain(..answered) {
             job.answer(commit.clone());

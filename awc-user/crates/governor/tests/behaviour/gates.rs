@@ -1,4 +1,4 @@
-//! Gate order, the reserve, the memory ledger and settings.
+//! The order of the gates, the reserve, the memory budget and the settings.
 
 use std::time::Duration;
 

@@ -51,7 +51,7 @@ async fn cancelled_waiters_leave_exact_counts_and_no_shed() {
     waiters.remove(1);
     assert_eq!(governor.tenant_load(ALICE).waiting, 2);
     drop(held);
-    // This one was handed the slot, and goes without ever seeing it.
+    // This waiter was given the slot, and is dropped before it sees that.
     waiters.remove(0);
     assert!(waiters[0].admitted().is_some());
     assert_idle(&governor);

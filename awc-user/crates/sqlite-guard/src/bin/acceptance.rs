@@ -40,8 +40,8 @@ fn main() -> ExitCode {
 fn isolated_dir() -> Outcome<PathBuf> {
     let dir = Path::new(&env::args_os().nth(1).ok_or("no directory was given")?).canonicalize()?;
     let device = fs::metadata(&dir)?.dev();
-    let precious = ["/", ".", env!("CARGO_MANIFEST_DIR")].map(PathBuf::from);
-    for other in precious.into_iter().chain(env::home_dir()) {
+    let protected = ["/", ".", env!("CARGO_MANIFEST_DIR")].map(PathBuf::from);
+    for other in protected.into_iter().chain(env::home_dir()) {
         if fs::metadata(&other).is_ok_and(|metadata| metadata.dev() == device) {
             return Err(format!("{dir:?} is on the same filesystem as {other:?}").into());
         }
@@ -60,19 +60,11 @@ fn accept(dir: &Path) -> Outcome {
     let settings = Settings::new()
         .disk_reserve_bytes(RESERVE)
         .disk_guard_deadline_ms(100);
-    let db = Database::open(
-        dir.join("test.db"),
-        &settings.lock_dir(dir.join("locks")).resolve()?,
-    )?;
+    let policy = settings.lock_dir(dir.join("locks")).resolve()?;
+    let db = Database::open(dir.join("test.db"), &policy)?;
     db.execute_script("CREATE TABLE t (writes, filler); INSERT INTO t VALUES (0, NULL)")?;
-    let write = || {
-        db.write(|tx| {
-            tx.execute(
-                "UPDATE t SET writes = writes + 1, filler = randomblob(?1)",
-                [MIB],
-            )
-        })
-    };
+    let update = "UPDATE t SET writes = writes + 1, filler = randomblob(?1)";
+    let write = || db.write(|tx| tx.execute(update, [MIB]));
     let count = "SELECT writes FROM t";
     let wal_bytes = || db.diagnostics().wal_bytes.ok_or("the log has no size");
 
@@ -86,11 +78,8 @@ fn accept(dir: &Path) -> Outcome {
                         available_bytes, ..
                     },
                 ) if admitted > 0 && (RESERVE / 2..=RESERVE).contains(&available_bytes) => {
-                    println!(
-                        "after {admitted} writes and {} bytes of log: {}",
-                        wal_bytes()?,
-                        refusal.code()
-                    );
+                    let (bytes, code) = (wal_bytes()?, refusal.code());
+                    println!("after {admitted} writes and {bytes} bytes of log: {code}");
                     return Ok(admitted);
                 }
                 Err(other) => return Err(format!("after {admitted} writes: {other}").into()),

@@ -194,7 +194,7 @@ fn one_admitted_transaction_can_still_fill_the_volume() {
             })
         );
         assert_eq!(rows(&db), 0);
-        // What it spilled into the log must not keep the volume full.
+        // What the transaction spilled into the log must not keep the volume full.
         db.write(insert).unwrap();
     });
 }

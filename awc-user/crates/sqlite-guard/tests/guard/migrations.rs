@@ -1,4 +1,4 @@
-//! Versions, and what is stamped when a step fails.
+//! Schema versions, and what is recorded when a step fails.
 
 use std::thread;
 

@@ -50,7 +50,7 @@ fn never_allowed(site: &Site) -> Vec<String> {
 const TRANSACTION_CONTROL: [&str; 7] = [
     "COMMIT",
     "end",
-    // The text under which the guard caches its own.
+    // The text under which the guard caches its own COMMIT.
     "COMMIT --guard\n",
     "ROLLBACK",
     "BEGIN",

@@ -10,7 +10,7 @@ use awc_sqlite_guard::{CheckpointMode, Database, Error, Options, Result};
 use crate::{LONG_MS, SHORT_MS, Site, insert, rows, with_table};
 
 const TARGET: u64 = 256 << 10;
-/// More than one call of `grow` adds to the log.
+/// An upper bound on what one call of `grow` adds to the log.
 const STEP: u64 = 64 << 10;
 
 fn grow(db: &Database) -> Result<u64> {

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex};
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::{Connection, ffi};
 
-use crate::queue::lock;
+use crate::semaphore::lock;
 
-/// Pragmas whose argument only says what to look at.
-const INSPECTING: &[&str] = &[
+/// Pragmas whose argument only names what to inspect.
+const READ_ONLY: &[&str] = &[
     "foreign_key_check",
     "foreign_key_list",
     "index_info",
@@ -22,7 +22,7 @@ const INSPECTING: &[&str] = &[
     "table_xinfo",
 ];
 /// Pragmas that act even without an argument.
-const ACTING: &[&str] = &["incremental_vacuum", "optimize", "wal_checkpoint"];
+const ACTIVE_WITHOUT_ARGUMENT: &[&str] = &["incremental_vacuum", "optimize", "wal_checkpoint"];
 /// Pragmas whose effect ends with the transaction, or rolls back with it.
 const TRANSACTIONAL: &[&str] = &[
     "application_id",
@@ -68,8 +68,8 @@ impl Role {
             } => {
                 let among =
                     |names: &[&str]| names.iter().any(|n| n.eq_ignore_ascii_case(pragma_name));
-                (pragma_value.is_none() && !among(ACTING))
-                    || among(INSPECTING)
+                (pragma_value.is_none() && !among(ACTIVE_WITHOUT_ARGUMENT))
+                    || among(READ_ONLY)
                     || (self != Self::Reader && among(TRANSACTIONAL))
                     || (self == Self::Script && among(TUNING))
             }
@@ -99,13 +99,13 @@ impl Role {
 
 /// The role in force on one connection.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Rules(Arc<Mutex<Role>>);
+pub(crate) struct Authorizer(Arc<Mutex<Role>>);
 
-impl Rules {
+impl Authorizer {
     pub(crate) fn install(&self, conn: &mut Connection) -> rusqlite::Result<()> {
-        let rules = self.clone();
+        let authorizer = self.clone();
         conn.authorizer(Some(move |context: AuthContext<'_>| {
-            if rules.role().allows(context.action) {
+            if authorizer.role().allows(context.action) {
                 Authorization::Allow
             } else {
                 Authorization::Deny
@@ -118,7 +118,7 @@ impl Rules {
     }
 
     pub(crate) fn as_role<T>(&self, role: Role, work: impl FnOnce() -> T) -> T {
-        struct Restore<'r>(&'r Rules, Role);
+        struct Restore<'r>(&'r Authorizer, Role);
         impl Drop for Restore<'_> {
             fn drop(&mut self) {
                 *lock(&self.0.0) = self.1;

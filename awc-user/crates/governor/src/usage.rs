@@ -1,18 +1,16 @@
-//! What running operations hold, in atomics. A slot is taken by one compare-and-swap on a word that
-//! holds every slot count, so whatever was checked against that word still holds when it lands.
+//! The slots and memory that running operations hold, in atomics. One word holds every slot count,
+//! and a slot is taken by one compare-and-swap on it, so a check of that word cannot go stale.
 //!
-//! The word also carries the `QUEUED` flag. While it is clear, nobody waits and the limit is at the
-//! ceiling, so claims come and go without the queue's lock. No wake-up is lost, because a claim sets
-//! the flag before it is judged and a release changes the word last: either the claim sees the whole
-//! release, or the release sees the flag and dispatches.
+//! The word also carries the `QUEUED` flag. While the flag is clear, nobody waits and the limit is
+//! at the ceiling, so claims come and go without the queue's lock. No wake-up is lost, because a
+//! claim sets the flag before it is checked and a release changes the word last: either the claim
+//! sees the whole release, or the release sees the flag and dispatches.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
-use crate::{
-    Gate, Lane, Refusal, TenantKey,
-    claim::{Demand, LANES},
-    sync::{AtomicU16, AtomicU64, TENANT_CELLS},
-};
+use crate::claim::{Demand, LANES};
+use crate::sync::{AtomicU16, AtomicU64, TENANT_CELLS};
+use crate::{Gate, Lane, Refusal, TenantKey};
 
 const COUNT_BITS: usize = 15;
 pub(crate) const MAX_SLOTS: u32 = (1 << COUNT_BITS) - 1;
@@ -49,7 +47,7 @@ impl Slots {
     }
 }
 
-pub(crate) struct Ledger {
+pub(crate) struct Usage {
     pub(crate) ceiling: u32,
     pub(crate) budget: u64,
     slots: AtomicU64,
@@ -60,7 +58,7 @@ pub(crate) struct Ledger {
     tenants: Box<[AtomicU16]>,
 }
 
-impl Ledger {
+impl Usage {
     pub(crate) fn new(ceiling: u32, budget: u64) -> Self {
         Self {
             ceiling,
@@ -73,23 +71,21 @@ impl Ledger {
         }
     }
 
-    /// Takes a slot, the memory and a place in the tenant's count, or nothing. `judge` sees the very
-    /// word that is swapped. After an error the caller must dispatch, because a slot may have been
-    /// held for a moment.
+    /// Takes a slot and the memory and counts the claim for its tenant, or does none of these.
+    /// `check` sees the very word that is swapped. After an error the caller must dispatch, because
+    /// a slot may have been held for a moment.
     #[inline]
     pub(crate) fn take(
         &self,
         demand: Demand,
-        judge: impl Fn(Slots) -> Result<(), Refusal>,
+        check: impl Fn(Slots) -> Result<(), Refusal>,
     ) -> Result<(), Refusal> {
         let one = Slots::one(demand);
         let mut seen = self.slots.load(Acquire);
         loop {
-            judge(Slots(seen))?;
-            match self
-                .slots
-                .compare_exchange(seen, seen + one, AcqRel, Acquire)
-            {
+            check(Slots(seen))?;
+            let next = seen + one;
+            match self.slots.compare_exchange(seen, next, AcqRel, Acquire) {
                 Ok(_) => break,
                 Err(changed) => seen = changed,
             }
@@ -111,17 +107,14 @@ impl Ledger {
     fn charge(&self, bytes: u64) -> Result<(), Refusal> {
         if bytes > 0 {
             let add = |used: u64| used.checked_add(bytes).filter(|&sum| sum <= self.budget);
-            self.bytes
-                .fetch_update(Relaxed, Relaxed, add)
-                .map_err(|used| {
-                    Refusal::new(Gate::Memory, self.budget, used.saturating_add(bytes))
-                })?;
+            let refuse = |used| Refusal::new(Gate::Memory, self.budget, bytes.saturating_add(used));
+            let charged = self.bytes.fetch_update(Relaxed, Relaxed, add);
+            charged.map_err(refuse)?;
         }
         Ok(())
     }
 
-    /// Charges whatever the budget says. Returns the bytes charged, which fall short only where the
-    /// ledger would overflow.
+    /// Charges `bytes` even past the budget. Returns the bytes charged, fewer only on overflow.
     pub(crate) fn grow(&self, bytes: u64) -> u64 {
         let add = |used: u64| Some(used.saturating_add(bytes));
         let (Ok(before) | Err(before)) = self.bytes.fetch_update(Relaxed, Relaxed, add);
@@ -136,7 +129,7 @@ impl Ledger {
         self.bytes.fetch_sub(bytes, Relaxed);
     }
 
-    /// Returns the word as it was, so that the caller dispatches if it [`Slots::is_queued`].
+    /// Returns the word as it was. The caller must dispatch if [`Slots::is_queued`] holds for it.
     #[inline]
     #[must_use]
     pub(crate) fn release(&self, demand: Demand) -> Slots {
@@ -159,7 +152,7 @@ impl Ledger {
     }
 
     /// The slots held by claims that left a reserve, plus that reserve.
-    pub(crate) fn promised(&self, slots: Slots) -> u32 {
+    pub(crate) fn held_with_reserve(&self, slots: Slots) -> u32 {
         match (slots.count(LANES), self.least_reserve.load(Relaxed)) {
             (0, _) | (_, u16::MAX) => 0,
             (holders, reserve) => holders + u32::from(reserve),

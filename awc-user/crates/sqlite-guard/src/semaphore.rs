@@ -9,14 +9,14 @@ use std::time::Instant;
 
 use crate::{Error, Phase, Result};
 
-/// Locks through poison: nothing in this crate leaves shared state half-changed across a panic.
+/// Ignores poison: nothing in this crate leaves shared state half-changed across a panic.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[derive(Debug)]
-pub(crate) struct Queue {
-    /// What is queued for, in the words of an error.
+pub(crate) struct Semaphore {
+    /// What the semaphore protects, as error messages name it.
     what: &'static str,
     capacity: usize,
     state: Mutex<State>,
@@ -29,14 +29,14 @@ struct State {
     waiters: VecDeque<ThreadId>,
 }
 
-/// One place. It counts against the thread that took it, wherever it is dropped.
+/// A permit counts against the thread that took it, whichever thread drops it.
 #[derive(Debug)]
-pub(crate) struct Turn {
-    queue: Arc<Queue>,
+pub(crate) struct Permit {
+    semaphore: Arc<Semaphore>,
     taker: ThreadId,
 }
 
-impl Queue {
+impl Semaphore {
     pub(crate) fn new(what: &'static str, capacity: usize) -> Arc<Self> {
         Arc::new(Self {
             what,
@@ -46,20 +46,18 @@ impl Queue {
         })
     }
 
-    pub(crate) fn enter(self: &Arc<Self>, path: &Path, deadline: Instant) -> Result<Turn> {
+    pub(crate) fn acquire(self: &Arc<Self>, path: &Path, deadline: Instant) -> Result<Permit> {
         let me = thread::current().id();
         let mut state = lock(&self.state);
         if state.holders.iter().filter(|&&holder| holder == me).count() == self.capacity {
-            let cause = format!(
-                "this thread already holds {}; do not nest the calls",
-                self.what
-            );
+            let what = self.what;
+            let cause = format!("this thread already holds {what}; do not nest the calls");
             return Err(Phase::Lock.error(path, io::Error::new(io::ErrorKind::Deadlock, cause)));
         }
         state.waiters.push_back(me);
-        let patience = deadline.saturating_duration_since(Instant::now());
+        let timeout = deadline.saturating_duration_since(Instant::now());
         let (mut state, wait) = (self.changed)
-            .wait_timeout_while(state, patience, |state| {
+            .wait_timeout_while(state, timeout, |state| {
                 state.holders.len() == self.capacity || state.waiters.front() != Some(&me)
             })
             .unwrap_or_else(PoisonError::into_inner);
@@ -73,17 +71,15 @@ impl Queue {
         if wait.timed_out() {
             return Err(self.contended(path));
         }
-        Ok(Turn {
-            queue: Arc::clone(self),
+        Ok(Permit {
+            semaphore: Arc::clone(self),
             taker: me,
         })
     }
 
     pub(crate) fn contended(&self, path: &Path) -> Error {
-        let cause = format!(
-            "{} stayed in use; try again or raise disk_guard_deadline_ms",
-            self.what
-        );
+        let what = self.what;
+        let cause = format!("{what} stayed in use; try again or raise disk_guard_deadline_ms");
         Phase::LockContended.error(path, io::Error::new(io::ErrorKind::TimedOut, cause))
     }
 
@@ -94,22 +90,18 @@ impl Queue {
     }
 }
 
-impl Drop for Turn {
+impl Drop for Permit {
     fn drop(&mut self) {
-        let mut state = lock(&self.queue.state);
-        if let Some(place) = state
-            .holders
-            .iter()
-            .position(|&holder| holder == self.taker)
-        {
+        let mut state = lock(&self.semaphore.state);
+        if let Some(place) = state.holders.iter().position(|&id| id == self.taker) {
             state.holders.swap_remove(place);
         }
-        self.queue.wake(&state);
+        self.semaphore.wake(&state);
     }
 }
 
 #[cfg(test)]
-impl Queue {
+impl Semaphore {
     pub(crate) fn waiting(&self) -> usize {
         lock(&self.state).waiters.len()
     }
