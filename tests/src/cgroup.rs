@@ -1,5 +1,5 @@
-//! Cgroups of the v2 hierarchy. Each lies beneath its sandbox's root, which is all that a test
-//! changes, and which the sandbox empties and removes.
+//! Cgroups of the v2 hierarchy. A test changes only the subtree of its sandbox, which the sandbox
+//! empties and removes.
 
 use crate::environment::poll;
 use crate::{Process, patience, run};
@@ -42,39 +42,39 @@ impl Cgroup {
         Self::create(self.path.join(name), format!("{}/{name}", self.name))
     }
 
-    /// Its directory.
+    /// The cgroup's directory.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Its path from the root of the hierarchy, as the daemon's config takes it.
+    /// The cgroup's path from the root of the hierarchy, as the daemon's config takes it.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Reads one of its files, such as `io.stat`.
+    /// Reads one of the cgroup's files, such as `io.stat`.
     pub fn read(&self, file: &str) -> String {
         fs::read_to_string(self.path.join(file)).unwrap_or_else(|error| panic!("{file}: {error}"))
     }
 
-    /// Writes one of its files, such as `io.max`.
+    /// Writes one of the cgroup's files, such as `io.max`.
     pub fn write(&self, file: &str, value: &str) {
         fs::write(self.path.join(file), value).unwrap_or_else(|error| panic!("{file}: {error}"));
     }
 
-    /// Runs `command` inside, as [`run`] does.
+    /// Runs `command` in this cgroup, as [`run`] does.
     #[track_caller]
     pub fn run(&self, command: &mut Command) -> String {
         run(self.enter_before_exec(command))
     }
 
-    /// Starts `command` inside.
+    /// Starts `command` in this cgroup.
     #[track_caller]
     pub fn spawn(&self, command: &mut Command) -> Process {
         Process::spawn(self.enter_before_exec(command))
     }
 
-    /// Kills what runs inside and removes it, with the cgroups beneath it.
+    /// Kills the cgroup's processes, and removes it and the cgroups beneath it.
     pub fn remove(self) {
         self.destroy().unwrap();
     }
@@ -85,10 +85,10 @@ impl Cgroup {
             .map_or_else(|| remove_tree(&self.path), Ok)
     }
 
-    /// Makes `command` start inside, however it is then run.
+    /// Makes `command` start in this cgroup, however it is then run.
     #[allow(unsafe_code)]
     pub fn enter_before_exec<'a>(&self, command: &'a mut Command) -> &'a mut Command {
-        // Opened by root here, so the move is allowed even if the child changes its user first.
+        // Root opens the file, so the move is allowed even if the child changes its user first.
         let procs = self.path.join("cgroup.procs");
         let mut procs = File::options().write(true).open(procs).unwrap();
         // SAFETY: the closure makes one system call and does not allocate.

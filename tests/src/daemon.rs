@@ -1,4 +1,5 @@
-//! The real `awcd` in a sandbox, with its own state, socket and metrics port, and `awc` aimed at it.
+//! Runs the real `awcd` in a sandbox, with its own state, socket and metrics port, and `awc` with
+//! it.
 
 use crate::holder::Holder;
 use crate::{Cgroup, Process, Sandbox, Scrape, Volume, eventually, run};
@@ -63,19 +64,19 @@ impl DaemonBuilder {
         self
     }
 
-    /// Runs it as this user and the group of the same number, with no capabilities.
+    /// Runs the daemon as this user and the group of the same number, with no capabilities.
     pub fn uid(mut self, uid: u32) -> Self {
         self.uid = Some(uid);
         self
     }
 
-    /// For a test that has unmounted the cgroup hierarchy.
+    /// Makes no cgroup for the daemon, for a test that has unmounted the cgroup hierarchy.
     pub fn without_cgroups(mut self) -> Self {
         self.lacks_cgroups = true;
         self
     }
 
-    /// Sets a variable of its environment.
+    /// Sets a variable of the daemon's environment.
     pub fn env(mut self, name: &str, value: &str) -> Self {
         self.environment.push((name.into(), value.into()));
         self
@@ -87,7 +88,7 @@ impl DaemonBuilder {
         self
     }
 
-    /// Starts it and waits until `awc status` answers.
+    /// Starts the daemon and waits until `awc status` answers.
     #[track_caller]
     pub fn start(self, sandbox: &Sandbox) -> Daemon {
         let mut daemon = self.spawn(sandbox);
@@ -95,7 +96,7 @@ impl DaemonBuilder {
         daemon
     }
 
-    /// Starts it without waiting, for a start that should be refused.
+    /// Starts the daemon without waiting, for a start that should be refused.
     pub fn spawn(self, sandbox: &Sandbox) -> Daemon {
         let dir = sandbox.new_dir("daemon");
         let state_dir = self.state_dir.unwrap_or_else(|| dir.join("state"));
@@ -116,7 +117,7 @@ impl DaemonBuilder {
         if let Some(launcher) = self.launcher {
             awcd = launcher(awcd);
         }
-        // The tests may be run by a service manager, which is not the daemon's.
+        // A service manager that runs the tests must not get the daemon's notifications.
         awcd.env_remove("NOTIFY_SOCKET");
         awcd.env("AWC_TEST_FAULT", dir.join("fault"));
         awcd.env("NO_COLOR", "1")
@@ -142,7 +143,7 @@ impl DaemonBuilder {
 /// A running daemon. Dropping it kills it and its holder, and prints its log if the test is failing.
 pub struct Daemon {
     process: Process,
-    /// Dropped after the daemon, which would start another.
+    /// The holder is killed after the daemon, which would otherwise start another.
     holder: Option<Holder>,
     awcd: Command,
     awc: PathBuf,
@@ -152,7 +153,7 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    /// Starts one as root with `toml` added to its config, and waits until it answers.
+    /// Starts a daemon as root with `toml` added to its config, and waits until it answers.
     #[track_caller]
     pub fn start(sandbox: &Sandbox, toml: &str) -> Self {
         Self::builder().config(toml).start(sandbox)
@@ -163,46 +164,46 @@ impl Daemon {
         DaemonBuilder::default()
     }
 
-    /// Its process id.
+    /// The daemon's process id.
     pub fn id(&self) -> u32 {
         self.process.id()
     }
 
-    /// How much of its memory is resident.
+    /// The daemon's resident memory.
     pub fn resident_bytes(&self) -> u64 {
         let pages = fs::read_to_string(format!("/proc/{}/statm", self.id())).unwrap();
         let resident: u64 = pages.split(' ').nth(1).unwrap().parse().unwrap();
         resident * rustix::param::page_size() as u64
     }
 
-    /// Over all its threads, to the nanosecond.
+    /// The CPU time that all of the daemon's threads have used, to the nanosecond.
     pub fn processor_time(&self) -> std::time::Duration {
         let clock =
             nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(self.id().cast_signed()));
         clock.unwrap().now().unwrap().into()
     }
 
-    /// Its state directory.
+    /// The daemon's state directory.
     pub fn state_dir(&self) -> &Path {
         &self.state_dir
     }
 
-    /// Its API socket.
+    /// The daemon's API socket.
     pub fn socket(&self) -> PathBuf {
         self.dir.join("awcd.sock")
     }
 
-    /// Its config file.
+    /// The daemon's config file.
     pub fn config_file(&self) -> PathBuf {
         self.dir.join("awcd.toml")
     }
 
-    /// What is written here makes a debug build fail, die or wait: see its `fault.rs`.
+    /// The file whose content makes a debug build fail, die or wait: see the daemon's `fault.rs`.
     pub fn fault_file(&self) -> PathBuf {
         self.dir.join("fault")
     }
 
-    /// What it has printed so far.
+    /// What the daemon has printed so far.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.dir.join("log")).unwrap_or_default()).into_owned()
     }
@@ -227,47 +228,47 @@ impl Daemon {
         serde_json::from_str(&output).unwrap_or_else(|error| panic!("{error} in {output:?}"))
     }
 
-    /// Reads its metrics.
+    /// Reads the daemon's metrics.
     pub fn scrape(&self) -> Scrape {
         Scrape::fetch(*self.metrics_address.get_or_init(|| {
             serde_json::from_value(self.awc(&["status"])["metrics_address"].take()).unwrap()
         }))
     }
 
-    /// For when something else has restarted it, on another port.
+    /// Call this after something else has restarted the daemon, which then has another port.
     pub fn forget_metrics_address(&mut self) {
         self.metrics_address.take();
     }
 
-    /// Its exit status, if it has ended.
+    /// The daemon's exit status, if it has ended.
     pub fn exited(&mut self) -> Option<ExitStatus> {
         self.process.exited()
     }
 
-    /// Waits for it to exit by itself.
+    /// Waits for the daemon to exit by itself.
     #[track_caller]
     pub fn wait(&mut self) -> ExitStatus {
         self.process.wait()
     }
 
-    /// Sends SIGTERM and waits for it to exit.
+    /// Sends SIGTERM and waits for the daemon to exit.
     #[track_caller]
     pub fn terminate(&mut self) -> ExitStatus {
         self.signal(Signal::SIGTERM);
         self.wait()
     }
 
-    /// Sends it a signal.
+    /// Sends the daemon a signal.
     pub fn signal(&mut self, signal: Signal) {
         self.process.signal(signal);
     }
 
-    /// The process that keeps its mounts alive, if there is one.
+    /// The id of the holder, the process that keeps the daemon's mounts alive, if there is one.
     pub fn holder(&self) -> Option<u32> {
         self.holder.as_ref()?.id()
     }
 
-    /// Kills it and its holder, which leaves its mounts without their snapshots.
+    /// Kills the daemon and its holder, after which the mounts can no longer read their lowers.
     #[track_caller]
     pub fn kill_with_holder(&mut self) {
         self.signal(Signal::SIGKILL);
@@ -301,7 +302,7 @@ impl Daemon {
         }
     }
 
-    /// Kills it unless it has ended, and starts another with the same config.
+    /// Kills the daemon unless it has ended, and starts another with the same config.
     #[track_caller]
     pub fn restart(&mut self) {
         self.respawn();

@@ -1,4 +1,4 @@
-//! Where a test runs: whether it can, and how long it waits before giving up.
+//! The test's environment: whether the test can run here, and how long it waits for a condition.
 
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
@@ -14,7 +14,7 @@ pub fn in_guest() -> bool {
 pub fn skip(reason: &str) {
     assert!(
         env::var_os("CI").is_none() && !in_guest(),
-        "this test may not be skipped here: {reason}"
+        "a test may not be skipped when CI is set, or in the guest: {reason}"
     );
     let test = thread::current().name().unwrap_or("test").to_owned();
     // Not eprintln!, which the harness hides for a test that passes.
@@ -48,11 +48,15 @@ pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
 pub fn eventually_some<T>(what: &str, attempt: impl FnMut() -> Option<T>) -> T {
     match poll(patience(), attempt) {
         Some(value) => value,
-        None => panic!("waited {:?} in vain until {what}", patience()),
+        None => panic!(
+            "timed out after {:?} while waiting until {what}",
+            patience()
+        ),
     }
 }
 
-/// For clean-up, which must not panic.
+/// Polls until `attempt` gives a value or `limit` has passed. It never panics, so `drop` may use
+/// it.
 pub(crate) fn poll<T>(limit: Duration, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
     let deadline = Instant::now() + limit;
     let mut pause = Duration::from_millis(2);

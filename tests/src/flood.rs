@@ -1,4 +1,5 @@
-//! One tenant's 200 connections: a quarter never finish a request, and the rest ask without pause.
+//! Floods the API from one tenant's 200 connections. A quarter of them never finish a request, and
+//! the rest send requests without pause.
 
 use crate::{Connection, Daemon};
 use std::sync::Arc;
@@ -11,24 +12,24 @@ const UNFINISHED: [&str; 2] = [
 ];
 
 #[derive(Default)]
-struct Tally {
+struct Counters {
     stopped: AtomicBool,
     served: AtomicU64,
     refused: AtomicU64,
 }
 
-/// It floods until dropped.
+/// A flood of requests, which lasts until it is dropped.
 pub struct Flood {
-    tally: Arc<Tally>,
-    askers: Vec<JoinHandle<()>>,
+    counters: Arc<Counters>,
+    clients: Vec<JoinHandle<()>>,
     _unfinished: Vec<Connection>,
 }
 
 impl Flood {
-    /// How many connections it holds.
+    /// The number of connections in a flood.
     pub const CONNECTIONS: usize = 200;
 
-    /// Opens them all as `uid`.
+    /// Opens every connection as `uid`, and starts sending.
     pub fn start(daemon: &Daemon, uid: u32) -> Self {
         let mut connections =
             Vec::from_iter((0..Self::CONNECTIONS).map(|_| Connection::open(daemon, uid)));
@@ -37,29 +38,29 @@ impl Flood {
         let unfinished = unfinished
             .map(|(connection, start)| connection.send(start))
             .collect();
-        let tally = Arc::<Tally>::default();
+        let counters = Arc::<Counters>::default();
         let paths = ["/v1/status", "/v1/tenants", "/v1/limits"]
             .into_iter()
             .cycle();
-        let askers = connections
+        let clients = connections
             .into_iter()
             .zip(paths)
             .map(|(mut connection, path)| {
-                let tally = tally.clone();
+                let counters = counters.clone();
                 thread::spawn(move || {
-                    while !tally.stopped.load(Relaxed) {
+                    while !counters.stopped.load(Relaxed) {
                         let reply = connection.get(path);
                         match reply.status {
-                            200 => tally.served.fetch_add(1, Relaxed),
-                            429 => tally.refused.fetch_add(1, Relaxed),
+                            200 => counters.served.fetch_add(1, Relaxed),
+                            429 => counters.refused.fetch_add(1, Relaxed),
                             _ => panic!("{reply:?}"),
                         };
                     }
                 })
             });
         Self {
-            askers: askers.collect(),
-            tally,
+            clients: clients.collect(),
+            counters,
             _unfinished: unfinished,
         }
     }
@@ -67,23 +68,23 @@ impl Flood {
     /// The requests served and refused so far.
     pub fn counts(&self) -> (u64, u64) {
         (
-            self.tally.served.load(Relaxed),
-            self.tally.refused.load(Relaxed),
+            self.counters.served.load(Relaxed),
+            self.counters.refused.load(Relaxed),
         )
     }
 
     /// Waits for the answers under way, closes every connection, and returns the final counts.
     pub fn stop(mut self) -> (u64, u64) {
-        self.tally.stopped.store(true, Relaxed);
-        self.askers
+        self.counters.stopped.store(true, Relaxed);
+        self.clients
             .drain(..)
-            .for_each(|asker| asker.join().unwrap());
+            .for_each(|client| client.join().unwrap());
         self.counts()
     }
 }
 
 impl Drop for Flood {
     fn drop(&mut self) {
-        self.tally.stopped.store(true, Relaxed);
+        self.counters.stopped.store(true, Relaxed);
     }
 }

@@ -1,4 +1,4 @@
-//! A daemon's holder is made to outlive the daemon. This keeps it from outliving the test.
+//! Kills a daemon's holder when the test ends, as the holder is designed to outlive the daemon.
 
 use crate::environment::poll;
 use crate::{Cgroup, patience};
@@ -9,32 +9,33 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-/// Its input ends only when the test's process is killed. The pause lets the daemon die first.
-const SENTRY: &str = "read -r _; sleep 1; echo 1 >\"$0\"";
+/// Kills the cgroup if the test's process dies, which ends the script's input. The pause lets the
+/// daemon die first.
+const WATCHDOG_SCRIPT: &str = "read -r _; sleep 1; echo 1 >\"$0\"";
 
 pub(crate) struct Holder {
-    /// The sandbox's other daemons have their holders there too.
-    members: PathBuf,
+    /// The `cgroup.procs` that lists this holder, and those of the sandbox's other daemons.
+    procs_file: PathBuf,
     state_dir: PathBuf,
-    sentry: Child,
+    watchdog: Child,
 }
 
 impl Holder {
     /// `parent` is the daemon's `cgroups.parent`.
     pub(crate) fn guard(parent: &Cgroup, state_dir: &Path) -> Self {
-        let mut sentry = Command::new("sh");
-        sentry
-            .args(["-c", SENTRY])
+        let mut watchdog = Command::new("sh");
+        watchdog
+            .args(["-c", WATCHDOG_SCRIPT])
             .arg(parent.path().join("cgroup.kill"));
-        sentry
+        watchdog
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(Stdio::null());
         Self {
-            members: parent.path().join("holder/cgroup.procs"),
+            procs_file: parent.path().join("holder/cgroup.procs"),
             state_dir: state_dir.into(),
-            // Out of reach of a Ctrl-C.
-            sentry: sentry.process_group(0).spawn().unwrap(),
+            // A process group of its own keeps Ctrl-C from the watchdog.
+            watchdog: watchdog.process_group(0).spawn().unwrap(),
         }
     }
 
@@ -44,16 +45,16 @@ impl Holder {
             fs::read_to_string(format!("/proc/{id}/cmdline"))
                 .is_ok_and(|line| line.ends_with(&ending))
         };
-        let members = fs::read_to_string(&self.members).ok()?;
+        let members = fs::read_to_string(&self.procs_file).ok()?;
         members.lines().find(is_ours)?.parse().ok()
     }
 
-    /// Returns once it has closed its descriptors.
+    /// Kills the holder, and returns once the holder has closed its descriptors.
     pub(crate) fn kill(&self) {
         let Some(id) = self.id() else { return };
         kill(Pid::from_raw(id.cast_signed()), Signal::SIGKILL).ok();
         poll(patience(), || {
-            let members = fs::read_to_string(&self.members).unwrap_or_default();
+            let members = fs::read_to_string(&self.procs_file).unwrap_or_default();
             (!members.lines().any(|member| member == id.to_string())).then_some(())
         });
     }
@@ -62,7 +63,7 @@ impl Holder {
 impl Drop for Holder {
     fn drop(&mut self) {
         self.kill();
-        self.sentry.kill().ok();
-        self.sentry.wait().ok();
+        self.watchdog.kill().ok();
+        self.watchdog.wait().ok();
     }
 }

@@ -12,11 +12,11 @@ use std::thread;
 /// An answer with a JSON body.
 #[derive(Debug)]
 pub struct Reply {
-    /// Its HTTP status.
+    /// The HTTP status.
     pub status: u16,
-    /// By name, in lower case.
+    /// The headers, by their names in lower case.
     pub headers: HashMap<String, String>,
-    /// Its document.
+    /// The JSON document, or null if the answer has no body.
     pub body: Value,
 }
 
@@ -27,7 +27,7 @@ impl Connection {
     /// Connects as this user and the group of the same number.
     pub fn open(daemon: &Daemon, uid: u32) -> Self {
         let socket = &daemon.socket();
-        // These calls change one thread only, and it ends here.
+        // These calls change the ids of one thread only, and that thread ends after connecting.
         let connect = || {
             if uid != 0 {
                 set_thread_groups(&[]).unwrap();
@@ -93,7 +93,7 @@ impl Connection {
         }
     }
 
-    /// Waits for the daemon to close it, and returns whether that came with no answer.
+    /// Waits for the daemon to close the connection, and returns whether it sent no answer.
     pub fn ends_in_silence(mut self) -> bool {
         self.0.fill_buf().is_ok_and(<[u8]>::is_empty)
     }

@@ -1,5 +1,5 @@
-//! Fixtures for the end-to-end tests and the daemon's benchmarks. Each is a guard that cleans up
-//! on drop, and each panics with the cause when the machine does not do as asked.
+//! Fixtures for the end-to-end tests and the daemon's benchmarks. Each fixture cleans up on drop,
+//! and panics with the cause if its set-up fails.
 #![allow(clippy::unwrap_used, reason = "a fixture fails its test by panicking")]
 
 mod cgroup;
@@ -31,7 +31,7 @@ pub use process::{Process, run};
 pub use programs::tool;
 pub use proxy::{Fault, Proxy};
 pub use readings::Usage;
-pub use s3::S3;
+pub use s3::{S3, require_s3};
 pub use sandbox::Sandbox;
 pub use scrape::{Sample, Scrape};
 pub use slow_file::SlowMount;

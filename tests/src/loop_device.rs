@@ -58,22 +58,22 @@ impl LoopDevice {
         }
     }
 
-    /// Its node, such as `/dev/loop3`.
+    /// The device's node, such as `/dev/loop3`.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Its name, such as `loop3`.
+    /// The device's name, such as `loop3`.
     pub fn name(&self) -> &str {
         self.path.file_name().unwrap().to_str().unwrap()
     }
 
-    /// Its number as `io.stat` spells it, such as `7:3`.
+    /// The device's number as `io.stat` spells it, such as `7:3`.
     pub fn number(&self) -> String {
         self.sysfs("dev").trim().to_owned()
     }
 
-    /// Its counters. They survive from earlier uses of the device, so compare two readings.
+    /// The device's counters. They include earlier uses of the device, so compare two readings.
     pub fn stat(&self) -> BlockStat {
         let text = self.sysfs("stat");
         let fields: Vec<u64> = text

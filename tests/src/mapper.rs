@@ -1,4 +1,5 @@
-//! A dm-delay device over another. For the guest: a killed test would leave one behind.
+//! A dm-delay device on top of another device. Use it only in the guest, because a test that is
+//! killed leaves the device behind.
 
 use crate::{run, tool};
 use std::fs;
@@ -6,13 +7,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-pub(crate) struct Mapper {
+pub(crate) struct DelayDevice {
     name: String,
-    /// Its table, up to the delay.
+    /// The device's table, without the delay that ends it.
     target: String,
 }
 
-impl Mapper {
+impl DelayDevice {
     pub(crate) fn create(beneath: &Path) -> Self {
         let device = beneath.file_name().unwrap().to_str().unwrap();
         let sectors = fs::read_to_string(format!("/sys/class/block/{device}/size")).unwrap();
@@ -33,7 +34,7 @@ impl Mapper {
         run(self.dmsetup("resume").arg("--nolockfs"));
     }
 
-    /// Without freezing the filesystem, so that its requests reach the device and wait there.
+    /// Suspends the device but does not freeze the filesystem, so that requests wait at the device.
     pub(crate) fn suspend(&self) {
         run(self.dmsetup("suspend").arg("--nolockfs"));
     }
@@ -56,7 +57,7 @@ impl Mapper {
     }
 }
 
-impl Drop for Mapper {
+impl Drop for DelayDevice {
     fn drop(&mut self) {
         self.dmsetup("remove").arg("--deferred").output().ok();
     }

@@ -45,23 +45,23 @@ impl Process {
         }
     }
 
-    /// Its process id.
+    /// The child's process id.
     pub fn id(&self) -> u32 {
         self.0.id()
     }
 
-    /// Its exit status, if it has ended.
+    /// The child's exit status, if it has ended.
     pub fn exited(&mut self) -> Option<ExitStatus> {
         self.0.try_wait().unwrap()
     }
 
-    /// Waits for its end, for [`patience`](crate::patience) at most.
+    /// Waits for the child to exit, for [`patience`](crate::patience) at most.
     #[track_caller]
     pub fn wait(&mut self) -> ExitStatus {
         eventually_some("the child process exits", || self.exited())
     }
 
-    /// Sends it a signal, unless it has ended.
+    /// Sends the child a signal, unless it has ended.
     pub fn signal(&mut self, signal: Signal) {
         if self.exited().is_none() {
             kill(self.pid(), signal).unwrap();

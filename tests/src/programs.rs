@@ -9,27 +9,31 @@ use std::sync::Once;
 /// A command for a system tool, looked for in `sbin` and in xtask's cache as well as on `PATH`.
 #[track_caller]
 pub fn tool(name: &str) -> Command {
-    let cache = env::var_os("XDG_CACHE_HOME")
-        .map(PathBuf::from)
-        .or_else(|| Some(env::home_dir()?.join(".cache")));
-    let found = env::split_paths(&env::var_os("PATH").unwrap_or_default())
-        .chain(["/usr/sbin".into(), "/sbin".into()])
-        .chain(cache.map(|cache| cache.join("awc/bin")))
-        .map(|dir| dir.join(name))
-        .find(|program| program.exists());
-    match found {
+    match find_tool(name) {
         Some(program) => Command::new(program),
         None => panic!("{name} is missing; `cargo xtask test` installs it"),
     }
 }
 
-/// Such as `target/debug`: the test's own executable is in its `deps`.
+pub(crate) fn find_tool(name: &str) -> Option<PathBuf> {
+    let cache = env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(env::home_dir()?.join(".cache")));
+    env::split_paths(&env::var_os("PATH").unwrap_or_default())
+        .chain(["/usr/sbin".into(), "/sbin".into()])
+        .chain(cache.map(|cache| cache.join("awc/bin")))
+        .map(|dir| dir.join(name))
+        .find(|program| program.exists())
+}
+
+/// The build directory, such as `target/debug`. The test's own executable is in its `deps`.
 pub(crate) fn profile_dir() -> PathBuf {
     let test = env::current_exe().unwrap();
     test.ancestors().nth(2).unwrap().to_owned()
 }
 
-/// Brings `awcd`, `awc` and `xtask` up to date. Cargo builds only a package's own programs for its tests.
+/// Builds `awcd`, `awc` and `xtask`. For a package's tests, Cargo builds only that package's
+/// programs.
 pub(crate) fn build_product() {
     static BUILT: Once = Once::new();
     let Some(cargo) = env::var_os("CARGO") else {
@@ -46,7 +50,8 @@ pub(crate) fn build_product() {
             .arg(dir.parent().unwrap())
             .args(dir.ends_with("release").then_some("--release"))
             .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")));
-        // Build scripts that watch these would otherwise run again at every change of caller.
+        // Build scripts that watch these variables would otherwise rerun whenever the caller
+        // changes.
         for (name, _) in env::vars_os() {
             let text = name.to_string_lossy();
             if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {

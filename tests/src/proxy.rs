@@ -42,13 +42,13 @@ pub enum Fault {
 }
 
 /// A slow body passes in this many pieces.
-const STEPS: u32 = 200;
+const SLOW_PIECES: u32 = 200;
 
 #[derive(Default)]
 struct State {
-    /// With the text that a request's first line must hold.
+    /// The fault, and the text that a request's first line must contain to get it.
     fault: Option<(Fault, String)>,
-    struck: u64,
+    matches: u64,
     is_once: bool,
     is_stopped: bool,
 }
@@ -59,7 +59,7 @@ struct Shared {
     changed: Condvar,
 }
 
-/// It stops on drop.
+/// A running proxy, which stops on drop.
 pub struct Proxy {
     address: SocketAddr,
     shared: Arc<Shared>,
@@ -81,7 +81,7 @@ impl Proxy {
                 let shared = shared.clone();
                 thread::spawn(move || {
                     shared.serve(&client).ok();
-                    // Closing would not do: another test's child may hold a copy until it executes.
+                    // Closing is not enough: another test's child may hold a copy until it execs.
                     client.shutdown(Shutdown::Both)
                 });
             }
@@ -89,7 +89,7 @@ impl Proxy {
         proxy
     }
 
-    /// Where it listens.
+    /// The address that the proxy listens on.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
@@ -107,7 +107,7 @@ impl Proxy {
     fn set(&self, fault: Fault, matching: &str, is_once: bool) {
         let mut state = self.shared.lock();
         state.is_once = is_once;
-        (state.fault, state.struck) = (Some((fault, matching.into())), 0);
+        (state.fault, state.matches) = (Some((fault, matching.into())), 0);
         self.shared.changed.notify_all();
     }
 
@@ -117,9 +117,9 @@ impl Proxy {
         self.shared.changed.notify_all();
     }
 
-    /// How many requests the latest fault has met.
+    /// The number of requests that have matched the latest fault.
     pub fn struck(&self) -> u64 {
-        self.shared.lock().struck
+        self.shared.lock().matches
     }
 }
 
@@ -143,7 +143,7 @@ impl Shared {
             request.contains(text).then_some(*fault)
         };
         let mut state = self.lock();
-        state.struck += u64::from(matching(&state).is_some());
+        state.matches += u64::from(matching(&state).is_some());
         if state.is_once && matching(&state).is_some() {
             return state.fault.take().map(|(fault, _)| fault);
         }
@@ -151,8 +151,8 @@ impl Shared {
         matching(&self.changed.wait_while(state, is_held).unwrap())
     }
 
-    /// Unlike [`Self::fault_for`], it does not count the request.
-    fn slowness_of(&self, request: &str) -> Option<Duration> {
+    /// How long this request's body should take. Unlike [`Self::fault_for`], this counts no match.
+    fn body_duration_for(&self, request: &str) -> Option<Duration> {
         match &self.lock().fault {
             Some((Fault::Slow(whole), text)) if request.contains(text) => Some(*whole),
             _ => None,
@@ -163,7 +163,7 @@ impl Shared {
         let mut incoming = BufReader::new(client);
         let head = read_head(&mut incoming)?;
         let first = head.lines().next().unwrap_or_default();
-        let body = match self.slowness_of(first) {
+        let body = match self.body_duration_for(first) {
             Some(whole) => read_slowly(&mut incoming, &head, whole)?,
             None => read_body(&mut incoming, &head)?,
         };
@@ -178,14 +178,14 @@ impl Shared {
             (Some(Fault::Busy), _) => return refuse(client, 503),
             (Some(Fault::Conflict), _) => return refuse(client, 409),
             (Some(Fault::Status(status)), _) => return refuse(client, status),
-            // The signature covers the condition, so it is made true.
+            // The signature covers the condition, so the object is deleted to make it true.
             (Some(Fault::IgnoreConditions), Some(path)) => {
                 let mut filer = TcpStream::connect(FILER_ADDRESS)?;
                 filer.write_all(format!("DELETE /buckets{path} HTTP/1.0\r\n\r\n").as_bytes())?;
                 read_head(&mut BufReader::new(filer))?;
                 (S3_ADDRESS, head)
             }
-            // The signature covers the range, so the object is asked of the filer.
+            // The signature covers the range, so the whole object comes from the filer.
             (Some(Fault::IgnoreRange), Some(path)) => (
                 FILER_ADDRESS,
                 format!("GET /buckets{path} HTTP/1.1\r\nhost: filer\r\n"),
@@ -210,8 +210,8 @@ impl Shared {
             }
             Some(Fault::Slow(whole)) if !body.is_empty() => {
                 client.write_all(&[head.as_bytes(), b"\r\n"].concat())?;
-                return body.chunks(step(body.len())).try_for_each(|piece| {
-                    thread::sleep(whole / STEPS);
+                return body.chunks(piece_bytes(body.len())).try_for_each(|piece| {
+                    thread::sleep(whole / SLOW_PIECES);
                     client.write_all(piece)
                 });
             }
@@ -227,15 +227,15 @@ fn refuse(mut client: &TcpStream, status: u16) -> io::Result<()> {
     client.write_all(answer.as_bytes())
 }
 
-fn step(length: usize) -> usize {
-    length.div_ceil(STEPS as usize).max(1)
+fn piece_bytes(length: usize) -> usize {
+    length.div_ceil(SLOW_PIECES as usize).max(1)
 }
 
 fn read_slowly(from: &mut impl Read, head: &str, whole: Duration) -> io::Result<Vec<u8>> {
     let length = content_length(head);
     let mut body = vec![0; length];
-    for piece in body.chunks_mut(step(length)) {
-        thread::sleep(whole / STEPS);
+    for piece in body.chunks_mut(piece_bytes(length)) {
+        thread::sleep(whole / SLOW_PIECES);
         from.read_exact(piece)?;
     }
     Ok(body)
@@ -248,7 +248,7 @@ fn content_length(head: &str) -> usize {
     length.unwrap_or(0)
 }
 
-/// Without the empty line that ends it.
+/// Reads an HTTP message's head, and returns it without the empty line that ends it.
 pub(crate) fn read_head(from: &mut impl BufRead) -> io::Result<String> {
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n") {
@@ -260,13 +260,13 @@ pub(crate) fn read_head(from: &mut impl BufRead) -> io::Result<String> {
     Ok(head)
 }
 
-/// As it came, and no further than `head` says. Now and then SeaweedFS sends a whole answer and
-/// then leaves the connection open until its idle timeout.
+/// Reads a body undecoded, and no further than `head` says. SeaweedFS sometimes sends a whole
+/// answer and then leaves the connection open until its idle timeout.
 fn read_body(from: &mut impl BufRead, head: &str) -> io::Result<Vec<u8>> {
     let head = head.to_ascii_lowercase();
     let mut body = vec![0; content_length(&head)];
     from.read_exact(&mut body)?;
-    // Only XML comes in chunks, and it holds no such end.
+    // Only XML bodies are chunked, and they never contain this terminator as data.
     while head.contains("transfer-encoding: chunked") && !body.ends_with(b"\r\n0\r\n\r\n") {
         if from.read_until(b'\n', &mut body)? == 0 {
             break;

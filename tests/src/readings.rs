@@ -7,15 +7,15 @@ use std::ops::Sub;
 /// A tenant's byte counters on one volume.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Usage {
-    /// Entered the page cache.
+    /// Bytes dirtied in the page cache.
     pub dirtied: f64,
-    /// Sent to the device.
+    /// Bytes sent to the device.
     pub written: f64,
-    /// Written past the page cache.
+    /// Bytes written with direct I/O.
     pub direct: f64,
-    /// Taken at once.
+    /// Bytes allocated at once, as by `fallocate`.
     pub allocated: f64,
-    /// Read from the device.
+    /// Bytes read from the device.
     pub read: f64,
 }
 

@@ -1,8 +1,9 @@
 //! A real SeaweedFS with one bucket, behind a [`Proxy`]. The test's thread moves into a network
 //! namespace of its own, so the server, and whatever the thread starts later, reach only loopback.
 
+use crate::programs::find_tool;
 use crate::proxy::read_head;
-use crate::{Daemon, DaemonBuilder, Process, Proxy, Sandbox, eventually, run, tool};
+use crate::{Daemon, DaemonBuilder, Process, Proxy, Sandbox, eventually, run, skip, tool};
 use nix::sched::{CloneFlags, setns, unshare};
 use std::fs::{self, File};
 use std::io::{BufReader, Write};
@@ -11,20 +12,33 @@ use std::path::PathBuf;
 use std::process::Command;
 
 pub(crate) const S3_ADDRESS: &str = "127.0.0.1:8333";
-/// The same, over TLS.
+/// The S3 API over TLS.
 const TLS_ADDRESS: &str = "127.0.0.1:8443";
-/// Serves the bucket's objects beneath `/buckets`, with no signature.
+/// SeaweedFS's filer, which serves the bucket's objects beneath `/buckets` and needs no signature.
 pub(crate) const FILER_ADDRESS: &str = "127.0.0.1:8888";
 const KEYS: [(&str, &str); 2] = [
     ("AWS_ACCESS_KEY_ID", S3::KEY.0),
     ("AWS_SECRET_ACCESS_KEY", S3::KEY.1),
 ];
 
-/// Start it before the daemons that use it, and drop it after them.
+/// Whether the S3 server is installed. If not, the test is reported as skipped and should return.
+#[must_use]
+#[track_caller]
+pub fn require_s3() -> bool {
+    let is_installed = find_tool("weed").is_some();
+    if !is_installed {
+        skip(
+            "needs the S3 server; put SeaweedFS's `weed` on PATH, or install micromamba and run `cargo xtask test`",
+        );
+    }
+    is_installed
+}
+
+/// A running S3 server. Start it before the daemons that use it, and drop it after them.
 pub struct S3 {
-    /// What the daemons talk to.
+    /// The proxy through which [`S3::daemon`] reaches the server.
     pub proxy: Proxy,
-    /// What the server shows over TLS. It signed it itself.
+    /// The server's self-signed TLS certificate.
     pub certificate: PathBuf,
     _server: Process,
     outside: File,
@@ -33,15 +47,19 @@ pub struct S3 {
 impl S3 {
     /// The only bucket.
     pub const BUCKET: &str = "awc";
-    /// The server takes the bucket's name from a host name beneath this one. Nothing resolves it.
+    /// The server reads a bucket's name from a host name in this domain, which has no DNS entry.
     pub const DOMAIN: &str = "s3.test";
     /// The id and the secret of the only key.
     pub const KEY: (&str, &str) = ("test-id", "test-secret");
 
-    /// Waits until the bucket takes a write.
+    /// Starts the server, and waits until the bucket accepts a write. `None` means that the test
+    /// was skipped, because the server is not installed.
     #[track_caller]
-    pub fn start(sandbox: &Sandbox) -> Self {
-        // Building may need the network.
+    pub fn start(sandbox: &Sandbox) -> Option<Self> {
+        if !require_s3() {
+            return None;
+        }
+        // This may build `awcd`, which needs the network that the thread is about to leave.
         sandbox.program("awcd");
         let outside = File::open("/proc/thread-self/ns/net").unwrap();
         unshare(CloneFlags::CLONE_NEWNET).expect("making a network namespace");
@@ -55,7 +73,7 @@ impl S3 {
             .args(["-addext", "subjectAltName=IP:127.0.0.1", "-nodes"])
             .args(["-keyout", "key.pem", "-out", "cert.pem"])
             .current_dir(&dir));
-        // Its parts find each other by sockets in /tmp, so two servers that shared one would mix.
+        // SeaweedFS's components find each other by sockets in /tmp, so each server gets its own.
         let mut weed = tool("unshare");
         weed.args([
             "--mount",
@@ -77,9 +95,10 @@ impl S3 {
             "-master.volumeSizeLimitMB=256",
             "-volume.max=64",
         ])
-        // With no peers it does not wait out an election.
+        // With no peers, the master does not wait for an election.
         .arg("-master.peers=none")
-        // Or its parts are redirected to this port, and their reconnecting can leave it spinning.
+        // Without this, the components are redirected to this port, and reconnecting can make the
+        // server spin.
         .arg("-master.port.grpc=19333")
         .args(["-s3", "-s3.port=8333", "-s3.port.iceberg=0"])
         .arg("-s3.port.https=8443")
@@ -98,12 +117,12 @@ impl S3 {
             assert_eq!(server.exited(), None, "{}", log());
             TcpStream::connect(S3_ADDRESS).is_ok() && make_bucket().is_some()
         });
-        Self {
+        Some(Self {
             proxy: Proxy::start(),
             certificate: dir.join("cert.pem"),
             _server: server,
             outside,
-        }
+        })
     }
 
     /// A daemon whose store is this bucket.
@@ -111,7 +130,7 @@ impl S3 {
         self.proxy.daemon()
     }
 
-    /// The server's own address, with no proxy before it.
+    /// The server's own address, which bypasses the proxy.
     pub fn address(&self) -> SocketAddr {
         S3_ADDRESS.parse().unwrap()
     }
@@ -121,7 +140,7 @@ impl S3 {
         daemon_with_endpoint(&format!("http://{endpoint}"))
     }
 
-    /// A daemon that reaches the bucket by HTTPS, with no proxy before it.
+    /// A daemon that reaches the bucket by HTTPS, and bypasses the proxy.
     pub fn daemon_over_tls(&self) -> DaemonBuilder {
         daemon_with_endpoint(&format!("https://{TLS_ADDRESS}"))
     }
@@ -160,7 +179,7 @@ impl S3 {
         (KEYS.iter()).fold(daemon, |daemon, (name, value)| daemon.env(name, value))
     }
 
-    /// For a daemon whose faults are its own.
+    /// Starts a second proxy, so that one daemon can have faults that another does not.
     pub fn another_proxy(&self) -> Proxy {
         Proxy::start()
     }
@@ -177,7 +196,7 @@ fn daemon_with_endpoint(url: &str) -> DaemonBuilder {
     S3::daemon_without_endpoint().config(&format!("store.endpoint = \"{url}\""))
 }
 
-/// A bucket is a directory of the filer, which a first file makes.
+/// A bucket is a directory of the filer, so writing a first file creates the bucket.
 fn make_bucket() -> Option<()> {
     let mut filer = TcpStream::connect(FILER_ADDRESS).ok()?;
     let request = "PUT /buckets/awc/ready HTTP/1.0\r\nContent-Length: 1\r\n\r\n1";

@@ -17,16 +17,17 @@ const NONE: Option<&str> = None;
 /// Names a directory whose `awcd` and `awc` are tested in place of the ones built with the tests.
 const OTHER_PROGRAMS: &str = "AWC_TEST_PROGRAMS";
 
-/// Shared by this process's sandboxes, unless one must be alone.
-static TURN: RwLock<()> = RwLock::new(());
+/// Every sandbox of this process holds this lock: for writing if it must be alone, else for
+/// reading.
+static EXCLUSION: RwLock<()> = RwLock::new(());
 
-/// Everything else is made from one of these, and must be dropped before it.
+/// Every other fixture is made from a sandbox, and must be dropped before that sandbox.
 pub struct Sandbox {
     dir: TempDir,
     outside: Namespace,
     cgroups: OnceCell<Cgroup>,
-    names_given: Cell<u32>,
-    _turn: Box<dyn Any>,
+    path_count: Cell<u32>,
+    _exclusion_guard: Box<dyn Any>,
 }
 
 impl Sandbox {
@@ -34,20 +35,20 @@ impl Sandbox {
     #[track_caller]
     pub fn new() -> Option<Self> {
         Self::enter(Box::new(
-            TURN.read().unwrap_or_else(PoisonError::into_inner),
+            EXCLUSION.read().unwrap_or_else(PoisonError::into_inner),
         ))
     }
 
-    /// Like [`Sandbox::new`], once this process has no other, and holding off the next.
+    /// Like [`Sandbox::new`], but no other sandbox of this process exists while this one does.
     #[track_caller]
     pub fn alone() -> Option<Self> {
         Self::enter(Box::new(
-            TURN.write().unwrap_or_else(PoisonError::into_inner),
+            EXCLUSION.write().unwrap_or_else(PoisonError::into_inner),
         ))
     }
 
     #[track_caller]
-    fn enter(turn: Box<dyn Any>) -> Option<Self> {
+    fn enter(exclusion_guard: Box<dyn Any>) -> Option<Self> {
         if !require_root() {
             return None;
         }
@@ -61,18 +62,19 @@ impl Sandbox {
         };
         unshare(CloneFlags::CLONE_NEWNS).expect("making a mount namespace");
         mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE).unwrap();
-        // In memory, so that a test neither fills the host's disk nor adds to its I/O.
+        // The directory is a tmpfs, so that a test neither fills the host's disk nor adds to its
+        // I/O.
         let tmpfs = Some("tmpfs");
         mount(tmpfs, dir.path(), tmpfs, MsFlags::empty(), Some("mode=755")).unwrap();
         let sandbox = Self {
             dir,
             outside,
             cgroups: OnceCell::new(),
-            names_given: Cell::new(0),
-            _turn: turn,
+            path_count: Cell::new(0),
+            _exclusion_guard: exclusion_guard,
         };
 
-        // Other users may have no way into the checkout.
+        // Other users may not be allowed to enter the checkout, so the programs are bound here.
         let bin = sandbox.path().join("bin");
         fs::create_dir(&bin).unwrap();
         bind_read_only(&programs::profile_dir(), &bin);
@@ -123,9 +125,9 @@ impl Sandbox {
     }
 
     pub(crate) fn new_path(&self, prefix: &str) -> PathBuf {
-        self.names_given.update(|count| count + 1);
+        self.path_count.update(|count| count + 1);
         self.path()
-            .join(format!("{prefix}{}", self.names_given.get()))
+            .join(format!("{prefix}{}", self.path_count.get()))
     }
 
     pub(crate) fn outside(&self) -> Namespace {

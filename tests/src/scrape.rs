@@ -10,9 +10,9 @@ use std::net::{SocketAddr, TcpStream};
 pub struct Sample {
     /// The metric's name, with any `_bucket`, `_sum` or `_count`.
     pub name: String,
-    /// Its labels, unescaped.
+    /// The series' labels, unescaped.
     pub labels: BTreeMap<String, String>,
-    /// Its value.
+    /// The series' value.
     pub value: f64,
 }
 
@@ -20,7 +20,7 @@ pub struct Sample {
 pub struct Scrape {
     /// The body as served.
     pub text: String,
-    /// Every series in it.
+    /// Every series in the body.
     pub samples: Vec<Sample>,
 }
 

@@ -1,4 +1,4 @@
-//! Mounts and steers the `slow-file` server, whose file backs a slow loop device.
+//! Mounts and controls the `slow-file` server, whose file backs a slow loop device.
 //!
 //! A hung device must never outlast its test. So the server is a process of its own, outside the
 //! sandbox's mounts, and the child of a thread that only sleeps. When the test is killed, that
@@ -18,7 +18,7 @@ use std::time::Duration;
 
 pub(crate) struct SlowFile {
     control: UnixStream,
-    keeper: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
+    parent_thread: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
 }
 
 impl SlowFile {
@@ -52,16 +52,16 @@ impl SlowFile {
             .stdout(OwnedFd::from(server_end));
         let outside = sandbox.outside();
         let (stop, stopped) = mpsc::channel();
-        let keeper = thread::spawn(move || {
+        let parent_thread = thread::spawn(move || {
             outside.enter().unwrap();
             let _server = Process::spawn(&mut command);
-            // It holds the connection, which must end with the server.
+            // `command` holds the FUSE connection, which must end with the server.
             drop(command);
             stopped.recv().ok();
         });
         let file = Self {
             control,
-            keeper: Some((stop, keeper)),
+            parent_thread: Some((stop, parent_thread)),
         };
 
         // Linux 6.1 sizes the device from cached attributes, so they must be fetched first.
@@ -85,9 +85,9 @@ impl Drop for SlowFile {
             .set_read_timeout(Some(Duration::from_secs(5)))
             .ok();
         self.control.read_exact(&mut [0]).ok();
-        if let Some((stop, keeper)) = self.keeper.take() {
+        if let Some((stop, parent_thread)) = self.parent_thread.take() {
             drop(stop);
-            keeper.join().ok();
+            parent_thread.join().ok();
         }
     }
 }
@@ -99,13 +99,13 @@ pub struct SlowMount {
 }
 
 impl SlowMount {
-    /// Mounts one. It answers, and is empty.
+    /// Mounts an empty filesystem, which answers until it is told to hang.
     pub fn new(sandbox: &Sandbox) -> Self {
         let (file, path) = SlowFile::mount(sandbox, 0);
         Self { file, path }
     }
 
-    /// Where it is mounted.
+    /// The mount point.
     pub fn path(&self) -> &Path {
         &self.path
     }

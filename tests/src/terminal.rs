@@ -72,7 +72,7 @@ impl Terminal {
         answer.trim_end().to_owned()
     }
 
-    /// With `-N` a client never starts a server, which nothing would end.
+    /// A tmux client. `-N` keeps it from starting a server, which nothing would stop.
     fn client(&self, args: &[&str]) -> Command {
         let mut client = tmux(&self.socket);
         client.arg("-N").args(args);

@@ -1,6 +1,6 @@
 //! Real filesystems on loop devices, mounted inside a sandbox.
 
-use crate::mapper::Mapper;
+use crate::mapper::DelayDevice;
 use crate::slow_file::SlowFile;
 use crate::{LoopDevice, Sandbox, run, tool};
 use nix::fcntl::{FallocateFlags, fallocate};
@@ -96,8 +96,8 @@ impl VolumeBuilder {
             run(tool("sfdisk").arg(&node).stdin(File::open(script).unwrap()));
             node.as_mut_os_string().push("p1");
         }
-        let mapper = self.mapped.then(|| Mapper::create(&node));
-        let node = mapper.as_ref().map_or(node, Mapper::path);
+        let mapper = self.mapped.then(|| DelayDevice::create(&node));
+        let node = mapper.as_ref().map_or(node, DelayDevice::path);
         let (name, defaults) = self.fs.name_and_mkfs_options();
         run(tool(&format!("mkfs.{name}"))
             .args(defaults)
@@ -132,7 +132,7 @@ pub struct Volume {
     fs_name: &'static str,
     mount_options: String,
     // Dropped in this order: the server must outlive the device that it backs.
-    mapper: Option<Mapper>,
+    mapper: Option<DelayDevice>,
     device: LoopDevice,
     slow: Option<SlowFile>,
 }
@@ -174,22 +174,6 @@ impl Volume {
         }
     }
 
-    /// Mounts a copy of what a power cut would leave of this ext4 volume, which nobody may be writing.
-    pub fn after_power_cut(&self, sandbox: &Sandbox) -> Self {
-        let image = sandbox.new_path("image");
-        run(tool("cp").args([self.device.path(), &image]));
-        let device = LoopDevice::attach(&image, &[]);
-        let path = mount_node(sandbox, device.path(), "ext4", MsFlags::empty(), "");
-        Self {
-            path,
-            fs_name: "ext4",
-            mount_options: String::new(),
-            mapper: None,
-            device,
-            slow: None,
-        }
-    }
-
     /// Simulates a power cut: whatever has not reached the device is lost, and the filesystem is
     /// mounted again at the same path. Mounts beneath that path are gone afterwards. No process
     /// may have a file open on the volume, and no overlay elsewhere may have its upper there.
@@ -211,12 +195,12 @@ impl Volume {
         .unwrap_or_else(|error| panic!("mounting {} after a power cut: {error}", node.display()));
     }
 
-    /// Where it is mounted.
+    /// The mount point.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Its name in the daemon's documents and metrics.
+    /// The volume's name in the daemon's documents and metrics.
     pub fn name(&self) -> &str {
         self.path.to_str().unwrap()
     }
@@ -247,7 +231,7 @@ impl Volume {
             .open(filler)
             .unwrap();
         let length = || filler.metadata().unwrap().len();
-        // One cut may not do: btrfs frees an extent only when all of it is gone.
+        // One truncation may not be enough: btrfs frees an extent only when all of it is gone.
         while self.free_bytes() < free && length() > 0 {
             let lacking = free.saturating_sub(self.free_bytes());
             filler.set_len(length().saturating_sub(lacking)).unwrap();
@@ -274,8 +258,8 @@ impl Volume {
         self.free_bytes()
     }
 
-    /// Makes each request to a [slow](VolumeBuilder::slow) volume take `delay`, one at a time.
-    /// It applies to waiting requests too, so zero ends a hang.
+    /// Makes each request to a [slow](VolumeBuilder::slow) volume take `delay`, one at a time. The
+    /// delay applies to waiting requests too, so zero ends a hang.
     pub fn set_delay(&self, delay: Duration) {
         if let Some(mapper) = &self.mapper {
             return mapper.set_delay(delay);

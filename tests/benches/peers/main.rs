@@ -50,7 +50,7 @@ fn main() {
     };
     let (volume, s3) = (
         Volume::new(&sandbox, Fs::Ext4, 8192 * MIB),
-        S3::start(&sandbox),
+        S3::start(&sandbox).expect("this benchmark needs the S3 server"),
     );
     let delayed = delay::start(s3.address(), Duration::from_millis(30));
     let bench = Bench {

@@ -13,7 +13,9 @@ mod host {
         let Some(sandbox) = Sandbox::new() else {
             return;
         };
-        let s3 = S3::start(&sandbox);
+        let Some(s3) = S3::start(&sandbox) else {
+            return;
+        };
         let start = |toml: &str| s3.daemon().config(QUIET).config(toml).start(&sandbox);
         let daemon = start("");
         import(&daemon, &tree(&sandbox, 0..FILES, 2), "base");

@@ -16,7 +16,9 @@ mod host {
         let Some(sandbox) = Sandbox::new() else {
             return;
         };
-        let s3 = S3::start(&sandbox);
+        let Some(s3) = S3::start(&sandbox) else {
+            return;
+        };
         faults_that_pass(&sandbox, &s3);
         an_outage_past_the_deadline(&sandbox, &s3);
         a_start_while_the_store_is_down(&sandbox, &s3);

@@ -14,7 +14,9 @@ mod host {
         let Some(sandbox) = Sandbox::new() else {
             return;
         };
-        let s3 = S3::start(&sandbox);
+        let Some(s3) = S3::start(&sandbox) else {
+            return;
+        };
         let start = |keys: &str| {
             s3.daemon()
                 .config(QUIET)

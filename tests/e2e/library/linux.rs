@@ -12,7 +12,9 @@ mod host {
         let Some(sandbox) = Sandbox::new() else {
             return;
         };
-        let s3 = S3::start(&sandbox);
+        let Some(s3) = S3::start(&sandbox) else {
+            return;
+        };
         let daemon = s3.daemon().config(QUIET).start(&sandbox);
         let tar = sandbox.path().join("linux.tar");
         run(tool("xz")

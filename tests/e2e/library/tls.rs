@@ -9,7 +9,9 @@ mod host {
         let Some(sandbox) = Sandbox::new() else {
             return;
         };
-        let s3 = S3::start(&sandbox);
+        let Some(s3) = S3::start(&sandbox) else {
+            return;
+        };
         let trusting = s3.daemon_over_tls().config(QUIET);
         let trusting = (trusting.env("SSL_CERT_FILE", text(&s3.certificate))).start(&sandbox);
         let mounted = workspace(&trusting, "default", &tree(&sandbox, 0..3, 3), "base");

@@ -48,7 +48,7 @@ impl Store {
                 (Backend::Directory(directory, volume), machines.into())
             }
             StoreKind::Bucket => {
-                let s3 = S3::start(sandbox);
+                let s3 = S3::start(sandbox).expect("the seed is skipped without an S3 server");
                 let machines = [(); 2].map(|()| start(s3.daemon()));
                 (Backend::Bucket(s3), machines.into())
             }

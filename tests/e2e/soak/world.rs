@@ -4,10 +4,10 @@ use super::edits;
 use super::faults::ActiveOutage;
 use super::machine::Machine;
 use super::model::{Deletion, Model};
-use super::plan::{Action, Plan};
+use super::plan::{Action, Plan, StoreKind};
 use super::store::Store;
 use super::watchdog::Watchdog;
-use awc_tests::{Sandbox, patience};
+use awc_tests::{Sandbox, patience, require_s3};
 use fastrand::Rng;
 use serde_json::Value;
 use std::thread;
@@ -39,6 +39,9 @@ pub(super) fn run(seed: u64, length: usize) {
         expires_uppers,
         ..
     } = plan;
+    if store == StoreKind::Bucket && !require_s3() {
+        return;
+    }
     println!("seed {seed}: {filesystem:?}, store {store:?}, expires uppers: {expires_uppers}");
     let mut position = Position {
         seed,

@@ -1,4 +1,4 @@
-//! Passes through many short-lived cgroups, far faster than a process for each could.
+//! Writes from many short-lived cgroups in turn, far faster than a process for each could.
 
 use anyhow::Result;
 use clap::Parser;

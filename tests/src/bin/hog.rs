@@ -1,5 +1,6 @@
-//! Fills a directory's filesystem as fast as it can, and says what it has synced so that it can be
-//! checked afterwards. At an error it says so, and keeps its files open until it is killed.
+//! Fills a filesystem as fast as it can, and prints what it has synced so that a test can check
+//! that data afterwards. After an error it prints the error, and keeps its files open until it is
+//! killed.
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
@@ -45,7 +46,7 @@ enum Method {
 struct Chunk([u8; CHUNK_BYTES]);
 
 impl Chunk {
-    /// Makes it differ from every other, and returns what is written of it.
+    /// Stamps the chunk with its number, and returns the part of it that `method` writes.
     fn numbered(&mut self, number: u64, method: Method) -> &[u8] {
         self.0[..8].copy_from_slice(&number.to_le_bytes());
         match method {
@@ -78,7 +79,7 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// With a path by which another process can read it.
+/// Returns the open file, and a path by which another process can read it.
 fn open(args: &Args) -> Result<(File, PathBuf)> {
     let path = std::path::absolute(&args.path)?;
     if args.method == Method::TinyFiles {
@@ -149,7 +150,7 @@ fn sync(args: &Args, file: &File) -> Result<()> {
 
 fn check(args: &Args, chunks: u64, chunk: &mut Chunk) -> Result<()> {
     let (file, mut found) = (File::open(&args.path)?, vec![0; CHUNK_BYTES]);
-    // So that it is read from the device.
+    // Dropping the cached pages makes the check read from the device.
     nix::fcntl::posix_fadvise(
         &file,
         0,

@@ -26,7 +26,7 @@ struct Delay {
 }
 
 impl Delay {
-    fn serve(&self) {
+    fn wait(&self) {
         let started = Instant::now();
         let mut length = self.length.lock().expect("no holder panics");
         while let Some(left) = length.checked_sub(started.elapsed()) {
@@ -37,7 +37,7 @@ impl Delay {
         }
     }
 
-    fn follow(&self, mut control: File) -> io::Result<()> {
+    fn apply_updates(&self, mut control: File) -> io::Result<()> {
         loop {
             let mut micros = [0; 8];
             control.read_exact(&mut micros)?;
@@ -92,7 +92,7 @@ impl FileSystem for SlowFile {
         _: Option<u64>,
         _: u32,
     ) -> io::Result<usize> {
-        self.delay.serve();
+        self.delay.wait();
         reply.write_from(&mut self.content.try_clone()?, size as usize, offset)
     }
 
@@ -109,12 +109,12 @@ impl FileSystem for SlowFile {
         _: u32,
         _: u32,
     ) -> io::Result<usize> {
-        self.delay.serve();
+        self.delay.wait();
         data.read_to(&mut self.content.try_clone()?, size as usize, offset)
     }
 
     fn statfs(&self, _: &Context, _: u64) -> io::Result<statvfs64> {
-        self.delay.serve();
+        self.delay.wait();
         // SAFETY: the struct is integers.
         #[allow(unsafe_code)]
         let mut stat: statvfs64 = unsafe { std::mem::zeroed() };
@@ -123,7 +123,7 @@ impl FileSystem for SlowFile {
     }
 
     fn fsync(&self, _: &Context, _: u64, _: bool, _: u64) -> io::Result<()> {
-        self.delay.serve();
+        self.delay.wait();
         Ok(())
     }
 }
@@ -138,7 +138,7 @@ fn main() -> Result<()> {
         delay: Arc::clone(&delay),
     });
     let control = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    thread::spawn(move || delay.follow(control));
+    thread::spawn(move || delay.apply_updates(control));
 
     let fuse = io::stdin();
     let (mut request, mut reply) = (vec![0; BUFFER_BYTES], vec![0; BUFFER_BYTES]);

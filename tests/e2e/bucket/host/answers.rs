@@ -11,7 +11,9 @@ fn a_slow_link_carries_an_upload_and_a_download() {
     let Some(sandbox) = Sandbox::new() else {
         return;
     };
-    let s3 = S3::start(&sandbox);
+    let Some(s3) = S3::start(&sandbox) else {
+        return;
+    };
     let downlink = s3.another_proxy();
     let (writer, reader) = (
         start(&sandbox, s3.daemon()),
@@ -34,7 +36,9 @@ fn a_full_bucket_and_one_without_conditional_writes_fail_at_once() {
     let Some(sandbox) = Sandbox::new() else {
         return;
     };
-    let s3 = S3::start(&sandbox);
+    let Some(s3) = S3::start(&sandbox) else {
+        return;
+    };
     let daemon = start(&sandbox, s3.daemon());
     for (status, directory, words) in [
         (507, "snapshots", "the store has no space"),
@@ -53,7 +57,9 @@ fn a_server_that_answers_403_for_a_missing_key_works_and_a_real_403_is_an_error(
     let Some(sandbox) = Sandbox::new() else {
         return;
     };
-    let s3 = S3::start(&sandbox);
+    let Some(s3) = S3::start(&sandbox) else {
+        return;
+    };
     let daemon = start(&sandbox, s3.daemon());
     s3.proxy.inject(Fault::ForbidMissing, "");
     run(&mut import(&sandbox, &daemon, "base-2", 1000));
@@ -80,7 +86,9 @@ fn gc_says_when_versioning_keeps_what_it_deletes() {
     let Some(sandbox) = Sandbox::new() else {
         return;
     };
-    let s3 = S3::start(&sandbox);
+    let Some(s3) = S3::start(&sandbox) else {
+        return;
+    };
     let daemon = start(&sandbox, s3.daemon());
     let collect = |name| {
         run(&mut import(&sandbox, &daemon, name, 1000));

@@ -38,7 +38,9 @@ fn doctor_names_what_a_bucket_lacks_and_leaves_nothing_in_it() {
     let Some(sandbox) = Sandbox::new() else {
         return;
     };
-    let s3 = S3::start(&sandbox);
+    let Some(s3) = S3::start(&sandbox) else {
+        return;
+    };
     let daemon = start(&sandbox, s3.daemon());
     let doctor = || daemon.client(&["doctor"]);
     let all = "reachable credentials missing write read range list conditional delete versioning";

@@ -15,7 +15,9 @@ fn with_keys_a_variable_gives_the_endpoint_unless_the_file_does() {
     let Some(sandbox) = Sandbox::new() else {
         return;
     };
-    let s3 = S3::start(&sandbox);
+    let Some(s3) = S3::start(&sandbox) else {
+        return;
+    };
     let other = s3.another_proxy();
     other.inject(Fault::Count, "");
     let with_variable = |daemon: DaemonBuilder| {
@@ -73,7 +75,9 @@ fn with_instance_credentials_the_files_endpoint_wins() {
     let Some(sandbox) = Sandbox::new() else {
         return;
     };
-    let s3 = S3::start(&sandbox);
+    let Some(s3) = S3::start(&sandbox) else {
+        return;
+    };
     let other = s3.another_proxy();
     other.inject(Fault::Count, "");
     let daemon = Daemon::builder()
@@ -95,7 +99,9 @@ fn a_bucket_can_be_named_in_the_host_and_encrypted_by_the_server() {
     let Some(sandbox) = Sandbox::new() else {
         return;
     };
-    let s3 = S3::start(&sandbox);
+    let Some(s3) = S3::start(&sandbox) else {
+        return;
+    };
     // Only the name with the bucket in it resolves, and only in the sandbox.
     let hosts = sandbox.path().join("hosts");
     fs::write(&hosts, format!("127.0.0.1 {}.{}\n", S3::BUCKET, S3::DOMAIN)).unwrap();

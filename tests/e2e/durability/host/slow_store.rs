@@ -10,7 +10,9 @@ fn clean_up_and_expiry_end_on_a_slow_store() {
     let Some(sandbox) = Sandbox::new() else {
         return;
     };
-    let s3 = S3::start(&sandbox);
+    let Some(s3) = S3::start(&sandbox) else {
+        return;
+    };
     let grace = "checkpoint.preserve_local_grace_seconds = 1";
     let mut rig = Rig::start(&sandbox, s3.daemon().config(grace), "");
     for name in ["discarded", "saved"] {

@@ -20,7 +20,10 @@ fn on_two_hosts(toml: &str, scenes: &[fn(&mut Fleet<'_>)]) {
     let Some(sandbox) = Sandbox::new() else {
         return;
     };
-    let (sandbox, s3) = (&sandbox, &S3::start(&sandbox));
+    let Some(s3) = S3::start(&sandbox) else {
+        return;
+    };
+    let (sandbox, s3) = (&sandbox, &s3);
     let proxy = &s3.another_proxy();
     let toml = format!("quota.max_mount_rate_per_second = 0\n{toml}");
     let (a, b) = (

@@ -84,11 +84,8 @@ fn a_write_whose_ctime_a_power_cut_took_is_still_a_change() {
     // With lazytime, the new ctime would stay in memory for hours.
     let volume = Volume::builder(Fs::Ext4, 128 * MIB).mount_options("lazytime");
     let volume = volume.mount(&sandbox);
-    let on = |volume: &Volume| {
-        let builder = Daemon::builder().state_dir(volume.path().join("awc"));
-        builder.watch(&[]).ignore_stall().start(&sandbox)
-    };
-    let mut daemon = on(&volume);
+    let builder = Daemon::builder().state_dir(volume.path().join("awc"));
+    let mut daemon = builder.watch(&[]).ignore_stall().start(&sandbox);
     daemon.awc(&["import", text(&sandbox.new_dir("empty")), "--name=base"]);
     let file = path(&daemon.awc(&["mount", "base", "--name=job"])).join("db");
     fs::write(&file, "old").unwrap();
@@ -100,12 +97,10 @@ fn a_write_whose_ctime_a_power_cut_took_is_still_a_change() {
     let mut opened = File::options().write(true).open(file).unwrap();
     opened.write_all(b"new").unwrap();
     opened.sync_data().unwrap();
-    let left = volume.after_power_cut(&sandbox);
     drop(opened);
-    daemon.restart();
-    daemon.shut_down();
+    daemon.cut_power(&volume);
 
-    let daemon = on(&left);
+    daemon.restart();
     let ls = || daemon.awc(&["ls", "--workspaces"])["workspaces"][0].take();
     eventually("it is back", || ls()["state"] == "mounted");
     let refusal = daemon.client(&["rm", "job"]).output().unwrap();
