@@ -8,11 +8,11 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 /// A program or absolute path, and the package that provides it.
-pub(crate) type Need = (&'static str, &'static str);
+pub(crate) type Requirement = (&'static str, &'static str);
 
-/// Installs the packages for whichever of `needs` are missing.
-pub(crate) fn install(needs: &[Need]) -> Result<()> {
-    let missing: Vec<_> = needs
+/// Installs the packages for whichever of `requirements` are missing.
+pub(crate) fn install(requirements: &[Requirement]) -> Result<()> {
+    let missing: Vec<_> = requirements
         .iter()
         .filter(|(file, _)| !host::has(file))
         .map(|(_, package)| *package)
@@ -20,7 +20,7 @@ pub(crate) fn install(needs: &[Need]) -> Result<()> {
     if missing.is_empty() {
         return Ok(());
     }
-    prepare(&missing.join(", "))?;
+    update_lists(&missing.join(", "))?;
     host::as_root("apt-get")
         .env("DEBIAN_FRONTEND", "noninteractive")
         .args(["install", "-qq", "--no-install-recommends", "--no-remove"])
@@ -32,7 +32,7 @@ pub(crate) fn install(needs: &[Need]) -> Result<()> {
 /// Unpacks `packages` beneath `root`, running none of their scripts.
 pub(crate) fn unpack(packages: &[impl AsRef<str>], root: &Path) -> Result<()> {
     let packages: Vec<_> = packages.iter().map(AsRef::as_ref).collect();
-    prepare(&packages.join(", "))?;
+    update_lists(&packages.join(", "))?;
     let downloads = tempfile::tempdir()?;
     host::command("apt-get")
         .current_dir(&downloads)
@@ -50,7 +50,7 @@ pub(crate) fn unpack(packages: &[impl AsRef<str>], root: &Path) -> Result<()> {
 
 /// `package` and those of its dependencies that this machine lacks.
 pub(crate) fn with_missing_dependencies(package: &str) -> Result<Vec<String>> {
-    prepare(package)?;
+    update_lists(package)?;
     let plan = host::command("apt-get")
         .args(["install", "--simulate", "--no-install-recommends", package])
         .read()?;
@@ -61,9 +61,9 @@ pub(crate) fn with_missing_dependencies(package: &str) -> Result<Vec<String>> {
         .collect())
 }
 
-/// The package that a meta-package stands for today.
+/// The package that a meta-package currently depends on.
 pub(crate) fn resolve(meta_package: &str) -> Result<String> {
-    prepare(meta_package)?;
+    update_lists(meta_package)?;
     host::command("apt-cache")
         .env("LC_ALL", "C")
         .args(["depends", meta_package])
@@ -74,12 +74,12 @@ pub(crate) fn resolve(meta_package: &str) -> Result<String> {
         .with_context(|| format!("apt has no {meta_package}; it is a package of Debian 12"))
 }
 
-/// Refreshes apt's lists, once in a run: a new machine has none, and old ones name deleted files.
-fn prepare(wanted: &str) -> Result<()> {
+/// Updates apt's lists once in a run. A new machine has none, and old ones name deleted files.
+fn update_lists(wanted: &str) -> Result<()> {
     static REFRESHED: AtomicBool = AtomicBool::new(false);
     ensure!(
         host::has("apt-get"),
-        "there is no apt-get here; install your distribution's equivalent of: {wanted}"
+        "this machine has no apt-get; install your distribution's equivalent of: {wanted}"
     );
     if !REFRESHED.swap(true, Ordering::Relaxed) {
         eprintln!("Updating the package lists to get {wanted}");

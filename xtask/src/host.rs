@@ -24,8 +24,8 @@ pub(crate) fn cache() -> PathBuf {
         .join("awc")
 }
 
-/// Returns the cache's directory `name`, which `fill` makes the first time. It appears only once
-/// it is complete, so an interrupted download is never taken for a tool.
+/// Returns the cache's directory `name`, which `fill` populates the first time. The directory
+/// appears only once it is complete, so an interrupted download is never mistaken for a tool.
 pub(crate) fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let dir = cache().join(name);
     if !dir.exists() {
@@ -97,7 +97,7 @@ pub(crate) fn built(build: &mut Command, name: &str) -> Result<PathBuf> {
         .with_context(|| format!("cargo built no executable named {name}"))
 }
 
-/// Running a command to its end, with a failure as an error that shows the command.
+/// Runs a command to its end. A failure becomes an error that shows the command line.
 pub(crate) trait Run {
     fn run(&mut self) -> Result<()>;
     /// Returns the standard output, trimmed.

@@ -7,6 +7,7 @@ mod fuzz;
 mod host;
 mod package;
 mod released;
+mod s3_server;
 mod soak;
 mod stamp;
 mod tasks;
@@ -21,7 +22,11 @@ use std::ffi::OsString;
 #[command(bin_name = "cargo xtask")]
 enum Task {
     /// Compile the probes into the object that the daemon embeds
-    BuildEbpf,
+    BuildEbpf {
+        /// Leave the committed object as it is, and fail if the rebuilt one differs from it
+        #[arg(long)]
+        check: bool,
+    },
     /// Build the daemon and run it in the foreground, as root
     Run {
         /// Arguments for awcd
@@ -41,24 +46,25 @@ enum Task {
     Soak(soak::Options),
     /// Fuzz the tar reader and the stored formats
     Fuzz(fuzz::Options),
-    /// Watch a tenant be stopped from filling a disk of the demo's own
+    /// Show how AWC stops a tenant from filling a disk, on a temporary loop volume
     Demo(demo::Options),
     /// Build the Debian package, and print its path
     Package(package::Options),
-    /// Test what `cargo install --git` makes of the last commit
+    /// Install the last commit with `cargo install --git`, and test those programs
     TestInstall,
     /// Run the benchmarks, as root
     Bench {
         /// Run only this benchmark target
         name: Option<String>,
-        /// And only these parts of it
+        /// Run only these parts of that benchmark
         parts: Vec<String>,
     },
 }
 
 fn main() -> Result<()> {
     match Task::parse() {
-        Task::BuildEbpf => ebpf::build(),
+        Task::BuildEbpf { check: false } => ebpf::build(),
+        Task::BuildEbpf { check: true } => ebpf::check(),
         Task::Run { args } => tasks::run(&args),
         Task::Test { filter } => tasks::test(filter.as_deref()),
         Task::Lint => tasks::lint(),

@@ -1,6 +1,6 @@
 //! Builds the Debian package from the two programs and `awc-user/dist`.
 
-use crate::debian::{self, Need};
+use crate::debian::{self, Requirement};
 use crate::host::{self, Run};
 use crate::tasks;
 use anyhow::{Context, Result};
@@ -9,7 +9,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf, absolute};
 
-pub(crate) const TOOLS: &[Need] = &[("dpkg-shlibdeps", "dpkg-dev"), ("strip", "binutils")];
+pub(crate) const TOOLS: &[Requirement] = &[("dpkg-shlibdeps", "dpkg-dev"), ("strip", "binutils")];
 
 const DOC: &str = "usr/share/doc/awc";
 /// A file of `awc-user/dist`, its place in the package, and its mode.
@@ -63,7 +63,7 @@ pub(crate) fn test_install() -> Result<()> {
 
 fn build(programs: &Path, output: &Path) -> Result<PathBuf> {
     debian::install(TOOLS)?;
-    // What is made here keeps its mode on every host that installs it.
+    // The package's files keep these modes on every host that installs it.
     umask(Mode::from_bits_truncate(0o022));
     let work = tempfile::tempdir()?;
     let root = work.path().join("root");
@@ -111,7 +111,7 @@ fn install(from: &Path, to: &Path, mode: u32) -> Result<()> {
     Ok(fs::set_permissions(to, Permissions::from_mode(mode))?)
 }
 
-/// Man pages, completions, the pages of `docs` and the licences.
+/// Adds the man pages, the shell completions, the pages of `docs` and the licences.
 fn add_manuals(root: &Path) -> Result<()> {
     let share = root.join("usr/share");
     let mut generate = host::command(root.join("usr/bin/awc"));
@@ -135,9 +135,9 @@ fn add_manuals(root: &Path) -> Result<()> {
     Ok(fs::write(root.join(DOC).join("copyright"), copyright)?)
 }
 
-/// The packages, with their least versions, that the programs in `work/root` link to.
+/// The packages, with their minimum versions, that the programs in `work/root` link to.
 fn libraries(work: &Path) -> Result<String> {
-    // It insists on being in a source package.
+    // dpkg-shlibdeps runs only inside a source package.
     fs::create_dir(work.join("debian"))?;
     fs::write(work.join("debian/control"), "")?;
     let found = host::command("dpkg-shlibdeps")

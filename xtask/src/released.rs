@@ -28,7 +28,7 @@ fn build(into: &Path) -> Result<()> {
         .args(["archive", LAST_RELEASE, "--output"])
         .arg(&archive)
         .run()?;
-    // With new mtimes, cargo cannot take what it built of another release for this one.
+    // New mtimes keep Cargo from mistaking its build of another release for a build of this one.
     host::command("tar")
         .args(["--touch", "-xf"])
         .arg(&archive)
@@ -50,14 +50,14 @@ fn build(into: &Path) -> Result<()> {
         "--bin",
         "awc",
     ])
-    // An example gives the dependencies the features that they have in a build of the tests.
+    // Building an example gives the dependencies the same features as in a build of the tests.
     .args(["--example", "flood"])
     .current_dir(source.path())
     // This reuses the checkout's dependencies, and leaves the checkout's programs alone.
     .env("CARGO_BUILD_BUILD_DIR", own_target)
     .env("CARGO_TARGET_DIR", &target)
-    // Cargo names the files of a workspace's own crates after their wrapper too. So this one,
-    // which does nothing, keeps the release's crates from overwriting the checkout's.
+    // The wrapper's path is part of the file names that Cargo gives a workspace's own crates. So
+    // this wrapper, which does nothing, keeps the release's crates from overwriting the checkout's.
     .env("RUSTC_WORKSPACE_WRAPPER", "/usr/bin/env")
     .env("CARGO_INCREMENTAL", "0")
     .run()?;

@@ -1,16 +1,16 @@
 //! `soak`: runs the whole-system test with one seed after another, each in a process of its own.
 
-use crate::debian::{self, Need};
+use crate::debian::{self, Requirement};
 use crate::host::{self, Run};
-use crate::tasks;
+use crate::{s3_server, tasks};
 use anyhow::{Context, Result, ensure};
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
 /// The ignored test that runs the seed in `AWC_SOAK_SEED`.
 const TEST: &str = "soak::host::the_seed_in_the_environment";
-/// What the seeds whose store is a bucket call, besides SeaweedFS.
-const S3_TOOLS: &[Need] = &[("curl", "curl"), ("ip", "iproute2"), ("openssl", "openssl")];
+/// The tools, besides SeaweedFS, that a seed calls if its store is a bucket.
+const S3_TOOLS: &[Requirement] = &[("curl", "curl"), ("ip", "iproute2"), ("openssl", "openssl")];
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -25,8 +25,18 @@ pub(crate) struct Options {
     keep_going: bool,
 }
 
+enum Outcome {
+    Passed,
+    /// The seed's store is a bucket, and there is no S3 server.
+    Skipped,
+    Failed,
+}
+
 pub(crate) fn run(options: &Options) -> Result<()> {
-    tasks::install_seaweedfs()?;
+    s3_server::install_if_possible_for(|| run_seeds(options))
+}
+
+fn run_seeds(options: &Options) -> Result<()> {
     debian::install(&[tasks::TEST_TOOLS, S3_TOOLS].concat())?;
     let e2e = host::built(&mut tasks::build_tests(), "e2e")?;
     let listed = host::command(&e2e)
@@ -39,12 +49,12 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         None => (seed_from_clock()?, Duration::from_mins(10)),
     };
     let deadline = Instant::now() + options.duration.unwrap_or(default_duration);
-    let (mut seed, mut passed, mut failed) = (first, 0, Vec::new());
+    let (mut seed, mut passed, mut skipped, mut failed) = (first, 0, 0, Vec::new());
     loop {
-        if passes(&e2e, seed)? {
-            passed += 1;
-        } else {
-            failed.push(seed);
+        match run_seed(&e2e, seed)? {
+            Outcome::Passed => passed += 1,
+            Outcome::Skipped => skipped += 1,
+            Outcome::Failed => failed.push(seed),
         }
         if Instant::now() >= deadline || !(failed.is_empty() || options.keep_going) {
             break;
@@ -52,7 +62,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         seed = seed.wrapping_add(1);
     }
     eprintln!(
-        "Seeds {first} to {seed}: {passed} passed, {} failed",
+        "Seeds {first} to {seed}: {passed} passed, {skipped} skipped, {} failed",
         failed.len()
     );
     for seed in &failed {
@@ -68,7 +78,7 @@ fn seed_from_clock() -> Result<u64> {
 }
 
 /// Runs one seed, and prints its steps and the daemons' logs if it fails.
-fn passes(e2e: &Path, seed: u64) -> Result<bool> {
+fn run_seed(e2e: &Path, seed: u64) -> Result<Outcome> {
     let started = Instant::now();
     let output = host::as_root(e2e)
         .args(["--ignored", "--exact", TEST])
@@ -76,12 +86,16 @@ fn passes(e2e: &Path, seed: u64) -> Result<bool> {
         .env("AWC_SOAK_SEED", seed.to_string())
         .output()
         .with_context(|| format!("cannot start {} as root", e2e.display()))?;
-    if output.status.success() {
-        eprintln!("Seed {seed} passed in {} s", started.elapsed().as_secs());
-    } else {
-        eprint!("{}", String::from_utf8_lossy(&output.stdout));
-        eprint!("{}", String::from_utf8_lossy(&output.stderr));
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    if !output.status.success() {
+        eprint!("{}{stderr}", String::from_utf8_lossy(&output.stdout));
         eprintln!("Seed {seed} FAILED");
+        return Ok(Outcome::Failed);
     }
-    Ok(output.status.success())
+    if let Some((_, reason)) = stderr.split_once(&format!("SKIPPED {TEST}: ")) {
+        eprintln!("SKIPPED seed {seed}: {}", reason.trim_end());
+        return Ok(Outcome::Skipped);
+    }
+    eprintln!("Seed {seed} passed in {} s", started.elapsed().as_secs());
+    Ok(Outcome::Passed)
 }

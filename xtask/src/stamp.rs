@@ -1,5 +1,5 @@
-//! Ties the committed eBPF object to the sources it was built from, so that a stale object is
-//! caught without a BPF toolchain.
+//! The stamp holds hashes of the committed eBPF object and of its sources, so that a stale object
+//! is noticed without a BPF toolchain. Only `build-ebpf --check` proves that they match.
 
 use anyhow::{Context, Result};
 use std::fs;

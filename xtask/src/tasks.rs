@@ -1,9 +1,9 @@
 //! `run`, `test`, `lint` and `bench`. Everything is built as the calling user; only the finished
 //! programs run as root, so the checkout never holds a file that its owner cannot remove.
 
-use crate::debian::{self, Need};
+use crate::debian::{self, Requirement};
 use crate::host::{self, Run};
-use crate::{ebpf, fuzz, package, released, stamp};
+use crate::{ebpf, fuzz, package, released, s3_server, stamp};
 use anyhow::{Context, Result, ensure};
 use std::ffi::OsString;
 use std::fs;
@@ -11,8 +11,8 @@ use std::os::unix::process::CommandExt;
 use std::path::{self, PathBuf};
 use std::process::Command;
 
-/// What the fixtures and tests call, on the host and in the guest.
-pub(crate) const TEST_TOOLS: &[Need] = &[
+/// The tools that the fixtures and tests call, on the host and in the guest.
+pub(crate) const TEST_TOOLS: &[Requirement] = &[
     ("blockdev", "util-linux"),
     ("dmsetup", "dmsetup"),
     ("fio", "fio"),
@@ -25,8 +25,8 @@ pub(crate) const TEST_TOOLS: &[Need] = &[
     ("tmux", "tmux"),
     ("xz", "xz-utils"),
 ];
-/// What only the tests on the host call, to make tars, reach S3 and build the kernel's sources.
-const HOST_TOOLS: &[Need] = &[
+/// The tools that only the host's tests call, to make tars, reach S3 and build a kernel's sources.
+const HOST_TOOLS: &[Requirement] = &[
     ("/lib/systemd/systemd", "systemd"),
     ("/usr/include/gelf.h", "libelf-dev"),
     ("/usr/src/linux-source-6.1.tar.xz", "linux-source-6.1"),
@@ -44,11 +44,11 @@ const HOST_TOOLS: &[Need] = &[
     ("zstd", "zstd"),
     ("sqlite3", "sqlite3"),
 ];
-/// What the test of the package boots.
-pub(crate) const SYSTEMD: &[Need] = &[("systemd-analyze", "systemd")];
+/// The package's test boots systemd.
+pub(crate) const SYSTEMD: &[Requirement] = &[("systemd-analyze", "systemd")];
 
-/// Builds the programs and every test with the features that `cargo test --workspace` resolves,
-/// so that neither rebuilds what the other made.
+/// Builds the programs and every test with the features that `cargo test --workspace` resolves, so
+/// that neither command rebuilds what the other has built.
 pub(crate) fn build_tests() -> Command {
     host::cargo(&["build", "--workspace", "--bins", "--tests"])
 }
@@ -91,7 +91,10 @@ pub(crate) fn run(args: &[OsString]) -> Result<()> {
 }
 
 pub(crate) fn test(filter: Option<&str>) -> Result<()> {
-    install_seaweedfs()?;
+    s3_server::install_if_possible_for(|| set_up_and_test(filter))
+}
+
+fn set_up_and_test(filter: Option<&str>) -> Result<()> {
     debian::install(&[TEST_TOOLS, HOST_TOOLS, SYSTEMD, package::TOOLS].concat())?;
     install_prometheus()?;
     install_filesystem_testers()?;
@@ -131,7 +134,11 @@ pub(crate) fn bench(name: Option<&str>, parts: &[String]) -> Result<()> {
     let peers = [("biolatency", "libbpf-tools")];
     debian::install(&[TEST_TOOLS, HOST_TOOLS, &peers].concat())?;
     if name.is_none_or(|name| name == "peers") {
-        install_seaweedfs()?;
+        ensure!(
+            s3_server::try_install()?,
+            "the `peers` benchmark needs an S3 server. {}",
+            s3_server::ADVICE
+        );
         install_nydus()?;
     }
     build_release().run()?;
@@ -146,7 +153,7 @@ fn build_release() -> Command {
     host::cargo(&["build", "--release", "--package", "awc-user", "--bins"])
 }
 
-/// A `cargo test` or `cargo bench` whose executables run as root and take `awcd` as it is built.
+/// A `cargo test` or `cargo bench` whose executables run as root and do not rebuild `awcd`.
 fn cargo_running_as_root(subcommand: &str) -> Command {
     let mut cargo = host::cargo(&[subcommand]);
     cargo.env("AWC_TEST_PREBUILT", "1");
@@ -159,7 +166,7 @@ fn cargo_running_as_root(subcommand: &str) -> Command {
     cargo
 }
 
-/// Installing Debian's `prometheus` would start its server.
+/// Unpacks Prometheus into the cache, because installing Debian's package would start its server.
 pub(crate) fn install_prometheus() -> Result<()> {
     const PROGRAMS: [&str; 2] = ["prometheus", "promtool"];
     if !PROGRAMS.into_iter().all(host::has) {
@@ -175,39 +182,7 @@ pub(crate) fn install_prometheus() -> Result<()> {
     Ok(())
 }
 
-/// The tests' S3 server, which Debian does not package. It is one static program.
-pub(crate) fn install_seaweedfs() -> Result<()> {
-    if host::has("weed") {
-        return Ok(());
-    }
-    let prefix = host::cached("seaweedfs", |dir| {
-        ensure!(
-            host::has("micromamba"),
-            "the tests need SeaweedFS: install micromamba, which fetches it from conda-forge, or put `weed` on PATH"
-        );
-        // micromamba refuses a directory that exists.
-        fs::remove_dir(dir)?;
-        host::command("micromamba")
-            .args([
-                "create",
-                "--yes",
-                "--quiet",
-                "--override-channels",
-                "-c",
-                "conda-forge",
-                "-p",
-            ])
-            .arg(dir)
-            .arg("seaweedfs=4.18")
-            .run()
-    })?;
-    let bin = host::cache().join("bin");
-    fs::create_dir_all(&bin)?;
-    fs::hard_link(prefix.join("bin/weed"), bin.join("weed"))
-        .context("linking weed into the tool cache")
-}
-
-/// Unoptimised, because building them takes far longer than running them.
+/// Builds fsx and pjdfstest unoptimised, because building them takes far longer than running them.
 fn install_filesystem_testers() -> Result<()> {
     for (name, version) in [("fsx", "0.3.2"), ("pjdfstest", "0.2.2")] {
         if !host::has(name) {

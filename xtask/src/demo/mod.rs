@@ -1,12 +1,12 @@
 //! `demo`: two tenants share a small disk, and one of them tries to fill it.
 
-mod stage;
+mod sandbox;
 
 use crate::host::{self, Run};
 use crate::{debian, tasks};
 use anyhow::{Context, Result, ensure};
+use sandbox::{ChildGuard, RESERVE_MIB, Sandbox, VOLUME_MIB};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use stage::{Background, RESERVE_MIB, Stage, VOLUME_MIB};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,10 +14,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-const QUIET: &str = "while date >>build.log && sync build.log; do sleep 0.2; done";
-const HOG: &str = "while head -c 4M /dev/zero >>debug.log; do sleep 0.1; done";
-/// For one step on a loaded machine. The whole demo takes about a quarter of this.
-const PATIENCE: Duration = Duration::from_secs(90);
+const QUIET_SCRIPT: &str = "while date >>build.log && sync build.log; do sleep 0.2; done";
+const HOG_SCRIPT: &str = "while head -c 4M /dev/zero >>debug.log; do sleep 0.1; done";
+/// Enough for one step on a loaded machine. The whole demo takes about a quarter of this.
+const STEP_TIMEOUT: Duration = Duration::from_secs(90);
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -37,31 +37,35 @@ pub(crate) fn run(options: Options) -> Result<()> {
     for signal in [SIGHUP, SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, interrupted.clone())?;
     }
-    let stage = Stage::new(&programs)?;
-    Demo { stage, interrupted }.play()?;
+    let sandbox = Sandbox::new(&programs)?;
+    Demo {
+        sandbox,
+        interrupted,
+    }
+    .run()?;
     println!("\nThe daemon, the volume and the cgroups are gone again.");
     Ok(())
 }
 
 struct Demo {
-    stage: Stage,
+    sandbox: Sandbox,
     interrupted: Arc<AtomicBool>,
 }
 
 impl Demo {
-    fn play(mut self) -> Result<()> {
+    fn run(mut self) -> Result<()> {
         println!(
             "== A disk of {VOLUME_MIB} MiB with a reserve of {RESERVE_MIB} MiB, and no quotas."
         );
-        self.until("awcd answers", Stage::is_ready)?;
-        let (quiet, _quiet) = self.start("quiet", QUIET)?;
-        let (hog, _hog) = self.start("hog", HOG)?;
+        self.wait_until("awcd answers", Sandbox::is_ready)?;
+        let (quiet, _quiet) = self.start("quiet", QUIET_SCRIPT)?;
+        let (hog, _hog) = self.start("hog", HOG_SCRIPT)?;
 
         println!("\n== The disk fills, and climbs the ladder.");
         let mut shown = String::new();
-        self.until("the hog is frozen", |stage| {
-            let frozen = is_frozen(stage, "hog")?;
-            show_level(stage, &mut shown)?;
+        self.wait_until("the hog is frozen", |sandbox| {
+            let frozen = is_frozen(sandbox, "hog")?;
+            show_level(sandbox, &mut shown)?;
             Ok(frozen)
         })?;
         self.show(&["tenants"])?;
@@ -73,14 +77,14 @@ impl Demo {
         println!("\n== The operator frees the space, and the hog is let go.");
         println!("$ truncate --size 0 debug.log");
         fs::write(hog.join("debug.log"), "")?;
-        self.until("the hog is thawed", |stage| {
-            show_level(stage, &mut shown)?;
-            Ok(!is_frozen(stage, "hog")?)
+        self.wait_until("the hog is thawed", |sandbox| {
+            show_level(sandbox, &mut shown)?;
+            Ok(!is_frozen(sandbox, "hog")?)
         })
     }
 
     /// Gives a tenant a workspace of this project's sources, and runs `script` there.
-    fn start(&self, tenant: &str, script: &str) -> Result<(PathBuf, Background)> {
+    fn start(&self, tenant: &str, script: &str) -> Result<(PathBuf, ChildGuard)> {
         self.show(&[
             "--tenant",
             tenant,
@@ -92,12 +96,12 @@ impl Demo {
         let path = self.show(&["--tenant", tenant, "mount", "base", "--name", "job"])?;
         println!("\n$ awc --tenant {tenant} run job -- sh -c '{script}' &");
         let run = ["--tenant", tenant, "run", "job", "--", "sh", "-c", script];
-        Ok((path.into(), Background::start(&mut self.stage.awc(&run))?))
+        Ok((path.into(), ChildGuard::start(&mut self.sandbox.awc(&run))?))
     }
 
     fn show(&self, args: &[&str]) -> Result<String> {
         println!("\n$ awc {}", args.join(" "));
-        let printed = self.stage.awc(args).read()?;
+        let printed = self.sandbox.awc(args).read()?;
         println!("{printed}");
         Ok(printed)
     }
@@ -107,20 +111,20 @@ impl Demo {
         for _ in 0..3 {
             let (before, mebibytes) = (lines()?, fs::metadata(hog)?.len() >> 20);
             println!("hog's debug.log: {mebibytes} MiB    quiet's build.log: {before} lines");
-            self.until("the quiet tenant writes", |_| Ok(lines()? >= before + 5))?;
+            self.wait_until("the quiet tenant writes", |_| Ok(lines()? >= before + 5))?;
         }
         Ok(())
     }
 
-    fn until(
+    fn wait_until(
         &mut self,
         what: &str,
-        mut is_so: impl FnMut(&mut Stage) -> Result<bool>,
+        mut condition: impl FnMut(&mut Sandbox) -> Result<bool>,
     ) -> Result<()> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + STEP_TIMEOUT;
         loop {
             ensure!(!self.interrupted.load(Ordering::Relaxed), "interrupted");
-            if is_so(&mut self.stage)? {
+            if condition(&mut self.sandbox)? {
                 return Ok(());
             }
             ensure!(Instant::now() < deadline, "gave up waiting until {what}");
@@ -129,13 +133,13 @@ impl Demo {
     }
 }
 
-fn is_frozen(stage: &Stage, tenant: &str) -> Result<bool> {
-    Ok(stage.json(&["tenants", "--tenant", tenant])?["tenants"][0]["frozen"] == true)
+fn is_frozen(sandbox: &Sandbox, tenant: &str) -> Result<bool> {
+    Ok(sandbox.json(&["tenants", "--tenant", tenant])?["tenants"][0]["frozen"] == true)
 }
 
 /// Prints the volume's level, unless that is the one `shown`.
-fn show_level(stage: &Stage, shown: &mut String) -> Result<()> {
-    let volume = &stage.json(&["status"])?["volumes"][0];
+fn show_level(sandbox: &Sandbox, shown: &mut String) -> Result<()> {
+    let volume = &sandbox.json(&["status"])?["volumes"][0];
     let level = volume["state"].as_str().context("no volume is watched")?;
     if level != shown {
         let free = volume["free_bytes"].as_u64().unwrap_or_default() >> 20;

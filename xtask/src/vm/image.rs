@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-/// Modules needed before the root is mounted, and two whose device nodes udev would have made.
+/// The modules needed to mount the root, and two whose device nodes udev would have made.
 const EARLY_MODULES: [&str; 6] = [
     "virtio_pci",
     "9pnet_virtio",

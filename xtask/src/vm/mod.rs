@@ -1,5 +1,5 @@
-//! Runs the end-to-end tests in QEMU guests, which have no network and cannot write to the host.
-//! A guest passes only by saying so: a crash, a time-out or a run of no tests is a failure.
+//! Runs the end-to-end tests in QEMU guests, which have no network and cannot write to the host. A
+//! guest passes only if it prints a passing verdict. A crash, a timeout or a run of no tests fails.
 
 mod image;
 
@@ -14,7 +14,7 @@ use std::time::Instant;
 
 const QEMU: &str = "qemu-system-x86_64";
 const VERDICT: &str = "The guest's tests exited with status ";
-/// What timeout(1) exits with when the time is up.
+/// The exit status of timeout(1) when the time is up.
 const TIMED_OUT: i32 = 124;
 
 #[derive(clap::Args)]

@@ -1,5 +1,5 @@
-//! What the demo runs on: a daemon with its own volume, socket and cgroups. Each part is a guard,
-//! and every mount is in a namespace of this process's own.
+//! The demo's sandbox: a daemon with its own volume, socket and cgroups. Each part is removed on
+//! drop, and every mount is in this process's own mount namespace.
 
 use crate::host::{self, Run};
 use anyhow::{Context, Result, bail, ensure};
@@ -16,22 +16,22 @@ use tempfile::TempDir;
 pub(super) const VOLUME_MIB: u64 = 512;
 pub(super) const RESERVE_MIB: u64 = 90;
 
-/// Its parts end in this order.
-pub(super) struct Stage {
-    daemon: Background,
+/// The fields are dropped in this order.
+pub(super) struct Sandbox {
+    daemon: ChildGuard,
     _cgroup: Cgroup,
-    _memory: Memory,
+    _tmpfs: Tmpfs,
     dir: TempDir,
     awc: PathBuf,
 }
 
-impl Stage {
+impl Sandbox {
     /// Starts the daemon, which takes a moment to answer.
     pub(super) fn new(programs: &Path) -> Result<Self> {
         unshare(CloneFlags::CLONE_NEWNS).context("making a mount namespace")?;
         tool("mount").args(["--make-rprivate", "/"]).run()?;
         let dir = tempfile::Builder::new().prefix("awc-demo-").tempdir()?;
-        let memory = Memory::mount(dir.path())?;
+        let tmpfs = Tmpfs::mount(dir.path())?;
         let [image, volume, config, log] =
             ["image", "disk", "awcd.toml", "log"].map(|name| dir.path().join(name));
         File::create(&image)?.set_len(VOLUME_MIB << 20)?;
@@ -55,9 +55,9 @@ impl Stage {
         let mut awcd = tool(programs.join("awcd"));
         awcd.arg("--config").arg(config).stderr(File::create(log)?);
         Ok(Self {
-            daemon: Background::start(&mut awcd)?,
+            daemon: ChildGuard::start(&mut awcd)?,
             _cgroup: cgroup,
-            _memory: memory,
+            _tmpfs: tmpfs,
             dir,
             awc: programs.join("awc"),
         })
@@ -83,7 +83,7 @@ impl Stage {
     }
 }
 
-/// In a process group of its own, so that Ctrl-C reaches only the demo, which cleans up.
+/// A command in a process group of its own, so that Ctrl-C reaches only the demo, which cleans up.
 fn tool(program: impl AsRef<Path>) -> Command {
     let mut command = host::command(program.as_ref());
     command.process_group(0).stdin(Stdio::null());
@@ -91,26 +91,26 @@ fn tool(program: impl AsRef<Path>) -> Command {
 }
 
 /// A child that is killed on drop.
-pub(super) struct Background(Child);
+pub(super) struct ChildGuard(Child);
 
-impl Background {
+impl ChildGuard {
     pub(super) fn start(command: &mut Command) -> Result<Self> {
         let started = command.spawn().map(Self);
         started.with_context(|| format!("cannot start {}", command.get_program().display()))
     }
 }
 
-impl Drop for Background {
+impl Drop for ChildGuard {
     fn drop(&mut self) {
         let ended = self.0.kill().and_then(|()| self.0.wait());
-        report("a process", ended.map(drop).map_err(Into::into));
+        report_clean_up("a process", ended.map(drop).map_err(Into::into));
     }
 }
 
-/// A tmpfs. The loop device on it goes with its last mount.
-struct Memory(PathBuf);
+/// The tmpfs that holds the volume's image. The loop device is detached with its last mount.
+struct Tmpfs(PathBuf);
 
-impl Memory {
+impl Tmpfs {
     fn mount(dir: &Path) -> Result<Self> {
         let options = ["-ttmpfs", "-omode=755", "tmpfs"];
         tool("mount").args(options).arg(dir).run()?;
@@ -118,16 +118,16 @@ impl Memory {
     }
 }
 
-impl Drop for Memory {
+impl Drop for Tmpfs {
     fn drop(&mut self) {
-        report(
+        report_clean_up(
             "the volume",
             tool("umount").arg("--lazy").arg(&self.0).run(),
         );
     }
 }
 
-/// The daemon puts the tenants' commands, and the holder of its mounts, beneath this.
+/// The daemon puts the tenants' commands, and the holder of its mounts, beneath this cgroup.
 struct Cgroup(PathBuf);
 
 impl Cgroup {
@@ -152,7 +152,7 @@ impl Cgroup {
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
-        report("the cgroups", self.destroy());
+        report_clean_up("the cgroups", self.destroy());
     }
 }
 
@@ -162,7 +162,7 @@ fn remove_cgroups(top: &Path) -> io::Result<()> {
     fs::remove_dir(top)
 }
 
-fn report(what: &str, outcome: Result<()>) {
+fn report_clean_up(what: &str, outcome: Result<()>) {
     if let Err(error) = outcome {
         eprintln!("cannot clean up {what}: {error:#}");
     }
