@@ -1,5 +1,5 @@
-//! How far a full-speed writer gets past a measured limit, and what containment costs a tenant that
-//! stays within its own.
+//! Measures how far a full-speed writer gets past `quota.max_upper_bytes` without project quotas, and
+//! how much containment slows a tenant that stays within its limits.
 #![allow(clippy::unwrap_used, reason = "a benchmark that cannot run panics")]
 
 #[path = "common/ratio.rs"]
@@ -109,8 +109,8 @@ fn overshoot(sandbox: &Sandbox) {
     }
 }
 
-/// The same writer, with nothing but a look every ten seconds. It crosses the limit half way
-/// between two looks, as it does on average.
+/// Shows how far the buffered writer would get if its usage were only polled every ten seconds. On
+/// average a writer crosses the limit half way between two polls, so it gets five more seconds.
 fn polled(sandbox: &Sandbox) {
     let host = Host::start(sandbox, "pressure.dry_run = true");
     let file = host.mounted.join("file");
@@ -134,8 +134,8 @@ fn polled(sandbox: &Sandbox) {
     );
 }
 
-/// Off is a command in the same kind of workspace, with no limit and not under `awc run`. Each job
-/// times itself, which leaves out starting `awc run`.
+/// Times each job with containment on and off. For "off", the job runs in a workspace with no limit,
+/// and not under `awc run`. Each job times itself, so the start of `awc run` is not counted.
 fn cost(sandbox: &Sandbox) {
     let on = Host::start(
         sandbox,

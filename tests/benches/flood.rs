@@ -1,5 +1,5 @@
-//! The operator's p99 for `status`, idle and while one tenant floods the socket. Each sample is a
-//! new connection and one request, as `awc status` makes them.
+//! Measures the 99th percentile of the operator's `status` latency, on an idle daemon and while one
+//! tenant floods the socket. Like `awc status`, each sample opens a connection for one request.
 
 use awc_tests::{Connection, Daemon, Flood, Sandbox};
 use std::thread::sleep;
@@ -18,7 +18,7 @@ fn main() {
     let config = format!("pressure.volumes = []\n[[tenants]]\nname = \"flood\"\nuids = [{TENANT}]");
     let daemon = Daemon::start(&sandbox, &config);
 
-    // In turns, so that whatever else the machine does weighs on both.
+    // Idle and flooded rounds alternate, so that other load on the machine affects both alike.
     let (mut idle, mut flooded) = (Vec::new(), Vec::new());
     let (mut answered, mut flooding) = (0, Duration::ZERO);
     for _ in 0..ROUNDS {

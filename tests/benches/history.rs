@@ -1,4 +1,5 @@
-//! Events through the socket into SQLite on ext4, and what the daemon holds after a million.
+//! Measures how fast events go through the socket into SQLite on ext4, and the daemon's disk and memory
+//! use after one million and two million events.
 #![allow(clippy::unwrap_used, reason = "a benchmark that cannot run panics")]
 
 #[path = "common/report.rs"]
@@ -18,7 +19,7 @@ fn main() {
     let Some(sandbox) = Sandbox::new() else {
         return;
     };
-    // With the default, most events would be trimmed before they were written.
+    // The default of 100 trims most events before they are written, so a second run stores them all.
     for (what, kept) in [("100 kept", 100), ("all stored", 100_000_000)] {
         let volume = Volume::new(&sandbox, Fs::Ext4, 1024 * MIB);
         let builder = Daemon::builder().state_dir(volume.path().join("awc"));
@@ -45,7 +46,7 @@ fn main() {
     }
 }
 
-/// Returns events a second, counted until the last is committed.
+/// Sends `LEG` events, waits until the last is committed, and returns the events per second.
 fn leg(daemon: &Daemon) -> f64 {
     let note = json!({"message": "a step of the job has ended", "payload": {"step": 7}});
     let body = json!({"notes": vec![note; BATCH]});

@@ -1,5 +1,5 @@
-//! The longest that a read waits while the daemon is replaced, with 256 mounts and 500,000 objects in
-//! the cache. Each read asks the daemon, because the reader makes the kernel forget the file first.
+//! Measures the longest wait of a read while the daemon restarts, with 256 mounts and 500,000 cached
+//! objects. The reader drops the file from the page cache each time, so every read reaches the daemon.
 #![allow(clippy::unwrap_used, reason = "a benchmark that cannot run panics")]
 
 #[path = "common/report.rs"]
@@ -65,7 +65,7 @@ fn main() {
     daemon.shut_down();
 }
 
-/// A workspace on a snapshot of its own. Returns its one file.
+/// Mounts a workspace on a new snapshot that holds one file, and returns the path of that file.
 fn mount(daemon: &Daemon, sandbox: &Sandbox, number: usize) -> PathBuf {
     let (tree, name) = (sandbox.new_dir("tree"), &format!("n{number}"));
     fs::write(tree.join("file"), name).unwrap();
@@ -75,7 +75,7 @@ fn mount(daemon: &Daemon, sandbox: &Sandbox, number: usize) -> PathBuf {
     Path::new(mounted["path"].as_str().unwrap()).join("file")
 }
 
-/// A start counts and indexes objects without reading them, so any bytes do.
+/// Writes dummy objects. A starting daemon indexes them without reading them, so any content will do.
 fn fill_cache(objects: &Path) {
     for number in 0..OBJECTS {
         let name = format!("t{}/{number:064x}", number % TENANTS);

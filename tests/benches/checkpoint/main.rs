@@ -1,5 +1,5 @@
-//! What a checkpoint costs, on the local store. Each row has its target and says if it is met.
-//! Everything lies on one ext4 volume in memory, which takes about 6 GiB.
+//! Measures the time and the upload size of checkpoints to the local store. All files are on one ext4
+//! volume in memory, which takes about 6 GiB.
 #![allow(clippy::unwrap_used, reason = "a benchmark that cannot run panics")]
 
 #[path = "../common/report.rs"]
@@ -19,7 +19,7 @@ use report::{percentile, row};
 
 const SOURCE: &str = "/usr/src/linux-source-6.1.tar.xz";
 const ROUNDS: usize = 21;
-/// Each has a Makefile, and they lie all over the tree.
+/// Directories from all over the Linux tree. Each round changes the Makefile in each of them.
 const DIRECTORIES: [&str; 10] = [
     "arch/x86",
     "block",
@@ -86,7 +86,7 @@ fn ten_files(daemon: &Daemon, source: &Path) {
     compare_trees(daemon, "dirty", &|| keep_dirty(&source.join("neighbour")));
 }
 
-/// Writes a new file of 1 GiB whenever the kernel has written the last one back.
+/// Keeps 1 GiB of pages dirty, by writing a new file if the kernel has written the last one back.
 fn keep_dirty(path: &Path) {
     let dirty_kib = || {
         let memory = fs::read_to_string("/proc/meminfo").unwrap();
@@ -109,7 +109,7 @@ fn keep_dirty(path: &Path) {
     }
 }
 
-/// Calls `prepare` before each checkpoint.
+/// Times the same checkpoint in one copy of the tree and in ten. Calls `prepare` before each round.
 fn compare_trees(daemon: &Daemon, label: &str, prepare: &dyn Fn()) {
     let [(small, frozen), (large, _)] =
         [1, 10].map(|copies| checkpoints(daemon, &format!("{label}-{copies}"), copies, prepare));
@@ -138,7 +138,8 @@ fn compare_trees(daemon: &Daemon, label: &str, prepare: &dyn Fn()) {
     );
 }
 
-/// The milliseconds that each takes as a command, and of those the ones spent frozen.
+/// Returns two lists of milliseconds: how long each `awc checkpoint` took, and how long it kept the
+/// tenant frozen.
 fn checkpoints(
     daemon: &Daemon,
     name: &str,
@@ -170,7 +171,7 @@ fn checkpoints(
     (0..ROUNDS).map(once).unzip()
 }
 
-/// Each new file has to be synced. This row has no target.
+/// Times a checkpoint that has to sync 20,000 new files. This measurement has no target.
 fn many_files(daemon: &Daemon, source: &Path) {
     daemon.awc(&["import", source.to_str().unwrap(), "--name", "empty"]);
     let root = mount(daemon, "empty", "many");

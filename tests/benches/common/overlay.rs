@@ -1,4 +1,4 @@
-//! A plain overlayfs mount, for a workspace to be measured beside.
+//! A plain overlayfs mount, to compare a workspace with.
 
 use std::{
     fs,
@@ -10,7 +10,8 @@ use nix::mount::{MntFlags, MsFlags, mount, umount2};
 pub(crate) struct Overlay(PathBuf);
 
 impl Overlay {
-    /// Its upper and its mount point are made in `dir`.
+    /// Mounts an overlay on `lower`. Creates the upper, the work directory and the mount point in
+    /// `dir`.
     pub(crate) fn new(lower: &Path, dir: &Path) -> Self {
         let [upper, work, point] = ["upper", "work", "merged"].map(|name| dir.join(name));
         for dir in [&upper, &work, &point] {

@@ -1,11 +1,11 @@
-//! Timings that were taken in pairs, ours and then a peer's.
+//! Compares timings that were taken in pairs. Each pair has AWC's time first, then the baseline's.
 
 use crate::report::{percentile, row};
 
-/// The least, the median and the greatest of the ratios within pairs.
+/// The least, the median and the greatest of the pairs' ratios.
 pub(crate) type Spread = [f64; 3];
 
-/// Prints a row whose target is for the median.
+/// Prints one result. The target is met if the median ratio is at most `most`.
 pub(crate) fn ratio_row(what: &str, pairs: &[(f64, f64)], peer: &str, most: f64) -> Spread {
     let of = |pick: fn(&(f64, f64)) -> f64| pairs.iter().map(pick).collect::<Vec<_>>();
     let ratios = of(|(ours, theirs)| ours / theirs);

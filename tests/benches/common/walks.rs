@@ -1,4 +1,4 @@
-//! Debian's Linux source, and the walks of it that are timed.
+//! Unpacks Debian's Linux source, and times commands that walk it.
 
 use std::{
     path::{Path, PathBuf},
@@ -9,7 +9,7 @@ use std::{
 use awc_tests::{Volume, run, tool};
 
 pub(crate) const STAT: &[&str] = &["find", ".", "-type", "f", "-size", "+1M"];
-/// It reads every byte, since `-l` stops early only in the few files that match.
+/// This grep reads nearly every byte, because `-l` stops early only in the few files that match.
 pub(crate) const GREP: &[&str] = &["grep", "-rlF", "Linus Torvalds", "."];
 
 pub(crate) fn unpack_linux(volume: &Volume) -> PathBuf {

@@ -1,7 +1,8 @@
 //! Time spent in eBPF programs, from the kernel's own run-time statistics.
 //!
-//! The daemon and `biolatency` take turns, because whichever ran first on a shared tracepoint
-//! would take the cache misses for both. The statistics are on only while this holds them open.
+//! The daemon and `biolatency` take turns. If both were attached to one tracepoint, the program that
+//! ran first would take the cache misses for both. The kernel collects the statistics only while this
+//! benchmark holds the descriptor from `enable_stats`.
 
 use std::{
     collections::BTreeMap,
@@ -22,7 +23,7 @@ use crate::{percentile, row};
 
 const ROUNDS: usize = 5;
 
-/// Direct 4 KiB I/O. With one request at a time, each also costs a sleep in I/O wait.
+/// fio's arguments for direct 4 KiB I/O. At a depth of one, each request also sleeps in I/O wait.
 const WORKLOADS: [(&str, [&str; 3]); 3] = [
     (
         "writes, 32 deep",
@@ -50,7 +51,7 @@ pub(crate) fn measure(sandbox: &Sandbox) {
             sandbox,
             &format!("pressure.volumes = [{:?}]", volume.path()),
         );
-        // A probe that is missing would look like a saving.
+        // A probe that failed to attach would make the daemon look cheaper than it is.
         let status = daemon.awc(&["status"]);
         let probes = status["probes"].as_array().unwrap();
         assert!(
@@ -61,7 +62,7 @@ pub(crate) fn measure(sandbox: &Sandbox) {
     };
 
     for (name, arguments) in WORKLOADS {
-        // For each program of a process, its nanoseconds for each request.
+        // Runs fio, and returns the nanoseconds per request of each eBPF program of `pid`.
         let costs = |pid| {
             let requests = || {
                 let stat = volume.device().stat();
@@ -131,7 +132,7 @@ pub(crate) fn measure(sandbox: &Sandbox) {
     );
 }
 
-/// Two threads on one CPU pass a byte back and forth.
+/// Causes context switches: two threads on one CPU pass a byte back and forth.
 fn switch_contexts() {
     let (there, back) = (io::pipe().unwrap(), io::pipe().unwrap());
     thread::scope(|scope| {
@@ -151,7 +152,7 @@ fn switch_contexts() {
     });
 }
 
-/// The run time and run count of each program that a process has loaded, by name.
+/// The run time in nanoseconds and the run count of each eBPF program of `pid`, by name.
 fn programs(pid: u32) -> BTreeMap<String, (u64, u64)> {
     let ids: Vec<_> = fdinfo(pid)
         .filter_map(|info| field(&info, "prog_id"))
@@ -168,7 +169,8 @@ fn programs(pid: u32) -> BTreeMap<String, (u64, u64)> {
     .collect()
 }
 
-/// Adds up `key` over the distinct objects that a process holds and that have an `id`.
+/// Sums the fdinfo field `key` over the eBPF objects that `pid` has open. The field `id` identifies an
+/// object, so that an object with several descriptors counts once.
 pub(crate) fn fdinfo_sum(pid: u32, id: &str, key: &str) -> u64 {
     let objects = fdinfo(pid).filter_map(|info| Some((field(&info, id)?, field(&info, key)?)));
     objects.collect::<BTreeMap<_, _>>().values().sum()

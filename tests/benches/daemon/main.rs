@@ -1,4 +1,4 @@
-//! What the daemon costs and how soon it reacts. Each row has its target and says if it is met.
+//! Measures the daemon's overhead, how soon it notices a filling volume, and how fast it mounts.
 #![allow(clippy::unwrap_used, reason = "a benchmark that cannot run panics")]
 
 mod idle;

@@ -1,4 +1,4 @@
-//! How long a fork takes on ext4, from starting `awc mount` to its exit, as the host fills up.
+//! Times `awc mount` of one snapshot on ext4, as the number of workspaces grows to 256.
 
 use crate::{percentile, row};
 use awc_tests::{Daemon, Fs, MIB, Sandbox, Volume};

@@ -1,7 +1,7 @@
 //! The time from the write that crosses a threshold until `status` shows the new level.
 //!
-//! The clock starts before that write. The writer then stops, so nothing after the crossing can
-//! wake the daemon, and every other crossing comes after a pause, which finds it asleep.
+//! The clock starts before that write. The writer then stops, so no later write can wake the daemon.
+//! Every second crossing follows a pause, so that it happens while the daemon is asleep.
 
 use std::{
     fs::{self, File},

@@ -1,4 +1,5 @@
-//! What the daemon's probes take from a writer, on a device that is faster than any disk.
+//! Measures how much the daemon's probes slow a writer. The device is in memory, so no disk hides their
+//! cost.
 
 use awc_tests::{Daemon, Fs, MIB, Sandbox, Volume, run, tool};
 use serde_json::Value;

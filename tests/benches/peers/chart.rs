@@ -1,11 +1,11 @@
-//! Prints each row, and draws them all as the manual's chart.
+//! Prints each comparison, and draws all of them as the chart in `docs/performance.svg`.
 
 use std::fmt::Write;
 
 use crate::ratio::{Spread, ratio_row};
 
 const LEFT: f64 = 430.0;
-/// The axis is logarithmic, from 1/16 to 8.
+/// The width in pixels of one doubling of the ratio. The axis is logarithmic, from 1/16 to 8.
 const DOUBLING: f64 = 56.0;
 const LINE: usize = 24;
 

@@ -1,5 +1,5 @@
-//! A proxy that holds each request for a while, as the way to a real bucket does. Connections are kept
-//! alive, and bodies flow at full speed.
+//! A proxy that delays each request, to imitate the latency of a remote bucket. It keeps connections
+//! alive, and does not limit bandwidth.
 
 use std::{
     io::{self, Read, Write},
@@ -9,7 +9,8 @@ use std::{
     time::Duration,
 };
 
-/// It lasts as long as the process, in the network namespace of the calling thread.
+/// Starts the proxy in the calling thread's network namespace, and returns its address. The proxy runs
+/// until the process exits.
 pub(crate) fn start(server: SocketAddr, delay: Duration) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
@@ -21,7 +22,8 @@ pub(crate) fn start(server: SocketAddr, delay: Duration) -> SocketAddr {
     address
 }
 
-/// Whatever a client sends after an answer is the start of a request.
+/// Relays one connection without parsing HTTP. The first bytes that the client sends after an answer
+/// are taken for a new request, and are delayed.
 fn relay(client: &TcpStream, server: &TcpStream, delay: Duration) -> io::Result<()> {
     let is_answered = AtomicBool::new(true);
     thread::scope(|scope| {

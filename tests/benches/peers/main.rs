@@ -1,5 +1,6 @@
-//! Debian's Linux source from a real S3 server, taking turns with the peers. It needs about 10 GiB of
-//! memory. A whole run draws `docs/performance.svg`; the name of a part runs that alone.
+//! Compares AWC with Nydus, overlayfs and a plain GET, mostly on Debian's Linux source in a real S3
+//! server. It needs about 10 GiB of memory. A whole run redraws `docs/performance.svg`. To run only
+//! some of `rows::PARTS`, give their names as arguments.
 #![allow(clippy::unwrap_used, reason = "a benchmark that cannot run panics")]
 
 mod chart;
@@ -41,7 +42,7 @@ struct Network {
     is_delayed: bool,
 }
 
-/// A daemon that began with an empty cache.
+/// A daemon that started with an empty cache.
 struct Host<'a>(Daemon, &'a Bench);
 
 fn main() {
@@ -106,7 +107,7 @@ impl Network {
 }
 
 impl Host<'_> {
-    /// Returns the bytes stored.
+    /// Imports `tree`, and returns the number of bytes that were added to the store.
     fn import(&self, tree: &Path, name: &str) -> u64 {
         let imported = self
             .0
@@ -114,7 +115,7 @@ impl Host<'_> {
         imported["stored_bytes"].as_u64().unwrap()
     }
 
-    /// The new workspace's name and path.
+    /// Mounts a new workspace on `snapshot`, and returns the workspace's name and path.
     fn mount(&self, snapshot: &str) -> (String, PathBuf) {
         let name = self.1.new_name();
         let mounted = self.0.awc(&["mount", snapshot, "--name", &name]);

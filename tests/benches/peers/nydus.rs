@@ -15,7 +15,7 @@ use serde_json::json;
 
 use crate::{Bench, Network, overlay::Overlay};
 
-/// Builds the image and uploads it. Returns its bytes.
+/// Builds the image and uploads it. Returns the image's size in bytes.
 pub(crate) fn import(bench: &Bench, network: &Network) -> u64 {
     let dir = bench.new_dir();
     run(tool("nydus-image")

@@ -1,4 +1,4 @@
-//! What is measured. Each round of a cold row starts both sides with empty caches.
+//! The measurements. In a cold measurement, both sides start each round with empty caches.
 
 use std::{
     fs::{self, File},
@@ -31,7 +31,7 @@ pub(crate) const PARTS: [Part; 6] = [
 ];
 
 const ROUNDS: usize = 3;
-/// Or the second round would not be as cold as the first.
+/// Turns learned prefetch off, because later rounds would gain from the first round's profile.
 const UNLEARNED: &str = "cache.learned_prefetch = false";
 
 fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
@@ -52,7 +52,7 @@ fn import(bench: &Bench, chart: &mut Chart) {
     let mut spent = Spent::default();
     let pairs = [(); ROUNDS].map(|()| {
         let host = bench.host(network, "");
-        // The machine may have dropped the tree from its page cache.
+        // Reads the tree first, because the machine may have dropped it from the page cache.
         run(&mut walk(GREP, &bench.tree));
         let ours = spent.on(&host.0, || {
             timed(|| host.import(&bench.tree, &bench.new_name()))
@@ -157,7 +157,7 @@ fn grep(bench: &Bench, chart: &mut Chart) {
     }
 }
 
-/// Of bytes that do not compress, so that both sides move as many.
+/// Times a cold read of 1 GiB. The data is random, so compression saves AWC no transfer.
 fn sequential(bench: &Bench, chart: &mut Chart) {
     let (dir, near) = (bench.new_dir(), &bench.networks[0]);
     let mut random = File::open("/dev/urandom").unwrap().take(1024 * MIB);
@@ -191,7 +191,8 @@ fn sequential(bench: &Bench, chart: &mut Chart) {
     }
 }
 
-/// Each build is in a new workspace, and its mount is timed too.
+/// Times a build that has a prefetch profile and an empty cache, against one with a warm cache. Each
+/// build runs in a new workspace, and its time includes the mount.
 fn repeated_build(bench: &Bench, chart: &mut Chart) {
     let network: &Network = &bench.networks[1];
     let build = |host: &Host<'_>| {
@@ -221,7 +222,8 @@ fn repeated_build(bench: &Bench, chart: &mut Chart) {
     println!("    with no profile: {unlearned:.3} s");
 }
 
-/// Every workspace has read some files, and one has read the whole tree.
+/// Measures the daemon's memory with 256 workspaces, after a stat walk of one directory in each of them
+/// and a grep of the whole tree in one.
 fn memory(bench: &Bench, _: &mut Chart) {
     let limits = "quota = { max_mounts_per_tenant = 256, max_mount_rate_per_second = 0 }";
     let host = bench.host(&bench.networks[0], limits);

@@ -1,4 +1,4 @@
-//! Where the processors' time goes during a piece of work, which shows what bounds it.
+//! Splits the processor time of a measurement by who used it, to show where the bottleneck is.
 
 use std::fs;
 
@@ -10,12 +10,12 @@ use nix::sys::{
 
 use crate::report::percentile;
 
-/// For each round, the seconds of the program, of the daemon and of the whole machine.
+/// For each round, the processor seconds of the measured program, the daemon and the whole machine.
 #[derive(Default)]
 pub(crate) struct Spent(Vec<[f64; 3]>);
 
 impl Spent {
-    /// `work` runs a program and waits for it.
+    /// Records one round. `work` must wait for its program, because only reaped children are counted.
     pub(crate) fn on<T>(&mut self, daemon: &Daemon, work: impl FnOnce() -> T) -> T {
         let before = clocks(daemon);
         let (outcome, after) = (work(), clocks(daemon));
@@ -44,7 +44,7 @@ fn clocks(daemon: &Daemon) -> [f64; 3] {
             .skip(1)
             .map_while(|word| word.parse::<f64>().ok()),
     );
-    // User, nice, system, hard and soft interrupts, in hundredths of a second.
+    // Busy time is the user, nice, system, irq and softirq columns, in hundredths of a second.
     let busy: f64 = [0, 1, 2, 5, 6].iter().map(|&at| ticks[at]).sum();
     [
         micros as f64 / 1e6,

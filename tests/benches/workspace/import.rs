@@ -21,7 +21,7 @@ pub(crate) fn against_tar(bench: &Bench) {
     let archive = bench.volume.path().join("tree.tar.zst");
     let mut peak = 0.0_f64;
     let round = |_| {
-        // The machine may have dropped the tree from its page cache.
+        // Reads the tree first, because the machine may have dropped it from the page cache.
         seconds(&mut walk(GREP, &bench.tree));
         let (ours, mib) = bench.with_daemon(|daemon| watched_import(bench, daemon));
         peak = peak.max(mib);
@@ -38,9 +38,9 @@ pub(crate) fn against_tar(bench: &Bench) {
     row(what, &figures, "under 256 MiB", peak < 256.0);
 }
 
-/// The seconds that it takes, and the sum of both programs' peaks.
+/// Returns the import's seconds, and the sum of the client's and the daemon's peak memory in MiB.
 fn watched_import(bench: &Bench, daemon: &Daemon) -> (f64, f64) {
-    // Forgets the peak from the daemon's start.
+    // Resets the daemon's peak memory, so that the peak during its start is not counted.
     fs::write(format!("/proc/{}/clear_refs", daemon.id()), "5").unwrap();
     let mut command = import_command(daemon, &bench.tree, "base");
     let start = Instant::now();
@@ -64,7 +64,7 @@ fn peak_mib(pid: u32) -> Option<f64> {
     Some(line.split_whitespace().nth(1)?.parse::<f64>().ok()? / 1024.0)
 }
 
-/// Small files, so that the cost of each file shows and not that of the bytes.
+/// Compares imports of 200,000 and 20,000 files. The files are tiny, so the cost per file dominates.
 pub(crate) fn scaling(bench: &Bench) {
     let [large, small] = [200_000, 20_000].map(|files| small_files(bench, files));
     let time = |tree| bench.with_daemon(|daemon| seconds(&mut import_command(daemon, tree, "t")));

@@ -1,5 +1,5 @@
-//! Importing, mounting and reading Debian's Linux source. Each row has its target and says if it is
-//! met. Everything lies on one ext4 volume in memory, which takes about 4 GiB.
+//! Measures importing, mounting and reading Debian's Linux source with the local store. All files are
+//! on one ext4 volume in memory, which takes about 4 GiB.
 #![allow(clippy::unwrap_used, reason = "a benchmark that cannot run panics")]
 
 mod import;

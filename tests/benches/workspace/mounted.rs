@@ -1,4 +1,4 @@
-//! Warm walks of a workspace beside overlayfs on ext4, and the time to mount one more.
+//! Compares warm walks of a workspace with overlayfs on ext4, and times mounting more workspaces.
 
 use std::path::Path;
 
@@ -49,7 +49,7 @@ fn compare(what: &str, words: &[&str], ours: &Path, plain: &Path) {
     ratio_row(&format!("warm {what}"), &pairs, "overlayfs on ext4", 1.15);
 }
 
-/// The time includes starting `awc`.
+/// Times mounting new workspaces on `snapshot`. Each time includes starting `awc`.
 fn forks(daemon: &Daemon, snapshot: &str, what: &str) {
     let fork = |number| {
         let name = format!("{snapshot}{number}");
