@@ -1,14 +1,11 @@
-//! `[api]`, `[governor]` and the rates of `[quota]`: what lets a request in.
+//! Reads the limits that admit a request: `[api]`, `[governor]` and the rates in `[quota]`.
 
 use std::time::Duration;
 
-use super::section::{Invalid, Section};
+use super::{Invalid, KIB, MIB, Section};
 use crate::quota::Rate;
 
-const KIB: u64 = 1 << 10;
-const MIB: u64 = 1 << 20;
-
-/// A bound for all tenants together, and one for each.
+/// A limit on all tenants together, and a limit on each tenant.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Shared {
     pub all: u64,
@@ -50,6 +47,9 @@ impl Api {
         let all = api.size("max_buffered_bytes", 128 * MIB, request_bytes..=1 << 40)?;
         let each = all.min(16 * MIB);
         let each = api.size("max_buffered_bytes_per_tenant", each, request_bytes..=all)?;
+        let operations = 1..=1_000_000;
+        let day = Duration::from_hours(24);
+        let retentions = Duration::from_secs(1)..=day * 365;
         Ok(Self {
             connections: counts("max_connections", 2048, 256, 65_536)?,
             refused_connections: api.within("max_refused_connections", 64, 1..=1024)?,
@@ -57,18 +57,10 @@ impl Api {
             write_timeout: timeout("write_timeout")?,
             request_bytes,
             buffered_bytes: Shared { all, each },
-            operations_per_tenant: api.within(
-                "max_operations_per_tenant",
-                10_000,
-                1..=1_000_000,
-            )?,
+            operations_per_tenant: api.within("max_operations_per_tenant", 10_000, operations)?,
             waiters: counts("max_waiters", 1024, 128, 65_536)?,
             keys: counts("max_idempotency_keys", 100_000, 10_000, 10_000_000)?,
-            key_retention: api.within(
-                "idempotency_retention",
-                Duration::from_hours(24),
-                Duration::from_secs(1)..=Duration::from_hours(24 * 365),
-            )?,
+            key_retention: api.within("idempotency_retention", day, retentions)?,
         })
     }
 }
@@ -99,9 +91,8 @@ impl Governor {
         let reserve = section.or("operator_reserve", 4.min(slots / 2))?;
         let operator_reserve = u16::try_from(reserve).ok().filter(|_| reserve < slots);
         let operator_reserve = operator_reserve.ok_or_else(|| {
-            let problem = format!(
-                "{reserve} leaves tenants no slot; keep it below max_concurrency ({slots})"
-            );
+            let fix = format!("keep it below max_concurrency ({slots})");
+            let problem = format!("{reserve} leaves tenants no slot; {fix}");
             section.invalid("operator_reserve", problem)
         })?;
         Ok(Self {
@@ -126,10 +117,7 @@ pub(super) fn read_rate(
     Ok(Rate {
         per_second,
         burst: section.or(burst_key, burst)?,
-        key: match section.has(rate_key) || inherited.key.is_empty() {
-            true => section.key(rate_key),
-            false => inherited.key.clone(),
-        },
+        key: section.key_in_force(rate_key, &inherited.key),
     })
 }
 

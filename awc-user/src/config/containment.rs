@@ -1,12 +1,9 @@
-//! The limits on uppers, in `[quota]` and in each tenant's entry, and containment's keys of `[pressure]`.
+//! Reads the limits on uppers, from `[quota]` and `[[tenants]]`, and containment's `[pressure]`
+//! keys.
 
 use std::time::Duration;
 
-use super::{
-    Tenant,
-    section::{Invalid, Section},
-    values::Size,
-};
+use super::{Invalid, Section, Tenant};
 use crate::disks::containment::{Bound, Entry, Limits, Settings};
 
 pub(super) fn read(root: &Section<'_>, tenants: &[Tenant]) -> Result<Settings, Invalid> {
@@ -31,23 +28,18 @@ pub(super) fn read(root: &Section<'_>, tenants: &[Tenant]) -> Result<Settings, I
 }
 
 fn read_limits(section: &Section<'_>, inherited: &Limits) -> Result<Limits, Invalid> {
-    let bound = |name, most: Option<u64>, inherited: &Option<Bound>| match most {
-        Some(0) => {
-            Err(section.invalid(name, "0 would stop every write; for no limit, leave it out"))
+    let zero = "0 would stop every write; for no limit, remove this key";
+    let bound = |name, most: Option<u64>, inherited: &Option<Bound>| {
+        let key = section.key(name);
+        match most {
+            Some(0) => Err(section.invalid(name, zero)),
+            Some(most) => Ok(Some(Bound { most, key })),
+            None => Ok(inherited.clone()),
         }
-        Some(most) => Ok(Some(Bound {
-            most,
-            key: section.key(name),
-        })),
-        None => Ok(inherited.clone()),
     };
     let (bytes, inodes) = ("max_upper_bytes", "max_upper_inodes");
     Ok(Limits {
-        bytes: bound(
-            bytes,
-            section.optional(bytes)?.map(|Size(most)| most),
-            &inherited.bytes,
-        )?,
+        bytes: bound(bytes, section.optional_size(bytes)?, &inherited.bytes)?,
         inodes: bound(inodes, section.optional(inodes)?, &inherited.inodes)?,
     })
 }

@@ -1,19 +1,14 @@
-//! `[history]`, `[spill]` and `[audit]`.
+//! Reads `[history]`, `[spill]` and `[audit]`.
 
 use std::{path::Path, time::Duration};
 
-use super::{
-    section::{Invalid, Section},
-    values::Size,
-};
+use super::{Invalid, KIB, MIB, Section};
 use crate::history::{
     Kind,
-    settings::{Audit, Rule, Settings, Spill},
+    settings::{Audit, RetentionRule, Settings, Spill},
 };
 
-const KIB: u64 = 1 << 10;
-const MIB: u64 = 1 << 20;
-const MOST: u64 = 100_000_000;
+const MAX_COUNT: u64 = 100_000_000;
 const DAY: Duration = Duration::from_hours(24);
 const QUARTER_HOUR: Duration = Duration::from_mins(15);
 
@@ -33,9 +28,10 @@ pub(super) fn read(root: &Section<'_>, state_dir: &Path) -> Result<Settings, Inv
         }
     };
     let directory = state_dir.join("history");
-    let count = |key, default| history.within(key, default, 1..=MOST);
+    let count = |key, default| history.within(key, default, 1..=MAX_COUNT);
     let max_queued_bytes = history.size("max_queued_bytes", MIB, 64 * KIB..=256 * MIB)?;
-    // A tenant has half of the queue, and a result goes in twice: as an event, and in the index.
+    // A tenant may use half of a lane of the queue, and a result is queued twice: as an event, and
+    // for the operation index.
     let largest = max_queued_bytes / 4;
     let set_aside_bytes = history.size("set_aside_bytes", MIB, 64 * KIB..=256 * MIB)?;
     Ok(Settings {
@@ -59,26 +55,24 @@ pub(super) fn read(root: &Section<'_>, state_dir: &Path) -> Result<Settings, Inv
     })
 }
 
-fn rules(history: &Section<'_>) -> Result<Vec<Rule>, Invalid> {
-    let mut rules: Vec<Rule> = Vec::new();
+fn rules(history: &Section<'_>) -> Result<Vec<RetentionRule>, Invalid> {
+    let mut rules: Vec<RetentionRule> = Vec::new();
     for entry in history.list("retention")? {
         let kind = entry.optional::<String>("kind")?;
         let kind = kind.as_deref().map(Kind::of_event).transpose();
-        let messages = || entry.within("max_messages", 1, 1..=MOST);
-        let expiry = || lifetime(&entry, "expiry", DAY);
-        let rule = Rule {
+        let rule = RetentionRule {
             tenant: entry.optional("tenant")?,
             kind: kind.map_err(|problem| entry.invalid("kind", problem))?,
             max_messages: match entry.has("max_messages") {
-                true => Some(messages()?),
+                true => Some(entry.within("max_messages", 1, 1..=MAX_COUNT)?),
                 false => entry.optional("max_messages")?,
             },
             expiry: match entry.has("expiry") {
-                true => Some(expiry()?),
+                true => Some(lifetime(&entry, "expiry", DAY)?),
                 false => entry.optional("expiry")?,
             },
         };
-        let is_same = |other: &Rule| other.tenant == rule.tenant && other.kind == rule.kind;
+        let is_same = |old: &RetentionRule| old.tenant == rule.tenant && old.kind == rule.kind;
         if let Some(other) = rules.iter().position(is_same) {
             let problem = format!("retention[{other}] is for the same streams; keep one entry");
             return Err(entry.invalid("kind", problem));
@@ -89,11 +83,10 @@ fn rules(history: &Section<'_>) -> Result<Vec<Rule>, Invalid> {
 }
 
 fn spill(spill: &Section<'_>, directory: &Path, largest: u64) -> Result<Spill, Invalid> {
-    let threshold_bytes = spill.optional("threshold_bytes")?.map(|Size(bytes)| bytes);
+    let threshold_bytes = spill.optional_size("threshold_bytes")?;
     if threshold_bytes.is_some_and(|bytes| bytes >= largest) {
-        let problem = format!(
-            "no payload is larger than {largest} bytes; lower this, or raise history.max_queued_bytes"
-        );
+        let fix = "lower this key, or raise history.max_queued_bytes";
+        let problem = format!("no payload can be larger than {largest} bytes; {fix}");
         return Err(spill.invalid("threshold_bytes", problem));
     }
     Ok(Spill {
@@ -107,8 +100,8 @@ fn spill(spill: &Section<'_>, directory: &Path, largest: u64) -> Result<Spill, I
 
 fn audit(audit: &Section<'_>) -> Result<Audit, Invalid> {
     Ok(Audit {
-        max_records: audit.within("max_records_per_tenant", 100_000, 1..=MOST)?,
-        max_refusals: audit.within("max_refusals_per_tenant", 10_000, 1..=MOST)?,
+        max_records: audit.within("max_records_per_tenant", 100_000, 1..=MAX_COUNT)?,
+        max_refusals: audit.within("max_refusals_per_tenant", 10_000, 1..=MAX_COUNT)?,
         retention: lifetime(audit, "retention", DAY * 90)?,
         max_bytes: audit.size("max_bytes", 64 * MIB, 16 * KIB..=1 << 40)?,
     })

@@ -1,17 +1,16 @@
-//! `[lease]`, and how long a checkpointed upper stays.
+//! Reads `[lease]`, and how long a checkpointed upper is kept after its unmount.
 
 use std::time::Duration;
 
-use super::section::{Invalid, Section};
+use super::{Invalid, Section};
 use crate::storage::workspace::Leasing;
 
 const YEAR: u64 = 365 * 24 * 3600;
 
 pub(super) fn read(root: &Section<'_>, key_retention: Duration) -> Result<Leasing, Invalid> {
     let seconds = |section: &Section<'_>, key, default| {
-        section
-            .within(key, default, 1..=YEAR)
-            .map(Duration::from_secs)
+        let seconds = section.within(key, default, 1..=YEAR);
+        seconds.map(Duration::from_secs)
     };
     let (lease, checkpoint) = (root.section("lease")?, root.section("checkpoint")?);
     let renew_interval = seconds(&lease, "renew_interval_seconds", 30)?;

@@ -1,4 +1,5 @@
-//! The config file: resolved and validated whole, at start and on SIGHUP. Every error has the key and the line.
+//! Reads the config file, at start and on SIGHUP. The whole file is validated before any of it is
+//! used, and an error names the key and the line. Each submodule reads the keys of one subsystem.
 
 mod admission;
 mod containment;
@@ -10,6 +11,8 @@ mod section;
 mod state;
 mod store;
 mod tenants;
+#[cfg(test)]
+mod tests;
 mod values;
 mod volumes;
 mod workspaces;
@@ -38,7 +41,9 @@ use crate::{
     quota::Rate,
 };
 
-const MAX_FILE_BYTES: u64 = 1 << 20;
+const KIB: u64 = 1 << 10;
+const MIB: u64 = 1 << 20;
+const MAX_FILE_BYTES: u64 = MIB;
 /// The size of `sun_path`, less its NUL.
 const MAX_SOCKET_PATH_BYTES: usize = 107;
 
@@ -46,7 +51,7 @@ const MAX_SOCKET_PATH_BYTES: usize = 107;
 pub(crate) enum Error {
     #[error("{0}; the config must be a readable text file in UTF-8")]
     Unreadable(#[from] io::Error),
-    #[error("larger than 1 MiB; check that it is the config")]
+    #[error("the file is larger than 1 MiB; check that this path is the config file")]
     TooLarge,
     #[error(transparent)]
     Syntax(#[from] toml::de::Error),
@@ -58,7 +63,7 @@ pub(crate) enum Error {
 pub(crate) struct Config {
     pub state_dir: PathBuf,
     pub socket: PathBuf,
-    /// Unset, it is `awc` if there is such a group.
+    /// If this is unset, the group is `awc` if that exists.
     pub socket_group: Option<String>,
     pub metrics_listen: SocketAddr,
     pub metrics_connections: usize,
@@ -79,13 +84,12 @@ pub(crate) struct Config {
 }
 
 impl Config {
-    /// Without a file, the defaults.
+    /// Reads `file`, or returns the defaults if there is none.
     pub(crate) fn load(file: Option<&Path>) -> Result<Self, Error> {
         let mut text = String::new();
         if let Some(file) = file {
-            File::open(file)?
-                .take(MAX_FILE_BYTES + 1)
-                .read_to_string(&mut text)?;
+            let mut bounded = File::open(file)?.take(MAX_FILE_BYTES + 1);
+            bounded.read_to_string(&mut text)?;
         }
         if text.len() as u64 > MAX_FILE_BYTES {
             return Err(Error::TooLarge);
@@ -104,8 +108,7 @@ impl Config {
         let state_dir = root.or("state_dir", PathBuf::from("/var/lib/awc"))?;
         let socket = root.or("socket", PathBuf::from("/run/awc/awcd.sock"))?;
         if socket.as_os_str().len() > MAX_SOCKET_PATH_BYTES {
-            let problem =
-                format!("a socket's path can have {MAX_SOCKET_PATH_BYTES} bytes; shorten it");
+            let problem = format!("the path is over {MAX_SOCKET_PATH_BYTES} bytes; shorten it");
             return Err(root.invalid("socket", problem));
         }
         let socket_group = root.optional("socket_group")?;
@@ -115,6 +118,7 @@ impl Config {
         let pressure = root.section("pressure")?;
         let polls = Duration::from_millis(10)..=Duration::from_secs(60);
         let accounting = root.section("accounting")?;
+        let dirty_files = 1 << 12..=1 << 24;
         let quota = root.section("quota")?;
         let api_rate = admission::read_rate(&quota, admission::API_RATE_KEYS, &Rate::default())?;
         let tenants = tenants::read(root, &api_rate)?;
@@ -142,11 +146,7 @@ impl Config {
             observe: observe::Settings {
                 tenants: subtrees.collect(),
                 max_tenants: accounting.within("max_tenants", 256, 0..=10_000)?,
-                max_dirty_files: accounting.within(
-                    "max_dirty_files",
-                    1 << 18,
-                    1 << 12..=1 << 24,
-                )?,
+                max_dirty_files: accounting.within("max_dirty_files", 1 << 18, dirty_files)?,
             },
             workspaces: workspaces::read(root, &tenants, leasing)?,
             containment: containment::read(root, &tenants)?.into(),
@@ -159,9 +159,8 @@ impl Config {
 fn read_policy(pressure: &Section<'_>) -> Result<Policy, Invalid> {
     let default = Policy::default();
     let share = |key, default: BasisPoints| {
-        pressure
-            .within(key, default.0, 1..=BasisPoints::WHOLE)
-            .map(BasisPoints)
+        let points = pressure.within(key, default.0, 1..=BasisPoints::WHOLE);
+        points.map(BasisPoints)
     };
     let stalls = Duration::from_millis(1)..=Duration::from_secs(60);
     let delays = Duration::ZERO..=Duration::from_secs(3600);
@@ -174,6 +173,3 @@ fn read_policy(pressure: &Section<'_>) -> Result<Policy, Invalid> {
         relax_after: pressure.within("relax_after", default.relax_after, delays)?,
     })
 }
-
-#[cfg(test)]
-mod tests;

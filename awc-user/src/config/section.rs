@@ -1,5 +1,5 @@
-//! Reads one table of the config. Asking for a key is what makes it known, so the list of
-//! valid keys, the settings that are shown and the code that uses them cannot drift apart.
+//! Reads the tables of the config. A key is valid exactly if some code reads it, so the valid keys,
+//! the settings that are shown and the code that uses them cannot drift apart.
 
 use std::{cell::RefCell, fmt, ops::RangeInclusive};
 
@@ -23,9 +23,9 @@ pub(crate) struct Invalid {
 #[derive(Clone, Debug)]
 pub(crate) struct Setting {
     pub key: String,
-    /// Null if it is unset and has no fixed default.
+    /// Null if the key is unset and has no fixed default.
     pub value: Json,
-    /// `None` for a default.
+    /// The line that sets the key, or `None` if the default applies.
     pub line: Option<usize>,
 }
 
@@ -40,16 +40,16 @@ impl Setting {
     }
 }
 
-pub(crate) struct Document<'a> {
+pub(super) struct Document<'a> {
     text: &'a str,
     root: DeTable<'a>,
     settings: RefCell<Vec<Setting>>,
-    /// The full names of the tables that were asked for.
+    /// The full names of the tables that have been read.
     tables: RefCell<Vec<String>>,
 }
 
 impl<'a> Document<'a> {
-    pub(crate) fn parse(text: &'a str) -> Result<Self, toml::de::Error> {
+    pub(super) fn parse(text: &'a str) -> Result<Self, toml::de::Error> {
         Ok(Self {
             text,
             root: DeTable::parse(text)?.into_inner(),
@@ -58,7 +58,7 @@ impl<'a> Document<'a> {
         })
     }
 
-    pub(crate) fn root(&self) -> Section<'_> {
+    pub(super) fn root(&self) -> Section<'_> {
         Section {
             document: self,
             prefix: String::new(),
@@ -67,8 +67,8 @@ impl<'a> Document<'a> {
         }
     }
 
-    /// Every key that was asked for. Fails if the text has any other.
-    pub(crate) fn finish(self) -> Result<Vec<Setting>, Invalid> {
+    /// Returns every key that was read. Fails if the file has any other key.
+    pub(super) fn finish(self) -> Result<Vec<Setting>, Invalid> {
         self.refuse_unknown("", &self.root)?;
         Ok(self.settings.into_inner())
     }
@@ -81,7 +81,7 @@ impl<'a> Document<'a> {
         let (settings, tables) = (self.settings.borrow(), self.tables.borrow());
         for (name, value) in table {
             let key = format!("{prefix}{}", name.get_ref().escape_debug());
-            // In quotes, a name with a dot is one key, and not the one that it looks like.
+            // A quoted name such as "cache.max_bytes" is one key, not the nested key it resembles.
             let is_plain = !name.get_ref().contains(['.', '[']);
             match value.get_ref() {
                 _ if is_plain && settings.iter().any(|setting| setting.key == key) => {}
@@ -97,7 +97,7 @@ impl<'a> Document<'a> {
                 _ => {
                     let known = settings.iter().map(|setting| &setting.key).chain(&*tables);
                     return Err(Invalid {
-                        problem: unknown(prefix, name.get_ref(), known),
+                        problem: unknown_key(prefix, name.get_ref(), known),
                         key,
                         line: Some(self.line(name)),
                     });
@@ -108,16 +108,13 @@ impl<'a> Document<'a> {
     }
 }
 
-/// Suggests the nearest name, which may be the same one in another section.
-fn unknown<'a>(prefix: &str, name: &str, known: impl Iterator<Item = &'a String>) -> String {
+/// Describes an unknown key and suggests the nearest known one, perhaps from another section.
+fn unknown_key<'a>(prefix: &str, name: &str, known: impl Iterator<Item = &'a String>) -> String {
     let name = name.to_lowercase();
     let scored = known.map(|key| {
         let last = key.rsplit('.').next().unwrap_or(key);
-        (
-            strsim::damerau_levenshtein(&name, last),
-            key.len() != prefix.len() + last.len(),
-            key,
-        )
+        let is_elsewhere = key.len() != prefix.len() + last.len();
+        (strsim::damerau_levenshtein(&name, last), is_elsewhere, key)
     });
     match scored.min() {
         Some((distance, _, key)) if distance <= name.len().div_ceil(3) => {
@@ -127,29 +124,29 @@ fn unknown<'a>(prefix: &str, name: &str, known: impl Iterator<Item = &'a String>
     }
 }
 
-pub(crate) struct Section<'a> {
+pub(super) struct Section<'a> {
     document: &'a Document<'a>,
     prefix: String,
-    /// `None` if the text does not have this section.
+    /// `None` if the file does not have this section.
     table: Option<&'a DeTable<'a>>,
     line: Option<usize>,
 }
 
 impl<'a> Section<'a> {
-    pub(crate) fn optional<T: Value>(&self, name: &str) -> Result<Option<T>, Invalid> {
+    pub(super) fn optional<T: Value>(&self, name: &str) -> Result<Option<T>, Invalid> {
         self.read(name, None)
     }
 
-    pub(crate) fn required<T: Value>(&self, name: &str) -> Result<T, Invalid> {
+    pub(super) fn required<T: Value>(&self, name: &str) -> Result<T, Invalid> {
         self.optional(name)?
-            .ok_or_else(|| self.invalid(name, "is missing; add it"))
+            .ok_or_else(|| self.invalid(name, "is missing; add this required key"))
     }
 
-    pub(crate) fn or<T: Value>(&self, name: &str, default: T) -> Result<T, Invalid> {
+    pub(super) fn or<T: Value>(&self, name: &str, default: T) -> Result<T, Invalid> {
         Ok(self.read(name, Some(&default))?.unwrap_or(default))
     }
 
-    pub(crate) fn within<T: Value + PartialOrd + fmt::Debug>(
+    pub(super) fn within<T: Value + PartialOrd + fmt::Debug>(
         &self,
         name: &str,
         default: T,
@@ -164,7 +161,7 @@ impl<'a> Section<'a> {
         Ok(value)
     }
 
-    pub(crate) fn size(
+    pub(super) fn size(
         &self,
         name: &str,
         default: u64,
@@ -174,18 +171,34 @@ impl<'a> Section<'a> {
         Ok((self.within(name, Size(default), Size(least)..=Size(most)))?.0)
     }
 
-    /// Whether the text sets it.
-    pub(crate) fn has(&self, name: &str) -> bool {
+    pub(super) fn size_or(&self, name: &str, default: u64) -> Result<u64, Invalid> {
+        Ok(self.or(name, Size(default))?.0)
+    }
+
+    pub(super) fn optional_size(&self, name: &str) -> Result<Option<u64>, Invalid> {
+        Ok(self.optional(name)?.map(|Size(bytes)| bytes))
+    }
+
+    /// Whether the file sets the key.
+    pub(super) fn has(&self, name: &str) -> bool {
         self.raw(name).is_some()
     }
 
-    pub(crate) fn key(&self, name: &str) -> String {
+    pub(super) fn key(&self, name: &str) -> String {
         format!("{}{name}", self.prefix)
     }
 
-    /// The table `[name]`.
-    pub(crate) fn section(&self, name: &str) -> Result<Self, Invalid> {
-        let key = self.know_table(name);
+    /// Returns the full key that sets `name`: this section's own, or else the `inherited` one.
+    pub(super) fn key_in_force(&self, name: &str, inherited: &str) -> String {
+        match self.has(name) || inherited.is_empty() {
+            true => self.key(name),
+            false => inherited.into(),
+        }
+    }
+
+    /// Returns the table `[name]`, which is empty if the file does not have it.
+    pub(super) fn section(&self, name: &str) -> Result<Self, Invalid> {
+        let key = self.register_table(name);
         let table = self.raw(name).map(|value| {
             (value.get_ref().as_table())
                 .ok_or_else(|| self.invalid(name, format!("write it as [{key}]")))
@@ -198,9 +211,9 @@ impl<'a> Section<'a> {
         })
     }
 
-    /// The tables `[[name]]`.
-    pub(crate) fn list(&self, name: &str) -> Result<Vec<Self>, Invalid> {
-        let key = self.know_table(name);
+    /// Returns the tables `[[name]]`.
+    pub(super) fn list(&self, name: &str) -> Result<Vec<Self>, Invalid> {
+        let key = self.register_table(name);
         let Some(value) = self.raw(name) else {
             return Ok(Vec::new());
         };
@@ -217,13 +230,11 @@ impl<'a> Section<'a> {
         items.iter().enumerate().map(section).collect()
     }
 
-    pub(crate) fn invalid(&self, name: &str, problem: impl fmt::Display) -> Invalid {
+    pub(super) fn invalid(&self, name: &str, problem: impl fmt::Display) -> Invalid {
+        let line = self.raw(name).map(|value| self.document.line(value));
         Invalid {
             key: self.key(name),
-            line: self
-                .raw(name)
-                .map(|value| self.document.line(value))
-                .or(self.line),
+            line: line.or(self.line),
             problem: problem.to_string(),
         }
     }
@@ -232,7 +243,7 @@ impl<'a> Section<'a> {
         self.table?.get(name)
     }
 
-    fn know_table(&self, name: &str) -> String {
+    fn register_table(&self, name: &str) -> String {
         let key = self.key(name);
         self.document.tables.borrow_mut().push(key.clone());
         key

@@ -1,28 +1,26 @@
-//! `[state]`: the guard on the daemon's own database.
+//! Reads `[state]`, the settings of the SQLite guard on the state database.
 
 use std::path::Path;
 
-use super::{
-    section::{Invalid, Section},
-    values::Size,
-};
+use super::{Invalid, Section};
 use crate::state::Settings;
 
 pub(super) fn read(section: &Section<'_>, state_dir: &Path) -> Result<Settings, Invalid> {
-    let reserve = section.optional("disk_reserve_bytes")?;
+    let reserve = section.optional_size("disk_reserve_bytes")?;
     let deadline = section.optional::<u64>("disk_guard_deadline_ms")?;
     let guard = awc_sqlite_guard::Settings::new()
-        .disk_reserve_bytes(reserve.map(|Size(bytes)| bytes))
+        .disk_reserve_bytes(reserve)
         .disk_guard_deadline_ms(deadline)
         .lock_dir(state_dir.join("locks"));
-    // The environment is checked here too, and the guard's message names the variable at fault.
-    guard.resolve().map_err(|error| {
-        let is_deadline = error.to_string().to_lowercase().contains("deadline");
-        match is_deadline {
-            true => section.invalid("disk_guard_deadline_ms", error),
-            false => section.invalid("disk_reserve_bytes", error),
-        }
-    })?;
+    // This checks the guard's environment variables too, and its message names the one at fault.
+    if let Err(error) = guard.resolve() {
+        return Err(
+            match error.to_string().to_lowercase().contains("deadline") {
+                true => section.invalid("disk_guard_deadline_ms", error),
+                false => section.invalid("disk_reserve_bytes", error),
+            },
+        );
+    }
     let least = 64 << 10;
     let wal_max_bytes = section.size("wal_max_bytes", 256 << 20, least..=1 << 40)?;
     let target = wal_max_bytes.min(4 << 20);

@@ -1,8 +1,8 @@
-//! `[store]`.
+//! Reads `[store]`.
 
 use std::{path::Path, time::Duration};
 
-use super::section::{Invalid, Section};
+use super::{Invalid, Section};
 use crate::storage::store::{Credentials, Encryption, S3Access, StoreConfig, StoreError};
 
 pub(super) fn read(
@@ -10,11 +10,9 @@ pub(super) fn read(
     state_dir: &Path,
     retry_for: Duration,
 ) -> Result<StoreConfig, Invalid> {
+    let local_url = format!("file://{}", state_dir.join("store").display());
     let config = StoreConfig {
-        url: store.or(
-            "url",
-            format!("file://{}", state_dir.join("store").display()),
-        )?,
+        url: store.or("url", local_url)?,
         endpoint: store.optional("endpoint")?,
         region: store.optional("region")?,
         s3_access: Some(read_s3_access(store)?),
@@ -43,7 +41,7 @@ fn read_s3_access(store: &Section<'_>) -> Result<S3Access, Invalid> {
         (Some("sse-s3"), None) => Some(Encryption::S3),
         (None, None) => None,
         (Some("sse-s3") | None, Some(_)) => {
-            let problem = "needs encryption = \"sse-kms\"; set that, or remove this key";
+            let problem = "this key needs encryption = \"sse-kms\"; set that, or remove it";
             return Err(store.invalid("kms_key_id", problem));
         }
         (Some(other), _) => {
@@ -60,23 +58,19 @@ fn read_s3_access(store: &Section<'_>) -> Result<S3Access, Invalid> {
     })
 }
 
-/// An operator who sets one of these for a local store has probably forgotten the URL.
+/// An operator who sets an S3 key for a local store has probably forgotten the URL.
 fn refuse_s3_keys(store: &Section<'_>, config: &StoreConfig) -> Result<(), Invalid> {
     let access = config.s3_access.as_ref();
+    let uses_instance = access.is_some_and(|access| access.credentials == Credentials::Instance);
+    let is_virtual_hosted = access.is_some_and(|access| access.virtual_hosted_style == Some(true));
     let only_for_s3 = [
         ("endpoint", config.endpoint.is_some()),
         ("region", config.region.is_some()),
-        (
-            "instance_credentials",
-            access.is_some_and(|access| access.credentials == Credentials::Instance),
-        ),
-        (
-            "virtual_hosted_style",
-            access.is_some_and(|access| access.virtual_hosted_style == Some(true)),
-        ),
+        ("instance_credentials", uses_instance),
+        ("virtual_hosted_style", is_virtual_hosted),
         ("encryption", store.has("encryption")),
     ];
-    let problem = "is only for S3; remove it, or set url to s3://bucket/prefix";
+    let problem = "this key is only for S3; remove it, or set url to s3://bucket/prefix";
     match only_for_s3.into_iter().find(|(_, is_set)| *is_set) {
         Some((key, _)) => Err(store.invalid(key, problem)),
         None => Ok(()),

@@ -1,10 +1,10 @@
-//! The `[[tenants]]` entries. A name, a cgroup or a uid belongs to one of them at most.
+//! Reads the `[[tenants]]` entries. A name, a cgroup or a uid can be in only one entry.
 
 use std::{collections::HashMap, path::PathBuf};
 
 use super::{
+    Invalid, Section,
     admission::{API_RATE_KEYS, read_rate},
-    section::{Invalid, Section},
     values::CgroupPath,
 };
 use crate::{quota::Rate, tenant::TenantId};
@@ -13,34 +13,34 @@ use crate::{quota::Rate, tenant::TenantId};
 pub(crate) struct Tenant {
     pub name: TenantId,
     pub cgroups: Vec<PathBuf>,
-    /// The API callers who are this tenant.
+    /// The users who call the API as this tenant.
     pub uids: Vec<u32>,
     pub api_rate: Rate,
-    /// Whether the daemon may freeze what is in its cgroups.
+    /// Whether the daemon may freeze the processes in `cgroups`.
     pub freeze: bool,
 }
 
-/// The entries in their order, and by what the API looks them up.
+/// The configured tenants in the order of the file, with indexes by name and by uid.
 #[derive(Debug)]
 pub(crate) struct Roster {
     pub entries: Vec<Tenant>,
     by_name: HashMap<TenantId, usize>,
     by_uid: HashMap<u32, usize>,
-    /// For a tenant without an entry.
+    /// The rate limit of a tenant that has no entry.
     api_rate: Rate,
 }
 
 impl Roster {
     pub(super) fn new(entries: Vec<Tenant>, api_rate: Rate) -> Self {
-        let numbered = || entries.iter().zip(0..);
-        let uids =
-            numbered().flat_map(|(tenant, at)| tenant.uids.iter().map(move |&uid| (uid, at)));
+        let (mut by_name, mut by_uid) = (HashMap::new(), HashMap::new());
+        for (index, tenant) in entries.iter().enumerate() {
+            by_name.insert(tenant.name.clone(), index);
+            by_uid.extend(tenant.uids.iter().map(|&uid| (uid, index)));
+        }
         Self {
-            by_name: numbered()
-                .map(|(tenant, at)| (tenant.name.clone(), at))
-                .collect(),
-            by_uid: uids.collect(),
             entries,
+            by_name,
+            by_uid,
             api_rate,
         }
     }
@@ -73,15 +73,9 @@ pub(super) fn read(root: &Section<'_>, api_rate: &Rate) -> Result<Vec<Tenant>, I
         if tenant.uids.contains(&0) {
             return Err(entry.invalid("uids", "root is always the operator; remove 0"));
         }
-        let claims = [("name", tenant.name.to_string())]
-            .into_iter()
-            .chain(
-                tenant
-                    .cgroups
-                    .iter()
-                    .map(|path| ("cgroups", format!("{path:?}"))),
-            )
-            .chain(tenant.uids.iter().map(|uid| ("uids", uid.to_string())));
+        let mut claims = vec![("name", tenant.name.to_string())];
+        claims.extend((tenant.cgroups.iter()).map(|path| ("cgroups", format!("{path:?}"))));
+        claims.extend(tenant.uids.iter().map(|uid| ("uids", uid.to_string())));
         for (key, value) in claims {
             let owner = *owners.entry((key, value.clone())).or_insert(index);
             if owner != index {

@@ -15,15 +15,9 @@ uids = [1001]
 "#;
 
 fn values(text: &str) -> Vec<(String, serde_json::Value)> {
-    let settings = Config::parse(text)
-        .unwrap()
-        .settings
-        .get()
-        .to_vec()
-        .into_iter();
-    settings
-        .map(|setting| (setting.key, setting.value))
-        .collect()
+    let settings = Config::parse(text).unwrap().settings.get();
+    let pair = |setting: &Setting| (setting.key.clone(), setting.value.clone());
+    settings.iter().map(pair).collect()
 }
 
 fn error(text: &str) -> String {
@@ -43,15 +37,13 @@ fn the_sample_sets_what_it_says() {
 
 #[test]
 fn a_file_as_people_save_and_type_it_loads_the_same() {
+    let cgroup = "system.slice/runner.service";
     for variant in [
         SAMPLE.replace('\n', "\r\n"),
         format!("\u{feff}{SAMPLE}"),
         SAMPLE.replace("50GiB", " 50 gib").replace("2s", "2 S"),
         SAMPLE.replace("/srv/awc", "/srv//awc/"),
-        SAMPLE.replace(
-            "system.slice/runner.service",
-            "/system.slice/runner.service/",
-        ),
+        SAMPLE.replace(cgroup, &format!("/{cgroup}/")),
     ] {
         assert_eq!(values(&variant), values(SAMPLE), "{variant}");
     }

@@ -1,4 +1,4 @@
-//! The kinds of value in the config, read as people type them. An ambiguous one is refused.
+//! Parses the kinds of value in the config, as people type them. An ambiguous value is refused.
 
 use std::{
     fmt,
@@ -15,8 +15,8 @@ use crate::{
     tenant::TenantId,
 };
 
-pub(crate) trait Value: Sized {
-    /// The error says what is wrong and what to write, but not where.
+pub(super) trait Value: Sized {
+    /// The error says what is wrong and what to write. The caller adds the key and the line.
     fn read(value: &DeValue<'_>) -> Result<Self, String>;
 
     /// Sizes show as bytes and durations as seconds.
@@ -71,9 +71,7 @@ impl Value for String {
 
 impl<T: Value> Value for Vec<T> {
     fn read(value: &DeValue<'_>) -> Result<Self, String> {
-        let items = value
-            .as_array()
-            .ok_or("expected a list; put [ and ] around it")?;
+        let items = (value.as_array()).ok_or("expected a list; put [ and ] around it")?;
         items.iter().map(|item| T::read(item.get_ref())).collect()
     }
 
@@ -82,9 +80,9 @@ impl<T: Value> Value for Vec<T> {
     }
 }
 
-/// Bytes. `GB` is decimal; `GiB` and a bare `G` are binary, as in `df -h`.
+/// A size in bytes. `GB` is decimal; `GiB` and a bare `G` are binary, as in `df -h`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd)]
-pub(crate) struct Size(pub u64);
+pub(super) struct Size(pub u64);
 
 impl fmt::Debug for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -107,25 +105,18 @@ impl Value for Size {
 
 fn parse_size(typed: &str) -> Result<u64, String> {
     if typed.contains(',') {
-        return Err(format!(
-            "the comma in {typed:?} could mark decimals or thousands; write \"1.5G\" or \"1500M\""
-        ));
+        let problem = format!("the comma in {typed:?} could mark decimals or thousands");
+        return Err(problem + r#"; write "1.5G" or "1500M""#);
     }
-    let malformed = || {
-        format!(
-            "{typed:?} is not a size; write a number and a unit, such as \"50GiB\" or \"1.5 TB\""
-        )
-    };
+    let fix = r#"write a number and a unit, such as "50GiB" or "1.5 TB""#;
+    let malformed = || format!("{typed:?} is not a size; {fix}");
     let lower = typed.trim().to_ascii_lowercase();
     let number = lower.trim_end_matches(|c: char| c.is_ascii_alphabetic());
     let scale: u128 = match &lower.as_bytes()[number.len()..] {
         [] | b"b" => 1,
         [prefix, rest @ ..] => {
-            let power = (1..)
-                .zip(b"kmgtpe")
-                .find(|&(_, known)| known == prefix)
-                .ok_or_else(malformed)?
-                .0;
+            let found = (1..).zip(b"kmgtpe").find(|&(_, known)| known == prefix);
+            let (power, _) = found.ok_or_else(malformed)?;
             match rest {
                 b"b" => 1000u128.pow(power),
                 [] | b"i" | b"ib" => 1024u128.pow(power),
@@ -143,15 +134,14 @@ fn parse_size(typed: &str) -> Result<u64, String> {
         let scaled = digits.parse::<u128>().ok()?.checked_mul(scale)?;
         u64::try_from(scaled / 10u128.checked_pow(fraction.len().try_into().ok()?)?).ok()
     };
-    bytes().ok_or_else(|| format!("{typed:?} is too large; sizes end below 16 EiB"))
+    bytes().ok_or_else(|| format!("{typed:?} is too large; use a size below 16 EiB"))
 }
 
 impl Value for Duration {
     fn read(value: &DeValue<'_>) -> Result<Self, String> {
         if let DeValue::Integer(number) = value {
-            return Err(format!(
-                "{number} needs a unit; write \"{number}s\" or \"{number}ms\""
-            ));
+            let fix = format!("write \"{number}s\" or \"{number}ms\"");
+            return Err(format!("{number} needs a unit; {fix}"));
         }
         let typed = text(value, "5s")?;
         humantime::parse_duration(&typed.trim().to_lowercase()).map_err(|_| {
@@ -164,15 +154,14 @@ impl Value for Duration {
     }
 }
 
-/// Absolute, so that it does not depend on where the daemon was started.
+/// A path must be absolute, so that it does not depend on where the daemon was started.
 impl Value for PathBuf {
     fn read(value: &DeValue<'_>) -> Result<Self, String> {
         let path = Path::new(text(value, "/var/lib/awc")?);
+        let fix = "write the whole path, starting with /";
         match path.is_absolute() {
             true => Ok(path.components().collect()),
-            false => Err(format!(
-                "{path:?} is relative; write the whole path, starting with /"
-            )),
+            false => Err(format!("{path:?} is relative; {fix}")),
         }
     }
 
@@ -182,22 +171,18 @@ impl Value for PathBuf {
 }
 
 /// A path within the cgroup v2 mount.
-pub(crate) struct CgroupPath(pub PathBuf);
+pub(super) struct CgroupPath(pub PathBuf);
 
 impl Value for CgroupPath {
     fn read(value: &DeValue<'_>) -> Result<Self, String> {
         let path = Path::new(text(value, "system.slice/runner.service")?);
-        if path.starts_with("/sys/fs/cgroup")
-            || path.components().any(|part| part == Component::ParentDir)
-        {
-            return Err(format!(
-                "write {path:?} as /proc/PID/cgroup shows it, without the mount point or `..`"
-            ));
+        let goes_up = path.components().any(|part| part == Component::ParentDir);
+        if goes_up || path.starts_with("/sys/fs/cgroup") {
+            let form = "as /proc/PID/cgroup shows it, without the mount point or `..`";
+            return Err(format!("write {path:?} {form}"));
         }
-        let names = path
-            .components()
-            .filter(|part| matches!(part, Component::Normal(_)));
-        Ok(Self(names.collect()))
+        let is_name = |part: &Component<'_>| matches!(part, Component::Normal(_));
+        Ok(Self(path.components().filter(is_name).collect()))
     }
 
     fn show(&self) -> Json {
@@ -220,9 +205,8 @@ impl Value for SocketAddr {
 
 impl Value for TenantId {
     fn read(value: &DeValue<'_>) -> Result<Self, String> {
-        text(value, "build")?
-            .parse()
-            .map_err(|error| format!("{error}"))
+        let typed = text(value, "build")?;
+        typed.parse().map_err(|error| format!("{error}"))
     }
 
     fn show(&self) -> Json {
@@ -233,14 +217,10 @@ impl Value for TenantId {
 impl Value for StallSource {
     fn read(value: &DeValue<'_>) -> Result<Self, String> {
         let typed = text(value, "auto")?;
-        let all = [
-            Self::Auto,
-            Self::Only(Source::Ebpf),
-            Self::Only(Source::Psi),
-        ];
-        (all.into_iter()
-            .find(|source| source.show() == typed.trim().to_lowercase()))
-        .ok_or_else(|| format!("{typed:?} is not one of \"auto\", \"ebpf\" and \"psi\""))
+        let [ebpf, psi] = [Source::Ebpf, Source::Psi].map(Self::Only);
+        let is_meant = |source: &Self| source.show() == typed.trim().to_lowercase();
+        let found = [Self::Auto, ebpf, psi].into_iter().find(is_meant);
+        found.ok_or_else(|| format!("{typed:?} is not one of \"auto\", \"ebpf\" and \"psi\""))
     }
 
     fn show(&self) -> Json {

@@ -1,13 +1,8 @@
-//! `[cgroups]`, `[checkpoint]`, and the quotas on mounts in `[quota]` and in each tenant's entry.
+//! Reads `[cgroups]`, `[checkpoint]`, and the quotas on mounts from `[quota]` and `[[tenants]]`.
 
 use std::collections::HashMap;
 
-use super::{
-    Tenant,
-    admission::read_rate,
-    section::{Invalid, Section},
-    values::CgroupPath,
-};
+use super::{Invalid, Section, Tenant, admission::read_rate, values::CgroupPath};
 use crate::{
     quota::Rate,
     storage::workspace::{Allowance, Checkpointing, Count, Entry, Leasing, Settings},
@@ -77,9 +72,6 @@ fn read_count(section: &Section<'_>, name: &str, inherited: &Count) -> Result<Co
     let most: u32 = section.or(name, inherited.most.try_into().unwrap_or(0))?;
     Ok(Count {
         most: if most == 0 { u64::MAX } else { most.into() },
-        key: match section.has(name) || inherited.key.is_empty() {
-            true => section.key(name),
-            false => inherited.key.clone(),
-        },
+        key: section.key_in_force(name, &inherited.key),
     })
 }

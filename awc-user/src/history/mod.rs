@@ -1,22 +1,22 @@
-//! History and evidence: events, operations, spilled payloads, usage roll-ups and the audit trail.
-//! `docs/history.md` lists the stores and their limits.
+//! What the daemon remembers: events, incidents, operations, spilled payloads, usage roll-ups and
+//! the audit trail. `docs/history.md` lists the stores and their limits.
 //!
 //! ```text
-//! recorder ──► queue ──► scribe ──► events.db, audit.db, spill/
+//! recorder ──► queue ──► writer ──► events.db, audit.db, spill/
 //!                │          └─────► set-aside, while the guard refuses
 //!                └────────────────► readers, who merge the queue with a database
 //! ```
 //!
-//! Locks are taken in the order scribe, meter, queue. Only the first is held across I/O.
+//! The lock order is `writer`, `rolled_up`, then the queue. Only `writer` is held across I/O.
 
-mod book;
+mod database;
+mod incidents;
 mod operations;
 mod queue;
-mod reading;
+mod reader;
 mod record;
 mod recorder;
 mod schema;
-mod scribe;
 mod set_aside;
 pub(crate) mod settings;
 mod spill;
@@ -24,7 +24,7 @@ mod stream;
 #[cfg(test)]
 mod tests;
 mod usage;
-mod witness;
+mod writer;
 
 use std::{
     collections::BTreeMap,
@@ -41,120 +41,124 @@ use tokio::{
     time::timeout,
 };
 
-use self::{book::mark, scribe::Scribe, usage::Meter};
+use self::{
+    database::{RecordDb, read_mark},
+    record::DbId,
+    usage::RolledUp,
+    writer::Writer,
+};
 pub(crate) use self::{
+    incidents::{Evidence, Fact, Sight, Witness, WrittenFile},
     operations::{Facts, Operation, Operations, Stage},
     queue::GAP,
-    reading::{Page, Selection},
+    reader::{Page, Selection},
     record::{HOST, Kind, Record, clip, millis, now, rfc3339},
     recorder::{Bell, Containment, Recorder},
-    scribe::Stores,
     settings::Settings,
     spill::expiry as spill_expiry,
     usage::{ByTenant, Totals},
-    witness::{Evidence, Fact, Sight, Witness, WrittenFile},
+    writer::Stores,
 };
 use crate::{state::State, tenant::TenantId};
 use awc_sys::process::spawn_vital;
 
-/// How long a reader that arrives just after the start waits for the databases.
+/// How long a reader that arrives just after the daemon starts waits for the databases to open.
 const OPENING_WAIT: Duration = Duration::from_secs(5);
 
-/// The methods that are not `async` block, except where they say otherwise.
+/// Reads and deletes records. A method that touches a database or a payload blocks on the disk.
 pub(crate) struct History {
     pub recorder: Recorder,
-    /// Set once the daemon is stopping, so that nobody goes on waiting.
+    /// Set when the daemon starts to stop, to end every client's wait.
     pub stopping: SetOnce<()>,
     stores: watch::Receiver<Stores>,
-    scribe: Arc<OnceLock<Mutex<Scribe>>>,
-    meter: Mutex<Meter>,
+    writer: Arc<OnceLock<Mutex<Writer>>>,
+    rolled_up: Mutex<RolledUp>,
 }
 
-/// The queue, for the gauges.
+/// The size of the queue, for the metrics.
 pub(crate) struct Backlog {
     pub fullest_lane_bytes: u64,
     pub records: u64,
-    /// Those that a crash would lose.
+    /// Queued records that are not in the set-aside file, and so would be lost in a crash.
     pub unsaved: u64,
-    /// Since the start.
+    /// Records that found the queue full since the daemon started.
     pub lost: u64,
 }
 
 impl History {
-    /// Waits for no disk.
+    /// Starts the writer thread, without waiting for the disk.
     pub(crate) fn start(recorder: Recorder, state: State) -> io::Result<Arc<Self>> {
         let (published, stores) = watch::channel(Stores::default());
-        let (scribe, runtime) = (Arc::new(OnceLock::new()), Handle::current());
-        let (desk, inbox) = (scribe.clone(), recorder.clone());
-        spawn_vital("scribe", move || {
+        let (writer, runtime) = (Arc::new(OnceLock::new()), Handle::current());
+        let (slot, queue) = (writer.clone(), recorder.clone());
+        spawn_vital("history", move || {
             let Some(policy) = runtime.block_on(state.policy()) else {
                 return;
             };
-            let scribe = desk.get_or_init(|| Scribe::new(inbox.clone(), policy, published).into());
+            let writer = slot.get_or_init(|| Writer::new(queue.clone(), policy, published).into());
             loop {
-                let sleep = Mutex::lock(scribe).work();
-                inbox.wait(sleep);
+                let sleep = Mutex::lock(writer).work();
+                queue.wait_for_work(sleep);
             }
         })?;
         Ok(Arc::new(Self {
             recorder,
             stopping: SetOnce::new(),
             stores,
-            scribe,
-            meter: Mutex::default(),
+            writer,
+            rolled_up: Mutex::default(),
         }))
     }
 
-    /// Whether the stores have been looked for, so that a read finds what an earlier run left.
+    /// Waits up to `OPENING_WAIT` for the writer to try the stores, so that reads see earlier runs.
     pub(crate) async fn is_open(&self) -> bool {
         let mut stores = self.stores.clone();
-        let tried = timeout(OPENING_WAIT, stores.wait_for(|stores| stores.has_tried));
-        matches!(tried.await, Ok(Ok(_)))
+        let tried = stores.wait_for(|stores| stores.has_tried_opening);
+        matches!(timeout(OPENING_WAIT, tried).await, Ok(Ok(_)))
     }
 
-    /// It does no I/O.
     pub(crate) fn stores(&self) -> Stores {
         self.stores.borrow().clone()
     }
 
-    /// It does no I/O.
     pub(crate) fn backlog(&self) -> Backlog {
-        let (saved, inbox) = (self.stores.borrow().saved, self.recorder.inbox());
+        let (saved, state) = (self.stores.borrow().saved, self.recorder.lock());
         Backlog {
-            fullest_lane_bytes: inbox.queue.fullest_lane_bytes(),
-            records: inbox.queue.after(0).count() as u64,
-            unsaved: inbox.queue.after(saved).count() as u64,
-            lost: inbox.lost,
+            fullest_lane_bytes: state.queue.fullest_lane_bytes(),
+            records: state.queue.after(0).count() as u64,
+            unsaved: state.queue.after(saved).count() as u64,
+            lost: state.lost,
         }
     }
 
-    /// The selection is of events or of the audit trail, and not of both.
+    /// Reads the records after a cursor. `wanted` must not mix events with the audit trail.
     pub(crate) fn page(&self, wanted: &Selection, after: u64) -> Result<Page> {
-        let book = self.book(wanted.kinds.iter().any(|kind| kind.is_audit()))?;
-        reading::page((&self.recorder, book.as_ref()), wanted, after, now())
+        let is_audit = wanted.kinds.iter().any(|kind| kind.db() == DbId::Audit);
+        let db = self.db(if is_audit { DbId::Audit } else { DbId::Events })?;
+        reader::page(&self.recorder, db.as_ref(), wanted, after, now())
     }
 
-    /// An operation's entry in the index.
+    /// Returns the operation's latest record in the operation index.
     pub(crate) fn operation(&self, id: &str) -> Result<Option<Record>> {
-        reading::operation((&self.recorder, self.book(false)?.as_ref()), id, now())
+        reader::operation(&self.recorder, self.db(DbId::Events)?.as_ref(), id, now())
     }
 
     pub(crate) fn payload(&self, tenant: &TenantId, id: &str) -> io::Result<Option<Vec<u8>>> {
-        spill::read(self.recorder.settings(), (tenant, id), now())
+        spill::read(self.recorder.settings(), tenant, id, now())
     }
 
-    /// Leaves what `counters` hold now out of the roll-ups: an earlier run has counted it.
+    /// Leaves the present values of `counters` out of the roll-ups: an earlier run counted them.
     pub(crate) fn count_from(&self, counters: ByTenant) {
-        *self.meter.lock() = Meter(counters);
+        *self.rolled_up.lock() = RolledUp(counters);
     }
 
-    /// Rolls up what `counters` have gained: all of it, or only what is worth a row.
+    /// Queues a roll-up of each tenant's increase in `counters`. Unless `all`, small ones wait.
     pub(crate) fn roll_up(&self, counters: impl FnOnce() -> ByTenant, all: bool) {
-        let mut meter = self.meter.lock();
-        meter.roll(&self.recorder, &counters(), all);
+        let mut rolled_up = self.rolled_up.lock();
+        rolled_up.roll_up(&self.recorder, &counters(), all);
     }
 
-    /// Each tenant's use from the start of the period that `since` is in, and when that was.
+    /// Returns the start of the roll-up period that contains `since`, and the usage from then on.
     pub(crate) fn usage(
         &self,
         since: u64,
@@ -162,17 +166,18 @@ impl History {
     ) -> Result<(u64, ByTenant)> {
         let settings = self.recorder.settings();
         let since = since.max(now().saturating_sub(millis(settings.usage_retention)));
-        let meter = self.meter.lock();
-        let mut sums = meter.unrolled(&counters());
-        let queued: Vec<_> = (self.recorder.inbox().queue.after(0))
+        let rolled_up = self.rolled_up.lock();
+        let mut sums = rolled_up.increases(&counters());
+        let queued: Vec<_> = (self.recorder.lock().queue.after(0))
             .filter(|record| record.kind == Kind::Usage && record.at > since)
             .cloned()
             .collect();
-        let (rolled, stored) = match self.book(false)? {
-            Some(book) => book.database.read(|reader| {
-                // The snapshot is taken here, so no later roll-up can be counted twice.
-                let stored = mark(reader, "stored")?;
-                drop(meter);
+        let (rolled, stored) = match self.db(DbId::Events)? {
+            Some(db) => db.database.read(|reader| {
+                // This first read fixes the transaction's view, so the lock can be released: a
+                // later roll-up is not in that view, and cannot be counted twice.
+                let stored = read_mark(reader, "stored")?;
+                drop(rolled_up);
                 Ok::<_, GuardError>((usage::sum(reader, since)?, stored))
             })?,
             None => Default::default(),
@@ -185,44 +190,42 @@ impl History {
         Ok((since - since % usage::period(settings), sums))
     }
 
-    /// How many records of each kind a tenant has, and how many spilled payloads.
+    /// Counts a tenant's records of each kind, and its spilled payloads.
     pub(crate) fn count(&self, tenant: &TenantId) -> Result<(BTreeMap<Kind, u64>, u64)> {
         let mut counts = BTreeMap::new();
-        for book in [self.book(true)?, self.book(false)?].into_iter().flatten() {
-            counts.extend(book.count(tenant.as_str())?);
+        for db in self.db(DbId::Audit)?.iter().chain(&self.db(DbId::Events)?) {
+            counts.extend(db.count(tenant.as_str())?);
         }
-        for queued in self.recorder.inbox().queue.after(0) {
+        for queued in self.recorder.lock().queue.after(0) {
             *counts.entry(queued.kind).or_default() += u64::from(queued.tenant == tenant.as_str());
         }
         let payloads = spill::list(self.recorder.settings(), Some(tenant.as_str()));
         Ok((counts, payloads.len() as u64))
     }
 
-    /// Deletes all of a tenant's records but the audit trail's. Returns how many payloads had to stay.
+    /// Deletes a tenant's records, except the audit trail. Returns the number of payloads left.
     pub(crate) fn forget(
         &self,
         tenant: &TenantId,
         counters: impl FnOnce() -> ByTenant,
     ) -> Result<u64> {
-        let scribe = self.scribe.get();
-        let scribe = scribe.ok_or_else(|| GuardError::aborted("the history is not open yet"))?;
-        let mut scribe = scribe.lock();
-        self.meter.lock().skip(tenant.as_str(), &counters());
-        scribe.forget(tenant)
+        let writer = self.writer.get();
+        let writer = writer.ok_or_else(|| GuardError::aborted("the history is not open yet"))?;
+        let mut writer = writer.lock();
+        (self.rolled_up.lock()).mark_done(tenant.as_str(), &counters());
+        writer.delete_tenant(tenant)
     }
 
-    /// `None` if there is no room to create it, which leaves only the queue to be read.
-    fn book(&self, is_audit: bool) -> Result<Option<book::Book>> {
+    /// Returns `None` if the database could not be created yet. Only the queue can be read then.
+    fn db(&self, id: DbId) -> Result<Option<RecordDb>> {
         let stores = self.stores.borrow();
-        let shelf = match is_audit {
-            true => &stores.audit,
-            false => &stores.history,
+        let status = match id {
+            DbId::Events => &stores.history,
+            DbId::Audit => &stores.audit,
         };
-        match (&shelf.book, &shelf.problem) {
-            (None, Some(problem)) if shelf.is_unreadable => {
-                Err(GuardError::aborted(problem.clone()))
-            }
-            (book, _) => Ok(book.clone()),
+        match (&status.db, &status.problem) {
+            (None, Some(why)) if status.is_unreadable => Err(GuardError::aborted(why.clone())),
+            (db, _) => Ok(db.clone()),
         }
     }
 }

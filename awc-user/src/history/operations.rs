@@ -1,5 +1,5 @@
-//! The operations under way. Each leaves events as it goes, and an entry in the index by which its
-//! result can be picked up. The guard's drop ends one that nothing else has.
+//! Tracks long operations, such as imports. Each records events as it runs, and its start and end
+//! in the operation index, where a client can look up the result by id.
 
 use std::{
     collections::BTreeMap,
@@ -14,23 +14,19 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::SetOnce;
 
-use super::{
-    Kind, Record, Recorder,
-    record::{clip, now},
-};
+use super::{Kind, Record, Recorder, clip, now};
 use crate::tenant::TenantId;
 use awc_text::Bytes;
 
 const PROGRESS_EVERY_MS: u64 = 1000;
 
-/// How far an operation has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Stage {
     Running,
     Succeeded,
     Failed,
-    /// Its client left, or the daemon stopped, before it had a result.
+    /// The client left, or the daemon stopped, before the operation had a result.
     #[default]
     #[serde(other)]
     Interrupted,
@@ -48,10 +44,10 @@ pub(crate) struct Facts {
 #[derive(Clone)]
 pub(crate) struct Operations {
     recorder: Recorder,
-    running: Arc<Mutex<BTreeMap<String, Arc<Running>>>>,
+    running: Arc<Mutex<BTreeMap<String, Arc<RunningOperation>>>>,
 }
 
-pub(crate) struct Running {
+pub(crate) struct RunningOperation {
     id: String,
     pub tenant: TenantId,
     action: String,
@@ -59,15 +55,15 @@ pub(crate) struct Running {
     pub started_at: u64,
     done_bytes: AtomicU64,
     reported_at: AtomicU64,
-    /// Its entry in the index, with all of its result.
+    /// The operation's last record for the index, with its whole result even if that is large.
     pub end: SetOnce<Record>,
 }
 
-/// The right to report on an operation.
+/// The handle through which an operation reports. Dropping it early records an interruption.
 pub(crate) struct Operation {
-    running: Arc<Running>,
+    running: Arc<RunningOperation>,
     operations: Operations,
-    /// Whether its start found room in the queue.
+    /// Whether the index record of the operation's start fitted in the queue.
     is_indexed: bool,
 }
 
@@ -78,8 +74,8 @@ impl Operations {
     }
 
     pub(crate) fn begin(&self, tenant: TenantId, action: &str, target: &str) -> Operation {
-        let id = format!("{:x}", self.recorder.inbox().queue.mark());
-        let running = Arc::new(Running {
+        let id = format!("{:x}", self.recorder.lock().queue.next_seq());
+        let running = Arc::new(RunningOperation {
             id: id.clone(),
             tenant,
             action: action.into(),
@@ -90,43 +86,40 @@ impl Operations {
             end: SetOnce::new(),
         });
         self.running.lock().insert(id, running.clone());
-        let entry = self.announce(running.record(Kind::Progress, Stage::Running, "started"));
+        let indexed = self.record_event(running.record(Kind::Progress, Stage::Running, "started"));
         Operation {
-            is_indexed: self.recorder.record(entry).is_some(),
+            is_indexed: self.recorder.record(indexed).is_some(),
             running,
             operations: self.clone(),
         }
     }
 
-    pub(crate) fn find(&self, id: &str) -> Option<Arc<Running>> {
+    pub(crate) fn find(&self, id: &str) -> Option<Arc<RunningOperation>> {
         self.running.lock().get(id).cloned()
     }
 
-    /// Oldest first.
-    pub(crate) fn all(&self) -> Vec<Arc<Running>> {
+    /// Returns the running operations, oldest first.
+    pub(crate) fn all(&self) -> Vec<Arc<RunningOperation>> {
         self.running.lock().values().cloned().collect()
     }
 
-    /// Records an event, and returns the same for the index.
-    fn announce(&self, event: Record) -> Record {
-        let entry = Record {
-            kind: Kind::Operation,
-            ..event.clone()
-        };
-        self.recorder.record(event);
-        entry
+    /// Records `event`, and returns a copy of it for the operation index.
+    fn record_event(&self, event: Record) -> Record {
+        self.recorder.record(event.clone());
+        let kind = Kind::Operation;
+        Record { kind, ..event }
     }
 }
 
-impl Running {
-    /// As its entry in the index would be now.
+impl RunningOperation {
+    /// Returns the operation's present state, as a record of the index.
     pub(crate) fn entry(&self) -> Record {
         let so_far = || self.record(Kind::Operation, Stage::Running, "running");
         self.end.get().cloned().unwrap_or_else(so_far)
     }
 
-    fn record(&self, kind: Kind, state: Stage, news: &str) -> Record {
-        let message = format!("{}: {news}", self.target);
+    fn record(&self, kind: Kind, state: Stage, status: &str) -> Record {
+        let message = format!("{}: {status}", self.target);
         let record = Record::new(self.tenant.as_str(), kind, &self.action, &message);
         Record {
             operation: Some(self.id.clone()),
@@ -149,18 +142,15 @@ impl Operation {
         self.running.entry()
     }
 
-    /// Counts bytes as done. That makes an event once a second at most.
+    /// Counts `bytes` as done, and records a progress event at most once a second.
     pub(crate) fn advance(&self, bytes: u64) {
-        let Self { running, .. } = self;
+        let running = &self.running;
         let (done, now) = (running.done_bytes.fetch_add(bytes, Relaxed) + bytes, now());
         let if_due = |last: u64| (now.abs_diff(last) >= PROGRESS_EVERY_MS).then_some(now);
         if (running.reported_at.fetch_update(Relaxed, Relaxed, if_due)).is_ok() {
-            let news = format!("{} done", Bytes(done));
-            (self.operations.recorder).record(running.record(
-                Kind::Progress,
-                Stage::Running,
-                &news,
-            ));
+            let status = format!("{} done", Bytes(done));
+            let event = running.record(Kind::Progress, Stage::Running, &status);
+            self.operations.recorder.record(event);
         }
     }
 
@@ -168,29 +158,31 @@ impl Operation {
         self.end(Kind::Result, Stage::Succeeded, "succeeded", result);
     }
 
-    /// `failure` is the API's document for it.
+    /// `failure` is the error document that the API returns.
     pub(crate) fn fail(&self, failure: &Value) {
         let message = failure["error"]["message"].as_str().unwrap_or("failed");
         self.end(Kind::Error, Stage::Failed, message, failure);
     }
 
-    /// Only the first end counts. The index has it before the operation stops being listed.
-    fn end(&self, kind: Kind, state: Stage, news: &str, payload: &Value) {
-        let Self { running, .. } = self;
+    /// Only the first call has an effect. The index gets the end before the operation leaves the
+    /// running list, so a lookup always finds it.
+    fn end(&self, kind: Kind, state: Stage, status: &str, payload: &Value) {
+        let running = &self.running;
         if !running.end.initialized() {
-            let event = running.record(kind, state, news).payload(payload);
-            let (entry, recorder) = (self.operations.announce(event), &self.operations.recorder);
-            // A start with no end would read as an interruption.
+            let event = running.record(kind, state, status).payload(payload);
+            let indexed = self.operations.record_event(event);
+            let recorder = &self.operations.recorder;
+            // A start with no end would read as an interruption, so if the start is in the index,
+            // the end is queued even when the queue is full, without its payload.
             if !self.is_indexed {
-                recorder.record(entry.clone());
-            } else if recorder.offer(entry.clone()).is_err() {
-                let bare = Record {
-                    payload: None,
-                    ..entry.clone()
-                };
-                recorder.inbox().queue.append(bare);
+                recorder.record(indexed.clone());
+            } else if recorder.offer(indexed.clone()).is_err() {
+                let mut bare = indexed.clone();
+                bare.payload = None;
+                recorder.lock().queue.append(bare);
             }
-            drop(running.end.set(entry));
+            // This fails only if another thread ended the operation first.
+            drop(running.end.set(indexed));
             self.operations.running.lock().remove(&running.id);
         }
     }
@@ -209,18 +201,13 @@ mod tests {
     #[test]
     fn an_operation_that_began_in_the_index_ends_there_though_the_queue_is_full() {
         let recorder = Recorder::new(&crate::config::Config::load(None).unwrap().history);
-        let operation =
-            Operations::new(recorder.clone()).begin("t".parse().unwrap(), "export", "base");
-        while recorder
-            .offer(Record::new("t", Kind::Note, "note", ""))
-            .is_ok()
-        {}
+        let operations = Operations::new(recorder.clone());
+        let operation = operations.begin("t".parse().unwrap(), "export", "base");
+        let note = Record::new("t", Kind::Note, "note", "");
+        while recorder.offer(note.clone()).is_ok() {}
         operation.succeed(&json!({"bytes": 1}));
-        let last = recorder.inbox().queue.after(0).last().unwrap().clone();
-        let facts: Facts = serde_json::from_str(&last.data).unwrap();
-        assert_eq!(
-            (last.kind, facts.state),
-            (Kind::Operation, Stage::Succeeded)
-        );
+        let last = recorder.lock().queue.after(0).last().unwrap().clone();
+        let Facts { state, .. } = serde_json::from_str(&last.data).unwrap();
+        assert_eq!((last.kind, state), (Kind::Operation, Stage::Succeeded));
     }
 }

@@ -1,5 +1,6 @@
-//! The records that no database has taken yet, in order. Each lane has room of its own, and one
-//! tenant gets half of it at most. What finds no room is counted, and the count becomes a record.
+//! The records that are not in a database yet, in order. Each kind of record belongs to a lane with
+//! its own limit in bytes, of which one tenant may use half. Records that do not fit are counted,
+//! and the count later becomes a gap record.
 
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},
@@ -10,12 +11,9 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{
-    Kind, Record,
-    record::{millis, rfc3339, since_1970},
-};
+use super::{Kind, Record, millis, record::since_epoch, rfc3339};
 
-/// The action of a record that stands for lost ones.
+/// The `action` of a gap record, which reports how many records were lost.
 pub(crate) const GAP: &str = "gap";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,35 +39,35 @@ impl Lane {
     }
 }
 
-/// For each stream: how many records were lost, and when the first and the last were made.
+/// For each stream: how many records were lost, and the times of the first and the last of them.
 #[derive(Clone, Default)]
 pub(super) struct Gaps(BTreeMap<(String, Kind), (u64, u64, u64)>);
 
 impl Gaps {
     pub(super) fn add(&mut self, lost: &Record) {
-        // Neither is read by cursor, so there is nobody to tell.
+        // These two kinds are not read by cursor, so nobody would see a gap record.
         if !matches!(lost.kind, Kind::Usage | Kind::Operation) {
             let stream = (lost.tenant.clone(), lost.kind);
-            let (more, first, last) = stood_for(lost).unwrap_or((1, lost.at, lost.at));
+            let (more, first, last) = parse_gap(lost).unwrap_or((1, lost.at, lost.at));
             let (count, from, to) = self.0.entry(stream).or_insert((0, first, last));
             (*count, *from, *to) = (*count + more, first.min(*from), last.max(*to));
         }
     }
 
     pub(super) fn into_records(self) -> impl Iterator<Item = Record> {
-        (self.0.into_iter()).map(|((tenant, kind), (lost, from, to))| {
+        let streams = self.0.into_iter();
+        streams.map(|((tenant, kind), (lost, from, to))| {
             let (from, to) = (rfc3339(from), rfc3339(to));
-            let message = format!(
-                "records lost from {from} to {to}, while the disk was full or too slow: {lost}"
-            );
-            Record::new(&tenant, kind, GAP, &message)
-                .data(json!({"lost": lost, "from": from, "to": to}))
+            let cause = "while the disk was full or too slow";
+            let message = format!("records lost from {from} to {to}, {cause}: {lost}");
+            let data = json!({"lost": lost, "from": from, "to": to});
+            Record::new(&tenant, kind, GAP, &message).data(data)
         })
     }
 }
 
-/// If the record is itself a gap, what that says.
-fn stood_for(record: &Record) -> Option<(u64, u64, u64)> {
+/// Returns the count and the first and last times that a gap record reports.
+fn parse_gap(record: &Record) -> Option<(u64, u64, u64)> {
     let data = (record.action == GAP).then_some(&record.data)?;
     let data: Value = serde_json::from_str(data).ok()?;
     let time = |key: &str| {
@@ -82,34 +80,35 @@ fn stood_for(record: &Record) -> Option<(u64, u64, u64)> {
 #[derive(Default)]
 pub(super) struct Queue {
     records: VecDeque<Arc<Record>>,
-    /// The first place given out since the start, and the last.
+    /// The sequence number of the first record that was queued in this run of the daemon.
     first: Option<u64>,
+    /// The highest sequence number so far.
     last: u64,
-    lanes: [u64; Lane::COUNT],
-    tenants: [HashMap<String, u64>; Lane::COUNT],
+    lane_bytes: [u64; Lane::COUNT],
+    tenant_bytes: [HashMap<String, u64>; Lane::COUNT],
     pub gaps: Gaps,
 }
 
 impl Queue {
-    /// The record's place, or the record itself if it would take its lane past `room` bytes.
+    /// Returns the record's sequence number, or the record if it does not fit. A lane holds `room`.
     pub(super) fn push(&mut self, record: Record, room: u64) -> Result<u64, Box<Record>> {
         let (lane, bytes) = (Lane::of(record.kind) as usize, record.bytes());
-        let own = self.tenants[lane].get(&record.tenant).unwrap_or(&0);
-        match self.lanes[lane] + bytes <= room && own + bytes <= room / 2 {
+        let own = self.tenant_bytes[lane].get(&record.tenant).unwrap_or(&0);
+        match self.lane_bytes[lane] + bytes <= room && own + bytes <= room / 2 {
             true => Ok(self.append(record)),
             false => Err(record.into()),
         }
     }
 
-    /// Turns the counts of lost records into records. Says whether there were any.
-    pub(super) fn close_gaps(&mut self) -> bool {
+    /// Queues a gap record for each stream that lost records. Returns whether there were any.
+    pub(super) fn queue_gaps(&mut self) -> bool {
         let gaps = mem::take(&mut self.gaps).into_records();
         gaps.map(|gap| self.append(gap)).count() > 0
     }
 
-    /// A place that is after every record so far, and before every one to come.
-    pub(super) fn mark(&mut self) -> u64 {
-        let now = since_1970().as_micros().try_into().unwrap_or(0);
+    /// Returns a sequence number above that of every record so far, and below every one to come.
+    pub(super) fn next_seq(&mut self) -> u64 {
+        let now = since_epoch().as_micros().try_into().unwrap_or(0);
         self.last = (self.last + 1).max(now);
         self.last
     }
@@ -125,17 +124,17 @@ impl Queue {
                 return true;
             }
             let (lane, bytes) = (Lane::of(record.kind) as usize, record.bytes());
-            self.lanes[lane] -= bytes;
-            match self.tenants[lane].get_mut(&record.tenant) {
+            self.lane_bytes[lane] -= bytes;
+            match self.tenant_bytes[lane].get_mut(&record.tenant) {
                 Some(own) if *own > bytes => *own -= bytes,
-                _ => drop(self.tenants[lane].remove(&record.tenant)),
+                _ => drop(self.tenant_bytes[lane].remove(&record.tenant)),
             }
             false
         });
     }
 
-    /// Puts an earlier run's records first, and this run's after both them and `stored`, even if
-    /// the clock has stepped back since.
+    /// Puts an earlier run's records at the front. If the clock has stepped back, renumbers this
+    /// run's records to follow both those and `stored`, the last number in a database.
     pub(super) fn restore(&mut self, earlier: Vec<Record>, stored: u64) {
         let floor = earlier.last().map_or(0, |last| last.seq).max(stored);
         self.last = self.last.max(floor);
@@ -153,16 +152,16 @@ impl Queue {
     }
 
     pub(super) fn bytes(&self, lane: Lane) -> u64 {
-        self.lanes[lane as usize]
+        self.lane_bytes[lane as usize]
     }
 
     pub(super) fn fullest_lane_bytes(&self) -> u64 {
-        self.lanes.into_iter().max().unwrap_or(0)
+        self.lane_bytes.into_iter().max().unwrap_or(0)
     }
 
-    /// Like [`Self::push`], whatever the room.
+    /// Queues the record even if its lane is full.
     pub(super) fn append(&mut self, mut record: Record) -> u64 {
-        record.seq = self.mark();
+        record.seq = self.next_seq();
         self.first.get_or_insert(record.seq);
         self.charge(&record);
         self.records.push_back(record.into());
@@ -171,8 +170,9 @@ impl Queue {
 
     fn charge(&mut self, record: &Record) {
         let (lane, bytes) = (Lane::of(record.kind) as usize, record.bytes());
-        self.lanes[lane] += bytes;
-        *self.tenants[lane].entry(record.tenant.clone()).or_default() += bytes;
+        self.lane_bytes[lane] += bytes;
+        let own = self.tenant_bytes[lane].entry(record.tenant.clone());
+        *own.or_default() += bytes;
     }
 }
 
@@ -182,9 +182,8 @@ mod tests {
 
     fn fill(queue: &mut Queue, tenant: &str, kind: Kind) -> usize {
         let record = Record::new(tenant, kind, "a", "");
-        (0..1000)
-            .take_while(|_| queue.push(record.clone(), 4096).is_ok())
-            .count()
+        let fits = |_: &u32| queue.push(record.clone(), 4096).is_ok();
+        (0..1000).take_while(fits).count()
     }
 
     #[test]
@@ -197,7 +196,7 @@ mod tests {
         assert_eq!(fill(&mut queue, "one", Kind::Change), share);
         queue.remove(|_| true);
         assert_eq!(queue.fullest_lane_bytes(), 0);
-        assert!(queue.tenants.iter().all(HashMap::is_empty));
+        assert!(queue.tenant_bytes.iter().all(HashMap::is_empty));
     }
 
     #[test]
@@ -212,7 +211,7 @@ mod tests {
             ..Record::new("one", Kind::Change, "a", "")
         };
         let again = lose([lose(vec![at(1001), at(2000)]), vec![at(3003)]].concat());
-        assert_eq!(stood_for(&again[0]), Some((3, 1001, 3003)));
+        assert_eq!(parse_gap(&again[0]), Some((3, 1001, 3003)));
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! One record, as it is queued, set aside and stored.
+//! A record of the history, and its kinds. The serde form is stored in the set-aside file.
 
 use std::time::{Duration, SystemTime};
 
@@ -9,8 +9,15 @@ use serde_json::Value;
 pub(crate) const HOST: &str = "_host";
 
 const MAX_TEXT_BYTES: usize = 1024;
-/// About what a record takes besides its text, in memory and in a table.
+/// Roughly the bytes that a record takes besides its text, in memory and in a table.
 const OVERHEAD_BYTES: u64 = 128;
+
+/// Which database holds a record.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum DbId {
+    Events,
+    Audit,
+}
 
 /// What a record is about. Each tenant has a stream of each kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -23,9 +30,9 @@ pub(crate) enum Kind {
     Note,
     Containment,
     Incident,
-    /// The index by operation id.
+    /// In the operation index: the start or the end of an operation, to be looked up by its id.
     Operation,
-    /// A roll-up on its way to its own table.
+    /// A usage roll-up. It passes through the queue, but is stored in a table and not in a stream.
     Usage,
     /// In the audit trail: a mutation that succeeded.
     Change,
@@ -64,7 +71,7 @@ impl Kind {
         }
     }
 
-    /// One of [`EVENTS`](Self::EVENTS), as a person typed it.
+    /// Parses one of [`EVENTS`](Self::EVENTS), ignoring letter case and surrounding spaces.
     pub(crate) fn of_event(typed: &str) -> Result<Self, String> {
         let is_meant = |kind: &Self| kind.label().eq_ignore_ascii_case(typed.trim());
         Self::EVENTS.into_iter().find(is_meant).ok_or_else(|| {
@@ -73,28 +80,30 @@ impl Kind {
         })
     }
 
-    pub(super) fn of_label(label: &str) -> Option<Self> {
+    pub(super) fn from_label(label: &str) -> Option<Self> {
         let all = Self::EVENTS.into_iter().chain(Self::AUDIT);
         (all.chain([Self::Operation])).find(|kind| kind.label() == label)
     }
 
-    pub(super) fn is_audit(self) -> bool {
-        Self::AUDIT.contains(&self)
+    pub(super) fn db(self) -> DbId {
+        match Self::AUDIT.contains(&self) {
+            true => DbId::Audit,
+            false => DbId::Events,
+        }
     }
 
-    /// Whether it is committed without waiting for a batch, and trimmed for room only after the rest.
-    pub(super) fn is_evidence(self) -> bool {
-        matches!(
-            self,
-            Self::Containment | Self::Incident | Self::Change | Self::Intervention
-        )
+    /// Records of these kinds are committed at once, and are the last to be trimmed for space.
+    pub(super) fn is_priority(self) -> bool {
+        use Kind::{Change, Containment, Incident, Intervention};
+        matches!(self, Containment | Incident | Change | Intervention)
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Record {
-    /// Its place among all records: the microsecond at which it was queued, or one more than the
-    /// place before if that is later. So a cursor outlives a crash, and counts nobody's records.
+    /// The sequence number, which clients use as a cursor: the microsecond at which the record was
+    /// queued, or the previous number plus one if that is larger. Being a time, it keeps growing
+    /// across a crash, and does not reveal how many records other tenants have.
     pub seq: u64,
     /// Milliseconds since 1970.
     pub at: u64,
@@ -103,9 +112,9 @@ pub(crate) struct Record {
     pub operation: Option<String>,
     pub action: String,
     pub message: String,
-    /// JSON that the daemon made, of a size that its shape bounds.
+    /// JSON from one of the daemon's own types, so its size is bounded.
     pub data: String,
-    /// JSON of any size, unless it has been spilled or left out.
+    /// JSON of any size. It is `None` once the payload has been spilled or left out.
     pub payload: Option<String>,
     pub payload_bytes: u64,
     /// The payload's id in the spill directory.
@@ -140,7 +149,7 @@ impl Record {
         self
     }
 
-    /// What it counts for against a limit in bytes.
+    /// The record's size, as limits in bytes count it.
     pub(super) fn bytes(&self) -> u64 {
         let always = [&self.tenant, &self.action, &self.message, &self.data];
         let maybe = [&self.operation, &self.payload, &self.spill];
@@ -149,18 +158,18 @@ impl Record {
     }
 }
 
-/// As much of `text` as a record keeps.
+/// Cuts `text` to the length that a record keeps.
 pub(crate) fn clip(text: &str) -> &str {
     &text[..text.floor_char_boundary(MAX_TEXT_BYTES)]
 }
 
-pub(super) fn since_1970() -> Duration {
+pub(super) fn since_epoch() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
 /// Milliseconds since 1970.
 pub(crate) fn now() -> u64 {
-    millis(since_1970())
+    millis(since_epoch())
 }
 
 pub(crate) fn millis(span: Duration) -> u64 {

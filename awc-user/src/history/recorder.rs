@@ -1,4 +1,5 @@
-//! The handle through which anything is recorded. No call does I/O or waits for one that does.
+//! The handle through which the daemon adds records to the history. Adding a record only queues it,
+//! so it does no I/O and never waits for the disk.
 
 use std::{
     collections::HashMap,
@@ -25,20 +26,20 @@ pub(crate) struct Recorder(Arc<Shared>);
 struct Shared {
     settings: Settings,
     began: u64,
-    inbox: Mutex<Inbox>,
+    state: Mutex<QueueState>,
     wake: Condvar,
-    /// The place up to which the scribe has done what it can.
+    /// The writer has stored or set aside the records up to this sequence number, or failed to.
     settled: watch::Sender<u64>,
 }
 
 #[derive(Default)]
-pub(super) struct Inbox {
+pub(super) struct QueueState {
     pub queue: Queue,
-    /// Since the start.
+    /// Records that found the queue full since the daemon started.
     pub lost: u64,
-    /// When the scribe is next needed.
+    /// When the writer must next wake.
     due: Option<Instant>,
-    /// By tenant. `None` hears of all.
+    /// Wakes the clients that follow a tenant's events. Those under `None` follow every tenant.
     followers: HashMap<Option<String>, watch::Sender<()>>,
 }
 
@@ -47,18 +48,19 @@ pub(crate) struct Containment<'a> {
     pub tenant: &'a str,
     pub action: &'a str,
     pub volume: Option<&'a str>,
-    /// The tenant reads it, so it names no other.
+    /// The tenant can read this message, so it must not name another tenant.
     pub message: &'a str,
     pub dry_run: bool,
 }
 
-/// Hears of the events of some tenants.
+/// A subscription to the events of some tenants.
 pub(crate) struct Bell(Vec<watch::Receiver<()>>);
 
 impl Bell {
-    /// Returns once there has been one since the last call.
+    /// Waits until there has been an event since the last call.
     pub(crate) async fn rung(&mut self) {
-        drop(select_all(self.0.iter_mut().map(|bell| bell.changed().boxed())).await);
+        // `changed` cannot fail while the recorder exists: it keeps every sender with a receiver.
+        drop(select_all(self.0.iter_mut().map(|one| one.changed().boxed())).await);
     }
 }
 
@@ -66,31 +68,32 @@ impl Recorder {
     pub(crate) fn new(settings: &Settings) -> Self {
         Self(Arc::new(Shared {
             settings: settings.clone(),
-            began: Queue::default().mark(),
-            inbox: Mutex::default(),
+            began: Queue::default().next_seq(),
+            state: Mutex::default(),
             wake: Condvar::new(),
             settled: watch::Sender::new(0),
         }))
     }
 
-    /// Its place, unless there was no room. It is then counted, and its stream will show a gap.
+    /// Queues a record and returns its sequence number. If the queue is full, the record is counted
+    /// as lost, and its stream will show a gap.
     pub(crate) fn record(&self, record: Record) -> Option<u64> {
         let lost = match self.offer(record) {
             Ok(seq) => return Some(seq),
             Err(lost) => lost,
         };
-        let mut inbox = self.inbox();
-        inbox.queue.gaps.add(&lost);
-        inbox.lost += 1;
-        self.call(&mut inbox, BATCH_WAIT);
+        let mut state = self.lock();
+        state.queue.gaps.add(&lost);
+        state.lost += 1;
+        self.wake_writer(&mut state, BATCH_WAIT);
         None
     }
 
-    /// Makes an event, which is also part of the incident on its volume, and an audit record.
+    /// Records a containment action as an event, which incidents include, and in the audit trail.
     pub(crate) fn containment(&self, done: Containment<'_>) {
         let record = |kind| Record::new(done.tenant, kind, done.action, done.message);
-        let facts = json!({"volume": done.volume, "dry_run": done.dry_run});
-        self.record(record(Kind::Containment).data(facts));
+        let data = json!({"volume": done.volume, "dry_run": done.dry_run});
+        self.record(record(Kind::Containment).data(data));
         self.record(record(Kind::Intervention).data(json!({
             "principal": "awcd",
             "decision": "contained",
@@ -99,53 +102,51 @@ impl Recorder {
         })));
     }
 
-    /// Like [`record`](Self::record), for a caller that can keep the record and try again.
+    /// Like [`record`](Self::record), but a full queue returns the record and counts no loss.
     pub(crate) fn offer(&self, mut record: Record) -> Result<u64, Box<Record>> {
-        let Settings {
-            max_queued_bytes: room,
-            max_payload_bytes,
-            spill,
-            ..
-        } = self.settings();
-        let most = match spill.threshold_bytes {
+        let settings = self.settings();
+        let room = settings.max_queued_bytes;
+        let most = match settings.spill.threshold_bytes {
             Some(_) => room / 4,
-            None => *max_payload_bytes,
+            None => settings.max_payload_bytes,
         };
-        let is_too_large = record.payload_bytes > most;
-        record.payload.take_if(|_| is_too_large);
+        record.payload.take_if(|_| record.payload_bytes > most);
         let (kind, tenant) = (record.kind, record.tenant.clone());
         let lane = Lane::of(kind);
 
-        let mut inbox = self.inbox();
-        let seq = inbox.queue.push(record, *room)?;
+        let mut state = self.lock();
+        let seq = state.queue.push(record, room)?;
         // Refusals never hurry a commit, so that a flood of them costs a bounded rate of writes.
-        let is_filling = lane == Lane::Events && inbox.queue.bytes(lane) > room / 8;
-        match kind.is_evidence() || is_filling {
-            true => self.call(&mut inbox, Duration::ZERO),
-            false => self.call(&mut inbox, BATCH_WAIT),
+        let is_filling = lane == Lane::Events && state.queue.bytes(lane) > room / 8;
+        match kind.is_priority() || is_filling {
+            true => self.wake_writer(&mut state, Duration::ZERO),
+            false => self.wake_writer(&mut state, BATCH_WAIT),
         }
         if Kind::EVENTS.contains(&kind) {
-            inbox.ring(Some(tenant));
+            let senders = [Some(tenant), None].map(|name| state.followers.get(&name));
+            for sender in senders.into_iter().flatten() {
+                sender.send_replace(());
+            }
         }
         Ok(seq)
     }
 
-    /// Waits for all that has been recorded to be stored or set aside, as far as the disk allows.
-    /// False if that takes too long.
-    pub(crate) async fn settle(&self, patience: Duration) -> bool {
+    /// Waits until the writer has tried to store or set aside every record so far. Returns false if
+    /// that takes longer than `limit`.
+    pub(crate) async fn settle(&self, limit: Duration) -> bool {
         let seq = {
-            let mut inbox = self.inbox();
-            self.call(&mut inbox, Duration::ZERO);
-            inbox.queue.mark()
+            let mut state = self.lock();
+            self.wake_writer(&mut state, Duration::ZERO);
+            state.queue.next_seq()
         };
         let mut settled = self.0.settled.subscribe();
-        (timeout(patience, settled.wait_for(|&settled| settled >= seq)).await).is_ok()
+        (timeout(limit, settled.wait_for(|&settled| settled >= seq)).await).is_ok()
     }
 
-    /// `None` is every tenant.
+    /// Subscribes to the events of `tenants`, or of every tenant if that is `None`.
     pub(crate) fn bell(&self, tenants: Option<&[String]>) -> Bell {
-        let followers = &mut self.inbox().followers;
-        followers.retain(|_, bell| !bell.is_closed());
+        let followers = &mut self.lock().followers;
+        followers.retain(|_, sender| !sender.is_closed());
         let names = match tenants {
             Some(tenants) => tenants.iter().cloned().map(Some).collect(),
             None => vec![None],
@@ -158,50 +159,43 @@ impl Recorder {
         &self.0.settings
     }
 
-    /// A place before every record of this run.
+    /// Returns a sequence number below that of every record of this run of the daemon.
     pub(super) fn began(&self) -> u64 {
         self.0.began
     }
 
-    pub(super) fn inbox(&self) -> MutexGuard<'_, Inbox> {
-        self.0.inbox.lock()
+    pub(super) fn lock(&self) -> MutexGuard<'_, QueueState> {
+        self.0.state.lock()
     }
 
-    /// For the scribe: sleeps until it is called, or for `at_most`.
-    pub(super) fn wait(&self, at_most: Duration) {
-        let (mut inbox, latest) = (self.inbox(), Instant::now() + at_most);
+    /// Puts the writer to sleep until queued records are due, or for `at_most`.
+    pub(super) fn wait_for_work(&self, at_most: Duration) {
+        let (mut state, latest) = (self.lock(), Instant::now() + at_most);
         loop {
-            let until = inbox.due.map_or(latest, |due| due.min(latest));
+            let until = state.due.map_or(latest, |due| due.min(latest));
             if Instant::now() >= until {
                 break;
             }
-            self.0.wake.wait_until(&mut inbox, until);
+            self.0.wake.wait_until(&mut state, until);
         }
-        inbox.due = None;
+        state.due = None;
     }
 
-    /// For the scribe. Once the databases take records again, the gaps can be told.
-    pub(super) fn report(&self, settled: u64, is_stored: bool) {
+    /// Publishes the writer's progress, and queues the gap records once the databases work again.
+    pub(super) fn finish_round(&self, settled: u64, is_stored: bool) {
         self.0.settled.send_replace(settled);
-        let mut inbox = self.inbox();
-        if is_stored && inbox.queue.close_gaps() {
-            self.call(&mut inbox, BATCH_WAIT);
-            (inbox.followers.values()).for_each(|bell| bell.send_replace(()));
+        let mut state = self.lock();
+        if is_stored && state.queue.queue_gaps() {
+            self.wake_writer(&mut state, BATCH_WAIT);
+            (state.followers.values()).for_each(|sender| sender.send_replace(()));
         }
     }
 
-    fn call(&self, inbox: &mut Inbox, within: Duration) {
+    fn wake_writer(&self, state: &mut QueueState, within: Duration) {
         let wanted = Instant::now() + within;
-        if inbox.due.is_none_or(|due| wanted < due) {
-            inbox.due = Some(wanted);
+        if state.due.is_none_or(|due| wanted < due) {
+            state.due = Some(wanted);
             self.0.wake.notify_one();
         }
-    }
-}
-
-impl Inbox {
-    fn ring(&self, tenant: Option<String>) {
-        let bells = [tenant, None].map(|name| self.followers.get(&name));
-        (bells.into_iter().flatten()).for_each(|bell| bell.send_replace(()));
     }
 }

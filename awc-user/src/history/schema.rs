@@ -1,5 +1,5 @@
-//! The tables of the history and of the audit trail, which are two databases of one shape. A step's
-//! place is its version, so only ever append.
+//! The schema that `events.db` and `audit.db` share. A migration's position is its version, so only
+//! ever append. The SQL is stored as written; "place" in it means a sequence number.
 
 use awc_sqlite_guard::Migrations;
 

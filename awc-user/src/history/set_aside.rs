@@ -1,11 +1,12 @@
-//! A file whose blocks are written beforehand, so that the queue can be saved with no free byte.
+//! The `set-aside` file. Its blocks are written in advance, so that the queue can be saved on a
+//! volume with no free space.
 //!
-//! It has two halves, used in turn, so that a torn write leaves the one before. A half is [`MAGIC`],
-//! the BLAKE3 of the rest, a generation and a length (u64 each, little-endian), and JSON Lines.
+//! The file's two halves are written in turn, so a torn write leaves the previous save intact. A
+//! half is [`MAGIC`], the BLAKE3 of the rest, a generation and a length (u64 each, little-endian),
+//! and the records as JSON Lines.
 
-use std::{
-    fs::File, io, os::unix::fs::FileExt, os::unix::fs::OpenOptionsExt, path::Path, sync::Arc,
-};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::{fs::File, io, path::Path, sync::Arc};
 
 use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
 
@@ -26,7 +27,7 @@ pub(super) struct SetAside {
     is_empty: bool,
 }
 
-/// In sixteenths of a half. The last two are for the header and the gaps.
+/// A lane's share of a half, in sixteenths. The two left over are for the header and the gaps.
 fn share(lane: Lane) -> u64 {
     match lane {
         Lane::Incidents => 6,
@@ -36,12 +37,12 @@ fn share(lane: Lane) -> u64 {
 }
 
 impl SetAside {
-    /// With the records that it holds. It has no room until it has been [sized](Self::resize).
+    /// Also returns the saved records. A new file has no room until it is [resized](Self::resize).
     pub(super) fn open(path: &Path) -> io::Result<(Self, Vec<Record>)> {
         let mut options = File::options();
         let file = (options.read(true).write(true).create(true).mode(0o600)).open(path)?;
         let half = file.metadata()?.len() / 2;
-        let halves = [0, half].map(|offset| read(&file, offset, half));
+        let halves = [0, half].map(|offset| read_half(&file, offset, half));
         let newest = halves.into_iter().flatten().max();
         let (generation, lines) = newest.unwrap_or_default();
         let records = serde_json::Deserializer::from_slice(&lines).into_iter();
@@ -58,14 +59,15 @@ impl SetAside {
         2 * self.half
     }
 
-    /// Forgets what it holds.
+    /// Writes the file afresh with `bytes` of zeros, which discards the saved records.
     pub(super) fn resize(&mut self, bytes: u64) -> io::Result<()> {
         (self.half, self.is_empty) = (0, true);
         self.file.set_len(0)?;
-        // On btrfs an overwrite would need new space. Filesystems that overwrite in place refuse this.
+        // On btrfs, an overwrite needs new space unless the file is NOCOW. The error is ignored
+        // because filesystems that always overwrite in place refuse the flag.
         let _ = ioctl_getflags(&self.file)
             .and_then(|flags| ioctl_setflags(&self.file, flags | IFlags::NOCOW));
-        // Written, because the first write into a block that is only allocated can need another.
+        // `fallocate` is not enough: the first write to a preallocated block can need a new block.
         for offset in (0..bytes).step_by(ZEROS.len()) {
             self.file.write_all_at(&ZEROS, offset)?;
         }
@@ -74,8 +76,8 @@ impl SetAside {
         Ok(())
     }
 
-    /// Keeps the earliest records of each lane that fit, and gaps for the rest and for `gaps`, in
-    /// the places after `last`.
+    /// Saves the earliest records of each lane that fit. The others are added to `gaps`, which are
+    /// saved as gap records with sequence numbers after `last`.
     pub(super) fn save(
         &mut self,
         records: &[Arc<Record>],
@@ -86,7 +88,7 @@ impl SetAside {
         for record in records {
             let lane = Lane::of(record.kind);
             let (used, room) = (&mut used[lane as usize], self.half / 16 * share(lane));
-            match (*used + record.bytes() <= room).then(|| line(record)) {
+            match (*used + record.bytes() <= room).then(|| json_line(record)) {
                 Some(line) if *used + line.len() as u64 <= room => {
                     *used += line.len() as u64;
                     lines.extend(line);
@@ -95,7 +97,7 @@ impl SetAside {
             }
         }
         for (seq, gap) in (last + 1..).zip(gaps.into_records()) {
-            let line = line(&Record { seq, ..gap });
+            let line = json_line(&Record { seq, ..gap });
             if (HEADER_BYTES + lines.len() + line.len()) as u64 <= self.half {
                 lines.extend(line);
             }
@@ -103,7 +105,6 @@ impl SetAside {
         self.write(&lines)
     }
 
-    /// It writes only if it holds anything.
     pub(super) fn clear(&mut self) -> io::Result<()> {
         match self.is_empty {
             true => Ok(()),
@@ -126,14 +127,14 @@ impl SetAside {
     }
 }
 
-fn line(record: &Record) -> Vec<u8> {
+fn json_line(record: &Record) -> Vec<u8> {
     let mut line = serde_json::to_vec(record).expect("a record is plain data");
     line.push(b'\n');
     line
 }
 
-/// A half's generation and lines, if it is whole.
-fn read(file: &File, offset: u64, half: u64) -> Option<(u64, Vec<u8>)> {
+/// Returns a half's generation and JSON lines, if its hash matches.
+fn read_half(file: &File, offset: u64, half: u64) -> Option<(u64, Vec<u8>)> {
     let mut header = [0; HEADER_BYTES];
     file.read_exact_at(&mut header, offset).ok()?;
     let (hash, counts) = header.strip_prefix(MAGIC)?.split_at(blake3::OUT_LEN);
@@ -141,10 +142,7 @@ fn read(file: &File, offset: u64, half: u64) -> Option<(u64, Vec<u8>)> {
     let length = u64::from_le_bytes(*length).min(half);
     let mut lines = vec![0; length.try_into().ok()?];
     (file.read_exact_at(&mut lines, offset + HEADER_BYTES as u64)).ok()?;
-    let found = blake3::Hasher::new()
-        .update(counts)
-        .update(&lines)
-        .finalize();
+    let found = blake3::hash(&[counts, &lines[..]].concat());
     (found == *hash).then_some((u64::from_le_bytes(*generation), lines))
 }
 
@@ -153,13 +151,13 @@ mod tests {
     use super::*;
     use crate::history::{Kind, queue::GAP};
 
-    fn records(kind: Kind, places: std::ops::Range<u64>) -> Vec<Arc<Record>> {
+    fn records(kind: Kind, seqs: std::ops::Range<u64>) -> Vec<Arc<Record>> {
         let record = Record::new("t", kind, "a", "\n\"");
         let at = |seq| Record {
             seq,
             ..record.clone()
         };
-        places.map(|seq| at(seq).into()).collect()
+        seqs.map(|seq| at(seq).into()).collect()
     }
 
     #[test]
@@ -181,17 +179,12 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         let (mut aside, _) = SetAside::open(file.path()).unwrap();
         aside.resize(64 << 10).unwrap();
-        let queued = [
-            records(Kind::Refusal, 0..1000),
-            records(Kind::Incident, 1000..1010),
-        ];
-        aside.save(&queued.concat(), Gaps::default(), 1010).unwrap();
+        let mut queued = records(Kind::Refusal, 0..1000);
+        queued.extend(records(Kind::Incident, 1000..1010));
+        aside.save(&queued, Gaps::default(), 1010).unwrap();
         let kept = SetAside::open(file.path()).unwrap().1;
         let (gap, kept) = kept.split_last().unwrap();
-        let refusals = kept
-            .iter()
-            .filter(|kept| kept.kind == Kind::Refusal)
-            .count();
+        let refusals = kept.iter().filter(|one| one.kind == Kind::Refusal).count();
         assert_eq!((kept.len() - refusals, &*gap.action), (10, GAP));
         assert!(gap.data.contains(&format!("\"lost\":{}", 1000 - refusals)));
         assert_eq!(file.as_file().metadata().unwrap().len(), 64 << 10);

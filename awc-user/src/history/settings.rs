@@ -7,7 +7,7 @@ use super::Kind;
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub directory: PathBuf,
-    /// Events, the index and roll-ups stay in memory. The audit trail never does.
+    /// Whether events, the operation index and roll-ups stay in memory. The audit trail never does.
     pub in_memory: bool,
     pub max_messages: u64,
     pub idle_expiry: Duration,
@@ -19,17 +19,17 @@ pub(crate) struct Settings {
     pub usage_retention: Duration,
     pub max_bytes: u64,
     pub max_payload_bytes: u64,
-    /// For each lane of the queue.
+    /// The limit of each lane of the queue.
     pub max_queued_bytes: u64,
     pub set_aside_bytes: u64,
-    pub rules: Vec<Rule>,
+    pub rules: Vec<RetentionRule>,
     pub spill: Spill,
     pub audit: Audit,
 }
 
 /// A `[[history.retention]]` entry.
 #[derive(Clone, Debug)]
-pub(crate) struct Rule {
+pub(crate) struct RetentionRule {
     pub tenant: Option<String>,
     pub kind: Option<Kind>,
     pub max_messages: Option<u64>,
@@ -38,7 +38,7 @@ pub(crate) struct Rule {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Spill {
-    /// Without one, nothing is spilled.
+    /// If this is `None`, nothing is spilled.
     pub threshold_bytes: Option<u64>,
     pub directory: PathBuf,
     pub expiry: Duration,
@@ -58,8 +58,8 @@ pub(crate) struct Audit {
 pub(super) struct Retention {
     pub max_messages: u64,
     pub lifetime: Duration,
-    /// Whether the lifetime is the whole stream's, from its last append. Otherwise it is each message's.
-    pub is_refreshed: bool,
+    /// Whether the whole stream expires `lifetime` after its last append, not each record by age.
+    pub expires_when_idle: bool,
 }
 
 impl Settings {
@@ -71,20 +71,21 @@ impl Settings {
             Kind::Incident | Kind::Containment => {
                 (self.max_incident_messages, self.incident_retention)
             }
-            // A start and an end for each.
+            // The index has two records for each operation: its start and its end.
             Kind::Operation => (2 * self.max_indexed_operations, self.operation_retention),
             _ => (self.max_messages, self.idle_expiry),
         };
-        let is_routine = Kind::EVENTS.contains(&kind) && !kind.is_evidence();
+        let is_routine = Kind::EVENTS.contains(&kind) && !kind.is_priority();
         let mut rules: Vec<_> = (self.rules.iter())
             .filter(|rule| rule.tenant.as_ref().is_none_or(|own| own == tenant))
             .filter(|rule| rule.kind.map_or(is_routine, |own| own == kind))
             .collect();
+        // The most specific rule comes first: tenant and kind, then tenant, then kind.
         rules.sort_by_key(|rule| (rule.tenant.is_none(), rule.kind.is_none()));
         Retention {
             max_messages: (rules.iter().find_map(|rule| rule.max_messages)).unwrap_or(max_messages),
             lifetime: (rules.iter().find_map(|rule| rule.expiry)).unwrap_or(lifetime),
-            is_refreshed: is_routine,
+            expires_when_idle: is_routine,
         }
     }
 }

@@ -1,9 +1,9 @@
-//! One tenant's messages of one kind. Messages leave only from the old end, and the stream
-//! remembers the last that did, so that a cursor can be told that it fell behind.
+//! A stream: one tenant's records of one kind, which the SQL calls messages. Only the oldest are
+//! ever deleted, and `cut_seq` is the last that was, so a reader can be told that it missed some.
 
 use awc_sqlite_guard::{Reader, Result, Transaction, rusqlite::Row};
 
-use super::{Kind, Record, Settings, record::millis, settings::Retention};
+use super::{Kind, Record, Settings, millis, settings::Retention};
 
 const COLUMNS: &str = "id, tenant, kind, messages, bytes, first_at, last_at, last_seq, cut_seq";
 
@@ -17,12 +17,12 @@ pub(super) struct Stream {
     first_at: u64,
     last_at: u64,
     pub last_seq: u64,
-    pub cut_seq: u64,
+    cut_seq: u64,
     pub retention: Retention,
 }
 
 impl Stream {
-    /// Those of one tenant, or of all.
+    /// Lists the streams of one tenant, or of all.
     pub(super) fn list(
         reader: &Reader<'_>,
         settings: &Settings,
@@ -30,7 +30,7 @@ impl Stream {
     ) -> Result<Vec<Self>> {
         let read = |row: &Row<'_>| {
             let (tenant, label): (String, String) = (row.get(1)?, row.get(2)?);
-            let Some(kind) = Kind::of_label(&label) else {
+            let Some(kind) = Kind::from_label(&label) else {
                 return Ok(None);
             };
             Ok(Some(Self {
@@ -59,17 +59,17 @@ impl Stream {
         tx.execute(sql, [tenant, kind.label()]).map(drop)
     }
 
-    /// When something in it next expires.
+    /// Returns when the stream's next record expires.
     pub(super) fn expires_at(&self) -> Option<u64> {
-        let from = match self.retention.is_refreshed {
+        let from = match self.retention.expires_when_idle {
             true => self.last_at,
             false => self.first_at,
         };
         (self.messages > 0).then(|| from + millis(self.retention.lifetime))
     }
 
-    /// The last place that is gone by `now`, whether or not its row has been deleted yet.
-    pub(super) fn gone_through(&self, reader: &Reader<'_>, now: u64) -> Result<u64> {
+    /// Returns the last sequence number that is trimmed or expired by `now`, deleted yet or not.
+    pub(super) fn last_expired_seq(&self, reader: &Reader<'_>, now: u64) -> Result<u64> {
         if self.expires_at().is_none_or(|at| at > now) {
             return Ok(self.cut_seq);
         }
@@ -82,7 +82,7 @@ impl Stream {
         reader.query_row(sql, (self.id, oldest, self.cut_seq), |row| row.get(0))
     }
 
-    /// The row is out of date until [`save`](Self::save).
+    /// The stream's own row is out of date until [`save`](Self::save) is called.
     pub(super) fn append(&mut self, tx: &Transaction<'_>, record: &Record) -> Result<()> {
         let bytes = record.bytes();
         tx.execute(
@@ -111,44 +111,36 @@ impl Stream {
     }
 
     /// Whether [`trim`](Self::trim) has anything to delete.
-    pub(super) fn is_overdue(&self, now: u64) -> bool {
+    pub(super) fn needs_trim(&self, now: u64) -> bool {
         self.messages > self.retention.max_messages || self.expires_at().is_some_and(|at| at <= now)
     }
 
-    /// Deletes what its retention does not cover.
+    /// Deletes the expired records, and then the oldest while there are too many.
     pub(super) fn trim(&mut self, tx: &Transaction<'_>, now: u64) -> Result<()> {
-        self.cut(tx, self.gone_through(tx, now)?)?;
+        self.delete_through(tx, self.last_expired_seq(tx, now)?)?;
         let excess = self.messages.saturating_sub(self.retention.max_messages);
-        self.drop_oldest(tx, excess)
+        self.delete_oldest(tx, excess)
     }
 
-    pub(super) fn drop_oldest(&mut self, tx: &Transaction<'_>, count: u64) -> Result<()> {
+    pub(super) fn delete_oldest(&mut self, tx: &Transaction<'_>, count: u64) -> Result<()> {
         let Some(skipped) = count.checked_sub(1) else {
             return Ok(());
         };
         let sql = "SELECT seq FROM messages WHERE stream = ?1 ORDER BY seq LIMIT 1 OFFSET ?2";
-        self.cut(tx, tx.query_row(sql, (self.id, skipped), |row| row.get(0))?)
+        self.delete_through(tx, tx.query_row(sql, (self.id, skipped), |row| row.get(0))?)
     }
 
     pub(super) fn save(&self, tx: &Transaction<'_>) -> Result<()> {
-        // These are named after cgroups, of which there is no end.
+        // Tenants with incident streams are named after cgroups, so empty streams would pile up.
         if self.messages == 0 && self.kind == Kind::Incident {
             return self.delete(tx);
         }
-        tx.execute(
-            "UPDATE streams SET (messages, bytes, first_at, last_at, last_seq, cut_seq)
-                 = (?2, ?3, ?4, ?5, ?6, ?7) WHERE id = ?1",
-            (
-                self.id,
-                self.messages,
-                self.bytes,
-                self.first_at,
-                self.last_at,
-                self.last_seq,
-                self.cut_seq,
-            ),
-        )
-        .map(drop)
+        let sql = "UPDATE streams SET (messages, bytes, first_at, last_at, last_seq, cut_seq)
+                   = (?2, ?3, ?4, ?5, ?6, ?7) WHERE id = ?1";
+        let (first_at, last_at, last_seq) = (self.first_at, self.last_at, self.last_seq);
+        let (id, messages, bytes, cut_seq) = (self.id, self.messages, self.bytes, self.cut_seq);
+        let row = (id, messages, bytes, first_at, last_at, last_seq, cut_seq);
+        tx.execute(sql, row).map(drop)
     }
 
     pub(super) fn delete(&self, tx: &Transaction<'_>) -> Result<()> {
@@ -176,7 +168,7 @@ impl Stream {
         })
     }
 
-    fn cut(&mut self, tx: &Transaction<'_>, through: u64) -> Result<()> {
+    fn delete_through(&mut self, tx: &Transaction<'_>, through: u64) -> Result<()> {
         if through <= self.cut_seq {
             return Ok(());
         }

@@ -1,18 +1,18 @@
-//! Roll-ups: what each tenant used in each period, from differences of its counters.
+//! Usage roll-ups: one row for each tenant and period, with the increase in the tenant's counters.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{array, collections::BTreeMap, time::Duration};
 
 use awc_sqlite_guard::{Reader, Result, Transaction};
 
-use super::{Kind, Record, Recorder, Settings, book::mark, record::millis};
+use super::{Kind, Record, Recorder, Settings, database::read_mark, millis};
 use crate::disks::observe::OTHER;
 
-/// About what a row takes.
+/// The approximate size of a row.
 pub(super) const ROW_BYTES: u64 = 64;
-/// However long roll-ups are kept, this many periods cover it: five minutes each for a week.
+/// The retention is divided into this many periods, which gives five minutes each for a week.
 const PERIODS: u64 = 2016;
-/// Less than this waits for more. Otherwise the daemon's own commit would call for the next.
-const WORTH_A_ROW: u64 = 1 << 20;
+/// A smaller increase waits, or each commit of the daemon's would cause another roll-up.
+const MIN_INCREASE: u64 = 1 << 20;
 
 /// A tenant's counters, in the order of the table's columns.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -20,27 +20,23 @@ pub(crate) struct Totals(pub [u64; 7]);
 
 impl Totals {
     fn plus(self, other: Self) -> Self {
-        Self(std::array::from_fn(|i| {
-            self.0[i].saturating_add(other.0[i])
-        }))
+        Self(array::from_fn(|i| self.0[i].saturating_add(other.0[i])))
     }
 
     fn since(self, before: Self) -> Self {
-        Self(std::array::from_fn(|i| {
-            self.0[i].saturating_sub(before.0[i])
-        }))
+        Self(array::from_fn(|i| self.0[i].saturating_sub(before.0[i])))
     }
 }
 
 pub(crate) type ByTenant = BTreeMap<String, Totals>;
 
-/// Each tenant's counters as far as they have been rolled up.
+/// The values of each tenant's counters at its last roll-up.
 #[derive(Default)]
-pub(super) struct Meter(pub ByTenant);
+pub(super) struct RolledUp(pub ByTenant);
 
-impl Meter {
-    /// What the counters have gained.
-    pub(super) fn unrolled(&self, counters: &ByTenant) -> ByTenant {
+impl RolledUp {
+    /// Returns how much each tenant's counters have grown since its last roll-up.
+    pub(super) fn increases(&self, counters: &ByTenant) -> ByTenant {
         let gain = |(name, now): (&String, &Totals)| {
             let before = self.0.get(name).copied().unwrap_or_default();
             (name.clone(), now.since(before))
@@ -49,26 +45,28 @@ impl Meter {
         (gains.filter(|(_, gain)| *gain != Totals::default())).collect()
     }
 
-    /// Queues the gains that are worth it, or with `all` every one. One that finds no room waits.
-    pub(super) fn roll(&mut self, recorder: &Recorder, counters: &ByTenant, all: bool) {
-        // The accounting moves a retired tenant's counters there, and they must not count twice.
+    /// Queues a roll-up for each large increase, or with `all` for every increase. An increase that
+    /// does not fit in the queue waits for the next call.
+    pub(super) fn roll_up(&mut self, recorder: &Recorder, counters: &ByTenant, all: bool) {
+        // Accounting moves a retired tenant's counters to `_other`. Move its rolled-up values too,
+        // so that its usage is not counted twice.
         let is_retired = |name: &String, _: &mut _| name != OTHER && !counters.contains_key(name);
         let retired = self.0.extract_if(.., is_retired);
         let moved = retired.fold(Totals::default(), |sum, (_, totals)| sum.plus(totals));
         let other = self.0.entry(OTHER.into()).or_default();
         *other = other.plus(moved);
 
-        for (name, gain) in self.unrolled(counters) {
+        for (name, gain) in self.increases(counters) {
             let record = Record::new(&name, Kind::Usage, "", "").data(gain.0);
-            let is_due = all || gain.0.iter().any(|&amount| amount >= WORTH_A_ROW);
+            let is_due = all || gain.0.iter().any(|&amount| amount >= MIN_INCREASE);
             if is_due && recorder.offer(record).is_ok() {
-                self.skip(&name, counters);
+                self.mark_done(&name, counters);
             }
         }
     }
 
-    /// Takes what a tenant has used so far as dealt with.
-    pub(super) fn skip(&mut self, tenant: &str, counters: &ByTenant) {
+    /// Marks the tenant's usage so far as rolled up.
+    pub(super) fn mark_done(&mut self, tenant: &str, counters: &ByTenant) {
         (self.0).extend(counters.get(tenant).map(|now| (tenant.into(), *now)));
     }
 }
@@ -105,7 +103,7 @@ pub(super) fn add(tx: &Transaction<'_>, settings: &Settings, records: &[&Record]
 pub(super) fn trim(tx: &Transaction<'_>, settings: &Settings, now: u64) -> Result<()> {
     let oldest = now.saturating_sub(millis(settings.usage_retention));
     let expired = tx.execute("DELETE FROM usage WHERE until <= ?1", [oldest])? as u64;
-    let rows = mark(tx, "usage_rows")?.saturating_sub(expired);
+    let rows = read_mark(tx, "usage_rows")?.saturating_sub(expired);
     let excess = rows.saturating_sub(settings.max_usage_rows);
     let sql = "DELETE FROM usage WHERE (until, tenant) IN
                (SELECT until, tenant FROM usage ORDER BY until, tenant LIMIT ?1)";
@@ -119,7 +117,7 @@ pub(super) fn expires_at(reader: &Reader<'_>, lifetime: Duration) -> Result<Opti
     Ok(first.map(|first| first + millis(lifetime)))
 }
 
-/// The sums over the periods that end after `since`.
+/// Sums each tenant's usage over the periods that end after `since`.
 pub(super) fn sum(reader: &Reader<'_>, since: u64) -> Result<ByTenant> {
     let sql = "SELECT tenant, sum(dirtied), sum(written), sum(allocated), sum(read),
                    sum(stalled_ms), sum(cached), sum(stored)

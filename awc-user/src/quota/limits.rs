@@ -1,21 +1,22 @@
-//! Every limit of the daemon. An entry here puts it in `awc limits` with its configured value, and
-//! gives it a series of `awc_refusals_total`. Tests check that the config and the manual have it.
+//! Every limit of the daemon. Listing a limit here shows it in `awc limits` and gives it a series
+//! of `awc_refusals_total`. Tests check that the config and the manual have each one.
 
 pub(crate) use awc_protocol::limits::Unit;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Limit {
-    /// Its config key, which is also its name.
+    /// The limit's config key, which is also its name.
     pub key: &'static str,
     pub unit: Unit,
-    /// What it bounds.
+    /// What the limit measures. A refusal's message is "<this>: <amount>, and the limit is
+    /// <value>".
     pub of: &'static str,
-    /// What happens at it.
+    /// What the daemon does at the limit: the column `AT THE LIMIT` of `awc limits`.
     pub how: &'static str,
 }
 
 impl Limit {
-    /// Its key without the section, as an entry that overrides it spells it.
+    /// Returns the key without its section, as a `[[tenants]]` or `[[volumes]]` entry spells it.
     pub(crate) fn name(&self) -> &'static str {
         self.key.split_once('.').map_or(self.key, |(_, name)| name)
     }
@@ -30,27 +31,27 @@ macro_rules! limits {
 
 limits! {
     CONNECTIONS = "api.max_connections", Count,
-        "connections of all tenants", "refuses the next";
+        "connections of all tenants", "refuses a new connection";
     TENANT_CONNECTIONS = "api.max_connections_per_tenant", Count,
-        "connections of one tenant", "refuses the next";
+        "connections of one tenant", "refuses a new connection";
     REFUSED_CONNECTIONS = "api.max_refused_connections", Count,
-        "connections kept only to be told no", "closes the oldest";
+        "connections that are open only to receive a refusal", "closes the oldest connection";
     READ_TIMEOUT = "api.read_timeout", Seconds,
-        "time taken to send a request", "refuses it and closes";
+        "time taken to send a request", "refuses the request and disconnects";
     WRITE_TIMEOUT = "api.write_timeout", Seconds,
-        "time that an answer lies unread", "closes the connection";
+        "time that a client reads none of its response", "closes the connection";
     REQUEST_BYTES = "api.max_request_bytes", Bytes,
-        "size of a request's body", "refuses it for good";
+        "size of a request's body", "refuses the request";
     BUFFERED_BYTES = "api.max_buffered_bytes", Bytes,
         "request bodies in memory for all tenants", "refuses the request";
     TENANT_BUFFERED_BYTES = "api.max_buffered_bytes_per_tenant", Bytes,
         "request bodies in memory for one tenant", "refuses the request";
     TENANT_OPERATIONS = "api.max_operations_per_tenant", Count,
-        "unfinished operations of one tenant", "refuses the next";
+        "unfinished requests of one tenant", "refuses a new request";
     WAITERS = "api.max_waiters", Count,
-        "clients waiting for a result", "refuses the next";
+        "clients that wait for a result or follow events", "refuses another client";
     TENANT_WAITERS = "api.max_waiters_per_tenant", Count,
-        "one tenant's clients waiting for a result", "refuses the next";
+        "one tenant's clients that wait for a result or follow events", "refuses another client";
     KEYS = "api.max_idempotency_keys", Count,
         "idempotency keys of all tenants", "refuses a new key";
     TENANT_KEYS = "api.max_idempotency_keys_per_tenant", Count,
@@ -58,25 +59,25 @@ limits! {
     KEY_RETENTION = "api.idempotency_retention", Seconds,
         "age of an idempotency key", "forgets the key";
     API_RATE = "quota.api_rate_per_second", PerSecond,
-        "one tenant's requests each second", "refuses the next";
+        "requests of one tenant per second", "refuses the request";
     API_BURST = "quota.api_burst", Count,
-        "one tenant's requests ahead of its rate", "applies the rate";
+        "requests of one tenant in a burst", "holds the tenant to its rate";
 
     CHECKPOINTS = "checkpoint.max_concurrent", Count,
-        "running checkpoints", "refuses the next";
+        "running checkpoints", "refuses a new checkpoint";
     FREEZE_TIMEOUT = "checkpoint.freeze_timeout_seconds", Seconds,
-        "time that a checkpoint freezes its tenant", "thaws it and refuses";
+        "time that a checkpoint freezes its tenant", "thaws the tenant, fails the checkpoint";
 
     MOUNTS = "quota.max_mounts_per_host", Count,
-        "mounted workspaces of all tenants", "refuses the next";
+        "mounted workspaces of all tenants", "refuses a new mount";
     TENANT_MOUNTS = "quota.max_mounts_per_tenant", Count,
-        "mounted workspaces of one tenant", "refuses the next";
+        "mounted workspaces of one tenant", "refuses a new mount";
     TENANT_WORKSPACES = "quota.max_workspaces_per_tenant", Count,
-        "workspaces of one tenant, mounted or not", "refuses the next";
+        "workspaces of one tenant, mounted or not", "refuses a new workspace";
     MOUNT_RATE = "quota.max_mount_rate_per_second", PerSecond,
-        "one tenant's mounts each second", "refuses the next";
+        "mounts of one tenant per second", "refuses the mount";
     MOUNT_BURST = "quota.max_mount_burst", Count,
-        "one tenant's mounts ahead of its rate", "applies the rate";
+        "mounts of one tenant in a burst", "holds the tenant to its rate";
 
     UPPER_BYTES = "quota.max_upper_bytes", Bytes,
         "size of one tenant's uppers", "refuses the write, or freezes the tenant";
@@ -84,125 +85,127 @@ limits! {
         "inodes in one tenant's uppers", "refuses the file, or freezes the tenant";
 
     CONCURRENCY = "governor.max_concurrency", Count,
-        "running operations", "parks, then refuses";
+        "requests running at once", "queues the request, then refuses it";
     OPERATOR_RESERVE = "governor.operator_reserve", Count,
-        "slots left free for the operator", "parks, then refuses tenants";
+        "request slots left free for the operator", "queues a tenant's request, then refuses it";
     MEMORY = "governor.memory_budget_bytes", Bytes,
-        "memory of running operations", "parks, then refuses tenants";
-    PARKED = "governor.max_waiters", Count,
-        "parked operations", "refuses the next";
+        "memory claimed by running requests", "queues a tenant's request, then refuses it";
+    PARKED = "governor.max_waiters", Count, "requests queued for a slot", "refuses a new request";
     TENANT_PARKED = "governor.max_waiters_per_tenant", Count,
-        "parked operations of one tenant", "refuses the next";
+        "one tenant's requests queued for a slot", "refuses a new request";
     PARK_DEADLINE = "governor.park_deadline", Seconds,
-        "time spent parked", "refuses the operation";
+        "time that a request is queued for a slot", "refuses the request";
 
     METRICS_CONNECTIONS = "metrics.max_connections", Count,
-        "connections to the metrics port", "closes the oldest";
+        "connections to the metrics port", "closes the oldest connection";
 
     STATE_RESERVE = "state.disk_reserve_bytes", Bytes,
-        "free space beside the state database", "refuses its writes";
+        "free space on the state database's volume", "refuses database writes";
     STATE_DEADLINE = "state.disk_guard_deadline_ms", Milliseconds,
-        "wait for a turn at the state database", "refuses the operation";
+        "time that a write waits for the state database", "refuses the write";
     WAL_TARGET = "state.wal_target_bytes", Bytes,
-        "size of the state database's log", "empties the log";
+        "size of the state database's write-ahead log", "empties the log";
     WAL_MAX = "state.wal_max_bytes", Bytes,
-        "size of a log that a reader holds", "refuses writes";
+        "size of a write-ahead log that a reader still uses", "refuses database writes";
 
     UPLOAD_BYTES = "quota.max_upload_bytes", Bytes,
-        "what one upload adds to the store", "refuses the upload";
+        "data that one upload adds to the store", "refuses the upload";
     UPLOADS = "quota.max_upload_concurrency", Count,
-        "imports and copies at once", "refuses the next";
+        "imports, snapshot copies and checkpoints running at once", "refuses a new upload";
     STORE_BYTES = "quota.max_store_bytes", Bytes,
-        "one tenant's objects in the store", "refuses the upload";
-    EXPORT_BYTES = "quota.max_export_bytes", Bytes,
-        "size of one export", "refuses the export";
+        "size of one tenant's objects in the store", "refuses the upload";
+    EXPORT_BYTES = "quota.max_export_bytes", Bytes, "size of one export", "refuses the export";
     DOWNLOADS = "quota.max_download_concurrency", Count,
-        "exports, verifies and prefetches at once", "refuses the next";
+        "exports, diffs, verifies, prefetches, pins and gc runs at once", "refuses a new download";
     CHECKPOINT_RESERVE = "pressure.checkpoint_reserve_bytes", Bytes,
-        "free space that new data must leave", "refuses mounts and uploads";
+        "free space on the volume that is written to", "refuses writable mounts and uploads";
 
     LEASE_RENEWAL = "lease.renew_interval_seconds", Seconds,
-        "time between a lease's renewals", "renews it";
+        "time between a lease's renewals", "renews the lease";
     LEASE_EXPIRY = "lease.expiry_seconds", Seconds,
-        "time since a lease was renewed", "lets another host take it";
+        "time since a lease was renewed", "lets another host take the lease";
     DISCONNECTED_GRACE = "lease.disconnected_grace_seconds", Seconds,
-        "time that renewals fail", "warns the tenant";
+        "time for which a lease's renewals have failed", "warns the tenant";
     LOCAL_GRACE = "checkpoint.preserve_local_grace_seconds", Seconds,
-        "time that a saved upper lies unmounted", "deletes it";
+        "time since a fully checkpointed workspace was unmounted", "deletes the upper";
 
-    NAME_BYTES = "import.max_name_bytes", Bytes, "length of a name", "refuses the snapshot";
+    NAME_BYTES = "import.max_name_bytes", Bytes, "length of a file name", "refuses the snapshot";
     DEPTH = "import.max_depth", Count, "depth of a path", "refuses the snapshot";
     DIR_ENTRIES = "import.max_dir_entries", Count, "entries of a directory", "refuses the snapshot";
     FILE_BYTES = "import.max_file_bytes", Bytes, "size of a file", "refuses the snapshot";
     SNAPSHOT_BYTES = "import.max_snapshot_bytes", Bytes,
         "size of a snapshot's files", "refuses the snapshot";
-    OBJECTS = "import.max_objects", Count, "objects in a snapshot", "refuses the snapshot";
+    OBJECTS = "import.max_objects", Count,
+        "files of any type in a snapshot", "refuses the snapshot";
     METADATA_BYTES = "import.max_metadata_bytes", Bytes,
-        "metadata that an import holds", "refuses the snapshot";
+        "memory that one import holds for its tree", "refuses the import";
 
-    CACHE_BYTES = "cache.max_bytes", Bytes, "size of the cache", "evicts";
-    FETCH_DEADLINE = "cache.fetch_deadline", Seconds, "time taken by a cold read", "fails it";
-    FETCHES = "cache.max_remote_fetches", Count, "fetches at once", "queues the next";
+    CACHE_BYTES = "cache.max_bytes", Bytes, "size of the cache", "evicts cached objects";
+    FETCH_DEADLINE = "cache.fetch_deadline", Seconds, "time spent on one fetch", "fails the read";
+    FETCHES = "cache.max_remote_fetches", Count, "fetches running at once", "queues a new fetch";
     TENANT_FETCHES = "cache.max_remote_fetches_per_tenant", Count,
-        "one tenant's fetches at once", "queues the next";
+        "one tenant's fetches running at once", "queues a new fetch";
     PREFETCHES = "cache.max_prefetch_fetches", Count,
-        "speculative fetches at once", "puts off the next";
+        "fetches for prefetch and read-ahead running at once", "delays prefetch, skips read-ahead";
     READ_AHEAD = "cache.max_read_ahead_bytes", Bytes,
-        "memory for what was fetched ahead", "drops the oldest";
-    FETCH_BYTES = "cache.max_bytes_in_flight", Bytes, "bytes being fetched", "queues the next";
+        "memory for data that was fetched ahead", "drops the oldest data";
+    FETCH_BYTES = "cache.max_bytes_in_flight", Bytes, "bytes being fetched", "queues a new fetch";
     UNKNOWN_SIZE = "cache.default_size_reservation", Bytes,
-        "a fetch of unknown size", "counts as this much";
+        "size assumed for a fetch of unknown size", "counts the fetch as this size";
     QUEUED_MISSES = "cache.max_queued_misses", Count,
-        "misses waiting for their turn", "puts off the next";
+        "objects waiting to be fetched", "delays a new read";
     FETCH_RATE = "cache.max_fetch_bytes_per_second_per_tenant", PerSecond,
-        "bytes that one tenant fetches each second", "queues the next";
+        "bytes that one tenant fetches per second", "queues a new fetch";
 
-    MESSAGES = "history.max_messages", Count, "events of one tenant and kind", "trims the oldest";
-    IDLE_EXPIRY = "history.idle_expiry", Seconds, "time since a stream's last event", "empties it";
+    MESSAGES = "history.max_messages", Count, "events in one stream", "deletes the oldest event";
+    IDLE_EXPIRY = "history.idle_expiry", Seconds,
+        "time since a stream's last event", "deletes the stream's events";
     INCIDENT_MESSAGES = "history.max_incident_messages", Count,
-        "one tenant's records of incidents", "trims the oldest";
+        "events in one incident or containment stream", "deletes the oldest event";
     INCIDENT_RETENTION = "history.incident_retention", Seconds,
-        "age of an incident's record", "deletes it";
+        "age of an incident or containment event", "deletes the event";
     INDEXED_OPERATIONS = "history.max_indexed_operations", Count,
-        "one tenant's operations in the index", "forgets the oldest";
+        "one tenant's operations that can be looked up by id", "forgets the oldest operation";
     OPERATION_RETENTION = "history.operation_retention", Seconds,
-        "time since an operation ended", "forgets its id";
-    USAGE_ROWS = "history.max_usage_rows", Count, "usage roll-ups", "deletes the oldest";
-    USAGE_RETENTION = "history.usage_retention", Seconds, "age of a usage roll-up", "deletes it";
-    HISTORY_BYTES = "history.max_bytes", Bytes, "size of all events", "trims the largest stream";
+        "time since an operation ended", "forgets the operation";
+    USAGE_ROWS = "history.max_usage_rows", Count, "usage roll-ups", "deletes the oldest roll-up";
+    USAGE_RETENTION = "history.usage_retention", Seconds,
+        "age of a usage roll-up", "deletes the roll-up";
+    HISTORY_BYTES = "history.max_bytes", Bytes,
+        "size of all events and the operation index", "trims the largest stream";
     PAYLOAD_BYTES = "history.max_payload_bytes", Bytes,
-        "a payload that is not spilled", "leaves it out";
+        "size of an event's payload that is not spilled", "leaves the payload out";
     QUEUED_BYTES = "history.max_queued_bytes", Bytes,
-        "one lane of records that wait for the disk", "records a gap";
+        "size of one queue of records that wait for the disk", "drops records, reports a gap";
     SET_ASIDE_BYTES = "history.set_aside_bytes", Bytes,
-        "space kept for the records of a full disk", "records a gap";
-    SPILL_BYTES = "spill.max_bytes", Bytes, "size of all spilled payloads", "spills no more";
-    SPILL_EXPIRY = "spill.expiry", Seconds, "age of a spilled payload", "deletes it";
+        "size of the file for records while the disk is full", "reports a gap after a restart";
+    SPILL_BYTES = "spill.max_bytes", Bytes, "size of all spilled payloads", "stops spilling";
+    SPILL_EXPIRY = "spill.expiry", Seconds, "age of a spilled payload", "deletes the payload";
     AUDIT_RECORDS = "audit.max_records_per_tenant", Count,
-        "one tenant's changes in the audit trail", "trims the oldest";
+        "one tenant's changes in the audit trail", "deletes the oldest record";
     AUDIT_REFUSALS = "audit.max_refusals_per_tenant", Count,
-        "one tenant's refusals in the audit trail", "trims the oldest";
-    AUDIT_RETENTION = "audit.retention", Seconds, "age of an audit record", "deletes it";
-    AUDIT_BYTES = "audit.max_bytes", Bytes, "size of the audit trail", "trims refusals first";
+        "one tenant's refusals in the audit trail", "deletes the oldest record";
+    AUDIT_RETENTION = "audit.retention", Seconds, "age of an audit record", "deletes the record";
+    AUDIT_BYTES = "audit.max_bytes", Bytes, "size of the audit trail", "deletes refusals first";
 
     VOLUME_RESERVE = "cache.min_free_bytes", Bytes,
-        "a volume's reserve", "sets the thresholds";
-    LEVEL_1 = "pressure.cache_eviction_free_bytes", Bytes, "free space", "level 1";
-    LEVEL_2 = "pressure.prefetch_disabled_free_bytes", Bytes, "free space", "level 2";
-    LEVEL_3 = "pressure.new_mounts_disabled_free_bytes", Bytes, "free space", "level 3";
-    LEVEL_4 = "pressure.upper_writes_at_risk_free_bytes", Bytes, "free space", "level 4";
-    LEVEL_5 = "pressure.emergency_free_bytes", Bytes, "free space", "level 5";
+        "a volume's reserve", "sets the levels' thresholds";
+    LEVEL_1 = "pressure.cache_eviction_free_bytes", Bytes, "free space", "enters level 1";
+    LEVEL_2 = "pressure.prefetch_disabled_free_bytes", Bytes, "free space", "enters level 2";
+    LEVEL_3 = "pressure.new_mounts_disabled_free_bytes", Bytes, "free space", "enters level 3";
+    LEVEL_4 = "pressure.upper_writes_at_risk_free_bytes", Bytes, "free space", "enters level 4";
+    LEVEL_5 = "pressure.emergency_free_bytes", Bytes, "free space", "enters level 5";
     FREE_INODES = "pressure.new_mounts_disabled_free_inodes", Count,
-        "free inodes", "at least level 3";
+        "free inodes", "enters level 3 or higher";
     STALL_SOME = "pressure.prefetch_disabled_psi_some_bp", BasisPoints,
-        "time with some I/O stalled", "at least level 2";
+        "share of time with some I/O stalled", "enters level 2 or higher";
     STALL_FULL = "pressure.new_mounts_disabled_psi_full_bp", BasisPoints,
-        "time with all I/O stalled", "at least level 3";
+        "share of time with all I/O stalled", "enters level 3 or higher";
 
     ACCOUNTED_TENANTS = "accounting.max_tenants", Count,
-        "tenants named from their cgroups", "charges _other";
+        "tenants named from their cgroups", "counts further tenants as _other";
     DIRTY_FILES = "accounting.max_dirty_files", Count,
-        "files whose last writer is remembered", "charges _system";
+        "files whose last writer is remembered", "charges the oldest files to _system";
 }
 
 #[cfg(test)]

@@ -1,13 +1,13 @@
 //! Limits: the list of them, the refusal that each gives, and the counters that enforce them.
 
-mod bucket;
-mod ceiling;
+mod bounded_counter;
 pub(crate) mod limits;
 mod refusal;
+mod token_bucket;
 
 pub(crate) use self::{
-    bucket::{Buckets, Rate},
-    ceiling::{Ceiling, Held},
+    bounded_counter::{Ceiling, Held},
     limits::{Limit, Unit},
     refusal::{Class, Refusal, describe_metrics},
+    token_bucket::{Buckets, Rate},
 };

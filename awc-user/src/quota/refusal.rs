@@ -1,5 +1,5 @@
-//! The one way to say no at a limit. Making a refusal counts it, so make one only once it is final;
-//! passing it on or cloning it counts nothing.
+//! The error for a request that reaches a limit. Creating a refusal counts it in the metrics, so
+//! create one only when it is final. Passing it on or cloning it counts nothing.
 
 use std::{fmt, time::Duration};
 
@@ -11,26 +11,26 @@ const METRIC: &str = "awc_refusals_total";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Class {
-    /// A shared ceiling is full, for now.
+    /// The limit is reached for now, and a later try may succeed.
     Capacity { retry_after: Duration },
-    /// The request is too large by its shape, and always will be.
+    /// The request itself is too large, so it can never succeed.
     Structural,
-    /// The client did not keep up its end of the exchange.
+    /// The client took too long to send its request.
     TooSlow,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Refusal(Box<Facts>);
+pub(crate) struct Refusal(Box<RefusalInfo>);
 
 #[derive(Clone, Debug)]
-pub(crate) struct Facts {
+pub(crate) struct RefusalInfo {
     pub limit: &'static Limit,
     pub class: Class,
     pub value: Number,
     pub observed: Number,
-    /// What set the value: the limit's own key, unless another overrides it.
+    /// The config key or variable that set `value`: the limit's own key, unless that is overridden.
     pub key: String,
-    /// More figures for programs, beside the above.
+    /// Extra fields for the API's error document.
     pub details: Map<String, Value>,
     note: Option<String>,
     remedy: &'static str,
@@ -60,7 +60,7 @@ impl Amount for Duration {
 }
 
 impl Limit {
-    /// A refusal of class capacity, to be retried in a second.
+    /// Returns a refusal of class `Capacity`, to be retried in a second.
     pub(crate) fn full(&'static self, value: impl Amount, observed: impl Amount) -> Refusal {
         let retry_after = Duration::from_secs(1);
         self.refuse(Class::Capacity { retry_after }, value, observed)
@@ -73,7 +73,7 @@ impl Limit {
         observed: impl Amount,
     ) -> Refusal {
         self.count();
-        Refusal(Box::new(Facts {
+        Refusal(Box::new(RefusalInfo {
             limit: self,
             class,
             value: value.number(),
@@ -85,7 +85,7 @@ impl Limit {
         }))
     }
 
-    /// Counts a refusal that there is nobody to tell.
+    /// Counts a refusal. Call this directly only if there is no client to send an error to.
     pub(crate) fn count(&'static self) {
         metrics::counter!(METRIC, "limit" => self.key).increment(1);
     }
@@ -100,7 +100,7 @@ pub(crate) fn describe_metrics() {
 }
 
 impl Refusal {
-    pub(crate) fn facts(&self) -> &Facts {
+    pub(crate) fn facts(&self) -> &RefusalInfo {
         &self.0
     }
 
@@ -110,13 +110,13 @@ impl Refusal {
         self
     }
 
-    /// For a limit that keeps something free, where it is a lower value that makes room.
+    /// Makes the message advise lowering the limit, as is right for a reserve.
     pub(crate) fn of_reserve(mut self) -> Self {
         self.0.remedy = "lower";
         self
     }
 
-    /// Adds to the message.
+    /// Adds a remark in brackets to the message.
     pub(crate) fn note(mut self, note: impl Into<String>) -> Self {
         self.0.note = Some(note.into());
         self
@@ -131,7 +131,7 @@ impl Refusal {
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let facts = self.facts();
-        // Exact, because a byte over a limit rounds to the limit.
+        // Bytes are shown exactly, because one byte over a limit would round to the limit.
         let show = |number| match facts.limit.unit {
             Unit::Bytes => format!("{number} bytes"),
             unit => unit.show(number),

@@ -1,5 +1,5 @@
-//! The guard's errors in the daemon's terms. Only its own refusals are limits: SQLite running out
-//! of room is a failure.
+//! Turns the SQLite guard's errors into the daemon's. Only the guard's own refusals count as
+//! reaching a limit. If SQLite itself runs out of space, the database is unavailable.
 
 use awc_sqlite_guard::{Error as GuardError, Phase, Policy, Source};
 
@@ -12,14 +12,14 @@ pub(crate) enum Error {
     Refused(#[from] Refusal),
     #[error("the state database is unavailable: {problem}; `awc status` shows when it is back")]
     Unavailable {
-        /// The guard's code for it.
+        /// The guard's error code.
         cause: Option<&'static str>,
         problem: String,
     },
 }
 
 impl Error {
-    /// Counts a refusal, so it is for an error that is final.
+    /// This counts a refusal in the metrics, so call it only for an error that will not be retried.
     pub(crate) fn from_guard(error: &GuardError, policy: Option<&Policy>) -> Self {
         let set_by = |refusal: Refusal, source| match source {
             Source::Environment(variable) => refusal.set_by(variable),
@@ -39,7 +39,8 @@ impl Error {
                     .of_reserve()
                     .detail("headroom_bytes", headroom_bytes);
                 if headroom_bytes > 0 {
-                    refusal = refusal.note(format!("this needs {headroom_bytes} bytes above it"));
+                    let note = format!("this write needs {headroom_bytes} bytes above the limit");
+                    refusal = refusal.note(note);
                 }
                 set_by(refusal, policy.reserve_bytes().source)
             }
@@ -57,10 +58,8 @@ impl Error {
                 set_by(refusal, deadline.source)
             }
             _ => {
-                return Self::Unavailable {
-                    cause: Some(error.code()),
-                    problem: error.to_string(),
-                };
+                let (cause, problem) = (Some(error.code()), error.to_string());
+                return Self::Unavailable { cause, problem };
             }
         };
         refusal.detail("cause", error.code()).into()

@@ -1,15 +1,18 @@
-//! How the database was when the keeper last looked.
+//! The health of the state database, as of the monitor's last check.
 
 use std::time::Duration;
 
 use awc_sqlite_guard::{Database, GuardDiagnostics, Policy, Source};
+
+const NO_ROOM: &str =
+    "free space is at or below the reserve; free some space, or lower state.disk_reserve_bytes";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Condition {
     #[default]
     Opening,
     Ready,
-    /// It can be read, but not written.
+    /// The database can be read, but not written.
     Refusing,
     Unavailable,
 }
@@ -35,9 +38,9 @@ impl Condition {
 #[derive(Clone, Default)]
 pub(crate) struct Health {
     pub condition: Condition,
-    /// On the monotonic clock.
+    /// The time of the check, on the monotonic clock.
     pub read_at: Duration,
-    /// For every database of the daemon. Absent until the state volume's size is known.
+    /// The guard's policy for all of the daemon's databases, once the state volume's size is known.
     pub policy: Option<Policy>,
     pub guard: Option<GuardDiagnostics>,
     pub schema_version: Option<usize>,
@@ -52,15 +55,12 @@ impl Health {
         Some(self.guard.as_ref()?.probe.as_ref().ok()?.available_bytes)
     }
 
-    /// Why it is not ready.
+    /// Returns why the database is not ready.
     pub(crate) fn problem(&self) -> Option<String> {
         match (self.condition, &self.error) {
             (_, Some(error)) => Some(error.to_string()),
             (Condition::Ready, None) => None,
-            (Condition::Refusing, None) => Some(
-                "free space is at or below its reserve; free some, or lower state.disk_reserve_bytes"
-                    .into(),
-            ),
+            (Condition::Refusing, None) => Some(NO_ROOM.into()),
             (_, None) => Some("the state volume has not answered yet".into()),
         }
     }

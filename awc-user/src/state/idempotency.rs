@@ -1,5 +1,5 @@
-//! The table of idempotency keys. Only one daemon has the database, so a row that says `running`
-//! while that daemon is not running it was left by a crash, and the next retry takes it over.
+//! The table of idempotency keys. Only one daemon has the database open, so a `running` row for a
+//! request that this daemon is not running was left by a crash, and the next retry takes it over.
 
 use std::time::{Duration, SystemTime};
 
@@ -7,7 +7,8 @@ use awc_sqlite_guard::{Database, Error, Result, Transaction};
 
 use crate::{fault, tenant::TenantId};
 
-const MATCHES: &str = "tenant_id = ?1 AND principal_id = ?2 AND operation = ?3 AND key = ?4";
+const IS_KEY: &str = "tenant_id = ?1 AND principal_id = ?2 AND operation = ?3 AND key = ?4";
+const COUNT_OF_TENANT: &str = "SELECT count(*) FROM idempotency_keys WHERE tenant_id = ?1";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Key {
@@ -20,11 +21,11 @@ pub(crate) struct Key {
 #[derive(Clone, Debug)]
 pub(crate) struct Record {
     pub request_hash: [u8; 32],
-    /// Absent until the operation has succeeded.
+    /// `None` until the operation has succeeded.
     pub response: Option<Vec<u8>>,
 }
 
-/// Keys that have not expired.
+/// The number of unexpired keys of all tenants, and of one.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Counts {
     pub all: u64,
@@ -38,36 +39,35 @@ impl Key {
     }
 }
 
-/// Milliseconds since 1970, `later` from now.
-fn time(later: Duration) -> i64 {
+/// Returns the time `later` from now, in milliseconds since 1970.
+fn millis_from_now(later: Duration) -> i64 {
     let since = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() + later;
     i64::try_from(since.as_millis()).unwrap_or(i64::MAX)
 }
 
 fn now() -> i64 {
-    time(Duration::ZERO)
+    millis_from_now(Duration::ZERO)
 }
 
-/// It only reads, so a result can be replayed on a full volume.
+/// This only reads, so a stored response can be replayed on a full volume.
 pub(crate) fn find(database: &Database, key: &Key) -> Result<Option<Record>> {
     let (tenant, principal, operation, key) = key.columns();
-    let sql = format!(
-        "SELECT request_hash, response_blob FROM idempotency_keys WHERE {MATCHES} AND expires_at > ?5"
-    );
+    let select = "SELECT request_hash, response_blob FROM idempotency_keys";
+    let sql = format!("{select} WHERE {IS_KEY} AND expires_at > ?5");
     database.read(|reader| {
-        let found =
-            reader.query_optional(&sql, (tenant, principal, operation, key, now()), |row| {
-                Ok(Record {
-                    request_hash: row.get(0)?,
-                    response: row.get(1)?,
-                })
-            })?;
+        let matching = (tenant, principal, operation, key, now());
+        let found = reader.query_optional(&sql, matching, |row| {
+            Ok(Record {
+                request_hash: row.get(0)?,
+                response: row.get(1)?,
+            })
+        })?;
         fault::point("reading-key").map_err(Error::aborted)?;
         Ok(found)
     })
 }
 
-/// Stores a new key, unless `check` refuses the counts that it would be added to.
+/// Stores a new key, unless `check` refuses it given the numbers of keys already stored.
 pub(crate) fn begin<E>(
     database: &Database,
     (key, record): (&Key, &Record),
@@ -76,11 +76,9 @@ pub(crate) fn begin<E>(
 ) -> Result<Result<(), E>> {
     database.write(|tx| {
         delete_expired(tx)?;
-        let all = tx.query_row("SELECT count(*) FROM idempotency_keys", [], |row| {
-            row.get(0)
-        })?;
-        let own = "SELECT count(*) FROM idempotency_keys WHERE tenant_id = ?1";
-        let tenant = tx.query_row(own, [key.tenant.as_str()], |row| row.get(0))?;
+        let all = "SELECT count(*) FROM idempotency_keys";
+        let all = tx.query_row(all, [], |row| row.get(0))?;
+        let tenant = tx.query_row(COUNT_OF_TENANT, [key.tenant.as_str()], |row| row.get(0))?;
         let verdict = check(Counts { all, tenant });
         if verdict.is_ok() {
             put(tx, key, record, retention)?;
@@ -89,7 +87,7 @@ pub(crate) fn begin<E>(
     })
 }
 
-/// The retention counts from here, however long the operation took.
+/// Stores the response. The retention starts again now, however long the operation took.
 pub(crate) fn finish(
     database: &Database,
     (key, record): (&Key, &Record),
@@ -99,11 +97,12 @@ pub(crate) fn finish(
 }
 
 pub(crate) fn forget(database: &Database, key: &Key) -> Result<()> {
-    let sql = format!("DELETE FROM idempotency_keys WHERE {MATCHES}");
+    let sql = format!("DELETE FROM idempotency_keys WHERE {IS_KEY}");
     database.write(|tx| tx.execute(&sql, key.columns()).map(drop))
 }
 
-/// Returns whether any had expired. It writes only then, and an idle daemon leaves the disk alone.
+/// Deletes expired keys, and returns whether there were any. If there are none it only reads, so
+/// that an idle daemon does not write to the disk.
 pub(crate) fn sweep(database: &Database) -> Result<bool> {
     let any = "SELECT 1 FROM idempotency_keys WHERE expires_at <= ?1 LIMIT 1";
     match database.read(|reader| reader.query_optional(any, [now()], |_| Ok(())))? {
@@ -112,58 +111,34 @@ pub(crate) fn sweep(database: &Database) -> Result<bool> {
     }
 }
 
-/// How many keys each tenant has stored.
+/// Counts each tenant's keys.
 pub(crate) fn count(database: &Database) -> Result<Vec<(String, u64)>> {
     let sql = "SELECT tenant_id, count(*) FROM idempotency_keys GROUP BY tenant_id";
     database.read(|reader| reader.query_all(sql, [], |row| Ok((row.get(0)?, row.get(1)?))))
 }
 
 fn delete_expired(tx: &Transaction<'_>) -> Result<()> {
-    (tx.execute(
-        "DELETE FROM idempotency_keys WHERE expires_at <= ?1",
-        [now()],
-    ))
-    .map(drop)
+    let sql = "DELETE FROM idempotency_keys WHERE expires_at <= ?1";
+    tx.execute(sql, [now()]).map(drop)
 }
 
 fn put(tx: &Transaction<'_>, key: &Key, record: &Record, retention: Duration) -> Result<()> {
     let (tenant, principal, operation, key) = key.columns();
-    let Record {
-        request_hash,
-        response,
-    } = record;
-    let state = if response.is_some() {
-        "done"
-    } else {
-        "running"
-    };
-    let expires_at = time(retention);
-    tx.execute(
-        "REPLACE INTO idempotency_keys VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
-        (
-            tenant,
-            principal,
-            operation,
-            key,
-            request_hash,
-            response,
-            state,
-            expires_at,
-        ),
-    )
-    .map(drop)
+    let (hash, body) = (&record.request_hash, &record.response);
+    let state = if body.is_some() { "done" } else { "running" };
+    let until = millis_from_now(retention);
+    let sql = "REPLACE INTO idempotency_keys VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)";
+    let row = (tenant, principal, operation, key, hash, body, state, until);
+    tx.execute(sql, row).map(drop)
 }
 
-/// How many keys one tenant has. Unless it is a dry run, they are deleted.
+/// Deletes a tenant's keys, unless this is a dry run, and returns their number.
 pub(crate) fn forget_tenant(database: &Database, tenant: &TenantId, dry_run: bool) -> Result<u64> {
-    let (count, tenant) = (
-        "SELECT count(*) FROM idempotency_keys WHERE tenant_id = ?1",
-        [tenant.as_str()],
-    );
-    let count = database.read(|reader| reader.query_row(count, tenant, |row| row.get(0)))?;
+    let tenant = [tenant.as_str()];
+    let count = database.read(|db| db.query_row(COUNT_OF_TENANT, tenant, |row| row.get(0)))?;
     if count > 0 && !dry_run {
-        database
-            .write(|tx| tx.execute("DELETE FROM idempotency_keys WHERE tenant_id = ?1", tenant))?;
+        let sql = "DELETE FROM idempotency_keys WHERE tenant_id = ?1";
+        database.write(|tx| tx.execute(sql, tenant))?;
     }
     Ok(count)
 }

@@ -1,4 +1,4 @@
-//! The history of the database's schema. A step's place is its version, so only ever append.
+//! The state database's schema. A migration's position is its version, so only ever append.
 
 use awc_sqlite_guard::Migrations;
 

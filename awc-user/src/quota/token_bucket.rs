@@ -1,4 +1,5 @@
-//! Token buckets by key. One is made on first use and starts full, so a full one can be forgotten.
+//! Rate limits, with a token bucket for each key. A new bucket is full, so a full one can be
+//! dropped.
 
 use std::{collections::HashMap, hash::Hash, time::Duration};
 
@@ -8,30 +9,30 @@ use super::{Class, Limit, Refusal};
 use awc_sys::process::monotonic;
 
 const SECOND: Duration = Duration::from_secs(1);
-/// A token is counted in billionths, so that a nanosecond adds a whole number of them.
+/// Tokens are counted in billionths, so that each nanosecond refills a whole number of those.
 const TOKEN: u128 = SECOND.as_nanos();
 
-/// With either number at zero there is no limit.
+/// A rate limit. If either number is zero, there is no limit.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Rate {
     pub per_second: u32,
     pub burst: u32,
-    /// The key that set `per_second`.
+    /// The config key that set `per_second`.
     pub key: String,
 }
 
 struct Bucket {
-    /// How far from full it is.
+    /// The billionths of a token that the bucket is short of being full.
     spent: u128,
     per_second: u32,
     at: Duration,
-    /// When the second that is being counted began, and the attempts in it.
+    /// The start of the current second and the attempts since then, which a refusal reports.
     attempts: (Duration, u32),
 }
 
 impl Bucket {
     fn refill(&mut self, now: Duration) {
-        // After a step back the tokens stay, and time counts on from the new reading.
+        // If the clock steps back, the tokens stay, and refilling continues from the new time.
         let gained = now.saturating_sub(self.at).as_nanos() * u128::from(self.per_second);
         (self.spent, self.at) = (self.spent.saturating_sub(gained), now);
         if now.abs_diff(self.attempts.0) >= SECOND {
@@ -55,7 +56,7 @@ impl<K: Hash + Eq + Clone> Buckets<K> {
         self.take_at(key, rate, monotonic)
     }
 
-    /// The most tokens that any key which `is_shown` picks is short of a full bucket.
+    /// Returns the most tokens that are missing from the bucket of any key that `is_shown` accepts.
     pub(crate) fn spent(&self, is_shown: impl Fn(&K) -> bool) -> u64 {
         let mut buckets = self.buckets.lock();
         let now = monotonic();
@@ -67,7 +68,7 @@ impl<K: Hash + Eq + Clone> Buckets<K> {
         u64::try_from(spent.max().unwrap_or(0)).unwrap_or(u64::MAX)
     }
 
-    /// The clock is read under the lock, so that racing callers do not look like steps back.
+    /// The clock is read under the lock, so that racing callers never see time go backwards.
     fn take_at(&self, key: &K, rate: &Rate, clock: impl Fn() -> Duration) -> Result<(), Refusal> {
         if rate.per_second == 0 || rate.burst == 0 {
             return Ok(());
@@ -79,7 +80,7 @@ impl<K: Hash + Eq + Clone> Buckets<K> {
                 bucket.refill(now);
                 bucket.spent > 0
             });
-            // Leaves as much room again, so that sweeping costs a constant for each new key.
+            // Reserve as much room again, so that this sweep costs amortised constant time per key.
             let kept = buckets.len();
             buckets.reserve(kept);
         }
@@ -100,10 +101,9 @@ impl<K: Hash + Eq + Clone> Buckets<K> {
         let retry_after = Duration::from_nanos_u128(lacking.div_ceil(rate.per_second.into()));
         let class = Class::Capacity { retry_after };
         let refusal = (self.limit).refuse(class, rate.per_second, bucket.attempts.1);
-        Err(refusal
-            .set_by(&rate.key)
-            .note(format!("the burst of {} is used up", rate.burst))
-            .detail("burst", rate.burst))
+        let note = format!("the burst of {} is used up", rate.burst);
+        let refusal = refusal.set_by(&rate.key).note(note);
+        Err(refusal.detail("burst", rate.burst))
     }
 }
 
@@ -122,9 +122,8 @@ mod tests {
     }
 
     fn drain(buckets: &Buckets<u32>, key: u32, millis: u64) -> usize {
-        (0..9)
-            .map_while(|_| take(buckets, key, millis).ok())
-            .count()
+        let taken = (0..9).map_while(|_| take(buckets, key, millis).ok());
+        taken.count()
     }
 
     #[test]

@@ -1,5 +1,5 @@
-//! An amount that is bounded for each key and in all. Both bounds are checked and taken under one
-//! lock, only a guard's drop gives back, and a key that holds nothing takes no memory.
+//! A counter with a limit for each key and an optional limit on the total. A claim checks both and
+//! adds to both under one lock, and only dropping its permit subtracts. Idle keys use no memory.
 
 use std::{collections::HashMap, hash::Hash, sync::Arc};
 
@@ -13,111 +13,111 @@ type Bound = (&'static Limit, u64);
 pub(crate) struct Ceiling<K> {
     each: Bound,
     all: Option<Bound>,
-    ledger: Arc<Mutex<Ledger<K>>>,
+    counts: Arc<Mutex<Counts<K>>>,
 }
 
-struct Ledger<K> {
+struct Counts<K> {
     total: u64,
     holders: HashMap<K, Holder>,
-    free_numbers: Vec<usize>,
+    free_indexes: Vec<usize>,
 }
 
 struct Holder {
     amount: u64,
-    number: usize,
+    index: usize,
 }
 
-#[must_use = "dropping it gives the amount back"]
+#[must_use = "dropping the permit releases its amount"]
 pub(crate) struct Held<K: Hash + Eq> {
-    ledger: Arc<Mutex<Ledger<K>>>,
+    counts: Arc<Mutex<Counts<K>>>,
     key: K,
     amount: u64,
-    number: usize,
+    index: usize,
 }
 
 impl<K: Hash + Eq + Clone> Ceiling<K> {
     pub(crate) fn new(each: Bound, all: Option<Bound>) -> Self {
-        let ledger = Arc::new(Mutex::new(Ledger {
+        let counts = Arc::new(Mutex::new(Counts {
             total: 0,
             holders: HashMap::new(),
-            free_numbers: Vec::new(),
+            free_indexes: Vec::new(),
         }));
-        Self { each, all, ledger }
+        Self { each, all, counts }
     }
 
-    /// An amount of zero counts as one.
+    /// Claims `amount` for `key`. An amount of zero counts as one.
     pub(crate) fn claim(&self, key: &K, amount: u64) -> Result<Held<K>, Refusal> {
         self.claim_up_to(key, amount, self.each.1)
     }
 
-    /// The same for a key that has a bound of its own.
+    /// Like [`claim`](Self::claim), for a key that has its own limit, `each`.
     pub(crate) fn claim_up_to(&self, key: &K, amount: u64, each: u64) -> Result<Held<K>, Refusal> {
         let amount = amount.max(1);
-        let ledger = &mut *self.ledger.lock();
-        let own = ledger.holders.get(key).map_or(0, |holder| holder.amount);
-        for (bound, used) in [(Some((self.each.0, each)), own), (self.all, ledger.total)] {
+        let counts = &mut *self.counts.lock();
+        let own = counts.holders.get(key).map_or(0, |holder| holder.amount);
+        for (bound, used) in [(Some((self.each.0, each)), own), (self.all, counts.total)] {
             let wanted = used.saturating_add(amount);
             if let Some((limit, most)) = bound.filter(|&(_, most)| wanted > most) {
                 return Err(limit.full(most, wanted));
             }
         }
-        Ok(self.hold(ledger, key, amount))
+        Ok(self.hold(counts, key, amount))
     }
 
-    /// Counts one that exists already, even past the bounds.
+    /// Claims one without checking the limits, for something that exists already.
     pub(crate) fn assume(&self, key: &K) -> Held<K> {
-        self.hold(&mut self.ledger.lock(), key, 1)
+        self.hold(&mut self.counts.lock(), key, 1)
     }
 
-    fn hold(&self, ledger: &mut Ledger<K>, key: &K, amount: u64) -> Held<K> {
-        let next = ledger.holders.len();
-        let holder = ledger.holders.entry(key.clone()).or_insert_with(|| Holder {
+    fn hold(&self, counts: &mut Counts<K>, key: &K, amount: u64) -> Held<K> {
+        let next = counts.holders.len();
+        let holder = counts.holders.entry(key.clone()).or_insert_with(|| Holder {
             amount: 0,
-            number: ledger.free_numbers.pop().unwrap_or(next),
+            index: counts.free_indexes.pop().unwrap_or(next),
         });
         holder.amount += amount;
-        ledger.total += amount;
+        counts.total += amount;
         Held {
-            ledger: self.ledger.clone(),
+            counts: self.counts.clone(),
             key: key.clone(),
             amount,
-            number: holder.number,
+            index: holder.index,
         }
     }
 
-    /// The use of each of its limits: by the greatest holder that `is_shown` picks, and by all.
+    /// Returns the total, and the most held by a key that `is_shown` accepts, each with its limit.
     pub(crate) fn usage(&self, is_shown: impl Fn(&K) -> bool) -> Vec<(&'static Limit, u64)> {
-        let ledger = self.ledger.lock();
-        let shown = ledger.holders.iter().filter(|(key, _)| is_shown(key));
+        let counts = self.counts.lock();
+        let shown = counts.holders.iter().filter(|(key, _)| is_shown(key));
         let most = shown.map(|(_, holder)| holder.amount).max().unwrap_or(0);
-        let all = self.all.map(|(limit, _)| (limit, ledger.total));
+        let all = self.all.map(|(limit, _)| (limit, counts.total));
         all.into_iter().chain([(self.each.0, most)]).collect()
     }
 
-    /// The [numbers](Held::number) of the holders that `is_shown` picks.
+    /// Returns the [index](Held::number) of each key that `is_shown` accepts.
     pub(crate) fn numbers(&self, is_shown: impl Fn(&K) -> bool) -> Vec<usize> {
-        let ledger = self.ledger.lock();
-        let shown = ledger.holders.iter().filter(|(key, _)| is_shown(key));
-        shown.map(|(_, holder)| holder.number).collect()
+        let counts = self.counts.lock();
+        let shown = counts.holders.iter().filter(|(key, _)| is_shown(key));
+        shown.map(|(_, holder)| holder.index).collect()
     }
 }
 
 impl<K: Hash + Eq> Held<K> {
-    /// A small number that no other key has for as long as this one holds anything.
+    /// Returns a small index that no other key has while this permit's key holds any permit.
     pub(crate) fn number(&self) -> usize {
-        self.number
+        self.index
     }
 }
 
 impl<K: Hash + Eq> Drop for Held<K> {
     fn drop(&mut self) {
-        let ledger = &mut *self.ledger.lock();
-        ledger.total -= self.amount;
-        if let Some(holder) = ledger.holders.get_mut(&self.key) {
+        let counts = &mut *self.counts.lock();
+        counts.total -= self.amount;
+        if let Some(holder) = counts.holders.get_mut(&self.key) {
             holder.amount -= self.amount;
             if holder.amount == 0 {
-                ledger.holders.remove(&self.key);
-                ledger.free_numbers.push(self.number);
+                counts.holders.remove(&self.key);
+                counts.free_indexes.push(self.index);
             }
         }
     }
@@ -132,9 +132,9 @@ mod tests {
 
     #[test]
     fn racing_claims_cannot_pass_either_bound_together() {
-        let ceiling = &Ceiling::new((TENANT_WAITERS, 40), Some((WAITERS, 100)));
+        let counter = &Ceiling::new((TENANT_WAITERS, 40), Some((WAITERS, 100)));
         let grab =
-            |key| move || Vec::from_iter((0..99).filter_map(|_| ceiling.claim(&key, 1).ok()));
+            |key| move || Vec::from_iter((0..99).filter_map(|_| counter.claim(&key, 1).ok()));
         let held = thread::scope(|scope| {
             let racers = [0, 0, 1, 1, 2, 2].map(|key| scope.spawn(grab(key)));
             racers.map(|racer| racer.join().unwrap())
@@ -142,14 +142,14 @@ mod tests {
         assert_eq!(held.iter().flatten().count(), 100);
         assert!(held.chunks(2).all(|key| key[0].len() + key[1].len() <= 40));
         drop(held);
-        assert_eq!(ceiling.usage(|_| true), [(WAITERS, 0), (TENANT_WAITERS, 0)]);
-        assert!(ceiling.ledger.lock().holders.is_empty());
+        assert_eq!(counter.usage(|_| true), [(WAITERS, 0), (TENANT_WAITERS, 0)]);
+        assert!(counter.counts.lock().holders.is_empty());
     }
 
     #[test]
     fn a_number_is_reused_only_once_its_key_holds_nothing() {
-        let ceiling = Ceiling::new((TENANT_WAITERS, 9), None);
-        let claim = |key| ceiling.claim(&key, 1).unwrap();
+        let counter = Ceiling::new((TENANT_WAITERS, 9), None);
+        let claim = |key| counter.claim(&key, 1).unwrap();
         let (first, again, other) = (claim('a'), claim('a'), claim('b'));
         assert_eq!([&first, &again, &other].map(Held::number), [0, 0, 1]);
         drop(first);

@@ -1,4 +1,4 @@
-//! Opens the database, again and again until that works, and publishes how it is. Everything here
+//! Opens the state database, retrying until that works, and publishes its health. Every call here
 //! can block for as long as the disk hangs.
 
 use std::{
@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use super::{Condition, Health, Settings, State, database_options, explain_lock, schema};
 use awc_sys::process::monotonic;
 
-/// The guard's own default.
+/// The cap on the default reserve, which is the guard's own default.
 const MAX_DEFAULT_RESERVE: u64 = 1 << 30;
 
 pub(crate) struct Keeper {
@@ -35,8 +35,8 @@ impl Keeper {
         (Self { settings, health }, state)
     }
 
-    /// Fails if the database belongs to another version of the daemon. It writes nothing, and needs
-    /// no policy.
+    /// Fails if the schema is from an incompatible version of the daemon. This writes nothing, and
+    /// so can run before the guard's policy is known.
     pub(crate) fn check_version(&self) -> Result<()> {
         let opened = database_options().open_read_only(&self.settings.path);
         match opened.and_then(|database| database.migrate(&schema::migrations())) {
@@ -45,13 +45,13 @@ impl Keeper {
         }
     }
 
-    /// Opens the database if it is not open, and looks at it. `state_dir` is whether the daemon
-    /// holds that directory. Fails only if trying again cannot help.
+    /// Opens the database if needed, and publishes its health. `state_dir` is an error unless the
+    /// daemon has locked the state directory. Fails only if trying again cannot help.
     pub(crate) fn tend(&self, state_dir: io::Result<()>, emergency_bytes: u64) -> Result<()> {
         let before = self.health.borrow().clone();
         let policy = match &before.policy {
             Some(policy) => policy.clone(),
-            // Below the ladder's last level, so that the daemon can still record reaching it.
+            // The reserve is below the emergency threshold, so that reaching it can be recorded.
             None => (self.settings.guard.clone())
                 .default_reserve_bytes(MAX_DEFAULT_RESERVE.min(emergency_bytes / 2))
                 .resolve()?,
@@ -59,7 +59,7 @@ impl Keeper {
         let open = before.database.clone().zip(before.schema_version);
         let opened = (state_dir.map_err(Error::aborted))
             .and_then(|()| open.map_or_else(|| self.open(&policy), Ok));
-        let mut health = match opened.and_then(|(database, version)| look(database, version)) {
+        let mut health = match opened.and_then(|(db, version)| check_health(db, version)) {
             Ok(health) => health,
             Err(error) if is_fatal(&error) => return Err(error),
             Err(error) => Health {
@@ -81,9 +81,9 @@ impl Keeper {
     }
 
     fn open(&self, policy: &Policy) -> Result<(Database, usize)> {
-        let Settings { path, .. } = &self.settings;
+        let path = &self.settings.path;
         if let Some(dir) = path.parent() {
-            // Private, because it holds every tenant's records.
+            // The mode is 0700 because the directory holds every tenant's records.
             (DirBuilder::new().recursive(true).mode(0o700).create(dir))
                 .map_err(|error| Error::aborted(format!("cannot create {dir:?}: {error}")))?;
         }
@@ -93,14 +93,15 @@ impl Keeper {
             .open(path, policy)
             .map_err(explain_lock)?;
         let version = database.migrate(&schema::migrations())?;
-        // The lock files are made on first use, which must not be when no inode is left.
+        // Create the guard's lock files now, while there may still be free inodes. A failure does
+        // not matter here, because each write takes the lease again and reports its own error.
         drop(path.parent().map(|dir| policy.lease(dir)));
         Ok((database, version))
     }
 }
 
-/// Fails if the file has been removed or replaced, so that it is opened afresh.
-fn look(database: Database, version: usize) -> Result<Health> {
+/// Fails if the file has been removed or replaced, so that the next check opens it afresh.
+fn check_health(database: Database, version: usize) -> Result<Health> {
     let diagnostics = database.diagnostics();
     let guard = diagnostics.guard;
     let error = match guard.as_ref().and_then(|guard| guard.probe.clone().err()) {
@@ -125,8 +126,6 @@ fn look(database: Database, version: usize) -> Result<Health> {
 }
 
 fn is_fatal(error: &Error) -> bool {
-    matches!(
-        error,
-        Error::NewerSchema { .. } | Error::DivergedSchema { .. }
-    )
+    use Error::{DivergedSchema, NewerSchema};
+    matches!(error, NewerSchema { .. } | DivergedSchema { .. })
 }

@@ -1,0 +1,271 @@
+//! Records incidents. An incident lasts from when a volume leaves `NORMAL` until it is back.
+//!
+//! Levels and free space are recorded for the host. A tenant's writes are recorded for that tenant,
+//! so that no other tenant can read them and offboarding deletes them.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{HOST, Kind, Record, Recorder, millis, now};
+use crate::disks::{
+    observe::{TenantUsage, bytes_put},
+    pressure::{Level, Report, Transition, VolumeReport},
+};
+use awc_text::Bytes;
+
+/// The time between samples outside an incident, and the longest time during one.
+const IDLE_INTERVAL: Duration = Duration::from_mins(1);
+/// How many samples from before an incident are kept as its lead-up.
+const LEAD_UP_SAMPLES: usize = 5;
+/// A smaller change is not recorded, or each commit of the daemon's would cause another record.
+const MIN_CHANGE_BYTES: u64 = 1 << 20;
+const MAX_WRITERS: usize = 5;
+const MAX_FILES: usize = 5;
+
+/// The volumes' levels and the tenants' counters at one moment.
+pub(crate) struct Sight {
+    pub report: Arc<Report>,
+    pub tenants: Vec<TenantUsage>,
+    /// Bytes evicted from the cache since the daemon started.
+    pub evicted_bytes: u64,
+}
+
+/// The data of a record of kind `incident`.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Evidence {
+    pub volume: String,
+    #[serde(flatten)]
+    pub fact: Fact,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum Fact {
+    Level {
+        from: Level,
+        to: Level,
+        cause: Option<String>,
+        free_bytes: u64,
+        total_bytes: u64,
+        /// The daemon has just started, and never saw the volume at the level `from`.
+        at_start: bool,
+        /// Times in milliseconds since 1970, each with the free bytes then.
+        lead_up: Vec<(u64, u64)>,
+    },
+    Space {
+        free_bytes: u64,
+        /// Bytes evicted from the cache since the last record.
+        evicted_bytes: u64,
+    },
+    Writer {
+        /// Bytes that the tenant wrote since its last record.
+        bytes: u64,
+        files: Vec<WrittenFile>,
+    },
+}
+
+/// A file that a tenant was writing during an incident.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct WrittenFile {
+    pub path: Option<String>,
+    pub inode: u64,
+    /// The most that was written to the file in one minute.
+    pub bytes: u64,
+    pub pid: u32,
+    pub deleted: bool,
+}
+
+/// A volume's counters at one time.
+#[derive(Clone, Default)]
+struct Counters {
+    at: u64,
+    free_bytes: u64,
+    evicted_bytes: u64,
+    written: BTreeMap<Arc<str>, u64>,
+}
+
+#[derive(Default)]
+struct VolumeState {
+    was_normal: bool,
+    lead_up: VecDeque<Counters>,
+    /// When the current incident began, and the values of the counters that were last recorded.
+    incident: Option<(u64, Counters)>,
+}
+
+pub(crate) struct Witness {
+    recorder: Recorder,
+    volumes: BTreeMap<Arc<str>, VolumeState>,
+}
+
+impl Witness {
+    pub(crate) fn new(recorder: Recorder) -> Self {
+        let volumes = BTreeMap::new();
+        Self { recorder, volumes }
+    }
+
+    /// Records `changes` of level, and the progress of each incident. Returns the time until the
+    /// next sample, which grows with the age of the youngest incident.
+    pub(crate) fn look(&mut self, sample: &Sight, changes: &[Transition]) -> Duration {
+        let (recorder, volumes) = (&self.recorder, &sample.report.volumes);
+        let is_watched = |path: &Arc<str>| volumes.iter().any(|volume| volume.path == *path);
+        self.volumes.retain(|path, _| is_watched(path));
+        let mut pause = IDLE_INTERVAL;
+        for volume in volumes {
+            let state = self.volumes.entry(volume.path.clone()).or_default();
+            let recorder = VolumeRecorder {
+                recorder,
+                sample,
+                volume,
+            };
+            for change in changes.iter().filter(|change| change.volume == volume.path) {
+                recorder.record_level(state, change);
+            }
+            match &mut state.incident {
+                Some((began, recorded)) => {
+                    recorder.record_progress(recorded);
+                    let age = Duration::from_millis(now().saturating_sub(*began));
+                    pause = pause.min((age / 20).max(Duration::from_secs(1)));
+                }
+                None => state.add_lead_up(recorder.counters(), volume.level),
+            }
+        }
+        pause
+    }
+}
+
+impl VolumeState {
+    fn add_lead_up(&mut self, counters: Counters, level: Level) {
+        self.was_normal |= level == Level::Normal;
+        let interval = millis(IDLE_INTERVAL) * 9 / 10;
+        let is_due = |last: &Counters| counters.at.abs_diff(last.at) >= interval;
+        if self.lead_up.back().is_none_or(is_due) {
+            self.lead_up.push_back(counters);
+        }
+        if self.lead_up.len() > LEAD_UP_SAMPLES {
+            self.lead_up.pop_front();
+        }
+    }
+}
+
+/// Makes the records of one volume from one sample.
+struct VolumeRecorder<'a> {
+    recorder: &'a Recorder,
+    sample: &'a Sight,
+    volume: &'a VolumeReport,
+}
+
+impl VolumeRecorder<'_> {
+    fn record_level(&self, state: &mut VolumeState, change: &Transition) {
+        let at = millis((change.at.duration_since(std::time::UNIX_EPOCH)).unwrap_or_default());
+        let lead_up: Vec<_> = state.lead_up.drain(..).collect();
+        if let Some((_, recorded)) = &mut state.incident {
+            self.record_writers(recorded, 1);
+        }
+        let cause = change.cause.map(|cause| cause.to_string());
+        let because = cause.as_deref().unwrap_or("recovered");
+        let message = format!("{}: {}: {because}", change.volume, change.to);
+        let earlier = lead_up.iter().filter(|past| past.at < at);
+        let fact = Fact::Level {
+            from: change.from,
+            to: change.to,
+            cause,
+            free_bytes: change.free_bytes,
+            total_bytes: self.volume.space.total_bytes,
+            at_start: !state.was_normal && state.incident.is_none(),
+            lead_up: earlier.map(|past| (past.at, past.free_bytes)).collect(),
+        };
+        let record = self.new_record(HOST, "level", &message, fact);
+        self.recorder.record(Record { at, ..record });
+        if change.to == Level::Normal {
+            (state.incident, state.was_normal) = (None, true);
+            state.lead_up.push_back(self.counters());
+        } else if state.incident.is_none() {
+            // A volume with no lead-up appeared after the first sample, so its counters began at 0.
+            let before = lead_up.into_iter().next().unwrap_or_default();
+            let (_, recorded) = state.incident.insert((at, before));
+            self.record_writers(recorded, 1);
+        }
+    }
+
+    fn record_progress(&self, recorded: &mut Counters) {
+        let (free_bytes, evicted) = (self.volume.space.free_bytes, self.evicted_bytes());
+        let evicted_bytes = evicted.saturating_sub(recorded.evicted_bytes);
+        let has_run_out = free_bytes == 0 && recorded.free_bytes > 0;
+        let has_moved = free_bytes.abs_diff(recorded.free_bytes) >= MIN_CHANGE_BYTES;
+        if has_moved || evicted_bytes > 0 || has_run_out {
+            let message = format!("{}: {} free", self.volume.path, Bytes(free_bytes));
+            let fact = Fact::Space {
+                free_bytes,
+                evicted_bytes,
+            };
+            let record = self.new_record(HOST, "space", &message, fact);
+            self.recorder.record(record);
+            (recorded.free_bytes, recorded.evicted_bytes) = (free_bytes, evicted);
+        }
+        self.record_writers(recorded, MIN_CHANGE_BYTES);
+    }
+
+    /// Records the tenants that wrote most since their last record, if `least` bytes or more.
+    fn record_writers(&self, recorded: &mut Counters, least: u64) {
+        let increase = |tenant| {
+            let written = self.written_by(tenant)?;
+            let before = recorded.written.get(&tenant.name).unwrap_or(&0);
+            let increase = written.saturating_sub(*before);
+            (increase >= least).then_some((tenant, written, increase))
+        };
+        let mut writers: Vec<_> = self.sample.tenants.iter().filter_map(increase).collect();
+        writers.sort_by_key(|&(.., increase)| Reverse(increase));
+        for (tenant, written, bytes) in writers.into_iter().take(MAX_WRITERS) {
+            let files = (tenant.hot_files.iter()).filter(|file| file.volume == self.volume.path);
+            let files = files.take(MAX_FILES).map(|file| WrittenFile {
+                path: (file.path.as_ref()).map(|path| path.to_string_lossy().into()),
+                inode: file.inode,
+                bytes: file.bytes,
+                pid: file.pid,
+                deleted: file.deleted,
+            });
+            let message = format!("{}: wrote {}", self.volume.path, Bytes(bytes));
+
+            let files = files.collect();
+            let fact = Fact::Writer { bytes, files };
+            let record = self.new_record(&tenant.name, "wrote", &message, fact);
+            self.recorder.record(record);
+            recorded.written.insert(tenant.name.clone(), written);
+        }
+        let tenants = &self.sample.tenants;
+        if recorded.written.len() > tenants.len() {
+            (recorded.written).retain(|name, _| tenants.iter().any(|tenant| tenant.name == *name));
+        }
+    }
+
+    fn counters(&self) -> Counters {
+        let named = |tenant: &TenantUsage| Some((tenant.name.clone(), self.written_by(tenant)?));
+        Counters {
+            at: now(),
+            free_bytes: self.volume.space.free_bytes,
+            evicted_bytes: self.evicted_bytes(),
+            written: self.sample.tenants.iter().filter_map(named).collect(),
+        }
+    }
+
+    fn written_by(&self, tenant: &TenantUsage) -> Option<u64> {
+        let mut volumes = tenant.volumes.iter();
+        let (_, account) = volumes.find(|(path, _)| *path == self.volume.path)?;
+        Some(bytes_put(account))
+    }
+
+    fn evicted_bytes(&self) -> u64 {
+        u64::from(self.volume.holds_state) * self.sample.evicted_bytes
+    }
+
+    fn new_record(&self, tenant: &str, action: &str, message: &str, fact: Fact) -> Record {
+        let volume = self.volume.path.to_string();
+        Record::new(tenant, Kind::Incident, action, message).data(Evidence { volume, fact })
+    }
+}
