@@ -12,7 +12,7 @@ mod daemon;
 mod disks;
 mod fault;
 mod fd_store;
-#[cfg(fuzzing)]
+#[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod history;
 mod live;

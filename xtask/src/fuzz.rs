@@ -1,4 +1,5 @@
-//! `fuzz`: runs the targets of `awc-user/src/fuzz` under libFuzzer, on stable Rust.
+//! `fuzz`: runs the targets of `awc_snapshot::fuzz` and `awc_user::fuzz` under libFuzzer, on stable
+//! Rust.
 
 use crate::debian;
 use crate::host::{self, Run};
@@ -8,7 +9,7 @@ use std::fs;
 use std::path::{self, Path, PathBuf};
 use std::process::Command;
 
-/// An input that needs more is reported as a failure.
+/// An input that needs more memory or time than this is reported as a failure.
 const MEMORY_LIMIT: &str = "-rss_limit_mb=1024";
 const TIME_LIMIT: &str = "-timeout=120";
 
@@ -18,7 +19,7 @@ enum Target {
     Tar,
     /// Manifests, metadata pages, blocks and prefetch profiles
     Snapshot,
-    /// The store's small objects, the checkpoint ledger and a workspace's records
+    /// The store's small objects, an upper's inventory and a workspace's records
     Records,
 }
 
@@ -37,12 +38,11 @@ pub(crate) struct Options {
 pub(crate) fn run(options: &Options) -> Result<()> {
     debian::install(&[("c++", "g++")])?;
     let program = host::built(&mut cargo("build"), "fuzz")?;
-    let targets = options
-        .target
-        .map_or(Target::value_variants().to_vec(), |one| vec![one]);
-    targets
-        .into_iter()
-        .try_for_each(|target| run_target(&program, target, options))
+    let all = Target::value_variants().to_vec();
+    for target in options.target.map_or(all, |one| vec![one]) {
+        run_target(&program, target, options)?;
+    }
+    Ok(())
 }
 
 /// Checks that the fuzzer compiles.
@@ -68,7 +68,7 @@ fn run_target(program: &Path, target: Target, options: &Options) -> Result<()> {
     let dir = host::workspace().join("target/fuzz").join(name);
     let corpus = dir.join("corpus");
     fs::create_dir_all(&corpus).with_context(|| format!("creating {}", corpus.display()))?;
-    // The targets sync each object of their store, which only a filesystem in memory makes fast.
+    // The records target syncs the objects of its store, which is fast only in memory.
     let scratch = tempfile::tempdir_in("/dev/shm").context("making a directory in /dev/shm")?;
 
     let mut fuzzer = host::command(program);
@@ -76,21 +76,15 @@ fn run_target(program: &Path, target: Target, options: &Options) -> Result<()> {
         .env("AWC_FUZZ_TARGET", name)
         .env("AWC_FUZZ_CORPUS", &corpus)
         .env("TMPDIR", scratch.path())
-        .args([
-            MEMORY_LIMIT,
-            TIME_LIMIT,
-            "-max_len=16384",
-            "-print_final_stats=1",
-        ])
+        .args([MEMORY_LIMIT, TIME_LIMIT])
+        .args(["-max_len=16384", "-print_final_stats=1"])
         .arg(format!("-artifact_prefix={}/", dir.display()));
+    // libFuzzer takes zero to mean no limit.
+    let seconds = options.duration.as_secs().max(1);
     match &options.replay {
         Some(input) => fuzzer.arg(path::absolute(input)?),
-        // libFuzzer takes zero to mean no limit.
         None => fuzzer
-            .arg(format!(
-                "-max_total_time={}",
-                options.duration.as_secs().max(1)
-            ))
+            .arg(format!("-max_total_time={seconds}"))
             .arg(&corpus),
     };
     fuzzer.run().with_context(|| {

@@ -6,12 +6,12 @@
 
 use std::{fs, iter, path::PathBuf, time::Duration};
 
-use super::{ScratchStore, Target};
+use super::ScratchStore;
 use crate::storage::{
     store::{Lease, Name, Origin, RequestKey, Sweep, Terms, Token},
     workspace,
 };
-use awc_snapshot::{Ledger, SnapshotId, envelope, fuzz::sample_tar};
+use awc_snapshot::{Ledger, SnapshotId, envelope};
 
 const WORKSPACE: &str = "job";
 const HOLDER: Token = Token([1; 16]);
@@ -24,16 +24,17 @@ struct Object {
     body: Vec<u8>,
 }
 
-pub(super) struct Records {
+/// A store with one object of each kind, and the original bytes of those objects.
+pub struct Records {
     scratch: ScratchStore,
     base: SnapshotId,
     objects: Vec<Object>,
 }
 
-impl Records {
-    pub(super) fn new() -> Self {
+impl Default for Records {
+    fn default() -> Self {
         let scratch = ScratchStore::new();
-        let base = scratch.import(&sample_tar()).unwrap().snapshot.id;
+        let base = scratch.import(&ScratchStore::tar_of(b"data")).unwrap().id;
         let mut this = Self {
             scratch,
             base,
@@ -47,31 +48,25 @@ impl Records {
             lease.take().await.unwrap();
             lease.renew().await.unwrap();
         });
-        for prefix in [
-            "names",
-            "uploads",
-            "pins",
-            "renewals",
-            &format!("leases/{WORKSPACE}"),
-        ] {
+        let leases = format!("leases/{WORKSPACE}");
+        for prefix in ["names", "uploads", "pins", "renewals", &leases] {
             let files = this.scratch.files(prefix);
             assert!(!files.is_empty(), "the store has nothing in {prefix}");
             this.objects.extend(files.into_iter().map(Object::read));
         }
         this
     }
+}
 
+impl Records {
     fn lease(&self, token: Token) -> Lease {
         let terms = Terms {
             host: "host".to_owned(),
             expiry: Duration::from_secs(24 * 3600),
             key_retention: Duration::from_secs(24 * 3600),
         };
-        let chain = self
-            .scratch
-            .store
-            .chain(&WORKSPACE.parse::<Name>().unwrap());
-        Lease::new(chain, token, self.base, terms)
+        let name: Name = WORKSPACE.parse().unwrap();
+        Lease::new(self.scratch.store.chain(&name), token, self.base, terms)
     }
 
     /// Uses the store in every way that writes nothing, and returns all that a user would be told.
@@ -93,13 +88,8 @@ impl Records {
             dry_run: true,
             abandon_after: Duration::from_secs(24 * 3600),
         };
-        messages.extend(
-            store
-                .collect(store, sweep)
-                .await
-                .err()
-                .map(|error| error.to_string()),
-        );
+        let collected = store.collect(store, sweep).await;
+        messages.extend(collected.err().map(|error| error.to_string()));
         messages
     }
 
@@ -110,37 +100,28 @@ impl Records {
         let messages = self.scratch.runtime.block_on(self.read_everything());
         object.write(&object.body);
         for message in messages {
-            assert!(
-                !message.contains(char::is_control),
-                "unsafe on a terminal: {message:?}"
-            );
+            let is_safe = !message.contains(char::is_control);
+            assert!(is_safe, "unsafe on a terminal: {message:?}");
         }
     }
-}
 
-impl Target for Records {
-    fn seeds(&self) -> Vec<Vec<u8>> {
+    /// Returns valid inputs for the fuzzer to start from.
+    pub fn seeds(&self) -> Vec<Vec<u8>> {
         let unchanged =
             |(number, object): (u8, &Object)| [vec![number], vec![0; object.body.len()]].concat();
-        let local = local_seeds()
-            .into_iter()
-            .map(|seed| [vec![LOCAL_RECORD], seed].concat());
-        (0..)
-            .zip(&self.objects)
-            .map(unchanged)
-            .chain(local)
-            .collect()
+        let local = |seed| [vec![LOCAL_RECORD], seed].concat();
+        let stored = (0..).zip(&self.objects).map(unchanged);
+        stored.chain(local_seeds().into_iter().map(local)).collect()
     }
 
-    fn run(&self, input: &[u8]) {
+    /// Panics unless the input is accepted or cleanly refused.
+    pub fn run(&self, input: &[u8]) {
         match input {
             [] => {}
             [LOCAL_RECORD..=u8::MAX, bytes @ ..] => run_on_local_record(bytes),
             [number, mask @ ..] => {
-                self.run_on_object(
-                    &self.objects[usize::from(*number) % self.objects.len()],
-                    mask,
-                );
+                let index = usize::from(*number) % self.objects.len();
+                self.run_on_object(&self.objects[index], mask);
             }
         }
     }
@@ -150,30 +131,30 @@ impl Object {
     fn read(file: PathBuf) -> Self {
         let sealed = fs::read(&file).unwrap();
         let magic = *sealed.first_chunk().unwrap();
-        let body = record::body(magic, &sealed, "an object").unwrap().to_vec();
+        let body = envelope::body(magic, &sealed, "object").unwrap().to_vec();
         Self { file, magic, body }
     }
 
     fn write(&self, body: &[u8]) {
-        fs::write(&self.file, record::seal(self.magic, body)).unwrap();
+        fs::write(&self.file, envelope::seal(self.magic, body)).unwrap();
     }
 }
 
 fn local_seeds() -> Vec<Vec<u8>> {
-    // A fingerprint, and the line of one file.
-    let ledger = vec![1; 32 + 73];
-    assert!(Ledger::decode(&ledger).is_some());
-    [vec![ledger], workspace::fuzz::seeds().into()].concat()
+    // An upper's inventory: a fingerprint, and the record of one file.
+    let inventory = vec![1; 32 + 73];
+    assert!(Ledger::decode(&inventory).is_some());
+    [vec![inventory], workspace::fuzz::seeds().into()].concat()
 }
 
 fn run_on_local_record(bytes: &[u8]) {
     workspace::fuzz::run(bytes);
-    if let Some(ledger) = Ledger::decode(bytes) {
-        assert_eq!(ledger.encode(), bytes);
+    if let Some(inventory) = Ledger::decode(bytes) {
+        assert_eq!(inventory.encode(), bytes);
     }
     // The envelope of the store's objects, with its magic and version open to change.
     let sealed = [bytes, blake3::hash(bytes).as_bytes()].concat();
-    if let Ok(body) = record::body(*b"AWCN", &sealed, "an object") {
-        assert_eq!(record::seal(*b"AWCN", body), sealed);
+    if let Ok(body) = envelope::body(*b"AWCN", &sealed, "an object") {
+        assert_eq!(envelope::seal(*b"AWCN", body), sealed);
     }
 }

@@ -4,6 +4,8 @@
 
 pub(crate) mod cache;
 pub(crate) mod fetch;
+#[cfg(test)]
+mod import_tests;
 pub(crate) mod lower;
 pub(crate) mod repository;
 pub(crate) mod store;

@@ -6,11 +6,10 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned, little_endian::U32};
 
-use super::Error;
-use crate::{Buffer, PackId};
+use crate::{Buffer, Error, PackId};
 
 pub(super) const MAX_BLOCK_BYTES: usize = 1 << 20;
-/// More than zstd makes of a block that does not compress.
+/// This is more than zstd makes of a block that does not compress.
 const MAX_FRAME_BYTES: usize = MAX_BLOCK_BYTES + (8 << 10);
 const RECENT_BLOCKS: usize = 32;
 
@@ -20,7 +19,7 @@ pub enum BlockKind {
     Content,
 }
 
-/// Where one zstd frame lies, and what it must decompress to.
+/// Where one zstd frame lies in a pack, and what that frame must decompress to.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
 )]
@@ -34,12 +33,12 @@ pub struct BlockRef {
 }
 
 impl BlockRef {
-    /// BLAKE3 of the uncompressed bytes.
+    /// The BLAKE3 hash of the uncompressed bytes.
     pub fn hash(&self) -> [u8; 32] {
         self.hash
     }
 
-    /// Uncompressed.
+    /// The length of the uncompressed bytes.
     pub fn size(&self) -> u64 {
         self.size.get().into()
     }
@@ -55,23 +54,20 @@ impl BlockRef {
 
     /// Decompresses and verifies the bytes at [`Self::range`].
     pub fn decode(&self, frame: &[u8]) -> Result<Bytes, Error> {
-        match self.decompress_unverified(frame) {
-            Some(bytes)
-                if bytes.len() as u64 == self.size() && blake3::hash(&bytes) == self.hash =>
-            {
-                Ok(bytes)
-            }
-            Some(_) => Err(Error::damaged(self, "its hash does not match")),
-            None => Err(Error::damaged(self, "it does not decompress")),
+        let bytes = self.decompress_unverified(frame);
+        let bytes = bytes.ok_or_else(|| Error::damaged(self, "it does not decompress"))?;
+        if bytes.len() as u64 != self.size() || blake3::hash(&bytes) != self.hash {
+            return Err(Error::damaged(self, "its hash does not match"));
         }
+        Ok(bytes)
     }
 
-    /// For the cache, which hashes whatever it is given.
+    /// Decompresses without checking the hash. This is for the cache, which checks the hash itself.
     pub fn decompress_unverified(&self, frame: &[u8]) -> Option<Bytes> {
         Buffer::decompress(frame, self.size.get() as usize).ok()
     }
 
-    /// Every parser asks this before it hands a reference out, so that sizes can be trusted.
+    /// Whether both sizes are possible. Every parser checks this before it returns a reference.
     pub(super) fn in_bounds(&self) -> bool {
         (1..=MAX_BLOCK_BYTES).contains(&(self.size.get() as usize))
             && (1..=MAX_FRAME_BYTES).contains(&(self.stored.get() as usize))
@@ -80,17 +76,14 @@ impl BlockRef {
 
 impl fmt::Display for BlockRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "the block at byte {} of packs/{}",
-            self.offset, self.pack
-        )
+        let Self { offset, pack, .. } = self;
+        write!(f, "the block at byte {offset} of packs/{pack}")
     }
 }
 
 /// Gives a reader its blocks, uncompressed and verified.
 ///
-/// A reader keeps none: each call asks again for the few pages on its path.
+/// A reader caches no blocks: each of its calls asks again for the few pages on its path.
 pub trait BlockSource: Send + Sync {
     fn block(
         &self,
@@ -98,7 +91,7 @@ pub trait BlockSource: Send + Sync {
         kind: BlockKind,
     ) -> impl Future<Output = Result<Bytes, Error>> + Send;
 
-    /// Part of a content block. A cache tells one pass from reuse by the ranges that it is asked for.
+    /// Returns part of a content block. A cache uses the ranges to tell a single pass from reuse.
     fn content(
         &self,
         block: &BlockRef,
@@ -113,18 +106,16 @@ pub trait BlockSource: Send + Sync {
     }
 }
 
-/// Keeps the last few blocks, for a pass over a whole tree, in which neighbours share them.
-pub(super) struct Recent<'a, S> {
+/// Caches the last few blocks during a pass over a whole tree, where neighbours share blocks.
+pub(super) struct RecentBlocks<'a, S> {
     source: &'a S,
     blocks: Mutex<VecDeque<(BlockRef, Bytes)>>,
 }
 
-impl<'a, S> Recent<'a, S> {
+impl<'a, S> RecentBlocks<'a, S> {
     pub(super) fn new(source: &'a S) -> Self {
-        Self {
-            source,
-            blocks: Mutex::default(),
-        }
+        let blocks = Mutex::default();
+        Self { source, blocks }
     }
 
     fn take(&self, block: &BlockRef) -> Option<Bytes> {
@@ -134,7 +125,7 @@ impl<'a, S> Recent<'a, S> {
     }
 }
 
-impl<S: BlockSource> BlockSource for Recent<'_, S> {
+impl<S: BlockSource> BlockSource for RecentBlocks<'_, S> {
     async fn block(&self, block: &BlockRef, kind: BlockKind) -> Result<Bytes, Error> {
         let bytes = match self.take(block) {
             Some(bytes) => bytes,

@@ -1,7 +1,7 @@
 //! Memory for whole blocks, which one thread fills and another frees.
 //!
-//! From the allocator, each thread's heap would grow to hold all of them in turn, and stay so. These
-//! go back to the kernel, except for a few spares that save faulting their pages in again.
+//! If these buffers came from the allocator, each thread's heap would grow to hold all of them in
+//! turn and never shrink. They are mapped instead, and a few spares are kept to save page faults.
 
 use std::{
     io,
@@ -13,11 +13,11 @@ use memmap2::MmapMut;
 use parking_lot::Mutex;
 
 const MAPPED_BYTES: usize = 1 << 20;
-const MOST_SPARES: usize = 8;
+const MAX_SPARES: usize = 8;
 
 static SPARES: Mutex<Vec<MmapMut>> = Mutex::new(Vec::new());
 
-/// It starts out with any bytes at all, perhaps another tenant's.
+/// A new buffer may hold old bytes, perhaps another tenant's, so expose only what was written.
 pub struct Buffer(Inner);
 
 enum Inner {
@@ -36,12 +36,12 @@ impl Buffer {
         })
     }
 
-    /// The first `length` bytes, all of which must have been written.
+    /// Returns the first `length` bytes, all of which must have been written.
     pub fn freeze(self, length: usize) -> Bytes {
         Bytes::from_owner(self).slice(..length)
     }
 
-    /// What a zstd frame holds, if that is at most `length` bytes.
+    /// Decompresses a zstd frame, and fails if the frame holds more than `length` bytes.
     pub fn decompress(frame: &[u8], length: usize) -> io::Result<Bytes> {
         let mut buffer = Self::new(length);
         let length = zstd::bulk::decompress_to_buffer(frame, &mut buffer)?;
@@ -83,7 +83,7 @@ impl Drop for Buffer {
     fn drop(&mut self) {
         if let Inner::Mapped(map, _) = std::mem::replace(&mut self.0, Inner::Heap(Vec::new())) {
             let mut spares = SPARES.lock();
-            if spares.len() < MOST_SPARES {
+            if spares.len() < MAX_SPARES {
                 spares.push(map);
             }
         }

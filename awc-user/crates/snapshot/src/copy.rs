@@ -1,28 +1,26 @@
-//! Copies a snapshot to another tenant, block by verified block.
+//! Copies a snapshot for another tenant, and verifies each block on the way.
 //!
-//! The copy has packs of its own, and so an id of its own, and no parent.
+//! The copy has its own packs, and therefore its own id. It has no parent.
 
 use std::collections::HashMap;
 
 use futures_util::{StreamExt, stream};
 use zerocopy::IntoBytes;
 
-use super::{
-    BlockKind, BlockSource, Error, NodeId, Snapshot,
+use crate::{
+    BlockKind, BlockSource, Error, NodeId, Sink, Snapshot,
     packer::{Packer, Published, TreeWriter},
 };
-use crate::Sink;
 
 const FETCHES_IN_FLIGHT: usize = 4;
 
-/// Blocks.
-pub fn copy<S: BlockSource>(snapshot: &Snapshot<S>, upload: Sink<'_>) -> Result<Published, Error> {
-    let runtime = upload.runtime().clone();
+pub fn copy<S: BlockSource>(snapshot: &Snapshot<S>, sink: Sink<'_>) -> Result<Published, Error> {
+    let runtime = sink.runtime().clone();
     runtime.block_on(snapshot.node(NodeId::ROOT))?;
     let mut blocks = runtime.block_on(snapshot.blocks())?;
     blocks.retain(|(_, kind)| *kind == BlockKind::Content);
 
-    let mut packer = Packer::new(upload);
+    let mut packer = Packer::new(sink);
     let mut numbers = HashMap::new();
     let mut fetched = stream::iter(&blocks)
         .map(|(block, kind)| async move { (*block, snapshot.source.block(block, *kind).await) })
@@ -44,5 +42,5 @@ pub fn copy<S: BlockSource>(snapshot: &Snapshot<S>, upload: Sink<'_>) -> Result<
             tree.push(&record.key, &record.value)?;
         }
     }
-    tree.publish(snapshot.manifest().shape)
+    tree.publish(snapshot.manifest().stats)
 }

@@ -4,14 +4,14 @@
 
 use bytes::Bytes;
 
-use super::{
-    BlockKind, BlockRef, BlockSource, Error, Manifest, at_most,
+use crate::{
+    BlockRef, BlockSource, Error, Manifest, at_most,
     page::{Page, Record},
 };
 
 pub(super) struct Cursor<'a, S> {
     source: &'a S,
-    /// The scan ends at the first key without it.
+    /// The scan ends at the first key that does not start with this prefix.
     prefix: Vec<u8>,
     /// From the root down, each page with the index of its next unread record.
     path: Vec<(Page, usize)>,
@@ -32,12 +32,10 @@ impl<'a, S: BlockSource> Cursor<'a, S> {
             path: Vec::new(),
             last_key: None,
         };
-        let mut page = cursor.load(manifest.root, manifest.root_level).await?;
+        let mut page = Page::load(source, manifest.root, manifest.root_level).await?;
         while page.level > 0 {
             let index = page.partition_point(|key| key <= from)?.saturating_sub(1);
-            let below = cursor
-                .load(page.child(index)?.block, page.level - 1)
-                .await?;
+            let below = Page::load(source, page.child(index)?.block, page.level - 1).await?;
             cursor.path.push((page, index + 1));
             page = below;
         }
@@ -46,7 +44,7 @@ impl<'a, S: BlockSource> Cursor<'a, S> {
         Ok(cursor)
     }
 
-    /// Passes over records without reading the pages that they fill.
+    /// Skips `count` records, without reading the pages that hold only skipped records.
     pub(super) async fn skip(&mut self, mut count: u64) -> Result<(), Error> {
         while count > 0
             && let Some((page, next)) = self.path.last_mut()
@@ -100,26 +98,13 @@ impl<'a, S: BlockSource> Cursor<'a, S> {
     }
 
     async fn enter(&mut self, block: BlockRef, level: u8) -> Result<(), Error> {
-        let page = self.load(block, level).await?;
-        let (parent, next) = self
-            .path
-            .last()
-            .expect("only a parent's pointer is followed");
+        let page = Page::load(self.source, block, level).await?;
+        let (parent, next) = self.path.last().expect("a child has a parent");
         if parent.key(next - 1)? != page.key(0)? {
-            return Err(Error::damaged(
-                block,
-                "it does not start where its parent says",
-            ));
+            let cause = "it does not start where its parent says";
+            return Err(Error::damaged(block, cause));
         }
         self.path.push((page, 0));
         Ok(())
-    }
-
-    async fn load(&self, block: BlockRef, level: u8) -> Result<Page, Error> {
-        Page::open(
-            block,
-            self.source.block(&block, BlockKind::Metadata).await?,
-            level,
-        )
     }
 }

@@ -1,27 +1,28 @@
-//! The paths at which two trees differ. It fetches no content: chunks are compared by hash.
+//! Lists the paths at which two trees differ. Chunks are compared by hash, so no content is
+//! fetched.
 
 use std::{cmp::Ordering, io};
 
 use tokio::runtime::Handle;
 
-use super::{
+use crate::{
     BlockSource, Error, Kind, Snapshot, Upper,
     content::Chunker,
-    upper::{Source, View},
+    upper::{View, ViewNode},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
     Added,
     Removed,
-    /// Its type, its content or a symlink's target.
+    /// The type, the content or a symlink's target differs.
     Modified,
-    /// Only its mode, owner, xattrs or, unless it is a directory, mtime.
+    /// Only the mode, owner, xattrs or mtime differ. A directory's mtime does not count.
     Metadata,
 }
 
-/// Blocks. Tells `each` of every path in tree order, with its change if it has one. An upper lies
-/// on `new`.
+/// Calls `each` for every path in tree order, with the path's change if it has one. If there is an
+/// `upper`, the new tree is that upper laid over `new`.
 pub fn diff<S: BlockSource>(
     old: &Snapshot<S>,
     new: &Snapshot<S>,
@@ -31,11 +32,9 @@ pub fn diff<S: BlockSource>(
 ) -> Result<(), Error> {
     let (old, new) = (old.for_one_pass(), new.for_one_pass());
     let (mut old, mut new) = (View::new(&old, None)?, View::new(&new, upper)?);
-    let (mut was, mut is, mut chunker) = (
-        runtime.block_on(old.next())?,
-        runtime.block_on(new.next())?,
-        Chunker::new(),
-    );
+    let mut was = runtime.block_on(old.next())?;
+    let mut is = runtime.block_on(new.next())?;
+    let mut chunker = Chunker::new();
     loop {
         let (order, change) = match (&was, &is) {
             (None, None) => return Ok(()),
@@ -63,8 +62,8 @@ fn names(path: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 async fn compare<S: BlockSource>(
-    (old, was): (&View<'_, S>, &Source),
-    (new, is): (&View<'_, S>, &Source),
+    (old, was): (&View<'_, S>, &ViewNode),
+    (new, is): (&View<'_, S>, &ViewNode),
     chunker: &mut Chunker,
 ) -> Result<Option<Change>, Error> {
     let is_same = (was.kind(), was.target()) == (is.kind(), is.target())

@@ -1,5 +1,5 @@
-//! Applies edits to a snapshot's tree. Only the pages that hold one, and those above them, are
-//! written anew: the rest are shared with the snapshot.
+//! Applies edits to a snapshot's tree. Only the edited pages and their ancestors are written again.
+//! The new tree shares all other pages with the old one.
 
 use std::{
     collections::{BTreeMap, btree_map},
@@ -10,13 +10,13 @@ use bytes::Bytes;
 use tokio::runtime::Handle;
 use zerocopy::IntoBytes;
 
-use super::{
-    BlockKind, BlockRef, BlockSource, Error, Snapshot,
+use crate::{
+    BlockRef, BlockSource, Error, Snapshot,
     packer::Packer,
-    page::{Child, Page, PageBuilder, TARGET_BYTES},
+    page::{ChildRef, Page, PageBuilder, TARGET_BYTES},
 };
 
-/// By key. `None` deletes.
+/// The new value of each edited key. `None` deletes the key.
 pub(super) type Edits = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 
 /// A record of any level, with the number of leaf records that it stands for.
@@ -33,7 +33,7 @@ struct Editor<'a, 'u, S> {
     runtime: &'a Handle,
 }
 
-/// Blocks. Returns the new root and its level.
+/// Writes the edited pages, and returns the new root and its level.
 pub(super) fn rewrite<S: BlockSource>(
     base: &Snapshot<S>,
     edits: Edits,
@@ -59,17 +59,15 @@ pub(super) fn rewrite<S: BlockSource>(
 }
 
 impl<S: BlockSource> Editor<'_, '_, S> {
-    /// The rows of a page once the edits before `until` are in it.
+    /// Returns the rows of a page, with all edits of keys before `until` applied.
     fn edit(
         &mut self,
         block: BlockRef,
         level: u8,
         until: Option<&[u8]>,
     ) -> Result<Vec<Row>, Error> {
-        let bytes = self
-            .runtime
-            .block_on(self.source.block(&block, BlockKind::Metadata))?;
-        let (page, mut rows) = (Page::open(block, bytes, level)?, Vec::new());
+        let load = Page::load(self.source, block, level);
+        let (page, mut rows) = (self.runtime.block_on(load)?, Vec::new());
         for index in 0..page.len {
             let record = page.record(index)?;
             if level == 0 {
@@ -82,10 +80,8 @@ impl<S: BlockSource> Editor<'_, '_, S> {
                 }
                 continue;
             }
-            let next = (index + 1 < page.len)
-                .then(|| page.key(index + 1))
-                .transpose()?
-                .or(until);
+            let next = (index + 1 < page.len).then(|| page.key(index + 1));
+            let next = next.transpose()?.or(until);
             let child = page.child(index)?;
             if self.has_edit_before(next) {
                 let below = self.edit(child.block, level - 1, next)?;
@@ -112,8 +108,9 @@ impl<S: BlockSource> Editor<'_, '_, S> {
         }
     }
 
-    /// Splits evenly and late, so that a line of checkpoints does not fill up with tiny pages.
-    fn write(&mut self, rows: Vec<Row>, level: u8) -> Result<Vec<(Bytes, Child)>, Error> {
+    /// Writes rows as pages of even size, and splits only at one and a half times the target size,
+    /// so that a long series of checkpoints does not fill the tree with tiny pages.
+    fn write(&mut self, rows: Vec<Row>, level: u8) -> Result<Vec<(Bytes, ChildRef)>, Error> {
         let total: usize = rows.iter().map(Row::bytes).sum();
         let each = total.div_ceil(((total + TARGET_BYTES / 2) / TARGET_BYTES).max(1));
         let (mut rows, mut pushed) = (rows.into_iter().peekable(), Vec::new());
@@ -128,7 +125,7 @@ impl<S: BlockSource> Editor<'_, '_, S> {
         }
         let place = |(first_key, number, records): (_, _, u64)| {
             let (block, records) = (self.packer.locate(number)?, records.into());
-            Ok((first_key, Child { block, records }))
+            Ok((first_key, ChildRef { block, records }))
         };
         pushed.into_iter().map(place).collect()
     }
@@ -143,7 +140,7 @@ impl Row {
         }
     }
 
-    fn above((key, child): (Bytes, Child)) -> Self {
+    fn above((key, child): (Bytes, ChildRef)) -> Self {
         Self {
             key,
             value: Bytes::copy_from_slice(child.as_bytes()),

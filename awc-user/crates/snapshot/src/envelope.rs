@@ -5,7 +5,7 @@
 use bytes::Bytes;
 use zerocopy::FromBytes;
 
-use super::FormatError;
+use crate::FormatError;
 
 const VERSION: u32 = 1;
 
@@ -16,17 +16,12 @@ pub fn seal(magic: [u8; 4], body: &[u8]) -> Bytes {
 }
 
 pub fn open<T: FromBytes>(magic: [u8; 4], record: &[u8], object: &str) -> Result<T, FormatError> {
-    T::read_from_bytes(body(magic, record, object)?).map_err(|_| FormatError::Damaged {
-        object: object.to_owned(),
-        cause: "it has the wrong length",
-    })
+    let wrong_length = |_| FormatError::damaged(object, "it has the wrong length");
+    T::read_from_bytes(body(magic, record, object)?).map_err(wrong_length)
 }
 
 pub fn body<'a>(magic: [u8; 4], record: &'a [u8], object: &str) -> Result<&'a [u8], FormatError> {
-    let damaged = |cause| FormatError::Damaged {
-        object: object.to_owned(),
-        cause,
-    };
+    let damaged = |cause| FormatError::damaged(object, cause);
     let (signed, _) = record
         .split_last_chunk::<32>()
         .filter(|(signed, sum)| blake3::hash(signed) == **sum)

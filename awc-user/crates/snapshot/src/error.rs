@@ -2,8 +2,9 @@
 
 use std::io;
 
-use super::LimitExceeded;
 use awc_text::Visible;
+
+use crate::LimitExceeded;
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -54,31 +55,30 @@ pub enum Error {
     Compress(io::Error),
 }
 
-impl Error {
+impl FormatError {
     pub(super) fn damaged(object: impl ToString, cause: &'static str) -> Self {
-        FormatError::Damaged {
-            object: object.to_string(),
-            cause,
-        }
-        .into()
-    }
-
-    pub(super) fn entry(path: &[u8], cause: &'static str) -> Self {
-        Self::Entry {
-            path: show(path),
-            cause,
-        }
-    }
-
-    pub(super) fn input(what: &str, cause: impl Into<io::Error>) -> Self {
-        Self::Input {
-            what: what.to_owned(),
-            cause: cause.into(),
-        }
+        let object = object.to_string();
+        Self::Damaged { object, cause }
     }
 }
 
-/// A tenant's path, made short and safe for a message.
+impl Error {
+    pub(super) fn damaged(object: impl ToString, cause: &'static str) -> Self {
+        FormatError::damaged(object, cause).into()
+    }
+
+    pub(super) fn entry(path: &[u8], cause: &'static str) -> Self {
+        let path = show(path);
+        Self::Entry { path, cause }
+    }
+
+    pub(super) fn input(what: &str, cause: impl Into<io::Error>) -> Self {
+        let (what, cause) = (what.to_owned(), cause.into());
+        Self::Input { what, cause }
+    }
+}
+
+/// Makes a tenant's path short and safe to print in a message.
 pub(super) fn show(path: &[u8]) -> String {
     let (shown, rest) = path.split_at(path.len().min(512));
     let more = if rest.is_empty() { "" } else { "..." };

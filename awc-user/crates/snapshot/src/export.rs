@@ -1,42 +1,42 @@
-//! Writes a snapshot as a pax tar. A failed export lacks the end marker, so it cannot pass for whole.
+//! Writes a snapshot as a pax tar. A failed export has no end marker, so it never looks complete.
 
 use std::io::{self, Write};
 
 use tokio::runtime::Handle;
 
-use super::{
+use crate::{
     BlockSource, Error, Kind, Node, NodeId, Snapshot, at_most,
     block::MAX_BLOCK_BYTES,
     first_names::FirstNames,
-    tar::{Entry, EntryKind, TarWriter, add_region},
+    tar::{EntryKind, TarEntry, TarWriter, add_region},
     walk::Visit,
 };
 
-/// Blocks. Returns the bytes written, which never exceed `max_bytes`.
+/// Returns the number of bytes written, which never exceeds `max_bytes`.
 pub fn export<S: BlockSource>(
     snapshot: &Snapshot<S>,
     runtime: &Handle,
     out: impl Write,
     max_bytes: u64,
 ) -> Result<u64, Error> {
-    let at_least = snapshot.manifest().shape.data_bytes.get();
+    let at_least = snapshot.manifest().stats.data_bytes.get();
     if at_least > max_bytes {
         return Err(Error::ExportQuota {
             value: max_bytes,
             observed: at_least,
         });
     }
-    metered(out, max_bytes, |tar| {
+    with_quota(out, max_bytes, |tar| {
         write_tree(&snapshot.for_one_pass(), runtime, tar)
     })
 }
 
-pub(super) fn metered<W: Write>(
+pub(super) fn with_quota<W: Write>(
     out: W,
     max_bytes: u64,
-    write: impl FnOnce(TarWriter<&mut Metered<W>>) -> Result<(), Error>,
+    write: impl FnOnce(TarWriter<&mut QuotaWriter<W>>) -> Result<(), Error>,
 ) -> Result<u64, Error> {
-    let mut out = Metered {
+    let mut out = QuotaWriter {
         out,
         asked: 0,
         max_bytes,
@@ -50,7 +50,7 @@ pub(super) fn metered<W: Write>(
     }
 }
 
-/// Writes outside `block_on`, since the writer may itself block on the runtime.
+/// This writes outside `block_on`, because the output may itself block on the runtime.
 fn write_tree<S: BlockSource>(
     snapshot: &Snapshot<S>,
     runtime: &Handle,
@@ -60,20 +60,14 @@ fn write_tree<S: BlockSource>(
     let mut walk = snapshot.walk(runtime.block_on(snapshot.node(NodeId::ROOT))?);
     while let Some(Visit { path, node, .. }) = runtime.block_on(walk.next())? {
         let is_linked = node.kind != Kind::Directory && node.links > 1;
-        let first_name = is_linked.then(|| first_names.before(node.id, path));
-        write_node(
-            snapshot,
-            runtime,
-            &mut tar,
-            path,
-            &node,
-            first_name.flatten(),
-        )?;
+        let first_name = is_linked.then(|| first_names.get_or_record(node.id, path));
+        let first_name = first_name.flatten();
+        write_node(snapshot, runtime, &mut tar, path, &node, first_name)?;
     }
     tar.finish()
 }
 
-/// With a `first_name`, it is written as a hard link to that.
+/// Writes one node. With a `first_name`, it writes a hard link to that name instead.
 pub(super) fn write_node<S: BlockSource>(
     snapshot: &Snapshot<S>,
     runtime: &Handle,
@@ -98,46 +92,42 @@ async fn describe<S: BlockSource>(
     path: &[u8],
     node: &Node,
     first_name: Option<Vec<u8>>,
-) -> Result<Entry, Error> {
+) -> Result<TarEntry, Error> {
     let kind = match (first_name, node.kind) {
         (Some(name), _) => {
-            return Ok(Entry::new(path, EntryKind::HardLink(name), node.attributes));
+            return Ok(TarEntry::new(
+                path,
+                EntryKind::HardLink(name),
+                node.attributes,
+            ));
         }
         (None, Kind::Directory) => EntryKind::Directory,
         (None, Kind::Symlink) => EntryKind::Symlink(node.target.to_vec()),
         (None, Kind::Fifo) => EntryKind::Fifo,
         (None, Kind::File) => {
-            let mut regions = Vec::new();
-            let mut extents = snapshot.extents(node, 0..node.size).await?;
+            let (size, mut regions) = (node.size, Vec::new());
+            let mut extents = snapshot.extents(node, 0..size).await?;
             while let Some(extent) = extents.next().await? {
-                add_region(&mut regions, extent.start..extent.end, node.size);
+                add_region(&mut regions, extent.start..extent.end, size);
             }
-            EntryKind::File {
-                size: node.size,
-                regions,
-            }
+            EntryKind::File { size, regions }
         }
     };
-    let mut entry = Entry::new(path, kind, node.attributes);
-    let xattrs = snapshot.xattrs(node.id).await?;
-    entry.xattrs.extend(
-        xattrs
-            .into_iter()
-            .map(|(name, value)| (name.into(), value.into())),
-    );
+    let mut entry = TarEntry::new(path, kind, node.attributes);
+    entry.xattrs = snapshot.xattr_map(node.id).await?;
     Ok(entry)
 }
 
-pub(super) struct Metered<W> {
+pub(super) struct QuotaWriter<W> {
     out: W,
-    /// Written, or refused.
+    /// The bytes that were written, plus those of the first write that was refused.
     asked: u64,
     max_bytes: u64,
 }
 
-impl<W: Write> Write for Metered<W> {
+impl<W: Write> Write for QuotaWriter<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        // The buffer above tries a refused write again as it is dropped.
+        // A `BufWriter` retries a refused write when it is dropped. That must not count twice.
         if self.asked <= self.max_bytes {
             self.asked += bytes.len() as u64;
         }

@@ -1,6 +1,7 @@
-//! The path under which an export first wrote each file that has several names.
+//! Remembers the path under which an export first wrote each file that has several names.
 //!
-//! Paths share their directories, so memory follows the tree's names and not its depth times them.
+//! Paths share their directories, so memory grows with the number of names and not with their
+//! depth.
 
 use std::{
     collections::{HashMap, hash_map::Entry},
@@ -29,8 +30,8 @@ impl<K: Eq + Hash> FirstNames<K> {
         }
     }
 
-    /// The path that `file` had before. If it had none, `path` is its first.
-    pub(super) fn before(&mut self, file: K, path: &[u8]) -> Option<Vec<u8>> {
+    /// Returns the first path of `file`. If there is none yet, records `path` and returns `None`.
+    pub(super) fn get_or_record(&mut self, file: K, path: &[u8]) -> Option<Vec<u8>> {
         let place = match self.files.entry(file) {
             Entry::Vacant(place) => place,
             Entry::Occupied(known) => {
@@ -64,10 +65,13 @@ mod tests {
         let mut names = FirstNames::new();
         let paths = ["a/b/one", "a/b/two", "a/c/one", "a/d", "b/c/one"];
         for (file, path) in paths.iter().enumerate() {
-            assert_eq!(names.before(file, path.as_bytes()), None);
+            assert_eq!(names.get_or_record(file, path.as_bytes()), None);
         }
         for (file, path) in paths.iter().enumerate() {
-            assert_eq!(names.before(file, b"other").unwrap(), path.as_bytes());
+            assert_eq!(
+                names.get_or_record(file, b"other").unwrap(),
+                path.as_bytes()
+            );
         }
         assert_eq!(names.parts.len(), 10);
     }

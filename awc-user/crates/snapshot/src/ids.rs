@@ -28,7 +28,7 @@ impl fmt::Display for SnapshotId {
     }
 }
 
-/// Random, so that a writer can delete its own packs without asking who else uses them.
+/// An upload's id is random, so a writer can delete its own packs without asking who uses them.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
 )]
@@ -55,7 +55,7 @@ impl PackId {
         self.number.get()
     }
 
-    /// Another pack of the same upload, which need not exist.
+    /// The id of another pack of the same upload. That pack need not exist.
     pub fn sibling(self, number: u32) -> Self {
         let (upload, number) = (self.upload, number.into());
         Self { upload, number }
@@ -80,7 +80,7 @@ impl fmt::Display for PackId {
     }
 }
 
-/// Packs, each with the least length that it must have.
+/// A set of packs, each with the least length that it must have to hold the blocks in use.
 #[derive(Default)]
 pub struct PackLengths(HashMap<PackId, u64>);
 

@@ -2,17 +2,16 @@
 
 use std::{collections::BTreeMap, io::Read};
 
-use super::{
-    Error, Limits,
+use crate::{
+    Error, Limits, Sink,
     content::ContentWriter,
     draft::{Body, Draft},
     error::show,
     packer::{Packer, Published, TreeWriter},
     records::{XattrTotals, is_trusted_xattr, is_valid_target, is_valid_xattr},
-    tar::{Entry, EntryKind, TarReader},
+    tar::{EntryKind, TarEntry, TarReader},
     upper::CHANGES_HEADER,
 };
-use crate::Sink;
 
 const EXAMPLES: usize = 10;
 
@@ -27,68 +26,58 @@ pub enum Dropped {
 }
 
 #[derive(Debug, Default)]
-pub struct Tally {
+pub struct DroppedPaths {
     pub count: u64,
-    /// The first few, safe to print.
+    /// The first few paths, made safe to print.
     pub paths: Vec<String>,
 }
 
 #[derive(Debug)]
 pub struct Imported {
     pub snapshot: Published,
-    pub dropped: BTreeMap<Dropped, Tally>,
+    pub dropped: BTreeMap<Dropped, DroppedPaths>,
 }
 
-/// Blocks. The stream is read to its end, so a sender that fails even after the tar's end
-/// marker stops the import, provided that its failure arrives as a read error.
-pub fn import(stream: impl Read, upload: Sink<'_>, limits: Limits) -> Result<Imported, Error> {
+/// Reads the stream to its end, so a sender that fails even after the tar's end marker stops the
+/// import, provided that the failure arrives as a read error.
+pub fn import(stream: impl Read, sink: Sink<'_>, limits: Limits) -> Result<Imported, Error> {
     let mut importer = Importer {
         tar: TarReader::new(stream, limits),
-        content: ContentWriter::new(Packer::new(upload)),
+        content: ContentWriter::new(Packer::new(sink)),
         draft: Draft::new(limits),
         dropped: BTreeMap::new(),
     };
     while let Some(entry) = importer.tar.next()? {
         importer.add(entry)?;
     }
-    let snapshot = importer
-        .draft
-        .publish(TreeWriter::new(importer.content.finish()?))?;
-    Ok(Imported {
-        snapshot,
-        dropped: importer.dropped,
-    })
+    let tree = TreeWriter::new(importer.content.finish()?);
+    let (snapshot, dropped) = (importer.draft.publish(tree)?, importer.dropped);
+    Ok(Imported { snapshot, dropped })
 }
 
 struct Importer<'a, R> {
     tar: TarReader<R>,
     content: ContentWriter<'a>,
     draft: Draft,
-    dropped: BTreeMap<Dropped, Tally>,
+    dropped: BTreeMap<Dropped, DroppedPaths>,
 }
 
 impl<R: Read> Importer<'_, R> {
-    fn add(&mut self, entry: Entry) -> Result<(), Error> {
-        let Entry {
-            path,
-            kind,
-            mut attributes,
-            mut xattrs,
-            text_acl,
-        } = entry;
+    fn add(&mut self, entry: TarEntry) -> Result<(), Error> {
+        let (path, mut attributes, mut xattrs) = (entry.path, entry.attributes, entry.xattrs);
         if xattrs.contains_key(CHANGES_HEADER) {
             let cause = "it holds only a workspace's changes; name the snapshot to apply them to with --onto";
             return Err(Error::entry(b"the tar", cause));
         }
         let mut note = |what| {
-            let tally = self.dropped.entry(what).or_default();
-            tally.count += 1;
-            if tally.paths.len() < EXAMPLES {
-                tally.paths.push(show(&path));
+            let dropped = self.dropped.entry(what).or_default();
+            dropped.count += 1;
+            if dropped.paths.len() < EXAMPLES {
+                dropped.paths.push(show(&path));
             }
         };
         let mut data = Vec::new();
-        let body = match kind {
+        let body = match entry.kind {
             EntryKind::HardLink(target) => {
                 if !self.draft.link(&path, &target)? {
                     note(Dropped::Device);
@@ -97,10 +86,8 @@ impl<R: Read> Importer<'_, R> {
             }
             EntryKind::File { size, regions } => {
                 data = regions;
-                Body::File {
-                    size,
-                    pieces: Vec::new(),
-                }
+                let extents = Vec::new();
+                Body::File { size, extents }
             }
             EntryKind::Directory => Body::Directory(BTreeMap::new()),
             EntryKind::Symlink(target) if is_valid_target(&target) => {
@@ -108,10 +95,8 @@ impl<R: Read> Importer<'_, R> {
                 Body::Symlink(target)
             }
             EntryKind::Symlink(_) => {
-                return Err(Error::entry(
-                    &path,
-                    "a symlink's target must be 1 to 4095 bytes, with no NUL",
-                ));
+                let cause = "a symlink's target must be 1 to 4095 bytes, with no NUL";
+                return Err(Error::entry(&path, cause));
             }
             EntryKind::Fifo => Body::Fifo,
             EntryKind::Device => {
@@ -126,30 +111,22 @@ impl<R: Read> Importer<'_, R> {
         xattrs
             .extract_if(.., |name, _| is_trusted_xattr(name))
             .for_each(|_| note(Dropped::TrustedXattr));
-        if text_acl
-            && !xattrs
-                .keys()
-                .any(|name| name.starts_with(b"system.posix_acl_"))
-        {
+        let is_acl = |name: &Vec<u8>| name.starts_with(b"system.posix_acl_");
+        if entry.text_acl && !xattrs.keys().any(is_acl) {
             note(Dropped::TextAcl);
         }
         let mut totals = XattrTotals::default();
-        if !xattrs
-            .iter()
-            .all(|(name, value)| is_valid_xattr(name, value) && totals.admit(name, value))
-        {
-            return Err(Error::entry(
-                &path,
-                "its xattrs are invalid, too large or too many",
-            ));
+        let mut each = xattrs.iter();
+        if !each.all(|(name, value)| is_valid_xattr(name, value) && totals.admit(name, value)) {
+            let cause = "its xattrs are invalid, too large or too many";
+            return Err(Error::entry(&path, cause));
         }
 
         let node = self.draft.add(&path, body, attributes, xattrs)?;
         for region in data {
             let fill = |buffer: &mut [u8]| self.tar.read_data(buffer);
-            self.content.write(region, fill, |piece| {
-                self.draft.add_piece(node, piece, &path)
-            })?;
+            let emit = |extent| self.draft.add_extent(node, extent, &path);
+            self.content.write(region, fill, emit)?;
         }
         Ok(())
     }

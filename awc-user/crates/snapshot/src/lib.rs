@@ -1,7 +1,10 @@
-//! Snapshots: immutable trees in the store, and the ways in and out of them.
+//! The snapshot format: an immutable tree of files, with its import, export, diff and checkpoint.
 //!
-//! A manifest points at the root of a B+tree of metadata pages, whose records point into content
-//! blocks. Every pointer carries the hash of its target. `docs/formats.md` gives the bytes.
+//! A [`Manifest`] points at the root of a B+tree of metadata pages, whose records point into
+//! content blocks. Every pointer carries the hash of its target. `docs/formats.md` gives the bytes.
+//!
+//! This crate knows no store. It reads through a [`BlockSource`] and writes through a
+//! [`SnapshotSink`]. A function that takes a sink or a runtime blocks its thread.
 
 #![allow(missing_docs, reason = "this crate is internal to AWC")]
 
@@ -23,12 +26,14 @@ mod ids;
 mod import;
 mod limits;
 mod manifest;
+#[cfg(any(test, fuzzing))]
+mod memory_store;
 mod name;
 mod pack_index;
 mod packer;
 mod page;
 mod profile;
-mod reach;
+mod reachable;
 mod reader;
 mod records;
 mod sink;
@@ -53,7 +58,7 @@ pub use name::{InvalidName, Name};
 pub use pack_index::PackIndex;
 pub use packer::{PACK_BYTES, Published};
 pub use profile::Profile;
-pub use reach::Reach;
+pub use reachable::Reach;
 pub use reader::Snapshot;
 pub use records::{Attributes, Kind, Node, NodeId, Timestamp, is_shown_xattr};
 pub use sink::{Sink, SnapshotSink};
@@ -64,12 +69,12 @@ pub use upper::{
 };
 pub use walk::Verified;
 
-/// For lengths that the format bounds far below 4 GiB.
-fn narrow(length: usize) -> u32 {
+/// Converts a length that the format bounds far below 4 GiB.
+fn to_u32(length: usize) -> u32 {
     u32::try_from(length).expect("blocks and packs are a few MiB")
 }
 
-/// `count`, or `most` if that is less.
+/// Returns the smaller of `count` and `most`.
 fn at_most(count: u64, most: usize) -> usize {
     usize::try_from(count).map_or(most, |count| count.min(most))
 }

@@ -1,17 +1,17 @@
-//! The structural limits, which bind both the writing and the reading of a snapshot.
+//! The limits on a snapshot's size and structure. They apply to both writing and reading.
 
-use super::error::show;
+use crate::{Error, error::show};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Limit {
     NameBytes,
-    /// Of any entry. The root is at 0.
+    /// The depth of any entry. The root is at depth 0.
     Depth,
     DirEntries,
     FileBytes,
-    /// The sum of the files' sizes, holes included, hard links once.
+    /// The sum of the files' sizes. Holes count, and a file with hard links counts once.
     SnapshotBytes,
-    /// Nodes of every kind, the root included, hard links once.
+    /// The number of nodes of every kind, with the root. A file with hard links counts once.
     Objects,
     /// The memory that an import holds until its stream ends. The limits above leave hard
     /// links, xattrs and extents unbounded.
@@ -60,7 +60,7 @@ pub struct LimitExceeded {
     pub limit: Limit,
     pub value: u64,
     pub observed: u64,
-    /// The path or the snapshot that broke it.
+    /// The path or the snapshot that exceeds the limit.
     pub place: String,
 }
 
@@ -85,20 +85,16 @@ impl Limits {
         self.0[limit as usize]
     }
 
-    pub(super) fn check(
-        &self,
-        limit: Limit,
-        observed: u64,
-        place: &[u8],
-    ) -> Result<(), LimitExceeded> {
-        match self.get(limit) {
-            value if observed > value => Err(LimitExceeded {
-                limit,
-                value,
-                observed,
-                place: show(place),
-            }),
-            _ => Ok(()),
+    pub(super) fn check(&self, limit: Limit, observed: u64, place: &[u8]) -> Result<(), Error> {
+        let value = self.get(limit);
+        if observed <= value {
+            return Ok(());
         }
+        Err(Error::Limit(LimitExceeded {
+            limit,
+            value,
+            observed,
+            place: show(place),
+        }))
     }
 }

@@ -5,16 +5,15 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned, little_endian::U64};
 
-use super::{BlockRef, Error, Limit, Limits};
-use crate::{FormatError, SnapshotId, UploadId, envelope};
+use crate::{BlockRef, Error, FormatError, Limit, Limits, SnapshotId, UploadId, envelope};
 
 const MAGIC: [u8; 4] = *b"AWCS";
 const MAX_ROOT_LEVEL: u8 = 15;
 
-/// What the limits measure, so that a snapshot over them is refused before any block is read.
+/// The figures that the limits apply to, so that a snapshot can be refused before a block is read.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
-pub struct Shape {
+pub struct TreeStats {
     pub name_bytes: U64,
     pub depth: U64,
     pub dir_entries: U64,
@@ -36,11 +35,11 @@ pub struct Manifest {
     upload: UploadId,
     parent: [u8; 32],
     created_nanos: U64,
-    pub(super) shape: Shape,
+    pub(super) stats: TreeStats,
 }
 
 impl Manifest {
-    pub(super) fn new(root: BlockRef, root_level: u8, upload: UploadId, shape: Shape) -> Self {
+    pub(super) fn new(root: BlockRef, root_level: u8, upload: UploadId, stats: TreeStats) -> Self {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let created_nanos = u64::try_from(now.as_nanos()).unwrap_or(u64::MAX).into();
         Self {
@@ -49,7 +48,7 @@ impl Manifest {
             upload,
             parent: [0; 32],
             created_nanos,
-            shape,
+            stats,
         }
     }
 
@@ -66,8 +65,7 @@ impl Manifest {
         let object = format!("snapshots/{}", SnapshotId::of(bytes));
         let manifest: Self = envelope::open(MAGIC, bytes, &object)?;
         if !manifest.root.in_bounds() || manifest.root_level > MAX_ROOT_LEVEL {
-            let cause = "it has an invalid pointer";
-            return Err(FormatError::Damaged { object, cause });
+            return Err(FormatError::damaged(object, "it has an invalid pointer"));
         }
         Ok(manifest)
     }
@@ -75,21 +73,21 @@ impl Manifest {
     pub(super) fn decode(bytes: &[u8], limits: &Limits) -> Result<Self, Error> {
         let object = format!("snapshots/{}", SnapshotId::of(bytes));
         let manifest = Self::decode_unlimited(bytes)?;
-        let shape = manifest.shape;
+        let stats = manifest.stats;
         for (limit, observed) in [
-            (Limit::NameBytes, shape.name_bytes),
-            (Limit::Depth, shape.depth),
-            (Limit::DirEntries, shape.dir_entries),
-            (Limit::FileBytes, shape.file_bytes),
-            (Limit::SnapshotBytes, shape.bytes),
-            (Limit::Objects, shape.objects),
+            (Limit::NameBytes, stats.name_bytes),
+            (Limit::Depth, stats.depth),
+            (Limit::DirEntries, stats.dir_entries),
+            (Limit::FileBytes, stats.file_bytes),
+            (Limit::SnapshotBytes, stats.bytes),
+            (Limit::Objects, stats.objects),
         ] {
             limits.check(limit, observed.get(), object.as_bytes())?;
         }
         Ok(manifest)
     }
 
-    /// The upload that wrote a manifest, whatever the limits say of its tree.
+    /// Returns the upload that wrote a manifest, even if its tree is over the limits.
     pub fn upload_of(bytes: &[u8]) -> Result<UploadId, FormatError> {
         Ok(Self::decode_unlimited(bytes)?.upload)
     }
@@ -103,20 +101,20 @@ impl Manifest {
     }
 
     pub fn objects(&self) -> u64 {
-        self.shape.objects.get()
+        self.stats.objects.get()
     }
 
-    /// Above the id of every node.
+    /// A number that is greater than the id of every node.
     pub fn next_id(&self) -> u64 {
-        self.shape.next_id.get()
+        self.stats.next_id.get()
     }
 
     pub fn may_show_xattrs(&self) -> bool {
-        self.shape.shows_xattrs != 0
+        self.stats.shows_xattrs != 0
     }
 
-    /// The sum of the files' sizes, holes included, hard links once.
+    /// The sum of the files' sizes. Holes count, and a file with hard links counts once.
     pub fn bytes(&self) -> u64 {
-        self.shape.bytes.get()
+        self.stats.bytes.get()
     }
 }

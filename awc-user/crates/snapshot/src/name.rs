@@ -1,4 +1,4 @@
-//! The names of snapshots and workspaces. None can hold a separator or leave its directory.
+//! Validated names. No name can hold a path separator or lead out of its directory.
 
 use std::{fmt, str::FromStr, sync::Arc};
 
@@ -6,7 +6,7 @@ use crate::SnapshotId;
 
 const MAX_NAME_BYTES: usize = 128;
 
-/// The name of a snapshot.
+/// The name of a snapshot or a workspace.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name(Arc<str>);
 

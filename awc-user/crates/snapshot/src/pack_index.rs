@@ -9,31 +9,30 @@ use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream};
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use super::{
-    BlockKind, BlockRef, BlockSource, Error, Manifest, NodeId,
+use crate::{
+    BlockRef, BlockSource, Error, Manifest, NodeId, PackId, PackLengths,
     page::Page,
     records::{Table, key},
 };
-use crate::{PackId, PackLengths};
 
 const LEAVES_AT_ONCE: usize = 16;
-const MAX_REMEMBERED_BYTES: usize = 4 << 20;
-/// What the table takes for one page, beside the page's list.
+const MAX_CACHE_BYTES: usize = 4 << 20;
+/// The memory that the cache takes for one page, apart from the page's list of packs.
 const ENTRY_BYTES: usize = 160;
 
-/// The packs of a page and of all beneath it, each with the least length that it must have.
+/// The packs of a page and of all its descendants, each with the least length that it must have.
 type PackList = Arc<[(PackId, u64)]>;
 
-pub struct PackIndex(Mutex<Remembered>);
+pub struct PackIndex(Mutex<PackListCache>);
 
-struct Remembered {
+struct PackListCache {
     pages: LruCache<BlockRef, PackList>,
     bytes: usize,
 }
 
 impl Default for PackIndex {
     fn default() -> Self {
-        Self(Mutex::new(Remembered {
+        Self(Mutex::new(PackListCache {
             pages: LruCache::unbounded(),
             bytes: 0,
         }))
@@ -49,12 +48,12 @@ impl PackIndex {
         packs: &mut PackLengths,
     ) -> Result<(), Error> {
         let manifest = Manifest::decode_unlimited(manifest)?;
-        let list = self.beneath(manifest.root, manifest.root_level, source);
+        let list = self.subtree_packs(manifest.root, manifest.root_level, source);
         packs.extend(list.await?.iter().copied());
         Ok(())
     }
 
-    fn beneath<'a>(
+    fn subtree_packs<'a>(
         &'a self,
         block: BlockRef,
         level: u8,
@@ -64,11 +63,11 @@ impl PackIndex {
             if let Some(known) = self.0.lock().pages.get(&block) {
                 return Ok(known.clone());
             }
-            let bytes = source.block(&block, BlockKind::Metadata).await?;
+            let page = Page::load(source, block, level).await?;
             let mut packs = PackLengths::default();
-            let unread = scan(&Page::open(block, bytes, level)?, &mut packs)?;
+            let unread = scan(&page, &mut packs)?;
             let mut children = stream::iter(unread)
-                .map(|child| self.beneath(child, level - 1, source))
+                .map(|child| self.subtree_packs(child, level - 1, source))
                 .buffer_unordered(if level == 1 { LEAVES_AT_ONCE } else { 1 });
             while let Some(list) = children.next().await {
                 packs.extend(list?.iter().copied());
@@ -81,7 +80,7 @@ impl PackIndex {
     }
 }
 
-/// Adds the packs that the page lies in and points to. Returns the child pages that point further.
+/// Adds the packs that the page lies in and points to. Returns the children that must be read too.
 fn scan(page: &Page, packs: &mut PackLengths) -> Result<Vec<BlockRef>, Error> {
     let mut add = |block: BlockRef| packs.extend([(block.pack(), block.range().end)]);
     let (first_extent, mut unread) = (key(Table::Extent, NodeId::ROOT, b""), Vec::new());
@@ -104,12 +103,12 @@ fn scan(page: &Page, packs: &mut PackLengths) -> Result<Vec<BlockRef>, Error> {
     Ok(unread)
 }
 
-impl Remembered {
+impl PackListCache {
     fn insert(&mut self, page: BlockRef, list: PackList) {
         let cost = |list: &PackList| ENTRY_BYTES + size_of_val(&**list);
         self.bytes += cost(&list);
         self.bytes -= self.pages.put(page, list).as_ref().map_or(0, cost);
-        while self.bytes > MAX_REMEMBERED_BYTES
+        while self.bytes > MAX_CACHE_BYTES
             && let Some((_, oldest)) = self.pages.pop_lru()
         {
             self.bytes -= cost(&oldest);

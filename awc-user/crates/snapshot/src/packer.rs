@@ -1,6 +1,6 @@
 //! Compresses blocks on several threads and lays them into packs in the order they came.
 //!
-//! It holds a few blocks and one pack, whatever the snapshot's size.
+//! A packer holds a few blocks and one pack in memory, whatever the snapshot's size.
 
 use std::{collections::VecDeque, io, mem};
 
@@ -8,13 +8,12 @@ use bytes::Bytes;
 use tokio::task::JoinHandle;
 use zerocopy::IntoBytes;
 
-use super::{
-    BlockRef, Error, Manifest,
-    manifest::Shape,
-    narrow,
-    page::{Child, PageBuilder},
+use crate::{
+    BlockRef, Error, Manifest, Sink, SnapshotId,
+    manifest::TreeStats,
+    page::{ChildRef, PageBuilder},
+    to_u32,
 };
-use crate::{Sink, SnapshotId};
 
 pub const PACK_BYTES: usize = 8 << 20;
 const BLOCKS_IN_FLIGHT: usize = 6;
@@ -31,12 +30,24 @@ struct Frame {
 pub struct Published {
     pub id: SnapshotId,
     pub manifest: Manifest,
-    /// What the store grew by.
+    /// The number of bytes that the store grew by.
     pub stored_bytes: u64,
 }
 
+impl Published {
+    /// Publishes a manifest whose packs `sink` has received.
+    pub(super) fn new(sink: Sink<'_>, manifest: Manifest) -> Result<Self, Error> {
+        let (id, stored_bytes) = sink.publish(manifest.encode())?;
+        Ok(Self {
+            id,
+            manifest,
+            stored_bytes,
+        })
+    }
+}
+
 pub(super) struct Packer<'a> {
-    upload: Sink<'a>,
+    sink: Sink<'a>,
     compressing: VecDeque<JoinHandle<io::Result<Frame>>>,
     pack: Vec<Bytes>,
     pack_bytes: usize,
@@ -44,9 +55,9 @@ pub(super) struct Packer<'a> {
 }
 
 impl<'a> Packer<'a> {
-    pub(super) fn new(upload: Sink<'a>) -> Self {
+    pub(super) fn new(sink: Sink<'a>) -> Self {
         Self {
-            upload,
+            sink,
             compressing: VecDeque::new(),
             pack: Vec::new(),
             pack_bytes: 0,
@@ -61,21 +72,21 @@ impl<'a> Packer<'a> {
 
     pub(super) fn push(&mut self, block: Bytes) -> Result<(), Error> {
         self.place_all_but(BLOCKS_IN_FLIGHT - 1)?;
-        self.compressing
-            .push_back(self.upload.runtime().spawn_blocking(move || {
-                let mut bytes = zstd::bulk::compress(&block, ZSTD_LEVEL)?;
-                bytes.shrink_to_fit();
-                Ok(Frame {
-                    hash: blake3::hash(&block).into(),
-                    size: narrow(block.len()),
-                    bytes: bytes.into(),
-                })
-            }));
+        let task = self.sink.runtime().spawn_blocking(move || {
+            let mut bytes = zstd::bulk::compress(&block, ZSTD_LEVEL)?;
+            bytes.shrink_to_fit();
+            Ok(Frame {
+                hash: blake3::hash(&block).into(),
+                size: to_u32(block.len()),
+                bytes: bytes.into(),
+            })
+        });
+        self.compressing.push_back(task);
         Ok(())
     }
 
-    /// Numbers a block that the store has already. Only before the first push.
-    pub(super) fn adopt(&mut self, block: BlockRef) -> usize {
+    /// Gives a number to a block that is already stored. Call this before the first push.
+    pub(super) fn reuse(&mut self, block: BlockRef) -> usize {
         assert!(self.compressing.is_empty() && self.pack.is_empty());
         self.placed.push(block);
         self.placed.len() - 1
@@ -83,11 +94,11 @@ impl<'a> Packer<'a> {
 
     /// Sends the last pack. The last block must have been located.
     pub(super) fn finish(mut self) -> Result<Sink<'a>, Error> {
-        self.upload.put_pack(self.pack)?;
-        Ok(self.upload)
+        self.sink.put_pack(self.pack)?;
+        Ok(self.sink)
     }
 
-    /// Where a block that was pushed has come to lie.
+    /// Returns the place of a pushed block, and waits for its compression if necessary.
     pub(super) fn locate(&mut self, number: usize) -> Result<BlockRef, Error> {
         self.place_all_but(self.next_number() - number - 1)?;
         Ok(self.placed[number])
@@ -97,21 +108,17 @@ impl<'a> Packer<'a> {
         while self.compressing.len() > keep
             && let Some(task) = self.compressing.pop_front()
         {
-            let joined = self
-                .upload
-                .runtime()
-                .block_on(task)
-                .map_err(io::Error::from);
+            let joined = self.sink.runtime().block_on(task).map_err(io::Error::from);
             let frame = joined.flatten().map_err(Error::Compress)?;
             if self.pack_bytes + frame.bytes.len() > PACK_BYTES {
-                self.upload.put_pack(mem::take(&mut self.pack))?;
+                self.sink.put_pack(mem::take(&mut self.pack))?;
                 self.pack_bytes = 0;
             }
             self.placed.push(BlockRef {
                 hash: frame.hash,
-                pack: self.upload.next_pack(),
-                offset: narrow(self.pack_bytes).into(),
-                stored: narrow(frame.bytes.len()).into(),
+                pack: self.sink.next_pack(),
+                offset: to_u32(self.pack_bytes).into(),
+                stored: to_u32(frame.bytes.len()).into(),
                 size: frame.size.into(),
             });
             self.pack_bytes += frame.bytes.len();
@@ -121,8 +128,8 @@ impl<'a> Packer<'a> {
     }
 }
 
-/// A page of the level being written, as its parent will need it.
-struct Written {
+/// What a parent page needs to know about a page of the level that is being written.
+struct WrittenPage {
     first_key: Vec<u8>,
     block: usize,
     records: u64,
@@ -133,7 +140,7 @@ pub(super) struct TreeWriter<'a> {
     pub packer: Packer<'a>,
     level: u8,
     page: Option<PageBuilder>,
-    pages: Vec<Written>,
+    pages: Vec<WrittenPage>,
 }
 
 impl<'a> TreeWriter<'a> {
@@ -150,12 +157,12 @@ impl<'a> TreeWriter<'a> {
         self.add(key, value, 1)
     }
 
-    pub(super) fn publish(mut self, shape: Shape) -> Result<Published, Error> {
+    pub(super) fn publish(mut self, stats: TreeStats) -> Result<Published, Error> {
         self.close_page()?;
         while self.pages.len() > 1 {
             self.level += 1;
             for below in mem::take(&mut self.pages) {
-                let child = Child {
+                let child = ChildRef {
                     block: self.packer.locate(below.block)?,
                     records: below.records.into(),
                 };
@@ -165,20 +172,15 @@ impl<'a> TreeWriter<'a> {
         }
         let root = self.pages.first().expect("every tree has a root node");
         let root = self.packer.locate(root.block)?;
-        let upload = self.packer.finish()?;
-        let manifest = Manifest::new(root, self.level, upload.upload_id(), shape);
-        let (id, stored_bytes) = upload.publish(manifest.encode())?;
-        Ok(Published {
-            id,
-            manifest,
-            stored_bytes,
-        })
+        let sink = self.packer.finish()?;
+        let manifest = Manifest::new(root, self.level, sink.upload_id(), stats);
+        Published::new(sink, manifest)
     }
 
     fn add(&mut self, key: &[u8], value: &[u8], records: u64) -> Result<(), Error> {
         match (&self.page, self.pages.last_mut()) {
             (Some(_), Some(open)) => open.records += records,
-            _ => self.pages.push(Written {
+            _ => self.pages.push(WrittenPage {
                 first_key: key.to_vec(),
                 block: self.packer.next_number(),
                 records,

@@ -1,6 +1,6 @@
 //! A page of the metadata tree: sorted records, searched in place.
 //!
-//! Opening a page reads only its header, so each access checks its own bounds.
+//! Loading a page checks only its header, so each access checks its own bounds.
 
 use bytes::Bytes;
 use zerocopy::{
@@ -8,12 +8,11 @@ use zerocopy::{
     little_endian::{U16, U32, U64},
 };
 
-use super::{BlockRef, Error, narrow};
-use crate::FormatError;
+use crate::{BlockKind, BlockRef, BlockSource, Error, FormatError, to_u32};
 
 const VERSION: u8 = 1;
-/// Small enough to rewrite for one changed record, large enough that a million files need
-/// three levels.
+/// This size is small enough to rewrite for one changed record, and large enough that a million
+/// files need only three levels.
 pub(super) const TARGET_BYTES: usize = 64 << 10;
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -24,12 +23,12 @@ struct Header {
     records: U16,
 }
 
-/// The value of a record above the leaves. Its key is the first key beneath it.
+/// The value of a record in an inner page. The record's key is the child's first key.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
-pub(super) struct Child {
+pub(super) struct ChildRef {
     pub block: BlockRef,
-    /// How many leaf records lie beneath, so that a listing can resume at a position.
+    /// The number of leaf records under the child, which lets a listing resume at a position.
     pub records: U64,
 }
 
@@ -41,7 +40,13 @@ pub(super) struct Page {
 }
 
 impl Page {
-    pub(super) fn open(block: BlockRef, bytes: Bytes, level: u8) -> Result<Self, Error> {
+    /// Fetches a page, which must be of the given level.
+    pub(super) async fn load(
+        source: &impl BlockSource,
+        block: BlockRef,
+        level: u8,
+    ) -> Result<Self, Error> {
+        let bytes = source.block(&block, BlockKind::Metadata).await?;
         match Header::read_from_prefix(&bytes) {
             Ok((header, _)) if header.version != VERSION => {
                 Err(Error::Format(FormatError::Version {
@@ -63,7 +68,7 @@ impl Page {
         }
     }
 
-    /// Keys and values alternate, and a table gives the end of each.
+    /// Returns one key or value. Keys and values alternate, and a table gives the end of each.
     fn field(&self, index: usize) -> Result<&[u8], Error> {
         let find = || {
             let rest = self.bytes.get(size_of::<Header>()..)?;
@@ -87,8 +92,8 @@ impl Page {
         })
     }
 
-    pub(super) fn child(&self, index: usize) -> Result<Child, Error> {
-        Child::read_from_bytes(self.field(index * 2 + 1)?)
+    pub(super) fn child(&self, index: usize) -> Result<ChildRef, Error> {
+        ChildRef::read_from_bytes(self.field(index * 2 + 1)?)
             .ok()
             .filter(|child| child.block.in_bounds())
             .ok_or_else(|| Error::damaged(self.block, "it has an invalid pointer"))
@@ -111,7 +116,7 @@ impl Page {
 pub(super) struct Record {
     pub key: Bytes,
     pub value: Bytes,
-    /// To blame when the record makes no sense.
+    /// The page that an error names if the record is invalid.
     pub page: BlockRef,
 }
 
@@ -125,11 +130,11 @@ impl PageBuilder {
     pub(super) fn push(&mut self, key: &[u8], value: &[u8]) {
         for field in [key, value] {
             self.fields.extend_from_slice(field);
-            self.ends.push(narrow(self.fields.len()).into());
+            self.ends.push(to_u32(self.fields.len()).into());
         }
     }
 
-    /// Never with one record, or a level might be no smaller than the one below it.
+    /// A page with one record is never full, or a level might be no smaller than the one below it.
     pub(super) fn is_full(&self) -> bool {
         self.ends.len() > 2 && self.ends.as_bytes().len() + self.fields.len() >= TARGET_BYTES
     }

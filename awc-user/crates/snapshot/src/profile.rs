@@ -3,21 +3,20 @@
 use bytes::Bytes;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::{BlockKind, BlockRef};
-use crate::{FormatError, SnapshotId, envelope};
+use crate::{BlockKind, BlockRef, FormatError, SnapshotId, envelope};
 
 const MAGIC: [u8; 4] = *b"AWCF";
-/// As many as fit in a small object.
+/// This many blocks fit in one of the store's small objects.
 const MAX_BLOCKS: usize = 1000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Profile(Vec<Step>);
+pub struct Profile(Vec<ProfileBlock>);
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
 )]
 #[repr(C)]
-struct Step {
+struct ProfileBlock {
     block: BlockRef,
     is_metadata: u8,
 }
@@ -27,11 +26,11 @@ impl Profile {
         self.0.len() >= MAX_BLOCKS
     }
 
-    /// Does nothing once it is full.
+    /// Adds a block, unless the profile is full.
     pub fn push(&mut self, block: BlockRef, kind: BlockKind) {
         if !self.is_full() {
             let is_metadata = (kind == BlockKind::Metadata).into();
-            self.0.push(Step { block, is_metadata });
+            self.0.push(ProfileBlock { block, is_metadata });
         }
     }
 
@@ -46,16 +45,16 @@ impl Profile {
         envelope::seal(MAGIC, self.0.as_bytes())
     }
 
-    /// Empty if there is no record or it is damaged. Only one of a newer version is an error, so
-    /// that it is not overwritten.
+    /// Returns an empty profile if the record is missing or damaged. A record of a newer version is
+    /// an error, so that it is not overwritten.
     pub fn decode(record: Option<&[u8]>, of: SnapshotId) -> Result<Self, FormatError> {
-        let body =
-            match record.map(|record| envelope::body(MAGIC, record, &format!("profiles/{of}"))) {
-                Some(Ok(body)) => body,
-                Some(Err(error @ FormatError::Version { .. })) => return Err(error),
-                Some(Err(_)) | None => &[],
-            };
-        let steps = <[Step]>::ref_from_bytes(body).unwrap_or_default();
+        let object = format!("profiles/{of}");
+        let body = match record.map(|record| envelope::body(MAGIC, record, &object)) {
+            Some(Ok(body)) => body,
+            Some(Err(error @ FormatError::Version { .. })) => return Err(error),
+            Some(Err(_)) | None => &[],
+        };
+        let steps = <[ProfileBlock]>::ref_from_bytes(body).unwrap_or_default();
         let sound = steps.iter().filter(|step| step.block.in_bounds());
         Ok(Self(sound.take(MAX_BLOCKS).copied().collect()))
     }
@@ -80,10 +79,8 @@ mod tests {
             let mut flipped = record.to_vec();
             flipped[at] ^= 1;
             for damaged in [&flipped[..], &record[..at]] {
-                assert_eq!(
-                    Profile::decode(Some(damaged), of).unwrap(),
-                    Profile::default()
-                );
+                let decoded = Profile::decode(Some(damaged), of).unwrap();
+                assert_eq!(decoded, Profile::default());
             }
         }
         profile.push(block(u32::MAX), BlockKind::Content);

@@ -4,15 +4,15 @@ use std::ops::Range;
 
 use bytes::{Bytes, BytesMut};
 
-use super::{
-    BlockKind, BlockRef, BlockSource, Error, Kind, Limit, Limits, Manifest, Node, NodeId, at_most,
-    block::Recent,
+use crate::{
+    BlockRef, BlockSource, Error, Kind, Limit, Limits, Manifest, Node, NodeId, SnapshotId, at_most,
+    block::RecentBlocks,
     cursor::Cursor,
-    narrow,
+    draft::{Xattrs, components},
     page::{Page, Record},
     records::{DirEntry, Extent, Table, XattrTotals, key},
+    to_u32,
 };
-use crate::SnapshotId;
 
 pub struct Snapshot<S> {
     id: SnapshotId,
@@ -22,7 +22,7 @@ pub struct Snapshot<S> {
 }
 
 impl<S: BlockSource> Snapshot<S> {
-    /// Takes the bytes of the manifest, and reads nothing.
+    /// Opens a snapshot from the bytes of its manifest. This reads no block.
     pub fn open(manifest: &[u8], source: S, limits: Limits) -> Result<Self, Error> {
         Ok(Self {
             id: SnapshotId::of(manifest),
@@ -57,29 +57,25 @@ impl<S: BlockSource> Snapshot<S> {
 
     /// The pages that the root page points to, those of directories first.
     pub async fn top_pages(&self) -> Result<Vec<BlockRef>, Error> {
-        let Manifest {
-            root, root_level, ..
-        } = self.manifest;
-        let bytes = self.source.block(&root, BlockKind::Metadata).await?;
-        let page = Page::open(root, bytes, root_level)?;
-        let children = if root_level == 0 { 0 } else { page.len };
+        let page = Page::load(&self.source, self.manifest.root, self.manifest.root_level).await?;
+        let children = if page.level == 0 { 0 } else { page.len };
         (0..children)
             .map(|index| Ok(page.child(index)?.block))
             .collect()
     }
 
-    /// One name in a directory. `.` and `..` are not entries: see [`Node::parent`].
+    /// Looks up one name in a directory. `.` and `..` are not entries: see [`Node::parent`].
     pub async fn lookup(&self, directory: NodeId, name: &[u8]) -> Result<Option<Node>, Error> {
-        match self.get(key(Table::Entry, directory, name)).await? {
+        match self.get(key(Table::DirEntry, directory, name)).await? {
             Some(record) => self.child(directory, &record.entry()?).await.map(Some),
             None => Ok(None),
         }
     }
 
-    /// A path from the root. No symlink is followed.
+    /// Looks up a path from the root. No symlink is followed.
     pub async fn find(&self, path: &[u8]) -> Result<Option<Node>, Error> {
         let mut node = self.node(NodeId::ROOT).await?;
-        for name in super::draft::components(path) {
+        for name in components(path) {
             let Some(child) = self.lookup(node.id, name).await? else {
                 return Ok(None);
             };
@@ -89,10 +85,10 @@ impl<S: BlockSource> Snapshot<S> {
     }
 
     /// A directory's entries in name order, after the first `skip`.
-    pub async fn entries(&self, directory: NodeId, skip: u64) -> Result<Entries<'_, S>, Error> {
-        let mut cursor = self.scan(key(Table::Entry, directory, b"")).await?;
+    pub async fn entries(&self, directory: NodeId, skip: u64) -> Result<DirEntries<'_, S>, Error> {
+        let mut cursor = self.scan(key(Table::DirEntry, directory, b"")).await?;
         cursor.skip(skip).await?;
-        Ok(Entries {
+        Ok(DirEntries {
             snapshot: self,
             cursor,
             position: skip,
@@ -118,7 +114,7 @@ impl<S: BlockSource> Snapshot<S> {
         record.map(|record| Ok(record.xattr()?.1)).transpose()
     }
 
-    /// Names and values, in name order.
+    /// The names and values of a node's xattrs, in name order.
     pub async fn xattrs(&self, id: NodeId) -> Result<Vec<(Bytes, Bytes)>, Error> {
         let mut cursor = self.scan(key(Table::Xattr, id, b"")).await?;
         let (mut xattrs, mut totals) = (Vec::new(), XattrTotals::default());
@@ -132,20 +128,26 @@ impl<S: BlockSource> Snapshot<S> {
         Ok(xattrs)
     }
 
-    /// Short only at the end of the file. Holes read as zeros.
+    pub(super) async fn xattr_map(&self, id: NodeId) -> Result<Xattrs, Error> {
+        let xattrs = self.xattrs(id).await?.into_iter();
+        let owned = xattrs.map(|(name, value)| (name.into(), value.into()));
+        Ok(owned.collect())
+    }
+
+    /// Reads part of a file. The result is short only at the end of the file. Holes read as zeros.
     pub async fn read(&self, file: &Node, offset: u64, length: usize) -> Result<Bytes, Error> {
         let length = at_most(file.size.saturating_sub(offset), length);
         let end = offset + length as u64;
         let mut extents = self.extents(file, offset..end).await?;
         let mut bytes = BytesMut::new();
         while let Some(extent) = extents.next().await? {
-            let piece = self.piece(&extent, offset..end).await?;
-            if piece.len() == length {
-                return Ok(piece);
+            let part = self.read_extent(&extent, offset..end).await?;
+            if part.len() == length {
+                return Ok(part);
             }
             bytes.reserve(length - bytes.len());
             bytes.resize(at_most(extent.start.saturating_sub(offset), length), 0);
-            bytes.extend_from_slice(&piece);
+            bytes.extend_from_slice(&part);
         }
         bytes.resize(length, 0);
         Ok(bytes.freeze())
@@ -154,11 +156,8 @@ impl<S: BlockSource> Snapshot<S> {
     /// The extents that overlap `range`, in order. The gaps between them are holes.
     pub async fn extents(&self, file: &Node, range: Range<u64>) -> Result<Extents<'_, S>, Error> {
         let prefix = key(Table::Extent, file.id, b"");
-        let from = key(
-            Table::Extent,
-            file.id,
-            &range.start.saturating_add(1).to_be_bytes(),
-        );
+        let least_end = range.start.saturating_add(1);
+        let from = key(Table::Extent, file.id, &least_end.to_be_bytes());
         let cursor = match range.is_empty() {
             true => None,
             false => Some(Cursor::seek(&self.source, &self.manifest, prefix, &from).await?),
@@ -172,18 +171,18 @@ impl<S: BlockSource> Snapshot<S> {
     }
 
     /// The extent's bytes that lie within `range` of its file.
-    pub(super) async fn piece(&self, extent: &Extent, range: Range<u64>) -> Result<Bytes, Error> {
-        let chunk = &extent.chunk;
+    pub(super) async fn read_extent(
+        &self,
+        extent: &Extent,
+        range: Range<u64>,
+    ) -> Result<Bytes, Error> {
+        let (chunk, length) = (&extent.chunk, extent.chunk.length.get() as usize);
         let index = |position: u64| {
-            let into = at_most(
-                position.saturating_sub(extent.start),
-                chunk.length.get() as usize,
-            );
-            chunk.within.get().saturating_add(narrow(into))
+            let into = at_most(position.saturating_sub(extent.start), length);
+            chunk.within.get().saturating_add(to_u32(into))
         };
-        self.source
-            .content(&chunk.block, index(range.start)..index(range.end))
-            .await
+        let within = index(range.start)..index(range.end);
+        self.source.content(&chunk.block, within).await
     }
 
     pub(super) async fn scan(&self, prefix: Vec<u8>) -> Result<Cursor<'_, S>, Error> {
@@ -195,29 +194,22 @@ impl<S: BlockSource> Snapshot<S> {
         Ok(record.filter(|record| record.key == key))
     }
 
-    /// The same snapshot, for one pass over much of it.
-    pub(super) fn for_one_pass(&self) -> Snapshot<Recent<'_, S>> {
-        let Self {
-            id,
-            manifest,
-            limits,
-            ..
-        } = *self;
+    /// Returns the same snapshot with a small block cache, for one pass over much of the tree.
+    pub(super) fn for_one_pass(&self) -> Snapshot<RecentBlocks<'_, S>> {
         Snapshot {
-            id,
-            manifest,
-            limits,
-            source: Recent::new(&self.source),
+            id: self.id,
+            manifest: self.manifest,
+            limits: self.limits,
+            source: RecentBlocks::new(&self.source),
         }
     }
 
-    /// The manifest's own figures were checked at opening, but it may have understated them.
+    /// Checks a figure that was read from the tree, since the manifest may have understated it.
     pub(super) fn check(&self, limit: Limit, observed: u64) -> Result<(), Error> {
-        if observed > self.limits.get(limit) {
-            self.limits
-                .check(limit, observed, self.object().as_bytes())?;
+        if observed <= self.limits.get(limit) {
+            return Ok(());
         }
-        Ok(())
+        self.limits.check(limit, observed, self.object().as_bytes())
     }
 
     pub(super) fn damaged(&self, cause: &'static str) -> Error {
@@ -229,13 +221,13 @@ impl<S: BlockSource> Snapshot<S> {
     }
 }
 
-pub struct Entries<'a, S> {
+pub struct DirEntries<'a, S> {
     snapshot: &'a Snapshot<S>,
     cursor: Cursor<'a, S>,
     position: u64,
 }
 
-impl<S: BlockSource> Entries<'_, S> {
+impl<S: BlockSource> DirEntries<'_, S> {
     pub async fn next(&mut self) -> Result<Option<DirEntry>, Error> {
         let Some(record) = self.cursor.next().await? else {
             return Ok(None);
@@ -266,10 +258,8 @@ impl<S: BlockSource> Extents<'_, S> {
         };
         let extent = record.extent()?;
         if extent.start < self.reached || extent.end > self.size {
-            return Err(Error::damaged(
-                record.page,
-                "an extent overlaps another or its file's end",
-            ));
+            let cause = "an extent overlaps another or its file's end";
+            return Err(Error::damaged(record.page, cause));
         }
         self.reached = extent.end;
         Ok((extent.start < self.until).then_some(extent))

@@ -1,4 +1,4 @@
-//! The four kinds of record in the metadata tree. Decoding checks all that one record can show.
+//! The four kinds of record in the metadata tree. Decoding checks each record by itself.
 
 use bytes::Bytes;
 use zerocopy::{
@@ -6,14 +6,14 @@ use zerocopy::{
     little_endian::{I64, U32, U64},
 };
 
-use super::{BlockRef, Error, page::Record};
+use crate::{BlockRef, Error, page::Record};
 
-/// The bounds of Linux, past which a mounted snapshot could not show what it holds.
+/// These bounds are those of Linux. A mounted snapshot could not show anything larger.
 pub(super) const MAX_NAME_BYTES: usize = 1024;
 pub(super) const MAX_TARGET_BYTES: usize = 4095;
 pub(super) const MAX_XATTR_NAME_BYTES: usize = 255;
 pub(super) const MAX_XATTR_BYTES: usize = 64 << 10;
-/// All the xattrs of one node, which a tar must carry in one header.
+/// The bound on all xattrs of one node, which a tar must carry in one header.
 const MAX_NODE_XATTR_BYTES: usize = 8 << 20;
 pub(super) const MAX_FILE_BYTES: u64 = i64::MAX.cast_unsigned();
 
@@ -81,9 +81,9 @@ pub struct Node {
     pub size: u64,
     /// A file's length without its holes.
     pub data_bytes: u64,
-    /// Of a directory. The root is its own.
+    /// A directory's parent. The root is its own parent.
     pub parent: Option<NodeId>,
-    /// Of a symlink.
+    /// A symlink's target.
     pub target: Bytes,
 }
 
@@ -98,13 +98,13 @@ pub struct DirEntry {
 pub(super) enum Table {
     Node,
     Xattr,
-    Entry,
+    DirEntry,
     Extent,
 }
 
 const KEY_PREFIX_BYTES: usize = 8;
 
-/// Extents sort after everything else, so that a walk that only stats never fetches them.
+/// Builds a record's key. Extents sort last, so a walk that only stats never fetches them.
 pub(super) fn key(table: Table, id: NodeId, suffix: &[u8]) -> Vec<u8> {
     let region = u8::from(matches!(table, Table::Extent));
     [&[region], &id.0.to_be_bytes()[2..], &[table as u8], suffix].concat()
@@ -141,13 +141,13 @@ impl XattrTotals {
     }
 }
 
-/// overlayfs obeys these in a lower layer, so no snapshot may hold one.
+/// overlayfs obeys `trusted.*` xattrs in a lower layer, so no snapshot may hold one.
 pub(super) fn is_trusted_xattr(name: &[u8]) -> bool {
     name.starts_with(b"trusted.")
 }
 
-/// The kinds that a file's owner could have set, which are all that a workspace shows. overlayfs
-/// obeys `user.overlay.*` only when mounted with `userxattr`, which no workspace is.
+/// Whether a workspace shows this xattr. It shows only the kinds that a file's owner could have
+/// set. overlayfs obeys `user.overlay.*` only when mounted with `userxattr`, which no workspace is.
 pub fn is_shown_xattr(name: &[u8]) -> bool {
     name.starts_with(b"user.")
         || name == b"system.posix_acl_access"
@@ -170,7 +170,7 @@ struct NodeValue {
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
-struct EntryValue {
+struct DirEntryValue {
     id: U64,
     kind: u8,
 }
@@ -182,7 +182,7 @@ pub(super) struct Chunk {
     pub block: BlockRef,
     pub within: U32,
     pub length: U32,
-    /// Lets a later snapshot reuse the chunk without fetching it.
+    /// The hash lets a later snapshot reuse the chunk without fetching it.
     pub hash: [u8; 32],
 }
 
@@ -210,12 +210,8 @@ impl Node {
 }
 
 pub(super) fn encode_entry(id: NodeId, kind: Kind) -> Vec<u8> {
-    EntryValue {
-        id: id.0.into(),
-        kind: kind as u8,
-    }
-    .as_bytes()
-    .to_vec()
+    let (id, kind) = (id.0.into(), kind as u8);
+    DirEntryValue { id, kind }.as_bytes().to_vec()
 }
 
 impl Record {
@@ -256,7 +252,7 @@ impl Record {
 
     pub(super) fn entry(&self) -> Result<DirEntry, Error> {
         self.decode("it has an invalid directory entry", || {
-            let value = EntryValue::ref_from_bytes(&self.value).ok()?;
+            let value = DirEntryValue::ref_from_bytes(&self.value).ok()?;
             Some(DirEntry {
                 name: self.suffix().filter(|name| is_valid_name(name))?,
                 id: NodeId::new(value.id.get()).filter(|&id| id != NodeId::ROOT)?,

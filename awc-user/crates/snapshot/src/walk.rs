@@ -1,33 +1,33 @@
-//! Passes over a whole snapshot or subtree. Each ends within the limits, whatever the tree holds.
+//! Walks and verifies a snapshot. Every walk ends within the limits, whatever the tree holds.
 
 use std::collections::HashSet;
 
-use super::{
+use crate::{
     BlockKind, BlockRef, BlockSource, Error, Kind, Limit, Node, NodeId, Snapshot, page::Page,
-    reader::Entries,
+    reader::DirEntries,
 };
 
 /// Yields a node and all beneath it, each directory before its entries, in name order.
-pub struct Walk<'a, S> {
+pub(crate) struct Walk<'a, S> {
     snapshot: &'a Snapshot<S>,
     top: Option<Node>,
     /// The open directories, each with the length of its path.
-    open: Vec<(NodeId, usize, Entries<'a, S>)>,
+    open: Vec<(NodeId, usize, DirEntries<'a, S>)>,
     path: Vec<u8>,
     seen: HashSet<NodeId>,
     bytes: u64,
 }
 
-pub struct Visit<'a> {
-    /// From the top of the walk, whose own path is empty.
+pub(crate) struct Visit<'a> {
+    /// The path from the top of the walk, whose own path is empty.
     pub path: &'a [u8],
     pub node: Node,
-    /// False for the further names of a hard link.
+    /// This is false for the second and later names of a hard link.
     pub first: bool,
 }
 
 impl<S: BlockSource> Walk<'_, S> {
-    pub async fn next(&mut self) -> Result<Option<Visit<'_>>, Error> {
+    pub(crate) async fn next(&mut self) -> Result<Option<Visit<'_>>, Error> {
         let Some(node) = self.advance().await? else {
             return Ok(None);
         };
@@ -43,17 +43,11 @@ impl<S: BlockSource> Walk<'_, S> {
         snapshot.check(Limit::Objects, self.seen.len() as u64)?;
         snapshot.check(Limit::SnapshotBytes, self.bytes)?;
         if node.kind == Kind::Directory {
-            self.open.push((
-                node.id,
-                self.path.len(),
-                snapshot.entries(node.id, 0).await?,
-            ));
+            let entries = snapshot.entries(node.id, 0).await?;
+            self.open.push((node.id, self.path.len(), entries));
         }
-        Ok(Some(Visit {
-            path: &self.path,
-            node,
-            first,
-        }))
+        let path = &self.path;
+        Ok(Some(Visit { path, node, first }))
     }
 
     async fn advance(&mut self) -> Result<Option<Node>, Error> {
@@ -91,12 +85,12 @@ impl BlockList {
 #[derive(Debug, Default)]
 pub struct Verified {
     pub blocks: u64,
-    /// Uncompressed.
+    /// The uncompressed size of the blocks.
     pub bytes: u64,
 }
 
 impl<S: BlockSource> Snapshot<S> {
-    pub fn walk(&self, top: Node) -> Walk<'_, S> {
+    pub(crate) fn walk(&self, top: Node) -> Walk<'_, S> {
         Walk {
             snapshot: self,
             top: Some(top),
@@ -114,9 +108,9 @@ impl<S: BlockSource> Snapshot<S> {
         let mut leaf = None;
         while let Some(record) = cursor.next().await? {
             if leaf.replace(record.page) != Some(record.page) {
-                cursor
-                    .pages()
-                    .for_each(|page| list.add(page, BlockKind::Metadata));
+                for page in cursor.pages() {
+                    list.add(page, BlockKind::Metadata);
+                }
             }
             if record.is_extent() {
                 list.add(record.extent()?.block(), BlockKind::Content);
@@ -157,9 +151,8 @@ impl<S: BlockSource> Snapshot<S> {
                 snapshot.verify_file(&node).await?;
             }
         }
-        if (walk.seen.len() as u64, walk.bytes)
-            != (self.manifest().objects(), self.manifest().bytes())
-        {
+        let manifest = self.manifest();
+        if (walk.seen.len() as u64, walk.bytes) != (manifest.objects(), manifest.bytes()) {
             return Err(self.damaged("its totals do not match its tree"));
         }
         Ok(Verified {
@@ -174,8 +167,7 @@ impl<S: BlockSource> Snapshot<S> {
         let manifest = self.manifest();
         let mut unread = vec![(manifest.root, manifest.root_level, None)];
         while let Some((block, level, stated)) = unread.pop() {
-            let bytes = self.source.block(&block, BlockKind::Metadata).await?;
-            let page = Page::open(block, bytes, level)?;
+            let page = Page::load(&self.source, block, level).await?;
             let mut records = page.len as u64;
             if level > 0 {
                 records = 0;
@@ -186,10 +178,8 @@ impl<S: BlockSource> Snapshot<S> {
                 }
             }
             if stated.is_some_and(|stated| stated != records) {
-                return Err(Error::damaged(
-                    block,
-                    "its parent page miscounts its records",
-                ));
+                let cause = "its parent page miscounts its records";
+                return Err(Error::damaged(block, cause));
             }
         }
         Ok(())
@@ -199,7 +189,7 @@ impl<S: BlockSource> Snapshot<S> {
         let mut extents = self.extents(file, 0..file.size).await?;
         let mut data_bytes = 0;
         while let Some(extent) = extents.next().await? {
-            if blake3::hash(&self.piece(&extent, 0..file.size).await?) != extent.chunk.hash {
+            if blake3::hash(&self.read_extent(&extent, 0..file.size).await?) != extent.chunk.hash {
                 return Err(self.damaged("a chunk's hash does not match"));
             }
             data_bytes += extent.end - extent.start;

@@ -1,4 +1,4 @@
-//! The tree of an import while its entries arrive, in any order, as tar would extract them.
+//! Holds an import's tree in memory while the entries arrive, and applies them as tar would.
 //!
 //! Each entry is checked against the limits before its content is read.
 
@@ -8,12 +8,12 @@ use std::collections::BTreeMap;
 
 use super::{
     Attributes, Error, Kind, Limit, Limits,
-    content::Piece,
+    content::PendingExtent,
     records::{MAX_FILE_BYTES, is_valid_name},
 };
 
 const ROOT: usize = 0;
-/// What a name, an xattr or a chunk costs in maps and the allocator, beyond its own bytes.
+/// The memory that a name, an xattr or a chunk takes in maps and the allocator, beyond its bytes.
 const OVERHEAD_BYTES: usize = 64;
 const IMPLIED_DIRECTORY: Attributes = Attributes {
     permissions: 0o755,
@@ -31,11 +31,12 @@ pub(super) enum Body {
     Directory(BTreeMap<Box<[u8]>, usize>),
     File {
         size: u64,
-        pieces: Vec<Piece>,
+        extents: Vec<PendingExtent>,
     },
     Symlink(Vec<u8>),
     Fifo,
-    /// Holds its name until the end, since it can replace an entry or be linked to.
+    /// A device or socket. It keeps its name until the end, as it can replace an entry or be linked
+    /// to.
     Dropped,
 }
 
@@ -65,6 +66,17 @@ struct DraftNode {
     names: u32,
 }
 
+impl DraftNode {
+    fn new(body: Body, names: u32) -> Self {
+        Self {
+            body,
+            attributes: IMPLIED_DIRECTORY,
+            xattrs: Xattrs::new(),
+            names,
+        }
+    }
+}
+
 pub(super) struct Draft {
     nodes: Vec<DraftNode>,
     limits: Limits,
@@ -80,15 +92,8 @@ pub(super) fn components(path: &[u8]) -> impl Iterator<Item = &[u8]> + Send {
 
 impl Draft {
     pub(super) fn new(limits: Limits) -> Self {
-        let body = Body::Directory(BTreeMap::new());
-        let root = DraftNode {
-            body,
-            attributes: IMPLIED_DIRECTORY,
-            xattrs: Xattrs::new(),
-            names: 1,
-        };
         Self {
-            nodes: vec![root],
+            nodes: vec![DraftNode::new(Body::Directory(BTreeMap::new()), 1)],
             limits,
             objects: 1,
             bytes: 0,
@@ -104,9 +109,9 @@ impl Draft {
         attributes: Attributes,
         xattrs: Xattrs,
     ) -> Result<usize, Error> {
-        self.limits
-            .check(Limit::FileBytes, body.file_bytes(), path)?;
-        if body.file_bytes() > MAX_FILE_BYTES {
+        let size = body.file_bytes();
+        self.limits.check(Limit::FileBytes, size, path)?;
+        if size > MAX_FILE_BYTES {
             return Err(Error::entry(path, "it is larger than Linux allows"));
         }
         let xattr_bytes = xattrs
@@ -116,10 +121,9 @@ impl Draft {
         let place = self.make_parents(path)?;
         let existing = place.map_or(Some(ROOT), |(parent, name)| self.child(parent, name));
         let is_directory = |body: &Body| matches!(body, Body::Directory(_));
-        let node = match (
-            existing.filter(|&old| is_directory(&self.nodes[old].body) && is_directory(&body)),
-            place,
-        ) {
+        let kept =
+            existing.filter(|&old| is_directory(&self.nodes[old].body) && is_directory(&body));
+        let node = match (kept, place) {
             (Some(directory), _) => directory,
             (None, Some((parent, name))) => self.create(parent, name, body, path)?,
             (None, None) => return Err(Error::entry(path, "the root must be a directory")),
@@ -131,65 +135,53 @@ impl Draft {
 
     /// Gives the node at `target` another name, and says whether that node is kept.
     pub(super) fn link(&mut self, path: &[u8], target: &[u8]) -> Result<bool, Error> {
-        let node = self
-            .split(target)?
-            .into_iter()
-            .try_fold(ROOT, |directory, name| self.child(directory, name))
-            .ok_or_else(|| {
-                Error::entry(
-                    path,
-                    "it is a hard link to a path that no earlier entry has",
-                )
-            })?;
+        let mut names = self.split(target)?.into_iter();
+        let node = names.try_fold(ROOT, |directory, name| self.child(directory, name));
+        let cause = "it is a hard link to a path that no earlier entry has";
+        let node = node.ok_or_else(|| Error::entry(path, cause))?;
         let kind = self.nodes[node].body.kind();
-        let Some((parent, name)) = self
-            .make_parents(path)?
-            .filter(|_| kind != Some(Kind::Directory))
-        else {
+        let place = self.make_parents(path)?;
+        let Some((parent, name)) = place.filter(|_| kind != Some(Kind::Directory)) else {
             return Err(Error::entry(path, "a directory cannot be a hard link"));
         };
         self.attach(parent, name, node, path)?;
         Ok(kind.is_some())
     }
 
-    pub(super) fn add_piece(
+    pub(super) fn add_extent(
         &mut self,
         file: usize,
-        piece: Piece,
+        extent: PendingExtent,
         path: &[u8],
     ) -> Result<(), Error> {
-        self.charge(size_of::<Piece>() + OVERHEAD_BYTES, path)?;
-        if let Body::File { pieces, .. } = &mut self.nodes[file].body {
-            // Most files have one piece, and a first push would make room for four.
-            pieces.reserve_exact(usize::from(pieces.is_empty()));
-            pieces.push(piece);
+        self.charge(size_of::<PendingExtent>() + OVERHEAD_BYTES, path)?;
+        if let Body::File { extents, .. } = &mut self.nodes[file].body {
+            // Most files have one extent, and a first push would make room for four.
+            extents.reserve_exact(usize::from(extents.is_empty()));
+            extents.push(extent);
         }
         Ok(())
     }
 
     fn split<'p>(&self, path: &'p [u8]) -> Result<Vec<&'p [u8]>, Error> {
         if path.starts_with(b"/") || components(path).any(|name| name == b"..") {
-            return Err(Error::entry(
-                path,
-                "the path leaves the root; make the tar with relative paths and no `..`",
-            ));
+            let cause = "the path leaves the root; make the tar with relative paths and no `..`";
+            return Err(Error::entry(path, cause));
         }
-        self.limits
-            .check(Limit::Depth, components(path).count() as u64, path)?;
+        let limits = &self.limits;
+        limits.check(Limit::Depth, components(path).count() as u64, path)?;
         for name in components(path) {
-            self.limits
-                .check(Limit::NameBytes, name.len() as u64, path)?;
+            limits.check(Limit::NameBytes, name.len() as u64, path)?;
             if !is_valid_name(name) {
-                return Err(Error::entry(
-                    path,
-                    "a name holds a NUL byte or is longer than Linux allows",
-                ));
+                let cause = "a name holds a NUL byte or is longer than Linux allows";
+                return Err(Error::entry(path, cause));
             }
         }
         Ok(components(path).collect())
     }
 
-    /// The directory and the name that `path` ends in, or nothing for the root.
+    /// Makes the missing parents of `path`. Returns its directory and last name, or `None` for the
+    /// root.
     fn make_parents<'p>(&mut self, path: &'p [u8]) -> Result<Option<(usize, &'p [u8])>, Error> {
         let mut names = self.split(path)?;
         let last = names.pop();
@@ -232,12 +224,7 @@ impl Draft {
         self.charge(size_of::<DraftNode>() + extra, path)?;
         let (node, bytes) = (self.nodes.len(), body.file_bytes());
         self.objects += u64::from(body.kind().is_some());
-        self.nodes.push(DraftNode {
-            body,
-            attributes: IMPLIED_DIRECTORY,
-            xattrs: Xattrs::new(),
-            names: 0,
-        });
+        self.nodes.push(DraftNode::new(body, 0));
         self.attach(parent, name, node, path)?;
         self.bytes = self.bytes.saturating_add(bytes);
         self.limits.check(Limit::Objects, self.objects, path)?;
@@ -260,16 +247,13 @@ impl Draft {
             unreachable!("make_parents returns only directories");
         };
         let Some(replaced) = entries.insert(name.into(), node) else {
-            return Ok(self
-                .limits
-                .check(Limit::DirEntries, entries.len() as u64, path)?);
+            let count = entries.len() as u64;
+            return self.limits.check(Limit::DirEntries, count, path);
         };
         let replaced = &mut self.nodes[replaced];
         if matches!(&replaced.body, Body::Directory(entries) if !entries.is_empty()) {
-            return Err(Error::entry(
-                path,
-                "it would replace a directory that is not empty",
-            ));
+            let cause = "it would replace a directory that is not empty";
+            return Err(Error::entry(path, cause));
         }
         replaced.names -= 1;
         if replaced.names == 0 {
@@ -281,6 +265,6 @@ impl Draft {
 
     fn charge(&mut self, bytes: usize, path: &[u8]) -> Result<(), Error> {
         self.memory += bytes as u64;
-        Ok(self.limits.check(Limit::MetadataBytes, self.memory, path)?)
+        self.limits.check(Limit::MetadataBytes, self.memory, path)
     }
 }

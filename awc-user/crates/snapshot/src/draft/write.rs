@@ -1,14 +1,14 @@
 //! Numbers a finished draft and writes its records. Ids depend on the tree alone.
 
 use bytes::Bytes;
-use zerocopy::{IntoBytes, little_endian::U64};
+use zerocopy::little_endian::U64;
 
 use super::{Body, Draft, ROOT};
 use crate::{
     Error, Kind, Node, NodeId, is_shown_xattr,
-    manifest::Shape,
+    manifest::TreeStats,
     packer::{Published, TreeWriter},
-    records::{Chunk, Table, encode_entry, key},
+    records::{Table, encode_entry, key},
 };
 
 struct Numbered {
@@ -23,55 +23,45 @@ fn raise(peak: &mut U64, value: u64) {
 
 impl Draft {
     pub(crate) fn publish(self, mut tree: TreeWriter<'_>) -> Result<Published, Error> {
-        let mut shape = Shape {
+        let mut stats = TreeStats {
             objects: self.objects.into(),
             bytes: self.bytes.into(),
-            ..Shape::default()
+            ..TreeStats::default()
         };
-        let (order, ids) = self.number(&mut shape);
+        let (order, ids) = self.number(&mut stats);
         for numbered in &order {
             let node = self.node(numbered, ids[numbered.index]);
             match node.kind {
-                Kind::File => raise(&mut shape.file_bytes, node.size),
-                Kind::Directory => raise(&mut shape.dir_entries, node.size),
+                Kind::File => raise(&mut stats.file_bytes, node.size),
+                Kind::Directory => raise(&mut stats.dir_entries, node.size),
                 Kind::Symlink | Kind::Fifo => {}
             }
-            shape.data_bytes += node.data_bytes;
+            stats.data_bytes += node.data_bytes;
             tree.push(&key(Table::Node, node.id, b""), &node.encode())?;
             for (name, value) in &self.nodes[numbered.index].xattrs {
-                shape.shows_xattrs |= u8::from(is_shown_xattr(name));
+                stats.shows_xattrs |= u8::from(is_shown_xattr(name));
                 tree.push(&key(Table::Xattr, node.id, name), value)?;
             }
             for (name, child, kind) in self.entries(numbered.index) {
-                tree.push(
-                    &key(Table::Entry, node.id, name),
-                    &encode_entry(ids[child], kind),
-                )?;
+                let entry = encode_entry(ids[child], kind);
+                tree.push(&key(Table::DirEntry, node.id, name), &entry)?;
             }
         }
         for &Numbered { index, .. } in &order {
-            let Body::File { pieces, .. } = &self.nodes[index].body else {
+            let Body::File { extents, .. } = &self.nodes[index].body else {
                 continue;
             };
-            for piece in pieces {
-                let chunk = Chunk {
-                    block: tree.packer.locate(piece.block)?,
-                    within: piece.within.into(),
-                    length: piece.length.into(),
-                    hash: piece.hash,
-                };
-                tree.push(
-                    &key(Table::Extent, ids[index], &piece.end.to_be_bytes()),
-                    chunk.as_bytes(),
-                )?;
+            for extent in extents {
+                let [key, value] = extent.to_record(ids[index], &mut tree.packer)?;
+                tree.push(&key, &value)?;
             }
         }
-        tree.publish(shape)
+        tree.publish(stats)
     }
 
     /// Gives a directory's entries consecutive ids, so that listing it with attributes reads
     /// adjacent records. Returns the nodes in id order, and the id of each draft node.
-    fn number(&self, shape: &mut Shape) -> (Vec<Numbered>, Vec<NodeId>) {
+    fn number(&self, stats: &mut TreeStats) -> (Vec<Numbered>, Vec<NodeId>) {
         const UNNUMBERED: NodeId = NodeId(0);
         let mut ids = vec![UNNUMBERED; self.nodes.len()];
         ids[ROOT] = NodeId::ROOT;
@@ -84,8 +74,8 @@ impl Draft {
         while let Some((directory, depth)) = pending.pop() {
             let siblings = pending.len();
             for (name, index, kind) in self.entries(directory) {
-                raise(&mut shape.name_bytes, name.len() as u64);
-                raise(&mut shape.depth, depth + 1);
+                raise(&mut stats.name_bytes, name.len() as u64);
+                raise(&mut stats.depth, depth + 1);
                 if ids[index] == UNNUMBERED {
                     order.push(Numbered {
                         index,
@@ -100,7 +90,7 @@ impl Draft {
             }
             pending[siblings..].reverse();
         }
-        shape.next_id.set(order.len() as u64 + 1);
+        stats.next_id.set(order.len() as u64 + 1);
         (order, ids)
     }
 
@@ -113,15 +103,8 @@ impl Draft {
         entries.filter_map(|(name, &child)| Some((&**name, child, self.nodes[child].body.kind()?)))
     }
 
-    fn node(
-        &self,
-        &Numbered {
-            index,
-            kind,
-            parent,
-        }: &Numbered,
-        id: NodeId,
-    ) -> Node {
+    fn node(&self, numbered: &Numbered, id: NodeId) -> Node {
+        let (index, kind) = (numbered.index, numbered.kind);
         let draft = &self.nodes[index];
         let mut node = Node {
             id,
@@ -135,16 +118,16 @@ impl Draft {
         };
         match &draft.body {
             Body::Directory(_) => {
-                node.parent = Some(parent);
+                node.parent = Some(numbered.parent);
                 node.links = 2;
                 for (_, _, kind) in self.entries(index) {
                     node.size += 1;
                     node.links = node.links.saturating_add((kind == Kind::Directory).into());
                 }
             }
-            Body::File { size, pieces } => {
+            Body::File { size, extents } => {
                 node.size = *size;
-                node.data_bytes = pieces.iter().map(|piece| u64::from(piece.length)).sum();
+                node.data_bytes = extents.iter().map(|extent| u64::from(extent.length)).sum();
             }
             Body::Symlink(target) => {
                 node.size = target.len() as u64;

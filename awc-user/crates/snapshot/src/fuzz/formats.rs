@@ -10,21 +10,22 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::sample_tar;
+use super::sample_tars::sample_tar;
 use crate::{
     BlockKind, BlockRef, BlockSource, Error, Kind, Limits, NodeId, Profile, Reach, Snapshot,
     SnapshotId,
     block::MAX_BLOCK_BYTES,
     envelope, export,
-    fuzz::{ScratchStore, Target},
-    narrow,
-    page::{Child, PageBuilder, Record},
+    memory_store::{MemoryStore, Objects},
+    page::{ChildRef, PageBuilder, Record},
     tar::TarReader,
+    to_u32,
 };
 
 const MAX_EXPORT_BYTES: u64 = 1 << 20;
 
-pub struct SnapshotFormats(ScratchStore);
+#[derive(Default)]
+pub struct SnapshotFormats(MemoryStore);
 
 /// The blocks of one input, with a list of those that have been asked for.
 struct Blocks {
@@ -44,10 +45,6 @@ impl BlockSource for Blocks {
 }
 
 impl SnapshotFormats {
-    pub fn new() -> Self {
-        Self(ScratchStore::new())
-    }
-
     fn run_on_tree(&self, manifest: &[u8], blocks: Vec<Bytes>) -> Result<(), Error> {
         let runtime = &self.0.runtime;
         let source = Blocks {
@@ -63,6 +60,7 @@ impl SnapshotFormats {
         let verified = runtime.block_on(snapshot.verify());
         let (read, mut reach) = (snapshot.source.asked.lock().clone(), Reach::default());
         let reached = runtime.block_on(reach.add(manifest, &snapshot.source));
+        // Any result will do, so long as the call does not panic.
         let _ = runtime.block_on(snapshot.top_pages());
 
         if reached.is_ok() {
@@ -71,10 +69,8 @@ impl SnapshotFormats {
         }
         verified?;
         reached.expect("gc cannot read a verified snapshot");
-        assert!(
-            listed.expect("a verified snapshot cannot be listed"),
-            "its listings disagree"
-        );
+        let listings_agree = listed.expect("a verified snapshot cannot be listed");
+        assert!(listings_agree, "its listings disagree");
         if !matches!(exported, Err(Error::ExportQuota { .. })) {
             exported.expect("a verified snapshot cannot be exported");
             let mut reader = TarReader::new(&tar[..], Limits::default());
@@ -83,22 +79,16 @@ impl SnapshotFormats {
         Ok(())
     }
 
-    /// The sample tree with `records_in_page` records in each page, so that few bytes make many levels.
-    async fn seed(&self, imported: &Snapshot<impl BlockSource>, records_in_page: usize) -> Vec<u8> {
+    /// Encodes the sample tree as an input. Few `records_in_page` make many levels from few bytes.
+    async fn seed(&self, imported: &Snapshot<Objects>, records_in_page: usize) -> Vec<u8> {
         let (mut cursor, mut rows) = (imported.scan(Vec::new()).await.unwrap(), Vec::new());
         let mut blocks = Vec::new();
         while let Some(record) = cursor.next().await.unwrap() {
             // The sample's content is one block at the start of its pack, so its number is 0.
             if record.is_extent() && blocks.is_empty() {
                 let block = record.extent().unwrap().block();
-                blocks.push(
-                    imported
-                        .source
-                        .block(&block, BlockKind::Content)
-                        .await
-                        .unwrap()
-                        .to_vec(),
-                );
+                let content = imported.source.block(&block, BlockKind::Content).await;
+                blocks.push(content.unwrap().to_vec());
             }
             let Record { key, value, .. } = record;
             rows.push((key, value.to_vec(), 1));
@@ -109,11 +99,11 @@ impl SnapshotFormats {
                 let mut page = PageBuilder::default();
                 rows.iter()
                     .for_each(|(key, value, _)| page.push(key, value));
-                manifest.root.offset = narrow(blocks.len()).into();
+                manifest.root.offset = to_u32(blocks.len()).into();
                 manifest.root_level = level;
                 blocks.push(page.finish(level));
                 let records: u64 = rows.iter().map(|row| row.2).sum();
-                let child = Child {
+                let child = ChildRef {
                     block: manifest.root,
                     records: records.into(),
                 };
@@ -126,31 +116,16 @@ impl SnapshotFormats {
         }
         let profile = [manifest.root.as_bytes(), &[1]].concat();
         let frame = zstd::bulk::compress(&blocks[0], 1).unwrap();
-        let parts = [manifest.as_bytes().to_vec(), profile, frame]
-            .into_iter()
-            .chain(blocks);
-        let with_length = |part: Vec<u8>| {
-            [
-                u16::try_from(part.len()).unwrap().to_le_bytes().to_vec(),
-                part,
-            ]
-            .concat()
-        };
-        parts.flat_map(with_length).collect()
+        let mut input = Vec::new();
+        for part in [vec![manifest.as_bytes().to_vec(), profile, frame], blocks].concat() {
+            input.extend(u16::try_from(part.len()).unwrap().to_le_bytes());
+            input.extend(part);
+        }
+        input
     }
-}
 
-impl Target for SnapshotFormats {
-    fn seeds(&self) -> Vec<Vec<u8>> {
-        let ScratchStore { runtime, store, .. } = &self.0;
-        let manifest = self
-            .0
-            .import(&sample_tar())
-            .unwrap()
-            .snapshot
-            .manifest
-            .encode();
-        let imported = Snapshot::open(&manifest, store.clone(), Limits::default()).unwrap();
+    pub fn seeds(&self) -> Vec<Vec<u8>> {
+        let (runtime, imported) = (&self.0.runtime, self.0.snapshot(&sample_tar()));
         let seeds = [100, 5, 2].map(|records| runtime.block_on(self.seed(&imported, records)));
         for seed in &seeds {
             let mut parts = split(seed);
@@ -161,10 +136,11 @@ impl Target for SnapshotFormats {
         seeds.into()
     }
 
-    fn run(&self, input: &[u8]) {
+    pub fn run(&self, input: &[u8]) {
         if let [manifest, profile, frame, blocks @ ..] = &split(input)[..] {
             run_on_profile(profile);
             run_on_frame(frame);
+            // An error is a clean refusal. Only a panic is a failure.
             let _ = self.run_on_tree(&envelope::seal(*b"AWCS", manifest), blocks.to_vec());
         }
     }
@@ -180,24 +156,20 @@ fn split(mut input: &[u8]) -> Vec<Bytes> {
     parts
 }
 
-/// Whether each entry of the root is also found by its name and by its position, as a mount finds it.
+/// Whether each entry of the root is also found by name and by position, as a mount finds it.
 async fn listings_agree(snapshot: &Snapshot<Blocks>) -> Result<bool, Error> {
     let (mut entries, mut position) = (snapshot.entries(NodeId::ROOT, 0).await?, 0);
     while let Some(entry) = entries.next().await? {
-        let resumed = snapshot
-            .entries(NodeId::ROOT, position)
-            .await?
-            .next()
-            .await?;
+        let mut resumed = snapshot.entries(NodeId::ROOT, position).await?;
+        let resumed = resumed.next().await?;
         let node = snapshot.lookup(NodeId::ROOT, &entry.name).await?;
         let Some(node) = node.filter(|_| resumed.is_some_and(|resumed| resumed.name == entry.name))
         else {
             return Ok(false);
         };
         if node.kind == Kind::File {
-            let end = snapshot
-                .read(&node, node.size.saturating_sub(100), 200)
-                .await?;
+            let offset = node.size.saturating_sub(100);
+            let end = snapshot.read(&node, offset, 200).await?;
             assert!(end.len() <= 100, "a read went past the end of a file");
         }
         position += 1;
@@ -212,19 +184,15 @@ fn run_on_profile(body: &[u8]) {
     assert_eq!(decode(&profile.encode()), profile);
 }
 
-/// A frame must give its bytes under a reference with their size and hash, and under no smaller size.
+/// A frame must decode under a reference with its size and hash, and under no smaller size.
 fn run_on_frame(frame: &[u8]) {
-    let mut block = BlockRef {
-        size: narrow(MAX_BLOCK_BYTES).into(),
-        ..BlockRef::new_zeroed()
-    };
-    let Some(bytes) = block
-        .decompress_unverified(frame)
-        .filter(|bytes| bytes.len() > 1)
-    else {
+    let mut block = BlockRef::new_zeroed();
+    block.size = to_u32(MAX_BLOCK_BYTES).into();
+    let bytes = block.decompress_unverified(frame);
+    let Some(bytes) = bytes.filter(|bytes| bytes.len() > 1) else {
         return;
     };
-    (block.size, block.hash) = (narrow(bytes.len()).into(), blake3::hash(&bytes).into());
+    (block.size, block.hash) = (to_u32(bytes.len()).into(), blake3::hash(&bytes).into());
     assert_eq!(block.decode(frame).unwrap(), bytes);
     block.size -= 1;
     assert!(block.decode(frame).is_err());

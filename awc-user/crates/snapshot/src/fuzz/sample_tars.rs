@@ -49,32 +49,15 @@ fn sparse_files() -> [Vec<u8>; 4] {
     more.sparse_mut()[0].set_length(1);
     let mut map = b"2\n0\n512\n1024\n1\n".to_vec();
     map.resize(512, 0);
-    let (size, offset, length) = (
-        ("GNU.sparse.size", "9000"),
-        "GNU.sparse.offset",
-        "GNU.sparse.numbytes",
-    );
+    let size = ("GNU.sparse.size", "9000");
+    let (start, len) = ("GNU.sparse.offset", "GNU.sparse.numbytes");
+    let regions = [(start, "0"), (len, "512"), (start, "1024"), (len, "1")];
+    let listed = [("GNU.sparse.map", "0,512,1024,1"), ("GNU.sparse.name", "n")];
     let in_pax = |records: &[_], data: &[u8]| [pax(b'x', records), entry("s", b'0', data)].concat();
     [
         with_data(old, &[&more.as_bytes()[..], &data].concat()),
-        in_pax(
-            &[
-                size,
-                (offset, "0"),
-                (length, "512"),
-                (offset, "1024"),
-                (length, "1"),
-            ],
-            &data,
-        ),
-        in_pax(
-            &[
-                size,
-                ("GNU.sparse.map", "0,512,1024,1"),
-                ("GNU.sparse.name", "n"),
-            ],
-            &data,
-        ),
+        in_pax(&[&[size], &regions[..]].concat(), &data),
+        in_pax(&[&[size], &listed[..]].concat(), &data),
         in_pax(
             &[("GNU.sparse.major", "1"), ("GNU.sparse.realsize", "9000")],
             &[&map[..], &data].concat(),
@@ -83,7 +66,7 @@ fn sparse_files() -> [Vec<u8>; 4] {
 }
 
 /// A tree with each kind of node, a hard link, an xattr and a hole.
-pub fn sample_tar() -> Vec<u8> {
+pub(super) fn sample_tar() -> Vec<u8> {
     let [sparse, ..] = sparse_files();
     [
         pax(b'x', &[("SCHILY.xattr.user.a%3D", "b"), ("mtime", "-1.5")]),
@@ -103,16 +86,11 @@ pub(super) const ANY_BASE: [u8; 64] = [b'0'; 64];
 /// Changes to [`sample_tar`], with each of the marks that `awc export --changes` writes.
 pub(super) fn changes_tar() -> Vec<u8> {
     let mark = |marks: &[(&str, &str)]| {
-        let keys = Vec::from_iter(
-            marks
-                .iter()
-                .map(|(key, _)| format!("SCHILY.xattr.trusted.awc.{key}")),
-        );
+        let key = |(key, _): &(&str, &str)| format!("SCHILY.xattr.trusted.awc.{key}");
+        let keys = Vec::from_iter(marks.iter().map(key));
         let values = marks.iter().map(|(_, value)| *value);
-        pax(
-            b'x',
-            &Vec::from_iter(keys.iter().map(String::as_str).zip(values)),
-        )
+        let records = Vec::from_iter(keys.iter().map(String::as_str).zip(values));
+        pax(b'x', &records)
     };
     let header = format!("1 {} 0 0", str::from_utf8(&ANY_BASE).unwrap());
     [
@@ -134,7 +112,7 @@ pub(super) fn changes_tar() -> Vec<u8> {
     .concat()
 }
 
-/// Each has one unusual entry between two plain files.
+/// Returns tars that each have one unusual entry between two plain files.
 pub(super) fn unusual_tars() -> Vec<Vec<u8>> {
     let sized = |flag| with_data(header("e/", flag, 512), b"");
     let owned = [("uid", "70000"), ("gid", "5"), ("mtime", "1.25")];
@@ -160,18 +138,8 @@ pub(super) fn unusual_tars() -> Vec<Vec<u8>> {
         ]
         .concat(),
     ];
-    let all = unusual
-        .into_iter()
-        .chain(sparse_files())
-        .chain(b"0123456".map(sized));
-    all.map(|unusual| {
-        [
-            entry("d/f", b'0', b"content"),
-            unusual,
-            entry("z", b'0', b"z"),
-            END.to_vec(),
-        ]
-        .concat()
-    })
-    .collect()
+    let (first, last) = (entry("d/f", b'0', b"content"), entry("z", b'0', b"z"));
+    let surround = |unusual: Vec<u8>| [&first[..], &unusual, &last, &END].concat();
+    let all = unusual.into_iter().chain(sparse_files());
+    all.chain(b"0123456".map(sized)).map(surround).collect()
 }

@@ -1,5 +1,5 @@
-//! The fuzz target for tars. If the reader accepts a tar, it must have passed over no header. If the
-//! import accepts the tar too, an export must give back the last entry of each path. If it is
+//! The fuzz target for tars. If the reader accepts a tar, it must have skipped no header. If the
+//! import accepts the tar too, an export must give back the last entry of each path. If the tar is
 //! accepted as a tar of changes, the snapshot that results must pass `verify`.
 
 use std::{collections::BTreeMap, ops::Range};
@@ -8,68 +8,50 @@ use ::tar::Header;
 
 use super::sample_tars::{ANY_BASE, changes_tar, sample_tar, unusual_tars};
 use crate::{
-    Attributes, Error, Limits, Published, Snapshot, apply_changes,
+    Attributes, Error, Limits, apply_changes,
     draft::{Xattrs, components},
     export,
-    fuzz::{ScratchStore, Target},
+    memory_store::MemoryStore,
     records::is_trusted_xattr,
-    tar::{Entry, EntryKind, TarReader, is_header, number},
+    tar::{EntryKind, TarEntry, TarReader, is_header, number},
     upper::CHANGES_HEADER,
 };
 
 /// An entry, and where in the tar its content lies. One with no content has an empty range.
-type Located = (Entry, Range<usize>);
+type Located = (TarEntry, Range<usize>);
 
-pub struct TarImport(ScratchStore);
+#[derive(Default)]
+pub struct TarImport(MemoryStore);
 
 impl TarImport {
-    pub fn new() -> Self {
-        Self(ScratchStore::new())
-    }
-
     fn import_and_export(&self, tar: &[u8]) -> Option<Vec<u8>> {
-        let ScratchStore { runtime, store, .. } = &self.0;
-        let manifest = match self.0.import(tar) {
-            Ok(imported) => imported.snapshot.manifest.encode(),
+        let store = &self.0;
+        let snapshot = match store.import(tar, Limits::default()) {
+            Ok(imported) => store.open(imported.snapshot.id),
             Err(Error::Entry { .. } | Error::Limit(_)) => return None,
             Err(error) => panic!("the reader accepts this tar, and the import says: {error}"),
         };
-        let snapshot = Snapshot::open(&manifest, store.clone(), Limits::default()).unwrap();
-        runtime.block_on(snapshot.verify()).unwrap();
+        store.run(snapshot.verify());
         let mut exported = Vec::new();
-        export(&snapshot, runtime.handle(), &mut exported, u64::MAX).unwrap();
-        self.0.delete_snapshots();
+        export(&snapshot, store.runtime.handle(), &mut exported, u64::MAX).unwrap();
+        store.objects.clear();
         Some(exported)
     }
 
     /// Returns whether the changes were accepted.
     fn apply_and_verify(&self, mut tar: Vec<u8>) -> bool {
-        let ScratchStore { runtime, store, .. } = &self.0;
-        let open = |published: Published| {
-            Snapshot::open(
-                &published.manifest.encode(),
-                store.clone(),
-                Limits::default(),
-            )
-            .unwrap()
-        };
-        let base = open(self.0.import(&sample_tar()).unwrap().snapshot);
-        if let Some(at) = tar
-            .windows(ANY_BASE.len())
-            .position(|text| text == ANY_BASE)
-        {
+        let (store, base) = (&self.0, self.0.snapshot(&sample_tar()));
+        let mut windows = tar.windows(ANY_BASE.len());
+        if let Some(at) = windows.position(|text| text == ANY_BASE) {
             tar[at..][..ANY_BASE.len()].copy_from_slice(base.id().to_string().as_bytes());
         }
-        let applied =
-            (self.0).upload(|upload| apply_changes(&tar[..], &base, upload, Limits::default()));
-        let verified = applied.map(|applied| runtime.block_on(open(applied).verify()).unwrap());
-        self.0.delete_snapshots();
+        let applied = apply_changes(&tar[..], &base, store.sink(), Limits::default());
+        let verified = applied.map(|applied| store.run(store.open(applied.id).verify()));
+        store.objects.clear();
         verified.is_ok()
     }
-}
 
-impl Target for TarImport {
-    fn seeds(&self) -> Vec<Vec<u8>> {
+    pub fn seeds(&self) -> Vec<Vec<u8>> {
         let seeds = [vec![sample_tar()], unusual_tars()].concat();
         for seed in &seeds {
             self.import_and_export(seed).expect("a seed is a valid tar");
@@ -78,7 +60,7 @@ impl Target for TarImport {
         [seeds, vec![changes_tar()]].concat()
     }
 
-    fn run(&self, input: &[u8]) {
+    pub fn run(&self, input: &[u8]) {
         let tar = with_right_checksums(input);
         let Ok(entries) = read(&tar) else { return };
         assert_no_header_was_passed_over(&tar, &entries);
@@ -89,18 +71,14 @@ impl Target for TarImport {
         let Some(exported) = self.import_and_export(&tar) else {
             return;
         };
-        let (wanted, mut found) = (
-            tree(&tar, entries),
-            tree(&exported, read(&exported).unwrap()),
-        );
+        let wanted = tree(&tar, entries);
+        let mut found = tree(&exported, read(&exported).unwrap());
         for (path, node) in wanted {
             assert_eq!(found.remove(&path), node.map(Some), "at {path:?}");
         }
         // The import makes the directories that have no entry of their own.
-        let is_directory = |node: &Option<Node>| {
-            node.as_ref()
-                .is_some_and(|node| node.body == Body::Directory)
-        };
+        let is_directory =
+            |node: &Option<Node>| matches!(node, Some(it) if it.body == Body::Directory);
         assert!(found.values().all(is_directory), "{found:?}");
     }
 }
@@ -122,33 +100,23 @@ fn read(tar: &[u8]) -> Result<Vec<Located>, Error> {
     let (mut reader, mut entries) = (TarReader::new(tar, Limits::default()), Vec::new());
     while let Some(entry) = reader.next()? {
         let start = reader.offset();
-        let length: u64 = entry
-            .regions()
-            .iter()
-            .map(|region| region.end - region.start)
-            .sum();
+        let length = entry.data_bytes();
         let [start, end] = [start, start + length].map(|offset| offset.try_into().unwrap());
         entries.push((entry, start..end));
     }
     Ok(entries)
 }
 
-/// Between one entry's content and the next's there must be one entry's header, and after the last none.
+/// Exactly one entry's header must lie before each entry's content, and none after the last.
 fn assert_no_header_was_passed_over(tar: &[u8], entries: &[Located]) {
     let mut reached = 0;
     for (_, content) in entries {
-        assert_eq!(
-            count_entry_headers(&tar[reached..content.start]),
-            1,
-            "from byte {reached}"
-        );
+        let headers = count_entry_headers(&tar[reached..content.start]);
+        assert_eq!(headers, 1, "from byte {reached}");
         reached = content.end.next_multiple_of(512);
     }
-    assert_eq!(
-        count_entry_headers(&tar[reached..]),
-        0,
-        "from byte {reached}"
-    );
+    let headers = count_entry_headers(&tar[reached..]);
+    assert_eq!(headers, 0, "from byte {reached}");
 }
 
 fn count_entry_headers(mut records: &[u8]) -> usize {
@@ -199,14 +167,10 @@ fn tree(tar: &[u8], entries: Vec<Located>) -> BTreeMap<Vec<Vec<u8>>, Option<Node
                 continue;
             }
             EntryKind::File { size, regions } => {
-                let bytes = regions
-                    .into_iter()
-                    .flatten()
-                    .zip(tar[content].iter().copied());
-                Some(Body::File(
-                    size,
-                    bytes.filter(|&(_, byte)| byte != 0).collect(),
-                ))
+                let offsets = regions.into_iter().flatten();
+                let bytes = offsets.zip(tar[content].iter().copied());
+                let nonzero = bytes.filter(|&(_, byte)| byte != 0);
+                Some(Body::File(size, nonzero.collect()))
             }
             EntryKind::Symlink(target) => {
                 entry.attributes.permissions = 0o777;

@@ -1,4 +1,5 @@
-//! Streams a directory in name order. It works beneath descriptors and follows no symlink.
+//! Streams a directory as a tar, in name order. It works beneath descriptors and follows no
+//! symlink.
 
 use std::{
     collections::HashMap,
@@ -27,7 +28,7 @@ use crate::{
     draft::Xattrs,
     error::show,
     records::MAX_XATTR_BYTES,
-    tar::{Entry, EntryKind, TarWriter, add_region},
+    tar::{EntryKind, TarEntry, TarWriter, add_region},
 };
 
 /// `root` itself may be a symlink. On an error the stream is left without its end marker.
@@ -54,7 +55,7 @@ struct Walker<'a, W: Write, F> {
     progress: F,
     root: &'a Path,
     path: Vec<u8>,
-    /// By device and inode, for what has several names.
+    /// The first path of each file that has several names, by device and inode number.
     first_names: HashMap<(u64, u64), Vec<u8>>,
     buffer: Vec<u8>,
 }
@@ -88,7 +89,7 @@ impl<W: Write, F: FnMut(u64)> Walker<'_, W, F> {
         Ok(())
     }
 
-    fn describe(&mut self, file: &File) -> io::Result<Entry> {
+    fn describe(&mut self, file: &File) -> io::Result<TarEntry> {
         let metadata = file.metadata()?;
         let attributes = attributes(&metadata);
         let kind = match metadata.file_type() {
@@ -96,11 +97,8 @@ impl<W: Write, F: FnMut(u64)> Walker<'_, W, F> {
             kind if kind.is_socket() => EntryKind::Socket,
             kind if kind.is_block_device() || kind.is_char_device() => EntryKind::Device,
             _ if let Some(first) = self.earlier_name(&metadata) => {
-                return Ok(Entry::new(
-                    &self.path,
-                    EntryKind::HardLink(first),
-                    attributes,
-                ));
+                let link = EntryKind::HardLink(first);
+                return Ok(TarEntry::new(&self.path, link, attributes));
             }
             kind if kind.is_fifo() => EntryKind::Fifo,
             kind if kind.is_symlink() => {
@@ -111,7 +109,7 @@ impl<W: Write, F: FnMut(u64)> Walker<'_, W, F> {
                 regions: regions(file, metadata.len())?,
             },
         };
-        let mut entry = Entry::new(&self.path, kind, attributes);
+        let mut entry = TarEntry::new(&self.path, kind, attributes);
         entry.xattrs = xattrs(file, &mut self.buffer[..MAX_XATTR_BYTES])?;
         Ok(entry)
     }
@@ -120,10 +118,9 @@ impl<W: Write, F: FnMut(u64)> Walker<'_, W, F> {
         if metadata.nlink() < 2 {
             return None;
         }
-        let first = self
-            .first_names
-            .entry((metadata.dev(), metadata.ino()))
-            .or_insert_with(|| self.path.clone());
+        let inode = (metadata.dev(), metadata.ino());
+        let first = self.first_names.entry(inode);
+        let first = first.or_insert_with(|| self.path.clone());
         (*first != self.path).then(|| first.clone())
     }
 
@@ -164,21 +161,15 @@ fn list(directory: &File) -> io::Result<Vec<(CString, FileType)>> {
 /// Only files and directories are opened for reading: opening a FIFO or a device has effects.
 fn open(directory: &File, name: &CStr, mut kind: FileType) -> io::Result<File> {
     if kind == FileType::Unknown {
-        kind = FileType::from_raw_mode(
-            fs::statat(directory, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode,
-        );
+        let status = fs::statat(directory, name, AtFlags::SYMLINK_NOFOLLOW)?;
+        kind = FileType::from_raw_mode(status.st_mode);
     }
     let access = match kind {
         FileType::RegularFile | FileType::Directory => OFlags::NONBLOCK | OFlags::NOCTTY,
         _ => OFlags::PATH,
     };
-    Ok(fs::openat(
-        directory,
-        name,
-        access | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-        Mode::empty(),
-    )?
-    .into())
+    let flags = access | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    Ok(fs::openat(directory, name, flags, Mode::empty())?.into())
 }
 
 fn regions(file: &File, size: u64) -> io::Result<Vec<Range<u64>>> {
@@ -209,10 +200,8 @@ fn xattrs(file: &File, buffer: &mut [u8]) -> io::Result<Xattrs> {
         length => buffer[..length?].to_vec(),
     };
     let mut xattrs = Xattrs::new();
-    for name in names
-        .split(|&byte| byte == 0)
-        .filter(|name| !name.is_empty())
-    {
+    let names = names.split(|&byte| byte == 0);
+    for name in names.filter(|name| !name.is_empty()) {
         let length = fs::getxattr(through_proc(), name, &mut *buffer)?;
         xattrs.insert(name.to_vec(), buffer[..length].to_vec());
     }

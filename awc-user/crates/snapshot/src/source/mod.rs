@@ -1,6 +1,6 @@
 //! The client's half of an import: turns what the user named into a plain tar stream.
 //!
-//! It runs with the user's rights. `progress` is told of each run of bytes read from the source.
+//! This code runs with the user's rights. `progress` gets the size of each read from the source.
 
 mod directory;
 
@@ -25,10 +25,8 @@ pub fn stream_tar(
     };
     let mut input = Counted { input, progress };
     let mut magic = Vec::new();
-    (&mut input)
-        .take(6)
-        .read_to_end(&mut magic)
-        .map_err(failed)?;
+    let mut start = (&mut input).take(6);
+    start.read_to_end(&mut magic).map_err(failed)?;
     let whole = magic.as_slice().chain(input);
     let plain: Box<dyn Read> = match magic[..] {
         [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(whole)),
@@ -37,9 +35,8 @@ pub fn stream_tar(
             Box::new(zstd::Decoder::new(whole).map_err(failed)?)
         }
         [0xfd, b'7', b'z', b'X', b'Z', 0] => {
-            return Err(failed(io::Error::other(
-                "it is compressed with xz; pipe it through `xz -dc`",
-            )));
+            let cause = "it is compressed with xz; pipe it through `xz -dc`";
+            return Err(failed(io::Error::other(cause)));
         }
         _ => Box::new(whole),
     };

@@ -1,4 +1,4 @@
-//! The 512-byte records of a tar stream: finds each header, and passes over no header unnoticed.
+//! Reads the 512-byte records of a tar stream, and makes sure that no header is skipped.
 //!
 //! A wrong size field or an early end marker makes GNU tar skip entries without a word. So every
 //! record that is neither content nor an extended header is examined here, and the tar is refused
@@ -27,11 +27,11 @@ pub(super) enum Payload {
     /// A hard link's copy of its target's content. POSIX allows the copy, and some programs write
     /// the target's size and no copy.
     Optional,
-    /// Nothing. GNU tar extracts no data for directories, symlinks, FIFOs and devices.
+    /// No data. GNU tar extracts none for directories, symlinks, FIFOs and devices.
     Absent,
 }
 
-pub(super) struct Input<R> {
+pub(super) struct TarInput<R> {
     reader: BufReader<R>,
     offset: u64,
     payload: Payload,
@@ -39,7 +39,7 @@ pub(super) struct Input<R> {
     payload_end: u64,
 }
 
-impl<R: Read> Input<R> {
+impl<R: Read> TarInput<R> {
     pub(super) fn new(reader: R) -> Self {
         Self {
             reader: BufReader::with_capacity(128 << 10, reader),
@@ -117,10 +117,8 @@ impl<R: Read> Input<R> {
     }
 
     pub(super) fn malformed(&self, cause: &'static str) -> Error {
-        Error::Malformed {
-            offset: self.offset,
-            cause,
-        }
+        let offset = self.offset;
+        Error::Malformed { offset, cause }
     }
 
     /// Reads the second record of the end marker and the rest of the stream, which may hold
@@ -171,9 +169,8 @@ impl<R: Read> Input<R> {
     }
 
     fn truncated(&self) -> Error {
-        Error::Truncated {
-            offset: self.offset,
-        }
+        let offset = self.offset;
+        Error::Truncated { offset }
     }
 }
 
@@ -200,7 +197,7 @@ pub(crate) fn is_header(record: &Header) -> bool {
     number::<u32>(&record.as_old().cksum).is_some_and(|stated| stated != 0 && stated == sum())
 }
 
-/// Octal, or two's complement base 256 if the top bit is set. A field has at most 12 bytes.
+/// Parses a field of at most 12 bytes: octal, or two's complement base 256 if the top bit is set.
 pub(crate) fn number<T: TryFrom<i128>>(field: &[u8]) -> Option<T> {
     let value = match field {
         [first @ 0x80..=0xff, rest @ ..] => {

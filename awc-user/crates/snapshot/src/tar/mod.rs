@@ -1,4 +1,4 @@
-//! Tar streams, in and out.
+//! Reads and writes tar streams.
 //!
 //! The `tar` crate supplies the header's layout. Its entry reader is not used: it buffers long
 //! names without bound, takes a cut between entries for the end, and knows no pax sparse files.
@@ -33,11 +33,12 @@ pub(super) enum EntryKind {
     HardLink(Vec<u8>),
     Fifo,
     Device,
-    /// Tar has no such type. Ours is a device with a pax record, sent only to be reported.
+    /// Tar has no socket type. The client sends a device with a pax record, so the import can
+    /// report it.
     Socket,
 }
 
-pub(super) struct Entry {
+pub(super) struct TarEntry {
     pub path: Vec<u8>,
     pub kind: EntryKind,
     pub attributes: Attributes,
@@ -45,7 +46,7 @@ pub(super) struct Entry {
     pub text_acl: bool,
 }
 
-impl Entry {
+impl TarEntry {
     pub(super) fn new(path: &[u8], kind: EntryKind, attributes: Attributes) -> Self {
         Self {
             path: path.to_vec(),
@@ -62,6 +63,11 @@ impl Entry {
             _ => &[],
         }
     }
+
+    pub(super) fn data_bytes(&self) -> u64 {
+        let regions = self.regions().iter();
+        regions.map(|region| region.end - region.start).sum()
+    }
 }
 
 /// Appends a region widened to whole records, since GNU tar starts each on a new one.
@@ -74,7 +80,7 @@ pub(super) fn add_region(regions: &mut Vec<Range<u64>>, data: Range<u64>, size: 
     }
 }
 
-/// From `offset` to the start of the next record.
+/// The number of bytes from `offset` to the start of the next record.
 fn padding(offset: u64) -> u64 {
     offset.wrapping_neg() % RECORD
 }

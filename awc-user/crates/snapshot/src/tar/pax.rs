@@ -23,7 +23,7 @@ pub(super) struct Pax {
     pub socket: bool,
     pub sparse_path: Option<Vec<u8>>,
     pub sparse_size: Option<u64>,
-    /// From 1, the map is at the start of the data.
+    /// The version of the sparse format. In version 1, the map is at the start of the data.
     pub sparse_major: u64,
     /// Offsets and lengths, alternating.
     pub sparse_map: Vec<u64>,
@@ -58,9 +58,8 @@ impl Pax {
             b"mtime" => self.mtime = Some(parse_time(value)?),
             b"SCHILY.acl.access" | b"SCHILY.acl.default" => self.text_acl = true,
             b"RHT.security.selinux" => {
-                self.xattrs
-                    .entry(b"security.selinux".to_vec())
-                    .or_insert_with(|| value.to_vec());
+                let label = self.xattrs.entry(b"security.selinux".to_vec());
+                label.or_insert_with(|| value.to_vec());
             }
             SOCKET => self.socket = true,
             b"GNU.sparse.name" => self.sparse_path = Some(value.to_vec()),

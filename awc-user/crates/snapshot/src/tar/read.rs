@@ -1,13 +1,13 @@
-//! Reads an untrusted tar as `tar -x` of GNU does, but refuses one of which that would lose an entry.
-//! Memory follows the bytes received, never a claimed size.
+//! Reads an untrusted tar as GNU tar does, but refuses a tar from which GNU tar would lose an
+//! entry. Memory grows with the bytes received, never with a size that the tar claims.
 
 use std::{io::Read, ops::Range};
 
 use tar::{GnuExtSparseHeader, GnuSparseHeader, Header};
 
 use super::{
-    Entry, EntryKind, RECORD_BYTES,
-    input::{BAD_NUMBER, Input, Payload, number},
+    EntryKind, RECORD_BYTES, TarEntry,
+    input::{BAD_NUMBER, Payload, TarInput, number},
     padding,
     pax::{Pax, decimal},
 };
@@ -17,7 +17,7 @@ const MAX_EXTENSION_BYTES: u64 = 16 << 20;
 const BAD_MAP: &str = "a sparse file's map does not match its data";
 
 pub(crate) struct TarReader<R> {
-    input: Input<R>,
+    input: TarInput<R>,
     limits: Limits,
     global: Pax,
 }
@@ -25,13 +25,13 @@ pub(crate) struct TarReader<R> {
 impl<R: Read> TarReader<R> {
     pub(crate) fn new(input: R, limits: Limits) -> Self {
         Self {
-            input: Input::new(input),
+            input: TarInput::new(input),
             limits,
             global: Pax::default(),
         }
     }
 
-    pub(crate) fn next(&mut self) -> Result<Option<Entry>, Error> {
+    pub(crate) fn next(&mut self) -> Result<Option<TarEntry>, Error> {
         let (mut pax, mut long_path, mut long_link) = (Pax::default(), None, None);
         let mut awaits_entry = false;
         while let Some(header) = self.input.next_header()? {
@@ -40,15 +40,10 @@ impl<R: Read> TarReader<R> {
             match flag {
                 b'x' | b'X' => pax = self.pax(&header)?,
                 b'g' => {
-                    let Pax {
-                        uid, gid, mtime, ..
-                    } = self.pax(&header)?;
-                    let global = &mut self.global;
-                    (global.uid, global.gid, global.mtime) = (
-                        uid.or(global.uid),
-                        gid.or(global.gid),
-                        mtime.or(global.mtime),
-                    );
+                    let new = self.pax(&header)?;
+                    self.global.uid = new.uid.or(self.global.uid);
+                    self.global.gid = new.gid.or(self.global.gid);
+                    self.global.mtime = new.mtime.or(self.global.mtime);
                 }
                 b'L' => long_path = Some(self.long_name(&header)?),
                 b'K' => long_link = Some(self.long_name(&header)?),
@@ -112,27 +107,17 @@ impl<R: Read> TarReader<R> {
             .map_or_else(|| self.number(&header.as_old().size), Ok)
     }
 
-    fn entry(&mut self, header: &Header, mut pax: Pax) -> Result<Entry, Error> {
+    fn entry(&mut self, header: &Header, mut pax: Pax) -> Result<TarEntry, Error> {
         let fields = header.as_old();
-        let path = pax
-            .path
-            .take()
-            .unwrap_or_else(|| header.path_bytes().into_owned());
-        let link = pax
-            .link
-            .take()
-            .or_else(|| header.link_name_bytes().map(Vec::from))
-            .unwrap_or_default();
+        let (path, link) = (pax.path.take(), pax.link.take());
+        let path = path.unwrap_or_else(|| header.path_bytes().into_owned());
+        let link =
+            link.unwrap_or_else(|| header.link_name_bytes().unwrap_or_default().into_owned());
+        let (uid, gid) = (pax.uid.or(self.global.uid), pax.gid.or(self.global.gid));
         let attributes = Attributes {
             permissions: self.number::<u32>(&fields.mode)? & 0o7777,
-            uid: pax
-                .uid
-                .or(self.global.uid)
-                .map_or_else(|| self.number(&fields.uid), Ok)?,
-            gid: pax
-                .gid
-                .or(self.global.gid)
-                .map_or_else(|| self.number(&fields.gid), Ok)?,
+            uid: uid.map_or_else(|| self.number(&fields.uid), Ok)?,
+            gid: gid.map_or_else(|| self.number(&fields.gid), Ok)?,
             mtime: match pax.mtime.or(self.global.mtime) {
                 Some(mtime) => mtime,
                 None => Timestamp {
@@ -169,7 +154,7 @@ impl<R: Read> TarReader<R> {
                 self.file(&mut pax, size, &path)?
             }
         };
-        Ok(Entry {
+        Ok(TarEntry {
             path,
             kind,
             attributes,
@@ -196,9 +181,8 @@ impl<R: Read> TarReader<R> {
         }
         let (mut regions, mut reached, mut data_end) = (Vec::new(), 0, self.offset());
         for &[start, length] in pax.sparse_map.as_chunks().0 {
-            let end = start
-                .checked_add(length)
-                .filter(|&end| start >= reached && end <= size);
+            let end = start.checked_add(length);
+            let end = end.filter(|&end| start >= reached && end <= size);
             reached = end.ok_or_else(|| self.malformed(BAD_MAP))?;
             data_end = data_end.saturating_add(length);
             regions.push(start..reached);
@@ -238,18 +222,16 @@ impl<R: Read> TarReader<R> {
 
     fn add_slots(&self, slots: &[GnuSparseHeader], map: &mut Vec<u64>) -> Result<(), Error> {
         for slot in slots.iter().take_while(|slot| !slot.is_empty()) {
-            map.extend([
-                self.number::<u64>(&slot.offset)?,
-                self.number(&slot.numbytes)?,
-            ]);
+            map.push(self.number(&slot.offset)?);
+            map.push(self.number(&slot.numbytes)?);
         }
         Ok(())
     }
 
-    /// A region is held twice: as two numbers and as a range.
+    /// Checks a sparse map's memory. Each region is held twice: as two numbers and as a range.
     fn check_map(&self, regions: u64, path: &[u8]) -> Result<(), Error> {
         let bytes = regions.saturating_mul(2 * size_of::<Range<u64>>() as u64);
-        Ok(self.limits.check(Limit::MetadataBytes, bytes, path)?)
+        self.limits.check(Limit::MetadataBytes, bytes, path)
     }
 
     fn number<T: TryFrom<i128>>(&self, field: &[u8]) -> Result<T, Error> {

@@ -5,7 +5,7 @@ use std::io::{BufWriter, Write};
 use tar::{EntryType, Header};
 
 use super::{
-    Entry, EntryKind, RECORD_BYTES, padding,
+    EntryKind, RECORD_BYTES, TarEntry, padding,
     pax::{SOCKET, format_time, push_record, xattr_key},
 };
 use crate::{Error, at_most};
@@ -26,14 +26,12 @@ impl<W: Write> TarWriter<W> {
         }
     }
 
-    /// The caller follows a file with the [`Self::data`] of its regions.
-    pub(crate) fn begin(&mut self, entry: &Entry) -> Result<(), Error> {
+    /// Writes an entry's headers. For a file, the caller then writes each region with
+    /// [`Self::data`].
+    pub(crate) fn begin(&mut self, entry: &TarEntry) -> Result<(), Error> {
         let mut pax = Vec::new();
-        let mut path = if entry.path.is_empty() {
-            b".".to_vec()
-        } else {
-            entry.path.clone()
-        };
+        let mut path = entry.path.clone();
+        path.extend(entry.path.is_empty().then_some(b'.'));
         let (flag, link): (_, &[u8]) = match &entry.kind {
             EntryKind::File { .. } => (EntryType::Regular, b""),
             EntryKind::Directory => (EntryType::Directory, b""),
@@ -42,12 +40,7 @@ impl<W: Write> TarWriter<W> {
             EntryKind::Fifo => (EntryType::Fifo, b""),
             EntryKind::Device | EntryKind::Socket => (EntryType::Char, b""),
         };
-        let data_bytes: u64 = entry
-            .regions()
-            .iter()
-            .map(|region| region.end - region.start)
-            .sum();
-        let mut map = Vec::new();
+        let (data_bytes, mut map) = (entry.data_bytes(), Vec::new());
         match &entry.kind {
             EntryKind::Directory => path.push(b'/'),
             EntryKind::Socket => push_record(&mut pax, SOCKET, "1"),
@@ -61,9 +54,8 @@ impl<W: Write> TarWriter<W> {
                 map.extend(format!("{}\n", regions.len() + 1).bytes());
                 // GNU tar takes the file's length from a last, empty region.
                 for region in regions.iter().chain([&(*size..*size)]) {
-                    map.extend(
-                        format!("{}\n{}\n", region.start, region.end - region.start).bytes(),
-                    );
+                    let length = region.end - region.start;
+                    map.extend(format!("{}\n{length}\n", region.start).bytes());
                 }
                 map.resize(map.len().next_multiple_of(RECORD_BYTES), 0);
             }
@@ -92,14 +84,10 @@ impl<W: Write> TarWriter<W> {
         header.set_mode(attributes.permissions);
         header.set_uid(octal(b"uid", attributes.uid.into(), MAX_OCTAL_ID));
         header.set_gid(octal(b"gid", attributes.gid.into(), MAX_OCTAL_ID));
-        header.set_size(octal(
-            b"size",
-            map.len() as u64 + data_bytes,
-            MAX_OCTAL_SIZE,
-        ));
-        let seconds = u64::try_from(attributes.mtime.seconds)
-            .ok()
-            .filter(|&seconds| seconds <= MAX_OCTAL_SIZE);
+        let size = map.len() as u64 + data_bytes;
+        header.set_size(octal(b"size", size, MAX_OCTAL_SIZE));
+        let seconds = u64::try_from(attributes.mtime.seconds).ok();
+        let seconds = seconds.filter(|&seconds| seconds <= MAX_OCTAL_SIZE);
         header.set_mtime(seconds.unwrap_or(0));
         if seconds.is_none() || attributes.mtime.nanos > 0 {
             push_record(&mut pax, b"mtime", format_time(attributes.mtime));

@@ -1,96 +1,35 @@
-//! Snapshots on a real directory store, beside real tar programs.
+//! Tests of snapshots on a store in memory, checked against real tar programs.
 
 mod damage;
 mod editing;
-mod interleaving;
 mod model;
 mod refusals;
 mod round_trip;
 mod scale;
 mod size_fields;
 
-use std::{path::Path, process::Command, time::Duration};
+use std::{iter, path::Path, process::Command};
 
+use awc_sys::meter::Meter;
 use tempfile::TempDir;
-use tokio::runtime::Runtime;
 
-use super::{
-    tar::{Entry, EntryKind, TarWriter},
+use crate::{
+    memory_store::{MemoryStore, Objects},
+    tar::{EntryKind, TarEntry, TarWriter},
     *,
 };
-use crate::{
-    FormatError, Sink, SnapshotId,
-    store::{IfTaken, Store, StoreConfig, TenantStore, WriteCheck},
-};
 
-struct Fixture {
-    runtime: Runtime,
-    scratch: TempDir,
-    tenants: Store,
-    store: TenantStore,
-}
+/// Without this allocator, `awc_sys::meter::within` measures nothing and cannot fail.
+#[global_allocator]
+static ALLOCATOR: Meter = Meter;
 
-impl Fixture {
-    fn new() -> Self {
-        let scratch = TempDir::new().unwrap();
-        let config = StoreConfig {
-            url: format!("file://{}/store", scratch.path().display()),
-            endpoint: None,
-            region: None,
-            s3_access: None,
-            retry_for: Duration::ZERO,
-        };
-        let tenants = Store::open(&config).unwrap();
-        let store = tenants.tenant(&"t".parse().unwrap());
-        Self {
-            runtime: Runtime::new().unwrap(),
-            scratch,
-            tenants,
-            store,
-        }
-    }
-
-    fn upload<'a>(&self, store: &TenantStore, check: WriteCheck<'a>) -> Sink<'a> {
-        Upload::begin(
-            store,
-            self.runtime.handle(),
-            "base".parse().unwrap(),
-            IfTaken::Replace,
-            check,
-        )
-        .unwrap()
-    }
-
-    fn import(&self, tar: &[u8], limits: Limits) -> Result<Imported, Error> {
-        import(tar, self.upload(&self.store, &mut |_| Ok(())), limits)
-    }
-
-    fn open(&self, store: &TenantStore, id: SnapshotId) -> Snapshot<TenantStore> {
-        let manifest = self.runtime.block_on(store.manifest(id)).unwrap();
-        Snapshot::open(&manifest, store.clone(), Limits::default()).unwrap()
-    }
-
-    fn snapshot(&self, tar: &[u8]) -> Snapshot<TenantStore> {
-        self.open(
-            &self.store,
-            self.import(tar, Limits::default()).unwrap().snapshot.id,
-        )
-    }
-
-    fn stored_bytes(&self) -> u64 {
-        self.runtime.block_on(self.store.stored_bytes()).unwrap()
-    }
-}
-
+/// A repeatable source of random bytes.
 struct Seeded(blake3::OutputReader);
 
 impl Seeded {
     fn new(seed: u64) -> Self {
-        Self(
-            blake3::Hasher::new()
-                .update(&seed.to_le_bytes())
-                .finalize_xof(),
-        )
+        let mut hasher = blake3::Hasher::new();
+        Self(hasher.update(&seed.to_le_bytes()).finalize_xof())
     }
 
     fn bytes(&mut self, count: usize) -> Vec<u8> {
@@ -104,48 +43,39 @@ impl Seeded {
     }
 
     fn index(&mut self, length: usize) -> usize {
-        self.below(narrow(length)) as usize
+        self.below(to_u32(length)) as usize
     }
 }
 
 /// Runs a script in `directory` and returns what it printed.
 fn shell(directory: &Path, script: &str) -> Vec<u8> {
-    let output = Command::new("sh")
-        .args(["-ec", script])
-        .current_dir(directory)
-        .output()
-        .unwrap();
-    assert!(
-        output.status.success(),
-        "{script}: {}",
-        String::from_utf8_lossy(&output.stderr)
-    );
+    let mut command = Command::new("sh");
+    command.args(["-ec", script]).current_dir(directory);
+    let output = command.output().unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{script}: {stderr}");
     output.stdout
 }
 
-fn file(path: &str, data: &[u8]) -> (Entry, Vec<u8>) {
+fn file(path: &str, data: &[u8]) -> (TarEntry, Vec<u8>) {
     let size = data.len() as u64;
-    (
-        special(
-            path,
-            EntryKind::File {
-                size,
-                regions: std::iter::once(0..size).collect(),
-            },
-        )
-        .0,
-        data.to_vec(),
-    )
+    let regions = iter::once(0..size).collect();
+    let (entry, _) = special(path, EntryKind::File { size, regions });
+    (entry, data.to_vec())
 }
 
-fn special(path: &str, kind: EntryKind) -> (Entry, Vec<u8>) {
-    (
-        Entry::new(path.as_bytes(), kind, Attributes::default()),
-        Vec::new(),
-    )
+fn special(path: &str, kind: EntryKind) -> (TarEntry, Vec<u8>) {
+    let entry = TarEntry::new(path.as_bytes(), kind, Attributes::default());
+    (entry, Vec::new())
 }
 
-fn tar_of(entries: impl IntoIterator<Item = (Entry, Vec<u8>)>) -> Vec<u8> {
+fn sparse_file(path: &str) -> (TarEntry, Vec<u8>) {
+    let (size, regions) = (9000, vec![0..512, 1024..1536]);
+    let (entry, _) = special(path, EntryKind::File { size, regions });
+    (entry, vec![1; 1024])
+}
+
+fn tar_of(entries: impl IntoIterator<Item = (TarEntry, Vec<u8>)>) -> Vec<u8> {
     let mut bytes = Vec::new();
     let mut tar = TarWriter::new(&mut bytes);
     for (entry, data) in entries {

@@ -20,7 +20,7 @@ pub(super) struct Item {
     mode: u32,
     owner: (u32, u32),
     pub mtime: (i64, i64),
-    /// Of the content or the target.
+    /// The hash of a file's content or a symlink's target.
     hash: blake3::Hash,
     /// The first name of the node and its count of links, unless it is a directory.
     links: Option<(PathBuf, u64)>,
@@ -42,11 +42,8 @@ pub(super) fn of_directory(root: &Path) -> Model {
         let full = root.join(&path);
         let stat = full.symlink_metadata().unwrap();
         if stat.is_dir() {
-            pending.extend(
-                fs::read_dir(&full)
-                    .unwrap()
-                    .map(|entry| path.join(entry.unwrap().file_name())),
-            );
+            let entries = fs::read_dir(&full).unwrap();
+            pending.extend(entries.map(|entry| path.join(entry.unwrap().file_name())));
         }
         let content = match stat.file_type() {
             kind if kind.is_file() => fs::read(&full).unwrap(),
@@ -85,32 +82,21 @@ pub(super) async fn of_snapshot(snapshot: &Snapshot<impl BlockSource>) -> Model 
         assert_eq!(snapshot.find(path).await.unwrap().as_ref(), Some(&node));
         let mut content = node.target.to_vec();
         while node.kind == Kind::File && (content.len() as u64) < node.size {
-            content.extend(
-                snapshot
-                    .read(&node, content.len() as u64, 70_001)
-                    .await
-                    .unwrap(),
-            );
+            let part = snapshot.read(&node, content.len() as u64, 70_001).await;
+            content.extend(part.unwrap());
         }
         let path = PathBuf::from(OsStr::from_bytes(path));
         let first = first_names.entry(node.id).or_insert(path.clone());
-        let xattrs = snapshot.xattrs(node.id).await.unwrap().into_iter();
-        let Attributes {
-            permissions,
-            uid,
-            gid,
-            mtime,
-        } = node.attributes;
+        let mut xattrs = snapshot.xattr_map(node.id).await.unwrap();
+        xattrs.retain(|name, _| name.starts_with(b"user."));
+        let (attributes, mtime) = (node.attributes, node.attributes.mtime);
         let item = Item {
-            mode: node.kind.mode() | permissions,
-            owner: (uid, gid),
+            mode: node.kind.mode() | attributes.permissions,
+            owner: (attributes.uid, attributes.gid),
             mtime: (mtime.seconds, mtime.nanos.into()),
             hash: blake3::hash(&content),
             links: (node.kind != Kind::Directory).then(|| (first.clone(), node.links.into())),
-            xattrs: xattrs
-                .map(|(name, value)| (name.into(), value.into()))
-                .filter(|(name, _): &(Vec<u8>, _)| name.starts_with(b"user."))
-                .collect(),
+            xattrs,
         };
         model.insert(path, item);
     }
@@ -156,21 +142,15 @@ pub(super) fn generate(root: &Path, seed: u64) {
     }
     for path in directories.iter().chain(&others) {
         if nix::unistd::geteuid().is_root() {
-            lchown(
-                path,
-                Some(random.below(4_000_000)),
-                Some(random.below(4_000_000)),
-            )
-            .unwrap();
+            let [uid, gid] = [(); 2].map(|()| Some(random.below(4_000_000)));
+            lchown(path, uid, gid).unwrap();
         }
         if !path.is_symlink() {
             fs::set_permissions(path, Permissions::from_mode(random.below(0o10000) | 0o700))
                 .unwrap();
             if path.is_dir() || path.is_file() {
-                let (name, length) = (
-                    ["user.a", "user.b=%3D%41"][random.index(2)],
-                    random.index(400),
-                );
+                let name = ["user.a", "user.b=%3D%41"][random.index(2)];
+                let length = random.index(400);
                 rustix::fs::setxattr(path, name, &random.bytes(length), XattrFlags::empty())
                     .unwrap();
             }

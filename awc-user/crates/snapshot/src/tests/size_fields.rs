@@ -44,7 +44,7 @@ type Names = BTreeMap<String, bool>;
 
 fn read(tar: &[u8]) -> Result<Names, Error> {
     let (mut reader, mut names) = (TarReader::new(tar, Limits::default()), Names::new());
-    while let Some(Entry { path, kind, .. }) = reader.next()? {
+    while let Some(TarEntry { path, kind, .. }) = reader.next()? {
         let name = String::from_utf8(path).unwrap().replace('/', "");
         names.insert(name, matches!(kind, EntryKind::Directory));
     }
@@ -85,16 +85,12 @@ const WITHOUT_DATA: [(&str, u8); 9] = [
 #[test]
 fn the_size_of_an_entry_without_data_hides_no_later_entry() {
     for (path, flag) in WITHOUT_DATA {
-        for entry in [1, 512, 4096]
-            .map(|size| with_size(path, flag, size))
-            .concat()
-        {
+        let entries = [1, 512, 4096].map(|size| with_size(path, flag, size));
+        for entry in entries.concat() {
             let tar = surrounded(&[entry]);
             let names = read(&tar).unwrap();
-            assert!(
-                names.keys().eq(["entry", "first", "last", "next"]),
-                "{flag}: {names:?}"
-            );
+            let expected = ["entry", "first", "last", "next"];
+            assert!(names.keys().eq(expected), "{flag}: {names:?}");
             // Only root can extract a device.
             if !b"34".contains(&flag) {
                 assert_eq!(names, extracted_by_gnu_tar(&tar), "{flag}");

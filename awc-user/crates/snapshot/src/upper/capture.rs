@@ -1,5 +1,6 @@
 //! Makes a snapshot of an upper in passes. Each pass reads the whole tree's metadata, and the
-//! content of the files that may have changed since the pass before. The last is what is kept.
+//! content of the files that may have changed since the pass before. The snapshot shows the last
+//! pass.
 
 use std::{collections::HashMap, io, sync::Arc};
 
@@ -7,51 +8,56 @@ use tokio::runtime::Handle;
 
 use super::{
     Ledger, Upper,
-    item::Item,
-    ledger::{Fingerprint, Line},
+    content_reader::{ContentReader, FileContent},
+    inventory::{Fingerprint, InodeRecord},
+    item::UpperItem,
     merge::merge,
     plan::Plan,
-    reader::{Content, Reader},
     stamp::Tick,
     sync::sync_changes,
-    walk::{Memo, Step, Walk},
+    walk::{ItemCache, UpperWalk, WalkStep},
 };
 use crate::{
     BlockSource, Error, Kind, Limit, Limits, Manifest, NodeId, Sink, Snapshot, SnapshotId,
     content::ContentWriter, packer::Packer,
 };
 
-/// What a name costs here and in the plan, beyond its own bytes.
+/// The memory that one name takes here and in the plan, beyond its own bytes.
 const STEP_BYTES: usize = 256;
 
 /// What one name counts against the limit on metadata in memory.
-pub(super) fn held_bytes(name: &[u8], item: Option<&Item>, content: Option<&Content>) -> u64 {
-    let pieces = content.map_or(0, |content| size_of_val(&content.pieces[..]));
-    (STEP_BYTES + name.len() + item.map_or(0, Item::weight) + pieces) as u64
+pub(super) fn memory_bytes(
+    name: &[u8],
+    item: Option<&UpperItem>,
+    content: Option<&FileContent>,
+) -> u64 {
+    let extents = content.map_or(0, |content| size_of_val(&content.extents[..]));
+    (STEP_BYTES + name.len() + item.map_or(0, UpperItem::memory_bytes) + extents) as u64
 }
 
-pub(super) struct Found {
-    pub step: Step,
-    pub content: Option<Arc<Content>>,
+pub(super) struct ScannedStep {
+    pub step: WalkStep,
+    pub content: Option<Arc<FileContent>>,
 }
 
+/// All that one pass found in an upper and in its overlayfs index.
 #[derive(Default)]
-pub(super) struct Layer {
-    pub found: Vec<Found>,
-    pub index: Vec<(NodeId, Arc<Item>, Option<Arc<Content>>)>,
+pub(super) struct UpperScan {
+    pub steps: Vec<ScannedStep>,
+    pub index: Vec<(NodeId, Arc<UpperItem>, Option<Arc<FileContent>>)>,
 }
 
 #[derive(Clone, Copy, Default)]
 pub struct Pass {
-    /// Of files that a further pass need not read again.
+    /// The bytes that were read from files that a further pass need not read again.
     pub settled_bytes: u64,
-    /// Whether something changed meanwhile, so that the upper may never have been as it was read.
+    /// Whether the upper changed during the pass, so that it may never have been as it was read.
     pub is_disturbed: bool,
-    /// Sockets and devices.
+    /// The number of sockets and devices, which no snapshot holds.
     pub dropped: u64,
 }
 
-/// Ends a pass early, with its error.
+/// A pass calls this often, and stops with its error if it fails.
 pub type Check<'a> = &'a dyn Fn() -> Result<(), Error>;
 
 pub struct Capture<'a, 'u, S> {
@@ -61,21 +67,21 @@ pub struct Capture<'a, 'u, S> {
     limits: Limits,
     next_id: u64,
     writer: ContentWriter<'u>,
-    memo: Memo,
-    /// The latest of each inode number.
-    contents: HashMap<u64, Arc<Content>>,
-    layer: Layer,
-    /// When the pass that found `layer` began.
+    cache: ItemCache,
+    /// The content that was last read for each inode number.
+    contents: HashMap<u64, Arc<FileContent>>,
+    scan: UpperScan,
+    /// When the pass that made `scan` began.
     began: Tick,
 }
 
-/// Which chunks that the store has already may stand for the upper's content.
+/// Which stored chunks a capture may use in place of uploading the same bytes.
 pub enum Reuse<'a, S> {
     /// Everything in the upper is uploaded.
     Nothing,
-    /// Those of the base's changed and deleted files.
+    /// The chunks of the base's changed and deleted files.
     Base,
-    /// Those too, and those of an earlier capture of this upper.
+    /// The same chunks as `Base`, and those of an earlier capture of this upper.
     BaseAnd(&'a Snapshot<S>, &'a Ledger),
 }
 
@@ -85,7 +91,7 @@ impl<'a, 'u, S: BlockSource> Capture<'a, 'u, S> {
         upper: &'a Upper,
         base: &'a Snapshot<S>,
         reuse: Reuse<'_, S>,
-        upload: Sink<'u>,
+        sink: Sink<'u>,
         limits: Limits,
         check: Check<'_>,
     ) -> Result<Self, Error> {
@@ -96,89 +102,86 @@ impl<'a, 'u, S: BlockSource> Capture<'a, 'u, S> {
         let mut capture = Self {
             upper,
             base,
-            runtime: upload.runtime().clone(),
+            runtime: sink.runtime().clone(),
             limits,
             next_id: numbered.manifest().next_id(),
-            writer: ContentWriter::new(Packer::new(upload)),
-            memo: Memo::new(),
+            writer: ContentWriter::new(Packer::new(sink)),
+            cache: ItemCache::new(),
             contents: HashMap::new(),
-            layer: Layer::default(),
+            scan: UpperScan::default(),
             began: Tick::now(),
         };
         capture.walk(Tick::now(), false, check)?;
         let plan = capture.merge()?;
         if !matches!(reuse, Reuse::Nothing) {
             for chunk in &plan.old_chunks {
-                capture.writer.adopt(chunk, 0);
+                capture.writer.reuse(chunk, 0);
             }
         }
-        if let Reuse::BaseAnd(last, ledger) = reuse {
-            capture
-                .runtime
-                .clone()
-                .block_on(capture.recall(last, ledger))?;
+        if let Reuse::BaseAnd(last, inventory) = reuse {
+            let runtime = capture.runtime.clone();
+            runtime.block_on(capture.reuse_earlier(last, inventory))?;
         }
         Ok(capture)
     }
 
-    /// Asks nothing of the base, and waits for the store only if it has several packs to send.
+    /// Makes one pass. It reads nothing of the base, and waits for the store only if it has several
+    /// packs to send.
     pub fn pass(&mut self, check: Check<'_>) -> Result<Pass, Error> {
         self.walk(Tick::next(), true, check)
     }
 
-    /// `None` if the last pass found a directory of the base in two places.
+    /// Returns the edits of the base, or `None` if the last pass saw one of its directories twice.
     pub fn plan(&self) -> Result<Option<Plan>, Error> {
-        Ok(Some(self.merge()?).filter(|plan| !plan.is_tangled))
+        Ok(Some(self.merge()?).filter(|plan| !plan.shows_dir_twice))
     }
 
-    /// Makes all that the last pass found durable in the upper. `synced` is the ledger of an
+    /// Makes all that the last pass found durable in the upper. `synced` is the inventory of an
     /// earlier capture for which this was done.
     pub fn sync_upper(&self, synced: Option<&Ledger>) -> io::Result<()> {
-        sync_changes(self.upper, &self.layer, synced)
+        sync_changes(self.upper, &self.scan, synced)
     }
 
-    /// Sends the rest of the packs. The manifest is the caller's to publish.
+    /// Sends the rest of the packs. The caller publishes the manifest.
     pub fn finish(
         self,
         plan: Plan,
         parent: SnapshotId,
     ) -> Result<(Sink<'u>, Manifest, Ledger), Error> {
-        let ledger = self.layer.ledger(&plan, self.began);
-        let (upload, manifest) = plan.write(self.base, self.writer, &self.runtime)?;
-        Ok((upload, manifest.child_of(parent), ledger))
+        let inventory = self.scan.inventory(&plan, self.began);
+        let (sink, manifest) = plan.write(self.base, self.writer, &self.runtime)?;
+        Ok((sink, manifest.child_of(parent), inventory))
     }
 
     fn merge(&self) -> Result<Plan, Error> {
-        let (base, shown) = (self.base.for_one_pass(), self.upper.shown);
-        (self.runtime).block_on(merge(&base, &self.layer, shown, self.limits, self.next_id))
+        let (base, mapping) = (self.base.for_one_pass(), self.upper.mapping);
+        (self.runtime).block_on(merge(&base, &self.scan, mapping, self.limits, self.next_id))
     }
 
-    async fn recall(&mut self, last: &Snapshot<S>, ledger: &Ledger) -> Result<(), Error> {
+    async fn reuse_earlier(&mut self, last: &Snapshot<S>, inventory: &Ledger) -> Result<(), Error> {
         let last = last.for_one_pass();
-        for line in &ledger.lines {
-            let Some(id) = NodeId::new(line.node.get()) else {
+        for record in &inventory.inodes {
+            let Some(id) = NodeId::new(record.node.get()) else {
                 continue;
             };
-            let (node, mut pieces) = (last.node(id).await?, Vec::new());
-            let mut extents = last.extents(&node, 0..node.size).await?;
-            while let Some(extent) = extents.next().await? {
-                pieces.push(self.writer.adopt(&extent.chunk, extent.end));
+            let (node, mut extents) = (last.node(id).await?, Vec::new());
+            let mut stored = last.extents(&node, 0..node.size).await?;
+            while let Some(extent) = stored.next().await? {
+                extents.push(self.writer.reuse(&extent.chunk, extent.end));
             }
-            let content = Content::new(line.stamp, line.is_settled == 1, node.size, pieces);
-            if content.digest == line.digest {
+            let content = FileContent::new(record.stamp, record.is_stable == 1, node.size, extents);
+            if content.digest == record.digest {
                 self.contents
-                    .insert(line.stamp.inode.get(), Arc::new(content));
+                    .insert(record.stamp.inode.get(), Arc::new(content));
             }
         }
         Ok(())
     }
 
     fn walk(&mut self, began: Tick, reads: bool, check: Check<'_>) -> Result<Pass, Error> {
-        let (mut walk, limits) = (
-            Walk::new(self.upper, began, Some(&mut self.memo)),
-            self.limits,
-        );
-        let mut reader = Reader {
+        let mut walk = UpperWalk::new(self.upper, began, Some(&mut self.cache));
+        let limits = self.limits;
+        let mut reader = ContentReader {
             upper: self.upper,
             writer: &mut self.writer,
             contents: &mut self.contents,
@@ -187,7 +190,7 @@ impl<'a, 'u, S: BlockSource> Capture<'a, 'u, S> {
             check,
         };
         let mut held = 0;
-        let mut admit = |name: &[u8], item: Option<&Item>| {
+        let mut admit = |name: &[u8], item: Option<&UpperItem>| {
             check()?;
             let content = match item.filter(|item| reads && item.kind == Kind::File) {
                 Some(file) => {
@@ -196,21 +199,22 @@ impl<'a, 'u, S: BlockSource> Capture<'a, 'u, S> {
                 }
                 None => None,
             };
-            held += held_bytes(name, item, content.as_deref());
+            held += memory_bytes(name, item, content.as_deref());
             limits.check(Limit::MetadataBytes, held, name)?;
             Ok::<_, Error>(content)
         };
-        let mut layer = Layer::default();
+        let mut scan = UpperScan::default();
         while let Some(step) = walk.next()? {
             let content = admit(&step.name, step.item.as_deref())?;
-            layer.found.push(Found { step, content });
+            scan.steps.push(ScannedStep { step, content });
         }
-        // Last, since a file is in the index before it is in the upper.
+        // The index is read last, because overlayfs puts a file there before it puts it in the
+        // upper.
         for (id, item) in walk.index()? {
             let content = admit(b"a hard link", Some(&item))?;
-            layer.index.push((id, item, content));
+            scan.index.push((id, item, content));
         }
-        (self.layer, self.began) = (layer, began);
+        (self.scan, self.began) = (scan, began);
         Ok(Pass {
             is_disturbed: walk.is_disturbed || reader.pass.is_disturbed,
             dropped: walk.dropped,
@@ -219,59 +223,56 @@ impl<'a, 'u, S: BlockSource> Capture<'a, 'u, S> {
     }
 }
 
-impl Layer {
-    /// Once for each name.
-    pub(super) fn items(&self) -> impl Iterator<Item = &Item> {
-        let named = self
-            .found
-            .iter()
-            .filter_map(|found| found.step.item.as_deref());
+impl UpperScan {
+    /// Yields each item once for each of its names.
+    pub(super) fn items(&self) -> impl Iterator<Item = &UpperItem> {
+        let steps = self.steps.iter();
+        let named = steps.filter_map(|found| found.step.item.as_deref());
         named.chain(self.index.iter().map(|(_, item, _)| &**item))
     }
 
-    fn ledger(&self, plan: &Plan, began: Tick) -> Ledger {
-        let ids = plan
-            .files
-            .iter()
-            .map(|(id, content)| (Arc::as_ptr(content), id.get()));
+    fn inventory(&self, plan: &Plan, began: Tick) -> Ledger {
+        let files = plan.files.iter();
+        let ids = files.map(|(id, content)| (Arc::as_ptr(content), id.get()));
         let ids: HashMap<_, _> = ids.collect();
-        let (mut fingerprint, mut lines) = (Fingerprint::default(), HashMap::new());
-        let mut enter = |content: &Option<Arc<Content>>| {
+        let (mut fingerprint, mut inodes) = (Fingerprint::default(), HashMap::new());
+        let mut enter = |content: &Option<Arc<FileContent>>| {
             let Some(content) = content else {
                 return [0; 32];
             };
-            let line = Line {
+            let record = InodeRecord {
                 stamp: content.stamp,
-                is_settled: content.is_settled.into(),
+                is_stable: content.is_stable.into(),
                 size: content.size.into(),
                 node: ids.get(&Arc::as_ptr(content)).copied().unwrap_or(0).into(),
                 digest: content.digest,
             };
-            lines.insert(content.stamp.inode.get(), line);
+            inodes.insert(content.stamp.inode.get(), record);
             content.digest
         };
-        for Found { step, content } in &self.found {
+        for ScannedStep { step, content } in &self.steps {
             fingerprint.add(step.depth, &step.name, step.item.as_deref(), enter(content));
         }
         for (id, item, content) in &self.index {
             fingerprint.add_indexed(*id, item, enter(content));
         }
         for item in self.items().filter(|item| item.kind != Kind::File) {
-            let line = Line {
+            let record = InodeRecord {
                 stamp: item.stamp,
-                is_settled: item.stamp.is_before(began).into(),
+                is_stable: item.stamp.is_before(began).into(),
                 size: 0.into(),
                 node: 0.into(),
                 digest: [0; 32],
             };
-            lines.entry(item.stamp.inode.get()).or_insert(line);
+            inodes.entry(item.stamp.inode.get()).or_insert(record);
         }
-        let mut lines: Vec<_> = lines.into_values().collect();
-        // So that the next capture reads the snapshot's pages in order.
-        lines.sort_unstable_by_key(|line| line.node.get());
+        let mut inodes: Vec<_> = inodes.into_values().collect();
+        // This order lets the next capture read the snapshot's pages in sequence.
+        inodes.sort_unstable_by_key(|record| record.node.get());
+        let fingerprint = fingerprint.finish();
         Ledger {
-            fingerprint: fingerprint.finish(),
-            lines,
+            fingerprint,
+            inodes,
         }
     }
 }

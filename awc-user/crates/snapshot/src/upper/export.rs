@@ -2,17 +2,17 @@
 
 use std::io::Write;
 
+use awc_sys::inode::Inode;
 use tokio::runtime::Handle;
 
-use super::{Source, Upper, View, file::Opened, item::Item};
+use super::{Upper, View, ViewNode, file::OpenFile, item::UpperItem};
 use crate::{
     BlockSource, Error, Kind, NodeId, Snapshot, at_most,
     block::MAX_BLOCK_BYTES,
-    export::{metered, write_node},
+    export::{with_quota, write_node},
     first_names::FirstNames,
-    tar::{Entry, EntryKind, TarWriter, add_region},
+    tar::{EntryKind, TarEntry, TarWriter, add_region},
 };
-use awc_sys::inode::Inode;
 
 #[derive(PartialEq, Eq, Hash)]
 enum Linked {
@@ -20,7 +20,7 @@ enum Linked {
     Upper(Inode),
 }
 
-/// Blocks. Returns whether the upper changed meanwhile.
+/// Returns whether the upper changed during the export.
 pub fn export_upper<S: BlockSource>(
     upper: &Upper,
     base: &Snapshot<S>,
@@ -30,25 +30,26 @@ pub fn export_upper<S: BlockSource>(
 ) -> Result<bool, Error> {
     let (base, mut is_disturbed) = (base.for_one_pass(), false);
     let mut view = View::new(&base, Some(upper))?;
-    metered(out, max_bytes, |mut tar| {
+    with_quota(out, max_bytes, |mut tar| {
         let mut first_names = FirstNames::new();
         while let Some(source) = runtime.block_on(view.next())? {
             let linked = match &source {
                 _ if source.kind() == Kind::Directory => None,
-                Source::Base(node) => (node.links > 1).then_some(Linked::Base(node.id)),
-                // One that is in the index alone has a single link there.
-                Source::Upper(item, original) => (item.has_other_names
+                ViewNode::Base(node) => (node.links > 1).then_some(Linked::Base(node.id)),
+                // A file that is only in the index has one link, so ask its original too.
+                ViewNode::Upper(item, original) => (item.has_other_names
                     || original.as_ref().is_some_and(|node| node.links > 1))
                 .then(|| Linked::Upper(item.inode.clone())),
             };
-            let first_name = linked.and_then(|linked| first_names.before(linked, &view.path));
+            let first_name =
+                linked.and_then(|linked| first_names.get_or_record(linked, &view.path));
             match &source {
-                Source::Base(node) => {
+                ViewNode::Base(node) => {
                     write_node(&base, runtime, &mut tar, &view.path, node, first_name)?
                 }
-                Source::Upper(item, _) => {
+                ViewNode::Upper(item, _) => {
                     let (attributes, xattrs) = runtime.block_on(view.attributes(&source))?;
-                    let mut entry = Entry::new(&view.path, EntryKind::Fifo, attributes);
+                    let mut entry = TarEntry::new(&view.path, EntryKind::Fifo, attributes);
                     match first_name {
                         Some(name) => entry.kind = EntryKind::HardLink(name),
                         None => entry.xattrs = xattrs,
@@ -62,12 +63,12 @@ pub fn export_upper<S: BlockSource>(
     Ok(is_disturbed || view.is_disturbed())
 }
 
-/// Returns whether it stayed as it was.
+/// Sets the entry's kind and writes it. Returns whether the item stayed unchanged meanwhile.
 pub(super) fn write_item(
     upper: &Upper,
     tar: &mut TarWriter<impl Write>,
-    mut entry: Entry,
-    item: &Item,
+    mut entry: TarEntry,
+    item: &UpperItem,
 ) -> Result<bool, Error> {
     match item.kind {
         _ if matches!(entry.kind, EntryKind::HardLink(_)) => {}
@@ -75,7 +76,7 @@ pub(super) fn write_item(
         Kind::Directory => entry.kind = EntryKind::Directory,
         Kind::Symlink => entry.kind = EntryKind::Symlink(item.target.clone()),
         Kind::File => {
-            let opened = Opened::new(upper, item)?;
+            let opened = OpenFile::new(upper, item)?;
             let (size, mut regions, mut from) = (opened.size, Vec::new(), 0);
             while let Some(region) = opened.region(from)? {
                 from = region.end;

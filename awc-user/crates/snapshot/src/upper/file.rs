@@ -7,13 +7,13 @@ use rustix::{
     io::Errno,
 };
 
-use super::{Upper, item::Item, stamp::Stamp, unreadable};
+use super::{Upper, item::UpperItem, stamp::ChangeStamp, unreadable};
 use crate::{
     Error,
-    content::{Chunker, Piece},
+    content::{Chunker, PendingExtent},
 };
 
-/// Stands for a file's content: its size, and the place and hash of each chunk.
+/// A hash that identifies a file's content by its size and the place and hash of each chunk.
 pub(super) struct Digest(blake3::Hasher);
 
 impl Digest {
@@ -32,26 +32,26 @@ impl Digest {
     }
 }
 
-pub(super) struct Opened {
-    /// `None` if it was deleted first. It then reads as empty.
+pub(super) struct OpenFile {
+    /// `None` if the file was deleted before it could be opened. The file then reads as empty.
     pub file: Option<File>,
     pub size: u64,
 }
 
-impl Opened {
-    /// The size is the item's, so that what was checked against the limits is what is read.
-    pub(super) fn new(upper: &Upper, item: &Item) -> Result<Self, Error> {
+impl OpenFile {
+    /// Takes the size from the item, so that no more is read than was checked against the limits.
+    pub(super) fn new(upper: &Upper, item: &UpperItem) -> Result<Self, Error> {
         let file = upper.open(&item.inode).map_err(unreadable)?;
         let size = if file.is_some() { item.size } else { 0 };
         Ok(Self { file, size })
     }
 
-    pub(super) fn stamp(&self) -> Result<Option<Stamp>, Error> {
+    pub(super) fn stamp(&self) -> Result<Option<ChangeStamp>, Error> {
         let status = self.file.as_ref().map(fs::fstat).transpose();
-        Ok(status.map_err(unreadable)?.as_ref().map(Stamp::of))
+        Ok(status.map_err(unreadable)?.as_ref().map(ChangeStamp::of))
     }
 
-    /// The first stretch at or after `from` that is not a hole.
+    /// The first range at or after `from` that is not a hole.
     pub(super) fn region(&self, from: u64) -> Result<Option<Range<u64>>, Error> {
         let Some(file) = self.file.as_ref().filter(|_| from < self.size) else {
             return Ok(None);
@@ -67,7 +67,7 @@ impl Opened {
         }
     }
 
-    /// Fills `buffer` and advances `offset`. What was cut off meanwhile reads as zeros.
+    /// Fills `buffer` and advances `offset`. Bytes that were truncated meanwhile read as zeros.
     pub(super) fn read(&self, offset: &mut u64, mut buffer: &mut [u8]) -> Result<(), Error> {
         let mut position = *offset;
         *offset += buffer.len() as u64;
@@ -96,9 +96,13 @@ impl Opened {
         Ok(digest.finish())
     }
 
-    pub(super) fn still_holds(&self, piece: &Piece, buffer: &mut Vec<u8>) -> Result<bool, Error> {
-        buffer.resize(piece.length as usize, 0);
-        self.read(&mut (piece.end - u64::from(piece.length)), buffer)?;
-        Ok(blake3::hash(buffer) == piece.hash)
+    pub(super) fn is_unchanged_at(
+        &self,
+        extent: &PendingExtent,
+        buffer: &mut Vec<u8>,
+    ) -> Result<bool, Error> {
+        buffer.resize(extent.length as usize, 0);
+        self.read(&mut (extent.end - u64::from(extent.length)), buffer)?;
+        Ok(blake3::hash(buffer) == extent.hash)
     }
 }

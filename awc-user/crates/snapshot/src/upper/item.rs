@@ -1,41 +1,41 @@
-//! One inode of an upper, with what overlayfs has noted on it.
+//! One inode of an upper, with the `trusted.overlay.*` xattrs that overlayfs has set on it.
 
 use std::{fs::File, io};
 
+use awc_sys::inode::Inode;
 use rustix::{
     fs::{self, FileType, OFlags},
     io::Errno,
 };
 
-use super::{Shown, Upper, stamp::Stamp};
+use super::{Shown, Upper, stamp::ChangeStamp};
 use crate::{
     Attributes, Kind, NodeId, Timestamp,
     draft::Xattrs,
     records::{MAX_XATTR_BYTES, is_trusted_xattr},
 };
-use awc_sys::inode::Inode;
 
-pub(crate) struct Item {
+pub(crate) struct UpperItem {
     pub inode: Inode,
-    pub(super) stamp: Stamp,
+    pub(super) stamp: ChangeStamp,
     pub kind: Kind,
     pub attributes: Attributes,
     pub has_other_names: bool,
     pub size: u64,
-    /// Of a symlink.
+    /// A symlink's target.
     pub target: Vec<u8>,
-    /// None is `trusted.*`.
+    /// All xattrs except the `trusted.*` ones.
     pub xattrs: Xattrs,
-    /// The node that it was copied up from.
+    /// The node of the base that overlayfs copied this item up from.
     pub origin: Option<NodeId>,
-    /// Of a directory: nothing shows through it.
+    /// Whether this is a directory through which nothing of the base shows.
     pub is_opaque: bool,
-    /// Of a renamed directory: its old name, or its old path if that starts with a slash.
+    /// A renamed directory's old name, or its old path if this starts with a slash.
     pub redirect: Option<Vec<u8>>,
 }
 
-impl Item {
-    /// `None` if it has gone, or is of a kind that no snapshot holds.
+impl UpperItem {
+    /// Returns `None` if the inode has gone, or is of a kind that no snapshot holds.
     pub(super) fn read(
         upper: &Upper,
         inode: Inode,
@@ -45,24 +45,26 @@ impl Item {
             return Ok(None);
         };
         let status = fs::fstat(&file)?;
-        let (kind, target) = match FileType::from_raw_mode(status.st_mode) {
-            FileType::RegularFile => (Kind::File, Vec::new()),
-            FileType::Directory => (Kind::Directory, Vec::new()),
-            FileType::Fifo => (Kind::Fifo, Vec::new()),
-            FileType::Symlink => (
-                Kind::Symlink,
-                fs::readlinkat(&file, c"", Vec::new())?.into_bytes(),
-            ),
+        let (mut size, mut target) = (0, Vec::new());
+        let kind = match FileType::from_raw_mode(status.st_mode) {
+            FileType::RegularFile => Kind::File,
+            FileType::Directory => Kind::Directory,
+            FileType::Fifo => Kind::Fifo,
+            FileType::Symlink => Kind::Symlink,
             _ => return Ok(None),
         };
+        if kind == Kind::File {
+            size = status.st_size.cast_unsigned();
+        } else if kind == Kind::Symlink {
+            target = fs::readlinkat(&file, c"", Vec::new())?.into_bytes();
+        }
         let mut xattrs = xattrs(&file, buffer)?;
-        let mut noted: Xattrs = xattrs
-            .extract_if(.., |name, _| is_trusted_xattr(name))
-            .collect();
-        let mut take = |name: &str| noted.remove(name.as_bytes());
+        let mut trusted =
+            Xattrs::from_iter(xattrs.extract_if(.., |name, _| is_trusted_xattr(name)));
+        let mut take = |name: &str| trusted.remove(name.as_bytes());
         Ok(Some(Self {
             inode,
-            stamp: Stamp::of(&status),
+            stamp: ChangeStamp::of(&status),
             kind,
             attributes: Attributes {
                 permissions: status.st_mode & 0o7777,
@@ -74,25 +76,20 @@ impl Item {
                 },
             },
             has_other_names: kind != Kind::Directory && status.st_nlink > 1,
-            size: if kind == Kind::File {
-                status.st_size.cast_unsigned()
-            } else {
-                0
-            },
+            size,
             target,
             xattrs,
-            origin: take("trusted.overlay.origin").and_then(|handle| upper.shown.node_of(&handle)),
+            origin: take("trusted.overlay.origin")
+                .and_then(|handle| upper.mapping.node_of(&handle)),
             is_opaque: take("trusted.overlay.opaque").is_some_and(|value| value == b"y"),
             redirect: take("trusted.overlay.redirect"),
         }))
     }
 
-    /// About what it costs to hold.
-    pub(super) fn weight(&self) -> usize {
-        let xattrs = self
-            .xattrs
-            .iter()
-            .map(|(name, value)| name.len() + value.len() + 64);
+    /// Roughly how much memory the item takes.
+    pub(super) fn memory_bytes(&self) -> usize {
+        let xattrs = self.xattrs.iter();
+        let xattrs = xattrs.map(|(name, value)| name.len() + value.len() + 64);
         let redirect = self.redirect.as_ref().map_or(0, Vec::len);
         size_of::<Self>() + self.target.len() + redirect + xattrs.sum::<usize>()
     }
@@ -119,10 +116,8 @@ fn xattrs(file: &File, buffer: &mut Vec<u8>) -> io::Result<Xattrs> {
     let length = fs::listxattr(&path, &mut buffer[..])?;
     let names = buffer[..length].to_vec();
     let mut xattrs = Xattrs::new();
-    for name in names
-        .split(|&byte| byte == 0)
-        .filter(|name| !name.is_empty())
-    {
+    let names = names.split(|&byte| byte == 0);
+    for name in names.filter(|name| !name.is_empty()) {
         match fs::getxattr(&path, name, &mut buffer[..]) {
             Err(Errno::NODATA) => {}
             length => drop(xattrs.insert(name.to_vec(), buffer[..length?].to_vec())),

@@ -1,85 +1,86 @@
 //! Turns what was read of an upper into edits of the base's records.
 //!
-//! Every name in the upper takes away the base's entry of that name, if there is one. A node that
-//! has lost its last name goes, and a directory that goes takes its entries' names with it, unless
-//! a directory of the upper has it beneath. So the work grows with the changes, not with the base.
+//! Each name in the upper removes the base's entry of that name. A node that has lost its last name
+//! is deleted. Deleting a directory removes its entries too, unless it still shows through a
+//! directory of the upper. So the work grows with the changes, not with the base.
 
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
 };
 
+use awc_sys::inode::Inode;
+
 use super::{
     Shown,
-    capture::{Found, Layer},
-    item::Item,
+    capture::{ScannedStep, UpperScan},
+    content_reader::FileContent,
+    item::UpperItem,
+    overlay::BaseDir,
     plan::Plan,
-    reader::Content,
-    rules::Beneath,
 };
 use crate::{BlockSource, Error, Kind, Limit, Limits, Node, NodeId, Snapshot, records::Table};
-use awc_sys::inode::Inode;
 
 struct Directory {
     node: Node,
-    beneath: Option<Beneath>,
-    /// Where its name ends in the path.
+    base_dir: Option<BaseDir>,
+    /// The length of this directory's path.
     path_length: usize,
 }
 
-/// Anything but a directory.
+/// A file, symlink or FIFO.
 struct Leaf {
     id: NodeId,
-    item: Arc<Item>,
-    content: Option<Arc<Content>>,
+    item: Arc<UpperItem>,
+    content: Option<Arc<FileContent>>,
     original: Option<Node>,
-    /// In the upper, and in the base if it keeps its id.
+    /// The number of its names in the upper, plus those in the base if it keeps its id.
     names: u32,
 }
 
 struct Merge<'a, S> {
     base: &'a Snapshot<S>,
-    shown: Shown,
+    mapping: Shown,
     plan: Plan,
     open: Vec<Directory>,
     path: Vec<u8>,
     leaves: HashMap<Inode, Leaf>,
-    /// Nodes of the base that live on in the upper.
-    claimed: HashSet<NodeId>,
-    /// Directories among those, until their old names are seen to have gone.
-    doubled: HashSet<NodeId>,
-    /// Once for each name taken away.
-    unnamed: Vec<Node>,
+    /// The nodes of the base that an item of the upper continues under the same id.
+    kept_ids: HashSet<NodeId>,
+    /// The directories in `kept_ids` whose old names have not yet been seen to be removed.
+    still_linked: HashSet<NodeId>,
+    /// The nodes of the base that have lost names, each once for every name that it lost.
+    unlinked: Vec<Node>,
 }
 
 /// New nodes are numbered from `next_id`.
 pub(super) async fn merge<S: BlockSource>(
     base: &Snapshot<S>,
-    layer: &Layer,
-    shown: Shown,
+    scan: &UpperScan,
+    mapping: Shown,
     limits: Limits,
     next_id: u64,
 ) -> Result<Plan, Error> {
     let mut merge = Merge {
         base,
-        shown,
-        plan: Plan::new(base.manifest().shape, limits, next_id),
+        mapping,
+        plan: Plan::new(base.manifest().stats, limits, next_id),
         open: Vec::new(),
         path: Vec::new(),
         leaves: HashMap::new(),
-        claimed: HashSet::new(),
-        doubled: HashSet::new(),
-        unnamed: Vec::new(),
+        kept_ids: HashSet::new(),
+        still_linked: HashSet::new(),
+        unlinked: Vec::new(),
     };
-    for (id, item, content) in &layer.index {
+    for (id, item, content) in &scan.index {
         if let Some(original) = base.original(Some(*id), item).await?
             && !merge.leaves.contains_key(&item.inode)
-            && merge.claimed.insert(*id)
+            && merge.kept_ids.insert(*id)
         {
             merge.add_leaf(item, content, Some(original), true)?;
         }
     }
-    for found in &layer.found {
+    for found in &scan.steps {
         merge.close_to(found.step.depth)?;
         merge.add(found).await?;
     }
@@ -88,27 +89,26 @@ pub(super) async fn merge<S: BlockSource>(
 }
 
 impl<S: BlockSource> Merge<'_, S> {
-    async fn add(&mut self, Found { step, content }: &Found) -> Result<(), Error> {
+    async fn add(&mut self, ScannedStep { step, content }: &ScannedStep) -> Result<(), Error> {
         let mut hidden = None;
         if let Some(parent) = self.open.last_mut() {
             self.path.truncate(parent.path_length);
             self.path.push(b'/');
             self.path.extend(&step.name);
-            if let Some(beneath) = &parent.beneath {
-                hidden = self.base.lookup(beneath.node.id, &step.name).await?;
+            if let Some(base_dir) = &parent.base_dir {
+                hidden = self.base.lookup(base_dir.node.id, &step.name).await?;
             }
             if let Some(hidden) = &hidden {
                 self.plan.unlink(&mut parent.node, &step.name, hidden.kind);
-                self.unnamed.push(hidden.clone());
+                self.unlinked.push(hidden.clone());
             }
         }
         let Some(item) = &step.item else {
             return Ok(());
         };
-        self.plan
-            .note(Limit::Depth, step.depth as u64, &self.path)?;
-        self.plan
-            .note(Limit::NameBytes, step.name.len() as u64, &self.path)?;
+        let (plan, path) = (&mut self.plan, &self.path);
+        plan.observe(Limit::Depth, step.depth as u64, path)?;
+        plan.observe(Limit::NameBytes, step.name.len() as u64, path)?;
         let id = if item.kind == Kind::Directory {
             self.add_directory(&step.name, item).await?
         } else if let Some(leaf) = self.leaves.get_mut(&item.inode) {
@@ -119,7 +119,7 @@ impl<S: BlockSource> Merge<'_, S> {
             let is_in_place = hidden.is_some_and(|hidden| {
                 original.as_ref() == Some(&hidden)
                     && hidden.links == 1
-                    && self.claimed.insert(hidden.id)
+                    && self.kept_ids.insert(hidden.id)
             });
             let leaf = self.add_leaf(item, content, original, is_in_place)?;
             leaf.names += 1;
@@ -134,12 +134,12 @@ impl<S: BlockSource> Merge<'_, S> {
 
     fn add_leaf(
         &mut self,
-        item: &Arc<Item>,
-        content: &Option<Arc<Content>>,
+        item: &Arc<UpperItem>,
+        content: &Option<Arc<FileContent>>,
         original: Option<Node>,
         keeps_id: bool,
     ) -> Result<&mut Leaf, Error> {
-        self.plan.note(Limit::FileBytes, item.size, &self.path)?;
+        self.plan.observe(Limit::FileBytes, item.size, &self.path)?;
         let (id, names) = match &original {
             Some(original) if keeps_id => (original.id, original.links),
             _ => (self.plan.new_id()?, 0),
@@ -154,28 +154,23 @@ impl<S: BlockSource> Merge<'_, S> {
         Ok(self.leaves.entry(item.inode.clone()).or_insert(leaf))
     }
 
-    async fn add_directory(&mut self, name: &[u8], item: &Item) -> Result<NodeId, Error> {
-        let parent = self.open.last();
-        let mut beneath = match parent {
-            Some(parent) => {
-                self.base
-                    .beneath(parent.beneath.as_ref(), name, item)
-                    .await?
-            }
-            None => Some(self.base.beneath_root().await?),
+    async fn add_directory(&mut self, name: &[u8], item: &UpperItem) -> Result<NodeId, Error> {
+        let (base, parent) = (self.base, self.open.last());
+        let mut base_dir = match parent.map(|parent| parent.base_dir.as_ref()) {
+            Some(parent) => base.base_dir_of(parent, name, item).await?,
+            None => Some(base.root_dir().await?),
         };
-        if beneath
-            .take_if(|beneath| !self.claimed.insert(beneath.node.id))
-            .is_some()
-        {
-            self.plan.is_tangled = true;
-        }
-        let original = beneath.as_ref().map(|beneath| &beneath.node);
-        let (attributes, xattrs) = self.base.restore(item, original, self.shown).await?;
+        let duplicate = base_dir.take_if(|base_dir| !self.kept_ids.insert(base_dir.node.id));
+        self.plan.shows_dir_twice |= duplicate.is_some();
+        let original = base_dir.as_ref().map(|base_dir| &base_dir.node);
+        let (attributes, xattrs) = self
+            .base
+            .stored_attributes(item, original, self.mapping)
+            .await?;
         let (id, links, size) = match original {
             Some(original) => {
                 self.plan.erase(self.base, original).await?;
-                self.doubled.extend(parent.map(|_| original.id));
+                self.still_linked.extend(parent.map(|_| original.id));
                 (original.id, original.links, original.size)
             }
             None => (self.plan.new_id()?, 2, 0),
@@ -191,15 +186,13 @@ impl<S: BlockSource> Merge<'_, S> {
             parent: Some(parent.map_or(id, |parent| parent.node.id)),
             target: Default::default(),
         };
-        if let Some(beneath) = beneath
-            .as_ref()
-            .filter(|beneath| beneath.depth < self.open.len())
-        {
-            self.plan.sunk.push((id, beneath.depth, self.open.len()));
+        let depth = self.open.len();
+        if let Some(old) = base_dir.as_ref().filter(|old| old.depth < depth) {
+            self.plan.moved_deeper.push((id, old.depth, depth));
         }
         self.open.push(Directory {
             node,
-            beneath,
+            base_dir,
             path_length: self.path.len(),
         });
         Ok(id)
@@ -209,7 +202,7 @@ impl<S: BlockSource> Merge<'_, S> {
         for directory in self.open.drain(depth..) {
             let path = &self.path[..directory.path_length];
             self.plan
-                .note(Limit::DirEntries, directory.node.size, path)?;
+                .observe(Limit::DirEntries, directory.node.size, path)?;
             self.plan.put(&directory.node);
         }
         Ok(())
@@ -217,34 +210,33 @@ impl<S: BlockSource> Merge<'_, S> {
 
     async fn finish(mut self) -> Result<Plan, Error> {
         let (base, mut plan) = (self.base, self.plan);
-        // The leaves of the base that have lost names, each with how many.
+        // The leaves of the base that have lost names, each with the number of names lost.
         let mut lost = HashMap::new();
-        while let Some(node) = self.unnamed.pop() {
+        while let Some(node) = self.unlinked.pop() {
             if node.kind != Kind::Directory {
                 lost.entry(node.id).or_insert((node, 0)).1 += 1;
-            } else if !self.doubled.remove(&node.id) {
+            } else if !self.still_linked.remove(&node.id) {
                 plan.erase(base, &node).await?;
                 let mut entries = base.entries(node.id, 0).await?;
                 while let Some(entry) = entries.next().await? {
-                    plan.delete(Table::Entry, node.id, &entry.name);
-                    self.unnamed.push(base.child(node.id, &entry).await?);
+                    plan.delete(Table::DirEntry, node.id, &entry.name);
+                    self.unlinked.push(base.child(node.id, &entry).await?);
                 }
             }
         }
-        plan.is_tangled |= !self.doubled.is_empty();
+        plan.shows_dir_twice |= !self.still_linked.is_empty();
 
         for leaf in self.leaves.into_values() {
             let (item, original) = (&leaf.item, leaf.original.as_ref());
             if let Some(original) = original.filter(|original| original.id == leaf.id) {
                 plan.erase(base, original).await?;
             }
-            let links = leaf
-                .names
-                .saturating_sub(lost.remove(&leaf.id).map_or(0, |(_, names)| names));
+            let lost_names = lost.remove(&leaf.id).map_or(0, |(_, names)| names);
+            let links = leaf.names.saturating_sub(lost_names);
             if links == 0 {
                 continue;
             }
-            let (attributes, xattrs) = base.restore(item, original, self.shown).await?;
+            let (attributes, xattrs) = base.stored_attributes(item, original, self.mapping).await?;
             plan.put_xattrs(leaf.id, xattrs, b"a file")?;
             let (size, data_bytes) = match &leaf.content {
                 Some(content) => (content.size, content.data_bytes()),
@@ -272,7 +264,7 @@ impl<S: BlockSource> Merge<'_, S> {
                 }
             }
         }
-        plan.check(base).await?;
+        plan.finish_stats(base).await?;
         Ok(plan)
     }
 }

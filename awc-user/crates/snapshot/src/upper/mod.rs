@@ -1,19 +1,19 @@
-//! An overlay's upper and index, read as changes to the snapshot beneath them.
+//! Reads a workspace's upper and overlayfs index as changes to the workspace's base.
 //!
-//! The upper is a tenant's, and may be changing. Names are resolved one at a time beneath a
-//! descriptor, and all else goes by file handle, so nothing is followed, nothing but files and
-//! directories is opened, and depth costs no descriptors. Everything here blocks.
+//! The tenant controls the upper and may be changing it. Names are resolved one at a time beneath a
+//! descriptor, and everything else goes by file handle. So no symlink is followed, only files and
+//! directories are opened, and depth costs no descriptors. Everything here blocks.
 
 mod capture;
 mod changes;
+mod content_reader;
 mod export;
 mod file;
+mod inventory;
 mod item;
-mod ledger;
 mod merge;
+mod overlay;
 mod plan;
-mod reader;
-mod rules;
 mod stamp;
 mod sync;
 mod view;
@@ -21,50 +21,50 @@ mod walk;
 
 use std::{fs::File, io, os::fd::OwnedFd};
 
+use awc_sys::inode::{self, Inode};
 use rustix::fs::OFlags;
 
 pub use self::{
     capture::{Capture, Check, Reuse},
     changes::{apply_changes, export_changes},
     export::export_upper,
-    ledger::{Effort, Ledger},
+    inventory::{Effort, Ledger},
 };
 pub(super) use self::{
     changes::HEADER as CHANGES_HEADER,
-    view::{Source, View},
+    view::{View, ViewNode},
 };
 use super::Error;
-use awc_sys::inode::{self, Inode};
 
-/// How the lower showed the snapshot.
+/// How the lower presented the base's owners and node ids, which a capture must undo.
 #[derive(Clone, Copy)]
 pub struct Shown {
-    /// The owner of every file.
+    /// The owner that the lower showed for every file.
     pub uid: u32,
     pub gid: u32,
-    /// What was added to each node's id.
+    /// The number that the lower added to each node's id.
     pub id_offset: u64,
 }
 
 pub struct Upper {
     root: OwnedFd,
-    /// The first overlay makes it.
+    /// overlayfs's `work/index` directory, which exists only after the first mount.
     index: Option<OwnedFd>,
-    shown: Shown,
+    mapping: Shown,
     stamps_every_write: bool,
 }
 
 impl Upper {
-    pub fn new(root: OwnedFd, index: Option<OwnedFd>, shown: Shown) -> io::Result<Self> {
+    pub fn new(root: OwnedFd, index: Option<OwnedFd>, mapping: Shown) -> io::Result<Self> {
         Ok(Self {
             stamps_every_write: inode::stamps_every_write(&root)?,
             root,
             index,
-            shown,
+            mapping,
         })
     }
 
-    /// Only for what is known to be a file or a directory. `None` if it has gone.
+    /// Opens an inode that is known to be a file or a directory. Returns `None` if it has gone.
     fn open(&self, inode: &Inode) -> io::Result<Option<File>> {
         inode.open(&self.root, OFlags::RDONLY | OFlags::NOATIME)
     }

@@ -1,91 +1,94 @@
-//! The edits that make a new snapshot of a base, and the shape that they give it.
+//! The edits that turn a base into a new snapshot, and the figures for that snapshot's manifest.
 
 use std::sync::Arc;
 
 use tokio::runtime::Handle;
-use zerocopy::IntoBytes;
 
-use super::reader::Content;
+use super::content_reader::FileContent;
 use crate::{
     BlockSource, Error, Kind, Limit, Limits, Manifest, Node, NodeId, Sink, Snapshot,
     content::ContentWriter,
     draft::Xattrs,
     edit::{Edits, rewrite},
     is_shown_xattr,
-    manifest::Shape,
+    manifest::TreeStats,
     records::{Chunk, Table, XattrTotals, encode_entry, key},
 };
 
-const WHOLE: &[u8] = b"the workspace";
+const WHOLE_TREE: &[u8] = b"the workspace";
 
 pub struct Plan {
-    /// All but the extents of `files`.
+    /// All edits except those that add the extents of `files`.
     pub(super) edits: Edits,
-    pub(super) files: Vec<(NodeId, Arc<Content>)>,
-    /// Of the files that were changed or deleted: where new content most likely came from.
+    pub(super) files: Vec<(NodeId, Arc<FileContent>)>,
+    /// The chunks of changed and deleted files, which new content is the most likely to repeat.
     pub(super) old_chunks: Vec<Chunk>,
-    pub(super) shape: Shape,
+    pub(super) stats: TreeStats,
     /// Directories of the base that now lie deeper, with their old and new depths.
-    pub(super) sunk: Vec<(NodeId, usize, usize)>,
-    /// Whether a directory of the base shows in two places. A rename during the walk does that.
-    pub(super) is_tangled: bool,
+    pub(super) moved_deeper: Vec<(NodeId, usize, usize)>,
+    /// Whether a directory of the base shows in two places, as after a rename during the walk.
+    pub(super) shows_dir_twice: bool,
     limits: Limits,
-    /// Objects, bytes and data bytes.
+    /// The new tree's numbers of objects, bytes and data bytes.
     totals: [i128; 3],
 }
 
 impl Plan {
-    pub(super) fn new(mut shape: Shape, limits: Limits, next_id: u64) -> Self {
-        shape.next_id.set(next_id);
+    pub(super) fn new(mut stats: TreeStats, limits: Limits, next_id: u64) -> Self {
+        stats.next_id.set(next_id);
         Self {
             edits: Edits::new(),
             files: Vec::new(),
             old_chunks: Vec::new(),
-            sunk: Vec::new(),
-            is_tangled: false,
-            totals: [shape.objects, shape.bytes, shape.data_bytes].map(|total| total.get().into()),
-            shape,
+            moved_deeper: Vec::new(),
+            shows_dir_twice: false,
+            totals: [stats.objects, stats.bytes, stats.data_bytes].map(|total| total.get().into()),
+            stats,
             limits,
         }
     }
 
     pub(super) fn new_id(&mut self) -> Result<NodeId, Error> {
-        let id = NodeId::new(self.shape.next_id.get());
-        self.shape.next_id += 1;
+        let id = NodeId::new(self.stats.next_id.get());
+        self.stats.next_id += 1;
         id.ok_or_else(|| Error::damaged("the workspace's snapshot", "it has no node id left"))
     }
 
     /// Checks a figure against its limit, and raises the manifest's bound on it.
-    pub(super) fn note(&mut self, limit: Limit, observed: u64, path: &[u8]) -> Result<(), Error> {
-        self.limits
-            .check(limit, observed, if path.is_empty() { b"/" } else { path })?;
+    pub(super) fn observe(
+        &mut self,
+        limit: Limit,
+        observed: u64,
+        path: &[u8],
+    ) -> Result<(), Error> {
+        let place = if path.is_empty() { b"/" } else { path };
+        self.limits.check(limit, observed, place)?;
         let bound = match limit {
-            Limit::NameBytes => &mut self.shape.name_bytes,
-            Limit::Depth => &mut self.shape.depth,
-            Limit::DirEntries => &mut self.shape.dir_entries,
-            Limit::FileBytes => &mut self.shape.file_bytes,
+            Limit::NameBytes => &mut self.stats.name_bytes,
+            Limit::Depth => &mut self.stats.depth,
+            Limit::DirEntries => &mut self.stats.dir_entries,
+            Limit::FileBytes => &mut self.stats.file_bytes,
             Limit::SnapshotBytes | Limit::Objects | Limit::MetadataBytes => return Ok(()),
         };
         bound.set(bound.get().max(observed));
         Ok(())
     }
 
-    /// A record that is put stays, whether that comes before this or after.
+    /// Deletes a record of the base, unless the plan also puts that key, earlier or later.
     pub(super) fn delete(&mut self, table: Table, id: NodeId, suffix: &[u8]) {
         self.edits.entry(key(table, id, suffix)).or_insert(None);
     }
 
     pub(super) fn link(&mut self, directory: &mut Node, name: &[u8], id: NodeId, kind: Kind) {
-        let entry = key(Table::Entry, directory.id, name);
+        let entry = key(Table::DirEntry, directory.id, name);
         self.edits.insert(entry, Some(encode_entry(id, kind)));
         directory.size += 1;
-        directory.links = directory
-            .links
-            .saturating_add((kind == Kind::Directory).into());
+        let is_directory = kind == Kind::Directory;
+        directory.links = directory.links.saturating_add(is_directory.into());
     }
 
     pub(super) fn unlink(&mut self, directory: &mut Node, name: &[u8], kind: Kind) {
-        self.delete(Table::Entry, directory.id, name);
+        self.delete(Table::DirEntry, directory.id, name);
         directory.size = directory.size.saturating_sub(1);
         directory.links = (directory.links - u32::from(kind == Kind::Directory)).max(2);
     }
@@ -95,7 +98,7 @@ impl Plan {
         self.replace(node);
     }
 
-    /// For a node of the base whose size stays.
+    /// Writes a node without counting it in the totals, as for a base node whose size stays.
     pub(super) fn replace(&mut self, node: &Node) {
         self.edits
             .insert(key(Table::Node, node.id, b""), Some(node.encode()));
@@ -112,7 +115,7 @@ impl Plan {
             if !totals.admit(&name, &value) {
                 return Err(Error::entry(path, "its xattrs are too large or too many"));
             }
-            self.shape.shows_xattrs |= u8::from(is_shown_xattr(&name));
+            self.stats.shows_xattrs |= u8::from(is_shown_xattr(&name));
             self.edits.insert(key(Table::Xattr, id, &name), Some(value));
         }
         Ok(())
@@ -139,38 +142,37 @@ impl Plan {
         Ok(())
     }
 
-    /// Settles the figures that depend on the whole tree.
-    pub(super) async fn check<S: BlockSource>(&mut self, base: &Snapshot<S>) -> Result<(), Error> {
-        let [objects, bytes, data_bytes] = self
-            .totals
-            .map(|total| u64::try_from(total).unwrap_or(u64::MAX));
-        self.note(Limit::Objects, objects, WHOLE)?;
-        self.note(Limit::SnapshotBytes, bytes, WHOLE)?;
-        let shape = &mut self.shape;
-        (shape.objects, shape.bytes, shape.data_bytes) =
+    /// Computes and checks the figures that depend on the whole tree.
+    pub(super) async fn finish_stats<S: BlockSource>(
+        &mut self,
+        base: &Snapshot<S>,
+    ) -> Result<(), Error> {
+        let clamp = |total| u64::try_from(total).unwrap_or(u64::MAX);
+        let [objects, bytes, data_bytes] = self.totals.map(clamp);
+        self.observe(Limit::Objects, objects, WHOLE_TREE)?;
+        self.observe(Limit::SnapshotBytes, bytes, WHOLE_TREE)?;
+        let stats = &mut self.stats;
+        (stats.objects, stats.bytes, stats.data_bytes) =
             (objects.into(), bytes.into(), data_bytes.into());
 
-        while let Some((id, old, new)) = self.sunk.pop() {
+        while let Some((id, old, new)) = self.moved_deeper.pop() {
             // The manifest needs only a bound, so a subtree is read only if that is too high.
-            let bound = base
-                .manifest()
-                .shape
-                .depth
-                .get()
-                .saturating_add((new - old) as u64);
-            if self.note(Limit::Depth, bound, WHOLE).is_ok() {
+            let base_depth = base.manifest().stats.depth.get();
+            let bound = base_depth.saturating_add((new - old) as u64);
+            if self.observe(Limit::Depth, bound, WHOLE_TREE).is_ok() {
                 continue;
             }
             let mut entries = base.entries(id, 0).await?;
             while let Some(entry) = entries.next().await? {
-                // What the upper names has been measured where it now is.
-                if !self.edits.contains_key(&key(Table::Entry, id, &entry.name)) {
-                    self.note(Limit::Depth, new as u64 + 1, &entry.name)?;
-                    self.sunk.extend((entry.kind == Kind::Directory).then_some((
-                        entry.id,
-                        old + 1,
-                        new + 1,
-                    )));
+                // An entry that the upper names was already checked at its new depth.
+                if !self
+                    .edits
+                    .contains_key(&key(Table::DirEntry, id, &entry.name))
+                {
+                    self.observe(Limit::Depth, new as u64 + 1, &entry.name)?;
+                    if entry.kind == Kind::Directory {
+                        self.moved_deeper.push((entry.id, old + 1, new + 1));
+                    }
                 }
             }
         }
@@ -186,29 +188,20 @@ impl Plan {
     ) -> Result<(Sink<'u>, Manifest), Error> {
         let mut packer = content.finish()?;
         for (id, content) in &self.files {
-            for piece in &content.pieces {
-                let chunk = Chunk {
-                    block: packer.locate(piece.block)?,
-                    within: piece.within.into(),
-                    length: piece.length.into(),
-                    hash: piece.hash,
-                };
-                let key = key(Table::Extent, *id, &piece.end.to_be_bytes());
-                self.edits.insert(key, Some(chunk.as_bytes().into()));
+            for extent in &content.extents {
+                let [key, value] = extent.to_record(*id, &mut packer)?;
+                self.edits.insert(key, Some(value));
             }
         }
         let (root, level) = rewrite(base, self.edits, &mut packer, runtime)?;
-        let upload = packer.finish()?;
-        let manifest = Manifest::new(root, level, upload.upload_id(), self.shape);
-        Ok((upload, manifest))
+        let sink = packer.finish()?;
+        let manifest = Manifest::new(root, level, sink.upload_id(), self.stats);
+        Ok((sink, manifest))
     }
 
     fn count(&mut self, node: &Node, sign: i128) {
-        let bytes = if node.kind == Kind::File {
-            node.size
-        } else {
-            0
-        };
+        let is_file = node.kind == Kind::File;
+        let bytes = if is_file { node.size } else { 0 };
         for (total, part) in self.totals.iter_mut().zip([1, bytes, node.data_bytes]) {
             *total += sign * i128::from(part);
         }

@@ -1,4 +1,4 @@
-//! Telling from its ctime, which nobody can set, and its size that an inode has not changed.
+//! Detects that an inode is unchanged from its size and its ctime, which no process can set.
 
 use std::{thread, time::Duration};
 
@@ -15,18 +15,18 @@ const SECOND: i64 = 1_000_000_000;
     Clone, Copy, Debug, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
 )]
 #[repr(C)]
-pub(super) struct Stamp {
+pub(super) struct ChangeStamp {
     pub inode: U64,
     ctime: I64,
     /// One long write sets the ctime as it begins, and the size as it goes.
     size: I64,
 }
 
-/// A reading of the coarse clock. No later change gets an earlier ctime, but for rounding.
+/// A reading of the coarse clock. No later change gets an earlier ctime, except by rounding.
 #[derive(Clone, Copy)]
 pub(super) struct Tick(i64);
 
-impl Stamp {
+impl ChangeStamp {
     pub(super) fn of(status: &Stat) -> Self {
         let nanos = i64::try_from(status.st_ctime_nsec).unwrap_or(0);
         Self {
@@ -36,7 +36,8 @@ impl Stamp {
         }
     }
 
-    /// Whether every change after `tick` gives another stamp. One within the same tick need not.
+    /// Whether every change after `tick` gives another stamp. A change within the same tick need
+    /// not.
     pub(super) fn is_before(self, tick: Tick) -> bool {
         let ctime = self.ctime.get();
         // Some filesystems keep whole seconds.
@@ -44,7 +45,8 @@ impl Stamp {
         ctime.saturating_add(rounding) <= tick.0
     }
 
-    /// A ctime in the future is from before the clock was set back.
+    /// Whether the inode changed since `tick`. A future ctime predates a clock step, so it does not
+    /// count.
     pub(super) fn is_since(self, tick: Tick) -> bool {
         let ctime = self.ctime.get();
         !self.is_before(tick) && ctime <= read(ClockId::CLOCK_REALTIME)
@@ -56,7 +58,7 @@ impl Tick {
         Self(read(ClockId::CLOCK_REALTIME_COARSE))
     }
 
-    /// Waits, for some milliseconds, until all changes so far are before it.
+    /// Waits some milliseconds for a tick that is later than all changes so far.
     pub(super) fn next() -> Self {
         let called = read(ClockId::CLOCK_REALTIME);
         while Self::now().0 <= called && read(ClockId::CLOCK_REALTIME) >= called {
@@ -77,7 +79,7 @@ mod tests {
 
     #[test]
     fn a_change_within_the_tick_or_its_second_is_not_trusted() {
-        let at = |ctime: i64| Stamp {
+        let at = |ctime: i64| ChangeStamp {
             inode: 1.into(),
             ctime: ctime.into(),
             size: 0.into(),
@@ -92,8 +94,8 @@ mod tests {
     #[test]
     fn a_file_that_grows_within_one_write_has_another_stamp() {
         let mut status = rustix::fs::stat("/").unwrap();
-        let during = Stamp::of(&status);
+        let during = ChangeStamp::of(&status);
         status.st_size += 1;
-        assert_ne!(Stamp::of(&status), during);
+        assert_ne!(ChangeStamp::of(&status), during);
     }
 }

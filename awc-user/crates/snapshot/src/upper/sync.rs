@@ -5,27 +5,28 @@
 
 use std::{collections::HashSet, fs::File, io, panic, thread};
 
-use super::{Ledger, Upper, capture::Layer, item::Item};
-use crate::Kind;
 use awc_sys::writeback;
+
+use super::{Ledger, Upper, capture::UpperScan, item::UpperItem};
+use crate::Kind;
 
 /// A journal commit or a cache flush serves all the calls that are waiting for one.
 const SYNCS_AT_ONCE: usize = 16;
 
-/// `synced` is the ledger of an earlier checkpoint. An inode whose stamp it vouches for is durable
-/// already.
+/// `synced` is the inventory of an earlier checkpoint. An inode that is stable there and still has
+/// the same stamp is durable already.
 pub(super) fn sync_changes(
     upper: &Upper,
-    layer: &Layer,
+    scan: &UpperScan,
     synced: Option<&Ledger>,
 ) -> io::Result<()> {
-    let lines = synced.iter().flat_map(|ledger| &ledger.lines);
-    let mut done: HashSet<_> = lines
-        .filter(|line| line.is_settled == 1)
-        .map(|line| line.stamp)
+    let inodes = synced.iter().flat_map(|inventory| &inventory.inodes);
+    let mut done: HashSet<_> = inodes
+        .filter(|record| record.is_stable == 1)
+        .map(|record| record.stamp)
         .collect();
     // Inserting also skips the further names of a hard link.
-    let mut changed = Vec::from_iter(layer.items().filter(|item| done.insert(item.stamp)));
+    let mut changed = Vec::from_iter(scan.items().filter(|item| done.insert(item.stamp)));
     if changed.is_empty() {
         return Ok(());
     }
@@ -35,7 +36,7 @@ pub(super) fn sync_changes(
     for item in changed.iter().filter(|item| item.kind == Kind::File) {
         with_open(upper, item, writeback::start)?;
     }
-    let sync_each = |share: &[&Item]| {
+    let sync_each = |share: &[&UpperItem]| {
         (share.iter()).try_for_each(|item| with_open(upper, item, File::sync_all))
     };
     thread::scope(|scope| {
@@ -54,6 +55,6 @@ pub(super) fn sync_changes(
 }
 
 /// Does nothing if the tenant has deleted the item since it was read.
-fn with_open(upper: &Upper, item: &Item, act: fn(&File) -> io::Result<()>) -> io::Result<()> {
+fn with_open(upper: &Upper, item: &UpperItem, act: fn(&File) -> io::Result<()>) -> io::Result<()> {
     upper.open(&item.inode)?.as_ref().map_or(Ok(()), act)
 }

@@ -1,48 +1,48 @@
 //! The tree that an overlay would show, with the stored owners, whether or not one is mounted.
 //!
-//! It yields each directory before its entries, in name order, and holds only the names of the
-//! directories on its path.
+//! A view yields each directory before its entries, in name order. It holds only the names in the
+//! directories on its current path.
 
 use std::{collections::HashMap, sync::Arc};
 
 use super::{
     Upper,
-    file::{Digest, Opened},
-    item::Item,
-    rules::Beneath,
+    file::{Digest, OpenFile},
+    item::UpperItem,
+    overlay::BaseDir,
     stamp::Tick,
-    walk::{Step, Walk},
+    walk::{UpperWalk, WalkStep},
 };
 use crate::{
     Attributes, BlockSource, Error, Kind, Limit, Node, NodeId, Snapshot, content::Chunker,
-    draft::Xattrs, reader::Entries, records::DirEntry,
+    draft::Xattrs, reader::DirEntries, records::DirEntry,
 };
 
-pub(crate) enum Source {
+pub(crate) enum ViewNode {
     Base(Node),
-    /// With the node that it was copied from.
-    Upper(Arc<Item>, Option<Node>),
+    /// An item of the upper, with the node of the base that it was copied from.
+    Upper(Arc<UpperItem>, Option<Node>),
 }
 
 struct Level<'a, S> {
-    beneath: Option<Beneath>,
-    entries: Option<Entries<'a, S>>,
+    base_dir: Option<BaseDir>,
+    entries: Option<DirEntries<'a, S>>,
     next_entry: Option<DirEntry>,
     path_length: usize,
 }
 
 pub(crate) struct View<'a, S> {
     pub base: &'a Snapshot<S>,
-    upper: Option<(&'a Upper, Walk<'a>)>,
-    next_step: Option<Step>,
-    index: HashMap<NodeId, Arc<Item>>,
+    upper: Option<(&'a Upper, UpperWalk<'a>)>,
+    next_step: Option<WalkStep>,
+    index: HashMap<NodeId, Arc<UpperItem>>,
     levels: Vec<Level<'a, S>>,
     has_begun: bool,
-    /// Of what was yielded last. The root's is empty.
+    /// The path of the node that was yielded last. The root's path is empty.
     pub path: Vec<u8>,
 }
 
-impl Source {
+impl ViewNode {
     pub(crate) fn kind(&self) -> Kind {
         match self {
             Self::Base(node) => node.kind,
@@ -67,7 +67,7 @@ impl Source {
 
 impl<'a, S: BlockSource> View<'a, S> {
     pub(crate) fn new(base: &'a Snapshot<S>, upper: Option<&'a Upper>) -> Result<Self, Error> {
-        let mut upper = upper.map(|upper| (upper, Walk::new(upper, Tick::next(), None)));
+        let mut upper = upper.map(|upper| (upper, UpperWalk::new(upper, Tick::next(), None)));
         let (index, next_step) = match &mut upper {
             Some((_, walk)) => (walk.index()?, walk.next()?),
             None => (Vec::new(), None),
@@ -83,12 +83,12 @@ impl<'a, S: BlockSource> View<'a, S> {
         })
     }
 
-    pub(crate) async fn next(&mut self) -> Result<Option<Source>, Error> {
+    pub(crate) async fn next(&mut self) -> Result<Option<ViewNode>, Error> {
         if !std::mem::replace(&mut self.has_begun, true) {
-            let root = self.base.beneath_root().await?;
+            let root = self.base.root_dir().await?;
             let source = match self.take_step()?.and_then(|step| step.item) {
-                Some(item) => Source::Upper(item, Some(root.node.clone())),
-                None => Source::Base(root.node.clone()),
+                Some(item) => ViewNode::Upper(item, Some(root.node.clone())),
+                None => ViewNode::Base(root.node.clone()),
             };
             self.enter(Some(root)).await?;
             return Ok(Some(source));
@@ -103,17 +103,15 @@ impl<'a, S: BlockSource> View<'a, S> {
             }
             let step =
                 step.filter(|step| entry.as_ref().is_none_or(|entry| entry.name == step.name));
-            let Some(name) = step
-                .map(|step| &step.name[..])
-                .or(entry.as_ref().map(|entry| &entry.name[..]))
-            else {
+            let entry_name = entry.as_ref().map(|entry| &entry.name[..]);
+            let Some(name) = step.map(|step| &step.name[..]).or(entry_name) else {
                 self.levels.pop();
                 continue;
             };
             self.path.truncate(level.path_length);
             self.path.extend((depth > 1).then_some(b'/'));
             self.path.extend(name);
-            let parent = level.beneath.clone();
+            let parent = level.base_dir.clone();
             let found = match (step, entry, &parent) {
                 (None, Some(entry), Some(parent)) => Some(self.of_base(parent, &entry).await?),
                 _ => self.of_upper(parent.as_ref()).await?,
@@ -125,39 +123,33 @@ impl<'a, S: BlockSource> View<'a, S> {
         Ok(None)
     }
 
-    pub(crate) async fn attributes(&self, source: &Source) -> Result<(Attributes, Xattrs), Error> {
+    pub(crate) async fn attributes(
+        &self,
+        source: &ViewNode,
+    ) -> Result<(Attributes, Xattrs), Error> {
+        let base = self.base;
         match source {
-            Source::Upper(item, original) => {
-                self.base
-                    .restore(item, original.as_ref(), self.upper().shown)
+            ViewNode::Upper(item, original) => {
+                let mapping = self.upper().mapping;
+                base.stored_attributes(item, original.as_ref(), mapping)
                     .await
             }
-            Source::Base(node) => {
-                let xattrs = self.base.xattrs(node.id).await?.into_iter();
-                Ok((
-                    node.attributes,
-                    xattrs
-                        .map(|(name, value)| (name.into(), value.into()))
-                        .collect(),
-                ))
-            }
+            ViewNode::Base(node) => Ok((node.attributes, base.xattr_map(node.id).await?)),
         }
     }
 
-    /// Of a file. It fetches none of the base's content.
+    /// Returns the digest of a file, without fetching any of the base's content.
     pub(crate) async fn digest(
         &self,
-        source: &Source,
+        source: &ViewNode,
         chunker: &mut Chunker,
     ) -> Result<[u8; 32], Error> {
         let node = match source {
-            Source::Upper(item, _) => return Opened::new(self.upper(), item)?.digest(chunker),
-            Source::Base(node) => node,
+            ViewNode::Upper(item, _) => return OpenFile::new(self.upper(), item)?.digest(chunker),
+            ViewNode::Base(node) => node,
         };
-        let (mut digest, mut extents) = (
-            Digest::new(node.size),
-            self.base.extents(node, 0..node.size).await?,
-        );
+        let mut digest = Digest::new(node.size);
+        let mut extents = self.base.extents(node, 0..node.size).await?;
         while let Some(extent) = extents.next().await? {
             digest.add(extent.end, &extent.chunk.hash);
         }
@@ -165,66 +157,55 @@ impl<'a, S: BlockSource> View<'a, S> {
     }
 
     pub(super) fn is_disturbed(&self) -> bool {
-        self.upper
-            .as_ref()
-            .is_some_and(|(_, walk)| walk.is_disturbed)
+        matches!(&self.upper, Some((_, walk)) if walk.is_disturbed)
     }
 
     fn upper(&self) -> &Upper {
         self.upper.as_ref().expect("only an upper has items").0
     }
 
-    async fn of_base(&mut self, parent: &Beneath, entry: &DirEntry) -> Result<Source, Error> {
+    async fn of_base(&mut self, parent: &BaseDir, entry: &DirEntry) -> Result<ViewNode, Error> {
         let node = self.base.child(parent.node.id, entry).await?;
         if node.kind == Kind::Directory {
             let (node, depth) = (node.clone(), parent.depth + 1);
             self.base.check(Limit::Depth, depth as u64)?;
-            self.enter(Some(Beneath { node, depth })).await?;
+            self.enter(Some(BaseDir { node, depth })).await?;
         }
         Ok(match self.index.get(&node.id) {
-            Some(item) if item.kind == node.kind => Source::Upper(item.clone(), Some(node)),
-            _ => Source::Base(node),
+            Some(item) if item.kind == node.kind => ViewNode::Upper(item.clone(), Some(node)),
+            _ => ViewNode::Base(node),
         })
     }
 
-    async fn of_upper(&mut self, parent: Option<&Beneath>) -> Result<Option<Source>, Error> {
-        let Some(Step {
-            name,
-            item: Some(item),
-            ..
-        }) = self.take_step()?
-        else {
+    async fn of_upper(&mut self, parent: Option<&BaseDir>) -> Result<Option<ViewNode>, Error> {
+        let step = self.take_step()?;
+        let Some((name, Some(item))) = step.map(|step| (step.name, step.item)) else {
             return Ok(None);
         };
         let original = if item.kind == Kind::Directory {
-            let beneath = self.base.beneath(parent, &name, &item).await?;
-            self.enter(beneath.clone()).await?;
-            beneath.map(|beneath| beneath.node)
+            let base_dir = self.base.base_dir_of(parent, &name, &item).await?;
+            self.enter(base_dir.clone()).await?;
+            base_dir.map(|base_dir| base_dir.node)
         } else {
             self.base.original(item.origin, &item).await?
         };
-        Ok(Some(Source::Upper(item, original)))
+        Ok(Some(ViewNode::Upper(item, original)))
     }
 
-    fn take_step(&mut self) -> Result<Option<Step>, Error> {
-        let next = self
-            .upper
-            .as_mut()
-            .map(|(_, walk)| walk.next())
-            .transpose()?;
-        Ok(std::mem::replace(&mut self.next_step, next.flatten()))
+    fn take_step(&mut self) -> Result<Option<WalkStep>, Error> {
+        let next = self.upper.as_mut().map(|(_, walk)| walk.next());
+        let next = next.transpose()?.flatten();
+        Ok(std::mem::replace(&mut self.next_step, next))
     }
 
-    async fn enter(&mut self, beneath: Option<Beneath>) -> Result<(), Error> {
+    async fn enter(&mut self, base_dir: Option<BaseDir>) -> Result<(), Error> {
         let (mut entries, mut next_entry) = (None, None);
-        if let Some(beneath) = &beneath {
-            next_entry = entries
-                .insert(self.base.entries(beneath.node.id, 0).await?)
-                .next()
-                .await?;
+        if let Some(base_dir) = &base_dir {
+            let listing = self.base.entries(base_dir.node.id, 0).await?;
+            next_entry = entries.insert(listing).next().await?;
         }
         self.levels.push(Level {
-            beneath,
+            base_dir,
             entries,
             next_entry,
             path_length: self.path.len(),

@@ -10,6 +10,7 @@ use std::{
     vec,
 };
 
+use awc_sys::{inode::Inode, tree};
 use rustix::{
     fs::{self, AtFlags, FileType},
     io::Errno,
@@ -17,47 +18,47 @@ use rustix::{
 
 use super::{
     Upper,
-    item::Item,
-    stamp::{Stamp, Tick},
+    item::UpperItem,
+    stamp::{ChangeStamp, Tick},
     unreadable,
 };
 use crate::{Error, Kind, NodeId};
-use awc_sys::{inode::Inode, tree};
 
-pub(super) struct Step {
-    /// The root is at 0, and has no name.
+pub(super) struct WalkStep {
+    /// The root is at depth 0, and has no name.
     pub depth: usize,
     pub name: Vec<u8>,
-    /// `None` hides what is beneath: a whiteout, or what no snapshot can hold.
-    pub item: Option<Arc<Item>>,
+    /// `None` for a whiteout, a socket or a device. Each of these hides the base's entry.
+    pub item: Option<Arc<UpperItem>>,
 }
 
-/// Items by inode number, each good for as long as its stamp is.
-pub(super) type Memo = HashMap<u64, Arc<Item>>;
+/// Items by inode number. Each is valid for as long as its inode's stamp is unchanged.
+pub(super) type ItemCache = HashMap<u64, Arc<UpperItem>>;
 
-pub(super) struct Walk<'a> {
+pub(super) struct UpperWalk<'a> {
     upper: &'a Upper,
     began: Tick,
-    memo: Option<&'a mut Memo>,
+    cache: Option<&'a mut ItemCache>,
     levels: Vec<(Inode, vec::IntoIter<CString>)>,
-    /// The last of `levels`, unless the walk has just come back to it.
+    /// The open directory of the last of `levels`, unless the walk has just come back to that
+    /// level.
     open: Option<File>,
     entered: HashSet<Inode>,
     buffer: Vec<u8>,
     /// Whether anything was seen to change since `began`.
     pub is_disturbed: bool,
-    /// Sockets and devices.
+    /// The number of sockets and devices so far.
     pub dropped: u64,
-    /// It fails rather than list more.
+    /// The walk fails if it would list more names than this.
     pub names_left: usize,
 }
 
-impl<'a> Walk<'a> {
-    pub(super) fn new(upper: &'a Upper, began: Tick, memo: Option<&'a mut Memo>) -> Self {
+impl<'a> UpperWalk<'a> {
+    pub(super) fn new(upper: &'a Upper, began: Tick, cache: Option<&'a mut ItemCache>) -> Self {
         Self {
             upper,
             began,
-            memo,
+            cache,
             levels: Vec::new(),
             open: None,
             entered: HashSet::new(),
@@ -68,21 +69,21 @@ impl<'a> Walk<'a> {
         }
     }
 
-    pub(super) fn next(&mut self) -> Result<Option<Step>, Error> {
+    pub(super) fn next(&mut self) -> Result<Option<WalkStep>, Error> {
         self.advance().map_err(unreadable)
     }
 
-    /// The changed files that had several names in the snapshot. Those names all show the change,
-    /// whether or not they are in the upper.
-    pub(super) fn index(&mut self) -> Result<Vec<(NodeId, Arc<Item>)>, Error> {
+    /// Reads the index: the changed files that had several names in the base. All those names show
+    /// the change, whether or not they are in the upper.
+    pub(super) fn index(&mut self) -> Result<Vec<(NodeId, Arc<UpperItem>)>, Error> {
         let (upper, mut found) = (self.upper, Vec::new());
         let Some(index) = &upper.index else {
             return Ok(found);
         };
         for name in self.list(index).map_err(unreadable)? {
             let handle = hex::decode(name.as_bytes()).unwrap_or_default();
-            if let Some(id) = upper.shown.node_of(&handle)
-                && let Some(Some(item)) = self.look(index, &name).map_err(unreadable)?
+            if let Some(id) = upper.mapping.node_of(&handle)
+                && let Some(Some(item)) = self.read_item(index, &name).map_err(unreadable)?
                 && item.kind != Kind::Directory
             {
                 found.push((id, item));
@@ -91,15 +92,12 @@ impl<'a> Walk<'a> {
         Ok(found)
     }
 
-    fn advance(&mut self) -> io::Result<Option<Step>> {
+    fn advance(&mut self) -> io::Result<Option<WalkStep>> {
         if self.entered.is_empty() {
-            let root = self.look(&self.upper.root, c".")?.flatten();
+            let root = self.read_item(&self.upper.root, c".")?.flatten();
             let root = self.step(Vec::new(), root)?;
-            return root
-                .item
-                .is_some()
-                .then_some(Some(root))
-                .ok_or(ErrorKind::NotFound.into());
+            let root = root.item.is_some().then_some(root);
+            return root.map(Some).ok_or(ErrorKind::NotFound.into());
         }
         while let Some((inode, names)) = self.levels.last_mut() {
             let open = self.open.take();
@@ -113,7 +111,7 @@ impl<'a> Walk<'a> {
                 self.is_disturbed = true;
                 continue;
             };
-            let found = self.look(&directory, &name)?;
+            let found = self.read_item(&directory, &name)?;
             self.open = Some(directory);
             if let Some(item) = found {
                 return self.step(name.into_bytes(), item).map(Some);
@@ -122,11 +120,11 @@ impl<'a> Walk<'a> {
         Ok(None)
     }
 
-    fn step(&mut self, name: Vec<u8>, mut item: Option<Arc<Item>>) -> io::Result<Step> {
+    fn step(&mut self, name: Vec<u8>, mut item: Option<Arc<UpperItem>>) -> io::Result<WalkStep> {
         let depth = self.levels.len();
         if let Some(directory) = item.as_ref().filter(|item| item.kind == Kind::Directory) {
             match self.upper.open(&directory.inode)? {
-                // A rename can bring one directory before the walk again and again.
+                // Enter each directory once, since renames could put it ahead of the walk for ever.
                 Some(open) if self.entered.insert(directory.inode.clone()) => {
                     let names = self.list(&open)?;
                     self.levels
@@ -136,7 +134,7 @@ impl<'a> Walk<'a> {
                 _ => (item, self.is_disturbed) = (None, true),
             }
         }
-        Ok(Step { depth, name, item })
+        Ok(WalkStep { depth, name, item })
     }
 
     fn list(&mut self, directory: impl AsFd) -> io::Result<Vec<CString>> {
@@ -149,12 +147,16 @@ impl<'a> Walk<'a> {
             (self.names_left.checked_sub(names.len())).ok_or(ErrorKind::QuotaExceeded)?;
         names.sort_unstable();
         names.dedup();
-        self.is_disturbed |= Stamp::of(&fs::fstat(directory)?).is_since(self.began);
+        self.is_disturbed |= ChangeStamp::of(&fs::fstat(directory)?).is_since(self.began);
         Ok(names)
     }
 
-    /// The outer `None` is for a name that has gone.
-    fn look(&mut self, directory: impl AsFd, name: &CStr) -> io::Result<Option<Option<Arc<Item>>>> {
+    /// The outer `None` means that the name has gone. The inner one is as in [`WalkStep::item`].
+    fn read_item(
+        &mut self,
+        directory: impl AsFd,
+        name: &CStr,
+    ) -> io::Result<Option<Option<Arc<UpperItem>>>> {
         let status = match fs::statat(&directory, name, AtFlags::SYMLINK_NOFOLLOW) {
             Err(Errno::NOENT) => {
                 self.is_disturbed = true;
@@ -162,7 +164,7 @@ impl<'a> Walk<'a> {
             }
             status => status?,
         };
-        let stamp = Stamp::of(&status);
+        let stamp = ChangeStamp::of(&status);
         self.is_disturbed |= stamp.is_since(self.began);
         match FileType::from_raw_mode(status.st_mode) {
             FileType::CharacterDevice if status.st_rdev == 0 => return Ok(Some(None)),
@@ -172,20 +174,23 @@ impl<'a> Walk<'a> {
             }
             _ => {}
         }
-        let known = self.memo.as_ref().and_then(|memo| memo.get(&status.st_ino));
+        let known = self
+            .cache
+            .as_ref()
+            .and_then(|cache| cache.get(&status.st_ino));
         if let Some(item) = known.filter(|item| item.stamp == stamp) {
             return Ok(Some(Some(item.clone())));
         }
         let now = Tick::now();
         let item = match Inode::at(&directory, name) {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
-            inode => Item::read(self.upper, inode?, &mut self.buffer)?.map(Arc::new),
+            inode => UpperItem::read(self.upper, inode?, &mut self.buffer)?.map(Arc::new),
         };
         self.is_disturbed |= item.as_ref().is_none_or(|item| item.stamp != stamp);
-        if let (Some(memo), Some(item)) = (&mut self.memo, &item)
+        if let (Some(cache), Some(item)) = (&mut self.cache, &item)
             && item.stamp.is_before(now)
         {
-            memo.insert(item.stamp.inode.get(), item.clone());
+            cache.insert(item.stamp.inode.get(), item.clone());
         }
         Ok(Some(item))
     }

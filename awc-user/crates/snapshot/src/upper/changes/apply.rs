@@ -10,7 +10,7 @@ use tokio::runtime::Handle;
 
 use super::{
     DELETED, DELETED_PREFIX, SHARED, UNNAMED,
-    entry::{Header, item_of},
+    entry::{ChangesHeader, item_of},
 };
 use crate::{
     BlockSource, Error, Kind, Limit, Limits, Published, Sink, Snapshot,
@@ -18,62 +18,54 @@ use crate::{
     draft::components,
     packer::Packer,
     records::is_valid_name,
-    tar::{Entry, EntryKind, TarReader},
+    tar::{EntryKind, TarEntry, TarReader},
     upper::{
-        capture::{Found, Layer, held_bytes},
-        item::Item,
+        capture::{ScannedStep, UpperScan, memory_bytes},
+        content_reader::FileContent,
+        item::UpperItem,
         merge::merge,
-        reader::Content,
-        rules::Beneath,
-        walk::Step,
+        overlay::BaseDir,
+        walk::WalkStep,
     },
 };
 
 const DISORDERED: &str = "a tar of changes must be as `awc export --changes` wrote it";
 
-/// Blocks. The caller keeps `base` pinned until this returns.
+/// The caller must keep `base` pinned until this returns.
 pub fn apply_changes<S: BlockSource>(
     stream: impl Read,
     base: &Snapshot<S>,
-    upload: Sink<'_>,
+    sink: Sink<'_>,
     limits: Limits,
 ) -> Result<Published, Error> {
-    let (runtime, base) = (upload.runtime().clone(), &base.for_one_pass());
+    let (runtime, base) = (sink.runtime().clone(), &base.for_one_pass());
     let mut tar = TarReader::new(stream, limits);
     let mut root = tar.next()?;
-    let header = Header::take(root.as_mut())?;
+    let header = ChangesHeader::take(root.as_mut())?;
     let mut applier = Applier {
         tar,
         base,
         is_own_base: header.base == base.id(),
         runtime: &runtime,
         limits,
-        writer: ContentWriter::new(Packer::new(upload)),
-        layer: Layer::default(),
+        writer: ContentWriter::new(Packer::new(sink)),
+        scan: UpperScan::default(),
         open: Vec::new(),
         leaves: HashMap::new(),
-        held_bytes: 0,
+        memory_bytes: 0,
     };
-    while let Some(entry) = root
-        .take()
-        .map_or_else(|| applier.tar.next(), |root| Ok(Some(root)))?
-    {
+    root.map(|root| applier.add(root)).transpose()?;
+    while let Some(entry) = applier.tar.next()? {
         applier.add(entry)?;
     }
     let next_id = base.manifest().next_id();
-    let plan = runtime.block_on(merge(base, &applier.layer, header.shown, limits, next_id))?;
-    if plan.is_tangled {
+    let plan = runtime.block_on(merge(base, &applier.scan, header.mapping, limits, next_id))?;
+    if plan.shows_dir_twice {
         let cause = "a directory of the snapshot would show in two places";
         return Err(Error::entry(b"the changes", cause));
     }
-    let (upload, manifest) = plan.write(base, applier.writer, &runtime)?;
-    let manifest = manifest.child_of(base.id());
-    let (id, stored_bytes) = upload.publish(manifest.encode())?;
-    Ok(Published {
-        id,
-        manifest,
-        stored_bytes,
-    })
+    let (sink, manifest) = plan.write(base, applier.writer, &runtime)?;
+    Published::new(sink, manifest.child_of(base.id()))
 }
 
 /// A directory on the path of the latest entry.
@@ -81,10 +73,10 @@ struct OpenDirectory {
     name: Vec<u8>,
     /// The name of its latest entry. Names must ascend, so none comes twice.
     latest: Vec<u8>,
-    beneath: Option<Beneath>,
+    base_dir: Option<BaseDir>,
 }
 
-type Leaf = (Arc<Item>, Option<Arc<Content>>);
+type Leaf = (Arc<UpperItem>, Option<Arc<FileContent>>);
 
 struct Applier<'a, 'u, R, S> {
     tar: TarReader<R>,
@@ -93,15 +85,15 @@ struct Applier<'a, 'u, R, S> {
     runtime: &'a Handle,
     limits: Limits,
     writer: ContentWriter<'u>,
-    layer: Layer,
+    scan: UpperScan,
     open: Vec<OpenDirectory>,
-    /// By the hash of the path, for the hard links that follow.
+    /// The files so far, by the hash of their paths, for the hard links that follow.
     leaves: HashMap<blake3::Hash, Leaf>,
-    held_bytes: u64,
+    memory_bytes: u64,
 }
 
 impl<R: Read, S: BlockSource> Applier<'_, '_, R, S> {
-    fn add(&mut self, mut entry: Entry) -> Result<(), Error> {
+    fn add(&mut self, mut entry: TarEntry) -> Result<(), Error> {
         let path = entry.path.clone();
         let [is_deleted, is_shared, is_unnamed] =
             [DELETED, SHARED, UNNAMED].map(|mark| entry.xattrs.remove(mark).is_some());
@@ -117,7 +109,7 @@ impl<R: Read, S: BlockSource> Applier<'_, '_, R, S> {
                 (Some(item), content)
             }
             EntryKind::Directory if !is_unnamed => {
-                let item = item_of(&entry, self.held_bytes)?;
+                let item = item_of(&entry, self.memory_bytes)?;
                 self.enter(&path, &name, &item)?;
                 (Some(Arc::new(item)), None)
             }
@@ -126,11 +118,11 @@ impl<R: Read, S: BlockSource> Applier<'_, '_, R, S> {
                 (Some(item), content)
             }
         };
-        self.held_bytes += held_bytes(&name, item.as_deref(), content.as_deref());
-        (self.limits).check(Limit::MetadataBytes, self.held_bytes, &path)?;
+        self.memory_bytes += memory_bytes(&name, item.as_deref(), content.as_deref());
+        (self.limits).check(Limit::MetadataBytes, self.memory_bytes, &path)?;
         if !is_unnamed {
-            let step = Step { depth, name, item };
-            self.layer.found.push(Found { step, content });
+            let step = WalkStep { depth, name, item };
+            self.scan.steps.push(ScannedStep { step, content });
         }
         Ok(())
     }
@@ -159,42 +151,44 @@ impl<R: Read, S: BlockSource> Applier<'_, '_, R, S> {
         }
     }
 
-    fn enter(&mut self, path: &[u8], name: &[u8], directory: &Item) -> Result<(), Error> {
-        let beneath = self.runtime.block_on(async {
+    fn enter(&mut self, path: &[u8], name: &[u8], directory: &UpperItem) -> Result<(), Error> {
+        let base_dir = self.runtime.block_on(async {
             match self.open.last() {
-                Some(parent) => (self.base.beneath(parent.beneath.as_ref(), name, directory)).await,
-                None => self.base.beneath_root().await.map(Some),
+                Some(parent) => {
+                    (self
+                        .base
+                        .base_dir_of(parent.base_dir.as_ref(), name, directory))
+                    .await
+                }
+                None => self.base.root_dir().await.map(Some),
             }
         })?;
-        if beneath.is_none() && directory.redirect.is_some() && !directory.is_opaque {
+        if base_dir.is_none() && directory.redirect.is_some() && !directory.is_opaque {
             let cause = "it was renamed from a directory that this snapshot does not have";
             return Err(Error::entry(path, cause));
         }
         self.open.push(OpenDirectory {
             name: name.into(),
             latest: Vec::new(),
-            beneath,
+            base_dir,
         });
         Ok(())
     }
 
-    fn add_leaf(&mut self, entry: &Entry, name: &[u8], is_shared: bool) -> Result<Leaf, Error> {
+    fn add_leaf(&mut self, entry: &TarEntry, name: &[u8], is_shared: bool) -> Result<Leaf, Error> {
         // The bytes held grow with every entry, so they tell the items apart.
-        let mut item = item_of(entry, self.held_bytes)?;
+        let mut item = item_of(entry, self.memory_bytes)?;
         if !self.is_own_base && item.origin.is_some() {
-            let beneath = self.open.last().and_then(|parent| parent.beneath.as_ref());
-            let lookup = beneath.map(|beneath| self.base.lookup(beneath.node.id, name));
-            let same_path = lookup
-                .map(|lookup| self.runtime.block_on(lookup))
-                .transpose()?;
+            let base_dir = self.open.last().and_then(|parent| parent.base_dir.as_ref());
+            let lookup = base_dir.map(|base_dir| self.base.lookup(base_dir.node.id, name));
+            let same_path = lookup.map(|lookup| self.runtime.block_on(lookup));
             // A shared change reaches other names, so it needs more proof than the path.
-            item.origin = (same_path.flatten())
+            item.origin = (same_path.transpose()?.flatten())
                 .filter(|node| !is_shared || (node.links > 1 && Some(node.id) == item.origin))
                 .map(|node| node.id);
         }
-        let original = self
-            .runtime
-            .block_on(self.base.original(item.origin, &item))?;
+        let original = self.base.original(item.origin, &item);
+        let original = self.runtime.block_on(original)?;
         if item.kind == Kind::Directory || (is_shared && original.is_none()) {
             let cause = "it changes a hard link that this snapshot does not have; apply the changes to their own base";
             return Err(Error::entry(&entry.path, cause));
@@ -202,24 +196,30 @@ impl<R: Read, S: BlockSource> Applier<'_, '_, R, S> {
         let content = (item.kind == Kind::File).then(|| self.store_content(entry, &item));
         let leaf = (Arc::new(item), content.transpose()?);
         if let Some(original) = original.filter(|_| is_shared) {
-            (self.layer.index).push((original.id, leaf.0.clone(), leaf.1.clone()));
+            (self.scan.index).push((original.id, leaf.0.clone(), leaf.1.clone()));
         }
         self.leaves.insert(blake3::hash(&entry.path), leaf.clone());
         Ok(leaf)
     }
 
-    fn store_content(&mut self, entry: &Entry, file: &Item) -> Result<Arc<Content>, Error> {
+    fn store_content(
+        &mut self,
+        entry: &TarEntry,
+        file: &UpperItem,
+    ) -> Result<Arc<FileContent>, Error> {
         self.limits
             .check(Limit::FileBytes, file.size, &entry.path)?;
-        let mut pieces = Vec::new();
+        let mut extents = Vec::new();
         for region in entry.regions() {
             let fill = |buffer: &mut [u8]| self.tar.read_data(buffer);
-            self.writer.write(region.clone(), fill, |piece| {
-                pieces.push(piece);
-                let held = self.held_bytes + size_of_val(&pieces[..]) as u64;
-                Ok(self.limits.check(Limit::MetadataBytes, held, &entry.path)?)
+            self.writer.write(region.clone(), fill, |extent| {
+                extents.push(extent);
+                let held = self.memory_bytes + size_of_val(&extents[..]) as u64;
+                self.limits.check(Limit::MetadataBytes, held, &entry.path)
             })?;
         }
-        Ok(Arc::new(Content::new(file.stamp, false, file.size, pieces)))
+        Ok(Arc::new(FileContent::new(
+            file.stamp, false, file.size, extents,
+        )))
     }
 }

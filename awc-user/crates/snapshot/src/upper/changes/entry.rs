@@ -1,33 +1,30 @@
 //! Reads one entry of a tar of changes back into what it stood for in the upper.
 
+use awc_sys::inode::Inode;
 use zerocopy::FromZeros;
 
 use super::{HEADER, OPAQUE, ORIGIN, RENAMED_FROM, VERSION};
 use crate::{
     Error, Kind, NodeId, SnapshotId,
     records::{is_trusted_xattr, is_valid_target, is_valid_xattr},
-    tar::{Entry, EntryKind},
-    upper::{Shown, item::Item, stamp::Stamp},
+    tar::{EntryKind, TarEntry},
+    upper::{Shown, item::UpperItem, stamp::ChangeStamp},
 };
-use awc_sys::inode::Inode;
 
 /// What the root's entry says about the whole tar.
-pub(super) struct Header {
+pub(super) struct ChangesHeader {
     pub base: SnapshotId,
-    pub shown: Shown,
+    pub mapping: Shown,
 }
 
-impl Header {
+impl ChangesHeader {
     /// Takes the header out of the tar's first entry, which must be the root directory.
-    pub(super) fn take(first: Option<&mut Entry>) -> Result<Self, Error> {
+    pub(super) fn take(first: Option<&mut TarEntry>) -> Result<Self, Error> {
         let root = first.filter(|entry| matches!(entry.kind, EntryKind::Directory));
         let text = root.and_then(|root| {
-            let has_no_other_mark =
-                |root: &Entry| !root.xattrs.keys().any(|name| is_trusted_xattr(name));
             root.xattrs.remove(ORIGIN);
-            root.xattrs
-                .remove(HEADER)
-                .filter(|_| has_no_other_mark(root))
+            let header = root.xattrs.remove(HEADER);
+            header.filter(|_| !root.xattrs.keys().any(|name| is_trusted_xattr(name)))
         });
         let text = text.ok_or_else(|| {
             let cause = "it was not written by `awc export --changes`; leave out --onto";
@@ -46,7 +43,7 @@ impl Header {
         };
         Some(Self {
             base: base.parse().ok()?,
-            shown: Shown {
+            mapping: Shown {
                 uid: uid.parse().ok()?,
                 gid: gid.parse().ok()?,
                 id_offset: 0,
@@ -55,8 +52,8 @@ impl Header {
     }
 }
 
-/// `number` must differ for each item of one tar. The entry must not be a hard link.
-pub(super) fn item_of(entry: &Entry, number: u64) -> Result<Item, Error> {
+/// Converts an entry that is not a hard link. `number` must differ for each item of one tar.
+pub(super) fn item_of(entry: &TarEntry, number: u64) -> Result<UpperItem, Error> {
     let (kind, size, target) = match &entry.kind {
         EntryKind::File { size, .. } => (Kind::File, *size, Vec::new()),
         EntryKind::Directory => (Kind::Directory, 0, Vec::new()),
@@ -70,9 +67,9 @@ pub(super) fn item_of(entry: &Entry, number: u64) -> Result<Item, Error> {
     {
         return Err(Error::entry(&entry.path, "one of its xattrs is invalid"));
     }
-    Ok(Item {
+    Ok(UpperItem {
         inode: Inode::placeholder(number),
-        stamp: Stamp::new_zeroed(),
+        stamp: ChangeStamp::new_zeroed(),
         kind,
         attributes: entry.attributes,
         has_other_names: false,

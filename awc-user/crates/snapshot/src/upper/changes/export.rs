@@ -6,25 +6,25 @@ use super::{
     DELETED, DELETED_PREFIX, HEADER, OPAQUE, ORIGIN, RENAMED_FROM, SHARED, UNNAMED, VERSION,
 };
 use crate::{
-    Attributes, Error, SnapshotId, Timestamp,
-    export::metered,
+    Attributes, Error, SnapshotId,
+    export::with_quota,
     first_names::FirstNames,
-    tar::{Entry, EntryKind},
-    upper::{Shown, Upper, export::write_item, item::Item, stamp::Tick, walk::Walk},
+    tar::{EntryKind, TarEntry},
+    upper::{Shown, Upper, export::write_item, item::UpperItem, stamp::Tick, walk::UpperWalk},
 };
 
-/// Blocks. Returns whether the upper changed meanwhile.
+/// Returns whether the upper changed during the export.
 pub fn export_changes(
     upper: &Upper,
     base: SnapshotId,
     out: impl Write,
     max_bytes: u64,
 ) -> Result<bool, Error> {
-    let (mut walk, mut is_disturbed) = (Walk::new(upper, Tick::next(), None), false);
+    let (mut walk, mut is_disturbed) = (UpperWalk::new(upper, Tick::next(), None), false);
     let index = walk.index()?;
     let shared: HashSet<_> = index.iter().map(|(_, item)| &item.inode).collect();
     let mut unnamed = shared.clone();
-    metered(out, max_bytes, |mut tar| {
+    with_quota(out, max_bytes, |mut tar| {
         let (mut first_names, mut parents) = (FirstNames::new(), Vec::new());
         while let Some(step) = walk.next()? {
             // The root has no name, so it is not among the parents.
@@ -37,14 +37,14 @@ pub fn export_changes(
             let path = parents.join(&b'/');
             let mut entry = entry_of(&path, &item, shared.contains(&item.inode));
             if step.depth == 0 {
-                let Shown { uid, gid, .. } = upper.shown;
+                let Shown { uid, gid, .. } = upper.mapping;
                 let header = format!("{VERSION} {base} {uid} {gid}");
                 entry.xattrs.insert(HEADER.into(), header.into());
             }
             if item.has_other_names
-                && let Some(first) = first_names.before(item.inode.clone(), &path)
+                && let Some(first) = first_names.get_or_record(item.inode.clone(), &path)
             {
-                entry = Entry::new(&path, EntryKind::HardLink(first), item.attributes);
+                entry = TarEntry::new(&path, EntryKind::HardLink(first), item.attributes);
             }
             unnamed.remove(&item.inode);
             is_disturbed |= !write_item(upper, &mut tar, entry, &item)?;
@@ -59,9 +59,9 @@ pub fn export_changes(
     Ok(is_disturbed || walk.is_disturbed)
 }
 
-/// [`write_item`] fills in its kind.
-fn entry_of(path: &[u8], item: &Item, is_shared: bool) -> Entry {
-    let mut entry = Entry::new(path, EntryKind::Fifo, item.attributes);
+/// Returns the entry for an item, with a placeholder kind that [`write_item`] replaces.
+fn entry_of(path: &[u8], item: &UpperItem, is_shared: bool) -> TarEntry {
+    let mut entry = TarEntry::new(path, EntryKind::Fifo, item.attributes);
     let marks = [
         (ORIGIN, item.origin.map(|id| id.get().to_string().into())),
         (RENAMED_FROM, item.redirect.clone()),
@@ -74,22 +74,15 @@ fn entry_of(path: &[u8], item: &Item, is_shared: bool) -> Entry {
     entry
 }
 
-fn deletion(parents: &[Vec<u8>], name: &[u8]) -> Entry {
+fn deletion(parents: &[Vec<u8>], name: &[u8]) -> TarEntry {
     let path = [parents, &[[DELETED_PREFIX, name].concat()]].concat();
-    let empty = EntryKind::File {
-        size: 0,
-        regions: Vec::new(),
-    };
+    let (size, regions) = (0, Vec::new());
+    let empty = EntryKind::File { size, regions };
     let attributes = Attributes {
         permissions: 0o644,
-        uid: 0,
-        gid: 0,
-        mtime: Timestamp {
-            seconds: 0,
-            nanos: 0,
-        },
+        ..Attributes::default()
     };
-    let mut entry = Entry::new(&path.join(&b'/'), empty, attributes);
+    let mut entry = TarEntry::new(&path.join(&b'/'), empty, attributes);
     entry.xattrs.insert(DELETED.into(), b"y".into());
     entry
 }

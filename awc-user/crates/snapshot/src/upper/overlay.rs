@@ -1,48 +1,46 @@
-//! How an item of the upper relates to the snapshot beneath it.
+//! overlayfs's rules for which node of the base an item of the upper continues.
 
-use super::{Shown, item::Item};
+use super::{Shown, item::UpperItem};
 use crate::{
     Attributes, BlockSource, Error, Kind, Node, NodeId, Snapshot,
     draft::Xattrs,
     records::{is_shown_xattr, is_valid_name},
 };
 
-/// The directory of the snapshot whose entries show through one of the upper.
+/// The directory of the base whose entries show through a directory of the upper.
 #[derive(Clone)]
-pub(super) struct Beneath {
+pub(super) struct BaseDir {
     pub node: Node,
-    /// In the snapshot.
+    /// The directory's depth in the base.
     pub depth: usize,
 }
 
 impl<S: BlockSource> Snapshot<S> {
-    pub(super) async fn beneath_root(&self) -> Result<Beneath, Error> {
+    pub(super) async fn root_dir(&self) -> Result<BaseDir, Error> {
         let node = self.node(NodeId::ROOT).await?;
-        Ok(Beneath { node, depth: 0 })
+        Ok(BaseDir { node, depth: 0 })
     }
 
-    /// Looks it up as overlayfs does. A redirect that leads to no directory shows nothing.
-    pub(super) async fn beneath(
+    /// Finds what shows through `directory`, as overlayfs does. A broken redirect shows nothing.
+    pub(super) async fn base_dir_of(
         &self,
-        parent: Option<&Beneath>,
+        parent: Option<&BaseDir>,
         name: &[u8],
-        directory: &Item,
-    ) -> Result<Option<Beneath>, Error> {
+        directory: &UpperItem,
+    ) -> Result<Option<BaseDir>, Error> {
         let (mut at, path) = match directory.redirect.as_deref() {
             _ if directory.is_opaque => return Ok(None),
-            Some([b'/', path @ ..]) => (Some(self.beneath_root().await?), path),
+            Some([b'/', path @ ..]) => (Some(self.root_dir().await?), path),
             Some(old_name) if !is_valid_name(old_name) => return Ok(None),
             old_name => (parent.cloned(), old_name.unwrap_or(name)),
         };
         for name in path.split(|&byte| byte == b'/') {
-            let Some(Beneath { node, depth }) = at else {
+            let Some(BaseDir { node, depth }) = at else {
                 break;
             };
             let child = self.lookup(node.id, name).await?;
-            at = (child.filter(|node| node.kind == Kind::Directory)).map(|node| Beneath {
-                node,
-                depth: depth + 1,
-            });
+            let (child, depth) = (child.filter(|node| node.kind == Kind::Directory), depth + 1);
+            at = child.map(|node| BaseDir { node, depth });
         }
         Ok(at)
     }
@@ -51,7 +49,7 @@ impl<S: BlockSource> Snapshot<S> {
     pub(super) async fn original(
         &self,
         id: Option<NodeId>,
-        item: &Item,
+        item: &UpperItem,
     ) -> Result<Option<Node>, Error> {
         let Some(id) = id else { return Ok(None) };
         match self.node(id).await {
@@ -60,21 +58,22 @@ impl<S: BlockSource> Snapshot<S> {
         }
     }
 
-    /// An item's attributes, with what the lower had hidden of its original put back.
-    pub(super) async fn restore(
+    /// Returns an item's attributes and xattrs, with the owner and the xattrs that the lower had
+    /// hidden restored from its original.
+    pub(super) async fn stored_attributes(
         &self,
-        item: &Item,
+        item: &UpperItem,
         original: Option<&Node>,
-        shown: Shown,
+        mapping: Shown,
     ) -> Result<(Attributes, Xattrs), Error> {
         let (mut attributes, mut xattrs) = (item.attributes, item.xattrs.clone());
         let Some(original) = original else {
             return Ok((attributes, xattrs));
         };
-        if attributes.uid == shown.uid {
+        if attributes.uid == mapping.uid {
             attributes.uid = original.attributes.uid;
         }
-        if attributes.gid == shown.gid {
+        if attributes.gid == mapping.gid {
             attributes.gid = original.attributes.gid;
         }
         for (name, value) in self.xattrs(original.id).await? {

@@ -1,16 +1,15 @@
-//! The packs that a set of snapshots needs. A page that several share is read once, so a long line
-//! of checkpoints costs what they changed.
+//! Finds the packs that a set of snapshots needs, for garbage collection. A shared page is read
+//! once, so a long series of checkpoints costs only as much as they changed.
 
 use std::collections::HashSet;
 
 use futures_util::{StreamExt, stream};
 
-use super::{BlockKind, BlockRef, BlockSource, Error, Manifest, page::Page};
-use crate::PackId;
+use crate::{BlockRef, BlockSource, Error, Manifest, PackId, page::Page};
 
 const READS_AT_ONCE: usize = 8;
 
-/// After an error it is incomplete, and must be thrown away.
+/// The set is incomplete after any error, and must then be thrown away.
 #[derive(Default)]
 pub struct Reach {
     pages: HashSet<BlockRef>,
@@ -18,20 +17,15 @@ pub struct Reach {
 }
 
 impl Reach {
-    /// The limits do not apply: a snapshot that is over them still needs its packs.
+    /// Adds a snapshot. The limits do not apply, because a snapshot over them still needs its
+    /// packs.
     pub async fn add(&mut self, manifest: &[u8], source: &impl BlockSource) -> Result<(), Error> {
         let manifest = Manifest::decode_unlimited(manifest)?;
         let mut blocks = vec![manifest.root];
         for level in (0..=manifest.root_level).rev() {
             blocks.retain(|block| self.pages.insert(*block));
             let mut pages = stream::iter(std::mem::take(&mut blocks))
-                .map(|block| async move {
-                    Page::open(
-                        block,
-                        source.block(&block, BlockKind::Metadata).await?,
-                        level,
-                    )
-                })
+                .map(|block| Page::load(source, block, level))
                 .buffered(READS_AT_ONCE);
             while let Some(page) = pages.next().await.transpose()? {
                 self.packs.insert(page.block.pack);

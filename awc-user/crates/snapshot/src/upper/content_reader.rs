@@ -1,0 +1,123 @@
+//! Stores the content of one pass's files, and skips the files that are known to be unchanged.
+//!
+//! An equal stamp proves equal content only if, when the content was read, the stamp's clock tick
+//! was over and nobody had the file open for writing. Writing to a dirty mapped page does not
+//! change the ctime, and neither does the rest of a write that has begun.
+
+use std::{collections::HashMap, sync::Arc};
+
+use awc_sys::inode::{Inode, may_have_writers};
+
+use super::{
+    Upper,
+    capture::{Check, Pass},
+    file::{Digest, OpenFile},
+    item::UpperItem,
+    stamp::{ChangeStamp, Tick},
+};
+use crate::{
+    Error,
+    content::{ContentWriter, PendingExtent},
+};
+
+pub(super) struct FileContent {
+    pub stamp: ChangeStamp,
+    /// Whether the file cannot change without its stamp changing too.
+    pub is_stable: bool,
+    pub size: u64,
+    pub extents: Vec<PendingExtent>,
+    pub digest: [u8; 32],
+}
+
+impl FileContent {
+    pub(super) fn new(
+        stamp: ChangeStamp,
+        is_stable: bool,
+        size: u64,
+        extents: Vec<PendingExtent>,
+    ) -> Self {
+        let mut digest = Digest::new(size);
+        extents
+            .iter()
+            .for_each(|extent| digest.add(extent.end, &extent.hash));
+        Self {
+            stamp,
+            is_stable,
+            size,
+            extents,
+            digest: digest.finish(),
+        }
+    }
+
+    pub(super) fn data_bytes(&self) -> u64 {
+        self.extents.iter().map(|it| u64::from(it.length)).sum()
+    }
+}
+
+pub(super) struct ContentReader<'a, 'u> {
+    pub upper: &'a Upper,
+    pub writer: &'a mut ContentWriter<'u>,
+    /// The content that was last read for each inode number, in any pass.
+    pub contents: &'a mut HashMap<u64, Arc<FileContent>>,
+    /// The content that this pass has read of files with several names.
+    pub linked: HashMap<Inode, Arc<FileContent>>,
+    pub pass: Pass,
+    pub check: Check<'a>,
+}
+
+impl ContentReader<'_, '_> {
+    pub(super) fn content(&mut self, item: &UpperItem) -> Result<Arc<FileContent>, Error> {
+        let earlier = self.contents.get(&item.stamp.inode.get()).cloned();
+        let is_current = |known: &&Arc<FileContent>| known.is_stable && known.stamp == item.stamp;
+        let current = earlier.as_ref().filter(is_current);
+        if let Some(content) = self.linked.get(&item.inode).or(current) {
+            return Ok(content.clone());
+        }
+        let content = Arc::new(self.read(item, earlier.as_deref())?);
+        self.contents
+            .insert(item.stamp.inode.get(), content.clone());
+        if item.has_other_names {
+            self.linked.insert(item.inode.clone(), content.clone());
+        }
+        Ok(content)
+    }
+
+    fn read(
+        &mut self,
+        item: &UpperItem,
+        earlier: Option<&FileContent>,
+    ) -> Result<FileContent, Error> {
+        let (opened, check) = (OpenFile::new(self.upper, item)?, self.check);
+        let now = Tick::now();
+        let has_writers = opened.file.as_ref().is_none_or(may_have_writers);
+        let (mut extents, mut offset) = (Vec::new(), 0);
+        while let Some(region) = opened.region(offset)? {
+            offset = region.start;
+            let fill = |buffer: &mut [u8]| check().and_then(|()| opened.read(&mut offset, buffer));
+            self.writer.write(region, fill, |extent| {
+                extents.push(extent);
+                Ok(())
+            })?;
+        }
+        let is_unchanged = opened.stamp()? == Some(item.stamp);
+        let is_stable = is_unchanged
+            && !has_writers
+            && item.stamp.is_before(now)
+            && self.upper.stamps_every_write;
+        let content = FileContent::new(item.stamp, is_stable, opened.size, extents);
+        self.pass.is_disturbed |= !is_unchanged;
+        if is_stable {
+            self.pass.settled_bytes += content.data_bytes();
+        }
+        // A writer that uses a shared mapping can be detected only by reading the file twice.
+        if has_writers && earlier.is_none_or(|earlier| earlier.digest != content.digest) {
+            let mut buffer = Vec::new();
+            for extent in &content.extents {
+                check()?;
+                self.pass.is_disturbed =
+                    self.pass.is_disturbed || !opened.is_unchanged_at(extent, &mut buffer)?;
+            }
+        }
+        Ok(content)
+    }
+}
