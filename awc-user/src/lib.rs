@@ -12,7 +12,7 @@ mod disks;
 mod fault;
 mod fd_store;
 mod frontends;
-#[cfg(fuzzing)]
+#[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod history;
 mod live;
