@@ -1,8 +1,9 @@
-//! Points at which a test can make the daemon fail, die or wait. A release build has none.
+//! Fault injection: points where a test can make a debug build of the daemon fail, die or wait.
 //!
-//! `AWC_TEST_FAULT` names a file. If that reads `ACTION NAME N`, the point of that name lets N go by,
-//! then writes `reached` there and acts: `kill`, `enospc`, or `wait` until the file goes. If it starts
-//! with `trace`, each point adds its name. A write to the store is named by its key's first part.
+//! `AWC_TEST_FAULT` names a control file. If the file reads `ACTION NAME N`, the point NAME passes
+//! N times, then writes `reached` to the file and acts: `kill`, `enospc`, or `wait` until the file
+//! is deleted. If the file starts with `trace`, each point appends its name. The point at a write
+//! to the store is named after the first component of the object's key.
 
 use std::io;
 
@@ -17,16 +18,16 @@ pub(crate) fn point(name: impl std::fmt::Display) -> io::Result<()> {
 
     use rustix::process::{Signal, getpid, kill_process};
 
-    static TURN: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    static FILE_LOCK: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
     let Some(file) = env::var_os("AWC_TEST_FAULT") else {
         return Ok(());
     };
-    let turn = TURN.lock();
-    let order = fs::read_to_string(&file).unwrap_or_default();
+    let lock = FILE_LOCK.lock();
+    let command = fs::read_to_string(&file).unwrap_or_default();
     let name = name.to_string();
     let name = name.split('/').next().unwrap_or_default();
-    let (action, left) = match Vec::from_iter(order.split(' '))[..] {
-        ["trace", ..] => return fs::write(&file, format!("{order} {name}")),
+    let (action, left) = match Vec::from_iter(command.split(' '))[..] {
+        ["trace", ..] => return fs::write(&file, format!("{command} {name}")),
         [action, wanted, left] if wanted == name => (action, left.parse().unwrap_or(0u32)),
         _ => return Ok(()),
     };
@@ -34,7 +35,7 @@ pub(crate) fn point(name: impl std::fmt::Display) -> io::Result<()> {
         return fs::write(&file, format!("{action} {name} {}", left - 1));
     }
     fs::write(&file, "reached")?;
-    drop(turn);
+    drop(lock);
     match action {
         "kill" => kill_process(getpid(), Signal::KILL)?,
         "enospc" => return Err(rustix::io::Errno::NOSPC.into()),

@@ -1,10 +1,10 @@
-//! A setting that SIGHUP can replace.
+//! A setting that a reload of the config (SIGHUP) can replace while the daemon runs.
 
 use std::sync::Arc;
 
 use parking_lot::RwLock;
 
-/// Clones are one value, so replacing it in the config replaces it for every reader.
+/// Clones share one value, so replacing it in the config replaces it for every reader.
 #[derive(Debug, Default)]
 pub(crate) struct Live<T>(Arc<RwLock<Arc<T>>>);
 

@@ -1,10 +1,11 @@
-//! The name of a tenant that can call the API and own things.
+//! The validated name of a tenant, which can call the API and own snapshots and workspaces.
 
 use std::{borrow::Borrow, fmt, str::FromStr, sync::Arc};
 
 const MAX_BYTES: usize = 64;
 
-/// Safe as a path component and as a store key. A leading `_` is kept for the daemon's own rows.
+/// Safe as a path component and in a store key. Names with a leading `_` are reserved for the
+/// daemon.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct TenantId(Arc<str>);
 

@@ -1,5 +1,5 @@
-//! The holder: a process that keeps descriptors open and does nothing with them. It ends when no
-//! daemon is connected and none of its FUSE connections is left.
+//! The holder: a process that only keeps descriptors open. It exits when no daemon is connected and
+//! all of its FUSE connections have ended.
 
 use std::{
     fs::{self, DirBuilder, File},
@@ -17,8 +17,8 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 use super::{
+    holder_socket::{Files, HolderSocket},
     is_connection,
-    link::{Files, Link},
 };
 use awc_sys::{cgroup::Hierarchy, fuse, mounts::MountTable, tree::path_of};
 
@@ -26,28 +26,28 @@ const DIRECTORY: &str = "holder";
 const SOCKET: &str = "socket";
 const CGROUP: &str = "holder";
 
-/// Where one state directory's holder is found, and where it runs.
+/// Locates a holder: its socket is in `state_dir`, and its cgroup is under `cgroup_parent`.
 pub(crate) struct Site {
     pub state_dir: PathBuf,
     pub cgroup_parent: PathBuf,
 }
 
 impl Site {
-    pub(super) fn connect(&self) -> io::Result<Link> {
-        let link = Link::new(socket()?)?;
-        self.with_address(|address| net::connect(&link, address))?;
-        Ok(link)
+    pub(super) fn connect(&self) -> io::Result<HolderSocket> {
+        let socket = HolderSocket::new(new_socket()?)?;
+        self.with_address(|address| net::connect(&socket, address))?;
+        Ok(socket)
     }
 
-    /// The socket is ready before the process is, so nothing waits for that to start.
-    pub(super) fn start(&self) -> io::Result<(Link, Child)> {
-        self.vacate();
+    /// Starts a holder. Its socket listens before the process runs, so nothing waits for the start.
+    pub(super) fn start(&self) -> io::Result<(HolderSocket, Child)> {
+        self.remove_socket();
         // Only root can reach a socket in here, or put another in its place.
         (DirBuilder::new().recursive(true).mode(0o700)).create(self.state_dir.join(DIRECTORY))?;
-        let listener = socket()?;
+        let listener = new_socket()?;
         self.with_address(|address| net::bind(&listener, address))?;
         net::listen(&listener, 8)?;
-        let link = self.connect()?;
+        let socket = self.connect()?;
         let child = Command::new("/proc/self/exe")
             .arg0("awc-holder")
             .arg("--hold")
@@ -58,51 +58,51 @@ impl Site {
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()?;
-        if let Err(error) = self.shelter(&child) {
+        if let Err(error) = self.move_to_own_cgroup(&child) {
             tracing::warn!(%error, "the holder stays in awcd's cgroup, and ends if that is killed");
         }
-        Ok((link, child))
+        Ok((socket, child))
     }
 
-    pub(super) fn vacate(&self) {
+    pub(super) fn remove_socket(&self) {
+        // Usually there is none. A stale socket does no harm until `bind`, which reports it.
         let _ = fs::remove_file(self.state_dir.join(DIRECTORY).join(SOCKET));
     }
 
-    fn shelter(&self, holder: &Child) -> io::Result<()> {
+    fn move_to_own_cgroup(&self, holder: &Child) -> io::Result<()> {
         let hierarchy = Hierarchy::open(&MountTable::read()?).map_err(io::Error::other)?;
         let cgroup = hierarchy.directory(&self.cgroup_parent).join(CGROUP);
         fs::create_dir_all(&cgroup)?;
         fs::write(cgroup.join("cgroup.procs"), holder.id().to_string())
     }
 
-    /// By descriptor, because a socket's address has room for only 107 bytes.
+    /// Names the socket through a descriptor, because an address has room for only 107 bytes.
     fn with_address(
         &self,
         call: impl FnOnce(&SocketAddrUnix) -> rustix::io::Result<()>,
     ) -> io::Result<()> {
         let directory = File::open(self.state_dir.join(DIRECTORY))?;
-        Ok(call(&SocketAddrUnix::new(
-            path_of(&directory).join(SOCKET),
-        )?)?)
+        let address = SocketAddrUnix::new(path_of(&directory).join(SOCKET))?;
+        Ok(call(&address)?)
     }
 }
 
-fn socket() -> io::Result<OwnedFd> {
+fn new_socket() -> io::Result<OwnedFd> {
     let (family, kind) = (AddressFamily::UNIX, SocketType::SEQPACKET);
     Ok(net::socket_with(family, kind, SocketFlags::CLOEXEC, None)?)
 }
 
-/// The whole of the holder. Its standard input is the listening socket.
+/// The holder's main function. Its standard input is the listening socket.
 pub(crate) fn hold() -> io::Result<()> {
-    // Out of reach of what is aimed at the daemon's name, terminal or process group.
+    // Signals for the daemon's name, terminal or process group must not reach the holder.
     nix::sys::prctl::set_name(c"awc-holder")?;
     nix::unistd::setsid()?;
     let (listener, mut files) = (io::stdin(), Files::new());
     loop {
-        // One daemon is heard to its end before the next is told what there is.
-        let daemon = Link::new(net::accept(&listener)?)?;
-        // If this one has died already, what it sent can still be read.
-        drop(daemon.greet(&files));
+        // All of one daemon's messages are applied before the next daemon gets the descriptors.
+        let daemon = HolderSocket::new(net::accept(&listener)?)?;
+        // This fails if the daemon has died already, but its messages must still be read.
+        drop(daemon.send_inventory(&files));
         loop {
             wait(&daemon, &[]);
             match daemon.receive() {
@@ -111,7 +111,7 @@ pub(crate) fn hold() -> io::Result<()> {
                 Err(_) => break,
             }
         }
-        // Connections are watched only between daemons: each request wakes whoever polls one.
+        // Connections are polled only between daemons, because each request wakes the poller.
         loop {
             let is_open = |file: &&Arc<File>| is_connection(file) && !fuse::has_ended(file);
             let connections = Vec::from_iter(files.values().filter(is_open));
@@ -125,7 +125,7 @@ pub(crate) fn hold() -> io::Result<()> {
     }
 }
 
-/// Waits until `input` can be read, and says so, or until one of `connections` has ended.
+/// Waits until `input` is readable, and returns true, or until one of `connections` has ended.
 fn wait(input: &impl AsFd, connections: &[&Arc<File>]) -> bool {
     let mut all = vec![PollFd::new(input.as_fd(), PollFlags::POLLIN)];
     all.extend((connections.iter()).map(|device| PollFd::new(device.as_fd(), PollFlags::empty())));

@@ -1,15 +1,14 @@
-//! Descriptors that must outlive the daemon, by name. `docs/restarts.md` says what for.
+//! Named file descriptors that must outlive the daemon. `docs/restarts.md` says what they are for.
 //!
-//! Each is handed over as soon as it exists, since SIGKILL leaves no time for that. It goes to
-//! systemd's store if there is a service manager, and to a holder process unless that store is
-//! known to have room. A holder runs only while there is a FUSE connection to keep open.
+//! A descriptor is handed over as soon as it exists, because SIGKILL leaves no time to do so later.
+//! It goes to systemd's fd store if there is a service manager, and to a holder process unless
+//! systemd is known to have room. A holder runs only while there is a FUSE connection to keep open.
 
 mod holder;
-mod link;
-mod store;
+mod holder_socket;
+mod systemd;
 
 use std::{
-    collections::BTreeMap,
     fs::File,
     io,
     os::unix::fs::FileTypeExt,
@@ -24,36 +23,36 @@ use std::{
 use parking_lot::Mutex;
 
 pub(crate) use self::holder::{Site, hold};
-use self::link::{Link, Message};
+use self::holder_socket::{Files, HolderSocket, Message};
 use awc_sys::process::spawn_vital;
 
-/// A holder that dies sooner is not replaced sooner.
-const LEAST_LIFE: Duration = Duration::from_secs(1);
+/// A holder that dies is replaced no sooner than this after its start, to avoid a tight loop.
+const RESTART_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Clones are one fd_store.
+/// Clones share one set of descriptors.
 #[derive(Clone)]
 pub(crate) struct FdStore(Arc<Shared>);
 
 struct Shared {
-    store_capacity: usize,
+    systemd_capacity: usize,
     is_closed: AtomicBool,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    files: BTreeMap<String, Arc<File>>,
-    /// Unknown until the state directory is this daemon's.
-    site: Option<Site>,
-    holder: Option<Arc<Link>>,
+    files: Files,
+    /// `None` until this daemon has locked the state directory.
+    location: Option<Site>,
+    holder: Option<Arc<HolderSocket>>,
 }
 
 impl FdStore {
-    /// Starts with what systemd has handed back.
+    /// Starts with the descriptors that systemd has handed back.
     pub(crate) fn new(stored: Vec<(String, File)>) -> Self {
         let files = stored.into_iter().map(|(name, file)| (name, file.into()));
         Self(Arc::new(Shared {
-            store_capacity: store::capacity(),
+            systemd_capacity: systemd::capacity(),
             is_closed: false.into(),
             state: Mutex::new(State {
                 files: files.collect(),
@@ -62,27 +61,28 @@ impl FdStore {
         }))
     }
 
-    /// Adds what an earlier daemon's holder has, and goes on with that holder. This call blocks.
-    pub(crate) fn take_over(&self, site: Site) {
+    /// Adds the descriptors of the previous daemon's holder, and keeps that holder. This call
+    /// blocks.
+    pub(crate) fn take_over(&self, location: Site) {
         let state = &mut *self.0.state.lock();
         let stored = state.files.clone();
-        let mut inherit = |link: &Link| {
-            while let Some(Message::Keep(name, file)) = link.receive()? {
+        let mut inherit = |socket: &HolderSocket| {
+            while let Some(Message::Keep(name, file)) = socket.receive()? {
                 state.files.entry(name).or_insert_with_key(|name| {
-                    store::keep(name, &file);
+                    systemd::keep(name, &file);
                     file
                 });
             }
-            link.send_all(&stored)
+            socket.send_all(&stored)
         };
-        if let Ok(link) = site.connect() {
-            match inherit(&link).and_then(|()| self.watch(link, || ())) {
-                Ok(link) => state.holder = Some(link),
+        if let Ok(socket) = location.connect() {
+            match inherit(&socket).and_then(|()| self.watch(socket, || ())) {
+                Ok(socket) => state.holder = Some(socket),
                 Err(error) => tracing::warn!(%error, "the last daemon's holder does not answer"),
             }
         }
-        state.site = Some(site);
-        self.settle(state);
+        state.location = Some(location);
+        self.start_or_stop_holder(state);
     }
 
     pub(crate) fn names(&self) -> Vec<String> {
@@ -93,8 +93,8 @@ impl FdStore {
         self.0.state.lock().files.get(name).cloned()
     }
 
-    /// From its return on, the file survives this daemon, or the log says why not. The name must
-    /// be printable ASCII without `:`.
+    /// Once this returns, `file` survives the daemon, or the log says why not. `name` must be
+    /// printable ASCII without `:`.
     pub(crate) fn keep(&self, name: &str, file: &Arc<File>) {
         if self.get(name).is_some() {
             self.release(name);
@@ -106,7 +106,7 @@ impl FdStore {
         self.change(Message::Release(name.into()));
     }
 
-    /// From now on all is the next daemon's, whatever this one drops on its way out.
+    /// Ignores all later changes, so that the next daemon gets what this one drops while stopping.
     pub(crate) fn close(&self) {
         self.0.is_closed.store(true, SeqCst);
     }
@@ -121,62 +121,68 @@ impl FdStore {
             return;
         }
         match &message {
-            Message::Keep(name, file) => store::keep(name, file),
-            Message::Release(name) => store::release(name),
+            Message::Keep(name, file) => systemd::keep(name, file),
+            Message::Release(name) => systemd::release(name),
         }
-        if state
+        if let Some(socket) = state
             .holder
-            .as_ref()
-            .is_some_and(|link| link.send(&message).is_err())
+            .take_if(|socket| socket.send(&message).is_err())
         {
-            state.holder.take().inspect(|link| link.hang_up());
+            socket.hang_up();
         }
         message.apply(&mut state.files);
-        self.settle(state);
+        self.start_or_stop_holder(state);
     }
 
-    /// Starts a holder or lets one go, if that is due.
-    fn settle(&self, state: &mut State) {
-        let Some(site) = &state.site else { return };
+    fn start_or_stop_holder(&self, state: &mut State) {
+        let Some(location) = &state.location else {
+            return;
+        };
         if !state.files.values().any(|file| is_connection(file)) {
-            if let Some(link) = state.holder.take() {
-                link.hang_up();
-                site.vacate();
+            if let Some(socket) = state.holder.take() {
+                socket.hang_up();
+                location.remove_socket();
             }
-        } else if state.holder.is_none() && state.files.len() > self.0.store_capacity {
-            let started = site.start().and_then(|(link, mut child)| {
-                let link = self.watch(link, move || drop(child.wait()))?;
-                (link.send_all(&state.files)).inspect_err(|_| link.hang_up())?;
-                Ok(link)
+        } else if state.holder.is_none() && state.files.len() > self.0.systemd_capacity {
+            let started = location.start().and_then(|(socket, mut child)| {
+                // Waiting fails only if the child has been reaped already.
+                let socket = self.watch(socket, move || drop(child.wait()))?;
+                (socket.send_all(&state.files)).inspect_err(|_| socket.hang_up())?;
+                Ok(socket)
             });
-            state.holder = started
-                .inspect_err(|error| {
+            match started {
+                Ok(socket) => state.holder = Some(socket),
+                Err(error) => {
                     tracing::error!(%error, "cannot start a holder, so a restart may break mounts");
-                })
-                .ok();
+                }
+            }
         }
     }
 
-    /// Replaces the holder if it dies.
-    fn watch(&self, link: Link, reap: impl FnOnce() + Send + 'static) -> io::Result<Arc<Link>> {
-        let (link, started) = (Arc::new(link), Instant::now());
-        let (fd_store, watched) = (self.clone(), link.clone());
+    /// Starts a thread that replaces the holder if it dies.
+    fn watch(
+        &self,
+        socket: HolderSocket,
+        reap: impl FnOnce() + Send + 'static,
+    ) -> io::Result<Arc<HolderSocket>> {
+        let (socket, started) = (Arc::new(socket), Instant::now());
+        let (fd_store, watched) = (self.clone(), socket.clone());
         spawn_vital("fd_store", move || {
             watched.wait_for_end();
             reap();
-            thread::sleep(LEAST_LIFE.saturating_sub(started.elapsed()));
+            thread::sleep(RESTART_INTERVAL.saturating_sub(started.elapsed()));
             let state = &mut *fd_store.0.state.lock();
-            let is_ours = |link: &mut Arc<Link>| Arc::ptr_eq(link, &watched);
+            let is_ours = |socket: &mut Arc<HolderSocket>| Arc::ptr_eq(socket, &watched);
             if state.holder.take_if(is_ours).is_some() {
                 tracing::warn!("the holder has died; starting another");
             }
-            fd_store.settle(state);
+            fd_store.start_or_stop_holder(state);
         })?;
-        Ok(link)
+        Ok(socket)
     }
 }
 
-/// The other files describe connections, or matter too little to keep a process for.
+/// Whether `file` is a FUSE device. The other files do not justify a holder on their own.
 fn is_connection(file: &File) -> bool {
     (file.metadata()).is_ok_and(|status| status.file_type().is_char_device())
 }

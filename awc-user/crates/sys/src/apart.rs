@@ -1,4 +1,4 @@
-//! Work that must not share the daemon's descriptors, or its fate.
+//! Runs work in isolation from the daemon: with its own descriptor table, or in its own process.
 
 use std::{
     io,
@@ -30,11 +30,11 @@ pub fn with_own_descriptors<T: Send>(work: impl FnOnce() -> T + Send) -> io::Res
     })
 }
 
-/// Runs `work`, which may wait for a lower, in a child that has no descriptor but those `kept`.
+/// Runs `work`, which may wait for a lower, in a child process with only the descriptors in `kept`.
 ///
-/// Not even SIGKILL ends a wait for a FUSE request that the server has read. A thread of ours that
-/// waited so would keep a killed daemon from exiting, and so keep away the next one, which is to
-/// answer it. The child outlives us if it must, and takes no signal that can be blocked.
+/// Not even SIGKILL ends a wait for a FUSE request that the server has read. If a thread of the
+/// daemon waited so, a killed daemon could not exit, and the next daemon, which would answer the
+/// request, could not start. The child can outlive the daemon, and blocks every signal that it can.
 ///
 /// # Safety
 ///
@@ -66,5 +66,5 @@ pub(super) unsafe fn in_child<T, const N: usize>(
     let started = unsafe { clone(child, &mut stack, flags, None) };
     mask.thread_set_mask()?;
     waitpid(started?, Some(WaitPidFlag::__WALL))?;
-    outcome.ok_or_else(|| io::Error::other("the process that was mounting it was killed"))
+    outcome.ok_or_else(|| io::Error::other("the child process that accessed the lower was killed"))
 }

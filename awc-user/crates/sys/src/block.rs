@@ -20,7 +20,7 @@ impl DeviceNumber {
         self.0 >> 20 == 0
     }
 
-    /// As `stat` gives it.
+    /// The device number in the encoding that `stat` uses.
     pub fn as_stat(self) -> u64 {
         rustix::fs::makedev(self.0 >> 20, self.0 & 0xf_ffff)
     }
@@ -44,16 +44,16 @@ impl FromStr for DeviceNumber {
 pub struct Disk {
     pub number: DeviceNumber,
     pub name: String,
-    /// It takes bios and issues no requests, as device-mapper and md devices do.
+    /// Whether the disk takes bios and issues no requests, as device-mapper and md devices do.
     pub bio_based: bool,
 }
 
 /// The disks under a filesystem.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Stack {
-    /// The devices that the filesystem sends I/O to, each with the disk it is or is part of.
+    /// The devices that the filesystem sends I/O to, each with the whole disk that it belongs to.
     pub top: Vec<(DeviceNumber, Disk)>,
-    /// Those disks and all that they are built on.
+    /// The disks in `top`, and every disk beneath them.
     pub disks: Vec<Disk>,
 }
 
@@ -67,11 +67,11 @@ pub fn stack(mount: &Mount) -> Stack {
         true => btrfs_members(mount).unwrap_or_default(),
         false => vec![mount.device.sysfs()],
     };
-    let with_disk = |path: &PathBuf| Some((number_at(path)?, disk_at(&whole(path)?)?));
+    let with_disk = |path: &PathBuf| Some((number_at(path)?, disk_at(&whole_disk(path)?)?));
     let top = pending.iter().filter_map(with_disk).collect();
     let mut disks = Vec::new();
     while let Some(path) = pending.pop() {
-        if let Some(path) = whole(&path)
+        if let Some(path) = whole_disk(&path)
             && let Some(disk) = disk_at(&path).filter(|disk| !disks.contains(disk))
         {
             disks.push(disk);
@@ -82,7 +82,7 @@ pub fn stack(mount: &Mount) -> Stack {
     Stack { top, disks }
 }
 
-/// The mount table names only one of a btrfs filesystem's devices.
+/// Lists a btrfs filesystem's devices, of which the mount table names only one.
 fn btrfs_members(mount: &Mount) -> Option<Vec<PathBuf>> {
     if mount.filesystem != "btrfs" {
         return None;
@@ -94,7 +94,7 @@ fn btrfs_members(mount: &Mount) -> Option<Vec<PathBuf>> {
         .find(|members| members.iter().any(|path| number_at(path) == Some(named)))
 }
 
-fn whole(path: &Path) -> Option<PathBuf> {
+fn whole_disk(path: &Path) -> Option<PathBuf> {
     let mut path = path.canonicalize().ok()?;
     if path.join("partition").exists() {
         path.pop();

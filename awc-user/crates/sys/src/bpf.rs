@@ -1,4 +1,4 @@
-//! What reading the probes' maps needs beyond aya's safe interface.
+//! The access to eBPF maps and programs that aya has no safe interface for.
 
 use std::{
     fs, io,

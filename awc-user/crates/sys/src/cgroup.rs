@@ -10,6 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use nix::errno::Errno;
 use rustix::fs::{Mode, OFlags, XattrFlags};
 use serde::{Deserialize, Serialize};
 
@@ -22,12 +23,14 @@ pub struct Hierarchy {
     root: File,
 }
 
-/// Starts the name of each cgroup that the daemon makes.
+/// The prefix of the name of each cgroup that the daemon makes.
 pub const MARKED_PREFIX: &str = "awc-";
-/// Anyone with a delegated subtree can choose a name, but only root can set this.
-const MARK: &str = "trusted.awc";
+/// The xattr that holds a [`Mark`]. Anyone with a subtree can choose a name, but only root can set
+/// it.
+const MARK_XATTR: &str = "trusted.awc";
 
-/// Says whose a cgroup is. It is kept on the cgroup, and so outlasts the daemon.
+/// Says which workspace a cgroup belongs to. It is stored on the cgroup, and so outlives the
+/// daemon.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mark {
     pub tenant: String,
@@ -41,13 +44,13 @@ impl Mark {
         let name = cgroup.file_name()?.to_str()?;
         name.starts_with(MARKED_PREFIX).then_some(())?;
         let mut value = [0; 8192];
-        let length = rustix::fs::getxattr(cgroup, MARK, &mut value).ok()?;
+        let length = rustix::fs::getxattr(cgroup, MARK_XATTR, &mut value).ok()?;
         serde_json::from_slice(&value[..length]).ok()
     }
 
     pub fn put_on(&self, cgroup: &File) -> io::Result<()> {
         let (value, flags) = (serde_json::to_vec(self)?, XattrFlags::empty());
-        Ok(rustix::fs::fsetxattr(cgroup, MARK, &value, flags)?)
+        Ok(rustix::fs::fsetxattr(cgroup, MARK_XATTR, &value, flags)?)
     }
 }
 
@@ -83,14 +86,14 @@ impl Hierarchy {
         })
     }
 
-    /// The path of a cgroup that still exists. For one nested too deep to have a path, that
-    /// of its nearest ancestor which has one.
+    /// The path of the cgroup with this id, if it still exists. For a cgroup that is nested too
+    /// deep to have a path, this is the path of its nearest ancestor that has one.
     pub fn path_of(&self, id: u64) -> Option<PathBuf> {
         let mut directory = self.by_id(id).ok()?;
         loop {
             match fs::read_link(format!("/proc/self/fd/{}", directory.as_raw_fd())) {
-                // Removed since it was opened, when the kernel adds this to the path. A cgroup
-                // that is really named so is still there under that name.
+                // The kernel adds this suffix if the cgroup was removed since it was opened. A
+                // cgroup that really has such a name still exists under it.
                 Ok(path) if path.to_string_lossy().ends_with(" (deleted)") && !path.exists() => {
                     return None;
                 }
@@ -108,7 +111,7 @@ impl Hierarchy {
         self.point.join(path)
     }
 
-    /// From a path as `/proc/PID/cgroup` shows it. `None` if that lies outside the mount.
+    /// Converts a path as `/proc/PID/cgroup` shows it. Returns `None` if it is outside the mount.
     pub fn within<'a>(&self, shown: &'a Path) -> Option<&'a Path> {
         let path = shown.strip_prefix(&self.base).ok()?;
         (!path.starts_with("..")).then_some(path)
@@ -147,9 +150,7 @@ impl Hierarchy {
         let fd = unsafe {
             libc::open_by_handle_at(self.root.as_raw_fd(), (&raw mut handle).cast(), flags)
         };
-        if fd < 0 {
-            return Err(io::Error::last_os_error());
-        }
+        let fd = Errno::result(fd)?;
         // SAFETY: the call has just returned this descriptor, and nothing else owns it.
         Ok(unsafe { OwnedFd::from_raw_fd(fd) })
     }
@@ -161,7 +162,7 @@ pub fn children(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     children.map(|entry| entry.path())
 }
 
-/// A cgroup's directory and all beneath it, each before its children. They may vanish meanwhile.
+/// Lists a cgroup's directory and its descendants, parents first. Any of them may vanish meanwhile.
 pub fn descend(top: &Path) -> Vec<PathBuf> {
     let mut found = vec![top.to_owned()];
     let mut next = 0;

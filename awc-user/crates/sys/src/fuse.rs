@@ -15,7 +15,7 @@ use nix::{
     mount::{MntFlags, MsFlags, umount2},
     poll::{PollFd, PollFlags, PollTimeout, poll},
 };
-use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+use rustix::fs::{AtFlags, CWD, OFlags, StatxFlags, fcntl_setfl, statx};
 
 /// Mounts read-only, with the kernel checking permissions. Returns the device.
 pub fn mount(path: &Path) -> io::Result<File> {
@@ -35,18 +35,15 @@ pub fn mount(path: &Path) -> io::Result<File> {
 /// Lets the kernel read further ahead in the files of the new connection at `path`. The reply to
 /// INIT must allow as much.
 pub fn set_read_ahead(path: &Path, bytes: u32) -> io::Result<()> {
-    let device = number(path)?;
+    let device = device_number(path)?;
     let (major, minor) = (libc::major(device), libc::minor(device));
     let setting = format!("/sys/class/bdi/{major}:{minor}/read_ahead_kb");
     std::fs::write(setting, (bytes >> 10).to_string())
 }
 
-/// A service manager may have made a device block while it had the descriptor.
-pub fn stop_blocking(device: &File) -> io::Result<()> {
-    Ok(rustix::fs::fcntl_setfl(
-        device,
-        rustix::fs::OFlags::NONBLOCK,
-    )?)
+/// Needed after a restart: a service manager may have made the device blocking while it held it.
+pub fn set_nonblocking(device: &File) -> io::Result<()> {
+    Ok(fcntl_setfl(device, OFlags::NONBLOCK)?)
 }
 
 /// Whether the connection has been aborted, or its last mount has gone.
@@ -55,8 +52,8 @@ pub fn has_ended(device: &File) -> bool {
     poll(&mut [end], PollTimeout::ZERO) == Ok(1)
 }
 
-/// The number of the filesystem at `path`, which no other has while it is mounted anywhere.
-pub fn number(path: &Path) -> io::Result<u64> {
+/// The device number of the filesystem at `path`, which is unique while it is mounted anywhere.
+pub fn device_number(path: &Path) -> io::Result<u64> {
     let flags = AtFlags::STATX_DONT_SYNC | AtFlags::SYMLINK_NOFOLLOW;
     let status = statx(CWD, path, flags, StatxFlags::empty())?;
     Ok(libc::makedev(status.stx_dev_major, status.stx_dev_minor))

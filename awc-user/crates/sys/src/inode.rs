@@ -1,4 +1,5 @@
-//! Inodes named by file handle, which no rename can aim elsewhere and which has no depth.
+//! Inodes identified by file handle. Unlike a path, a handle survives renames and has no depth
+//! limit.
 
 use std::{
     ffi::CStr,
@@ -7,6 +8,7 @@ use std::{
     os::fd::{AsFd, AsRawFd, FromRawFd},
 };
 
+use nix::errno::Errno;
 use rustix::fs::OFlags;
 
 const MAX_HANDLE_BYTES: u32 = 128;
@@ -14,13 +16,13 @@ const F_SETSIG: i32 = 10;
 
 /// `struct file_handle`, with room for any handle.
 #[repr(C)]
-struct Raw {
+struct RawHandle {
     length: u32,
     kind: i32,
     bytes: [u8; MAX_HANDLE_BYTES as usize],
 }
 
-/// Unlike an inode number, it is not given to another file once this one has gone.
+/// A file handle. Unlike an inode number, it is not reused once its file has been deleted.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Inode {
     kind: i32,
@@ -28,9 +30,9 @@ pub struct Inode {
 }
 
 impl Inode {
-    /// One name in `directory`. A symlink is not followed.
+    /// The inode of `name` in `directory`. A symlink is not followed.
     pub fn at(directory: impl AsFd, name: &CStr) -> io::Result<Self> {
-        let mut raw = Raw {
+        let mut raw = RawHandle {
             length: MAX_HANDLE_BYTES,
             kind: 0,
             bytes: [0; _],
@@ -41,16 +43,14 @@ impl Inode {
             let handle = (&raw mut raw).cast();
             libc::name_to_handle_at(directory, name.as_ptr(), handle, &raw mut mount, 0)
         };
-        if status < 0 {
-            return Err(io::Error::last_os_error());
-        }
+        Errno::result(status)?;
         Ok(Self {
             kind: raw.kind,
             bytes: raw.bytes[..raw.length as usize].into(),
         })
     }
 
-    /// Tells apart the files of a tar, which are on no filesystem. It cannot be opened.
+    /// An identity for a file in a tar, which is on no filesystem. It cannot be opened.
     pub fn placeholder(number: u64) -> Self {
         Self {
             kind: -1,
@@ -62,10 +62,10 @@ impl Inode {
         &self.bytes
     }
 
-    /// `None` if it has been deleted. `beside` is any file of its filesystem.
+    /// Returns `None` if the file has been deleted. `beside` is any file on the same filesystem.
     pub fn open(&self, beside: impl AsFd, flags: OFlags) -> io::Result<Option<File>> {
-        let mut raw = Raw {
-            length: u32::try_from(self.bytes.len()).expect("it came from a `Raw`"),
+        let mut raw = RawHandle {
+            length: u32::try_from(self.bytes.len()).expect("it came from a `RawHandle`"),
             kind: self.kind,
             bytes: [0; _],
         };
@@ -74,15 +74,12 @@ impl Inode {
         let beside = beside.as_fd().as_raw_fd();
         // SAFETY: `raw` is a `file_handle` followed by the bytes that it announces.
         let fd = unsafe { libc::open_by_handle_at(beside, (&raw mut raw).cast(), flags) };
-        if fd < 0 {
-            let error = io::Error::last_os_error();
-            return match error.raw_os_error() {
-                Some(libc::ESTALE | libc::ENOENT) => Ok(None),
-                _ => Err(error),
-            };
+        match Errno::result(fd) {
+            // SAFETY: the call has just returned this descriptor, and nothing else owns it.
+            Ok(fd) => Ok(Some(unsafe { File::from_raw_fd(fd) })),
+            Err(Errno::ESTALE | Errno::ENOENT) => Ok(None),
+            Err(errno) => Err(errno.into()),
         }
-        // SAFETY: the call has just returned this descriptor, and nothing else owns it.
-        Ok(Some(unsafe { File::from_raw_fd(fd) }))
     }
 }
 

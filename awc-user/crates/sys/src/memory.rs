@@ -1,4 +1,5 @@
-//! Memory that belongs to a descriptor, and so outlasts a daemon that is killed. It is on no disk.
+//! Memory in a memfd, which is on no disk. Through the fd store, it outlives a daemon that is
+//! killed.
 
 use std::{
     fs::File,
@@ -13,7 +14,7 @@ use std::{
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, memfd_create};
 
-/// A file of zeros that cannot shrink. It takes memory only where it has been touched.
+/// Makes a zero-filled memfd that cannot shrink. It takes memory only where it has been touched.
 pub fn create(name: &str, bytes: u64) -> io::Result<Arc<File>> {
     let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
     let file = File::from(memfd_create(name, flags)?);
@@ -22,18 +23,18 @@ pub fn create(name: &str, bytes: u64) -> io::Result<Arc<File>> {
     Ok(file.into())
 }
 
-/// The start of such a file, mapped.
-pub struct Words {
+/// A shared mapping of the first words of a file from [`create`].
+pub struct MappedWords {
     start: NonNull<libc::c_void>,
     count: usize,
 }
 
 // SAFETY: the mapping belongs to no thread, and is reached only through atomics.
-unsafe impl Send for Words {}
+unsafe impl Send for MappedWords {}
 // SAFETY: as above.
-unsafe impl Sync for Words {}
+unsafe impl Sync for MappedWords {}
 
-impl Words {
+impl MappedWords {
     pub fn map(file: &File, count: usize) -> io::Result<Self> {
         let bytes = NonZeroUsize::new(count * 8).ok_or(ErrorKind::InvalidInput)?;
         let is_sealed = fcntl_get_seals(file)?.contains(SealFlags::SHRINK);
@@ -47,7 +48,7 @@ impl Words {
     }
 }
 
-impl Deref for Words {
+impl Deref for MappedWords {
     type Target = [AtomicU64];
 
     fn deref(&self) -> &[AtomicU64] {
@@ -56,14 +57,15 @@ impl Deref for Words {
     }
 }
 
-impl Drop for Words {
+impl Drop for MappedWords {
     fn drop(&mut self) {
         // SAFETY: this is the whole mapping, and nothing borrows from it any more.
+        // Unmapping a whole, valid mapping cannot fail.
         let _ = unsafe { munmap(self.start, self.count * 8) };
     }
 }
 
-/// One `read`, into `words` and then into `rest`. Nothing else may use the words meanwhile.
+/// Does one `readv`, into `words` and then into `rest`. Nothing else may use the words meanwhile.
 pub fn read_into(file: &File, words: &[AtomicU64], rest: &mut [u8]) -> io::Result<usize> {
     let parts = [
         (words.as_ptr().cast_mut().cast(), size_of_val(words)),
@@ -75,8 +77,8 @@ pub fn read_into(file: &File, words: &[AtomicU64], rest: &mut [u8]) -> io::Resul
     usize::try_from(length).map_err(|_| io::Error::last_os_error())
 }
 
-/// Bytes that are replaced whole or not at all. A new value goes to the half of the file that is
-/// not in use, and then one word at its start says where the value is and how long.
+/// A byte string in a memfd that is replaced atomically. A new value is written to the unused half
+/// of the file, and then one word at the start of the file is set to its offset and length.
 pub struct Memo(Arc<File>);
 
 impl Memo {
@@ -96,7 +98,7 @@ impl Memo {
     }
 
     pub fn load(&self) -> io::Result<Vec<u8>> {
-        let (start, length) = self.place()?;
+        let (start, length) = self.header()?;
         if length > Self::HALF {
             return Err(ErrorKind::InvalidData.into());
         }
@@ -109,16 +111,16 @@ impl Memo {
         let length = u32::try_from(bytes.len()).ok();
         let length = length.filter(|&length| length <= Self::HALF);
         let length = length.ok_or(ErrorKind::FileTooLarge)?;
-        let start = Self::STARTS[usize::from(self.place()?.0 == Self::STARTS[0])];
+        let start = Self::STARTS[usize::from(self.header()?.0 == Self::STARTS[0])];
         self.0.write_all_at(bytes, start.into())?;
-        let place = [start.to_le_bytes(), length.to_le_bytes()];
-        self.0.write_all_at(place.as_flattened(), 0)
+        let header = [start.to_le_bytes(), length.to_le_bytes()];
+        self.0.write_all_at(header.as_flattened(), 0)
     }
 
-    fn place(&self) -> io::Result<(u32, u32)> {
-        let mut place = [[0; 4]; 2];
-        self.0.read_exact_at(place.as_flattened_mut(), 0)?;
-        Ok(place.map(u32::from_le_bytes).into())
+    fn header(&self) -> io::Result<(u32, u32)> {
+        let mut header = [[0; 4]; 2];
+        self.0.read_exact_at(header.as_flattened_mut(), 0)?;
+        Ok(header.map(u32::from_le_bytes).into())
     }
 }
 
@@ -132,11 +134,11 @@ mod tests {
         assert_eq!(memo.load().unwrap(), b"");
         for [old, new] in [["first", "second"], ["third", "4"]] {
             memo.save(old.as_bytes()).unwrap();
-            let mut place = [0; 8];
-            memo.0.read_exact_at(&mut place, 0).unwrap();
+            let mut header = [0; 8];
+            memo.0.read_exact_at(&mut header, 0).unwrap();
             memo.save(new.as_bytes()).unwrap();
             assert_eq!(memo.load().unwrap(), new.as_bytes());
-            memo.0.write_all_at(&place, 0).unwrap();
+            memo.0.write_all_at(&header, 0).unwrap();
             assert_eq!(memo.load().unwrap(), old.as_bytes());
         }
     }

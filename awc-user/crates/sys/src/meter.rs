@@ -1,4 +1,4 @@
-//! The allocator of the unit tests, which shows how much a parser asks for.
+//! An allocator for unit tests that measures peak heap use, to bound what a parser allocates.
 
 use std::{
     alloc::{GlobalAlloc, Layout, System},
@@ -13,23 +13,23 @@ pub struct Meter;
 static METER: Meter = Meter;
 
 thread_local! {
-    /// Since the measuring began: the bytes that this thread holds, and the most that it held.
+    /// The bytes that this thread holds, and their peak, since the measurement began.
     static HELD: Cell<(usize, usize)> = const { Cell::new((0, 0)) };
 }
 
 // SAFETY: each call is passed to the system's allocator as it came.
 unsafe impl GlobalAlloc for Meter {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        let (held, most) = HELD.get();
+        let (held, peak) = HELD.get();
         let held = held.saturating_add(layout.size());
-        HELD.set((held, most.max(held)));
+        HELD.set((held, peak.max(held)));
         // SAFETY: the caller's promises are the same.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
-        let (held, most) = HELD.get();
-        HELD.set((held.saturating_sub(layout.size()), most));
+        let (held, peak) = HELD.get();
+        HELD.set((held.saturating_sub(layout.size()), peak));
         // SAFETY: as above.
         unsafe { System.dealloc(start, layout) }
     }
@@ -40,8 +40,8 @@ unsafe impl GlobalAlloc for Meter {
 pub fn within<T>(limit: usize, work: impl FnOnce() -> T) -> T {
     HELD.set((0, 0));
     let outcome = work();
-    let (_, most) = HELD.get();
-    assert!(most <= limit, "it held {most} bytes, and may hold {limit}");
+    let (_, peak) = HELD.get();
+    assert!(peak <= limit, "it held {peak} bytes, and may hold {limit}");
     outcome
 }
 

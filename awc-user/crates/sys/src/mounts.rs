@@ -1,4 +1,8 @@
-//! The mount table of the daemon's namespace.
+//! The mount table, parsed from `mountinfo`. A line that cannot be parsed is skipped.
+//!
+//! Tenants choose some mount points and sources, which are escaped bytes, and no library reads them
+//! all. `procfs-core` 0.18 and `mountinfo` 0.2 need UTF-8 and do not decode the escapes. `libmount`
+//! 0.1 rejects a mount whose source is empty. `proc-mounts` reads `/proc/mounts`, which has no ids.
 
 use std::{
     collections::HashSet,
@@ -25,10 +29,12 @@ pub struct Mount {
     pub point: PathBuf,
     pub filesystem: String,
     pub source: PathBuf,
-    /// Of the filesystem itself. A read-only mount of a writable one still fills up.
+    /// Whether the filesystem is read-only, not just this mount: a writable one can still fill up.
     pub read_only: bool,
-    /// Whether it is btrfs with its tree log, which makes an fsync save single inodes.
+    /// Whether the filesystem is btrfs with its tree log, which makes an fsync save single inodes.
     pub has_tree_log: bool,
+    /// An overlay's `index=on` or `index=off`, if the table shows it.
+    pub(crate) index_option: Option<bool>,
 }
 
 pub struct MountTable(pub Vec<Mount>);
@@ -97,13 +103,12 @@ impl MountWatch {
         Ok(MountTable::parse(&text))
     }
 
-    /// Returns at a change since the last call, after `timeout`, or on a signal.
+    /// Returns when the table has changed, after `timeout`, or on a signal.
     pub fn wait(&self, timeout: Duration) {
         let timeout = PollTimeout::try_from(timeout).unwrap_or(PollTimeout::MAX);
-        let _ = poll(
-            &mut [PollFd::new(self.0.as_fd(), PollFlags::POLLPRI)],
-            timeout,
-        );
+        let mut changed = [PollFd::new(self.0.as_fd(), PollFlags::POLLPRI)];
+        // The result does not matter, because the caller reads the table again in any case.
+        let _ = poll(&mut changed, timeout);
     }
 }
 
@@ -115,15 +120,17 @@ fn parse_line(line: &[u8]) -> Option<Mount> {
     let mut fields = fields.skip_while(|&field| field != b"-").skip(1);
     let filesystem = String::from_utf8_lossy(fields.next()?).into_owned();
     let source = unescape(fields.next()?);
-    let mut options = fields.next()?.split(|&byte| byte == b',');
+    let options = Vec::from_iter(fields.next()?.split(|&byte| byte == b','));
+    let index = options.iter().find_map(|one| one.strip_prefix(b"index="));
     Some(Mount {
         id: id.ok()?,
         parent: parent.ok()?,
         device: device.ok()?,
         root,
         point,
-        read_only: options.next()? == b"ro",
-        has_tree_log: filesystem == "btrfs" && !options.any(|option| option == b"notreelog"),
+        read_only: options[0] == b"ro",
+        has_tree_log: filesystem == "btrfs" && !options.contains(&&b"notreelog"[..]),
+        index_option: index.map(|value| value == b"on"),
         filesystem,
         source,
     })
@@ -159,6 +166,23 @@ mod tests {
         let point = OsString::from_vec(b"/srv/my disk\\\xff".to_vec());
         assert_eq!(table.0[3].point, point);
         assert_eq!(table.0[3].root, Path::new("/sub"));
+    }
+
+    #[test]
+    fn odd_sources_are_kept_and_a_malformed_line_loses_no_other() {
+        let table = MountTable::parse(
+            b"1 1 0:1 / /a\\012-\\011 rw shared:1 master:2 - fuse.\xff \\043\xfe\\134040 rw\n\
+              2 x 0:2 / /bad rw - tmpfs bad rw\n3 1 0:3 / /cut rw - tmpfs\n\
+              4 1 0:4 / /b rw - tmpfs  ro\n5 1 0:5 / /c rw - overlay - rw,index=off",
+        );
+        let sources = table
+            .0
+            .iter()
+            .map(|one| one.source.as_os_str().as_encoded_bytes());
+        assert_eq!(Vec::from_iter(sources), [&b"#\xfe\\040"[..], b"", b"-"]);
+        assert_eq!(table.0[0].point, Path::new("/a\n-\t"));
+        assert!(table.0[1].read_only);
+        assert_eq!(table.0[2].index_option, Some(false));
     }
 
     #[test]

@@ -1,5 +1,5 @@
-//! Making overlay mounts, and telling whether one still exists. Layers are named to the kernel
-//! by descriptor, so no path ever becomes part of an option.
+//! Makes overlay mounts, and tells whether one still exists. Layers are named to the kernel by
+//! descriptor, so no path ever becomes part of a mount option.
 
 use std::{
     ffi::CString,
@@ -18,9 +18,9 @@ use rustix::{
     mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, UnmountFlags},
 };
 
-use super::{apart::in_child, tree::path_of};
+use super::{apart::in_child, mounts::MountTable, tree::path_of};
 
-/// Everything whose default is a choice of whoever built the kernel, or has changed with time.
+/// Every option whose default depends on the kernel's build or version.
 const OPTIONS: [(&str, &str); 6] = [
     ("redirect_dir", "on"),
     ("index", "on"),
@@ -31,7 +31,7 @@ const OPTIONS: [(&str, &str); 6] = [
 ];
 
 pub struct Layers<'a> {
-    /// By path, because even opening it waits for its server.
+    /// The lower is given by path, because even opening it waits for its FUSE server.
     pub lower: &'a Path,
     pub upper: BorrowedFd<'a>,
     pub work: BorrowedFd<'a>,
@@ -41,7 +41,7 @@ pub struct Layers<'a> {
 pub enum Failure {
     /// The lower's root could not be looked up.
     Lower(io::Error),
-    /// `ResourceBusy` while another overlay, in any namespace, has this upper.
+    /// The mount failed: with `ResourceBusy` if another overlay, in any namespace, has this upper.
     Mount(io::Error),
 }
 
@@ -51,11 +51,11 @@ impl<E: Into<io::Error>> From<E> for Failure {
     }
 }
 
-/// An overlay that nobody can reach until it is attached. Dropped before that, it is gone.
+/// An overlay that nobody can reach until it is attached. Dropping it before then destroys it.
 pub struct Overlay(OwnedFd);
 
 impl Overlay {
-    /// The kernel's part waits for the lower, and goes on to its end even if the daemon is killed.
+    /// The step that waits for the lower runs in a child, and finishes even if `awcd` is killed.
     pub fn new(source: &str, layers: &Layers<'_>, read_only: bool) -> Result<Self, Failure> {
         let context = configure(source, layers.upper, layers.work)?;
         let mut attributes = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
@@ -82,7 +82,7 @@ impl Overlay {
         Ok(flags.contains(StatVfsMountFlags::RDONLY))
     }
 
-    /// Mounts it on `directory`, or on top of whatever is mounted there.
+    /// Mounts the overlay on `directory`, or on top of whatever is mounted there.
     pub fn attach(&self, directory: impl AsFd) -> io::Result<()> {
         let flags =
             MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
@@ -95,7 +95,7 @@ impl Overlay {
     }
 }
 
-/// With all but the lower.
+/// Makes a mount context with every option but `lowerdir`.
 fn configure(source: &str, upper: BorrowedFd<'_>, work: BorrowedFd<'_>) -> io::Result<OwnedFd> {
     let context = mount::fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC)?;
     mount::fsconfig_set_string(&context, "source", source)?;
@@ -110,18 +110,10 @@ fn configure(source: &str, upper: BorrowedFd<'_>, work: BorrowedFd<'_>) -> io::R
 /// Whether the attached overlay with this source got `index=on`. The mount table shows the option
 /// only where it differs from the module's default.
 pub fn uses_index(source: &str) -> io::Result<bool> {
-    let table = std::fs::read("/proc/self/mountinfo")?;
-    let (table, start) = (
-        String::from_utf8_lossy(&table),
-        format!(" - overlay {source} "),
-    );
-    let line = table.lines().find_map(|line| line.split_once(&start));
-    let (_, options) = line.ok_or(io::ErrorKind::NotFound)?;
-    match options
-        .split(',')
-        .find_map(|option| option.strip_prefix("index="))
-    {
-        Some(shown) => Ok(shown == "on"),
+    let table = MountTable::read()?;
+    let overlay = table.overlays(source).next();
+    match overlay.ok_or(io::ErrorKind::NotFound)?.index_option {
+        Some(is_on) => Ok(is_on),
         None => Ok(std::fs::read("/sys/module/overlay/parameters/index")?.starts_with(b"Y")),
     }
 }
@@ -140,13 +132,13 @@ pub fn is_in_use(upper: BorrowedFd<'_>) -> io::Result<bool> {
     }
 }
 
-/// Tells whether a filesystem has ended, as opposed to one of its mounts. It does not keep it busy.
+/// Tells whether a filesystem's last mount anywhere has gone, without keeping the filesystem busy.
 pub struct EndWatch(OwnedFd);
 
 impl EndWatch {
     pub fn on(file: impl AsFd) -> io::Result<Self> {
         let watch = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK)?;
-        // The end is reported whatever is asked for, but something has to be.
+        // inotify always reports the unmount, but needs at least one event in the mask.
         inotify::add_watch(&watch, path_of(file), inotify::WatchFlags::MOVE_SELF)?;
         Ok(Self(watch))
     }

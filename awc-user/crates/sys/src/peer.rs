@@ -6,21 +6,22 @@ use std::{
     time::Duration,
 };
 
+use nix::errno::Errno;
 use nix::time::{ClockId, clock_gettime};
 use tokio::net::UnixStream;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Peer {
-    /// 0 if it is outside our pid namespace.
-    pub pid: i32,
+    /// The pid is 0 if the peer is outside our pid namespace.
+    pub(crate) pid: i32,
     pub uid: u32,
     pub gid: u32,
-    /// Since boot. A process that started later is not the peer, whatever its number.
-    pub accepted_at: Duration,
+    /// The time since boot. A process that started later is not the peer, even if it has its pid.
+    pub(crate) accepted_at: Duration,
 }
 
 impl Peer {
-    /// Call it as soon as the connection is accepted.
+    /// Call this as soon as the connection is accepted.
     pub fn of(stream: &UnixStream) -> io::Result<Self> {
         let credentials = stream.peer_cred()?;
         Ok(Self {
@@ -47,15 +48,12 @@ pub fn groups(socket: impl AsFd) -> io::Result<Vec<u32>> {
                 &raw mut bytes,
             )
         };
-        if result == 0 {
-            return Ok(groups);
+        match Errno::result(result) {
+            Ok(_) => return Ok(groups),
+            // The kernel has said how much room it needs, and the list never changes.
+            Err(Errno::ERANGE) => groups.resize(bytes as usize / 4, 0),
+            Err(errno) => return Err(errno.into()),
         }
-        let error = io::Error::last_os_error();
-        if error.raw_os_error() != Some(libc::ERANGE) {
-            return Err(error);
-        }
-        // The kernel has said how much it needs, and the list never changes.
-        groups.resize(bytes as usize / 4, 0);
     }
 }
 

@@ -8,8 +8,8 @@ use nix::{
 };
 use rustix::process::{getpid, getpriority_process, setpriority_process};
 
-/// Starts a thread that the daemon cannot do without. If it panics the process ends, to be
-/// restarted: a daemon that went on would report a healthy host for ever.
+/// Starts a thread that the daemon cannot do without. If the thread panics, the process aborts so
+/// that it is restarted: a daemon that went on would report a healthy host for ever.
 pub fn spawn_vital(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     let run = move || {
         take_usual_priority();
@@ -17,23 +17,22 @@ pub fn spawn_vital(name: &str, work: impl FnOnce() + Send + 'static) -> io::Resu
             std::process::abort();
         }
     };
-    thread::Builder::new()
-        .name(name.into())
-        .spawn(run)
-        .map(drop)
+    thread::Builder::new().name(name.into()).spawn(run)?;
+    Ok(())
 }
 
-/// Like [`spawn_vital`], for the threads between a probe's wake-up and a freeze. They do little, and
-/// must not queue for a core behind the writers that they are to stop.
+/// Like [`spawn_vital`] at the highest priority, for the threads between a probe's wake-up and a
+/// freeze. They do little, and must not wait for a core behind the writers that they are to stop.
 pub fn spawn_urgent(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     spawn_vital(name, move || {
-        // Without CAP_SYS_NICE they are only later.
+        // This fails without CAP_SYS_NICE, and the thread then merely reacts later.
         let _ = setpriority_process(None, -20);
         work();
     })
 }
 
-/// A thread inherits the priority of the one that started it, which may be serving tenants.
+/// Gives this thread the main thread's priority, in place of the one that it inherited from its
+/// parent thread. If that is not permitted, the thread merely keeps the inherited one.
 pub fn take_usual_priority() {
     let usual = getpriority_process(Some(getpid()));
     let _ = usual.and_then(|usual| setpriority_process(None, usual));

@@ -1,6 +1,6 @@
-//! The system call filter of `awc run`. A freeze cannot interrupt a call, and `fallocate` takes any
-//! amount in one, so that call waits for an answer from whoever holds the filter's listener. The
-//! other ways to do the same, and the ways to leave a project, answer that they are not supported.
+//! The system call filter of `awc run`. A freeze cannot interrupt a call, and one `fallocate` can
+//! take any amount of space, so a large one waits for a verdict from the filter's listener. Other
+//! calls that preallocate space, or that move a file out of its quota project, fail as unsupported.
 
 use std::{
     io, mem,
@@ -8,53 +8,29 @@ use std::{
 };
 
 use libc::{ENOSYS, EOPNOTSUPP, sock_filter};
+use nix::errno::Errno;
 
-/// In a loop, calls this small take space no faster than writes do.
-const UNASKED_BYTES: u32 = 16 << 10;
-/// Punching a hole, collapsing a range and inserting one.
+/// An `fallocate` up to this size needs no verdict: in a loop, it is no faster than writing.
+const UNCHECKED_BYTES: u32 = 16 << 10;
+/// The `fallocate` modes that punch a hole, collapse a range and insert a range.
 const TAKES_NO_SPACE: u32 = 0x02 | 0x08 | 0x20;
 /// The type and number of `FS_IOC_` `FSSETXATTR`, `SETFLAGS`, `RESVSP`, `RESVSP64` and `ZERO_RANGE`.
 const REFUSED_IOCTLS: [u32; 5] = [0x5820, 0x6602, 0x5828, 0x582a, 0x5839];
 
-/// The same on every architecture.
+/// These two system call numbers are the same on every architecture.
 const IO_URING_SETUP: u32 = 425;
 const FILE_SETATTR: u32 = 469;
 /// x32's calls are numbered from here.
 const X32: u32 = 1 << 30;
 
-struct Numbers {
-    architecture: u32,
-    fallocate: u32,
-    ioctl: u32,
-}
+/// An `AUDIT_ARCH_*` value, and that architecture's numbers for `fallocate` and `ioctl`.
+struct Abi(u32, u32, u32);
 
-/// This architecture's, and those of its 32-bit programs.
+/// The native ABI, and that of 32-bit programs.
 #[cfg(target_arch = "x86_64")]
-const NUMBERS: [Numbers; 2] = [
-    Numbers {
-        architecture: 0xc000_003e,
-        fallocate: 285,
-        ioctl: 16,
-    },
-    Numbers {
-        architecture: 0x4000_0003,
-        fallocate: 324,
-        ioctl: 54,
-    },
-];
+const ABIS: [Abi; 2] = [Abi(0xc000_003e, 285, 16), Abi(0x4000_0003, 324, 54)];
 #[cfg(target_arch = "aarch64")]
-const NUMBERS: [Numbers; 2] = [
-    Numbers {
-        architecture: 0xc000_00b7,
-        fallocate: 47,
-        ioctl: 29,
-    },
-    Numbers {
-        architecture: 0x4000_0028,
-        fallocate: 352,
-        ioctl: 54,
-    },
-];
+const ABIS: [Abi; 2] = [Abi(0xc000_00b7, 47, 29), Abi(0x4000_0028, 352, 54)];
 
 /// Offsets in `struct seccomp_data`. An argument's low half comes first.
 const NUMBER: u32 = 0;
@@ -78,26 +54,24 @@ fn load(offset: u32) -> Code {
     instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset, 0)
 }
 
-fn give(action: u32) -> Code {
+fn ret(action: u32) -> Code {
     instruction(libc::BPF_RET | libc::BPF_K, action, 0)
 }
 
 fn fail(errno: i32) -> Code {
-    give(libc::SECCOMP_RET_ERRNO | errno.cast_unsigned())
+    ret(libc::SECCOMP_RET_ERRNO | errno.cast_unsigned())
 }
 
-/// Runs `then`, which must return, if the loaded word passes the test.
+/// Runs `then`, which must end in a return, if the loaded word passes the test.
 fn when(test: u32, value: u32, then: &[Code]) -> Code {
     let then = then.concat();
-    [
-        instruction(libc::BPF_JMP | test | libc::BPF_K, value, then.len()),
-        then,
-    ]
-    .concat()
+    let jump = instruction(libc::BPF_JMP | test | libc::BPF_K, value, then.len());
+    [jump, then].concat()
 }
 
-fn rules(numbers: &Numbers, large_fallocate: &Code) -> Code {
-    let (is, allow) = (libc::BPF_JEQ, || give(libc::SECCOMP_RET_ALLOW));
+fn rules(abi: &Abi, large_fallocate: &Code) -> Code {
+    let &Abi(architecture, fallocate_number, ioctl_number) = abi;
+    let (is, allow) = (libc::BPF_JEQ, || ret(libc::SECCOMP_RET_ALLOW));
     let fallocate = [
         load(argument(1)),
         when(libc::BPF_JSET, TAKES_NO_SPACE, &[allow()]),
@@ -111,14 +85,14 @@ fn rules(numbers: &Numbers, large_fallocate: &Code) -> Code {
     ];
     let calls = [
         load(NUMBER),
-        when(is, numbers.fallocate, &fallocate),
-        when(is, numbers.ioctl, &ioctl),
+        when(is, fallocate_number, &fallocate),
+        when(is, ioctl_number, &ioctl),
         when(is, IO_URING_SETUP, &[fail(ENOSYS)]),
         when(is, FILE_SETATTR, &[fail(ENOSYS)]),
         when(libc::BPF_JSET, X32, &[fail(ENOSYS)]),
         allow(),
     ];
-    when(is, numbers.architecture, &calls)
+    when(is, architecture, &calls)
 }
 
 fn install(if_large: Code, flags: libc::c_ulong) -> io::Result<i32> {
@@ -126,13 +100,13 @@ fn install(if_large: Code, flags: libc::c_ulong) -> io::Result<i32> {
         load(argument(3) + 4),
         when(libc::BPF_JGT, 0, std::slice::from_ref(&if_large)),
         load(argument(3)),
-        when(libc::BPF_JGT, UNASKED_BYTES, &[if_large]),
-        give(libc::SECCOMP_RET_ALLOW),
+        when(libc::BPF_JGT, UNCHECKED_BYTES, &[if_large]),
+        ret(libc::SECCOMP_RET_ALLOW),
     ];
     let mut code = [
         load(ARCHITECTURE),
-        rules(&NUMBERS[0], &by_length.concat()),
-        rules(&NUMBERS[1], &fail(EOPNOTSUPP)),
+        rules(&ABIS[0], &by_length.concat()),
+        rules(&ABIS[1], &fail(EOPNOTSUPP)),
         fail(ENOSYS),
     ]
     .concat();
@@ -144,21 +118,20 @@ fn install(if_large: Code, flags: libc::c_ulong) -> io::Result<i32> {
     let flags = flags | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
     let mode = libc::SECCOMP_SET_MODE_FILTER;
     // SAFETY: `program` describes `code`, and the kernel copies both.
-    match unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &raw const program) } {
-        ..0 => Err(io::Error::last_os_error()),
-        result => result.try_into().map_err(io::Error::other),
-    }
+    let result = unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &raw const program) };
+    Errno::result(result)?.try_into().map_err(io::Error::other)
 }
 
-/// Filters this thread and all that it starts. The kernel allows one listener in a chain of filters,
-/// so beneath another there is none, and a large `fallocate` is not supported.
+/// Filters this thread and all that it starts. The kernel allows one listener in a chain of
+/// filters. So under another listener this returns `None`, and a large `fallocate` fails as
+/// unsupported.
 pub fn confine() -> io::Result<Option<Listener>> {
     let listen = || {
-        let ask = give(libc::SECCOMP_RET_USER_NOTIF);
+        let ask = ret(libc::SECCOMP_RET_USER_NOTIF);
         install(ask, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)
     };
     let listener = listen().or_else(|error| match error.raw_os_error() {
-        // Without CAP_SYS_ADMIN, that is the kernel's price.
+        // Without CAP_SYS_ADMIN, the kernel requires `no_new_privs`.
         Some(libc::EACCES) => nix::sys::prctl::set_no_new_privs()
             .map_err(Into::into)
             .and_then(|()| listen()),
@@ -174,10 +147,10 @@ pub fn confine() -> io::Result<Option<Listener>> {
     }
 }
 
-/// Readable while a call waits, and hung up once no task has the filter.
+/// The listener is readable while a call waits, and hangs up once no task has the filter.
 pub struct Listener(pub OwnedFd);
 
-/// An `fallocate` that is waiting.
+/// An `fallocate` call that is waiting for its verdict.
 pub struct Allocation {
     id: u64,
     pub task: u32,
@@ -196,13 +169,11 @@ impl Allocation {
 impl Listener {
     /// Fails if the caller was interrupted or killed meanwhile.
     pub fn receive(&self) -> io::Result<Allocation> {
-        // SAFETY: it is integers.
+        // SAFETY: the struct holds only integers.
         let mut call: libc::seccomp_notif = unsafe { mem::zeroed() };
         let request = libc::SECCOMP_IOCTL_NOTIF_RECV;
         // SAFETY: this request fills a `seccomp_notif`.
-        if unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw mut call) } < 0 {
-            return Err(io::Error::last_os_error());
-        }
+        Errno::result(unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw mut call) })?;
         let [descriptor, _mode, offset, length, ..] = call.data.args;
         Ok(Allocation {
             id: call.id,
@@ -213,7 +184,7 @@ impl Listener {
         })
     }
 
-    /// Lets the call go on, or fails it with an errno. Says whether it was still waiting.
+    /// Lets the call proceed, or fails it with an errno. Returns whether it was still waiting.
     pub fn answer(&self, call: &Allocation, verdict: Result<(), i32>) -> bool {
         const CONTINUE: u32 = 1;
         let mut answer = libc::seccomp_notif_resp {

@@ -2,13 +2,13 @@
 
 use std::{io, path::Path};
 
-use rustix::fs::{self, AtFlags, Mode, OFlags, StatVfs, StatxFlags};
+use rustix::fs::{self, Mode, OFlags, StatVfs};
 
-use super::mounts::Mount;
+use super::{mounts::Mount, unmount::mount_id};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Space {
-    /// Available to unprivileged users.
+    /// The bytes that are available to unprivileged users.
     pub free_bytes: u64,
     pub total_bytes: u64,
     /// `None` where the filesystem makes inodes on demand and reports no total.
@@ -38,8 +38,7 @@ impl From<StatVfs> for Space {
 /// descriptor is kept, because that would make unmounting fail.
 pub fn of_mount(mount: &Mount) -> io::Result<Space> {
     let root = fs::open(&mount.point, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-    let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
-    if fs::statx(&root, "", flags, StatxFlags::MNT_ID)?.stx_mnt_id != mount.id {
+    if mount_id(&root)? != mount.id {
         return Err(io::Error::new(io::ErrorKind::NotFound, "not mounted there"));
     }
     Ok(fs::fstatvfs(&root)?.into())

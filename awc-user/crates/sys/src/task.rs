@@ -1,5 +1,5 @@
-//! Another process, held by its directory in `/proc`. Unlike its number, that never comes to
-//! stand for a different process: once this one has been reaped, every call fails.
+//! Another process, identified by its open directory in `/proc`. Unlike a pid, that directory never
+//! comes to mean a different process: once the process has been reaped, every call fails.
 
 use std::{
     ffi::OsStr,
@@ -23,7 +23,7 @@ pub struct Task {
 }
 
 impl Task {
-    /// The process that made a connection, and not a later one that was given its number.
+    /// The process that made a connection, and not a later one that reuses its pid.
     pub fn of(peer: &Peer) -> io::Result<Self> {
         let task = Self {
             pid: peer.pid,
@@ -39,31 +39,31 @@ impl Task {
         self.pid
     }
 
-    /// Whether its number is still its own.
+    /// Whether the process has not been reaped, so that its pid is still its own.
     pub fn exists(&self) -> bool {
         self.read("stat").is_ok()
     }
 
-    /// Its cgroup in the v2 hierarchy, from the root of our cgroup namespace.
+    /// The process's cgroup in the v2 hierarchy, from the root of our cgroup namespace.
     pub fn cgroup(&self) -> io::Result<PathBuf> {
         Ok(OsStr::from_bytes(&self.line("cgroup", b"0::")?).into())
     }
 
-    /// The directory that it has open as `descriptor`. No path is looked up to reach it.
+    /// Opens the directory that the process has open as `descriptor`, without looking up its path.
     pub fn directory(&self, descriptor: RawFd) -> io::Result<OwnedFd> {
         let (link, flags) = (format!("fd/{descriptor}"), OFlags::PATH | OFlags::CLOEXEC);
         Ok(fs::openat(&self.directory, link, flags, Mode::empty())?)
     }
 
-    /// A server that acts for a user for a moment has only its effective id changed, and is not
-    /// that user's to command. So the real id counts too.
+    /// Checks the real uid as well as the effective one. A server that briefly acts for a user
+    /// changes only its effective uid, and that user must not gain control of it.
     fn runs_as(&self, uid: u32) -> io::Result<bool> {
         let ids = String::from_utf8(self.line("status", b"Uid:")?).map_err(io::Error::other)?;
         let mut ids = ids.split_whitespace().take(2);
         Ok(uid == 0 || ids.all(|id| id.parse() == Ok(uid)))
     }
 
-    /// Since boot, rounded down to a clock tick.
+    /// The process's start time since boot, rounded down to a clock tick.
     fn started_at(&self) -> io::Result<Duration> {
         let stat = self.read("stat")?;
         // The command's name, in parentheses, can hold anything.

@@ -48,8 +48,8 @@ pub fn xattrs(file: impl AsFd) -> io::Result<Vec<(Vec<u8>, Vec<u8>)>> {
     Ok(all)
 }
 
-/// Lets `users` enter and list a directory, and nobody else but its owner. Unlike owning it,
-/// that does not let them change it.
+/// Sets an ACL that lets only the owner and `users` enter and list a directory. `users` cannot
+/// change the directory, as they could if they owned it.
 pub fn admit_only(directory: impl AsFd, users: &[u32]) -> io::Result<()> {
     const VERSION: u32 = 2;
     const OWNER: u16 = 0x01;
@@ -90,7 +90,7 @@ pub fn remove(parent: impl AsFd, name: &CStr) -> io::Result<()> {
         if let Some(above) = levels.last_mut() {
             current = open(&current, c"..")?;
             if fs::fstat(&current)?.st_ino != above.inode {
-                return Err(io::Error::other("a directory was moved meanwhile"));
+                return Err(io::Error::other("a directory was moved during deletion"));
             }
             let emptied = above.directories.pop().expect("it led to the level below");
             fs::unlinkat(&current, emptied, AtFlags::REMOVEDIR)?;

@@ -1,5 +1,5 @@
-//! Unmounting a mount whose path a tenant controls. The path is only a hint: it is followed
-//! through no symlink, and what it leads to must be the very mount that was meant.
+//! Unmounts a mount whose path a tenant controls. The path is only a hint: no symlink in it is
+//! followed, and it must lead to the mount with the expected id.
 
 use std::{
     io,
@@ -14,7 +14,7 @@ use rustix::{
 
 use super::{mounts::Mount, tree::path_of};
 
-/// Opens a path only to refer to it, which no filesystem or device notices.
+/// Opens a path with `O_PATH`, which no filesystem or device notices, following no symlink.
 pub fn locate(from: impl AsFd, path: &Path) -> io::Result<OwnedFd> {
     let (flags, resolve) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::NO_SYMLINKS);
     Ok(fs::openat2(from, path, flags, Mode::empty(), resolve)?)
@@ -26,9 +26,9 @@ pub fn mount_id(file: impl AsFd) -> io::Result<u64> {
     Ok(fs::statx(file, "", flags, StatxFlags::MNT_ID)?.stx_mnt_id)
 }
 
-/// Fails with `ResourceBusy` while the mount is in use. `before` is shown the mount's root.
+/// Fails with `ResourceBusy` while the mount is in use. `before` is first called with its root.
 pub fn unmount(mount: &Mount, before: impl FnOnce(&OwnedFd)) -> io::Result<()> {
-    let moved = || io::Error::other("it was moved, or another mount covers it");
+    let moved = || io::Error::other("the mount was moved, or another mount covers it");
     let (parent, name) = (mount.point.parent().zip(mount.point.file_name())).ok_or_else(moved)?;
     let parent = locate(CWD, parent)?;
     let root = locate(&parent, name.as_ref())?;
@@ -36,8 +36,9 @@ pub fn unmount(mount: &Mount, before: impl FnOnce(&OwnedFd)) -> io::Result<()> {
         return Err(moved());
     }
     before(&root);
-    // A descriptor would keep it busy. Meanwhile the name can only be swapped for another mount
-    // point in that directory, by someone who could as well detach that one by removing it.
+    // An open descriptor would keep the mount busy. From here on the name can only be swapped for
+    // another mount point in this directory, by someone who could as well detach that by removing
+    // it.
     drop(root);
     let path = path_of(&parent).join(name);
     Ok(rustix::mount::unmount(path, UnmountFlags::NOFOLLOW)?)

@@ -6,7 +6,7 @@
 //! server. The edited file then gives ESTALE for as long as overlayfs has it cached.
 //!
 //! The kernel prefers a dentry that exists. So before the server answers `.`, it has the same node
-//! looked up as `node-<id>` in the connection's top directory. That name is the node's alias.
+//! looked up as `node-<id>` in the connection's root directory. That name is the node's alias.
 
 use std::{
     io::{self, ErrorKind},
@@ -20,12 +20,12 @@ use tokio::sync::{Semaphore, oneshot};
 use awc_sys::fuse_client::{CachedDentry, cache_dentry};
 
 const PREFIX: &str = "node-";
-/// For one connection. Each lookup takes a thread and a child process.
+/// The limit for each connection, because a lookup takes a thread and a child process.
 const LOOKUPS_AT_ONCE: usize = 8;
 /// How long an alias is protected from reclaim, so that the waiting process has time to run.
 const HOLD: Duration = Duration::from_millis(250);
 
-/// Each held alias takes a descriptor. One that finds no room is merely the newest in the cache.
+/// Each held alias takes a descriptor. An alias without a permit is only the newest cached dentry.
 static HELD: Semaphore = Semaphore::const_new(256);
 
 /// The FUSE node id that an alias stands for.
@@ -47,7 +47,7 @@ impl Aliases {
         }
     }
 
-    /// The kernel sends a request of its own for this, so the caller must hold no request slot.
+    /// Looks up the node's alias. That sends the server a request, so the caller must hold no slot.
     pub(super) async fn look_up(&self, node: u64) -> io::Result<()> {
         let _permit = self.lookups.acquire().await;
         let path = self.mount_point.join(format!("{PREFIX}{node:x}"));

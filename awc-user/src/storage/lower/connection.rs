@@ -1,4 +1,4 @@
-//! One FUSE connection. Each request gets a reply from this daemon or the next.
+//! Serves one FUSE connection. Every request gets a reply, from this daemon or the next.
 
 use std::{
     fs::File,
@@ -17,13 +17,13 @@ use vm_memory::ByteValued;
 
 use super::{
     aliases::Aliases,
-    answer::answer,
-    error::Failure,
-    estate::Estate,
-    journal::{Journal, Place},
-    port::Port,
-    reception::{Opening, Reception},
-    slots::Slots,
+    connection_key::ConnectionKey,
+    error::RequestError,
+    handlers::answer,
+    handover::Handover,
+    journal::{Journal, Record},
+    receiver::{Receiver, StopGuard},
+    request_slots::RequestSlots,
     view::Views,
     wire::{Operation, REQUEST_BYTES, Request},
 };
@@ -31,51 +31,52 @@ use crate::fd_store::FdStore;
 use awc_snapshot::BlockSource;
 use awc_sys::{fuse, process::take_usual_priority};
 
-/// How often a full journal is looked at. Its requests are all waiting for the store.
-const FULL_PAUSE: Duration = Duration::from_millis(5);
+/// How long the reader sleeps while the journal is full of requests that wait for the store.
+const FULL_JOURNAL_PAUSE: Duration = Duration::from_millis(5);
 
-/// Dropping it stops the reading of requests, and leaves the connection open.
-pub(super) struct Connection(Option<(Opening, JoinHandle<()>)>);
+/// Dropping a `Connection` stops its reader thread, and leaves the FUSE connection open.
+pub(super) struct Connection(Option<(StopGuard, JoinHandle<()>)>);
 
-struct Channel {
-    port: Port,
+struct Server<S> {
+    key: ConnectionKey,
     device: Arc<File>,
     journal: Journal,
-    slots: Slots,
+    slots: RequestSlots,
     aliases: Aliases,
+    views: Arc<Views<S>>,
     fd_store: FdStore,
 }
 
 impl Connection {
-    /// Starts with the requests that an earlier daemon had read and not answered.
+    /// Starts the reader thread, which first answers what the previous daemon left unanswered.
     pub(super) fn serve<S: BlockSource + 'static>(
         runtime: &Handle,
-        port: &Port,
-        estate: &Estate,
+        handover: &Handover,
         views: Arc<Views<S>>,
     ) -> io::Result<Self> {
-        fuse::stop_blocking(&estate.device)?;
-        let (journal, unanswered) = Journal::open(&estate.journal)?;
-        let channel = Arc::new(Channel {
-            port: port.clone(),
-            device: estate.device.clone(),
+        fuse::set_nonblocking(&handover.device)?;
+        let (journal, unanswered) = Journal::open(&handover.journal)?;
+        let server = Arc::new(Server {
+            key: handover.key.clone(),
+            device: handover.device.clone(),
             journal,
-            slots: Slots::new(),
-            aliases: Aliases::new(&estate.mount_point),
-            fd_store: estate.fd_store.clone(),
+            slots: RequestSlots::new(),
+            aliases: Aliases::new(&handover.mount_point),
+            views,
+            fd_store: handover.fd_store.clone(),
         });
-        let (runtime, (reception, opening)) = (runtime.clone(), Reception::new()?);
+        let (runtime, (receiver, stop)) = (runtime.clone(), Receiver::new()?);
         let reader = thread::Builder::new()
             .name("lower-reader".into())
             .spawn(move || {
                 take_usual_priority();
                 let _context = runtime.enter();
-                for place in unanswered {
-                    dispatch(&channel, &views, place);
+                for record in unanswered {
+                    dispatch(&server, record);
                 }
-                read_requests(&channel, &views, reception);
+                read_requests(&server, receiver);
             })?;
-        Ok(Self(Some((opening, reader))))
+        Ok(Self(Some((stop, reader))))
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -85,57 +86,49 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        if let Some((opening, reader)) = self.0.take() {
-            drop(opening);
+        if let Some((stop, reader)) = self.0.take() {
+            drop(stop);
+            // The only error is a panic of the reader, which has been reported already.
             drop(reader.join());
         }
     }
 }
 
-fn read_requests<S: BlockSource + 'static>(
-    channel: &Arc<Channel>,
-    views: &Arc<Views<S>>,
-    mut reception: Reception,
-) {
-    let (
-        mut rest,
-        Channel {
-            device, journal, ..
-        },
-    ) = (vec![0; REQUEST_BYTES], &**channel);
-    while !reception.is_over() {
-        let Some(place) = journal.take() else {
-            thread::sleep(FULL_PAUSE);
+fn read_requests<S: BlockSource + 'static>(server: &Arc<Server<S>>, mut receiver: Receiver) {
+    let (device, journal) = (&server.device, &server.journal);
+    let mut rest = vec![0; REQUEST_BYTES];
+    while !receiver.is_stopped() {
+        let Some(record) = journal.take() else {
+            thread::sleep(FULL_JOURNAL_PAUSE);
             continue;
         };
-        match reception.receive(device, || journal.read(device, &place, &mut rest)) {
-            Some(Ok(())) => dispatch(channel, views, place),
+        match receiver.receive(device, || journal.read(device, &record, &mut rest)) {
+            Some(Ok(())) => dispatch(server, record),
             Some(Err(error)) => {
-                return tracing::info!(tenant = %channel.port.tenant, %error, "a lower has closed");
+                return tracing::info!(tenant = %server.key.tenant, %error, "a lower has closed");
             }
             None => {}
         }
     }
 }
 
-/// Answers on this thread if that takes no waiting, which saves waking another.
-fn dispatch<S: BlockSource + 'static>(channel: &Arc<Channel>, views: &Arc<Views<S>>, place: Place) {
-    let Some(request) = channel.journal.request(&place) else {
-        return channel.journal.free(&place);
+/// Answers a request on this thread if that takes no waiting, which saves waking another thread.
+fn dispatch<S: BlockSource + 'static>(server: &Arc<Server<S>>, record: Record) {
+    let Some(request) = server.journal.request(&record) else {
+        return server.journal.free(&record);
     };
     let mut reply = Reply {
-        channel: channel.clone(),
-        place,
+        server: server.clone(),
+        record,
         request,
-        outcome: Err(Failure::Abandoned),
+        outcome: Err(RequestError::Abandoned),
     };
-    if !channel.port.has_xattrs && matches!(reply.request.operation, Operation::Getxattr { .. }) {
-        reply.outcome = Err(Failure::Unsupported);
+    if !server.key.has_xattrs && matches!(reply.request.operation, Operation::Getxattr { .. }) {
+        reply.outcome = Err(RequestError::Unsupported);
         return drop(reply);
     }
-    let views = views.clone();
     let work = async move {
-        reply.outcome = reply.channel.answer(&views, &reply.request).await;
+        reply.outcome = reply.server.answer(&reply.request).await;
         drop(reply);
     };
     let mut work = Box::pin(AssertUnwindSafe(work).catch_unwind().map(drop));
@@ -144,37 +137,33 @@ fn dispatch<S: BlockSource + 'static>(channel: &Arc<Channel>, views: &Arc<Views<
     }
 }
 
-impl Channel {
-    async fn answer<S: BlockSource>(
-        &self,
-        views: &Views<S>,
-        request: &Request,
-    ) -> Result<Bytes, Failure> {
-        let body = self.slots.run(|| answer(views, request)).await?;
+impl<S: BlockSource> Server<S> {
+    async fn answer(&self, request: &Request) -> Result<Bytes, RequestError> {
+        let body = self.slots.run(|| answer(&self.views, request)).await?;
         if matches!(&request.operation, Operation::Lookup(name) if **name == *b".") {
             let looked_up = Box::pin(self.aliases.look_up(request.node)).await;
-            looked_up.map_err(Failure::Alias)?;
+            looked_up.map_err(RequestError::Alias)?;
         }
         Ok(body)
     }
 }
 
-/// Sent on drop, so that not even a panic leaves a process waiting.
-struct Reply {
-    channel: Arc<Channel>,
-    /// Taken until the reply has been sent.
-    place: Place,
+/// A reply is sent when it is dropped, so that not even a panic leaves a process waiting.
+struct Reply<S> {
+    server: Arc<Server<S>>,
+    /// The request's journal record, which stays taken until the reply has been sent.
+    record: Record,
     request: Request,
-    outcome: Result<Bytes, Failure>,
+    outcome: Result<Bytes, RequestError>,
 }
 
-impl Drop for Reply {
+impl<S> Drop for Reply<S> {
     fn drop(&mut self) {
-        let tenant = &self.channel.port.tenant;
+        let tenant = &self.server.key.tenant;
         let (errno, body) = match &self.outcome {
             Ok(body) => (0, &body[..]),
-            // Our stopping may be the cause, so the next daemon gets its try.
-            Err(failure) if failure.is_fault() && self.channel.fd_store.is_closed() => return,
+            // The daemon's stop may have caused the failure, so leave the request to the next one.
+            Err(failure) if failure.is_fault() && self.server.fd_store.is_closed() => return,
             Err(failure) => {
                 if failure.is_fault() {
                     tracing::warn!(%tenant, error = %failure, "a read in a workspace failed");
@@ -188,12 +177,12 @@ impl Drop for Reply {
             unique: self.request.unique,
         };
         let message = [IoSlice::new(header.as_slice()), IoSlice::new(body)];
-        // ENOENT: the connection has ended, or the last daemon was killed just after it had replied.
-        if let Err(error) = (&*self.channel.device).write_vectored(&message)
+        // ENOENT means that the connection has ended, or that the previous daemon had replied.
+        if let Err(error) = (&*self.server.device).write_vectored(&message)
             && error.kind() != io::ErrorKind::NotFound
         {
-            tracing::warn!(%tenant, %error, "the kernel refused a reply");
+            tracing::warn!(%tenant, %error, "the kernel refused a FUSE reply");
         }
-        self.channel.journal.free(&self.place);
+        self.server.journal.free(&self.record);
     }
 }

@@ -16,12 +16,12 @@ pub(crate) enum Error {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Failure {
+pub(super) enum RequestError {
     #[error("snapshot {0}: {1}")]
     Read(SnapshotId, Box<awc_snapshot::Error>),
     #[error("snapshot {0} is damaged: it has a node that its manifest does not count")]
-    Uncounted(SnapshotId),
-    #[error("its workspace is no longer mounted")]
+    NodeOutOfRange(SnapshotId),
+    #[error("the snapshot is no longer served, because its workspace was unmounted")]
     Detached,
     #[error("the server abandoned the request")]
     Abandoned,
@@ -33,9 +33,9 @@ pub(super) enum Failure {
     NoView,
     #[error("no such xattr")]
     NoXattr,
-    #[error("the answer does not fit")]
+    #[error("the reply does not fit the caller's buffer")]
     TooSmall,
-    #[error("nothing lies past that offset")]
+    #[error("the file has no data past that offset")]
     PastEnd,
     #[error("no ioctl is supported")]
     Ioctl,
@@ -43,8 +43,8 @@ pub(super) enum Failure {
     Unsupported,
 }
 
-impl Failure {
-    /// Whether something went wrong, as opposed to an ordinary "no".
+impl RequestError {
+    /// Whether something went wrong, as opposed to an ordinary refusal such as "no such xattr".
     pub(super) fn is_fault(&self) -> bool {
         self.plain_errno() == libc::EIO
     }
@@ -64,7 +64,7 @@ impl Failure {
     fn plain_errno(&self) -> i32 {
         match self {
             Self::Read(..)
-            | Self::Uncounted(_)
+            | Self::NodeOutOfRange(_)
             | Self::Detached
             | Self::Abandoned
             | Self::Alias(_)

@@ -1,30 +1,30 @@
-//! The read-only FUSE filesystem beneath every workspace. `docs/filesystem.md` says what it promises.
+//! The read-only FUSE filesystem beneath every workspace. `docs/filesystem.md` has its semantics.
 //!
 //! ```text
-//! <dir>/<port>/                          a tenant's connection, so that forks share the kernel's caches
-//! <dir>/<port>/<snapshot>-<uid>-<gid>/   a view: one snapshot as one owner sees it
+//! <dir>/<key>/                         a tenant's connection, so forks share the kernel's caches
+//! <dir>/<key>/<snapshot>-<uid>-<gid>/  a view: one snapshot as one owner sees it
 //! ```
 //!
-//! An answer depends only on the request and the attached views. There are no handles and no
-//! lookup counts. A connection's thread answers what is in memory. Other requests become tasks on a
-//! few threads that all tenants share, so one that waits for the store holds no thread.
+//! A reply depends only on the request and the attached views: there are no handles and no lookup
+//! counts. A connection's thread answers from memory. Other requests become tasks on a few threads
+//! that all tenants share, so a request that waits for the store holds no thread.
 //!
-//! A connection that is in use outlives the daemon: see `estate`. So no thread of the daemon may
-//! ever wait for a lower, for the reason that `awc_sys::apart` gives.
+//! A connection that is in use outlives the daemon: see [`handover`]. So no thread of the daemon
+//! may ever wait for a lower, for the reason that `in_child` in `awc_sys` gives.
 
 mod aliases;
-mod answer;
 mod connection;
+mod connection_key;
 mod error;
-mod estate;
-mod inherit;
+mod handlers;
+mod handover;
 mod journal;
-mod port;
-mod reception;
-mod slots;
+mod receiver;
+mod request_slots;
+mod root_dir;
+mod takeover;
 #[cfg(test)]
 mod tests;
-mod top;
 mod view;
 mod wire;
 mod xattrs;
@@ -40,15 +40,15 @@ use std::{
 };
 
 pub(crate) use error::Error;
-pub(crate) use inherit::Inheritance;
 use parking_lot::Mutex;
+pub(crate) use takeover::Inheritance;
 use tokio::runtime::{self, Runtime};
 pub(crate) use view::{Owner, numbering};
 
 use self::{
     connection::Connection,
-    estate::{Entry, Estate, Listed},
-    port::Port,
+    connection_key::ConnectionKey,
+    handover::{Handover, ViewGuard, ViewRecord},
     view::{View, Views},
 };
 use crate::{fd_store::FdStore, tenant::TenantId};
@@ -56,10 +56,10 @@ use awc_snapshot::{BlockSource, Snapshot};
 use awc_sys::fuse;
 
 const MAX_THREADS: usize = 8;
-/// These read the cache's files.
+/// The blocking threads read the cache's files.
 const MAX_BLOCKING_THREADS: usize = 64;
 
-/// Every tenant's lower. It starts no thread and writes nothing before the first attachment.
+/// Serves every tenant's lower. No thread starts and nothing is written before the first attach.
 pub(crate) struct Lowers<S> {
     dir: PathBuf,
     fd_store: FdStore,
@@ -68,56 +68,44 @@ pub(crate) struct Lowers<S> {
 
 struct State<S> {
     runtime: Option<Runtime>,
-    /// A lower outlives its attachments, so that the next job finds the kernel's caches warm.
-    ports: HashMap<Port, Lower<S>>,
-    /// Until the workspaces have been read.
+    /// A lower stays after its last attachment, so that the next job finds the kernel's caches
+    /// warm.
+    lowers: HashMap<ConnectionKey, Lower<S>>,
+    /// The previous daemon's attachments, kept here until the workspaces have been loaded.
     inherited: BTreeMap<(TenantId, String), Attachment>,
 }
 
 struct Lower<S> {
     views: Arc<Views<S>>,
-    estate: Arc<Estate>,
+    handover: Arc<Handover>,
     connection: Connection,
 }
 
-/// Keeps a view served, by this daemon and the next. Once the last one has gone, what the kernel has
-/// not cached gives EIO.
+/// Keeps a view served, by this daemon and the next. Once a view's last attachment is dropped,
+/// reading anything that the kernel has not cached gives EIO.
 pub(crate) struct Attachment {
     path: PathBuf,
     _view: Arc<dyn Send + Sync>,
-    _listed: Listed,
+    _guard: ViewGuard,
 }
 
 impl Attachment {
-    fn new<S: BlockSource + 'static>(lower: &Path, view: Arc<View<S>>, listed: Listed) -> Self {
+    fn new<S: BlockSource + 'static>(lower: &Path, view: Arc<View<S>>, guard: ViewGuard) -> Self {
         Self {
             path: lower.join(&view.name),
             _view: view,
-            _listed: listed,
+            _guard: guard,
         }
     }
 
-    /// The overlay's `lowerdir`. No thread of the daemon may touch it.
+    /// The overlay's `lowerdir`. No thread of the daemon may access this path.
     pub(crate) fn path(&self) -> &Path {
         &self.path
     }
 }
 
 impl<S: BlockSource + 'static> Lowers<S> {
-    fn new(dir: PathBuf, fd_store: FdStore) -> Self {
-        let state = Mutex::new(State {
-            runtime: None,
-            ports: HashMap::new(),
-            inherited: BTreeMap::new(),
-        });
-        Self {
-            dir,
-            fd_store,
-            state,
-        }
-    }
-
-    /// Reads nothing from the snapshot. A tenant's first call makes a directory and mounts on it.
+    /// Serves `snapshot` without reading from it. A tenant's first call mounts its connection.
     pub(crate) fn attach(
         &self,
         tenant: &TenantId,
@@ -125,22 +113,22 @@ impl<S: BlockSource + 'static> Lowers<S> {
         snapshot: Arc<Snapshot<S>>,
         owner: Owner,
     ) -> Result<Attachment, Error> {
-        let port = Port::of(tenant, snapshot.manifest());
-        let path = self.path_of(&port);
+        let key = ConnectionKey::of(tenant, snapshot.manifest());
+        let path = self.dir.join(key.name());
         let failed = |cause| Error::Mount {
             path: path.clone(),
             cause,
         };
-        let entry = Entry {
+        let record = ViewRecord {
             workspace: workspace.into(),
             manifest: snapshot.manifest().encode().into(),
             owner,
         };
         let mut state = self.state.lock();
-        let lower = state.serve(&self.fd_store, &port, &path).map_err(failed)?;
+        let lower = state.lower(&self.fd_store, &key, &path).map_err(failed)?;
         let view = lower.views.attach(snapshot, owner)?;
-        let listed = lower.estate.add(entry).map_err(failed)?;
-        Ok(Attachment::new(&path, view, listed))
+        let guard = lower.handover.add(record).map_err(failed)?;
+        Ok(Attachment::new(&path, view, guard))
     }
 }
 
@@ -149,15 +137,11 @@ impl<S> Lowers<S> {
     pub(crate) fn close(&self) {
         self.fd_store.close();
         let mut state = self.state.lock();
-        for (port, lower) in state.ports.drain() {
-            if !lower.estate.is_in_use() {
-                remove(&self.path_of(&port));
+        for (_, lower) in state.lowers.drain() {
+            if !lower.handover.is_in_use() {
+                remove(&lower.handover.mount_point);
             }
         }
-    }
-
-    fn path_of(&self, port: &Port) -> PathBuf {
-        self.dir.join(port.name())
     }
 }
 
@@ -171,41 +155,45 @@ impl<S> Drop for Lowers<S> {
 }
 
 impl<S: BlockSource + 'static> State<S> {
-    fn serve(&mut self, fd_store: &FdStore, port: &Port, path: &Path) -> io::Result<&Lower<S>> {
+    /// Returns the lower at `path`, and mounts it unless its connection is open.
+    fn lower(
+        &mut self,
+        fd_store: &FdStore,
+        key: &ConnectionKey,
+        path: &Path,
+    ) -> io::Result<&Lower<S>> {
         if fd_store.is_closed() {
             return Err(io::Error::other("the daemon is stopping"));
         }
-        let known = self.ports.get(port);
+        let known = self.lowers.get(key);
         if !known.is_some_and(|lower| lower.connection.is_open()) {
             // If somebody aborted the connection, new workspaces get a new one.
             let views = known.map(|lower| lower.views.clone()).unwrap_or_default();
             fuse::unmount(path)?;
             DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-            Estate::mount(fd_store, path)
-                .and_then(|estate| self.connect(port, estate, views))
-                .inspect_err(|_| drop(fuse::unmount(path)))?;
-            top::decline_optional_requests(path);
+            let mounted = Handover::mount(fd_store, key, path);
+            if let Err(error) = mounted.and_then(|handover| self.connect(handover, views)) {
+                warn_if_left(path, fuse::unmount(path));
+                return Err(error);
+            }
+            root_dir::decline_optional_requests(path);
         }
-        Ok(&self.ports[port])
+        Ok(&self.lowers[key])
     }
 
-    fn connect(
-        &mut self,
-        port: &Port,
-        estate: Arc<Estate>,
-        views: Arc<Views<S>>,
-    ) -> io::Result<()> {
+    fn connect(&mut self, handover: Arc<Handover>, views: Arc<Views<S>>) -> io::Result<()> {
         let runtime = match &mut self.runtime {
             Some(runtime) => runtime,
             none => none.insert(start_runtime()?),
         };
-        let connection = Connection::serve(runtime.handle(), port, &estate, views.clone())?;
+        let connection = Connection::serve(runtime.handle(), &handover, views.clone())?;
+        let key = handover.key.clone();
         let lower = Lower {
             views,
-            estate,
+            handover,
             connection,
         };
-        self.ports.insert(port.clone(), lower);
+        self.lowers.insert(key, lower);
         Ok(())
     }
 }
@@ -222,7 +210,12 @@ fn start_runtime() -> io::Result<Runtime> {
 }
 
 fn remove(path: &Path) {
-    if let Err(error) = fuse::unmount(path).and_then(|()| fs::remove_dir(path)) {
+    let removed = fuse::unmount(path).and_then(|()| fs::remove_dir(path));
+    warn_if_left(path, removed);
+}
+
+fn warn_if_left(path: &Path, removed: io::Result<()>) {
+    if let Err(error) = removed {
         tracing::warn!(?path, %error, "cannot remove a lower filesystem");
     }
 }

@@ -1,7 +1,7 @@
 //! A snapshot as one owner sees it, and its FUSE node ids.
 //!
-//! The ids are a stored format (`docs/formats.md`): uppers hold them. They depend on nothing but the
-//! snapshot and the owner.
+//! The ids are a stored format (`docs/formats.md`), because uppers hold them in file handles. They
+//! depend on nothing but the snapshot and the owner.
 
 use std::{
     collections::BTreeMap,
@@ -13,12 +13,12 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    error::{Error, Failure},
+    error::{Error, RequestError},
     wire::{BLOCK_BYTES, FOREVER},
 };
 use awc_snapshot::{BlockSource, Node, NodeId, Snapshot, SnapshotId};
 
-/// Whose every file appears to be.
+/// The user and group that every file of a view appears to belong to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Owner {
     pub uid: u32,
@@ -31,12 +31,12 @@ pub(super) struct View<S> {
     owner: Owner,
     /// A node's FUSE id is this plus its id in the snapshot.
     base: u64,
-    /// Keeps the kernel from taking a detached view's cached inode for one of this view.
+    /// Keeps the kernel from mistaking a detached view's cached inode for an inode of this view.
     generation: u32,
 }
 
-/// The base and the generation. The base is from 2^62 and below 2^63, clear of the root's id and
-/// of overflow.
+/// Returns a view's first node id (its base) and its generation. The base is in `2^62..2^63`, so
+/// that no id overflows or collides with the FUSE root's.
 pub(crate) fn numbering(snapshot: SnapshotId, owner: Owner) -> (u64, u32) {
     let mut hash = blake3::Hasher::new()
         .update(&snapshot.0)
@@ -46,30 +46,27 @@ pub(crate) fn numbering(snapshot: SnapshotId, owner: Owner) -> (u64, u32) {
     let (mut base, mut generation) = ([0; 8], [0; 4]);
     hash.fill(&mut base);
     hash.fill(&mut generation);
-    (
-        (1 << 62) | (u64::from_le_bytes(base) >> 2),
-        u32::from_le_bytes(generation),
-    )
+    let base = (1 << 62) | (u64::from_le_bytes(base) >> 2);
+    (base, u32::from_le_bytes(generation))
 }
 
 impl<S: BlockSource> View<S> {
     fn end(&self) -> u64 {
-        let next = self.snapshot.manifest().next_id();
-        self.base.saturating_add(next)
+        self.base.saturating_add(self.snapshot.manifest().next_id())
     }
 
-    pub(super) fn failed(&self, error: awc_snapshot::Error) -> Failure {
-        Failure::Read(self.snapshot.id(), Box::new(error))
+    pub(super) fn failed(&self, error: awc_snapshot::Error) -> RequestError {
+        RequestError::Read(self.snapshot.id(), Box::new(error))
     }
 
-    pub(super) async fn node(&self, id: NodeId) -> Result<Node, Failure> {
+    pub(super) async fn node(&self, id: NodeId) -> Result<Node, RequestError> {
         (self.snapshot.node(id).await).map_err(|error| self.failed(error))
     }
 
-    pub(super) fn entry(&self, node: &Node) -> Result<EntryOut, Failure> {
+    pub(super) fn entry(&self, node: &Node) -> Result<EntryOut, RequestError> {
         let nodeid = self.base + node.id.get();
         if nodeid >= self.end() {
-            return Err(Failure::Uncounted(self.snapshot.id()));
+            return Err(RequestError::NodeOutOfRange(self.snapshot.id()));
         }
         Ok(EntryOut {
             nodeid,
@@ -85,7 +82,7 @@ impl<S: BlockSource> View<S> {
         let mtime = node.attributes.mtime;
         let seconds = mtime.seconds.cast_unsigned();
         Attr {
-            // Small, so that overlayfs has high bits to spare and 32-bit programs can stat it.
+            // The inode number is small, to leave overlayfs its high bits and fit 32-bit programs.
             ino: node.id.get(),
             size: node.size,
             blocks: node.data_bytes.div_ceil(512),
@@ -105,7 +102,7 @@ impl<S: BlockSource> View<S> {
     }
 }
 
-/// One tenant's views, by base. No two overlap.
+/// One connection's views, keyed by base. No two views have a node id in common.
 pub(super) struct Views<S>(RwLock<BTreeMap<u64, Weak<View<S>>>>);
 
 impl<S> Default for Views<S> {
@@ -143,18 +140,18 @@ impl<S: BlockSource> Views<S> {
         }
     }
 
-    pub(super) fn named(&self, name: &[u8]) -> Result<Arc<View<S>>, Failure> {
+    pub(super) fn named(&self, name: &[u8]) -> Result<Arc<View<S>>, RequestError> {
         let views = self.0.read();
         let mut attached = views.values().filter_map(Weak::upgrade);
-        (attached.find(|view| view.name.as_bytes() == name)).ok_or(Failure::NoView)
+        (attached.find(|view| view.name.as_bytes() == name)).ok_or(RequestError::NoView)
     }
 
-    pub(super) fn resolve(&self, nodeid: u64) -> Result<(Arc<View<S>>, NodeId), Failure> {
+    pub(super) fn resolve(&self, nodeid: u64) -> Result<(Arc<View<S>>, NodeId), RequestError> {
         let find = || {
             let view = self.0.read().range(..nodeid).next_back()?.1.upgrade()?;
             let id = NodeId::new(nodeid - view.base)?;
             (nodeid < view.end()).then_some((view, id))
         };
-        find().ok_or(Failure::Detached)
+        find().ok_or(RequestError::Detached)
     }
 }

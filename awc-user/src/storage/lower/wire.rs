@@ -12,12 +12,12 @@ use vm_memory::ByteValued;
 
 use awc_snapshot::{Kind, NodeId};
 
-/// In seconds: 136 years.
+/// The longest time for which the kernel may cache a reply, in seconds: 136 years.
 pub(super) const FOREVER: u64 = u32::MAX as u64;
 pub(super) const BLOCK_BYTES: u32 = 4096;
-/// Two blocks, so that one is decoded while the other is copied.
+/// Two snapshot blocks, so that one is decoded while the other is copied.
 pub(super) const READ_AHEAD_BYTES: u32 = 2 << 20;
-/// The least that the kernel accepts. Nothing is written, so no request is longer.
+/// The smallest read buffer that the kernel accepts. Nothing is written, so no request is longer.
 pub(super) const REQUEST_BYTES: usize = 8192;
 
 pub(super) struct Request {
@@ -26,42 +26,29 @@ pub(super) struct Request {
     pub operation: Operation,
 }
 
+/// `Unsupported` gets ENOSYS. For OPEN, OPENDIR and FLUSH, that tells the kernel to succeed without
+/// asking again.
 pub(super) enum Operation {
     Init(InitIn),
     Statfs,
     Lookup(Box<[u8]>),
     Getattr,
     Readlink,
-    Read {
-        offset: u64,
-        size: u32,
-    },
-    List {
-        offset: u64,
-        size: u32,
-    },
-    Seek {
-        offset: u64,
-        hole: bool,
-    },
-    Getxattr {
-        name: Box<[u8]>,
-        size: u32,
-    },
-    Listxattr {
-        size: u32,
-    },
+    Read { offset: u64, size: u32 },
+    List { offset: u64, size: u32 },
+    Seek { offset: u64, hole: bool },
+    Getxattr { name: Box<[u8]>, size: u32 },
+    Listxattr { size: u32 },
     Ioctl,
     Malformed,
-    /// For OPEN, OPENDIR and FLUSH, ENOSYS tells the kernel to succeed without asking again.
     Unsupported,
 }
 
 impl Request {
-    /// `None` if the message takes no reply.
+    /// Returns `None` if the message needs no reply.
     pub(super) fn parse(message: &[u8]) -> Option<Self> {
         let (header, body) = take::<InHeader>(message)?;
-        // The kernel interrupts for any signal, and programs do not expect EINTR from `stat`.
+        // Interrupts are ignored: any signal sends one, and programs expect no EINTR from `stat`.
         let silent = [Opcode::Forget, Opcode::BatchForget, Opcode::Interrupt];
         let is_silent = silent.iter().any(|&op| op as u32 == header.opcode);
         (!is_silent).then(|| Self {
@@ -136,7 +123,7 @@ pub(super) fn negotiate(kernel: &InitIn) -> InitOut {
         minor: KERNEL_MINOR_VERSION,
         max_readahead: READ_AHEAD_BYTES,
         flags: kernel.flags & u32::try_from(wanted.bits()).expect("all are in the first word"),
-        // Past these the kernel queues reads in order, warm ones behind cold ones.
+        // Beyond these limits the kernel queues reads in order, cached ones behind slow ones.
         max_background: u16::MAX,
         congestion_threshold: u16::MAX,
         max_write: BLOCK_BYTES,

@@ -1,40 +1,42 @@
 //! Shows only the xattrs that a file's owner could have set.
 //!
-//! A tenant's tar can hold any xattr, and overlayfs copies all that it sees into the upper with
-//! root's rights. So capabilities and security labels stay in the snapshot, unseen.
+//! A tenant's tar can hold any xattr, and overlayfs copies every xattr that it sees into the upper
+//! with root's rights. So capabilities and security labels stay in the snapshot, but are hidden.
 
 use bytes::Bytes;
 use fuse_backend_rs::abi::fuse_abi::GetxattrOut;
 
-use super::{error::Failure, view::View, wire::encode};
+use super::{error::RequestError, view::View, wire::encode};
 use awc_snapshot::{BlockSource, NodeId, is_shown_xattr};
 
 pub(super) async fn get<S: BlockSource>(
     view: &View<S>,
     id: NodeId,
     name: &[u8],
-) -> Result<Bytes, Failure> {
+) -> Result<Bytes, RequestError> {
     if !is_shown_xattr(name) {
-        return Err(Failure::NoXattr);
+        return Err(RequestError::NoXattr);
     }
     let value = view.snapshot.xattr(id, name).await;
-    (value.map_err(|error| view.failed(error))?).ok_or(Failure::NoXattr)
+    (value.map_err(|error| view.failed(error))?).ok_or(RequestError::NoXattr)
 }
 
-pub(super) async fn list<S: BlockSource>(view: &View<S>, id: NodeId) -> Result<Bytes, Failure> {
+pub(super) async fn list<S: BlockSource>(
+    view: &View<S>,
+    id: NodeId,
+) -> Result<Bytes, RequestError> {
     let xattrs = view.snapshot.xattrs(id).await;
     let xattrs = xattrs.map_err(|error| view.failed(error))?;
     let shown = xattrs.iter().filter(|(name, _)| is_shown_xattr(name));
-    Ok(shown
-        .flat_map(|(name, _)| name.iter().copied().chain([0]))
-        .collect())
+    let names = shown.flat_map(|(name, _)| name.iter().copied().chain([0]));
+    Ok(names.collect())
 }
 
-/// With no `room`, the caller is asking how much it needs.
-pub(super) fn sized(bytes: Bytes, room: u32) -> Result<Bytes, Failure> {
+/// Fits a reply to the caller's buffer. With a `room` of 0, the caller is asking only for the size.
+pub(super) fn sized(bytes: Bytes, room: u32) -> Result<Bytes, RequestError> {
     match u32::try_from(bytes.len()) {
         Ok(size) if room == 0 => Ok(encode(GetxattrOut { size, padding: 0 })),
         Ok(size) if size <= room => Ok(bytes),
-        _ => Err(Failure::TooSmall),
+        _ => Err(RequestError::TooSmall),
     }
 }

@@ -10,7 +10,7 @@ use std::{
 
 use bytes::Bytes;
 
-use super::{ahead::Ahead, learning::Trail};
+use super::{learned_prefetch::AccessLog, read_ahead::ReadAhead};
 use crate::{
     quota::limits,
     storage::{
@@ -24,38 +24,36 @@ use awc_snapshot::{BlockKind, BlockRef, BlockSource, Error, FormatError, Snapsho
 pub(crate) struct Blocks {
     pub(super) store: TenantStore,
     pub(super) cache: TenantCache,
-    pub(super) ahead: Arc<Ahead>,
-    pub(super) trail: Arc<Trail>,
+    pub(super) read_ahead: Arc<ReadAhead>,
+    pub(super) access_log: Arc<AccessLog>,
 }
 
 impl Blocks {
-    /// A clone whose reads are not the snapshot's, and which does not keep it open.
-    pub(super) fn without_trail(&self) -> Self {
+    /// A clone whose reads are not recorded, and which does not count as keeping the snapshot open.
+    pub(super) fn without_access_log(&self) -> Self {
         Self {
-            trail: Arc::default(),
+            access_log: Arc::default(),
             ..self.clone()
         }
     }
 
-    /// Like [`Self::warm`], for a block that says nothing about its neighbours.
+    /// Like [`Self::warm`], but without read-ahead, for the scattered blocks of a learned profile.
     pub(super) async fn replay(
         &self,
         block: &BlockRef,
         kind: BlockKind,
     ) -> Result<(), cache::Error> {
-        (self
-            .cache
-            .warm(&object(block, kind), || self.fetch_alone(block)))
-        .await
+        let object = object(block, kind);
+        self.cache
+            .warm(&object, || self.fetch_directly(block))
+            .await
     }
 
-    /// Waits until the block is on disk. It gives way to reads, and to pressure.
+    /// Fetches the block into the cache's files, yielding to reads and to disk pressure.
     pub(super) async fn warm(&self, block: &BlockRef, kind: BlockKind) -> Result<(), cache::Error> {
         let (object, is_retry) = (object(block, kind), AtomicBool::new(false));
-        self.cache
-            .warm(&object, || self.fetch(block, &is_retry))
-            .await
-            .inspect_err(count_deadline)
+        let warmed = self.cache.warm(&object, || self.fetch(block, &is_retry));
+        warmed.await.inspect_err(count_deadline)
     }
 
     async fn read(
@@ -64,32 +62,31 @@ impl Blocks {
         kind: BlockKind,
         range: Option<Range<u32>>,
     ) -> Result<Bytes, Error> {
-        self.trail.read(block, kind);
+        self.access_log.record_read(block, kind);
         let object = object(block, kind);
         let range = range.unwrap_or(object.whole());
         let is_retry = AtomicBool::new(false);
-        let read = self
-            .cache
-            .read(&object, range, || self.fetch(block, &is_retry))
-            .await;
+        let fetch = || self.fetch(block, &is_retry);
+        let read = self.cache.read(&object, range, fetch).await;
         Ok(read.inspect_err(count_deadline)?)
     }
 
-    /// A retry goes to the store, since it may be what was fetched ahead that is damaged.
+    /// Fetches through the read-ahead. A retry bypasses it, because its bytes may be the damaged
+    /// ones.
     async fn fetch(&self, block: &BlockRef, is_retry: &AtomicBool) -> Result<Fetched, FetchError> {
         // Decoding a block takes milliseconds, which a connection's reader must not spend.
         tokio::task::yield_now().await;
         if is_retry.swap(true, Relaxed) {
-            return self.fetch_alone(block).await;
+            return self.fetch_directly(block).await;
         }
-        self.trail.fetched(block);
-        match self.ahead.block(&self.store, &self.cache, block).await {
+        self.access_log.record_fetch(block);
+        match self.read_ahead.block(self, block).await {
             Some(fetched) => Ok(fetched),
-            None => self.fetch_alone(block).await,
+            None => self.fetch_directly(block).await,
         }
     }
 
-    async fn fetch_alone(&self, block: &BlockRef) -> Result<Fetched, FetchError> {
+    async fn fetch_directly(&self, block: &BlockRef) -> Result<Fetched, FetchError> {
         let fetch = async {
             let frame = self.store.read_pack(block.pack(), block.range()).await?;
             Ok::<_, Error>(Fetched::new(block.decode(&frame)?, &frame))
@@ -100,14 +97,12 @@ impl Blocks {
             _ => FetchError::Permanent(error.to_string()),
         })
     }
-}
 
-impl Blocks {
-    /// On a cold mount, has the metadata arrive while the lease is being taken.
+    /// On a cold mount, starts fetching the metadata, so that it arrives while the lease is taken.
     pub(crate) async fn fetch_metadata_ahead(snapshot: &Snapshot<Self>) -> Result<(), Error> {
         let (pages, blocks) = (snapshot.top_pages().await?, snapshot.source());
-        if blocks.trail.is_cold() {
-            blocks.ahead.expect(&blocks.store, &blocks.cache, &pages);
+        if blocks.access_log.is_cold() {
+            blocks.read_ahead.prefetch(blocks, &pages);
         }
         Ok(())
     }

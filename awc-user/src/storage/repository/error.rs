@@ -18,13 +18,13 @@ pub(crate) enum Error {
     Full(Limit),
     #[error("this transfer was stopped to let in a tenant that had none running")]
     Displaced(Limit),
-    /// `key` is the one that set this tenant's quota.
+    /// `key` is the config key that set this tenant's quota.
     #[error("{limit}")]
     StoreFull { limit: Limit, key: String },
     /// `limit` is the threshold of the level that forbids the fetch.
     #[error("the state volume is at {level}")]
     Pressure { level: Level, limit: Limit },
-    #[error("the client went away")]
+    #[error("the transfer was cancelled, because the client went away")]
     Cancelled,
     #[error(
         "the snapshot has no path {0:?}; give one from its root that passes through no symlink"
@@ -34,7 +34,7 @@ pub(crate) enum Error {
     NoSuchPin(String),
 }
 
-/// Takes back out what this module's own checks and sources handed to the snapshot code.
+/// Unwraps the errors of this module's checks and block sources, which the snapshot code has boxed.
 impl From<awc_snapshot::Error> for Error {
     fn from(error: awc_snapshot::Error) -> Self {
         use awc_snapshot::Error::{ExportQuota, Source};

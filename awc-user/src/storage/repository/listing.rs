@@ -1,7 +1,9 @@
-//! A tenant's snapshots. One that cannot be read is listed with the reason, and hides no other.
+//! Lists a tenant's snapshots and their ancestors. A snapshot that cannot be read is listed with
+//! the reason, and does not fail the listing.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
+use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{Error, Repository, remote::Remote};
@@ -9,7 +11,7 @@ use crate::{
     storage::store::{Name, StoreError},
     tenant::TenantId,
 };
-use awc_snapshot::{Limit, Limits, Manifest, Snapshot, SnapshotId};
+use awc_snapshot::{Limits, Manifest, Snapshot, SnapshotId};
 
 const READS_AT_ONCE: usize = 8;
 
@@ -21,17 +23,17 @@ pub(crate) struct Listed {
 }
 
 impl Repository {
-    /// The named ones by name, and then the others. Each read has `patience` at most.
+    /// Lists the named snapshots in name order, and then the others. `timeout` limits each read.
     pub(crate) async fn list(
         &self,
         tenant: &TenantId,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Vec<Listed>, Error> {
         let mut remote = self.remote(tenant).await?;
-        remote.deadline = remote.deadline.min(patience);
+        remote.deadline = remote.deadline.min(timeout);
         let remote = &remote;
         let ids = remote.read(None, || remote.store.snapshots()).await?;
-        let mut unnamed: BTreeMap<_, _> = ids.into_iter().map(|id| (id, None)).collect();
+        let mut unnamed = BTreeSet::from_iter(ids);
         let names = remote.read(None, || remote.store.names()).await?;
         let named: Vec<_> = stream::iter(names)
             .map(|name| async move {
@@ -45,39 +47,59 @@ impl Repository {
             unnamed.remove(&id);
         }
         let others: Vec<_> = stream::iter(unnamed)
-            .map(|(id, name)| describe(remote, name, Ok(Some(id))))
+            .map(|id| describe(remote, None, Ok(Some(id))))
             .buffered(READS_AT_ONCE)
             .try_collect()
             .await?;
         Ok(named.into_iter().chain(others).flatten().collect())
     }
+
+    pub(crate) async fn manifest(
+        &self,
+        tenant: &TenantId,
+        name_or_id: &str,
+    ) -> Result<Bytes, Error> {
+        Ok(self.remote(tenant).await?.manifest(name_or_id).await?)
+    }
+
+    /// Returns `first` and its ancestors: `count` at most, and none past one that has been removed.
+    pub(crate) async fn lineage(
+        &self,
+        tenant: &TenantId,
+        first: SnapshotId,
+        count: usize,
+    ) -> Result<Vec<(SnapshotId, Manifest)>, Error> {
+        let (remote, mut next, mut line) = (self.remote(tenant).await?, Some(first), Vec::new());
+        while let Some(id) = next.filter(|_| line.len() < count) {
+            let manifest = match remote.manifest(&id.to_string()).await {
+                Err(StoreError::NoSuchSnapshot(_)) if id != first => break,
+                manifest => Manifest::decode_unlimited(&manifest?)?,
+            };
+            next = manifest.parent();
+            line.push((id, manifest));
+        }
+        Ok(line)
+    }
 }
 
-/// `None` if it has gone since it was listed.
+/// Returns `None` if the snapshot has been removed since it was listed.
 async fn describe(
     remote: &Remote,
     name: Option<Name>,
     found: Result<Option<SnapshotId>, StoreError>,
 ) -> Result<Option<Listed>, Error> {
+    let read_manifest = |id| remote.read(None, move || remote.store.manifest(id));
     let (id, bytes) = match found {
         Ok(None) => return Ok(None),
-        Ok(Some(id)) => (
-            Some(id),
-            remote.read(None, || remote.store.manifest(id)).await,
-        ),
+        Ok(Some(id)) => (Some(id), read_manifest(id).await),
         Err(error) => (None, Err(error)),
     };
-    let unlimited = Limit::ALL
-        .into_iter()
-        .fold(Limits::default(), |limits, limit| {
-            limits.with(limit, u64::MAX)
-        });
     let manifest = match bytes {
         Err(error @ StoreError::Late { .. }) => return Err(error.into()),
         Err(StoreError::NoSuchSnapshot(_)) if name.is_none() => return Ok(None),
         Err(error) => Err(error.into()),
         Ok(bytes) => {
-            Snapshot::open(&bytes, remote.clone(), unlimited).map(|opened| *opened.manifest())
+            Snapshot::open(&bytes, remote.clone(), Limits::NONE).map(|opened| *opened.manifest())
         }
     };
     Ok(Some(Listed { id, name, manifest }))

@@ -1,23 +1,22 @@
-//! The store, the cache and the fetch limiter as one service. Every call is for one tenant, and
-//! reaches only that tenant's keys and objects.
+//! The one way to snapshots: it combines the store, the cache and the fetch limiter. Every call is
+//! for one tenant, and reaches only that tenant's keys and objects.
 
-mod ahead;
 mod blocks;
-mod cleaning;
-mod clearing;
+mod downloads;
 mod error;
-mod learning;
+mod learned_prefetch;
 mod listing;
-mod live;
-mod passes;
+mod prefetch;
 mod pressure;
+mod read_ahead;
 mod remote;
+mod removal;
 mod reserve;
 mod settings;
 mod slots;
+mod store_usage;
 mod uploads;
-mod usage;
-mod warming;
+mod workspace_reads;
 
 use std::{
     collections::BTreeMap,
@@ -33,18 +32,18 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use self::{ahead::Ahead, remote::Remote, usage::Usage};
 pub(crate) use self::{
     blocks::Blocks,
     error::Error,
     listing::Listed,
-    live::{DiffFormat, Live, Tree},
+    prefetch::Part,
     reserve::{Reserve, Shortage},
     settings::{Quotas, Settings, StoreQuota},
     slots::{Slot, Slots},
     uploads::Target,
-    warming::Part,
+    workspace_reads::{DiffFormat, Live, Tree},
 };
+use self::{read_ahead::ReadAhead, remote::Remote, store_usage::StoreUsage};
 use crate::{
     disks::pressure::Report,
     quota::limits,
@@ -52,7 +51,7 @@ use crate::{
     storage::{
         cache::{self, Cache},
         fetch::{self, Limiter},
-        store::{Store, StoreError},
+        store::{Store, StoreError, TenantStore},
     },
     tenant::TenantId,
 };
@@ -61,28 +60,27 @@ use awc_snapshot::Snapshot;
 /// How long a request waits for the state directory, just after the start or on a hung disk.
 const OPENING_WAIT: Duration = Duration::from_secs(5);
 const OPENING_RETRY: Duration = Duration::from_secs(1);
-/// In the state directory.
 const CACHE_DIR: &str = "cache";
 
 pub(crate) struct Repository {
     settings: Settings,
     report: watch::Receiver<Arc<Report>>,
-    /// A local one is empty until its directory has been made, which a full volume can put off.
+    /// A local store is unset until its directory has been made, which a full volume can delay.
     store: OnceLock<Store>,
-    /// Empty until the daemon holds the state directory.
+    /// Unset until the daemon has locked the state directory.
     cache: Arc<SetOnce<Cache>>,
     limiter: Arc<Limiter>,
-    ahead: Arc<Ahead>,
+    read_ahead: Arc<ReadAhead>,
     state_reserve: Reserve,
-    /// `None` for S3.
+    /// The reserve of a local store's volume, or `None` for S3.
     store_reserve: Option<Reserve>,
     uploads: Slots,
-    /// Exports, verifies, prefetches and pins.
+    /// The slots for exports, diffs, verifies, prefetches, pins and garbage collection.
     downloads: Slots,
-    usage: Usage,
+    usage: StoreUsage,
 }
 
-/// Taking it does no I/O.
+/// The counters of the cache and of transfers. Collecting them does no I/O.
 pub(crate) struct Status {
     pub cache: cache::Status,
     pub fetch: fetch::Counters,
@@ -93,7 +91,8 @@ pub(crate) struct Status {
 }
 
 impl Repository {
-    /// Waits for no disk and sends no request. It fails only for want of S3 credentials.
+    /// Does no I/O, and fails only if S3 credentials are missing. The cache and a local store open
+    /// in the background once `held` says that the daemon has locked the state directory.
     pub(crate) fn start(
         settings: Settings,
         state_dir: &Path,
@@ -107,6 +106,7 @@ impl Repository {
             Reserve::new(dir, bytes, report.clone(), cache.clone(), &cache_dir)
         };
         let quotas = &settings.quotas;
+        let read_ahead = ReadAhead::new(settings.read_ahead_bytes, settings.cache.fetch_deadline);
         let repository = Arc::new(Self {
             store: match settings.store.directory() {
                 Some(_) => OnceLock::new(),
@@ -114,23 +114,17 @@ impl Repository {
             },
             cache: cache.clone(),
             limiter: Arc::new(Limiter::new(settings.fetch)),
-            ahead: Arc::new(Ahead::new(
-                settings.read_ahead_bytes,
-                settings.cache.fetch_deadline,
-            )),
+            read_ahead: Arc::new(read_ahead),
             state_reserve: reserve(state_dir),
             store_reserve: settings.store.directory().map(reserve),
             uploads: Slots::new(limits::UPLOADS.key, quotas.max_upload_concurrency),
             downloads: Slots::new(limits::DOWNLOADS.key, quotas.max_download_concurrency),
-            usage: Usage::default(),
+            usage: StoreUsage::default(),
             settings,
             report,
         });
-        tokio::spawn(
-            repository
-                .clone()
-                .open_directories(state_dir.into(), state, held),
-        );
+        let this = repository.clone();
+        tokio::spawn(this.open_directories(state_dir.into(), state, held));
         Ok(repository)
     }
 
@@ -143,21 +137,19 @@ impl Repository {
         if held.wait_for(|&held| held).await.is_err() {
             return;
         }
-        // It is known only once the ladder has its first reading, which readers must not wait for.
+        // The cache gets the policy lazily, so that readers need not wait for the ladder's first
+        // reading.
         let runtime = Handle::current();
         let policy = move || runtime.block_on(state.policy());
         let mut is_logged = false;
         let cache = loop {
             let (state_dir, policy, this) = (state_dir.clone(), policy.clone(), self.clone());
             let opened = cache::unblock(move || {
-                // Made from here, it would get the cache's mode.
+                // The state directory must exist, or `Cache::open` would make it with the cache's
+                // mode.
                 state_dir.metadata()?;
-                Cache::open(
-                    &state_dir.join(CACHE_DIR),
-                    this.settings.cache,
-                    policy,
-                    this.limiter.clone(),
-                )
+                let (dir, limiter) = (state_dir.join(CACHE_DIR), this.limiter.clone());
+                Cache::open(&dir, this.settings.cache, policy, limiter)
             });
             match opened.await {
                 Ok(cache) => break cache,
@@ -167,14 +159,15 @@ impl Repository {
             sleep(OPENING_RETRY).await;
         };
         pressure::follow(cache.clone(), self.report.clone());
-        // Nothing else sets it.
+        // This cannot fail, because nothing else sets the cache.
         let _ = self.cache.set(cache);
         if let Err(error) = self.store().await {
             tracing::warn!("cannot open the store yet: {error}");
         }
     }
 
-    /// A snapshot by name or id, read through the cache. It asks the store for the manifest.
+    /// Opens a snapshot by name or id, to be read through the cache. The store supplies the
+    /// manifest.
     pub(crate) async fn open(
         &self,
         tenant: &TenantId,
@@ -184,22 +177,22 @@ impl Repository {
         self.reopen(tenant, &manifest).await
     }
 
-    /// The same from a manifest that was kept, so it works while the store is down.
+    /// Like [`Self::open`], from a saved manifest, so it works while the store is down.
     pub(crate) async fn reopen(
         &self,
         tenant: &TenantId,
         manifest: &[u8],
     ) -> Result<Snapshot<Blocks>, awc_snapshot::Error> {
         let blocks = Blocks {
-            store: self.store().await?.tenant(tenant),
+            store: self.tenant_store(tenant).await?,
             cache: self.cache().await?.tenant(tenant),
-            ahead: self.ahead.clone(),
-            trail: Arc::default(),
+            read_ahead: self.read_ahead.clone(),
+            access_log: Arc::default(),
         };
         Snapshot::open(manifest, blocks, self.settings.limits)
     }
 
-    /// Waits a while until [`Self::reopen`] can work, and says whether it can.
+    /// Waits up to [`OPENING_WAIT`] for the cache and the store, and returns whether both are open.
     pub(crate) async fn is_open(&self) -> bool {
         self.cache().await.is_ok() && self.store().await.is_ok()
     }
@@ -208,7 +201,7 @@ impl Repository {
         self.settings.limits
     }
 
-    /// The check that a new writable mount must pass.
+    /// The free-space check that a new writable mount must pass.
     pub(crate) fn state_reserve(&self) -> &Reserve {
         &self.state_reserve
     }
@@ -216,16 +209,16 @@ impl Repository {
     pub(crate) fn status(&self) -> Status {
         let store_written_bytes = self.usage.written();
         let cache = self.cache.get().map(|cache| {
-            // So that a tenant which has only imported is listed too.
-            store_written_bytes
-                .keys()
-                .for_each(|id| drop(cache.tenant(id)));
+            // Registers the tenants that have only imported, so that they are listed too.
+            for tenant in store_written_bytes.keys() {
+                cache.tenant(tenant);
+            }
             cache.status()
         });
         Status {
             cache: cache.unwrap_or_default(),
             fetch: self.limiter.counters(),
-            read_ahead_bytes: self.ahead.bytes(),
+            read_ahead_bytes: self.read_ahead.bytes(),
             store_written_bytes,
             uploads: self.uploads.in_use(),
             downloads: self.downloads.in_use(),
@@ -239,11 +232,8 @@ impl Repository {
         }
     }
 
-    /// For writes, and for the small reads that go with them.
-    pub(crate) async fn tenant_store(
-        &self,
-        tenant: &TenantId,
-    ) -> Result<crate::storage::store::TenantStore, StoreError> {
+    /// The tenant's store without the fetch limiter, for writes and the small reads that they need.
+    pub(crate) async fn tenant_store(&self, tenant: &TenantId) -> Result<TenantStore, StoreError> {
         Ok(self.store().await?.tenant(tenant))
     }
 
@@ -257,19 +247,18 @@ impl Repository {
     }
 
     async fn cache(&self) -> Result<&Cache, StoreError> {
-        timeout(OPENING_WAIT, self.cache.wait())
-            .await
-            .map_err(|_| StoreError::Late {
-                deadline: OPENING_WAIT,
-                last: "the state directory cannot be used; `awc status` and the log say why".into(),
-            })
+        let opened = timeout(OPENING_WAIT, self.cache.wait()).await;
+        opened.map_err(|_| StoreError::Late {
+            deadline: OPENING_WAIT,
+            last: "the state directory cannot be used; `awc status` and the log say why".into(),
+        })
     }
 
     async fn store(&self) -> Result<&Store, StoreError> {
         if let Some(store) = self.store.get() {
             return Ok(store);
         }
-        // By default it lies in the state directory too.
+        // By default the store is in the state directory too, so wait until that is usable.
         self.cache().await?;
         let config = self.settings.store.clone();
         let store = cache::unblock(move || Store::open(&config)).await?;

@@ -9,7 +9,7 @@ use crate::{
     storage::cache::{Cache, Pressure},
 };
 
-/// Two tasks, so that an eviction stuck on a hung disk does not hold back the next level.
+/// Spawns two tasks, so that an eviction stuck on a hung disk does not delay the next level.
 pub(super) fn follow(cache: Cache, mut reports: watch::Receiver<Arc<Report>>) {
     let (wake, mut woken) = watch::channel(());
     let evictor = cache.clone();
@@ -30,12 +30,9 @@ pub(super) fn follow(cache: Cache, mut reports: watch::Receiver<Arc<Report>>) {
     tokio::spawn(async move {
         while woken.changed().await.is_ok() {
             match evictor.reclaim().await {
-                Ok(gone) if gone.objects > 0 => {
-                    tracing::info!(
-                        objects = gone.objects,
-                        bytes = gone.bytes,
-                        "evicted from the cache under pressure"
-                    );
+                Ok(evicted) if evicted.objects > 0 => {
+                    let (objects, bytes) = (evicted.objects, evicted.bytes);
+                    tracing::info!(objects, bytes, "evicted from the cache under pressure");
                 }
                 Ok(_) => {}
                 Err(error) => tracing::debug!(%error, "cannot evict from the cache"),

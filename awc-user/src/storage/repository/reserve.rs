@@ -1,4 +1,4 @@
-//! The check that new work passes before it takes space: the volume's level, and its free bytes now.
+//! The check that new work passes before it takes space: the volume's level and its free bytes.
 //! Work is refused only if evicting the cache on the same volume would not make room for it.
 
 use std::{
@@ -17,13 +17,13 @@ use crate::{
     disks::pressure::{self, Cause, Level, Report, Thresholds, clear_of},
     storage::cache::{Cache, KeptFree, Room},
 };
-use awc_sys::{block::DeviceNumber, mounts::MountWatch, space};
+use awc_sys::{block::DeviceNumber, mounts::MountTable, space};
 use awc_text::Bytes;
 
 /// How long a check that has evicted waits for the level to fall: the default `relax_after`, and
 /// time for the readings before and after it.
-const FALLING_WAIT: Duration = Duration::from_secs(8);
-const FALLING_POLL: Duration = Duration::from_millis(20);
+const LEVEL_FALL_WAIT: Duration = Duration::from_secs(8);
+const LEVEL_FALL_POLL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 #[error(
@@ -31,28 +31,28 @@ const FALLING_POLL: Duration = Duration::from_millis(20);
     Bytes(*free_bytes), Level::NewMountsDisabled, Bytes(*reserve_bytes)
 )]
 pub(crate) struct Shortage {
-    /// What would be left after the write.
+    /// The free space that would be left after the write.
     pub free_bytes: u64,
     pub reserve_bytes: u64,
     pub level: Level,
 }
 
-/// The reserve of the volume that holds one directory. Clones are one reserve.
+/// Guards the reserve of the volume that holds one directory. Clones share their reservations.
 #[derive(Clone)]
 pub(crate) struct Reserve {
     directory: Directory,
-    /// Unset, it is the volume's own reserve.
+    /// `pressure.checkpoint_reserve_bytes`. If it is unset, the volume's own reserve applies.
     bytes: Option<u64>,
     report: watch::Receiver<Arc<Report>>,
-    promised: Arc<AtomicU64>,
+    reserved: Arc<AtomicU64>,
     cache: Arc<SetOnce<Cache>>,
     cache_directory: Directory,
 }
 
-/// Bytes that were admitted and may not have reached the disk. Other checks count them as taken,
-/// and so does the cache.
-pub(super) struct Promise {
-    promised: Arc<AtomicU64>,
+/// Bytes that were admitted but may not have reached the disk yet. Other checks and the cache count
+/// them as used until the reservation is dropped.
+pub(super) struct Reservation {
+    reserved: Arc<AtomicU64>,
     bytes: u64,
     _kept_free: Option<KeptFree>,
 }
@@ -65,7 +65,7 @@ struct Reading {
 }
 
 impl Reserve {
-    /// `cache` is the one in `cache_directory`, once it is open.
+    /// `cache` is set once the cache in `cache_directory` is open.
     pub(super) fn new(
         directory: &Path,
         bytes: Option<u64>,
@@ -77,56 +77,56 @@ impl Reserve {
             directory: Directory::new(directory),
             bytes,
             report,
-            promised: Arc::default(),
+            reserved: Arc::default(),
             cache,
             cache_directory: Directory::new(cache_directory),
         }
     }
 
-    /// Blocks for as long as the filesystem hangs.
+    /// Admits work of unknown size. This call blocks for as long as the filesystem hangs.
     pub(crate) fn check(&self) -> Result<(), Shortage> {
-        self.admit(0, FALLING_WAIT).map(drop)
+        self.admit(0, LEVEL_FALL_WAIT).map(drop)
     }
 
-    /// Admits a write of `bytes`. Blocks likewise, but does not wait for the level to fall, because
-    /// a workspace may be frozen meanwhile.
-    pub(super) fn promise(&self, bytes: u64) -> Result<Promise, Shortage> {
+    /// Admits a write of `bytes`. It can block like [`Self::check`], but does not wait for the
+    /// level to fall, because a workspace may be frozen meanwhile.
+    pub(super) fn reserve_bytes(&self, bytes: u64) -> Result<Reservation, Shortage> {
         self.admit(bytes, Duration::ZERO)
     }
 
-    fn admit(&self, bytes: u64, falling_wait: Duration) -> Result<Promise, Shortage> {
+    fn admit(&self, bytes: u64, max_wait: Duration) -> Result<Reservation, Shortage> {
         let cache = self.cache_on_volume();
-        let promised = self.promised.fetch_add(bytes, Relaxed) + bytes;
-        let promise = Promise {
-            promised: self.promised.clone(),
+        let reserved = self.reserved.fetch_add(bytes, Relaxed) + bytes;
+        let reservation = Reservation {
+            reserved: self.reserved.clone(),
             bytes,
             _kept_free: cache.map(|cache| cache.keep_free(bytes)),
         };
-        let mut reading = self.read(promised);
+        let mut reading = self.read(reserved);
         if let Some(cache) = cache {
             for room in reading.eviction_goals() {
                 let _kept_free =
                     cache.keep_free(room.bytes.saturating_sub(reading.thresholds.reserve));
-                let bytes = room.bytes.saturating_add(promised);
+                let bytes = room.bytes.saturating_add(reserved);
                 let has_evicted = evict(cache, Room { bytes, ..room });
                 let began = Instant::now();
-                reading = self.read(promised);
-                while has_evicted && reading.is_level_too_high() && began.elapsed() < falling_wait {
-                    thread::sleep(FALLING_POLL);
-                    reading = self.read(promised);
+                reading = self.read(reserved);
+                while has_evicted && reading.is_level_too_high() && began.elapsed() < max_wait {
+                    thread::sleep(LEVEL_FALL_POLL);
+                    reading = self.read(reserved);
                 }
                 if reading.admits() {
                     break;
                 }
             }
         }
-        match reading.admits() {
-            true => Ok(promise),
-            false => Err(reading.figures),
-        }
+        reading
+            .admits()
+            .then_some(reservation)
+            .ok_or(reading.figures)
     }
 
-    fn read(&self, promised: u64) -> Reading {
+    fn read(&self, reserved: u64) -> Reading {
         let (free_bytes, total_bytes) = space::beneath(&self.directory.path)
             .map_or((0, 0), |space| (space.free_bytes, space.total_bytes));
         let device = self.directory.device();
@@ -139,7 +139,7 @@ impl Reserve {
         );
         Reading {
             figures: Shortage {
-                free_bytes: free_bytes.saturating_sub(promised),
+                free_bytes: free_bytes.saturating_sub(reserved),
                 reserve_bytes: self.bytes.unwrap_or(thresholds.reserve),
                 level: watched.map_or(Level::Normal, |volume| volume.level),
             },
@@ -157,8 +157,8 @@ impl Reserve {
 /// Returns whether anything was evicted.
 fn evict(cache: &Cache, wanted: Room) -> bool {
     match cache.evict_until_free(wanted) {
-        Ok(gone) if gone.objects > 0 => {
-            let (objects, bytes) = (gone.objects, gone.bytes);
+        Ok(evicted) if evicted.objects > 0 => {
+            let (objects, bytes) = (evicted.objects, evicted.bytes);
             tracing::info!(objects, bytes, "evicted from the cache to admit a write");
             true
         }
@@ -179,8 +179,8 @@ impl Reading {
         !self.is_level_too_high() && self.figures.free_bytes > self.figures.reserve_bytes
     }
 
-    /// What should be free after the write, in order of preference. It is empty if the write needs
-    /// no eviction, or if eviction would not help.
+    /// How much eviction should leave free after the write, in order of preference. The list is
+    /// empty if the write needs no eviction, or if eviction would not help.
     fn eviction_goals(&self) -> Vec<Room> {
         let level_3 = self.thresholds.bytes[2];
         let above_reserve = self.figures.reserve_bytes.saturating_add(1);
@@ -192,7 +192,7 @@ impl Reading {
             (false, _) => vec![room(clear, 0), room(above_reserve, 0)],
             (true, Some(Cause::FreeBytes(..))) => vec![room(clear, 0)],
             (true, Some(Cause::FreeInodes(_, floor))) => vec![room(clear, clear_of(floor) + 1)],
-            // Eviction cures no stall.
+            // Eviction does not help a volume whose level is high because it is slow.
             (true, _) => Vec::new(),
         }
     }
@@ -202,30 +202,27 @@ impl Reading {
 #[derive(Clone)]
 struct Directory {
     path: PathBuf,
-    /// Found at the first check, because finding it can block.
+    /// The device is looked up at the first check, because the lookup can block.
     device: OnceLock<DeviceNumber>,
 }
 
 impl Directory {
     fn new(path: &Path) -> Self {
-        Self {
-            path: path.into(),
-            device: OnceLock::new(),
-        }
+        let (path, device) = (path.into(), OnceLock::new());
+        Self { path, device }
     }
 
     fn device(&self) -> Option<DeviceNumber> {
         self.device.get().copied().or_else(|| {
             let real = (self.path.ancestors()).find_map(|path| path.canonicalize().ok())?;
-            let mounts = MountWatch::open().ok()?.read().ok()?;
-            let device = mounts.containing(&real)?.device;
+            let device = MountTable::read().ok()?.containing(&real)?.device;
             Some(*self.device.get_or_init(|| device))
         })
     }
 }
 
-impl Drop for Promise {
+impl Drop for Reservation {
     fn drop(&mut self) {
-        self.promised.fetch_sub(self.bytes, Relaxed);
+        self.reserved.fetch_sub(self.bytes, Relaxed);
     }
 }

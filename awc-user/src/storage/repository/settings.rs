@@ -1,4 +1,4 @@
-//! What the config says about the store, the cache and transfers.
+//! The settings of the store, the cache and transfers.
 
 use std::collections::HashMap;
 
@@ -18,25 +18,25 @@ pub(crate) struct Settings {
     pub learned_prefetch: bool,
     pub limits: Limits,
     pub quotas: Quotas,
-    /// Unset, it is the reserve of the volume that is written to.
+    /// If this is unset, the reserve of the volume that is written to applies.
     pub checkpoint_reserve_bytes: Option<u64>,
 }
 
-/// The keys of the same names under `[quota]`.
+/// Each field is the config key of the same name under `[quota]`.
 #[derive(Clone, Debug)]
 pub(crate) struct Quotas {
     pub max_upload_bytes: u64,
     pub max_upload_concurrency: u32,
     pub max_export_bytes: u64,
     pub max_download_concurrency: u32,
-    /// `max_store_bytes`, by tenant. That of `[quota]` is under `None`.
+    /// Each tenant's `max_store_bytes`. The default from `[quota]` has the key `None`.
     pub store_bytes: Live<HashMap<Option<TenantId>, StoreQuota>>,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct StoreQuota {
     pub bytes: u64,
-    /// The key that set it.
+    /// The config key that set this quota.
     pub key: String,
 }
 

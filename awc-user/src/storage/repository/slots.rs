@@ -1,13 +1,11 @@
-//! How many long transfers run at once on this host.
+//! Limits how many long transfers run at once on this host.
 //!
-//! One tenant may have every slot, but cannot keep them from the others by stalling: a tenant with
-//! none takes the newest slot of whoever has most, if that is at least two.
+//! One tenant may hold every slot, but cannot lock others out by stalling: a tenant that has no
+//! slot displaces the newest transfer of the tenant with the most, if that tenant has at least two.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, watch},
     time::timeout,
@@ -15,35 +13,32 @@ use tokio::{
 
 use super::Error;
 use crate::{
-    storage::{
-        cache::unblock,
-        fetch::{Limit, lock},
-    },
+    storage::{cache::unblock, fetch::Limit},
     tenant::TenantId,
 };
 
 /// How long a displaced transfer has to clean up before the newcomer is refused after all.
-const HANDOVER: Duration = Duration::from_secs(10);
+const DISPLACE_WAIT: Duration = Duration::from_secs(10);
 
-type Holders = Arc<Mutex<Vec<(TenantId, Halt)>>>;
+type Holders = Arc<Mutex<Vec<(TenantId, CancelToken)>>>;
 
 pub(crate) struct Slots {
-    /// As a refusal reports it.
-    full: Limit,
-    room: Arc<Semaphore>,
-    /// Oldest first. One that is waiting for a handover is here already.
+    /// The limit, in the form that a refusal reports.
+    limit: Limit,
+    permits: Arc<Semaphore>,
+    /// The transfers, oldest first, including those that still wait for a displaced one to end.
     holders: Holders,
 }
 
 pub(crate) struct Slot {
-    halt: Halt,
+    pub(super) cancel: CancelToken,
     holders: Holders,
     permit: Option<OwnedSemaphorePermit>,
 }
 
 /// Tells a transfer's thread to give up.
 #[derive(Clone, Default)]
-pub(super) struct Halt(watch::Sender<Option<Reason>>);
+pub(super) struct CancelToken(watch::Sender<Option<Reason>>);
 
 #[derive(Clone, Copy)]
 enum Reason {
@@ -54,50 +49,46 @@ enum Reason {
 impl Slots {
     pub(crate) fn new(key: &'static str, count: u32) -> Self {
         Self {
-            full: Limit {
+            limit: Limit {
                 key,
                 value: count.into(),
                 observed: u64::from(count) + 1,
             },
-            room: Arc::new(Semaphore::new(count as usize)),
+            permits: Arc::new(Semaphore::new(count as usize)),
             holders: Holders::default(),
         }
     }
 
     pub(crate) fn in_use(&self) -> u64 {
-        self.full.value - self.room.available_permits() as u64
+        self.limit.value - self.permits.available_permits() as u64
     }
 
     pub(crate) async fn take(&self, tenant: &TenantId) -> Result<Slot, Error> {
-        let mut slot = self.enter(tenant).ok_or(Error::Full(self.full))?;
+        let mut slot = self.enter(tenant).ok_or(Error::Full(self.limit))?;
         if slot.permit.is_none() {
-            let handover = timeout(HANDOVER, self.room.clone().acquire_owned()).await;
-            slot.permit = Some(
-                handover
-                    .ok()
-                    .and_then(Result::ok)
-                    .ok_or(Error::Full(self.full))?,
-            );
+            let freed = timeout(DISPLACE_WAIT, self.permits.clone().acquire_owned()).await;
+            let permit = freed.ok().and_then(Result::ok);
+            slot.permit = Some(permit.ok_or(Error::Full(self.limit))?);
         }
         Ok(slot)
     }
 
     fn enter(&self, tenant: &TenantId) -> Option<Slot> {
-        let mut holders = lock(&self.holders);
-        let permit = self.room.clone().try_acquire_owned().ok();
+        let mut holders = self.holders.lock();
+        let permit = self.permits.clone().try_acquire_owned().ok();
         if permit.is_none() {
-            let running = || holders.iter().filter(|(_, halt)| halt.check().is_ok());
+            let running = || holders.iter().filter(|(_, cancel)| cancel.check().is_ok());
             let count = |tenant| running().filter(|(holder, _)| holder == tenant).count();
             let (largest, newest) = running().max_by_key(|(holder, _)| count(holder))?;
             if count(tenant) > 0 || count(largest) < 2 {
                 return None;
             }
-            newest.set(Reason::Displaced(self.full));
+            newest.cancel(Reason::Displaced(self.limit));
         }
-        let halt = Halt::default();
-        holders.push((tenant.clone(), halt.clone()));
+        let cancel = CancelToken::default();
+        holders.push((tenant.clone(), cancel.clone()));
         Some(Slot {
-            halt,
+            cancel,
             holders: self.holders.clone(),
             permit,
         })
@@ -105,20 +96,16 @@ impl Slots {
 }
 
 impl Slot {
-    pub(super) fn halt(&self) -> &Halt {
-        &self.halt
-    }
-
-    /// Runs `work` on a thread of its own, which keeps the slot until it has cleaned up. Dropping
-    /// the future halts it.
+    /// Runs `work` on a blocking thread, which keeps the slot until `work` has cleaned up. Dropping
+    /// the future cancels the work.
     pub(super) async fn run<T: Send + 'static>(
         self,
-        work: impl FnOnce(&Halt) -> Result<T, Error> + Send + 'static,
+        work: impl FnOnce(&CancelToken) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let _on_drop = Cancel(self.halt.clone());
+        let _on_drop = CancelOnDrop(self.cancel.clone());
         unblock(move || {
             let slot = self;
-            work(&slot.halt).or_else(|error| slot.halt.check().and(Err(error)))
+            work(&slot.cancel).or_else(|error| slot.cancel.check().and(Err(error)))
         })
         .await
     }
@@ -126,19 +113,21 @@ impl Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        lock(&self.holders).retain(|(_, halt)| !halt.0.same_channel(&self.halt.0));
+        self.holders
+            .lock()
+            .retain(|(_, cancel)| !cancel.0.same_channel(&self.cancel.0));
     }
 }
 
-struct Cancel(Halt);
+struct CancelOnDrop(CancelToken);
 
-impl Drop for Cancel {
+impl Drop for CancelOnDrop {
     fn drop(&mut self) {
-        self.0.set(Reason::Cancelled);
+        self.0.cancel(Reason::Cancelled);
     }
 }
 
-impl Halt {
+impl CancelToken {
     pub(super) fn check(&self) -> Result<(), Error> {
         match *self.0.borrow() {
             None => Ok(()),
@@ -147,13 +136,13 @@ impl Halt {
         }
     }
 
-    /// Blocks a transfer's thread on `future`, unless it is halted first.
+    /// Blocks a transfer's thread on `future`, unless the transfer is cancelled first.
     pub(super) fn wait<T>(&self, future: impl Future<Output = T>) -> Result<T, Error> {
-        let mut halted = self.0.subscribe();
+        let mut cancelled = self.0.subscribe();
         let outcome = tokio::runtime::Handle::current().block_on(async {
             tokio::select! {
                 biased;
-                _ = halted.wait_for(Option::is_some) => None,
+                _ = cancelled.wait_for(Option::is_some) => None,
                 value = future => Some(value),
             }
         });
@@ -161,7 +150,7 @@ impl Halt {
         outcome.ok_or(Error::Cancelled)
     }
 
-    fn set(&self, reason: Reason) {
+    fn cancel(&self, reason: Reason) {
         self.0.send_replace(Some(reason));
     }
 }

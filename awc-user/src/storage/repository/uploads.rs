@@ -1,5 +1,5 @@
-//! Imports, copies and checkpoints. Each holds a slot, and every object that it writes passes the reserve and
-//! the quotas first.
+//! Uploads: imports, copies and checkpoints. Each holds an upload slot, and each object is checked
+//! against the reserve and the quotas before it is written.
 
 use std::{
     collections::VecDeque,
@@ -11,7 +11,7 @@ use bytes::{Buf, Bytes};
 use futures_util::{Stream, StreamExt};
 use tokio::runtime::Handle;
 
-use super::{Error, Repository, Slot, slots::Halt, usage::Claim};
+use super::{Error, Repository, Slot, slots::CancelToken};
 use crate::{
     storage::{
         fetch::Limit,
@@ -30,15 +30,16 @@ pub(crate) struct Target {
 }
 
 impl Repository {
-    /// Publishes the plain tar in `stream`, unless that ends in an error or this future is dropped.
+    /// Publishes the uncompressed tar in `stream`, unless the stream fails or this future is
+    /// dropped.
     pub(crate) async fn import(
         self: &Arc<Self>,
         target: Target,
         stream: impl Stream<Item = io::Result<Bytes>> + Unpin + Send + 'static,
     ) -> Result<Imported, Error> {
         let limits = self.settings.limits;
-        self.upload(target, move |upload, halt| {
-            awc_snapshot::import(Incoming::new(stream, halt), upload, limits)
+        self.upload(target, move |upload, cancel| {
+            awc_snapshot::import(StreamReader::new(stream, cancel), upload, limits)
         })
         .await
     }
@@ -54,14 +55,14 @@ impl Repository {
     ) -> Result<Published, Error> {
         let limits = self.settings.limits;
         let base = Snapshot::open(base, self.remote(&target.tenant).await?, limits)?;
-        self.upload(target, move |upload, halt| {
+        self.upload(target, move |upload, cancel| {
             let _pin = pin;
-            awc_snapshot::apply_changes(Incoming::new(stream, halt), &base, upload, limits)
+            awc_snapshot::apply_changes(StreamReader::new(stream, cancel), &base, upload, limits)
         })
         .await
     }
 
-    /// The copy counts against the quotas of the tenant that gets it.
+    /// Copies a snapshot to `target`. The copy counts against the quotas of the receiving tenant.
     pub(crate) async fn copy(
         self: &Arc<Self>,
         from: &TenantId,
@@ -76,108 +77,97 @@ impl Repository {
     async fn upload<T: Send + 'static>(
         self: &Arc<Self>,
         target: Target,
-        write: impl FnOnce(Sink<'_>, &Halt) -> Result<T, awc_snapshot::Error> + Send + 'static,
+        write: impl FnOnce(Sink<'_>, &CancelToken) -> Result<T, awc_snapshot::Error> + Send + 'static,
     ) -> Result<T, Error> {
         let slot = self.uploads.take(&target.tenant).await?;
         let this = self.clone();
-        slot.run(move |halt| {
-            let store = halt.wait(this.tenant_store(&target.tenant))??;
-            this.admitting(&target.tenant, halt, |check| {
-                let upload = Upload::begin(
-                    &store,
-                    &Handle::current(),
-                    target.name,
-                    target.if_taken,
-                    check,
-                )?;
-                Ok(write(Box::new(upload), halt)?)
+        slot.run(move |cancel| {
+            let store = cancel.wait(this.tenant_store(&target.tenant))??;
+            this.with_write_check(&target.tenant, cancel, |check| {
+                let (runtime, name) = (Handle::current(), target.name);
+                let upload = Upload::begin(&store, &runtime, name, target.if_taken, check)?;
+                Ok(write(Box::new(upload), cancel)?)
             })
         })
         .await
     }
 
-    /// Blocks. `write` gets the check for its upload, and one that fails once it has lost its slot
-    /// or the caller's `own`.
+    /// Runs `write` in an upload slot, and blocks meanwhile. `write` gets the check for each
+    /// object, and a check that fails once either that slot or `callers_slot` has been cancelled.
     pub(crate) fn with_upload_slot<T, E: From<Error>>(
         &self,
         tenant: &TenantId,
-        own: &Slot,
+        callers_slot: &Slot,
         write: impl FnOnce(WriteCheck<'_>, Check<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
         let slot = Handle::current().block_on(self.uploads.take(tenant))?;
-        let halt = slot.halt();
-        let goes_on = || {
-            (halt.check().and(own.halt().check()))
-                .map_err(|halted| awc_snapshot::Error::Source(halted.into()))
+        let cancel = &slot.cancel;
+        let check_cancelled = || {
+            (cancel.check().and(callers_slot.cancel.check()))
+                .map_err(|error| awc_snapshot::Error::Source(error.into()))
         };
-        self.admitting(tenant, halt, |check| write(check, &goes_on))
+        self.with_write_check(tenant, cancel, |check| write(check, &check_cancelled))
     }
 
-    fn admitting<T, E: From<Error>>(
+    /// Runs `write` with the check that admits each object of an upload.
+    fn with_write_check<T, E: From<Error>>(
         &self,
         tenant: &TenantId,
-        halt: &Halt,
+        cancel: &CancelToken,
         write: impl FnOnce(WriteCheck<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
         let begin = || {
             if let Some(reserve) = &self.store_reserve {
                 reserve.check()?;
             }
-            let remote = halt.wait(self.remote(tenant))??;
+            let remote = cancel.wait(self.remote(tenant))??;
             let quota = self.settings.quotas.max_store_bytes(tenant);
-            halt.wait(self.usage.claim(&remote, quota))?
+            cancel.wait(self.usage.claim(&remote, quota))?
         };
-        let (mut claim, mut promises) = (begin()?, VecDeque::new());
+        let (mut claim, mut reservations) = (begin()?, VecDeque::new());
         let written = write(&mut |bytes| {
-            halt.check()?;
-            // The upload has waited for all but these.
-            promises.truncate(PACKS_IN_FLIGHT - 1);
+            cancel.check()?;
+            // Earlier packs than these have reached the store, so their reservations can end.
+            reservations.truncate(PACKS_IN_FLIGHT - 1);
             if let Some(reserve) = &self.store_reserve {
-                promises.push_front(reserve.promise(bytes).map_err(Error::from)?);
+                reservations.push_front(reserve.reserve_bytes(bytes).map_err(Error::from)?);
             }
-            Ok(self.admit(&mut claim, bytes)?)
+            let limit = Limit {
+                key: "quota.max_upload_bytes",
+                value: self.settings.quotas.max_upload_bytes,
+                observed: claim.bytes + bytes,
+            };
+            if limit.observed > limit.value {
+                return Err(Error::Full(limit).into());
+            }
+            Ok(claim.grow(bytes)?)
         })?;
         claim.keep();
         Ok(written)
     }
-
-    fn admit(&self, claim: &mut Claim, bytes: u64) -> Result<(), Error> {
-        let limit = Limit {
-            key: "quota.max_upload_bytes",
-            value: self.settings.quotas.max_upload_bytes,
-            observed: claim.bytes() + bytes,
-        };
-        match limit.observed > limit.value {
-            true => Err(Error::Full(limit)),
-            false => claim.grow(bytes),
-        }
-    }
 }
 
-struct Incoming<'a, S> {
+struct StreamReader<'a, S> {
     stream: S,
     piece: Bytes,
-    halt: &'a Halt,
+    cancel: &'a CancelToken,
 }
 
-impl<'a, S> Incoming<'a, S> {
-    fn new(stream: S, halt: &'a Halt) -> Self {
+impl<'a, S> StreamReader<'a, S> {
+    fn new(stream: S, cancel: &'a CancelToken) -> Self {
         Self {
             stream,
             piece: Bytes::new(),
-            halt,
+            cancel,
         }
     }
 }
 
-impl<S: Stream<Item = io::Result<Bytes>> + Unpin> Read for Incoming<'_, S> {
+impl<S: Stream<Item = io::Result<Bytes>> + Unpin> Read for StreamReader<'_, S> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.piece.is_empty() {
-            match self
-                .halt
-                .wait(self.stream.next())
-                .map_err(io::Error::other)?
-            {
+            let next = self.cancel.wait(self.stream.next());
+            match next.map_err(io::Error::other)? {
                 Some(piece) => self.piece = piece?,
                 None => return Ok(0),
             }

@@ -25,7 +25,7 @@ fn a_failed_fetch_is_eio_and_is_not_remembered() {
     assert_eq!(errno(fs::read_link(at("l"))), libc::EIO);
     assert_eq!(errno(list()), libc::EIO);
 
-    tree.set(Health::Well);
+    tree.set(Health::Healthy);
     assert_eq!(shell(view.path(), "ls d; cat d/f l"), "f\n1\n2\n");
 }
 
@@ -47,7 +47,7 @@ fn mounting_while_the_store_fails_keeps_a_changed_hard_link() {
     tree.set(Health::Failing);
     // Depending on the kernel, the mount is refused or comes up read-only.
     let _ = fixture.in_overlay(&view, "");
-    tree.set(Health::Well);
+    tree.set(Health::Healthy);
     assert_eq!(fixture.in_overlay(&view, "cat b").unwrap(), "new\n");
 }
 
@@ -57,10 +57,8 @@ fn stalled_reads_hold_up_no_other_read_and_are_answered_by_the_next_server() {
     let Some(fixture) = Fixture::new() else {
         return;
     };
-    let cold = fixture.tree(
-        "cold",
-        &format!("for i in $(seq {FILES}); do echo $i >$i; done"),
-    );
+    let script = format!("for i in $(seq {FILES}); do echo $i >$i; done");
+    let cold = fixture.tree("cold", &script);
     let warm = fixture.tree("warm", "echo warm >f");
     let lowers = fixture.lowers();
     let (cold_view, warm_view) = (cold.attach(&lowers), warm.attach_as(&lowers, "other"));
@@ -83,7 +81,7 @@ fn stalled_reads_hold_up_no_other_read_and_are_answered_by_the_next_server() {
     let read = outcome.recv_timeout(Duration::from_secs(60)).unwrap();
     assert_eq!(read.unwrap(), "warm\n");
 
-    let lowers = fixture.succeed(lowers, &warm.1);
+    let lowers = fixture.restart(lowers, &warm.1);
     for (number, text) in (1..).zip(reader.join().unwrap()) {
         assert_eq!(text.unwrap(), format!("{number}\n"));
     }

@@ -35,9 +35,9 @@ const NONE: Option<&str> = None;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Health {
-    Well,
+    Healthy,
     Failing,
-    /// Metadata still comes.
+    /// Reads of content hang, while reads of metadata succeed.
     ContentStalled,
 }
 
@@ -45,12 +45,12 @@ enum Health {
 struct Source {
     store: TenantStore,
     health: watch::Sender<Health>,
-    asked: Arc<AtomicUsize>,
+    block_reads: Arc<AtomicUsize>,
 }
 
 impl BlockSource for Source {
     async fn block(&self, block: &BlockRef, kind: BlockKind) -> Result<Bytes, awc_snapshot::Error> {
-        self.asked.fetch_add(1, SeqCst);
+        self.block_reads.fetch_add(1, SeqCst);
         if kind == BlockKind::Content {
             let mut health = self.health.subscribe();
             let flowing = health.wait_for(|&now| now != Health::ContentStalled);
@@ -108,15 +108,15 @@ impl Fixture {
         nothing.serve(|_, _| unreachable!())
     }
 
-    /// Ends `earlier`, and goes on with its connections from `source`.
-    fn succeed(&self, earlier: Lowers<Source>, source: &Source) -> Lowers<Source> {
+    /// Simulates a restart: stops `earlier`, and serves its connections again from `source`.
+    fn restart(&self, earlier: Lowers<Source>, source: &Source) -> Lowers<Source> {
         let copy = |name: String| {
             let file = earlier.fd_store.get(&name).unwrap().try_clone().unwrap();
             (name, file)
         };
         let fd_store = FdStore::new(earlier.fd_store.names().into_iter().map(copy).collect());
         earlier.close();
-        // Waits for its threads, as a supervisor waits for a process.
+        // Waits for the old server's threads, as a supervisor waits for a process.
         drop(earlier.state.lock().runtime.take());
         Inheritance::gather(self.path("lowers"), fd_store)
             .serve(|_, manifest| Snapshot::open(manifest, source.clone(), Limits::default()))
@@ -136,8 +136,8 @@ impl Fixture {
         let manifest = handle.block_on(self.store.manifest(imported.snapshot.id));
         let source = Source {
             store: self.store.clone(),
-            health: watch::Sender::new(Health::Well),
-            asked: Arc::default(),
+            health: watch::Sender::new(Health::Healthy),
+            block_reads: Arc::default(),
         };
         let snapshot = Snapshot::open(&manifest.unwrap(), source.clone(), Limits::default());
         Tree(Arc::new(snapshot.unwrap()), source)
@@ -172,9 +172,8 @@ impl Tree {
 
     fn attach_as(&self, lowers: &Lowers<Source>, workspace: &str) -> Attachment {
         let tenant = "t".parse().unwrap();
-        lowers
-            .attach(&tenant, workspace, self.0.clone(), OWNER)
-            .unwrap()
+        let attached = lowers.attach(&tenant, workspace, self.0.clone(), OWNER);
+        attached.unwrap()
     }
 
     fn set(&self, health: Health) {

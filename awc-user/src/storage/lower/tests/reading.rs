@@ -39,9 +39,9 @@ fn a_tree_reads_back_and_a_second_fork_asks_for_nothing() {
     let second = tree.attach(&lowers);
     drop(first);
     assert!((0..5).any(|_| {
-        let before = tree.1.asked.load(SeqCst);
+        let before = tree.1.block_reads.load(SeqCst);
         assert_eq!(shell(second.path(), DESCRIBE), expected);
-        tree.1.asked.load(SeqCst) == before
+        tree.1.block_reads.load(SeqCst) == before
     }));
 }
 

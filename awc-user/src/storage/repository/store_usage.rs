@@ -1,28 +1,27 @@
-//! Each tenant's bytes in the store, against `max_store_bytes`.
+//! Counts each tenant's bytes in the store against `max_store_bytes`.
 //!
-//! The store is listed when a tenant's upload starts with no other running. Uploads that overlap
-//! share that figure and claim from it atomically, so they cannot pass the limit together.
+//! The store is listed when a tenant starts an upload and has no other running. Concurrent uploads
+//! share that total and add to it atomically, so together they cannot exceed the quota.
 
 use std::{
     collections::BTreeMap,
     sync::{
-        Arc, Mutex, Weak,
+        Arc, Weak,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
 
+use futures_util::TryFutureExt;
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::{Error, StoreQuota, remote::Remote};
-use crate::{
-    storage::fetch::{Limit, lock},
-    tenant::TenantId,
-};
+use crate::{storage::fetch::Limit, tenant::TenantId};
 
 type Stored = OnceCell<AtomicU64>;
 
 #[derive(Default)]
-pub(super) struct Usage(Mutex<BTreeMap<TenantId, Account>>);
+pub(super) struct StoreUsage(Mutex<BTreeMap<TenantId, Account>>);
 
 #[derive(Default)]
 struct Account {
@@ -30,26 +29,26 @@ struct Account {
     written: Arc<AtomicU64>,
 }
 
-/// One upload's part. Dropped without [`Claim::keep`], it is given back.
-pub(super) struct Claim {
+/// One upload's share of the quota. It is given back on drop, unless [`QuotaClaim::keep`] was called.
+pub(super) struct QuotaClaim {
     quota: Option<StoreQuota>,
     stored: Arc<Stored>,
     written: Arc<AtomicU64>,
-    bytes: u64,
+    pub bytes: u64,
 }
 
-impl Usage {
+impl StoreUsage {
     pub(super) async fn claim(
         &self,
         remote: &Remote,
         quota: Option<StoreQuota>,
-    ) -> Result<Claim, Error> {
+    ) -> Result<QuotaClaim, Error> {
         let claim = {
-            let mut accounts = lock(&self.0);
+            let mut accounts = self.0.lock();
             let account = accounts.entry(remote.tenant.clone()).or_default();
             let stored = account.stored.upgrade().unwrap_or_default();
             account.stored = Arc::downgrade(&stored);
-            Claim {
+            QuotaClaim {
                 quota,
                 stored,
                 written: account.written.clone(),
@@ -57,31 +56,23 @@ impl Usage {
             }
         };
         if claim.quota.is_some() {
-            let list = || async {
-                remote
-                    .read(None, || remote.store.stored_bytes())
-                    .await
-                    .map(AtomicU64::new)
-            };
+            let list = || remote.read(None, || remote.store.stored_bytes());
+            let list = || list().map_ok(AtomicU64::new);
             claim.stored.get_or_try_init(list).await?;
         }
         Ok(claim)
     }
 
-    /// What has been written for each tenant since the start, failed uploads included.
+    /// The bytes written for each tenant since the daemon started, including failed uploads.
     pub(super) fn written(&self) -> BTreeMap<TenantId, u64> {
-        let accounts = lock(&self.0);
+        let accounts = self.0.lock();
         (accounts.iter())
             .map(|(tenant, account)| (tenant.clone(), account.written.load(Relaxed)))
             .collect()
     }
 }
 
-impl Claim {
-    pub(super) fn bytes(&self) -> u64 {
-        self.bytes
-    }
-
+impl QuotaClaim {
     pub(super) fn grow(&mut self, bytes: u64) -> Result<(), Error> {
         if let Some((quota, stored)) = self.quota.as_ref().zip(self.stored.get()) {
             let value = quota.bytes;
@@ -107,7 +98,7 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for QuotaClaim {
     fn drop(&mut self) {
         if let Some(stored) = self.stored.get() {
             stored.fetch_sub(self.bytes, Relaxed);

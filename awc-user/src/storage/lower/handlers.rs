@@ -1,25 +1,25 @@
-//! Answers one request. An answer is whole or a failure: the kernel keeps a short read as the end of
-//! the file, and a short listing as the end of the directory.
+//! Computes the reply to one request. A reply is complete or an error, because the kernel would
+//! cache a short read as the end of the file, and a short listing as the end of the directory.
 
 use bytes::Bytes;
 use fuse_backend_rs::abi::fuse_abi::{Attr, AttrOut, EntryOut, Kstatfs, LseekOut, ROOT_ID};
 
 use super::{
-    error::Failure,
-    top,
+    error::RequestError,
+    root_dir,
     view::{View, Views},
     wire::{self, BLOCK_BYTES, FOREVER, Listing, Operation, Request, encode},
     xattrs,
 };
 use awc_snapshot::{BlockSource, Kind, Node, NodeId};
 
-/// Safe to cancel and to repeat.
+/// This future is safe to cancel and to run again.
 pub(super) async fn answer<S: BlockSource>(
     views: &Views<S>,
     request: &Request,
-) -> Result<Bytes, Failure> {
+) -> Result<Bytes, RequestError> {
     let target = || views.resolve(request.node);
-    let at_top = top::owns(request.node);
+    let at_root = root_dir::owns(request.node);
     match &request.operation {
         Operation::Init(kernel) => Ok(encode(wire::negotiate(kernel))),
         Operation::Statfs => Ok(encode(Kstatfs {
@@ -28,16 +28,16 @@ pub(super) async fn answer<S: BlockSource>(
             namelen: 255,
             ..Kstatfs::default()
         })),
-        Operation::Ioctl => Err(Failure::Ioctl),
-        Operation::Malformed => Err(Failure::Malformed),
-        Operation::Unsupported => Err(Failure::Unsupported),
+        Operation::Ioctl => Err(RequestError::Ioctl),
+        Operation::Malformed => Err(RequestError::Malformed),
+        Operation::Unsupported => Err(RequestError::Unsupported),
 
-        Operation::Lookup(name) if at_top => top::lookup(views, name).await.map(encode),
-        Operation::Getattr if at_top => Ok(attributes(top::entry(request.node).attr)),
-        // The kernel would keep a listing of the views for ever, so there is none.
-        Operation::List { .. } if at_top => Ok(Bytes::new()),
-        Operation::Getxattr { .. } if at_top => Err(Failure::NoXattr),
-        Operation::Listxattr { size } if at_top => xattrs::sized(Bytes::new(), *size),
+        Operation::Lookup(name) if at_root => root_dir::lookup(views, name).await.map(encode),
+        Operation::Getattr if at_root => Ok(attr_reply(root_dir::entry(request.node).attr)),
+        // The kernel would cache a listing of the views for ever, so the root lists as empty.
+        Operation::List { .. } if at_root => Ok(Bytes::new()),
+        Operation::Getxattr { .. } if at_root => Err(RequestError::NoXattr),
+        Operation::Listxattr { size } if at_root => xattrs::sized(Bytes::new(), *size),
 
         Operation::Lookup(name) => {
             let (view, id) = target()?;
@@ -45,7 +45,7 @@ pub(super) async fn answer<S: BlockSource>(
         }
         Operation::Getattr => {
             let (view, id) = target()?;
-            Ok(attributes(view.attr(&view.node(id).await?)))
+            Ok(attr_reply(view.attr(&view.node(id).await?)))
         }
         Operation::Readlink => {
             let (view, id) = target()?;
@@ -65,7 +65,7 @@ pub(super) async fn answer<S: BlockSource>(
             let (view, id) = target()?;
             let found = seek(&view, &view.node(id).await?, offset, hole).await;
             let offset = found.map_err(|error| view.failed(error))?;
-            let offset = offset.ok_or(Failure::PastEnd)?;
+            let offset = offset.ok_or(RequestError::PastEnd)?;
             Ok(encode(LseekOut { offset }))
         }
         Operation::Getxattr { name, size } => {
@@ -79,7 +79,7 @@ pub(super) async fn answer<S: BlockSource>(
     }
 }
 
-fn attributes(attr: Attr) -> Bytes {
+fn attr_reply(attr: Attr) -> Bytes {
     encode(AttrOut {
         attr_valid: FOREVER,
         attr,
@@ -93,17 +93,17 @@ async fn lookup<S: BlockSource>(
     view: &View<S>,
     id: NodeId,
     name: &[u8],
-) -> Result<EntryOut, Failure> {
+) -> Result<EntryOut, RequestError> {
     match name {
         b"." | b"/" => view.entry(&view.node(id).await?),
-        b".." if id == NodeId::ROOT => Ok(top::entry(ROOT_ID)),
+        b".." if id == NodeId::ROOT => Ok(root_dir::entry(ROOT_ID)),
         b".." => {
-            let parent = view.node(id).await?.parent.ok_or(Failure::Malformed)?;
+            let parent = view.node(id).await?.parent.ok_or(RequestError::Malformed)?;
             view.entry(&view.node(parent).await?)
         }
         _ => match view.snapshot.lookup(id, name).await {
             Ok(Some(node)) => view.entry(&node),
-            // Node 0 is an ENOENT that the kernel may keep.
+            // Node 0 means ENOENT, in a form that the kernel may cache.
             Ok(None) => Ok(EntryOut {
                 entry_valid: FOREVER,
                 ..EntryOut::default()
@@ -113,20 +113,20 @@ async fn lookup<S: BlockSource>(
     }
 }
 
-/// A position counts entries: `.`, `..`, then the names in order.
+/// Lists a directory from `position`, which counts `.`, `..` and then the names in order.
 async fn list<S: BlockSource>(
     view: &View<S>,
     id: NodeId,
     position: u64,
     room: u32,
-) -> Result<Bytes, Failure> {
+) -> Result<Bytes, RequestError> {
     let failed = |error| view.failed(error);
     let mut listing = Listing::new(position, room);
     if position == 0 {
         listing.push(b".", id, Kind::Directory, EntryOut::default());
     }
     if position <= 1 {
-        let parent = view.node(id).await?.parent.ok_or(Failure::Malformed)?;
+        let parent = view.node(id).await?.parent.ok_or(RequestError::Malformed)?;
         listing.push(b"..", parent, Kind::Directory, EntryOut::default());
     }
     let entries = view.snapshot.entries(id, position.saturating_sub(2));

@@ -1,8 +1,7 @@
-//! What a daemon and a holder say to each other. They may be of different versions, so this is a
-//! stored format.
+//! The protocol between a daemon and a holder. Their versions may differ, so it is a stored format.
 //!
-//! A packet is `+NAME` with one descriptor, or `-NAME`. A holder greets each daemon with all that
-//! it has and then `.`, and says no more.
+//! A packet is `+NAME` with one descriptor, or `-NAME`. A holder sends each daemon that connects
+//! all of its descriptors and then `.`, and nothing after that.
 
 use std::{
     collections::BTreeMap,
@@ -24,10 +23,10 @@ use rustix::{
     },
 };
 
-/// The longest name that systemd takes, and a sign.
+/// The longest name that systemd accepts, plus the sign.
 const PACKET_BYTES: usize = 256;
 /// The other end answers at once, unless somebody has stopped it.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) type Files = BTreeMap<String, Arc<File>>;
 
@@ -45,12 +44,12 @@ impl Message {
     }
 }
 
-pub(super) struct Link(OwnedFd);
+pub(super) struct HolderSocket(OwnedFd);
 
-impl Link {
+impl HolderSocket {
     pub(super) fn new(socket: OwnedFd) -> io::Result<Self> {
         for direction in [Timeout::Send, Timeout::Recv] {
-            set_socket_timeout(&socket, direction, Some(PATIENCE))?;
+            set_socket_timeout(&socket, direction, Some(TIMEOUT))?;
         }
         Ok(Self(socket))
     }
@@ -67,7 +66,7 @@ impl Link {
             .try_for_each(|(name, file)| self.send(&Message::Keep(name, file)))
     }
 
-    pub(super) fn greet(&self, files: &Files) -> io::Result<()> {
+    pub(super) fn send_inventory(&self, files: &Files) -> io::Result<()> {
         self.send_all(files)?;
         self.send_packet(".", &[])
     }
@@ -83,8 +82,8 @@ impl Link {
         Ok(())
     }
 
-    /// `None` for any other packet. `UnexpectedEof` once the other end has gone and all that it
-    /// sent has been read.
+    /// Returns `None` for a packet that is no [`Message`]. Fails with `UnexpectedEof` once the
+    /// other end has closed and all its packets have been read.
     pub(super) fn receive(&self) -> io::Result<Option<Message>> {
         let mut text = [0; PACKET_BYTES];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
@@ -92,7 +91,7 @@ impl Link {
         let length = loop {
             let parts = &mut [IoSliceMut::new(&mut text)];
             match net::recvmsg(&self.0, parts, &mut control, RecvFlags::CMSG_CLOEXEC) {
-                // A peer that died with packets unread is reported ahead of those that it sent.
+                // If the peer died with packets unread, ECONNRESET comes before those it sent.
                 Err(rustix::io::Errno::INTR | rustix::io::Errno::CONNRESET) => {}
                 received => break received?.bytes,
             }
@@ -101,9 +100,8 @@ impl Link {
             RecvAncillaryMessage::ScmRights(mut files) => files.next(),
             _ => None,
         });
-        let (sign, name) = text[..length]
-            .split_first()
-            .ok_or(ErrorKind::UnexpectedEof)?;
+        let packet = &text[..length];
+        let (sign, name) = packet.split_first().ok_or(ErrorKind::UnexpectedEof)?;
         let name = String::from_utf8_lossy(name).into_owned();
         Ok(match (sign, file) {
             (b'+', Some(file)) => Some(Message::Keep(name, File::from(file).into())),
@@ -112,7 +110,7 @@ impl Link {
         })
     }
 
-    /// The other end can still read what has been sent.
+    /// The other end can still read what has been sent. This fails only if no peer is connected.
     pub(super) fn hang_up(&self) {
         let _ = net::shutdown(&self.0, Shutdown::Both);
     }
@@ -124,7 +122,7 @@ impl Link {
     }
 }
 
-impl AsFd for Link {
+impl AsFd for HolderSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

@@ -1,17 +1,18 @@
-//! Export, verify and the check for lost packs: passes over a whole snapshot, straight from the
-//! store. They use no local space, so they work at every level.
+//! Operations that read a whole snapshot straight from the store: export, verify and the check for
+//! lost packs. They use no local space, so they work at every level.
 
 use std::io::{self, Write};
 
 use bytes::Bytes;
 use tokio::{runtime::Handle, sync::mpsc};
 
-use super::{Error, Repository, remote::Remote, slots::Halt};
+use super::{Error, Repository, remote::Remote, slots::CancelToken};
 use crate::tenant::TenantId;
 use awc_snapshot::{PackIndex, PackLengths, Snapshot, SnapshotId, Verified};
 
 impl Repository {
-    /// Gives the work to be done. It sends a pax tar to `out`, as fast as that is emptied.
+    /// Takes a slot and returns the export, which sends a pax tar to `out` as fast as it is
+    /// received.
     pub(crate) async fn export(
         &self,
         tenant: &TenantId,
@@ -21,13 +22,9 @@ impl Repository {
         let slot = self.downloads.take(tenant).await?;
         let source = self.open_uncached(tenant, name_or_id).await?;
         let max_bytes = self.settings.quotas.max_export_bytes;
-        Ok(slot.run(move |halt| {
-            Ok(awc_snapshot::export(
-                &source,
-                &Handle::current(),
-                Outgoing { out, halt },
-                max_bytes,
-            )?)
+        Ok(slot.run(move |cancel| {
+            let (runtime, out) = (Handle::current(), ChannelWriter { out, cancel });
+            Ok(awc_snapshot::export(&source, &runtime, out, max_bytes)?)
         }))
     }
 
@@ -45,7 +42,7 @@ impl Repository {
         Ok(self.tenant_store(tenant).await?.check_packs(&packs).await?)
     }
 
-    /// `charge` is told the size of the snapshot before it is read.
+    /// Reads and checks every block. `charge` is first called with the snapshot's size in bytes.
     pub(crate) async fn verify(
         &self,
         tenant: &TenantId,
@@ -55,7 +52,7 @@ impl Repository {
         let slot = self.downloads.take(tenant).await?;
         let source = self.open_uncached(tenant, name_or_id).await?;
         charge(source.manifest().bytes());
-        slot.run(move |halt| Ok((source.id(), halt.wait(source.verify())??)))
+        slot.run(move |cancel| Ok((source.id(), cancel.wait(source.verify())??)))
             .await
     }
 
@@ -70,14 +67,17 @@ impl Repository {
     }
 }
 
-pub(super) struct Outgoing<'a> {
+/// Lets a transfer's thread write to a channel. A write fails once the transfer is cancelled.
+pub(super) struct ChannelWriter<'a> {
     pub out: mpsc::Sender<Bytes>,
-    pub halt: &'a Halt,
+    pub cancel: &'a CancelToken,
 }
 
-impl Write for Outgoing<'_> {
+impl Write for ChannelWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let sent = self.halt.wait(self.out.send(Bytes::copy_from_slice(bytes)));
+        let sent = self
+            .cancel
+            .wait(self.out.send(Bytes::copy_from_slice(bytes)));
         sent.map_err(io::Error::other)?.map_err(io::Error::other)?;
         Ok(bytes.len())
     }

@@ -1,10 +1,10 @@
-//! systemd's descriptor store. Without a service manager, nothing here does anything.
+//! systemd's file descriptor store. Without a service manager, these functions do nothing.
 
 use std::{env, fs::File, io, os::fd::AsFd};
 
 use sd_notify::{NotifyState, notify, notify_with_fds};
 
-/// How many descriptors it takes. systemd before 254 does not say, even if it has a store.
+/// How many descriptors systemd will store. Before version 254 it does not say, which counts as 0.
 pub(super) fn capacity() -> usize {
     let stated = env::var_os("NOTIFY_SOCKET").and(env::var("FDSTORE").ok());
     stated.and_then(|most| most.parse().ok()).unwrap_or(0)

@@ -1,4 +1,4 @@
-//! Keeps what was fetched ahead: a bounded number of items, each for a bounded time.
+//! Holds what was read ahead: a bounded number of buffers, each for a bounded time.
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
@@ -10,34 +10,34 @@ use super::segment::{Segment, covering};
 use crate::tenant::TenantId;
 use awc_snapshot::PackId;
 
-/// What has not been used by then was a wrong guess.
+/// A buffer that has not been used within this time was a wrong guess.
 const LIFETIME: Duration = Duration::from_secs(10);
 
-/// An upload is known by its first pack.
-type Key = (TenantId, PackId, Item);
+/// The `PackId` is that of the upload's first pack.
+type Key = (TenantId, PackId, BufferId);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Item {
-    /// By number.
+pub(super) enum BufferId {
+    /// A segment, by its number.
     Segment(u64),
-    /// Decompressed, by where its frame begins.
+    /// A decompressed block, by the offset of its frame.
     Block(u64),
-    /// The very bytes that a `Block` came from, since its segments may be fetched again and differ.
+    /// The exact bytes that a `Block` came from. Its segments may be fetched again and differ.
     Frame(u64),
 }
 
-impl Item {
+impl BufferId {
     pub(super) fn decoded(start: u64) -> [Self; 2] {
         [Self::Block(start), Self::Frame(start)]
     }
 }
 
-pub(super) struct Shelf {
+pub(super) struct Buffers {
     capacity: u64,
     items: Mutex<LruCache<Key, Segment>>,
 }
 
-impl Shelf {
+impl Buffers {
     pub(super) fn new(capacity: u64) -> Self {
         let items = Mutex::new(LruCache::unbounded());
         Self { capacity, items }
@@ -55,18 +55,18 @@ impl Shelf {
         self.items.lock().pop(key)
     }
 
-    /// The segments that cover `place`, if all are there or coming.
+    /// The segments that cover `range`, if all of them have been requested.
     pub(super) fn holding(
         &self,
         tenant: &TenantId,
         upload: PackId,
-        place: &Range<u64>,
+        range: &Range<u64>,
     ) -> Option<Vec<Segment>> {
-        let get = |number| self.get(&(tenant.clone(), upload, Item::Segment(number)));
-        covering(place).map(get).collect()
+        let get = |number| self.get(&(tenant.clone(), upload, BufferId::Segment(number)));
+        covering(range).map(get).collect()
     }
 
-    /// A new item, for the caller to fill. If there is no room, the one longest unused goes.
+    /// Adds an empty buffer for the caller to fill, and evicts the least recently used one if full.
     pub(super) fn add(self: &Arc<Self>, key: Key) -> Segment {
         let (item, mut items) = (Segment::default(), self.items.lock());
         items.put(key.clone(), item.clone());

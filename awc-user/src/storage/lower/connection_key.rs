@@ -1,24 +1,24 @@
-//! Which connection serves a snapshot.
+//! Chooses the FUSE connection that serves a snapshot.
 //!
-//! overlayfs asks for an xattr at the first lookup of every file, in every mount, and the kernel never
-//! keeps the answer. Only ENOSYS stops it asking, and that holds for the whole connection. So a
-//! tenant's snapshots that have no xattr get a connection of their own.
+//! overlayfs asks for an xattr at the first lookup of every file, in every mount, and the kernel
+//! never caches the reply. Only ENOSYS stops these requests, and it stops them for the whole
+//! connection. So a tenant's snapshots that have no xattrs get a connection of their own.
 
 use std::ffi::OsStr;
 
 use crate::tenant::TenantId;
 use awc_snapshot::Manifest;
 
-/// No tenant's name has a `+`.
+/// No tenant's name has a `+`, so this suffix cannot cause a collision.
 const WITH_XATTRS: &str = "+xattrs";
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Port {
+pub(super) struct ConnectionKey {
     pub tenant: TenantId,
     pub has_xattrs: bool,
 }
 
-impl Port {
+impl ConnectionKey {
     pub(super) fn of(tenant: &TenantId, manifest: &Manifest) -> Self {
         Self {
             tenant: tenant.clone(),
@@ -26,7 +26,7 @@ impl Port {
         }
     }
 
-    /// The name of its mount point.
+    /// The name of the connection's mount point.
     pub(super) fn name(&self) -> String {
         let suffix = if self.has_xattrs { WITH_XATTRS } else { "" };
         format!("{}{suffix}", self.tenant)

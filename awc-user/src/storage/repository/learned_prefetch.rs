@@ -1,65 +1,61 @@
-//! Learned prefetch: the blocks that a snapshot's workspaces read are kept beside it in the store, and
-//! the next mount, on any host, fetches them in that order. A profile is only ever a hint.
+//! Learned prefetch. The blocks that a snapshot's workspaces read are listed in a profile in the
+//! store, and the next mount, on any host, fetches them in that order. A profile is only a hint.
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use futures_util::{TryStreamExt, stream};
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::{sync::watch, time::timeout};
 
 use super::{Blocks, Error, Repository};
 use crate::storage::cache;
 use awc_snapshot::{BlockKind, BlockRef, Profile, Snapshot, SnapshotId};
 
 const SAVE_EVERY: Duration = Duration::from_secs(30);
-/// A replay fills at most this part of the cache, or its end would evict its beginning.
+/// A replay fills at most 1/4 of the cache, or its last blocks would evict its first.
 const CACHE_DIVISOR: u64 = 4;
 
-/// What has been read through one opening of a snapshot.
+/// Records which blocks have been read since a snapshot was opened.
 #[derive(Default)]
-pub(super) struct Trail {
-    steps: Arc<Mutex<Steps>>,
-    /// Its receivers learn that the snapshot has been closed.
+pub(super) struct AccessLog {
+    accesses: Arc<Mutex<Accesses>>,
+    /// Nothing is sent: receivers learn from the drop of this sender that the snapshot was closed.
     open: watch::Sender<()>,
 }
 
 #[derive(Default)]
-struct Steps {
+struct Accesses {
     read: Profile,
     seen: HashSet<BlockRef>,
-    /// The root page came from the store. So no cache, not even the kernel's, hides a read.
+    /// Whether the root page came from the store. If so, no cache has hidden a read from this log.
     is_cold: bool,
 }
 
-impl Trail {
-    pub(super) fn read(&self, block: &BlockRef, kind: BlockKind) {
-        let mut steps = self.steps.lock();
-        if !steps.read.is_full() && steps.seen.insert(*block) {
-            steps.read.push(*block, kind);
+impl AccessLog {
+    pub(super) fn record_read(&self, block: &BlockRef, kind: BlockKind) {
+        let mut accesses = self.accesses.lock();
+        if !accesses.read.is_full() && accesses.seen.insert(*block) {
+            accesses.read.push(*block, kind);
         }
     }
 
     pub(super) fn is_cold(&self) -> bool {
-        self.steps.lock().is_cold
+        self.accesses.lock().is_cold
     }
 
-    pub(super) fn fetched(&self, block: &BlockRef) {
-        let mut steps = self.steps.lock();
-        let is_root = steps.read.blocks().next().map(|(root, _)| root) == Some(block);
-        steps.is_cold |= is_root;
+    pub(super) fn record_fetch(&self, block: &BlockRef) {
+        let mut accesses = self.accesses.lock();
+        let is_root = accesses.read.blocks().next().map(|(root, _)| root) == Some(block);
+        accesses.is_cold |= is_root;
     }
 }
 
-impl Steps {
-    /// The profile that should follow `old`. What a whole record does not confirm is forgotten by
-    /// halves, so one odd job neither spoils a profile for good nor wipes it out.
+impl Accesses {
+    /// Returns the profile to replace `old`, or `None` if it has the same blocks. A cold run drops
+    /// half of the blocks that it did not read, so one odd job neither spoils nor erases a profile.
     fn revise(&self, old: &Profile) -> Option<Profile> {
         let unread = Vec::from_iter(old.blocks().filter(|(block, _)| !self.seen.contains(block)));
-        let kept = if self.is_cold {
-            unread.len() / 2
-        } else {
-            unread.len()
-        };
+        let kept = unread.len() / if self.is_cold { 2 } else { 1 };
         let mut new = self.read.clone();
         for &(block, kind) in &unread[..kept] {
             new.push(*block, kind);
@@ -70,20 +66,22 @@ impl Steps {
 }
 
 impl Repository {
-    /// Replays the snapshot's profile, and keeps that up to date until the snapshot is dropped.
+    /// Replays the snapshot's profile, and keeps the profile up to date until the snapshot is
+    /// closed.
     pub(crate) fn learn(
         self: &Arc<Self>,
         snapshot: &Snapshot<Blocks>,
     ) -> impl Future<Output = ()> + use<> {
         let (repository, id) = (self.clone(), snapshot.id());
-        let trail = &snapshot.source().trail;
-        let (steps, mut open) = (trail.steps.clone(), trail.open.subscribe());
-        let (blocks, settings) = (snapshot.source().without_trail(), &self.settings);
+        let access_log = &snapshot.source().access_log;
+        let (accesses, mut open) = (access_log.accesses.clone(), access_log.open.subscribe());
+        let (blocks, settings) = (snapshot.source().without_access_log(), &self.settings);
         let is_on = settings.learned_prefetch;
         let room = settings.cache.max_bytes / CACHE_DIVISOR;
         let at_once = settings.fetch.max_prefetch_fetches.max(1) as usize;
         async move {
-            // A fork of a mounted snapshot is dropped at once, and shares the first one's trail.
+            // A fork of a mounted snapshot is closed at once: the first mount's log records its
+            // reads.
             if !is_on || open.has_changed().is_err() {
                 return;
             }
@@ -93,9 +91,9 @@ impl Repository {
             };
             let mut saved = None;
             let mut save = async || {
-                let new = steps.lock().revise(&old);
+                let new = accesses.lock().revise(&old);
                 if let Some(new) = new.filter(|new| saved.as_ref() != Some(new)) {
-                    match keep(&repository, &blocks, id, &new).await {
+                    match save_profile(&repository, &blocks, id, &new).await {
                         Ok(()) => saved = Some(new),
                         Err(error) => tracing::debug!(%error, "cannot save a prefetch profile"),
                     }
@@ -105,17 +103,14 @@ impl Repository {
                 _ = open.changed() => {}
                 () = replay(&blocks, &old, room, at_once) => {}
             }
-            while tokio::time::timeout(SAVE_EVERY, open.changed())
-                .await
-                .is_err()
-            {
+            while timeout(SAVE_EVERY, open.changed()).await.is_err() {
                 save().await;
             }
             save().await;
         }
     }
 
-    /// A damaged one is as good as none, and gets replaced.
+    /// A damaged profile is treated as empty, and so gets replaced.
     async fn profile(&self, blocks: &Blocks, id: SnapshotId) -> Result<Profile, Error> {
         let remote = self.remote(blocks.cache.tenant_id()).await?;
         let record = remote.read(None, || remote.store.profile(id)).await?;
@@ -123,31 +118,26 @@ impl Repository {
     }
 }
 
-/// It ends at the first failure, such as a level that forbids prefetch.
+/// Prefetches the profile's first `room` bytes. Any failure ends it, such as a level that forbids
+/// it.
 async fn replay(source: &Blocks, profile: &Profile, mut room: u64, at_once: usize) {
-    let fits = |(block, _): &(&BlockRef, _)| {
-        room.checked_sub(block.size())
-            .map(|left| room = left)
-            .is_some()
-    };
-    let blocks = Vec::from_iter(
-        profile
-            .blocks()
-            .take_while(fits)
-            .map(|(block, kind)| Ok((*block, kind))),
-    );
-    let replayed = stream::iter(blocks)
-        .try_for_each_concurrent(at_once, |(block, kind)| async move {
-            source.replay(&block, kind).await
-        })
-        .await;
-    if let Err(error) = replayed {
+    let mut blocks = Vec::new();
+    for (block, kind) in profile.blocks() {
+        let Some(left) = room.checked_sub(block.size()) else {
+            break;
+        };
+        room = left;
+        blocks.push(Ok((*block, kind)));
+    }
+    let fetch = |(block, kind)| async move { source.replay(&block, kind).await };
+    let replayed = stream::iter(blocks).try_for_each_concurrent(at_once, fetch);
+    if let Err(error) = replayed.await {
         tracing::debug!(%error, "stopped a learned prefetch");
     }
 }
 
-/// Like any write to the store, it passes the tenant's quota and a local store's reserve.
-async fn keep(
+/// Saves a profile. Like any write, it must pass the tenant's quota and a local store's reserve.
+async fn save_profile(
     repository: &Repository,
     blocks: &Blocks,
     id: SnapshotId,
@@ -156,8 +146,8 @@ async fn keep(
     let (tenant, record) = (blocks.cache.tenant_id(), profile.encode());
     let (remote, bytes) = (repository.remote(tenant).await?, record.len() as u64);
     let reserve = repository.store_reserve.clone();
-    let promise = cache::unblock(move || reserve.map(|reserve| reserve.promise(bytes)));
-    let _promise = promise.await.transpose()?;
+    let reservation = cache::unblock(move || reserve.map(|reserve| reserve.reserve_bytes(bytes)));
+    let _reservation = reservation.await.transpose()?;
     let quota = repository.settings.quotas.max_store_bytes(tenant);
     let mut claim = repository.usage.claim(&remote, quota).await?;
     claim.grow(bytes)?;

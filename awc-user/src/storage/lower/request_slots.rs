@@ -1,8 +1,8 @@
-//! Bounds the memory of one tenant's requests, without making warm ones wait for cold ones.
+//! Bounds the memory of a connection's requests, without making cached reads wait for slow ones.
 //!
-//! A request in progress can hold a reply's worth of bytes, so it needs a slot. When reads from a
-//! slow store hold them all, a newcomer gets a short try in a spare slot. If that is not enough, it
-//! drops what it has and waits for a slot or a later try, at the cost of a few hundred bytes.
+//! A request in progress can hold a whole reply, so it needs a slot. When reads from a slow store
+//! hold every slot, a new request gets a short try in a spare slot. If the try times out, the
+//! request drops its buffers and waits for a slot or a later try, which costs a few hundred bytes.
 
 use std::{sync::Arc, time::Duration};
 
@@ -14,17 +14,17 @@ use tokio::{
 const SLOTS: usize = 256;
 const SPARE_SLOTS: usize = 64;
 const SHORT_TRY: Duration = Duration::from_millis(50);
-const LEAST_PAUSE: Duration = Duration::from_secs(2);
-const PAUSE_EACH: Duration = Duration::from_millis(10);
+const MIN_PAUSE: Duration = Duration::from_secs(2);
+const PAUSE_PER_WAITER: Duration = Duration::from_millis(10);
 
-pub(super) struct Slots {
+pub(super) struct RequestSlots {
     regular: Semaphore,
     spare: Semaphore,
-    /// Cloned by each request between tries.
+    /// Each request that pauses between tries holds a clone, so the strong count counts them.
     waiting: Arc<()>,
 }
 
-impl Slots {
+impl RequestSlots {
     pub(super) fn new() -> Self {
         Self {
             regular: Semaphore::new(SLOTS),
@@ -44,11 +44,12 @@ impl Slots {
                     break output;
                 }
                 drop(spare);
-                // A warm read can miss its try on a busy disk. The more that wait, the longer they
-                // pause, so that the spare slots stay mostly free for newcomers.
+                // A cached read can time out on a busy disk, so it tries again. The pause grows
+                // with the number of waiters, which keeps the spare slots mostly free for new
+                // requests.
                 let waiting = Arc::clone(&self.waiting);
-                let crowd = u32::try_from(Arc::strong_count(&waiting)).unwrap_or(u32::MAX);
-                sleep(LEAST_PAUSE.max(PAUSE_EACH * crowd)).await;
+                let waiters = u32::try_from(Arc::strong_count(&waiting)).unwrap_or(u32::MAX);
+                sleep(MIN_PAUSE.max(PAUSE_PER_WAITER * waiters)).await;
             }
         };
         let _slot = tokio::select! {
@@ -70,7 +71,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn stuck_requests_hold_bounded_memory_and_let_quick_ones_by() {
-        let (slots, held) = (Arc::new(Slots::new()), Arc::new(()));
+        let (slots, held) = (Arc::new(RequestSlots::new()), Arc::new(()));
         for _ in 0..1000 {
             let (slots, held) = (slots.clone(), Arc::downgrade(&held));
             tokio::spawn(async move {

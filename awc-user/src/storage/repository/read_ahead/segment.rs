@@ -1,4 +1,4 @@
-//! Segments: equal lengths of a pack, each ready as soon as its last byte has come.
+//! Segments: fixed-size pieces of a pack. Each is ready as soon as its last byte has arrived.
 
 use std::{collections::VecDeque, ops::Range, sync::Arc};
 
@@ -10,24 +10,24 @@ use awc_snapshot::Buffer;
 pub(super) const LENGTH: usize = 1 << 20;
 pub(super) const SEGMENT_BYTES: u64 = LENGTH as u64;
 
-/// Short or empty if the pack ended or the fetch failed.
+/// A segment is short or empty if the pack ended or the fetch failed.
 pub(super) type Segment = Arc<SetOnce<Bytes>>;
 
-/// The numbers of the segments that `place` touches.
-pub(super) fn covering(place: &Range<u64>) -> Range<u64> {
-    place.start / SEGMENT_BYTES..place.end.div_ceil(SEGMENT_BYTES)
+/// The numbers of the segments that `range` touches.
+pub(super) fn covering(range: &Range<u64>) -> Range<u64> {
+    range.start / SEGMENT_BYTES..range.end.div_ceil(SEGMENT_BYTES)
 }
 
-/// The bytes at `place`, from the segments that cover it. It ends early where one of them does.
-pub(super) async fn gather(segments: &[Segment], place: &Range<u64>) -> Bytes {
+/// Returns the bytes at `range` from the segments that cover it, cut off at a short segment.
+pub(super) async fn gather(segments: &[Segment], range: &Range<u64>) -> Bytes {
     let mut parts = Vec::new();
-    for (number, segment) in covering(place).zip(segments) {
+    for (number, segment) in covering(range).zip(segments) {
         let bytes = segment.wait().await;
         let within = |at: u64| {
             let at = usize::try_from(at.saturating_sub(number * SEGMENT_BYTES));
             at.map_or(bytes.len(), |at| at.min(bytes.len()))
         };
-        parts.push(bytes.slice(within(place.start)..within(place.end)));
+        parts.push(bytes.slice(within(range.start)..within(range.end)));
         if bytes.len() < LENGTH {
             break;
         }
@@ -38,16 +38,19 @@ pub(super) async fn gather(segments: &[Segment], place: &Range<u64>) -> Bytes {
     }
 }
 
-/// Dropping it settles every segment with what there is.
-pub(super) struct Filling {
-    due: VecDeque<Segment>,
-    /// With the number of bytes in it.
+/// Fills segments from a response. Dropping it completes the remaining ones, short or empty.
+pub(super) struct SegmentWriter {
+    pending: VecDeque<Segment>,
+    /// The buffer of the first pending segment, and the number of bytes in it so far.
     next: Option<(Buffer, usize)>,
 }
 
-impl Filling {
-    pub(super) fn new(due: VecDeque<Segment>) -> Self {
-        Self { due, next: None }
+impl SegmentWriter {
+    pub(super) fn new(pending: VecDeque<Segment>) -> Self {
+        Self {
+            pending,
+            next: None,
+        }
     }
 
     pub(super) fn push(&mut self, mut piece: &[u8]) {
@@ -57,25 +60,23 @@ impl Filling {
             buffer[*filled..][..part.len()].copy_from_slice(part);
             (*filled, piece) = (*filled + part.len(), rest);
             if *filled == LENGTH {
-                self.settle();
+                self.complete_next();
             }
         }
     }
 
-    fn settle(&mut self) {
-        let bytes = self
-            .next
-            .take()
-            .map(|(buffer, filled)| buffer.freeze(filled));
-        // Nothing else sets it.
-        drop((self.due.pop_front()).map(|segment| segment.set(bytes.unwrap_or_default())));
+    fn complete_next(&mut self) {
+        let next = self.next.take();
+        let bytes = next.map(|(buffer, filled)| buffer.freeze(filled));
+        // This cannot fail, because nothing else sets the segment.
+        drop((self.pending.pop_front()).map(|segment| segment.set(bytes.unwrap_or_default())));
     }
 }
 
-impl Drop for Filling {
+impl Drop for SegmentWriter {
     fn drop(&mut self) {
-        while !self.due.is_empty() {
-            self.settle();
+        while !self.pending.is_empty() {
+            self.complete_next();
         }
     }
 }
@@ -88,12 +89,12 @@ mod tests {
     fn a_segment_is_ready_when_it_is_full_and_the_rest_when_the_reply_ends() {
         let segments = [(); 3].map(|()| Segment::default());
         let lengths = || segments.each_ref().map(|one| one.get().map(Bytes::len));
-        let mut filling = Filling::new(segments.clone().into());
-        filling.push(&vec![1; LENGTH - 1]);
+        let mut writer = SegmentWriter::new(segments.clone().into());
+        writer.push(&vec![1; LENGTH - 1]);
         assert_eq!(lengths(), [None; 3]);
-        filling.push(&[2, 3, 4]);
+        writer.push(&[2, 3, 4]);
         assert_eq!(lengths(), [Some(LENGTH), None, None]);
-        drop(filling);
+        drop(writer);
         assert_eq!(lengths(), [Some(LENGTH), Some(2), Some(0)]);
         assert_eq!(segments[1].get().unwrap()[..], [3, 4]);
     }

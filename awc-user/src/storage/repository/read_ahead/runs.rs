@@ -1,7 +1,7 @@
-//! Tells from a tenant's misses which way it is reading. It does no I/O.
+//! Detects sequential runs in a tenant's cache misses, and sizes their windows. It does no I/O.
 //!
-//! An upload lays its blocks in the order of its files, so a walk, a scan of one large file and a pass
-//! over the metadata all look alike here: misses that lie close together in the upload's packs.
+//! An upload stores its blocks in file order, so a walk, a scan of one large file and a pass over
+//! the metadata all look alike here: misses that lie close together in the upload's packs.
 
 use std::{
     collections::VecDeque,
@@ -10,40 +10,41 @@ use std::{
 
 use super::{SEGMENT_BYTES, SEGMENTS_IN_A_REQUEST};
 
-/// One reader has three at once: nodes, extents and content.
-const RUNS: usize = 16;
-/// Room for a pack's unused end, for blocks that were cached already, and for reads out of order.
+/// How many runs are tracked. One reader has three at once: nodes, extents and content.
+const MAX_RUNS: usize = 16;
+/// The gap that a run tolerates: a pack's unused end, cached blocks, or reads out of order.
 const GAP_BYTES: u64 = 2 * SEGMENT_BYTES;
-/// Reads out of order reach no further back.
+/// Segments are kept this far behind a run's end, for reads that come out of order.
 const BEHIND_BYTES: u64 = 3 * SEGMENT_BYTES;
-const LEAST_WINDOW: u64 = 4;
-/// In segments. A miss further ahead is more likely another reader's.
-const LONGEST_LEAP: u64 = 8;
+const MIN_WINDOW: u64 = 4;
+/// The longest skip within a run, in segments. A miss further ahead is probably another reader's.
+const MAX_SKIP: u64 = 8;
 
-/// `K` names an upload. Positions count bytes as if its packs were full and lay end to end.
+/// Recent runs, newest first. `K` identifies an upload, and offsets are those of [`super::locate`].
 pub(super) struct Runs<K>(VecDeque<Run<K>>);
 
 struct Run<K> {
     upload: K,
     end: u64,
-    /// What its misses have taken less what they have leapt over, which is what it may waste.
+    /// The bytes that the run has read minus those it has skipped. This bounds what it may waste.
     bytes: u64,
     window: u64,
 }
 
 impl<K> Run<K> {
-    /// Where its next miss may begin. A leap within its window keeps the run, or what was fetched
-    /// for the stretch between would never be passed, and would stay in memory until it expired.
+    /// Where the run's next miss may begin. A skip within the window continues the run. Otherwise
+    /// the skipped segments would never count as passed, and would stay in memory until they
+    /// expired.
     fn reach(&self) -> RangeInclusive<u64> {
-        let leap = self.window.min(LONGEST_LEAP) * SEGMENT_BYTES;
+        let leap = self.window.min(MAX_SKIP) * SEGMENT_BYTES;
         self.end.saturating_sub(GAP_BYTES)..=self.end + GAP_BYTES + leap
     }
 }
 
 pub(super) struct Step {
-    /// Where the run's last miss ended, unless this is its first.
+    /// Where the run's previous miss ended, or `None` for a new run.
     pub last_end: Option<u64>,
-    /// The numbers of the segments that it has just left behind, and of those that it should have.
+    /// The numbers of the segments that the run has just left behind, and of those in its window.
     pub passed: Range<u64>,
     pub wanted: Range<u64>,
 }
@@ -55,7 +56,7 @@ impl<K> Default for Runs<K> {
 }
 
 impl<K: PartialEq> Runs<K> {
-    /// Notes a miss. The window doubles, up to `most` segments, whenever the reader has had to wait.
+    /// Records a miss. The window doubles, up to `most` segments, whenever the reader had to wait.
     pub(super) fn miss(&mut self, upload: K, frame: &Range<u64>, is_late: bool, most: u64) -> Step {
         let is_near = |run: &Run<K>| run.upload == upload && run.reach().contains(&frame.start);
         let near = self.0.iter().enumerate().filter(|(_, run)| is_near(run));
@@ -72,7 +73,7 @@ impl<K: PartialEq> Runs<K> {
             let leap = frame.start.saturating_sub(earlier.end + GAP_BYTES);
             run.bytes += earlier.bytes.saturating_sub(leap);
             let earned = (2 * run.bytes).div_ceil(SEGMENT_BYTES) + 1;
-            let needed = (earlier.window << u8::from(is_late)).max(LEAST_WINDOW);
+            let needed = (earlier.window << u8::from(is_late)).max(MIN_WINDOW);
             run.window = needed.min(earned).min(most);
             let behind = |end: u64| end.saturating_sub(BEHIND_BYTES) / SEGMENT_BYTES;
             passed = behind(earlier.end)..behind(frame.end);
@@ -83,7 +84,7 @@ impl<K: PartialEq> Runs<K> {
         if run.window >= 2 * SEGMENTS_IN_A_REQUEST {
             end -= end % SEGMENTS_IN_A_REQUEST;
         }
-        self.0.truncate(RUNS - 1);
+        self.0.truncate(MAX_RUNS - 1);
         self.0.push_front(run);
         let wanted = first..end;
         Step {

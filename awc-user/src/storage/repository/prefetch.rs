@@ -1,4 +1,4 @@
-//! Prefetch and pins: bringing a snapshot, or part of one, into the cache ahead of its readers.
+//! Prefetch and pins: both bring a snapshot, or part of one, into the cache before it is read.
 
 use futures_util::{TryFutureExt, TryStreamExt, stream};
 
@@ -16,14 +16,14 @@ use awc_snapshot::{BlockKind, BlockRef, Snapshot, SnapshotId};
 
 const FETCHES_AT_ONCE: usize = 4;
 
-/// A snapshot by name or id, or only what lies at a path in it.
+/// A snapshot by name or id, or only the subtree at `path` in it.
 pub(crate) struct Part {
     pub snapshot: String,
     pub path: Option<String>,
 }
 
 impl Part {
-    /// As it was typed, so that unpinning needs no store, and works after the name has moved.
+    /// Uses the name as typed, so that unpinning needs no store and works after the name has moved.
     pub(crate) fn pin_name(&self) -> String {
         match &self.path {
             Some(path) => format!("{}:{path}", self.snapshot),
@@ -42,27 +42,26 @@ impl Repository {
         let slot = self.downloads.take(tenant).await?;
         let snapshot = self.open(tenant, &part.snapshot).await?;
         let value = self.settings.cache.max_bytes;
-        slot.run(move |halt| {
-            let blocks = halt.wait(list(&snapshot, part.path.as_deref()))??;
+        slot.run(move |cancel| {
+            let blocks = cancel.wait(list(&snapshot, part.path.as_deref()))??;
             let size = size(&blocks);
-            // Its end would evict its beginning.
+            // The last blocks would evict the first.
             if size.bytes > value {
-                let (key, observed) = ("cache.max_bytes", size.bytes);
-                return Err(cache::Error::NoRoom(Limit {
-                    key,
+                let limit = Limit {
+                    key: "cache.max_bytes",
                     value,
-                    observed,
-                })
-                .into());
+                    observed: size.bytes,
+                };
+                return Err(cache::Error::NoRoom(limit).into());
             }
-            halt.wait(warm(snapshot.source(), &blocks, progress))??;
+            cancel.wait(warm(snapshot.source(), &blocks, progress))??;
             Ok((snapshot.id(), size))
         })
         .await
         .map_err(|error| self.with_threshold(error))
     }
 
-    /// Pins, and then fetches. If that fails, a pin that is new is taken away again.
+    /// Pins the blocks and then fetches them. If the fetch fails, a new pin is removed again.
     pub(crate) async fn pin(
         &self,
         tenant: &TenantId,
@@ -70,16 +69,13 @@ impl Repository {
     ) -> Result<(SnapshotId, Usage), Error> {
         let slot = self.downloads.take(tenant).await?;
         let snapshot = self.open(tenant, &part.snapshot).await?;
-        slot.run(move |halt| {
+        slot.run(move |cancel| {
             let (source, name) = (snapshot.source(), part.pin_name());
-            let blocks = halt.wait(list(&snapshot, part.path.as_deref()))??;
-            let objects: Vec<_> = blocks
-                .iter()
-                .map(|(block, kind)| object(block, *kind))
-                .collect();
+            let blocks = cancel.wait(list(&snapshot, part.path.as_deref()))??;
+            let objects = Vec::from_iter(blocks.iter().map(|(block, kind)| object(block, *kind)));
             let runtime = tokio::runtime::Handle::current();
             let is_new = runtime.block_on(source.cache.pin(&name, &objects))?;
-            let warmed = halt.wait(warm(source, &blocks, drop)).flatten();
+            let warmed = cancel.wait(warm(source, &blocks, drop)).flatten();
             if warmed.is_err() && is_new {
                 runtime.block_on(source.cache.unpin(&name))?;
             }
@@ -96,7 +92,7 @@ impl Repository {
         }
     }
 
-    /// The cache knows only levels. A refusal names the limit behind one.
+    /// Adds the free-space threshold to a refusal by the cache, which knows only the level.
     fn with_threshold(&self, error: Error) -> Error {
         let report = self.report.borrow();
         let volume = report.volumes.iter().find(|volume| volume.holds_state);
@@ -104,10 +100,9 @@ impl Repository {
         else {
             return error;
         };
-        let threshold = if *from == Level::Emergency {
-            limits::LEVEL_5
-        } else {
-            limits::LEVEL_2
+        let threshold = match from {
+            Level::Emergency => limits::LEVEL_5,
+            _ => limits::LEVEL_2,
         };
         Error::Pressure {
             level: *level,
@@ -120,7 +115,7 @@ impl Repository {
     }
 }
 
-/// All the snapshot's metadata, and the content at or beneath `path`.
+/// Lists the blocks of all the snapshot's metadata, and of the content at or beneath `path`.
 async fn list(
     snapshot: &Snapshot<Blocks>,
     path: Option<&str>,
@@ -148,12 +143,10 @@ async fn warm(
     blocks: &[(BlockRef, BlockKind)],
     progress: impl Fn(u64),
 ) -> Result<(), Error> {
-    let each = stream::iter(blocks.iter().map(Ok));
-    Ok(each
-        .try_for_each_concurrent(FETCHES_AT_ONCE, |(block, kind)| {
-            source
-                .warm(block, *kind)
-                .inspect_ok(|()| progress(block.size()))
-        })
-        .await?)
+    let fetches = stream::iter(blocks.iter().map(Ok));
+    let fetched = fetches.try_for_each_concurrent(FETCHES_AT_ONCE, |(block, kind)| {
+        let warmed = source.warm(block, *kind);
+        warmed.inspect_ok(|()| progress(block.size()))
+    });
+    Ok(fetched.await?)
 }

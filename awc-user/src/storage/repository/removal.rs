@@ -1,5 +1,5 @@
-//! Taking all of one tenant out of the store and the cache. It only ends and removes: whether data
-//! is still needed is for the collector to say.
+//! Removes snapshots, collects garbage, and removes all of a tenant's data. None of this checks the
+//! reserve, because it is how a local store frees space. Only the collector deletes snapshot data.
 
 use std::time::Duration;
 
@@ -7,35 +7,57 @@ use super::{Error, Repository};
 use crate::{
     storage::{
         cache::Usage,
-        store::{LeaseError, StoreError, Sweep},
+        store::{Collected, LeaseError, StoreError, Sweep},
     },
     tenant::TenantId,
 };
+use awc_snapshot::SnapshotId;
 
-/// An upload on another host may still be running.
+/// An unfinished upload that is younger than this may still be running on another host.
 const ABANDON_AFTER: Duration = Duration::from_hours(24);
 
-/// What went, or in a dry run would go, and what stays.
+/// What [`Repository::clear`] removed, or in a dry run would remove, and what has to stay.
 #[derive(Debug, Default)]
 pub(crate) struct Cleared {
-    /// Workspaces that were not on this host.
+    /// The removed workspaces that were not on this host.
     pub ended: Vec<String>,
     pub snapshots: usize,
-    /// For a dry run, the most that could be freed.
+    /// The bytes freed in the store. For a dry run, the most that could be freed.
     pub store_bytes: u64,
     pub cached: Usage,
-    /// Workspaces whose leases are being renewed.
+    /// The workspaces that stay because a host still renews their leases.
     pub held: Vec<String>,
-    /// Removed snapshots whose data has to stay. A dry run cannot tell.
+    /// The number of removed snapshots whose data has to stay. A dry run cannot tell.
     pub needed: usize,
     pub unfinished: u64,
-    /// Workspaces that have lease records.
+    /// The number of workspaces that have lease records, which are never deleted.
     pub chains: usize,
     pub markers: usize,
 }
 
 impl Repository {
-    /// The workspaces named in `local` are the caller's to remove, beforehand.
+    pub(crate) async fn remove(
+        &self,
+        tenant: &TenantId,
+        name_or_id: &str,
+    ) -> Result<SnapshotId, Error> {
+        Ok(self.tenant_store(tenant).await?.remove(name_or_id).await?)
+    }
+
+    /// Collects garbage. That reads all of the tenant's metadata, so it takes a download slot.
+    pub(crate) async fn collect(
+        &self,
+        tenant: &TenantId,
+        sweep: Sweep,
+    ) -> Result<Collected, Error> {
+        let slot = self.downloads.take(tenant).await?;
+        let (store, remote) = (self.tenant_store(tenant).await?, self.remote(tenant).await?);
+        slot.run(move |cancel| Ok(cancel.wait(store.collect(&remote, sweep))??))
+            .await
+    }
+
+    /// Removes all of a tenant's data from the store and the cache. `local` names the tenant's
+    /// workspaces on this host, which the caller must remove first.
     pub(crate) async fn clear(
         &self,
         tenant: &TenantId,
@@ -45,7 +67,8 @@ impl Repository {
         let (store, mut cleared) = (self.tenant_store(tenant).await?, Cleared::default());
         for name in store.workspaces().await? {
             cleared.chains += 1;
-            let (chain, is_local) = (store.chain(&name), local.contains(&name.to_string()));
+            let (chain, name) = (store.chain(&name), name.to_string());
+            let is_local = local.contains(&name);
             let outcome = match dry_run {
                 true if is_local => continue,
                 true => async { chain.check_free(chain.live().await?).await }.await,
@@ -53,11 +76,9 @@ impl Repository {
             };
             match outcome {
                 Ok(()) if is_local => {}
-                Ok(()) => cleared.ended.push(name.to_string()),
+                Ok(()) => cleared.ended.push(name),
                 Err(StoreError::Lease(LeaseError::Unknown(_))) => {}
-                Err(StoreError::Lease(LeaseError::Held { .. })) => {
-                    cleared.held.push(name.to_string())
-                }
+                Err(StoreError::Lease(LeaseError::Held { .. })) => cleared.held.push(name),
                 Err(error) => return Err(error.into()),
             }
         }
