@@ -4,8 +4,7 @@ use std::{borrow::Borrow, fmt, str::FromStr, sync::Arc};
 
 const MAX_BYTES: usize = 64;
 
-/// Safe as a path component and in a store key. Names with a leading `_` are reserved for the
-/// daemon.
+/// Safe as a path component and in a store key. A leading `_` is reserved for the daemon's rows.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct TenantId(Arc<str>);
 

@@ -61,8 +61,7 @@ impl FdStore {
         }))
     }
 
-    /// Adds the descriptors of the previous daemon's holder, and keeps that holder. This call
-    /// blocks.
+    /// Adopts the previous daemon's holder and its descriptors. This call blocks.
     pub(crate) fn take_over(&self, location: Site) {
         let state = &mut *self.0.state.lock();
         let stored = state.files.clone();

@@ -61,8 +61,8 @@ pub(super) unsafe fn in_child<T, const N: usize>(
     });
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
     let flags = CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK;
-    // SAFETY: this thread sleeps until the child has gone, so the child has what it borrows, and the
-    // thread-local storage, to itself. The caller vouches for the rest.
+    // SAFETY: this thread sleeps until the child has gone, so the child has what it borrows, and
+    // the thread-local storage, to itself. The caller vouches for the rest.
     let started = unsafe { clone(child, &mut stack, flags, None) };
     mask.thread_set_mask()?;
     waitpid(started?, Some(WaitPidFlag::__WALL))?;

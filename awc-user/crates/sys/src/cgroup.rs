@@ -25,12 +25,10 @@ pub struct Hierarchy {
 
 /// The prefix of the name of each cgroup that the daemon makes.
 pub const MARKED_PREFIX: &str = "awc-";
-/// The xattr that holds a [`Mark`]. Anyone with a subtree can choose a name, but only root can set
-/// it.
+/// Holds a [`Mark`]. Anyone with a delegated subtree can choose a name, but only root can set this.
 const MARK_XATTR: &str = "trusted.awc";
 
-/// Says which workspace a cgroup belongs to. It is stored on the cgroup, and so outlives the
-/// daemon.
+/// Says which workspace a cgroup belongs to. As an xattr of the cgroup, it outlives the daemon.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mark {
     pub tenant: String,

@@ -1,5 +1,4 @@
-//! Inodes identified by file handle. Unlike a path, a handle survives renames and has no depth
-//! limit.
+//! Inodes identified by file handle, which unlike a path survives renames and has no depth limit.
 
 use std::{
     ffi::CStr,

@@ -1,5 +1,4 @@
-//! Memory in a memfd, which is on no disk. Through the fd store, it outlives a daemon that is
-//! killed.
+//! Memory in a memfd, which is on no disk. In the fd store, it outlives a daemon that is killed.
 
 use std::{
     fs::File,

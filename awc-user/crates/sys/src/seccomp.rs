@@ -14,7 +14,7 @@ use nix::errno::Errno;
 const UNCHECKED_BYTES: u32 = 16 << 10;
 /// The `fallocate` modes that punch a hole, collapse a range and insert a range.
 const TAKES_NO_SPACE: u32 = 0x02 | 0x08 | 0x20;
-/// The type and number of `FS_IOC_` `FSSETXATTR`, `SETFLAGS`, `RESVSP`, `RESVSP64` and `ZERO_RANGE`.
+/// The low halves of `FS_IOC_` `FSSETXATTR`, `SETFLAGS`, `RESVSP`, `RESVSP64` and `ZERO_RANGE`.
 const REFUSED_IOCTLS: [u32; 5] = [0x5820, 0x6602, 0x5828, 0x582a, 0x5839];
 
 /// These two system call numbers are the same on every architecture.
@@ -122,9 +122,8 @@ fn install(if_large: Code, flags: libc::c_ulong) -> io::Result<i32> {
     Errno::result(result)?.try_into().map_err(io::Error::other)
 }
 
-/// Filters this thread and all that it starts. The kernel allows one listener in a chain of
-/// filters. So under another listener this returns `None`, and a large `fallocate` fails as
-/// unsupported.
+/// Filters this thread and all that it starts. A chain of filters can have only one listener, so
+/// under another one this returns `None`, and a large `fallocate` fails as unsupported.
 pub fn confine() -> io::Result<Option<Listener>> {
     let listen = || {
         let ask = ret(libc::SECCOMP_RET_USER_NOTIF);

@@ -7,8 +7,7 @@ use std::{
     sync::atomic::{AtomicBool, Ordering::SeqCst},
 };
 
-/// Takes the descriptors and their names. Call it before any child starts. A second call finds
-/// none.
+/// Takes the descriptors and their names, once. Call it before any child is started.
 pub fn stored_descriptors() -> io::Result<Vec<(String, File)>> {
     static IS_TAKEN: AtomicBool = AtomicBool::new(false);
     if IS_TAKEN.swap(true, SeqCst) {

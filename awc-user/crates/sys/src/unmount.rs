@@ -36,9 +36,8 @@ pub fn unmount(mount: &Mount, before: impl FnOnce(&OwnedFd)) -> io::Result<()> {
         return Err(moved());
     }
     before(&root);
-    // An open descriptor would keep the mount busy. From here on the name can only be swapped for
-    // another mount point in this directory, by someone who could as well detach that by removing
-    // it.
+    // An open descriptor would keep the mount busy. The name can now only be swapped for another
+    // mount point in this directory, by someone who could as well detach that by removing it.
     drop(root);
     let path = path_of(&parent).join(name);
     Ok(rustix::mount::unmount(path, UnmountFlags::NOFOLLOW)?)

@@ -1,7 +1,6 @@
 //! Serves one FUSE connection. Every request gets a reply, from this daemon or the next.
 
 use std::{
-    fs::File,
     io::{self, IoSlice, Write},
     panic::AssertUnwindSafe,
     sync::Arc,
@@ -17,8 +16,7 @@ use vm_memory::ByteValued;
 
 use super::{
     aliases::Aliases,
-    connection_key::ConnectionKey,
-    error::RequestError,
+    error::{RequestError, Result},
     handlers::answer,
     handover::Handover,
     journal::{Journal, Record},
@@ -27,7 +25,6 @@ use super::{
     view::Views,
     wire::{Operation, REQUEST_BYTES, Request},
 };
-use crate::fd_store::FdStore;
 use awc_snapshot::BlockSource;
 use awc_sys::{fuse, process::take_usual_priority};
 
@@ -38,32 +35,28 @@ const FULL_JOURNAL_PAUSE: Duration = Duration::from_millis(5);
 pub(super) struct Connection(Option<(StopGuard, JoinHandle<()>)>);
 
 struct Server<S> {
-    key: ConnectionKey,
-    device: Arc<File>,
+    handover: Arc<Handover>,
     journal: Journal,
     slots: RequestSlots,
     aliases: Aliases,
     views: Arc<Views<S>>,
-    fd_store: FdStore,
 }
 
 impl Connection {
     /// Starts the reader thread, which first answers what the previous daemon left unanswered.
     pub(super) fn serve<S: BlockSource + 'static>(
         runtime: &Handle,
-        handover: &Handover,
+        handover: &Arc<Handover>,
         views: Arc<Views<S>>,
     ) -> io::Result<Self> {
         fuse::set_nonblocking(&handover.device)?;
         let (journal, unanswered) = Journal::open(&handover.journal)?;
         let server = Arc::new(Server {
-            key: handover.key.clone(),
-            device: handover.device.clone(),
+            handover: handover.clone(),
             journal,
             slots: RequestSlots::new(),
             aliases: Aliases::new(&handover.mount_point),
             views,
-            fd_store: handover.fd_store.clone(),
         });
         let (runtime, (receiver, stop)) = (runtime.clone(), Receiver::new()?);
         let reader = thread::Builder::new()
@@ -95,7 +88,7 @@ impl Drop for Connection {
 }
 
 fn read_requests<S: BlockSource + 'static>(server: &Arc<Server<S>>, mut receiver: Receiver) {
-    let (device, journal) = (&server.device, &server.journal);
+    let (Handover { device, key, .. }, journal) = (&*server.handover, &server.journal);
     let mut rest = vec![0; REQUEST_BYTES];
     while !receiver.is_stopped() {
         let Some(record) = journal.take() else {
@@ -105,7 +98,7 @@ fn read_requests<S: BlockSource + 'static>(server: &Arc<Server<S>>, mut receiver
         match receiver.receive(device, || journal.read(device, &record, &mut rest)) {
             Some(Ok(())) => dispatch(server, record),
             Some(Err(error)) => {
-                return tracing::info!(tenant = %server.key.tenant, %error, "a lower has closed");
+                return tracing::info!(tenant = %key.tenant, %error, "a lower has closed");
             }
             None => {}
         }
@@ -123,7 +116,8 @@ fn dispatch<S: BlockSource + 'static>(server: &Arc<Server<S>>, record: Record) {
         request,
         outcome: Err(RequestError::Abandoned),
     };
-    if !server.key.has_xattrs && matches!(reply.request.operation, Operation::Getxattr { .. }) {
+    let is_getxattr = matches!(reply.request.operation, Operation::Getxattr { .. });
+    if is_getxattr && !server.handover.key.has_xattrs {
         reply.outcome = Err(RequestError::Unsupported);
         return drop(reply);
     }
@@ -138,7 +132,7 @@ fn dispatch<S: BlockSource + 'static>(server: &Arc<Server<S>>, record: Record) {
 }
 
 impl<S: BlockSource> Server<S> {
-    async fn answer(&self, request: &Request) -> Result<Bytes, RequestError> {
+    async fn answer(&self, request: &Request) -> Result<Bytes> {
         let body = self.slots.run(|| answer(&self.views, request)).await?;
         if matches!(&request.operation, Operation::Lookup(name) if **name == *b".") {
             let looked_up = Box::pin(self.aliases.look_up(request.node)).await;
@@ -154,16 +148,17 @@ struct Reply<S> {
     /// The request's journal record, which stays taken until the reply has been sent.
     record: Record,
     request: Request,
-    outcome: Result<Bytes, RequestError>,
+    outcome: Result<Bytes>,
 }
 
 impl<S> Drop for Reply<S> {
     fn drop(&mut self) {
-        let tenant = &self.server.key.tenant;
+        let handover = &self.server.handover;
+        let tenant = &handover.key.tenant;
         let (errno, body) = match &self.outcome {
             Ok(body) => (0, &body[..]),
             // The daemon's stop may have caused the failure, so leave the request to the next one.
-            Err(failure) if failure.is_fault() && self.server.fd_store.is_closed() => return,
+            Err(failure) if failure.is_fault() && handover.fd_store.is_closed() => return,
             Err(failure) => {
                 if failure.is_fault() {
                     tracing::warn!(%tenant, error = %failure, "a read in a workspace failed");
@@ -178,7 +173,7 @@ impl<S> Drop for Reply<S> {
         };
         let message = [IoSlice::new(header.as_slice()), IoSlice::new(body)];
         // ENOENT means that the connection has ended, or that the previous daemon had replied.
-        if let Err(error) = (&*self.server.device).write_vectored(&message)
+        if let Err(error) = (&*handover.device).write_vectored(&message)
             && error.kind() != io::ErrorKind::NotFound
         {
             tracing::warn!(%tenant, %error, "the kernel refused a FUSE reply");

@@ -5,6 +5,8 @@ use std::{io, path::PathBuf};
 use super::wire::{Operation, Request};
 use awc_snapshot::SnapshotId;
 
+pub(super) type Result<T, E = RequestError> = std::result::Result<T, E>;
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
     #[error("cannot mount FUSE on {}: {cause}; awcd needs root and /dev/fuse", path.display())]

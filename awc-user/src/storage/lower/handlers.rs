@@ -5,7 +5,7 @@ use bytes::Bytes;
 use fuse_backend_rs::abi::fuse_abi::{Attr, AttrOut, EntryOut, Kstatfs, LseekOut, ROOT_ID};
 
 use super::{
-    error::RequestError,
+    error::{RequestError, Result},
     root_dir,
     view::{View, Views},
     wire::{self, BLOCK_BYTES, FOREVER, Listing, Operation, Request, encode},
@@ -14,10 +14,7 @@ use super::{
 use awc_snapshot::{BlockSource, Kind, Node, NodeId};
 
 /// This future is safe to cancel and to run again.
-pub(super) async fn answer<S: BlockSource>(
-    views: &Views<S>,
-    request: &Request,
-) -> Result<Bytes, RequestError> {
+pub(super) async fn answer<S: BlockSource>(views: &Views<S>, request: &Request) -> Result<Bytes> {
     let target = || views.resolve(request.node);
     let at_root = root_dir::owns(request.node);
     match &request.operation {
@@ -89,11 +86,7 @@ fn attr_reply(attr: Attr) -> Bytes {
 
 /// The kernel asks for `.` and `..` to turn a file handle back into a file. Before Linux 6.16, it
 /// revalidates the nameless dentry of such a file by asking the file itself for `/`.
-async fn lookup<S: BlockSource>(
-    view: &View<S>,
-    id: NodeId,
-    name: &[u8],
-) -> Result<EntryOut, RequestError> {
+async fn lookup<S: BlockSource>(view: &View<S>, id: NodeId, name: &[u8]) -> Result<EntryOut> {
     match name {
         b"." | b"/" => view.entry(&view.node(id).await?),
         b".." if id == NodeId::ROOT => Ok(root_dir::entry(ROOT_ID)),
@@ -119,7 +112,7 @@ async fn list<S: BlockSource>(
     id: NodeId,
     position: u64,
     room: u32,
-) -> Result<Bytes, RequestError> {
+) -> Result<Bytes> {
     let failed = |error| view.failed(error);
     let mut listing = Listing::new(position, room);
     if position == 0 {

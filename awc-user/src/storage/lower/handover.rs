@@ -53,16 +53,12 @@ pub(super) struct ViewGuard(Arc<Handover>, u64);
 
 impl Handover {
     /// Mounts a new connection.
-    pub(super) fn mount(
-        fd_store: &FdStore,
-        key: &ConnectionKey,
-        path: &Path,
-    ) -> io::Result<Arc<Self>> {
+    pub(super) fn mount(fd_store: &FdStore, key: &ConnectionKey, path: &Path) -> io::Result<Self> {
         let (journal, memfd) = (Journal::create()?, Memo::new("awc-views")?);
         let (records, device) = (BTreeMap::new(), fuse::mount(path)?.into());
         // If this fails, as it does without sysfs, large files are only slower to read.
         drop(fuse::set_read_ahead(path, READ_AHEAD_BYTES));
-        Ok(Arc::new(Self {
+        Ok(Self {
             fd_store: fd_store.clone(),
             key: key.clone(),
             mount_point: path.into(),
@@ -70,17 +66,17 @@ impl Handover {
             journal,
             names: names(path)?,
             list: Mutex::new(ViewList { memfd, records }),
-        }))
+        })
     }
 
     /// Finds the connection mounted at `path`, if it is in use and all its files were handed over.
-    pub(super) fn find(fd_store: &FdStore, path: &Path) -> Option<Arc<Self>> {
+    pub(super) fn find(fd_store: &FdStore, path: &Path) -> Option<Self> {
         let names = names(path).ok()?;
         let [journal, list, device] = names.each_ref().map(|name| fd_store.get(name));
         let memfd = Memo::open(list?);
         let records: Vec<ViewRecord> = serde_json::from_slice(&memfd.load().ok()?).ok()?;
         let records = (!records.is_empty()).then(|| (0..).zip(records).collect())?;
-        Some(Arc::new(Self {
+        Some(Self {
             fd_store: fd_store.clone(),
             key: ConnectionKey::named(path.file_name()?)?,
             mount_point: path.into(),
@@ -88,7 +84,7 @@ impl Handover {
             journal: journal?,
             names,
             list: Mutex::new(ViewList { memfd, records }),
-        }))
+        })
     }
 
     pub(super) fn records(&self) -> BTreeMap<u64, ViewRecord> {

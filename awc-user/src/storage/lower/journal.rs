@@ -90,8 +90,8 @@ impl Journal {
     }
 
     fn used(&self) -> usize {
-        usize::try_from(self.words[0].load(Relaxed))
-            .map_or(MAX_RECORDS, |used| used.min(MAX_RECORDS))
+        let used = usize::try_from(self.words[0].load(Relaxed));
+        used.map_or(MAX_RECORDS, |used| used.min(MAX_RECORDS))
     }
 
     fn words_of(&self, record: &Record) -> &[AtomicU64] {

@@ -68,8 +68,7 @@ pub(crate) struct Lowers<S> {
 
 struct State<S> {
     runtime: Option<Runtime>,
-    /// A lower stays after its last attachment, so that the next job finds the kernel's caches
-    /// warm.
+    /// A lower outlives its attachments, so that the next job finds the kernel's caches warm.
     lowers: HashMap<ConnectionKey, Lower<S>>,
     /// The previous daemon's attachments, kept here until the workspaces have been loaded.
     inherited: BTreeMap<(TenantId, String), Attachment>,
@@ -171,7 +170,7 @@ impl<S: BlockSource + 'static> State<S> {
             let views = known.map(|lower| lower.views.clone()).unwrap_or_default();
             fuse::unmount(path)?;
             DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-            let mounted = Handover::mount(fd_store, key, path);
+            let mounted = Handover::mount(fd_store, key, path).map(Arc::new);
             if let Err(error) = mounted.and_then(|handover| self.connect(handover, views)) {
                 warn_if_left(path, fuse::unmount(path));
                 return Err(error);

@@ -45,8 +45,7 @@ impl RequestSlots {
                 }
                 drop(spare);
                 // A cached read can time out on a busy disk, so it tries again. The pause grows
-                // with the number of waiters, which keeps the spare slots mostly free for new
-                // requests.
+                // with the number of waiters, to keep the spare slots free for new requests.
                 let waiting = Arc::clone(&self.waiting);
                 let waiters = u32::try_from(Arc::strong_count(&waiting)).unwrap_or(u32::MAX);
                 sleep(MIN_PAUSE.max(PAUSE_PER_WAITER * waiters)).await;

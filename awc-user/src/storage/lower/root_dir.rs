@@ -7,7 +7,7 @@ use fuse_backend_rs::abi::fuse_abi::{Attr, EntryOut, ROOT_ID};
 
 use super::{
     aliases,
-    error::RequestError,
+    error::{RequestError, Result},
     view::Views,
     wire::{BLOCK_BYTES, FOREVER},
 };
@@ -44,10 +44,7 @@ pub(super) fn entry(node: u64) -> EntryOut {
     }
 }
 
-pub(super) async fn lookup<S: BlockSource>(
-    views: &Views<S>,
-    name: &[u8],
-) -> Result<EntryOut, RequestError> {
+pub(super) async fn lookup<S: BlockSource>(views: &Views<S>, name: &[u8]) -> Result<EntryOut> {
     if name == EMPTY_FILE.as_bytes() {
         return Ok(entry(EMPTY_FILE_ID));
     }

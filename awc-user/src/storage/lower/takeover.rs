@@ -25,13 +25,12 @@ pub(crate) struct Inheritance {
 }
 
 impl Inheritance {
-    /// Finds the usable connections in `dir`, and removes every other mount there. This call
-    /// blocks.
+    /// Finds the usable connections in `dir`, and removes every other mount there. It blocks.
     pub(crate) fn gather(dir: PathBuf, fd_store: FdStore) -> Self {
         let mut handovers = Vec::new();
         for entry in fs::read_dir(&dir).into_iter().flatten().flatten() {
             match Handover::find(&fd_store, &entry.path()) {
-                Some(found) => handovers.push(found),
+                Some(found) => handovers.push(Arc::new(found)),
                 None => remove(&entry.path()),
             }
         }

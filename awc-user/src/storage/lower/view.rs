@@ -13,7 +13,7 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    error::{Error, RequestError},
+    error::{Error, RequestError, Result},
     wire::{BLOCK_BYTES, FOREVER},
 };
 use awc_snapshot::{BlockSource, Node, NodeId, Snapshot, SnapshotId};
@@ -59,11 +59,11 @@ impl<S: BlockSource> View<S> {
         RequestError::Read(self.snapshot.id(), Box::new(error))
     }
 
-    pub(super) async fn node(&self, id: NodeId) -> Result<Node, RequestError> {
+    pub(super) async fn node(&self, id: NodeId) -> Result<Node> {
         (self.snapshot.node(id).await).map_err(|error| self.failed(error))
     }
 
-    pub(super) fn entry(&self, node: &Node) -> Result<EntryOut, RequestError> {
+    pub(super) fn entry(&self, node: &Node) -> Result<EntryOut> {
         let nodeid = self.base + node.id.get();
         if nodeid >= self.end() {
             return Err(RequestError::NodeOutOfRange(self.snapshot.id()));
@@ -140,13 +140,13 @@ impl<S: BlockSource> Views<S> {
         }
     }
 
-    pub(super) fn named(&self, name: &[u8]) -> Result<Arc<View<S>>, RequestError> {
+    pub(super) fn named(&self, name: &[u8]) -> Result<Arc<View<S>>> {
         let views = self.0.read();
         let mut attached = views.values().filter_map(Weak::upgrade);
         (attached.find(|view| view.name.as_bytes() == name)).ok_or(RequestError::NoView)
     }
 
-    pub(super) fn resolve(&self, nodeid: u64) -> Result<(Arc<View<S>>, NodeId), RequestError> {
+    pub(super) fn resolve(&self, nodeid: u64) -> Result<(Arc<View<S>>, NodeId)> {
         let find = || {
             let view = self.0.read().range(..nodeid).next_back()?.1.upgrade()?;
             let id = NodeId::new(nodeid - view.base)?;

@@ -6,14 +6,14 @@
 use bytes::Bytes;
 use fuse_backend_rs::abi::fuse_abi::GetxattrOut;
 
-use super::{error::RequestError, view::View, wire::encode};
+use super::{
+    error::{RequestError, Result},
+    view::View,
+    wire::encode,
+};
 use awc_snapshot::{BlockSource, NodeId, is_shown_xattr};
 
-pub(super) async fn get<S: BlockSource>(
-    view: &View<S>,
-    id: NodeId,
-    name: &[u8],
-) -> Result<Bytes, RequestError> {
+pub(super) async fn get<S: BlockSource>(view: &View<S>, id: NodeId, name: &[u8]) -> Result<Bytes> {
     if !is_shown_xattr(name) {
         return Err(RequestError::NoXattr);
     }
@@ -21,10 +21,7 @@ pub(super) async fn get<S: BlockSource>(
     (value.map_err(|error| view.failed(error))?).ok_or(RequestError::NoXattr)
 }
 
-pub(super) async fn list<S: BlockSource>(
-    view: &View<S>,
-    id: NodeId,
-) -> Result<Bytes, RequestError> {
+pub(super) async fn list<S: BlockSource>(view: &View<S>, id: NodeId) -> Result<Bytes> {
     let xattrs = view.snapshot.xattrs(id).await;
     let xattrs = xattrs.map_err(|error| view.failed(error))?;
     let shown = xattrs.iter().filter(|(name, _)| is_shown_xattr(name));
@@ -33,7 +30,7 @@ pub(super) async fn list<S: BlockSource>(
 }
 
 /// Fits a reply to the caller's buffer. With a `room` of 0, the caller is asking only for the size.
-pub(super) fn sized(bytes: Bytes, room: u32) -> Result<Bytes, RequestError> {
+pub(super) fn sized(bytes: Bytes, room: u32) -> Result<Bytes> {
     match u32::try_from(bytes.len()) {
         Ok(size) if room == 0 => Ok(encode(GetxattrOut { size, padding: 0 })),
         Ok(size) if size <= room => Ok(bytes),

@@ -71,8 +71,7 @@ impl Blocks {
         Ok(read.inspect_err(count_deadline)?)
     }
 
-    /// Fetches through the read-ahead. A retry bypasses it, because its bytes may be the damaged
-    /// ones.
+    /// A retry bypasses the read-ahead, because the bytes that it holds may be the damaged ones.
     async fn fetch(&self, block: &BlockRef, is_retry: &AtomicBool) -> Result<Fetched, FetchError> {
         // Decoding a block takes milliseconds, which a connection's reader must not spend.
         tokio::task::yield_now().await;

@@ -6,24 +6,23 @@ use std::io::{self, Write};
 use bytes::Bytes;
 use tokio::{runtime::Handle, sync::mpsc};
 
-use super::{Error, Repository, remote::Remote, slots::CancelToken};
+use super::{Repository, error::Result, remote::Remote, slots::CancelToken};
 use crate::tenant::TenantId;
 use awc_snapshot::{PackIndex, PackLengths, Snapshot, SnapshotId, Verified};
 
 impl Repository {
-    /// Takes a slot and returns the export, which sends a pax tar to `out` as fast as it is
-    /// received.
+    /// Takes a slot and returns the export, which sends a pax tar to `out` at the receiver's pace.
     pub(crate) async fn export(
         &self,
         tenant: &TenantId,
         name_or_id: &str,
         out: mpsc::Sender<Bytes>,
-    ) -> Result<impl Future<Output = Result<u64, Error>> + use<>, Error> {
+    ) -> Result<impl Future<Output = Result<u64>> + use<>> {
         let slot = self.downloads.take(tenant).await?;
         let source = self.open_uncached(tenant, name_or_id).await?;
         let max_bytes = self.settings.quotas.max_export_bytes;
-        Ok(slot.run(move |cancel| {
-            let (runtime, out) = (Handle::current(), ChannelWriter { out, cancel });
+        Ok(slot.run(move |token| {
+            let (runtime, out) = (Handle::current(), ChannelWriter { out, token });
             Ok(awc_snapshot::export(&source, &runtime, out, max_bytes)?)
         }))
     }
@@ -48,11 +47,11 @@ impl Repository {
         tenant: &TenantId,
         name_or_id: &str,
         charge: impl Fn(u64),
-    ) -> Result<(SnapshotId, Verified), Error> {
+    ) -> Result<(SnapshotId, Verified)> {
         let slot = self.downloads.take(tenant).await?;
         let source = self.open_uncached(tenant, name_or_id).await?;
         charge(source.manifest().bytes());
-        slot.run(move |cancel| Ok((source.id(), cancel.wait(source.verify())??)))
+        slot.run(move |token| Ok((source.id(), token.block_on(source.verify())??)))
             .await
     }
 
@@ -60,7 +59,7 @@ impl Repository {
         &self,
         tenant: &TenantId,
         name_or_id: &str,
-    ) -> Result<Snapshot<Remote>, Error> {
+    ) -> Result<Snapshot<Remote>> {
         let remote = self.remote(tenant).await?;
         let manifest = remote.manifest(name_or_id).await?;
         Ok(Snapshot::open(&manifest, remote, self.settings.limits)?)
@@ -70,14 +69,14 @@ impl Repository {
 /// Lets a transfer's thread write to a channel. A write fails once the transfer is cancelled.
 pub(super) struct ChannelWriter<'a> {
     pub out: mpsc::Sender<Bytes>,
-    pub cancel: &'a CancelToken,
+    pub token: &'a CancelToken,
 }
 
 impl Write for ChannelWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let sent = self
-            .cancel
-            .wait(self.out.send(Bytes::copy_from_slice(bytes)));
+            .token
+            .block_on(self.out.send(Bytes::copy_from_slice(bytes)));
         sent.map_err(io::Error::other)?.map_err(io::Error::other)?;
         Ok(bytes.len())
     }

@@ -6,6 +6,8 @@ use crate::{
     storage::{cache, fetch::Limit, store::StoreError},
 };
 
+pub(super) type Result<T, E = Error> = std::result::Result<T, E>;
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
     #[error(transparent)]

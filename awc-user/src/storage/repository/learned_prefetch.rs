@@ -7,7 +7,7 @@ use futures_util::{TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::timeout};
 
-use super::{Blocks, Error, Repository};
+use super::{Blocks, Repository, error::Result};
 use crate::storage::cache;
 use awc_snapshot::{BlockKind, BlockRef, Profile, Snapshot, SnapshotId};
 
@@ -66,8 +66,7 @@ impl Accesses {
 }
 
 impl Repository {
-    /// Replays the snapshot's profile, and keeps the profile up to date until the snapshot is
-    /// closed.
+    /// Replays the snapshot's profile, and then keeps it up to date until the snapshot is closed.
     pub(crate) fn learn(
         self: &Arc<Self>,
         snapshot: &Snapshot<Blocks>,
@@ -80,8 +79,7 @@ impl Repository {
         let room = settings.cache.max_bytes / CACHE_DIVISOR;
         let at_once = settings.fetch.max_prefetch_fetches.max(1) as usize;
         async move {
-            // A fork of a mounted snapshot is closed at once: the first mount's log records its
-            // reads.
+            // A fork of a mounted snapshot is closed at once, and shares the first mount's log.
             if !is_on || open.has_changed().is_err() {
                 return;
             }
@@ -111,15 +109,14 @@ impl Repository {
     }
 
     /// A damaged profile is treated as empty, and so gets replaced.
-    async fn profile(&self, blocks: &Blocks, id: SnapshotId) -> Result<Profile, Error> {
+    async fn profile(&self, blocks: &Blocks, id: SnapshotId) -> Result<Profile> {
         let remote = self.remote(blocks.cache.tenant_id()).await?;
         let record = remote.read(None, || remote.store.profile(id)).await?;
         Ok(Profile::decode(record.as_deref(), id)?)
     }
 }
 
-/// Prefetches the profile's first `room` bytes. Any failure ends it, such as a level that forbids
-/// it.
+/// Prefetches up to `room` bytes. Any failure ends the replay, such as a level that forbids it.
 async fn replay(source: &Blocks, profile: &Profile, mut room: u64, at_once: usize) {
     let mut blocks = Vec::new();
     for (block, kind) in profile.blocks() {
@@ -142,7 +139,7 @@ async fn save_profile(
     blocks: &Blocks,
     id: SnapshotId,
     profile: &Profile,
-) -> Result<(), Error> {
+) -> Result<()> {
     let (tenant, record) = (blocks.cache.tenant_id(), profile.encode());
     let (remote, bytes) = (repository.remote(tenant).await?, record.len() as u64);
     let reserve = repository.store_reserve.clone();

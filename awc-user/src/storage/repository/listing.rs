@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, time::Duration};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::{Error, Repository, remote::Remote};
+use super::{Repository, error::Result, remote::Remote};
 use crate::{
     storage::store::{Name, StoreError},
     tenant::TenantId,
@@ -24,11 +24,7 @@ pub(crate) struct Listed {
 
 impl Repository {
     /// Lists the named snapshots in name order, and then the others. `timeout` limits each read.
-    pub(crate) async fn list(
-        &self,
-        tenant: &TenantId,
-        timeout: Duration,
-    ) -> Result<Vec<Listed>, Error> {
+    pub(crate) async fn list(&self, tenant: &TenantId, timeout: Duration) -> Result<Vec<Listed>> {
         let mut remote = self.remote(tenant).await?;
         remote.deadline = remote.deadline.min(timeout);
         let remote = &remote;
@@ -54,11 +50,7 @@ impl Repository {
         Ok(named.into_iter().chain(others).flatten().collect())
     }
 
-    pub(crate) async fn manifest(
-        &self,
-        tenant: &TenantId,
-        name_or_id: &str,
-    ) -> Result<Bytes, Error> {
+    pub(crate) async fn manifest(&self, tenant: &TenantId, name_or_id: &str) -> Result<Bytes> {
         Ok(self.remote(tenant).await?.manifest(name_or_id).await?)
     }
 
@@ -68,7 +60,7 @@ impl Repository {
         tenant: &TenantId,
         first: SnapshotId,
         count: usize,
-    ) -> Result<Vec<(SnapshotId, Manifest)>, Error> {
+    ) -> Result<Vec<(SnapshotId, Manifest)>> {
         let (remote, mut next, mut line) = (self.remote(tenant).await?, Some(first), Vec::new());
         while let Some(id) = next.filter(|_| line.len() < count) {
             let manifest = match remote.manifest(&id.to_string()).await {
@@ -87,7 +79,7 @@ async fn describe(
     remote: &Remote,
     name: Option<Name>,
     found: Result<Option<SnapshotId>, StoreError>,
-) -> Result<Option<Listed>, Error> {
+) -> Result<Option<Listed>> {
     let read_manifest = |id| remote.read(None, move || remote.store.manifest(id));
     let (id, bytes) = match found {
         Ok(None) => return Ok(None),

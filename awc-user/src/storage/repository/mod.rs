@@ -137,16 +137,14 @@ impl Repository {
         if held.wait_for(|&held| held).await.is_err() {
             return;
         }
-        // The cache gets the policy lazily, so that readers need not wait for the ladder's first
-        // reading.
+        // The policy is read lazily, so that readers do not wait for the ladder's first reading.
         let runtime = Handle::current();
         let policy = move || runtime.block_on(state.policy());
         let mut is_logged = false;
         let cache = loop {
             let (state_dir, policy, this) = (state_dir.clone(), policy.clone(), self.clone());
             let opened = cache::unblock(move || {
-                // The state directory must exist, or `Cache::open` would make it with the cache's
-                // mode.
+                // Otherwise `Cache::open` would create the state directory with the cache's mode.
                 state_dir.metadata()?;
                 let (dir, limiter) = (state_dir.join(CACHE_DIR), this.limiter.clone());
                 Cache::open(&dir, this.settings.cache, policy, limiter)
@@ -166,8 +164,7 @@ impl Repository {
         }
     }
 
-    /// Opens a snapshot by name or id, to be read through the cache. The store supplies the
-    /// manifest.
+    /// Gets a snapshot's manifest from the store, and opens it to be read through the cache.
     pub(crate) async fn open(
         &self,
         tenant: &TenantId,

@@ -2,7 +2,7 @@
 
 use futures_util::{TryFutureExt, TryStreamExt, stream};
 
-use super::{Blocks, Error, Repository, blocks::object};
+use super::{Blocks, Error, Repository, blocks::object, error::Result};
 use crate::{
     disks::pressure::Level,
     quota::limits,
@@ -38,12 +38,12 @@ impl Repository {
         tenant: &TenantId,
         part: Part,
         progress: impl Fn(u64) + Send + 'static,
-    ) -> Result<(SnapshotId, Usage), Error> {
+    ) -> Result<(SnapshotId, Usage)> {
         let slot = self.downloads.take(tenant).await?;
         let snapshot = self.open(tenant, &part.snapshot).await?;
         let value = self.settings.cache.max_bytes;
-        slot.run(move |cancel| {
-            let blocks = cancel.wait(list(&snapshot, part.path.as_deref()))??;
+        slot.run(move |token| {
+            let blocks = token.block_on(list(&snapshot, part.path.as_deref()))??;
             let size = size(&blocks);
             // The last blocks would evict the first.
             if size.bytes > value {
@@ -54,7 +54,7 @@ impl Repository {
                 };
                 return Err(cache::Error::NoRoom(limit).into());
             }
-            cancel.wait(warm(snapshot.source(), &blocks, progress))??;
+            token.block_on(warm(snapshot.source(), &blocks, progress))??;
             Ok((snapshot.id(), size))
         })
         .await
@@ -62,20 +62,16 @@ impl Repository {
     }
 
     /// Pins the blocks and then fetches them. If the fetch fails, a new pin is removed again.
-    pub(crate) async fn pin(
-        &self,
-        tenant: &TenantId,
-        part: Part,
-    ) -> Result<(SnapshotId, Usage), Error> {
+    pub(crate) async fn pin(&self, tenant: &TenantId, part: Part) -> Result<(SnapshotId, Usage)> {
         let slot = self.downloads.take(tenant).await?;
         let snapshot = self.open(tenant, &part.snapshot).await?;
-        slot.run(move |cancel| {
+        slot.run(move |token| {
             let (source, name) = (snapshot.source(), part.pin_name());
-            let blocks = cancel.wait(list(&snapshot, part.path.as_deref()))??;
+            let blocks = token.block_on(list(&snapshot, part.path.as_deref()))??;
             let objects = Vec::from_iter(blocks.iter().map(|(block, kind)| object(block, *kind)));
             let runtime = tokio::runtime::Handle::current();
             let is_new = runtime.block_on(source.cache.pin(&name, &objects))?;
-            let warmed = cancel.wait(warm(source, &blocks, drop)).flatten();
+            let warmed = token.block_on(warm(source, &blocks, drop)).flatten();
             if warmed.is_err() && is_new {
                 runtime.block_on(source.cache.unpin(&name))?;
             }
@@ -85,7 +81,7 @@ impl Repository {
         .map_err(|error| self.with_threshold(error))
     }
 
-    pub(crate) async fn unpin(&self, tenant: &TenantId, name: &str) -> Result<(), Error> {
+    pub(crate) async fn unpin(&self, tenant: &TenantId, name: &str) -> Result<()> {
         match self.cache().await?.tenant(tenant).unpin(name).await? {
             true => Ok(()),
             false => Err(Error::NoSuchPin(name.into())),
@@ -119,7 +115,7 @@ impl Repository {
 async fn list(
     snapshot: &Snapshot<Blocks>,
     path: Option<&str>,
-) -> Result<Vec<(BlockRef, BlockKind)>, Error> {
+) -> Result<Vec<(BlockRef, BlockKind)>> {
     let mut blocks = snapshot.blocks().await?;
     if let Some(path) = path {
         let top = snapshot.find(path.as_bytes()).await?;
@@ -142,7 +138,7 @@ async fn warm(
     source: &Blocks,
     blocks: &[(BlockRef, BlockKind)],
     progress: impl Fn(u64),
-) -> Result<(), Error> {
+) -> Result<()> {
     let fetches = stream::iter(blocks.iter().map(Ok));
     let fetched = fetches.try_for_each_concurrent(FETCHES_AT_ONCE, |(block, kind)| {
         let warmed = source.warm(block, *kind);

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::{Error, Repository};
+use super::{Repository, error::Result};
 use crate::{
     storage::{
         cache::Usage,
@@ -18,7 +18,7 @@ const ABANDON_AFTER: Duration = Duration::from_hours(24);
 
 /// What [`Repository::clear`] removed, or in a dry run would remove, and what has to stay.
 #[derive(Debug, Default)]
-pub(crate) struct Cleared {
+pub(crate) struct TenantRemoval {
     /// The removed workspaces that were not on this host.
     pub ended: Vec<String>,
     pub snapshots: usize,
@@ -36,23 +36,15 @@ pub(crate) struct Cleared {
 }
 
 impl Repository {
-    pub(crate) async fn remove(
-        &self,
-        tenant: &TenantId,
-        name_or_id: &str,
-    ) -> Result<SnapshotId, Error> {
+    pub(crate) async fn remove(&self, tenant: &TenantId, name_or_id: &str) -> Result<SnapshotId> {
         Ok(self.tenant_store(tenant).await?.remove(name_or_id).await?)
     }
 
     /// Collects garbage. That reads all of the tenant's metadata, so it takes a download slot.
-    pub(crate) async fn collect(
-        &self,
-        tenant: &TenantId,
-        sweep: Sweep,
-    ) -> Result<Collected, Error> {
+    pub(crate) async fn collect(&self, tenant: &TenantId, sweep: Sweep) -> Result<Collected> {
         let slot = self.downloads.take(tenant).await?;
         let (store, remote) = (self.tenant_store(tenant).await?, self.remote(tenant).await?);
-        slot.run(move |cancel| Ok(cancel.wait(store.collect(&remote, sweep))??))
+        slot.run(move |token| Ok(token.block_on(store.collect(&remote, sweep))??))
             .await
     }
 
@@ -63,8 +55,8 @@ impl Repository {
         tenant: &TenantId,
         local: &[String],
         dry_run: bool,
-    ) -> Result<Cleared, Error> {
-        let (store, mut cleared) = (self.tenant_store(tenant).await?, Cleared::default());
+    ) -> Result<TenantRemoval> {
+        let (store, mut cleared) = (self.tenant_store(tenant).await?, TenantRemoval::default());
         for name in store.workspaces().await? {
             cleared.chains += 1;
             let (chain, name) = (store.chain(&name), name.to_string());

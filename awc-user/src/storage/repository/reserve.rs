@@ -120,10 +120,8 @@ impl Reserve {
                 }
             }
         }
-        reading
-            .admits()
-            .then_some(reservation)
-            .ok_or(reading.figures)
+        let is_admitted = reading.admits();
+        is_admitted.then_some(reservation).ok_or(reading.figures)
     }
 
     fn read(&self, reserved: u64) -> Reading {

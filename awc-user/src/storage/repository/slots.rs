@@ -11,7 +11,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::Error;
+use super::{Error, error::Result};
 use crate::{
     storage::{cache::unblock, fetch::Limit},
     tenant::TenantId,
@@ -31,7 +31,7 @@ pub(crate) struct Slots {
 }
 
 pub(crate) struct Slot {
-    pub(super) cancel: CancelToken,
+    pub(super) token: CancelToken,
     holders: Holders,
     permit: Option<OwnedSemaphorePermit>,
 }
@@ -63,7 +63,7 @@ impl Slots {
         self.limit.value - self.permits.available_permits() as u64
     }
 
-    pub(crate) async fn take(&self, tenant: &TenantId) -> Result<Slot, Error> {
+    pub(crate) async fn take(&self, tenant: &TenantId) -> Result<Slot> {
         let mut slot = self.enter(tenant).ok_or(Error::Full(self.limit))?;
         if slot.permit.is_none() {
             let freed = timeout(DISPLACE_WAIT, self.permits.clone().acquire_owned()).await;
@@ -77,7 +77,7 @@ impl Slots {
         let mut holders = self.holders.lock();
         let permit = self.permits.clone().try_acquire_owned().ok();
         if permit.is_none() {
-            let running = || holders.iter().filter(|(_, cancel)| cancel.check().is_ok());
+            let running = || holders.iter().filter(|(_, token)| token.check().is_ok());
             let count = |tenant| running().filter(|(holder, _)| holder == tenant).count();
             let (largest, newest) = running().max_by_key(|(holder, _)| count(holder))?;
             if count(tenant) > 0 || count(largest) < 2 {
@@ -85,10 +85,10 @@ impl Slots {
             }
             newest.cancel(Reason::Displaced(self.limit));
         }
-        let cancel = CancelToken::default();
-        holders.push((tenant.clone(), cancel.clone()));
+        let token = CancelToken::default();
+        holders.push((tenant.clone(), token.clone()));
         Some(Slot {
-            cancel,
+            token,
             holders: self.holders.clone(),
             permit,
         })
@@ -100,12 +100,12 @@ impl Slot {
     /// the future cancels the work.
     pub(super) async fn run<T: Send + 'static>(
         self,
-        work: impl FnOnce(&CancelToken) -> Result<T, Error> + Send + 'static,
-    ) -> Result<T, Error> {
-        let _on_drop = CancelOnDrop(self.cancel.clone());
+        work: impl FnOnce(&CancelToken) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let _on_drop = CancelOnDrop(self.token.clone());
         unblock(move || {
             let slot = self;
-            work(&slot.cancel).or_else(|error| slot.cancel.check().and(Err(error)))
+            work(&slot.token).or_else(|error| slot.token.check().and(Err(error)))
         })
         .await
     }
@@ -115,7 +115,7 @@ impl Drop for Slot {
     fn drop(&mut self) {
         self.holders
             .lock()
-            .retain(|(_, cancel)| !cancel.0.same_channel(&self.cancel.0));
+            .retain(|(_, token)| !token.0.same_channel(&self.token.0));
     }
 }
 
@@ -128,7 +128,7 @@ impl Drop for CancelOnDrop {
 }
 
 impl CancelToken {
-    pub(super) fn check(&self) -> Result<(), Error> {
+    pub(super) fn check(&self) -> Result<()> {
         match *self.0.borrow() {
             None => Ok(()),
             Some(Reason::Cancelled) => Err(Error::Cancelled),
@@ -137,7 +137,7 @@ impl CancelToken {
     }
 
     /// Blocks a transfer's thread on `future`, unless the transfer is cancelled first.
-    pub(super) fn wait<T>(&self, future: impl Future<Output = T>) -> Result<T, Error> {
+    pub(super) fn block_on<T>(&self, future: impl Future<Output = T>) -> Result<T> {
         let mut cancelled = self.0.subscribe();
         let outcome = tokio::runtime::Handle::current().block_on(async {
             tokio::select! {

@@ -15,7 +15,7 @@ use futures_util::TryFutureExt;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::{Error, StoreQuota, remote::Remote};
+use super::{Error, StoreQuota, error::Result, remote::Remote};
 use crate::{storage::fetch::Limit, tenant::TenantId};
 
 type Stored = OnceCell<AtomicU64>;
@@ -29,7 +29,7 @@ struct Account {
     written: Arc<AtomicU64>,
 }
 
-/// One upload's share of the quota. It is given back on drop, unless [`QuotaClaim::keep`] was called.
+/// One upload's share of the quota. It is given back on drop, unless [`Self::keep`] was called.
 pub(super) struct QuotaClaim {
     quota: Option<StoreQuota>,
     stored: Arc<Stored>,
@@ -42,7 +42,7 @@ impl StoreUsage {
         &self,
         remote: &Remote,
         quota: Option<StoreQuota>,
-    ) -> Result<QuotaClaim, Error> {
+    ) -> Result<QuotaClaim> {
         let claim = {
             let mut accounts = self.0.lock();
             let account = accounts.entry(remote.tenant.clone()).or_default();
@@ -73,7 +73,7 @@ impl StoreUsage {
 }
 
 impl QuotaClaim {
-    pub(super) fn grow(&mut self, bytes: u64) -> Result<(), Error> {
+    pub(super) fn grow(&mut self, bytes: u64) -> Result<()> {
         if let Some((quota, stored)) = self.quota.as_ref().zip(self.stored.get()) {
             let value = quota.bytes;
             let within = |now: u64| now.checked_add(bytes).filter(|&sum| sum <= value);

@@ -11,7 +11,7 @@ use bytes::{Buf, Bytes};
 use futures_util::{Stream, StreamExt};
 use tokio::runtime::Handle;
 
-use super::{Error, Repository, Slot, slots::CancelToken};
+use super::{Error, Repository, Slot, error::Result, slots::CancelToken};
 use crate::{
     storage::{
         fetch::Limit,
@@ -30,16 +30,15 @@ pub(crate) struct Target {
 }
 
 impl Repository {
-    /// Publishes the uncompressed tar in `stream`, unless the stream fails or this future is
-    /// dropped.
+    /// Publishes the plain tar in `stream`, unless the stream fails or this future is dropped.
     pub(crate) async fn import(
         self: &Arc<Self>,
         target: Target,
         stream: impl Stream<Item = io::Result<Bytes>> + Unpin + Send + 'static,
-    ) -> Result<Imported, Error> {
+    ) -> Result<Imported> {
         let limits = self.settings.limits;
-        self.upload(target, move |upload, cancel| {
-            awc_snapshot::import(StreamReader::new(stream, cancel), upload, limits)
+        self.upload(target, move |upload, token| {
+            awc_snapshot::import(StreamReader::new(stream, token), upload, limits)
         })
         .await
     }
@@ -52,12 +51,12 @@ impl Repository {
         base: &[u8],
         pin: impl Send + 'static,
         stream: impl Stream<Item = io::Result<Bytes>> + Unpin + Send + 'static,
-    ) -> Result<Published, Error> {
+    ) -> Result<Published> {
         let limits = self.settings.limits;
         let base = Snapshot::open(base, self.remote(&target.tenant).await?, limits)?;
-        self.upload(target, move |upload, cancel| {
+        self.upload(target, move |upload, token| {
             let _pin = pin;
-            awc_snapshot::apply_changes(StreamReader::new(stream, cancel), &base, upload, limits)
+            awc_snapshot::apply_changes(StreamReader::new(stream, token), &base, upload, limits)
         })
         .await
     }
@@ -68,7 +67,7 @@ impl Repository {
         from: &TenantId,
         name_or_id: &str,
         target: Target,
-    ) -> Result<Published, Error> {
+    ) -> Result<Published> {
         let source = self.open_uncached(from, name_or_id).await?;
         self.upload(target, move |upload, _| awc_snapshot::copy(&source, upload))
             .await
@@ -78,15 +77,15 @@ impl Repository {
         self: &Arc<Self>,
         target: Target,
         write: impl FnOnce(Sink<'_>, &CancelToken) -> Result<T, awc_snapshot::Error> + Send + 'static,
-    ) -> Result<T, Error> {
+    ) -> Result<T> {
         let slot = self.uploads.take(&target.tenant).await?;
         let this = self.clone();
-        slot.run(move |cancel| {
-            let store = cancel.wait(this.tenant_store(&target.tenant))??;
-            this.with_write_check(&target.tenant, cancel, |check| {
+        slot.run(move |token| {
+            let store = token.block_on(this.tenant_store(&target.tenant))??;
+            this.with_write_check(&target.tenant, token, |check| {
                 let (runtime, name) = (Handle::current(), target.name);
                 let upload = Upload::begin(&store, &runtime, name, target.if_taken, check)?;
-                Ok(write(Box::new(upload), cancel)?)
+                Ok(write(Box::new(upload), token)?)
             })
         })
         .await
@@ -101,32 +100,32 @@ impl Repository {
         write: impl FnOnce(WriteCheck<'_>, Check<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
         let slot = Handle::current().block_on(self.uploads.take(tenant))?;
-        let cancel = &slot.cancel;
+        let token = &slot.token;
         let check_cancelled = || {
-            (cancel.check().and(callers_slot.cancel.check()))
+            (token.check().and(callers_slot.token.check()))
                 .map_err(|error| awc_snapshot::Error::Source(error.into()))
         };
-        self.with_write_check(tenant, cancel, |check| write(check, &check_cancelled))
+        self.with_write_check(tenant, token, |check| write(check, &check_cancelled))
     }
 
     /// Runs `write` with the check that admits each object of an upload.
     fn with_write_check<T, E: From<Error>>(
         &self,
         tenant: &TenantId,
-        cancel: &CancelToken,
+        token: &CancelToken,
         write: impl FnOnce(WriteCheck<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
         let begin = || {
             if let Some(reserve) = &self.store_reserve {
                 reserve.check()?;
             }
-            let remote = cancel.wait(self.remote(tenant))??;
+            let remote = token.block_on(self.remote(tenant))??;
             let quota = self.settings.quotas.max_store_bytes(tenant);
-            cancel.wait(self.usage.claim(&remote, quota))?
+            token.block_on(self.usage.claim(&remote, quota))?
         };
         let (mut claim, mut reservations) = (begin()?, VecDeque::new());
         let written = write(&mut |bytes| {
-            cancel.check()?;
+            token.check()?;
             // Earlier packs than these have reached the store, so their reservations can end.
             reservations.truncate(PACKS_IN_FLIGHT - 1);
             if let Some(reserve) = &self.store_reserve {
@@ -150,15 +149,15 @@ impl Repository {
 struct StreamReader<'a, S> {
     stream: S,
     piece: Bytes,
-    cancel: &'a CancelToken,
+    token: &'a CancelToken,
 }
 
 impl<'a, S> StreamReader<'a, S> {
-    fn new(stream: S, cancel: &'a CancelToken) -> Self {
+    fn new(stream: S, token: &'a CancelToken) -> Self {
         Self {
             stream,
             piece: Bytes::new(),
-            cancel,
+            token,
         }
     }
 }
@@ -166,7 +165,7 @@ impl<'a, S> StreamReader<'a, S> {
 impl<S: Stream<Item = io::Result<Bytes>> + Unpin> Read for StreamReader<'_, S> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.piece.is_empty() {
-            let next = self.cancel.wait(self.stream.next());
+            let next = self.token.block_on(self.stream.next());
             match next.map_err(io::Error::other)? {
                 Some(piece) => self.piece = piece?,
                 None => return Ok(0),

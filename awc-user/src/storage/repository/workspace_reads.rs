@@ -6,9 +6,9 @@ use std::io::{self, BufWriter, Write};
 use bytes::Bytes;
 use tokio::{runtime::Handle, sync::mpsc};
 
-use super::{Error, Repository, Slot, downloads::ChannelWriter};
+use super::{Repository, Slot, downloads::ChannelWriter, error::Result, remote::Remote};
 use crate::tenant::TenantId;
-use awc_snapshot::{Change, Limits, Snapshot, SnapshotId, Upper};
+use awc_snapshot::{Change, Limits, Snapshot, SnapshotId, Upper, export_changes, export_upper};
 
 /// What is needed to read the current files of a workspace on this host.
 pub(crate) struct Live {
@@ -35,26 +35,8 @@ pub(crate) trait DiffFormat: Send + 'static {
 
 impl Live {
     fn check_intact(&self) -> Result<(), awc_snapshot::Error> {
-        let deleted = || awc_snapshot::Error::Upper(io::Error::other("it was deleted meanwhile"));
+        let deleted = || awc_snapshot::Error::Upper(io::Error::other("the workspace was deleted"));
         (self.is_intact)().then_some(()).ok_or_else(deleted)
-    }
-
-    /// Runs `write` in `slot`, and fails if the upper was deleted before the tar was complete.
-    async fn export(
-        self,
-        slot: Slot,
-        out: mpsc::Sender<Bytes>,
-        max_bytes: u64,
-        write: impl FnOnce(&Self, ChannelWriter<'_>, u64) -> Result<bool, awc_snapshot::Error>
-        + Send
-        + 'static,
-    ) -> Result<bool, Error> {
-        slot.run(move |cancel| {
-            let is_disturbed = write(&self, ChannelWriter { out, cancel }, max_bytes)?;
-            self.check_intact()?;
-            Ok(is_disturbed)
-        })
-        .await
     }
 }
 
@@ -67,13 +49,10 @@ impl Repository {
         live: Live,
         ignores_quota: bool,
         out: mpsc::Sender<Bytes>,
-    ) -> Result<impl Future<Output = Result<bool, Error>> + use<>, Error> {
+    ) -> Result<impl Future<Output = Result<bool>> + use<>> {
         let slot = self.downloads.take(tenant).await?;
         let base = Snapshot::open(&live.base, self.remote(tenant).await?, Limits::NONE)?;
-        let export = move |live: &Live, out: ChannelWriter<'_>, max_bytes| {
-            awc_snapshot::export_upper(&live.upper, &base, &Handle::current(), out, max_bytes)
-        };
-        Ok(live.export(slot, out, self.max_export_bytes(ignores_quota), export))
+        Ok(self.start_export(slot, live, Some(base), ignores_quota, out))
     }
 
     /// Like [`Self::export_live`], for the upper alone. It works while the store cannot be opened.
@@ -83,19 +62,31 @@ impl Repository {
         live: Live,
         ignores_quota: bool,
         out: mpsc::Sender<Bytes>,
-    ) -> Result<impl Future<Output = Result<bool, Error>> + use<>, Error> {
+    ) -> Result<impl Future<Output = Result<bool>> + use<>> {
         let slot = self.downloads.take(tenant).await?;
-        let export = |live: &Live, out: ChannelWriter<'_>, max_bytes| {
-            awc_snapshot::export_changes(&live.upper, SnapshotId::of(&live.base), out, max_bytes)
-        };
-        Ok(live.export(slot, out, self.max_export_bytes(ignores_quota), export))
+        Ok(self.start_export(slot, live, None, ignores_quota, out))
     }
 
-    fn max_export_bytes(&self, ignores_quota: bool) -> u64 {
-        match ignores_quota {
-            true => u64::MAX,
-            false => self.settings.quotas.max_export_bytes,
-        }
+    /// Exports the upper merged with `base`, or without one as a tar of changes.
+    fn start_export(
+        &self,
+        slot: Slot,
+        live: Live,
+        base: Option<Snapshot<Remote>>,
+        ignores_quota: bool,
+        out: mpsc::Sender<Bytes>,
+    ) -> impl Future<Output = Result<bool>> + use<> {
+        let quota = self.settings.quotas.max_export_bytes;
+        let max_bytes = if ignores_quota { u64::MAX } else { quota };
+        slot.run(move |token| {
+            let (upper, out) = (&live.upper, ChannelWriter { out, token });
+            let is_disturbed = match &base {
+                Some(base) => export_upper(upper, base, &Handle::current(), out, max_bytes)?,
+                None => export_changes(upper, SnapshotId::of(&live.base), out, max_bytes)?,
+            };
+            live.check_intact()?;
+            Ok(is_disturbed)
+        })
     }
 
     /// Takes a slot and returns the diff, which sends the differences to `out` in `format`.
@@ -105,7 +96,7 @@ impl Repository {
         (old, new): (&[u8], Tree),
         mut format: F,
         out: mpsc::Sender<Bytes>,
-    ) -> Result<impl Future<Output = Result<(), Error>> + use<F>, Error> {
+    ) -> Result<impl Future<Output = Result<()>> + use<F>> {
         let slot = self.downloads.take(tenant).await?;
         let remote = self.remote(tenant).await?;
         let open = |manifest: &[u8]| Snapshot::open(manifest, remote.clone(), self.settings.limits);
@@ -114,11 +105,11 @@ impl Repository {
             Tree::Snapshot(manifest) => (open(&manifest)?, None),
             Tree::Workspace(live) => (open(&live.base)?, Some(live)),
         };
-        Ok(slot.run(move |cancel| {
-            let mut out = BufWriter::with_capacity(64 << 10, ChannelWriter { out, cancel });
+        Ok(slot.run(move |token| {
+            let mut out = BufWriter::with_capacity(64 << 10, ChannelWriter { out, token });
             let upper = live.as_ref().map(|live| &live.upper);
             awc_snapshot::diff(&old, &new, upper, &Handle::current(), |path, change| {
-                cancel.check().map_err(io::Error::other)?;
+                token.check().map_err(io::Error::other)?;
                 change.map_or(Ok(()), |change| format.difference(&mut out, path, change))
             })?;
             live.as_ref().map_or(Ok(()), Live::check_intact)?;

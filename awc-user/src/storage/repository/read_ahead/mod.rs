@@ -27,7 +27,7 @@ use awc_snapshot::{BlockRef, Buffer, PACK_BYTES, PackId};
 
 const SEGMENTS_IN_A_PACK: u64 = PACK_BYTES as u64 / SEGMENT_BYTES;
 const SEGMENTS_IN_A_REQUEST: u64 = 4;
-/// The most that [`ReadAhead::prefetch`] fetches, which is enough for the metadata of 100,000 files.
+/// The limit of [`ReadAhead::prefetch`], which is enough for the metadata of 100,000 files.
 const PREFETCH_SEGMENTS: u64 = 8;
 /// One run's window is at most 1/4 of the memory budget, so that several runs fit.
 const WINDOW_DIVISOR: u64 = 4;
@@ -58,8 +58,7 @@ impl ReadAhead {
         self.buffers.len() * SEGMENT_BYTES
     }
 
-    /// Records a cache miss and fetches ahead of it. Returns the block if it had been fetched
-    /// ahead.
+    /// Records a cache miss and reads ahead of it. Returns the block if it had been read ahead.
     pub(super) async fn block(&self, source: &Blocks, block: &BlockRef) -> Option<Fetched> {
         let (tenant, (upload, range)) = (source.cache.tenant_id(), locate(block));
         let take = |item| self.buffers.take(&(tenant.clone(), upload, item));
@@ -110,8 +109,7 @@ impl ReadAhead {
         holding
     }
 
-    /// Requests the missing segments of `wanted`, adjacent ones together, until the limiter
-    /// refuses.
+    /// Requests the missing segments of `wanted` in adjacent groups, until the limiter refuses.
     fn request(&self, source: &Blocks, wanted: impl Iterator<Item = (PackId, u64)>) {
         let (cache, tenant) = (&source.cache, source.cache.tenant_id());
         let key = |&(upload, number): &_| (tenant.clone(), upload, BufferId::Segment(number));
@@ -132,8 +130,7 @@ impl ReadAhead {
                 let start = first % SEGMENTS_IN_A_PACK * SEGMENT_BYTES;
                 let take = |bytes: &[u8]| writer.push(bytes);
                 let read = store.stream_pack(upload.sibling(pack), start..start + bytes, take);
-                // Errors are dropped: a reader that lacks its bytes asks the store and gets the
-                // error.
+                // After a failure here, the reader asks the store itself and gets the error.
                 drop((timeout(deadline, read).await, permit));
             });
         }
@@ -164,8 +161,7 @@ fn decode_first(bytes: &Bytes) -> Option<(Bytes, Bytes)> {
     Some((block, frame))
 }
 
-/// Returns the block's upload, and its frame's offsets if the upload's packs were full and
-/// adjacent.
+/// Returns the block's upload, and its frame's offsets as if the packs were full and adjacent.
 fn locate(block: &BlockRef) -> (PackId, Range<u64>) {
     let start = u64::from(block.pack().number()) * PACK_BYTES as u64;
     let frame = start + block.range().start..start + block.range().end;
