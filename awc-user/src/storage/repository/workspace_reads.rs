@@ -1,0 +1,120 @@
+//! Export and diff of a workspace on this host. Like a snapshot's [downloads](super::downloads),
+//! they read straight from the store and use no local space.
+
+use std::io::{self, BufWriter, Write};
+
+use bytes::Bytes;
+use tokio::{runtime::Handle, sync::mpsc};
+
+use super::{Repository, Slot, downloads::ChannelWriter, error::Result, remote::Remote};
+use crate::tenant::TenantId;
+use awc_snapshot::{Change, Limits, Snapshot, SnapshotId, Upper, export_changes, export_upper};
+
+/// What is needed to read the current files of a workspace on this host.
+pub(crate) struct Live {
+    pub upper: Upper,
+    /// The manifests of the workspace's base, and of its last checkpoint (the base if it has none).
+    pub base: Vec<u8>,
+    pub last: Vec<u8>,
+    /// Returns false once the deletion of the upper has begun.
+    pub is_intact: Box<dyn Fn() -> bool + Send + Sync>,
+}
+
+/// One side of a diff: a snapshot's manifest, or a workspace.
+pub(crate) enum Tree {
+    Snapshot(Bytes),
+    Workspace(Live),
+}
+
+/// Encodes the differences between two trees as a stream of bytes.
+pub(crate) trait DiffFormat: Send + 'static {
+    /// `path` is relative to the root, and empty for the root itself.
+    fn difference(&mut self, out: &mut impl Write, path: &[u8], change: Change) -> io::Result<()>;
+    fn finish(self, out: &mut impl Write) -> io::Result<()>;
+}
+
+impl Live {
+    fn check_intact(&self) -> Result<(), awc_snapshot::Error> {
+        let deleted = || awc_snapshot::Error::Upper(io::Error::other("the workspace was deleted"));
+        (self.is_intact)().then_some(()).ok_or_else(deleted)
+    }
+}
+
+impl Repository {
+    /// Like [`Self::export`], for a workspace and without limits on the tree's shape. The export
+    /// returns whether files changed while it ran.
+    pub(crate) async fn export_live(
+        &self,
+        tenant: &TenantId,
+        live: Live,
+        ignores_quota: bool,
+        out: mpsc::Sender<Bytes>,
+    ) -> Result<impl Future<Output = Result<bool>> + use<>> {
+        let slot = self.downloads.take(tenant).await?;
+        let base = Snapshot::open(&live.base, self.remote(tenant).await?, Limits::NONE)?;
+        Ok(self.start_export(slot, live, Some(base), ignores_quota, out))
+    }
+
+    /// Like [`Self::export_live`], for the upper alone. It works while the store cannot be opened.
+    pub(crate) async fn export_changes(
+        &self,
+        tenant: &TenantId,
+        live: Live,
+        ignores_quota: bool,
+        out: mpsc::Sender<Bytes>,
+    ) -> Result<impl Future<Output = Result<bool>> + use<>> {
+        let slot = self.downloads.take(tenant).await?;
+        Ok(self.start_export(slot, live, None, ignores_quota, out))
+    }
+
+    /// Exports the upper merged with `base`, or without one as a tar of changes.
+    fn start_export(
+        &self,
+        slot: Slot,
+        live: Live,
+        base: Option<Snapshot<Remote>>,
+        ignores_quota: bool,
+        out: mpsc::Sender<Bytes>,
+    ) -> impl Future<Output = Result<bool>> + use<> {
+        let quota = self.settings.quotas.max_export_bytes;
+        let max_bytes = if ignores_quota { u64::MAX } else { quota };
+        slot.run(move |token| {
+            let (upper, out) = (&live.upper, ChannelWriter { out, token });
+            let is_disturbed = match &base {
+                Some(base) => export_upper(upper, base, &Handle::current(), out, max_bytes)?,
+                None => export_changes(upper, SnapshotId::of(&live.base), out, max_bytes)?,
+            };
+            live.check_intact()?;
+            Ok(is_disturbed)
+        })
+    }
+
+    /// Takes a slot and returns the diff, which sends the differences to `out` in `format`.
+    pub(crate) async fn diff<F: DiffFormat>(
+        &self,
+        tenant: &TenantId,
+        (old, new): (&[u8], Tree),
+        mut format: F,
+        out: mpsc::Sender<Bytes>,
+    ) -> Result<impl Future<Output = Result<()>> + use<F>> {
+        let slot = self.downloads.take(tenant).await?;
+        let remote = self.remote(tenant).await?;
+        let open = |manifest: &[u8]| Snapshot::open(manifest, remote.clone(), self.settings.limits);
+        let old = open(old)?;
+        let (new, live) = match new {
+            Tree::Snapshot(manifest) => (open(&manifest)?, None),
+            Tree::Workspace(live) => (open(&live.base)?, Some(live)),
+        };
+        Ok(slot.run(move |token| {
+            let mut out = BufWriter::with_capacity(64 << 10, ChannelWriter { out, token });
+            let upper = live.as_ref().map(|live| &live.upper);
+            awc_snapshot::diff(&old, &new, upper, &Handle::current(), |path, change| {
+                token.check().map_err(io::Error::other)?;
+                change.map_or(Ok(()), |change| format.difference(&mut out, path, change))
+            })?;
+            live.as_ref().map_or(Ok(()), Live::check_intact)?;
+            let end = format.finish(&mut out).and_then(|()| out.flush());
+            Ok(end.map_err(awc_snapshot::Error::Output)?)
+        }))
+    }
+}
