@@ -1,7 +1,7 @@
 //! A cgroup for each command that runs in a workspace, removed when its last process has gone.
 //!
-//! It is a leaf with no controller enabled on its parent's behalf, so it may lie beneath a cgroup
-//! that has processes, and it is bound by every limit above it.
+//! The daemon enables no controller for such a cgroup. So the cgroup may lie beneath one that has
+//! processes, and every limit above it still applies.
 
 use std::{
     collections::HashMap,
@@ -20,27 +20,38 @@ use nix::poll::{PollFd, PollFlags, poll};
 use parking_lot::Mutex;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
-use super::{Entry, Settings, home::unless_missing, record::WorkspaceId};
-use crate::{disks::observe::Observer, live::Live, tenant::TenantId};
+use super::{Settings, directory::unless_missing, record::WorkspaceId};
+use crate::{disks::observe::Observer, tenant::TenantId};
 use awc_sys::{
     cgroup::{Hierarchy, MARKED_PREFIX, Mark, descend, write},
+    mounts::MountTable,
     process::spawn_vital,
     task::Task,
     tree,
 };
 
-/// Events are lost when the queue overflows, or when somebody else removes a cgroup.
+/// How often all cgroups are checked, because no event comes when somebody else removes one.
 const SWEEP_MILLISECONDS: u16 = 30_000;
 
-pub(super) struct Cgroups {
-    hierarchy: Hierarchy,
-    parent: PathBuf,
-    tenants: Live<HashMap<TenantId, Entry>>,
+/// Starts [`Cgroups`] at its first use, because a host without workspaces needs no cgroup v2.
+pub(super) struct LazyCgroups {
+    context: Context,
+    started: Mutex<Option<Arc<Cgroups>>>,
+}
+
+#[derive(Clone)]
+struct Context {
+    settings: Settings,
     state_dir: String,
     observer: Option<Arc<Observer>>,
+}
+
+pub(super) struct Cgroups {
+    pub hierarchy: Hierarchy,
+    context: Context,
     events: OwnedFd,
-    /// By the watch on each one's `cgroup.events`.
-    live: Mutex<HashMap<i32, Leaf>>,
+    /// The key is the inotify watch on the cgroup's `cgroup.events`.
+    leaves: Mutex<HashMap<i32, Leaf>>,
 }
 
 #[derive(Clone)]
@@ -49,48 +60,54 @@ struct Leaf {
     workspace: String,
 }
 
-impl Cgroups {
-    /// Takes over the cgroups that an earlier daemon left.
-    pub(super) fn start(
-        hierarchy: Hierarchy,
-        settings: &Settings,
-        state_dir: &Path,
-        observer: Option<Arc<Observer>>,
-    ) -> io::Result<Arc<Self>> {
-        let cgroups = Arc::new(Self {
-            hierarchy,
-            parent: settings.cgroup_parent.clone(),
-            tenants: settings.tenants.clone(),
-            state_dir: state_dir.to_string_lossy().into(),
+impl LazyCgroups {
+    pub(super) fn new(settings: &Settings, state: &Path, observer: Option<Arc<Observer>>) -> Self {
+        let context = Context {
+            settings: settings.clone(),
+            state_dir: state.to_string_lossy().into(),
             observer,
+        };
+        let started = Mutex::default();
+        Self { context, started }
+    }
+
+    /// The first call that succeeds takes over the cgroups that an earlier daemon left.
+    pub(super) fn start(&self) -> io::Result<Arc<Cgroups>> {
+        let mut started = self.started.lock();
+        if let Some(cgroups) = &*started {
+            return Ok(cgroups.clone());
+        }
+        let cgroups = Arc::new(Cgroups {
+            hierarchy: Hierarchy::open(&MountTable::read()?).map_err(io::Error::other)?,
+            context: self.context.clone(),
             events: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?,
-            live: Mutex::default(),
+            leaves: Mutex::default(),
         });
         for directory in descend(&cgroups.hierarchy.directory(Path::new(""))) {
-            let mark = Mark::of(&directory).filter(|mark| mark.state_dir == cgroups.state_dir);
-            if let Some(Err(error)) = mark.map(|mark| cgroups.follow(&directory, mark.workspace)) {
+            let mark = Mark::of(&directory).filter(|mark| mark.state_dir == self.context.state_dir);
+            if let Some(Err(error)) = mark.map(|mark| cgroups.watch(&directory, mark.workspace)) {
                 tracing::warn!(?directory, %error, "cannot watch a cgroup");
             }
         }
         let reaper = cgroups.clone();
         spawn_vital("cgroups", move || reaper.reap_for_ever())?;
-        Ok(cgroups)
+        Ok(started.insert(cgroups).clone())
     }
 
-    pub(super) fn directory(&self, path: &Path) -> PathBuf {
-        self.hierarchy.directory(path)
-    }
-
-    /// The directories of a workspace's cgroups that have processes.
+    /// Returns the directories of a workspace's cgroups that have processes.
     pub(super) fn of(&self, workspace: WorkspaceId) -> Vec<PathBuf> {
-        let workspace = workspace.to_string();
-        let live = self.live.lock();
-        let leaves = live.values().filter(|leaf| leaf.workspace == workspace);
-        let directories = leaves.map(|leaf| leaf.directory.clone());
+        let Some(cgroups) = self.started.lock().clone() else {
+            return Vec::new();
+        };
+        let (workspace, leaves) = (workspace.to_string(), cgroups.leaves.lock());
+        let own = leaves.values().filter(|leaf| leaf.workspace == workspace);
+        let directories = own.map(|leaf| leaf.directory.clone());
         directories.filter(|path| is_populated(path)).collect()
     }
+}
 
-    /// Moves `task` into a new cgroup of the workspace, unless it is in one. Returns the new one.
+impl Cgroups {
+    /// Moves `task` into a new cgroup of the workspace, and returns that, unless it is in one.
     pub(super) fn enter(
         &self,
         task: &Task,
@@ -101,7 +118,7 @@ impl Cgroups {
         let mark = Mark {
             tenant: tenant.to_string(),
             workspace: workspace.to_string(),
-            state_dir: self.state_dir.clone(),
+            state_dir: self.context.state_dir.clone(),
         };
         let shown = task.cgroup()?;
         let own = (self.hierarchy.within(&shown))
@@ -110,58 +127,67 @@ impl Cgroups {
         if above.contains(&mark) {
             return Ok(None);
         }
-        let tenants = self.tenants.get();
+        let tenants = self.context.settings.tenants.get();
         let mut subtrees = tenants.values().flat_map(|tenant| &tenant.cgroups);
         let is_bound = subtrees.any(|subtree| own.starts_with(subtree));
         let mut parent = self.hierarchy.directory(own);
         if is_root && !is_bound && above.is_empty() {
-            parent = self.hierarchy.directory(&self.parent);
+            parent = self
+                .hierarchy
+                .directory(&self.context.settings.cgroup_parent);
             fs::create_dir_all(&parent)?;
         }
         let random = getrandom::u32().map_err(io::Error::other)?;
         let directory = parent.join(format!("{MARKED_PREFIX}{workspace}-{random:08x}"));
         fs::create_dir(&directory)?;
-        self.populate(&directory, &mark, task)
-            .and_then(|()| self.follow(&directory, mark.workspace))
-            .inspect_err(|_| drop(fs::remove_dir(&directory)))?;
-        Ok(Some(directory))
+        let populated = self.populate(&directory, &mark, task);
+        let entered = populated.and_then(|()| self.watch(&directory, mark.workspace));
+        if entered.is_err()
+            && let Err(error) = unless_missing(fs::remove_dir(&directory))
+        {
+            tracing::warn!(cgroup = ?directory, %error, "cannot remove the cgroup of a command that failed to start");
+        }
+        entered.map(|()| Some(directory))
     }
 
     fn populate(&self, directory: &Path, mark: &Mark, task: &Task) -> io::Result<()> {
         let cgroup = File::open(directory)?;
-        // Whoever the parent is delegated to could have put their own in its place.
+        // A user to whom the parent is delegated could have replaced the new cgroup.
         if cgroup.metadata()?.uid() != 0 {
             return Err(io::Error::other("the new cgroup was replaced"));
         }
         mark.put_on(&cgroup)?;
-        self.announce(directory);
+        self.tell_observer(directory);
         let file = |name| tree::path_of(&cgroup).join(name);
-        // As it is beneath a cgroup that has both processes and threaded controllers.
+        // The type is invalid beneath a cgroup that has both processes and threaded controllers.
         if fs::read_to_string(file("cgroup.type"))?.contains("invalid") {
             write(&file("cgroup.type"), "threaded")?;
         }
         write(&file("cgroup.procs"), &task.pid().to_string())?;
-        // The kernel takes only a number. If that was the task's before and after, it was between.
+        // The kernel takes only a pid. If the task still exists, its pid cannot have been reused.
         if !task.exists() {
-            for stranger in fs::read_to_string(file("cgroup.threads"))?.lines() {
-                tracing::warn!(pid = stranger, "a process took the number of a caller");
-                write(&file("../cgroup.procs"), stranger)?;
+            for pid in fs::read_to_string(file("cgroup.threads"))?.lines() {
+                tracing::warn!(
+                    pid,
+                    "a process reused a caller's pid, and is moved to the parent cgroup"
+                );
+                write(&file("../cgroup.procs"), pid)?;
             }
             return Err(io::Error::other("the caller has gone"));
         }
         Ok(())
     }
 
-    fn follow(&self, directory: &Path, workspace: String) -> io::Result<()> {
-        let mut live = self.live.lock();
+    fn watch(&self, directory: &Path, workspace: String) -> io::Result<()> {
+        let mut leaves = self.leaves.lock();
         let events = directory.join("cgroup.events");
         let watch = inotify::add_watch(&self.events, events, WatchFlags::MODIFY)?;
         let leaf = Leaf {
             directory: directory.into(),
             workspace,
         };
-        live.insert(watch, leaf);
-        drop(live);
+        leaves.insert(watch, leaf);
+        drop(leaves);
         self.reap(watch);
         Ok(())
     }
@@ -177,35 +203,38 @@ impl Cgroups {
                 self.reap(event.wd());
             }
             if sweep {
-                let watches: Vec<_> = self.live.lock().keys().copied().collect();
+                let watches: Vec<_> = self.leaves.lock().keys().copied().collect();
                 watches.into_iter().for_each(|watch| self.reap(watch));
             }
         }
     }
 
     fn reap(&self, watch: i32) {
-        let leaf = self.live.lock().get(&watch).cloned();
+        let leaf = self.leaves.lock().get(&watch).cloned();
         let Some(leaf) = leaf.filter(|leaf| !is_populated(&leaf.directory)) else {
             return;
         };
         let remove = |directory: &PathBuf| {
-            self.announce(directory);
+            self.tell_observer(directory);
             unless_missing(fs::remove_dir(directory))
         };
         match descend(&leaf.directory).iter().rev().try_for_each(remove) {
             Ok(()) => {
-                self.live.lock().remove(&watch);
-                // It may have gone with its file.
+                self.leaves.lock().remove(&watch);
+                // The kernel may have removed the watch together with its file.
                 let _ = inotify::remove_watch(&self.events, watch);
             }
             Err(error) if error.kind() == ErrorKind::ResourceBusy => {}
-            Err(error) => tracing::warn!(cgroup = ?leaf.directory, %error, "cannot remove"),
+            Err(error) => {
+                tracing::warn!(cgroup = ?leaf.directory, %error, "cannot remove an empty cgroup")
+            }
         }
     }
 
-    /// A command's writes are often counted only after its cgroup, and the mark, have gone.
-    fn announce(&self, directory: &Path) {
-        if let (Some(observer), Ok(status)) = (&self.observer, fs::metadata(directory)) {
+    /// Has the observer look up the cgroup's tenant now. A command's writes are often counted only
+    /// after its cgroup has been removed.
+    fn tell_observer(&self, directory: &Path) {
+        if let (Some(observer), Ok(status)) = (&self.context.observer, fs::metadata(directory)) {
             observer.learn_cgroup(status.ino());
         }
     }

@@ -1,15 +1,15 @@
-//! The name of the empty file that records a pending [clean-up](super::cleanup). All that it has to
-//! say is in the name, so that it needs no free block.
+//! The name of the empty file that records a pending [clean-up](super::cleanup). The name holds all
+//! the data, so that writing the file needs no free block.
 
 use std::{fmt, str::FromStr};
 
-use super::cleanup::Fate;
+use super::delete_policy::DeleteScope;
 use crate::storage::store::{Name, StoreId, Token};
 use awc_snapshot::SnapshotId;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct CleanupNote {
-    pub fate: Fate,
+    pub scope: DeleteScope,
     /// The store that the upper was made in, if that had an identity.
     pub store: Option<StoreId>,
     pub token: Token,
@@ -19,9 +19,9 @@ pub(super) struct CleanupNote {
 
 impl fmt::Display for CleanupNote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self.fate {
-            Fate::Ends => ".ends",
-            Fate::Stays => ".stays",
+        f.write_str(match self.scope {
+            DeleteScope::Workspace => ".ends",
+            DeleteScope::UpperOnly => ".stays",
         })?;
         if let Some(store) = self.store {
             write!(f, "@{store}")?;
@@ -37,14 +37,14 @@ impl FromStr for CleanupNote {
         let [first, token, base, name] = Vec::from_iter(text.splitn(4, '-'))[..] else {
             return Err(());
         };
-        let (fate, store) = match first.split_once('@') {
-            Some((fate, store)) => (fate, Some(store.parse().map_err(drop)?)),
+        let (scope, store) = match first.split_once('@') {
+            Some((scope, store)) => (scope, Some(store.parse().map_err(drop)?)),
             None => (first, None),
         };
         Ok(Self {
-            fate: match fate {
-                ".ends" => Fate::Ends,
-                ".stays" => Fate::Stays,
+            scope: match scope {
+                ".ends" => DeleteScope::Workspace,
+                ".stays" => DeleteScope::UpperOnly,
                 _ => return Err(()),
             },
             store,

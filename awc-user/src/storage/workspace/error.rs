@@ -1,4 +1,4 @@
-//! Why a workspace could not be mounted, entered, unmounted or removed.
+//! Why an operation on a workspace failed.
 
 use std::io;
 
@@ -36,10 +36,10 @@ pub(crate) enum Error {
     NotMounted(Name),
     #[error("{0} is mounted already, in another way or place; first `awc unmount {0}`")]
     MountedOtherwise(Name),
-    #[error("{name} is in use ({users}); end that, then try again")]
+    #[error("{name} is in use ({users}); stop what is using it, then try again")]
     Busy { name: Name, users: String },
     #[error(
-        "{0} is no longer mounted here, but is still in use: in a container or other mount namespace, or after a lazy unmount; end that, then try again"
+        "{0} is no longer mounted here, but is still in use: in a container or other mount namespace, or after a lazy unmount; stop what is using it, then try again"
     )]
     Lingering(Name),
     #[error("another operation on {0} has not finished; try again later")]
@@ -95,7 +95,7 @@ pub(crate) enum Error {
 }
 
 impl Error {
-    /// Takes back out the refusals that the repository's checks handed to an upload.
+    /// Recovers a refusal by the repository, which an upload wraps in a snapshot or store error.
     pub(crate) fn unwrapped(self) -> Self {
         match self {
             Self::Snapshot(error) => Self::Repository(error.into()),

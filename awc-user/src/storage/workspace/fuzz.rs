@@ -6,7 +6,7 @@
 
 use serde_json::json;
 
-use super::record::{Intent, Record};
+use super::record::{MountIntent, Record};
 
 pub(crate) fn seeds() -> [Vec<u8>; 2] {
     let record = json!({
@@ -28,8 +28,11 @@ pub(crate) fn run(bytes: &[u8]) {
             (record.token(), record.snapshot())
         );
     }
-    if let Ok(intent) = serde_json::from_slice::<Intent>(bytes) {
+    if let Ok(intent) = serde_json::from_slice::<MountIntent>(bytes) {
         let written = serde_json::to_vec(&intent).unwrap();
-        assert_eq!(serde_json::from_slice::<Intent>(&written).unwrap(), intent);
+        assert_eq!(
+            serde_json::from_slice::<MountIntent>(&written).unwrap(),
+            intent
+        );
     }
 }

@@ -1,117 +1,93 @@
-//! What is done for unmounted workspaces in the background: releasing leases that the
-//! store could not take at the time, and deleting uppers that it holds in full once their grace
-//! is over. With nothing due it does not wake.
+//! Background work: settles interrupted checkpoints, releases the leases of unmounted workspaces,
+//! and deletes saved uppers after their grace period. With nothing due, the janitor does not wake.
 
 use std::{
-    sync::{Arc, atomic::Ordering::SeqCst},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use tokio::{task::spawn_blocking, time::timeout};
 
-use super::{Error, Workspace, Workspaces, cleanup::Fate};
+use super::{
+    Error, Workspace, Workspaces,
+    delete_policy::{Trigger, Verdict},
+    runtimes::Wait,
+};
 use crate::storage::store::{LeaseError, StoreError};
 
 const RETRY: Duration = Duration::from_secs(5);
 
 impl Workspaces {
-    pub(super) async fn janitor(self: Arc<Self>) {
-        while !self.is_stopping.load(SeqCst) {
-            let all = self.clone();
-            let next = spawn_blocking(move || all.do_chores()).await;
+    pub(super) async fn run_janitor(self: Arc<Self>) {
+        while self.check_running().is_ok() {
+            let workspaces = self.clone();
+            let next = spawn_blocking(move || workspaces.sweep()).await;
             match next.unwrap_or(Some(RETRY)) {
-                Some(pause) => drop(timeout(pause, self.chores.notified()).await),
-                None => self.chores.notified().await,
+                // Both a wake-up and the timeout start the next sweep.
+                Some(delay) => drop(timeout(delay, self.wake_janitor.notified()).await),
+                None => self.wake_janitor.notified().await,
             }
         }
     }
 
-    /// Returns how long it is until more is due.
-    fn do_chores(&self) -> Option<Duration> {
-        let mut waits = Vec::new();
-        for workspace in self.all() {
-            match self.tidy(&workspace) {
-                Ok(wait) => waits.extend(wait),
-                // Only a restart on the workspace's own store changes that.
+    /// Does all the work that is due, and returns the time until more is due.
+    fn sweep(&self) -> Option<Duration> {
+        let mut delays = Vec::new();
+        for workspace in self.table.all() {
+            match self.sweep_one(&workspace) {
+                Ok(delay) => delays.extend(delay),
+                // Retrying cannot help until the daemon is restarted on the workspace's own store.
                 Err(Error::Store(StoreError::Lease(LeaseError::OtherStore { .. }))) => {}
-                // The rest would wait as long.
+                // The store is not answering, so every other workspace would time out too.
                 Err(Error::Store(StoreError::Late { .. })) => return Some(RETRY),
                 Err(error) => {
                     tracing::debug!("the janitor will try again: {error}");
-                    waits.push(RETRY);
+                    delays.push(RETRY);
                 }
             }
         }
-        waits.into_iter().min()
+        delays.into_iter().min()
     }
 
-    fn tidy(&self, workspace: &Arc<Workspace>) -> Result<Option<Duration>, Error> {
-        if workspace.home.is_saving()? {
-            let Some(_turn) = workspace.turn.try_lock() else {
+    fn sweep_one(&self, workspace: &Arc<Workspace>) -> Result<Option<Duration>, Error> {
+        if workspace.dir.is_saving()? {
+            let Some(_lock) = workspace.operation.try_lock() else {
                 return Ok(Some(RETRY));
             };
-            // Once it is deleted, what is at its path is a namesake's.
+            // A deleted workspace's path may now belong to a new workspace of the same name.
             if workspace.unless_deleted(()).is_err() {
                 return Ok(None);
             }
-            self.settle_checkpoint(workspace, false)?;
+            self.settle_checkpoint(workspace, Wait::Brief)?;
         }
-        let tenure = &workspace.tenure;
-        let wait = || {
-            tenure
-                .drop_at
-                .lock()
-                .map(|at| at.saturating_duration_since(Instant::now()))
-        };
-        if !*tenure.owes_release.lock() && wait() != Some(Duration::ZERO) {
-            return Ok(wait());
+        let upkeep = &workspace.lease.upkeep;
+        let until = |end: Instant| end.saturating_duration_since(Instant::now());
+        let grace_left = || upkeep.lock().grace_ends.map(until);
+        let is_release_due = upkeep.lock().is_release_due();
+        if !is_release_due && grace_left() != Some(Duration::ZERO) {
+            return Ok(grace_left());
         }
-        let Some(_turn) = workspace.turn.try_lock() else {
+        let Some(_lock) = workspace.operation.try_lock() else {
             return Ok(Some(RETRY));
         };
-        let is_unmounted = {
-            let state = workspace.state.lock();
-            state.counted.is_some() && state.intent.is_none()
-        };
-        if !is_unmounted {
-            *tenure.owes_release.lock() = false;
-            *tenure.drop_at.lock() = None;
+        if workspace.unless_deleted(()).is_err() || workspace.intent().is_some() {
+            upkeep.lock().clear_release();
+            upkeep.lock().grace_ends = None;
             return Ok(None);
         }
-        self.release_lease(workspace)?;
-        if wait() == Some(Duration::ZERO) {
-            match self.expire(workspace) {
-                Ok(())
-                | Err(
-                    Error::Unsaved(_)
-                    | Error::Damaged { .. }
-                    | Error::Store(StoreError::Lease(LeaseError::Unknown(_))),
-                ) => {}
-                Err(error @ Error::CheckpointLost(..)) => {
-                    tracing::warn!(tenant = %workspace.tenant, "{error}");
+        self.leases.release_if_due(workspace)?;
+        if grace_left() == Some(Duration::ZERO) {
+            let (tenant, name) = (&workspace.tenant, &workspace.name);
+            match self.delete_if_safe(workspace, Trigger::GraceEnded) {
+                Ok(Verdict::Delete(_)) => {
+                    tracing::info!(%tenant, workspace = %name, "deleted the workspace's upper, all of which is in the store");
                 }
+                Ok(_) | Err(Error::Damaged { .. }) => {}
+                Err(error @ Error::CheckpointLost(..)) => tracing::warn!(%tenant, "{error}"),
                 Err(error) => return Err(error),
             }
-            *tenure.drop_at.lock() = None;
+            upkeep.lock().grace_ends = None;
         }
-        Ok(wait())
-    }
-
-    /// Only if the workspace can be resumed from the store, and nothing here would be lost.
-    fn expire(&self, workspace: &Arc<Workspace>) -> Result<(), Error> {
-        let lease = self.lease(workspace)?;
-        let last = self.briefly(lease.chain().live())?;
-        if self.is_saved_aside(workspace, &last)? {
-            return Ok(());
-        }
-        // The record has a copy of the base's manifest, which may be the only one left.
-        let base = workspace.record()?.snapshot();
-        if last.head() == Some(base) && !self.briefly(lease.store().has_manifest(base))? {
-            return Ok(());
-        }
-        self.delete(workspace, false, Fate::Stays)?;
-        let (tenant, name) = (&workspace.tenant, &workspace.name);
-        tracing::info!(%tenant, workspace = %name, "deleted its upper, all of which is in the store");
-        Ok(())
+        Ok(grace_left())
     }
 }

@@ -1,7 +1,7 @@
-//! The workspaces' share of the state directory. Nothing is made before the first mount.
+//! Where workspaces are kept in the state directory. Nothing is made before the first mount.
 //!
 //! ```text
-//! workspaces/<tenant>/<name>/   root only: see `home`
+//! workspaces/<tenant>/<name>/   root only: see `directory`
 //! mounts/<tenant>/<id>/         root's, with an ACL that lets the tenant's users in
 //! ```
 
@@ -16,44 +16,44 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
-    home::{Home, make_private, sync, unless_missing},
+    cleanup_note::CleanupNote,
+    directory::{WorkspaceDir, make_private, sync, unless_missing},
     record::WorkspaceId,
 };
 use crate::{storage::store::Name, tenant::TenantId};
 use awc_sys::tree;
 
 pub(super) struct Layout {
-    /// Without symlinks, as the mount table would show it.
+    /// Has no symlinks, as the mount table would show it.
     pub state_dir: PathBuf,
-    /// Nobody builds on a directory that is not durable yet.
-    making: Mutex<()>,
+    /// Keeps other threads from using a tenant's new directory before it is durable.
+    creating: Mutex<()>,
 }
 
 impl Layout {
     pub(super) fn new(state_dir: &Path) -> io::Result<Self> {
         Ok(Self {
             state_dir: state_dir.canonicalize()?,
-            making: Mutex::new(()),
+            creating: Mutex::new(()),
         })
     }
 
-    pub(super) fn home(&self, tenant: &TenantId, name: &Name) -> Home {
-        Home(self.homes(tenant).join(name.to_string()))
+    pub(super) fn workspace_dir(&self, tenant: &TenantId, name: &Name) -> WorkspaceDir {
+        WorkspaceDir(self.tenant_dir(tenant).join(name.to_string()))
     }
 
-    pub(super) fn all(&self) -> io::Result<Vec<(TenantId, Name)>> {
+    pub(super) fn workspaces(&self) -> io::Result<Vec<(TenantId, Name)>> {
         self.entries(FileType::is_dir)
     }
 
-    /// The files beside the workspaces.
-    pub(super) fn files<T: FromStr>(&self) -> io::Result<Vec<(TenantId, T)>> {
+    pub(super) fn cleanup_notes(&self) -> io::Result<Vec<(TenantId, CleanupNote)>> {
         self.entries(FileType::is_file)
     }
 
     fn entries<T: FromStr>(&self, kind: fn(&FileType) -> bool) -> io::Result<Vec<(TenantId, T)>> {
         let mut all = Vec::new();
         for tenant in names::<TenantId>(&self.state_dir.join("workspaces"), FileType::is_dir)? {
-            let names = names(&self.homes(&tenant), kind)?.into_iter();
+            let names = names(&self.tenant_dir(&tenant), kind)?.into_iter();
             all.extend(names.map(|name| (tenant.clone(), name)));
         }
         Ok(all)
@@ -63,16 +63,16 @@ impl Layout {
         self.state_dir.join("workspaces").exists()
     }
 
-    pub(super) fn make_room_for(&self, tenant: &TenantId) -> io::Result<()> {
-        let (homes, _making) = (self.homes(tenant), self.making.lock());
-        if !homes.exists() {
-            (DirBuilder::new().recursive(true).mode(0o700)).create(&homes)?;
-            homes.ancestors().skip(1).take(2).try_for_each(sync)?;
+    pub(super) fn create_tenant_dir(&self, tenant: &TenantId) -> io::Result<()> {
+        let (directory, _creating) = (self.tenant_dir(tenant), self.creating.lock());
+        if !directory.exists() {
+            (DirBuilder::new().recursive(true).mode(0o700)).create(&directory)?;
+            directory.ancestors().skip(1).take(2).try_for_each(sync)?;
         }
         Ok(())
     }
 
-    /// Where a workspace is mounted unless its tenant says otherwise.
+    /// Where a workspace is mounted without `--at`.
     pub(super) fn mount_point(&self, tenant: &TenantId, id: WorkspaceId) -> PathBuf {
         self.state_dir.join(format!("mounts/{tenant}/{id}"))
     }
@@ -94,26 +94,20 @@ impl Layout {
         ensure(&self.mount_point(tenant, id))
     }
 
-    pub(super) fn homes(&self, tenant: &TenantId) -> PathBuf {
+    pub(super) fn tenant_dir(&self, tenant: &TenantId) -> PathBuf {
         self.state_dir.join("workspaces").join(tenant.as_str())
     }
 }
 
-/// The entries of one kind whose names are valid. Whatever else is there is not ours, and is left.
+/// Lists the entries of one kind whose names parse. Other entries are not the daemon's, and stay.
 fn names<T: FromStr>(directory: &Path, kind: fn(&FileType) -> bool) -> io::Result<Vec<T>> {
     let mut names = Vec::new();
-    for entry in unless_missing(fs::read_dir(directory).map(Some))?
-        .into_iter()
-        .flatten()
-    {
+    let entries = unless_missing(fs::read_dir(directory).map(Some))?;
+    for entry in entries.into_iter().flatten() {
         let entry = entry?;
         if kind(&entry.file_type()?) {
-            names.extend(
-                entry
-                    .file_name()
-                    .to_str()
-                    .and_then(|name| name.parse().ok()),
-            );
+            let name = entry.file_name();
+            names.extend(name.to_str().and_then(|name| name.parse().ok()));
         }
     }
     Ok(names)

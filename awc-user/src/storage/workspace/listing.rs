@@ -1,99 +1,95 @@
-//! What a workspace looks like from outside. Listing waits for no operation.
+//! Read-only views of workspaces, for `awc ls`, `export`, `diff` and `log`. They write nothing, and
+//! wait for no operation.
 
 use std::path::PathBuf;
 
-use super::{Error, Standing, Workspace, Workspaces};
-use crate::tenant::TenantId;
+use super::{Condition, Error, Record, Standing, Workspace, Workspaces};
+use crate::{storage::repository::Live, storage::store::Name, tenant::TenantId};
 use awc_snapshot::Effort;
 use awc_sys::mounts::MountTable;
 
-/// Whether a workspace can be used.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Condition {
-    Mounted,
-    Unmounted,
-    /// It was mounted when the daemon last ran, and is not back yet.
-    Recovering,
-    /// It has left the daemon's mount table, and may be in use elsewhere.
-    Detached,
-    Deleting,
-    /// Its record cannot be read. Its files are kept.
-    Damaged,
-}
-
-/// A workspace on this host.
+/// A workspace on this host. The wire type of the same name documents the fields.
 #[derive(Clone, Debug)]
 pub(crate) struct Summary {
     pub tenant: String,
     pub name: String,
-    /// Stands for it in the mount table and in the names of its cgroups.
     pub id: Option<String>,
     pub state: Condition,
-    /// While it is mounted.
     pub path: Option<String>,
     pub read_only: bool,
-    /// The id of the snapshot that it started from.
     pub snapshot: Option<String>,
-    /// The user that it belongs to.
     pub uid: Option<u32>,
-    /// Seconds since 1970.
     pub created_at: Option<u64>,
-    /// Whether it may hold changes that are in no snapshot.
     pub changed: bool,
-    /// The cgroups in which its commands are running, as directories.
     pub cgroups: Vec<String>,
-    /// Why it is not mounted as was asked.
     pub problem: Option<String>,
-    /// While it is mounted for writing.
     pub lease: Option<Standing>,
-    /// Why its lease is doubtful or lost.
     pub warning: Option<String>,
 }
 
 impl Workspaces {
     pub(crate) fn list(&self, is_shown: impl Fn(&TenantId) -> bool) -> Result<Vec<Summary>, Error> {
-        let (all, table) = (self.all(), MountTable::read()?);
+        let (all, mounts) = (self.table.all(), MountTable::read()?);
         let shown = all.iter().filter(|workspace| is_shown(&workspace.tenant));
-        Ok(shown.map(|shown| self.summarise(shown, &table)).collect())
+        Ok(shown.map(|shown| self.summarise(shown, &mounts)).collect())
     }
 
-    pub(super) fn summarise(&self, workspace: &Workspace, table: &MountTable) -> Summary {
-        let record = workspace.record.as_ref().ok();
+    /// Says why the workspace's lease is doubtful or lost, if it is.
+    pub(crate) fn warning(&self, tenant: &TenantId, name: &Name) -> Option<String> {
+        let workspace = self.table.find(tenant, name).ok()?;
+        workspace.lease.upkeep.lock().health().1
+    }
+
+    /// Opens the workspace's current files for reading.
+    pub(crate) fn live(&self, tenant: &TenantId, name: &Name) -> Result<Live, Error> {
+        let workspace = self.table.find(tenant, name)?;
+        let (dir, record) = (&workspace.dir, workspace.intact_record()?);
+        // An export does not use the last checkpoint, and must not fail if that cannot be read.
+        let last = dir.last_checkpoint(record).unwrap_or_default();
+        let (id, base) = (record.id, record.manifest.clone());
+        Ok(Live {
+            upper: dir.read_upper(record)?,
+            last: last.map_or_else(|| base.clone(), |last| last.header.manifest),
+            base,
+            // A deletion renames the record before it removes anything.
+            is_intact: Box::new(move || workspace.dir.record().is_ok_and(|now| now.id == id)),
+        })
+    }
+
+    pub(super) fn summarise(&self, workspace: &Workspace, mounts: &MountTable) -> Summary {
+        let (dir, record) = (&workspace.dir, workspace.record.as_ref().ok());
         let source = record.map(|record| record.id.source());
-        let mount = (source.as_ref()).and_then(|source| table.overlays(source).next());
-        let cgroups = self.cgroups.lock().clone().zip(record);
-        let cgroups = cgroups.map_or_else(Vec::new, |(cgroups, record)| cgroups.of(record.id));
-        let is_condemned = workspace.home.is_condemned();
-        let changed = workspace.has_changes(Effort::Glance).unwrap_or(true);
+        let mount = (source.as_ref()).and_then(|source| mounts.overlays(source).next());
+        let cgroups = record.map_or_else(Vec::new, |record| self.cgroups.of(record.id));
+        let is_being_deleted = dir.is_being_deleted();
+        let may_differ = |record: &Record| dir.has_unsaved(record, Effort::Glance).unwrap_or(true);
+        let changed = !is_being_deleted && record.is_none_or(may_differ);
+        let damage = (workspace.record.as_ref().err()).filter(|_| !is_being_deleted);
+        let (lease, warning) = workspace.lease.upkeep.lock().health();
         let text = |path: &PathBuf| path.to_string_lossy().into_owned();
 
-        let state = workspace.state.lock();
-        let condition = match () {
-            () if is_condemned => Condition::Deleting,
-            () if record.is_none() => Condition::Damaged,
-            () if state.awaits_recovery() => Condition::Recovering,
-            () if state.lower.is_none() && state.problem.is_none() => Condition::Unmounted,
-            () if mount.is_some() => Condition::Mounted,
-            () => Condition::Detached,
+        let lifecycle = workspace.lifecycle.lock();
+        let state = match record {
+            _ if is_being_deleted => Condition::Deleting,
+            None => Condition::Damaged,
+            Some(_) => lifecycle.condition(mount.is_some()),
         };
-        let mount = mount.filter(|_| condition == Condition::Mounted);
-        let damage = (workspace.record.as_ref().err()).filter(|_| !is_condemned);
-        let (lease, warning) = workspace.tenure.standing();
+        let mount = mount.filter(|_| state == Condition::Mounted);
         Summary {
-            lease,
-            warning,
             tenant: workspace.tenant.to_string(),
             name: workspace.name.to_string(),
             id: record.map(|record| record.id.to_string()),
-            state: condition,
+            state,
             path: mount.map(|mount| text(&mount.point)),
-            read_only: state.intent.as_ref().is_some_and(|intent| intent.read_only),
+            read_only: lifecycle.intent().is_some_and(|intent| intent.read_only),
             snapshot: record.map(|record| record.snapshot().to_string()),
             uid: record.map(|record| record.uid),
             created_at: record.map(|record| record.created_at),
             changed,
             cgroups: cgroups.iter().map(text).collect(),
-            problem: damage.or(state.problem.as_ref()).cloned(),
+            problem: damage.or(lifecycle.problem()).cloned(),
+            lease,
+            warning,
         }
     }
 }

@@ -1,160 +1,201 @@
-//! Workspaces: an overlay of a local upper on a snapshot. `docs/workspaces.md` says what they
-//! promise, and `layout` where they are kept.
+//! Workspaces: overlays of a local upper on a snapshot. `docs/workspaces.md` has the promises,
+//! `lifecycle` the states, and `delete_policy` the rule for deleting an upper.
 //!
-//! The directories are the truth, and the table here is read from them at each start. Nothing
-//! depends on the state database. Every operation blocks, takes the workspace's turn, and runs to
-//! its end, so none is ever left half done by a client that leaves.
+//! The directories on disk are the truth, and are read at each start. Nothing depends on the state
+//! database. Every operation blocks and runs to its end, even if its client leaves.
+//!
+//! A thread takes locks in this order, and never holds the locks of two workspaces:
+//!
+//! 1. `Workspace::operation`, for the whole of an operation that changes the workspace.
+//! 2. `Workspace::run_gate`, while a checkpoint freezes the tenant or `awc run` enters.
+//! 3. `LazyCgroups::started`.
+//! 4. At most one of `Workspace::lifecycle`, `LeaseState::upkeep`, `Table`, `Cleanups::pending`,
+//!    `Cgroups::leaves` and `Layout::creating`. Only the last is held while waiting for a disk.
 
 mod cgroups;
 mod checkpoint;
+mod checkpoint_file;
 mod cleanup;
 mod cleanup_note;
+mod delete;
+mod delete_policy;
+mod directory;
 mod error;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
-mod home;
 mod janitor;
 mod layout;
+mod lease;
+mod lifecycle;
 mod listing;
 mod mount;
-mod place;
+mod mount_target;
 mod quotas;
 mod record;
 mod recovery;
 mod resume;
 mod run;
+mod runtimes;
 mod settings;
 mod snapshot_pin;
 mod spare_links;
-mod tenure;
+#[cfg(test)]
+mod tests;
 mod unmount;
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, atomic::AtomicBool},
-    time::Duration,
+    mem,
+    sync::Arc,
+    sync::atomic::{AtomicBool, Ordering::SeqCst},
+    time::{Duration, Instant},
 };
 
 use parking_lot::{Mutex, MutexGuard};
-use tokio::{runtime::Handle, sync::Notify};
+use tokio::sync::Notify;
 
 use self::{
-    cgroups::Cgroups,
+    cgroups::LazyCgroups,
     cleanup::Cleanups,
-    home::Home,
+    directory::WorkspaceDir,
     layout::Layout,
+    lease::{LeaseState, Leases},
     quotas::{Claim, Quotas},
-    record::{Intent, Record},
-    tenure::{Notary, Tenure},
+    record::{MountIntent, Record},
+    runtimes::Runtimes,
 };
 pub(crate) use self::{
-    checkpoint::{Checkpointing, Order, Receipt},
+    checkpoint::{Order, Receipt},
     error::Error,
-    listing::{Condition, Summary},
+    lease::Standing,
+    lifecycle::Condition,
+    listing::Summary,
     mount::Request,
-    place::Offer,
+    mount_target::Offer,
     recovery::{Service, Wiring},
-    settings::{Allowance, Count, Entry, Leasing, Settings},
-    tenure::Standing,
+    settings::{Allowance, Checkpointing, Count, Entry, Leasing, Settings},
 };
 use crate::{
-    disks::{containment::Containment, observe::Observer},
-    storage::{
-        lower::{Attachment, Lowers},
-        repository::{Blocks, Repository},
-        store::Name,
-    },
+    disks::containment::Containment,
+    storage::lower::{Attachment, Lowers},
+    storage::repository::{Blocks, Repository},
+    storage::store::Name,
     tenant::TenantId,
 };
 use awc_snapshot::PackIndex;
 
-/// How long an operation waits for the one before it, which may be waiting for the store.
-const TURN_WAIT: Duration = Duration::from_secs(20);
+/// How long an operation waits for the previous one, which may be waiting for the store.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(20);
+const RUN_GATE_POLL: Duration = Duration::from_millis(10);
 
+type Lifecycle = lifecycle::Lifecycle<Claim, Attachment>;
+
+/// This host's workspaces, and what the operations on them share.
 pub(crate) struct Workspaces {
     settings: Settings,
-    layout: Layout,
-    repository: Arc<Repository>,
-    lowers: Arc<Lowers<Blocks>>,
+    layout: Arc<Layout>,
+    table: Table,
     quotas: Arc<Quotas>,
-    observer: Option<Arc<Observer>>,
-    /// Empty until cgroup v2 has been found.
-    cgroups: Mutex<Option<Arc<Cgroups>>>,
-    runtime: Handle,
-    table: Mutex<BTreeMap<(TenantId, Name), Arc<Workspace>>>,
-    containment: Containment,
-    notary: Notary,
-    cleanups: Arc<Cleanups>,
+    repository: Arc<Repository>,
     pack_index: PackIndex,
-    /// Wakes the janitor.
-    chores: Notify,
+    lowers: Arc<Lowers<Blocks>>,
+    leases: Arc<Leases>,
+    cleanups: Arc<Cleanups>,
+    cgroups: LazyCgroups,
+    containment: Containment,
+    runtimes: Runtimes,
+    wake_janitor: Arc<Notify>,
     is_stopping: AtomicBool,
+}
+
+impl Workspaces {
+    fn add(&self, workspace: &Arc<Workspace>, quota: Claim) {
+        let key = (workspace.tenant.clone(), workspace.name.clone());
+        self.table.0.lock().insert(key, (workspace.clone(), quota));
+        let dir = &workspace.dir;
+        let new_dir = dir.was_never_mounted().then_some(&*dir.0);
+        self.containment.enlist(&workspace.tenant, new_dir);
+    }
+
+    fn check_running(&self) -> Result<(), Error> {
+        match self.is_stopping.load(SeqCst) {
+            true => Err(Error::Unavailable("awcd is stopping".into())),
+            false => Ok(()),
+        }
+    }
+}
+
+/// The workspaces by name, each with its claim on the tenant's quota of workspaces.
+#[derive(Default)]
+struct Table(Mutex<BTreeMap<TableKey, (Arc<Workspace>, Claim)>>);
+type TableKey = (TenantId, Name);
+
+impl Table {
+    fn find(&self, tenant: &TenantId, name: &Name) -> Result<Arc<Workspace>, Error> {
+        let key = (tenant.clone(), name.clone());
+        let found = self.0.lock().get(&key).map(|row| row.0.clone());
+        found.ok_or_else(|| Error::Missing(name.clone()))
+    }
+
+    fn all(&self) -> Vec<Arc<Workspace>> {
+        self.0.lock().values().map(|row| row.0.clone()).collect()
+    }
+
+    /// Compares by identity, because a new workspace can take the name once the directory has gone.
+    fn remove(&self, workspace: &Arc<Workspace>) {
+        let mut rows = self.0.lock();
+        rows.retain(|_, (listed, _)| !Arc::ptr_eq(listed, workspace));
+    }
 }
 
 struct Workspace {
     tenant: TenantId,
     name: Name,
-    home: Home,
-    /// Or what is wrong with it.
+    dir: WorkspaceDir,
+    /// The record, or the reason why it cannot be read.
     record: Result<Record, String>,
-    tenure: Tenure,
-    turn: Mutex<()>,
-    /// True while a checkpoint has the turn. Holding it then is enough to let a command in.
-    door: Mutex<bool>,
-    /// Changed only during a turn, and never locked for long.
-    state: Mutex<State>,
-}
-
-#[derive(Default)]
-struct State {
-    /// `None` once it has been deleted.
-    counted: Option<Claim>,
-    intent: Option<Intent>,
-    /// Held from before an overlay is made until that is known to have ended.
-    slot: Option<Claim>,
-    /// Set while there may be an overlay that this daemon made or has taken over.
-    lower: Option<Attachment>,
-    /// While it awaits recovery: for an earlier daemon's overlay, which may be in use out of sight.
-    inherited: Option<Attachment>,
-    /// Whether it is known that no overlay has the upper.
-    is_idle: bool,
-    /// Why it is not mounted as intended.
-    problem: Option<String>,
-}
-
-impl Workspaces {
-    fn find(&self, tenant: &TenantId, name: &Name) -> Result<Arc<Workspace>, Error> {
-        let key = (tenant.clone(), name.clone());
-        let found = self.table.lock().get(&key).cloned();
-        found.ok_or_else(|| Error::Missing(name.clone()))
-    }
-
-    fn all(&self) -> Vec<Arc<Workspace>> {
-        self.table.lock().values().cloned().collect()
-    }
-
-    fn add(&self, workspace: &Arc<Workspace>) {
-        let key = (workspace.tenant.clone(), workspace.name.clone());
-        self.table.lock().insert(key, workspace.clone());
-        let new_home = workspace
-            .home
-            .was_never_mounted()
-            .then_some(&*workspace.home.0);
-        self.containment.enlist(&workspace.tenant, new_home);
-    }
+    lease: LeaseState,
+    operation: Mutex<()>,
+    /// True while a checkpoint holds `operation`. `awc run` may then hold this lock in its place.
+    run_gate: Mutex<bool>,
+    /// Changes only while `operation` or an open `run_gate` is held, or while the daemon starts.
+    lifecycle: Mutex<Lifecycle>,
 }
 
 impl Workspace {
-    fn take_turn(&self) -> Result<MutexGuard<'_, ()>, Error> {
-        let turn = self.turn.try_lock_for(TURN_WAIT);
-        self.unless_deleted(turn.ok_or_else(|| Error::Occupied(self.name.clone()))?)
+    fn lock(&self) -> Result<MutexGuard<'_, ()>, Error> {
+        let guard = self.operation.try_lock_for(LOCK_TIMEOUT);
+        self.unless_deleted(guard.ok_or_else(|| Error::Occupied(self.name.clone()))?)
     }
 
-    fn unless_deleted<T>(&self, turn: T) -> Result<T, Error> {
-        match self.state.lock().counted {
-            Some(_) => Ok(turn),
-            None => Err(Error::Missing(self.name.clone())),
+    /// Returns a guard of `operation`, or of the `run_gate` that a running checkpoint has opened.
+    fn lock_for_run(&self) -> Result<impl Sized + '_, Error> {
+        let started = Instant::now();
+        while started.elapsed() < LOCK_TIMEOUT {
+            if let Some(gate) = self.run_gate.try_lock().filter(|is_open| **is_open) {
+                return Ok((None, Some(gate)));
+            }
+            if let Some(guard) = self.operation.try_lock_for(RUN_GATE_POLL) {
+                return Ok((Some(self.unless_deleted(guard)?), None));
+            }
         }
+        Err(Error::Occupied(self.name.clone()))
+    }
+
+    fn unless_deleted<T>(&self, guard: T) -> Result<T, Error> {
+        match *self.lifecycle.lock() {
+            Lifecycle::Deleted => Err(Error::Missing(self.name.clone())),
+            _ => Ok(guard),
+        }
+    }
+
+    fn transition(&self, next: impl FnOnce(Lifecycle) -> Lifecycle) {
+        let state = &mut *self.lifecycle.lock();
+        *state = next(mem::replace(state, Lifecycle::Unverified(None)));
+    }
+
+    fn intent(&self) -> Option<MountIntent> {
+        self.lifecycle.lock().intent().cloned()
     }
 
     fn record(&self) -> Result<&Record, Error> {
@@ -163,10 +204,12 @@ impl Workspace {
             problem: problem.clone(),
         })
     }
-}
 
-impl State {
-    fn awaits_recovery(&self) -> bool {
-        self.intent.is_some() && self.lower.is_none()
+    /// Returns the record, unless the workspace is partly deleted.
+    fn intact_record(&self) -> Result<&Record, Error> {
+        match self.dir.is_being_deleted() {
+            true => Err(Error::Condemned(self.name.clone())),
+            false => self.record(),
+        }
     }
 }

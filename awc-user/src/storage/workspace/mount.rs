@@ -1,9 +1,9 @@
-//! Making a workspace and mounting it. Its record is durable before anybody can write in it.
+//! Creating a workspace and mounting it. Its record is durable before anybody can write in it.
 
 use std::{
     io::{self, ErrorKind},
     os::fd::AsFd,
-    sync::{Arc, atomic::Ordering::SeqCst},
+    sync::Arc,
     time::Duration,
 };
 
@@ -12,21 +12,17 @@ use nix::unistd::{Uid, User};
 use parking_lot::Mutex;
 
 use super::{
-    Error, Offer, State, Summary, Workspace, Workspaces,
-    cleanup::Fate,
-    home::Base,
-    place::Place,
-    record::{Intent, Record},
+    Claim, Error, Lifecycle, MountIntent, Offer, Summary, Workspace, Workspaces,
+    delete_policy::{DeleteScope, Trigger},
+    directory::BaseSnapshot,
+    mount_target::MountTarget,
     spare_links,
-    tenure::Tenure,
 };
 use crate::{
     disks::observe::user_tenant,
-    storage::{
-        lower::Owner,
-        repository::Blocks,
-        store::{Name, Origin},
-    },
+    storage::lower::{Attachment, Owner},
+    storage::repository::Blocks,
+    storage::store::{Name, Origin, StoreId, TenantStore},
     tenant::TenantId,
 };
 use awc_snapshot::{NodeId, Snapshot};
@@ -46,157 +42,162 @@ pub(crate) struct Request {
 }
 
 impl Workspaces {
-    /// A new workspace on `snapshot`, a name or an id.
+    /// Creates and mounts a new workspace on `snapshot`, which is a name or an id.
     pub(crate) fn create(&self, snapshot: &str, request: &Request) -> Result<Summary, Error> {
-        self.make(snapshot, Origin::Snapshot, request)
+        self.create_upper(snapshot, Origin::Snapshot, request)
     }
 
-    /// A new upper. Its record comes first, so that no crash leaves a pin that nobody knows of.
-    pub(super) fn make(
+    /// The record is written before the base is pinned, so no crash leaves a pin without an owner.
+    pub(super) fn create_upper(
         &self,
         snapshot: &str,
         origin: Origin,
         request: &Request,
     ) -> Result<Summary, Error> {
-        let Request { tenant, name, .. } = request;
+        let (tenant, name, read_only) = (&request.tenant, &request.name, request.read_only);
         if !Uid::effective().is_root() {
             return Err(Error::Unavailable("awcd needs root to mount".into()));
         }
-        if self.find(tenant, name).is_ok() {
+        if self.table.find(tenant, name).is_ok() {
             return Err(Error::Exists(name.clone()));
         }
         let owner = self.owner(tenant, &request.peer)?;
-        let place = self.place(request, owner.uid)?;
-        self.check_reserve(request)?;
-        let (counted, slot) = (self.quotas.workspace(tenant)?, self.quotas.mount(tenant)?);
-        // A daemon's first lease waits for this test, and reports its failure.
+        let target = self.target(request, owner.uid)?;
+        if !read_only {
+            self.repository.state_reserve().check()?;
+        }
+        let workspace_quota = self.quotas.claim_workspace(tenant)?;
+        let mount_quota = self.quotas.claim_mount(tenant)?;
+        // Test conditional writes early. Taking the lease needs that test, and reports its failure.
         let test_store = async {
-            if let (false, Ok(store)) = (
-                request.read_only,
-                self.repository.tenant_store(tenant).await,
-            ) {
+            if !read_only && let Ok(store) = self.repository.tenant_store(tenant).await {
                 drop(store.retrying_for(Duration::ZERO).check_conditions().await);
             }
         };
         let opening = join(self.open_base(tenant, snapshot), test_store);
-        let (snapshot, base) = self.runtime.block_on(opening).0?;
+        let (snapshot, base) = self.runtimes.block_on(opening).0?;
 
-        self.finish_cleanups_of(tenant, name)?;
-        self.layout.make_room_for(tenant)?;
-        let home = self.layout.home(tenant, name);
-        let record = (home.create(&base, owner)).map_err(|error| match error.kind() {
-            ErrorKind::AlreadyExists => Error::Exists(name.clone()),
-            _ => error.into(),
-        })?;
+        self.cleanups.finish_for(tenant, name)?;
+        self.layout.create_tenant_dir(tenant)?;
+        let dir = self.layout.workspace_dir(tenant, name);
+        let record = dir
+            .create(&base, owner)
+            .map_err(|error| match error.kind() {
+                ErrorKind::AlreadyExists => Error::Exists(name.clone()),
+                _ => error.into(),
+            })?;
         let workspace = Arc::new(Workspace {
             tenant: tenant.clone(),
             name: name.clone(),
-            home,
+            dir,
             record: Ok(record),
-            tenure: Tenure::default(),
-            turn: Mutex::new(()),
-            door: Mutex::new(false),
-            state: Mutex::new(State {
-                counted: Some(counted),
-                slot: Some(slot),
-                is_idle: true,
-                ..State::default()
-            }),
+            lease: Default::default(),
+            operation: Mutex::new(()),
+            run_gate: Mutex::new(false),
+            lifecycle: Mutex::new(Lifecycle::Unmounted),
         });
-        let _turn = workspace.take_turn()?;
-        self.add(&workspace);
-        let claim = || {
-            let lease = self.lease(&workspace)?;
-            self.runtime.block_on(async {
+        let _lock = workspace.lock()?;
+        self.add(&workspace, workspace_quota);
+        let mounted = self.leases.of(&workspace).and_then(|lease| {
+            self.runtimes.block_on(async {
                 lease.pin(origin).await?;
                 match origin {
-                    _ if request.read_only => Ok(()),
+                    _ if read_only => Ok(()),
                     Origin::Snapshot => lease.start().await.map(drop),
                     Origin::Head => lease.take().await.map(drop),
                 }
             })?;
-            self.begin(&workspace, snapshot, place, request.read_only)
-        };
-        let fate = match origin {
-            Origin::Snapshot => Fate::Ends,
-            Origin::Head => Fate::Stays,
-        };
-        claim().inspect_err(|_| drop(self.delete(&workspace, false, fate)))
+            self.mount(&workspace, snapshot, target, read_only, mount_quota)
+        });
+        let rollback = Trigger::Rollback(match origin {
+            Origin::Snapshot => DeleteScope::Workspace,
+            Origin::Head => DeleteScope::UpperOnly,
+        });
+        if mounted.is_err()
+            && let Err(error) = self.delete(&workspace, rollback)
+        {
+            tracing::warn!(%tenant, workspace = %name, %error, "cannot delete the new upper after its mount failed; `awc rm` deletes it");
+        }
+        mounted
     }
 
-    /// Records the intent and carries it out, or leaves neither it nor the slot behind.
-    pub(super) fn begin(
+    /// Records the intent to mount, and mounts. A failed mount leaves no intent behind.
+    pub(super) fn mount(
         &self,
         workspace: &Arc<Workspace>,
         snapshot: Snapshot<Blocks>,
-        place: Option<Place>,
+        target: Option<MountTarget>,
         read_only: bool,
+        quota: Claim,
     ) -> Result<Summary, Error> {
-        let at = place.as_ref().map(|place| place.spot.clone());
-        let intent = Intent { read_only, at };
-        let mounted = (workspace.home.set_intent(Some(&intent)))
-            .map_err(Error::from)
-            .and_then(|()| self.raise(workspace, snapshot, place.as_ref(), read_only));
-        if let Err(error) = mounted {
-            workspace.state.lock().slot = None;
-            self.let_go(workspace);
-            workspace.home.set_intent(None)?;
-            return Err(error);
+        let (tenant, name, dir) = (&workspace.tenant, &workspace.name, &workspace.dir);
+        let at = target.as_ref().map(|target| target.identity.clone());
+        let intent = MountIntent { read_only, at };
+        let recorded = dir.set_intent(Some(&intent)).map_err(Error::from);
+        match recorded.and_then(|()| self.mount_overlay(workspace, snapshot, target, read_only)) {
+            Ok(lower) => workspace.transition(|state| state.mounted(intent, quota, lower)),
+            Err(error) => {
+                self.leases.schedule_release(workspace);
+                dir.set_intent(None).inspect_err(|cause| {
+                    tracing::warn!(%tenant, workspace = %name, %error, %cause, "cannot roll back a failed mount, so the next start may mount the workspace");
+                })?;
+                return Err(error);
+            }
         }
-        workspace.state.lock().intent = Some(intent);
         if !read_only {
-            self.hold(workspace, self.settings.leasing.renew_interval);
+            let interval = self.settings.leasing.renew_interval;
+            self.leases.start_renewing(workspace, interval);
         }
-        tracing::info!(tenant = %workspace.tenant, workspace = %workspace.name, "mounted");
+        tracing::info!(%tenant, workspace = %name, "mounted");
         Ok(self.summarise(workspace, &MountTable::read()?))
     }
 
-    /// Mounts the overlay. The kernel refuses if the upper has one already.
-    pub(super) fn raise(
+    /// Returns the new overlay's lower. The kernel refuses if the upper has an overlay already.
+    pub(super) fn mount_overlay(
         &self,
         workspace: &Workspace,
         snapshot: Snapshot<Blocks>,
-        place: Option<&Place>,
+        target: Option<MountTarget>,
         read_only: bool,
-    ) -> Result<(), Error> {
-        if self.is_stopping.load(SeqCst) {
-            return Err(Error::Unavailable("awcd is stopping".into()));
-        }
-        let (tenant, home, record) = (&workspace.tenant, &workspace.home, workspace.record()?);
-        let (name, learning) = (workspace.name.to_string(), self.repository.learn(&snapshot));
+    ) -> Result<Attachment, Error> {
+        self.check_running()?;
+        let (tenant, dir, record) = (&workspace.tenant, &workspace.dir, workspace.record()?);
+        let (name, prefetch) = (workspace.name.to_string(), self.repository.learn(&snapshot));
         let lower = (self.lowers).attach(tenant, &name, Arc::new(snapshot), record.owner())?;
-        self.runtime.spawn(learning);
+        self.runtimes.bulk.spawn(prefetch);
         let source = record.id.source();
-        workspace.state.lock().is_idle = false;
+        workspace.transition(Lifecycle::mount_attempted);
         with_own_descriptors(|| {
-            let (upper, work, had_index) = (home.upper()?, home.work()?, home.has_index());
+            let (upper, work, had_index) = (dir.upper()?, dir.work()?, dir.has_index());
             let layers = Layers {
                 lower: lower.path(),
                 upper: upper.as_fd(),
                 work: work.as_fd(),
             };
-            spare_links::add(home, &workspace.name)?;
+            spare_links::add(dir, &workspace.name)?;
             let overlay = Overlay::new(&source, &layers, read_only);
             let overlay = overlay.map_err(|failure| match failure {
                 Failure::Lower(error) => Error::Base(error),
                 Failure::Mount(error) => match error.kind() {
                     ErrorKind::ResourceBusy => Error::Lingering(workspace.name.clone()),
-                    // What the lower answers for a changed hard link that it cannot look up.
+                    // The lower answers ENOMEM for a changed hard link that it cannot look up.
                     ErrorKind::OutOfMemory => Error::Base(error),
                     _ => Error::Overlay(error),
                 },
             })?;
-            spare_links::remove(home)?;
-            // Short of space, the kernel drops options. Without the index, a write would split a
-            // hard link from its other names.
+            spare_links::remove(dir)?;
+            // When space is short, the kernel drops mount options. Without the index, a write would
+            // split a hard link from its other names.
             let degraded = || Error::Overlay(io::Error::other("its work directory is unusable"));
-            if !read_only && (overlay.is_read_only()? || !home.has_index()) {
+            if !read_only && (overlay.is_read_only()? || !dir.has_index()) {
                 return Err(degraded());
             }
-            match place {
-                Some(place) => place.attach(&overlay, &source)?,
+            // Only borrowed: this thread would close the descriptor in its own table alone.
+            match &target {
+                Some(target) => target.attach(&overlay, &source)?,
                 None => {
-                    let users = self.users(tenant, record);
+                    let settings = self.settings.tenant(tenant);
+                    let users = settings.map_or_else(|| vec![record.uid], |tenant| tenant.uids);
                     let point = self.layout.open_mount_point(tenant, record.id, &users)?;
                     overlay.attach(point).map_err(Error::Overlay)?;
                 }
@@ -207,38 +208,25 @@ impl Workspaces {
             }
             Ok(())
         })??;
-        let mut state = workspace.state.lock();
-        (state.lower, state.inherited, state.problem) = (Some(lower), None, None);
-        Ok(())
+        Ok(lower)
     }
 
-    pub(super) fn reopen(&self, workspace: &Workspace) -> Result<Snapshot<Blocks>, Error> {
+    pub(super) fn reopen_base(&self, workspace: &Workspace) -> Result<Snapshot<Blocks>, Error> {
         let manifest = &workspace.record()?.manifest;
-        Ok((self.runtime).block_on(self.repository.reopen(&workspace.tenant, manifest))?)
+        let opening = self.repository.reopen(&workspace.tenant, manifest);
+        Ok(self.runtimes.block_on(opening)?)
     }
 
     async fn open_base(
         &self,
         tenant: &TenantId,
         name_or_id: &str,
-    ) -> Result<(Snapshot<Blocks>, Base), awc_snapshot::Error> {
+    ) -> Result<(Snapshot<Blocks>, BaseSnapshot), awc_snapshot::Error> {
         let store = self.repository.tenant_store(tenant).await?;
-        let (snapshot, identity) = try_join(self.repository.open(tenant, name_or_id), async {
-            Ok(store.clone().without_retries().identity().await)
-        })
-        .await?;
-        let identity = match identity {
-            Ok(None) => store.create_identity().await,
-            Err(error) if error.is_transient() => store.identity().await,
-            identity => identity,
-        };
-        // The upper's pin and its base still tell its store from another.
-        let identity = identity.unwrap_or_else(|error| {
-            tracing::warn!("cannot read or create the store's identity: {error}");
-            None
-        });
+        let opening = self.repository.open(tenant, name_or_id);
+        let (snapshot, identity) = with_store_identity(&store, opening).await?;
         Blocks::fetch_metadata_ahead(&snapshot).await?;
-        let base = Base {
+        let base = BaseSnapshot {
             manifest: snapshot.manifest().encode(),
             store: identity,
             root: snapshot.node(NodeId::ROOT).await?.attributes,
@@ -247,23 +235,16 @@ impl Workspaces {
         Ok((snapshot, base))
     }
 
-    pub(super) fn place(&self, request: &Request, owner: u32) -> Result<Option<Place>, Error> {
-        let accept = |offer| Place::offered(offer, &request.peer, owner, &self.layout.state_dir);
+    pub(super) fn target(&self, request: &Request, uid: u32) -> Result<Option<MountTarget>, Error> {
+        let accept = |at| MountTarget::from_caller(at, &request.peer, uid, &self.layout.state_dir);
         request.at.map(accept).transpose()
     }
 
-    pub(super) fn check_reserve(&self, request: &Request) -> Result<(), Error> {
-        if !request.read_only {
-            self.repository.state_reserve().check()?;
-        }
-        Ok(())
-    }
-
-    /// Whose files a new workspace shows: the caller's, or for the operator the tenant's user's.
+    /// Chooses a new workspace's user: the caller, or the tenant's user if root acts for a tenant.
     fn owner(&self, tenant: &TenantId, peer: &Peer) -> io::Result<Owner> {
-        let uid = match self.settings.entry(tenant) {
+        let uid = match self.settings.tenant(tenant) {
             _ if peer.uid != 0 => None,
-            Some(entry) => entry.uids.first().copied(),
+            Some(settings) => settings.uids.first().copied(),
             None if tenant.as_str() == awc_protocol::OPERATOR => None,
             None => match User::from_name(tenant.as_str())? {
                 Some(user) => Some(user.uid.as_raw()),
@@ -279,10 +260,21 @@ impl Workspaces {
         let gid = User::from_uid(Uid::from_raw(uid))?.map_or(uid, |user| user.gid.as_raw());
         Ok(Owner { uid, gid })
     }
+}
 
-    /// Who may reach the tenant's mount points.
-    fn users(&self, tenant: &TenantId, record: &Record) -> Vec<u32> {
-        let entry = self.settings.entry(tenant);
-        entry.map_or_else(|| vec![record.uid], |entry| entry.uids)
-    }
+/// Reads the store's identity while `work` runs, and creates one if `work` succeeds and there is
+/// none. An upper can do without the identity: its pin and its base also identify its store.
+async fn with_store_identity<T, E>(
+    store: &TenantStore,
+    work: impl Future<Output = Result<T, E>>,
+) -> Result<(T, Option<StoreId>), E> {
+    let first_read = async { Ok(store.clone().without_retries().identity().await) };
+    let (output, identity) = try_join(work, first_read).await?;
+    let identity = match identity {
+        Ok(None) => store.create_identity().await,
+        Err(error) if error.is_transient() => store.identity().await,
+        identity => identity,
+    };
+    let warn = |error: &_| tracing::warn!("cannot read or create the store's identity: {error}");
+    Ok((output, identity.inspect_err(warn).unwrap_or_default()))
 }

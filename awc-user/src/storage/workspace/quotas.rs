@@ -1,5 +1,5 @@
-//! How many workspaces and mounts there may be, and how fast they may come. What a restart finds
-//! is counted but never refused: a lowered limit must not take away anybody's work.
+//! The limits on workspaces, mounts, checkpoints and the rate of mounting. What a starting daemon
+//! finds is counted but never refused, so that a lowered limit takes away nobody's work.
 
 use super::{Count, Settings};
 use crate::{
@@ -30,25 +30,25 @@ impl Quotas {
         }
     }
 
-    pub(super) fn mount(&self, tenant: &TenantId) -> Result<Claim, Refusal> {
-        let allowance = self.settings.allowance(tenant);
-        let claim = claim(&self.mounts, tenant, TENANT_MOUNTS, &allowance.mounts)
+    pub(super) fn claim_mount(&self, tenant: &TenantId) -> Result<Claim, Refusal> {
+        let limits = self.settings.limits(tenant);
+        let claim = claim(&self.mounts, tenant, TENANT_MOUNTS, &limits.mounts)
             .map_err(|refusal| refusal.note("`awc unmount` frees one"))?;
-        self.rates.take(tenant, &allowance.rate)?;
+        self.rates.take(tenant, &limits.rate)?;
         Ok(claim)
     }
 
-    pub(super) fn workspace(&self, tenant: &TenantId) -> Result<Claim, Refusal> {
-        let allowed = &self.settings.allowance(tenant).workspaces;
+    pub(super) fn claim_workspace(&self, tenant: &TenantId) -> Result<Claim, Refusal> {
+        let allowed = &self.settings.limits(tenant).workspaces;
         claim(&self.workspaces, tenant, TENANT_WORKSPACES, allowed)
             .map_err(|refusal| refusal.note("`awc rm` frees one"))
     }
 
-    pub(super) fn found_mount(&self, tenant: &TenantId) -> Claim {
+    pub(super) fn count_mount(&self, tenant: &TenantId) -> Claim {
         self.mounts.assume(tenant)
     }
 
-    pub(super) fn found_workspace(&self, tenant: &TenantId) -> Claim {
+    pub(super) fn count_workspace(&self, tenant: &TenantId) -> Claim {
         self.workspaces.assume(tenant)
     }
 

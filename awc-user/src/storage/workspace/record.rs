@@ -1,4 +1,4 @@
-//! What is kept about a workspace beside its upper. `docs/formats.md` gives the fields.
+//! A workspace's `record` and `mounted` files. `docs/formats.md` gives the fields.
 
 use std::{fmt, io, path::PathBuf};
 
@@ -12,8 +12,8 @@ use awc_snapshot::SnapshotId;
 
 pub(super) const VERSION: u32 = 1;
 
-/// Random. It stands for the workspace wherever other users can look: in the mount table and
-/// among the cgroups. A workspace that reuses a name gets another.
+/// A random id that replaces the workspace's name wherever other users can look: in the mount table
+/// and in the names of cgroups. Each new upper gets a new id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct WorkspaceId(#[serde(with = "hex")] [u8; 8]);
 
@@ -23,7 +23,7 @@ impl WorkspaceId {
         Ok(Self(random.to_le_bytes()))
     }
 
-    /// The source of its mounts in the mount table.
+    /// The source that the mount table shows for the workspace's mounts.
     pub(super) fn source(self) -> String {
         format!("{SOURCE_PREFIX}{self}")
     }
@@ -45,13 +45,13 @@ pub(super) struct Record {
     pub gid: u32,
     /// Seconds since 1970.
     pub created_at: u64,
-    /// Of the snapshot beneath the upper, so that mounting again need not ask the store.
+    /// A copy of the base's manifest, so that mounting again need not ask the store.
     #[serde(with = "hex")]
     pub manifest: Vec<u8>,
-    /// The digest of the upper's own attributes when it was made.
+    /// The digest of the attributes that the upper's top directory was created with.
     #[serde(with = "hex")]
     pub root: [u8; 32],
-    /// The store that has the snapshot. `None` if that store had no identity.
+    /// The store that has the base, or `None` if that store had no identity.
     pub store: Option<StoreId>,
 }
 
@@ -76,31 +76,29 @@ impl Record {
         SnapshotId::of(&self.manifest)
     }
 
-    /// Stands for this upper in the store.
+    /// Identifies this upper in the store's lease records and pins.
     pub(super) fn token(&self) -> Token {
         let id = u128::from(u64::from_be_bytes(self.id.0));
         Token((id << 64 | u128::from(self.created_at)).to_be_bytes())
     }
 
     pub(super) fn owner(&self) -> Owner {
-        Owner {
-            uid: self.uid,
-            gid: self.gid,
-        }
+        let (uid, gid) = (self.uid, self.gid);
+        Owner { uid, gid }
     }
 }
 
-/// How a workspace is to be mounted, from `mount` until `unmount`, whatever befalls the daemon.
+/// How a workspace is to be mounted. It is kept on disk from `awc mount` until `awc unmount`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Intent {
+pub(super) struct MountIntent {
     pub read_only: bool,
-    pub at: Option<Spot>,
+    pub at: Option<TargetIdentity>,
 }
 
-/// Enough to find a directory that was given with `--at`, and to know it for the same one.
+/// Finds a directory that was given with `--at` again, and shows that it is the same directory.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Spot {
+pub(super) struct TargetIdentity {
     pub path: PathBuf,
     pub inode: u64,
     pub uid: u32,

@@ -1,6 +1,6 @@
-//! The start: reading the workspaces from their directories, taking over the mounts that have
-//! survived, and bringing back those that have not. It happens behind the daemon's readiness, and
-//! deletes only what `rm` had begun to.
+//! The daemon's start: reads the workspaces from their directories, takes over the mounts that have
+//! survived, and mounts the others again. The daemon reports ready without waiting for this. It
+//! deletes only what `awc rm` had begun to delete, and directories that were never mounted.
 
 use std::{
     io::{self, ErrorKind},
@@ -12,57 +12,52 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::{
-    runtime::Handle,
-    sync::{Semaphore, SetOnce},
+    sync::{Notify, Semaphore, SetOnce},
     task::spawn_blocking,
     time::{sleep, timeout},
 };
 
 use super::{
-    Error, Settings, State, Workspace, Workspaces,
-    cleanup::{Cleanups, Fate},
-    layout::Layout,
-    place::Place,
-    quotas::Quotas,
-    tenure::{Notary, Tenure},
+    Cleanups, Error, Layout, LazyCgroups, LeaseState, Leases, Lifecycle, Quotas, Runtimes,
+    Settings, Workspace, Workspaces,
+    delete_policy::{Trigger, decide_without_record},
+    mount_target::MountTarget,
 };
 use crate::{
-    disks::observe::Observer,
+    disks::{containment::Containment, observe::Observer},
     quota::Limit,
-    storage::{
-        lower::Lowers,
-        repository::{Blocks, Repository},
-        store::Name,
-    },
+    storage::lower::Lowers,
+    storage::repository::{Blocks, Repository},
+    storage::store::Name,
     tenant::TenantId,
 };
 use awc_sys::mounts::MountTable;
 
-/// How long a request waits for the table to be read, from a disk that may be hung.
-const LOADING: Duration = Duration::from_secs(5);
-/// What is still frozen for a checkpoint after this is thawed by the next start.
-const STOPPING: Duration = Duration::from_secs(2);
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-/// Each may hold a thread while it waits for the store.
-const AT_ONCE: usize = 32;
+/// How long a request waits for the workspaces to be read from a disk that may be hung.
+const LOAD_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a stop waits for checkpoints to thaw their cgroups. The next start thaws the rest.
+const THAW_TIMEOUT: Duration = Duration::from_secs(2);
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY: Duration = Duration::from_secs(5);
+/// Each recovery may hold a thread while it waits for the store.
+const MAX_RECOVERIES: usize = 32;
 
 pub(crate) struct Wiring {
     pub settings: Settings,
     pub state_dir: PathBuf,
     pub repository: Arc<Repository>,
     pub observer: Option<Arc<Observer>>,
-    pub containment: crate::disks::containment::Containment,
+    pub containment: Containment,
 }
 
-/// The workspaces, once they have been read.
+/// Loads the workspaces in the background, and hands them out once they are loaded.
 pub(crate) struct Service {
     quotas: Arc<Quotas>,
     loaded: Arc<SetOnce<Result<Arc<Workspaces>, String>>>,
 }
 
 impl Service {
-    /// Touches nothing until there are `lowers`, and so the state directory is this daemon's.
+    /// Touches nothing until `lowers` is set, which shows that the state directory is this daemon's.
     pub(crate) fn start(wiring: Wiring, lowers: Arc<SetOnce<Arc<Lowers<Blocks>>>>) -> Self {
         let quotas = Arc::new(Quotas::new(wiring.settings.clone()));
         let loaded = Arc::new(SetOnce::new());
@@ -75,10 +70,11 @@ impl Service {
             let outcome = spawn_blocking(|| Workspaces::load(wiring, lowers, quotas)).await;
             let outcome = outcome.unwrap_or_else(|panic| Err(panic.into()));
             match &outcome {
-                Ok(workspaces) => workspaces.finish_earlier_work(),
+                Ok(workspaces) => workspaces.start_background_work(),
                 Err(error) => tracing::error!("cannot read the workspaces: {error}"),
             }
-            let explain = |error| format!("cannot read them ({error}); mend that and restart awcd");
+            let explain = |error| format!("cannot read them ({error}); fix that and restart awcd");
+            // Only this task sets the value, so setting it cannot fail.
             drop(loaded.set(outcome.map_err(explain)));
         });
         service
@@ -87,7 +83,7 @@ impl Service {
     pub(crate) async fn ready(&self) -> Result<Arc<Workspaces>, Error> {
         let late =
             "the state directory, or the local store, is full or does not answer; see `awc status`";
-        let loaded = timeout(LOADING, self.loaded.wait()).await.cloned();
+        let loaded = timeout(LOAD_TIMEOUT, self.loaded.wait()).await.cloned();
         (loaded.unwrap_or_else(|_| Err(late.into()))).map_err(Error::Unavailable)
     }
 
@@ -95,12 +91,12 @@ impl Service {
         self.quotas.usage(is_shown)
     }
 
-    /// Leaves every mount as it is.
+    /// Refuses new mounts and ends running checkpoints. Existing mounts are left as they are.
     pub(crate) async fn stop(&self) {
         if let Some(Ok(workspaces)) = self.loaded.get() {
             workspaces.is_stopping.store(true, SeqCst);
             let freezer = workspaces.containment.freezer.clone();
-            drop(timeout(STOPPING, spawn_blocking(move || freezer.close())).await);
+            drop(timeout(THAW_TIMEOUT, spawn_blocking(move || freezer.close())).await);
         }
     }
 }
@@ -111,177 +107,170 @@ impl Workspaces {
         lowers: Arc<Lowers<Blocks>>,
         quotas: Arc<Quotas>,
     ) -> io::Result<Arc<Self>> {
-        let layout = Layout::new(&wiring.state_dir)?;
-        let notary = Notary {
+        let layout = Arc::new(Layout::new(&wiring.state_dir)?);
+        let (runtimes, wake_janitor) = (Runtimes::start()?, Arc::new(Notify::new()));
+        let leases = Arc::new(Leases {
             repository: wiring.repository.clone(),
             settings: wiring.settings.leasing,
-        };
-        let workspaces = Self {
-            lowers,
-            layout,
-            quotas,
-            cleanups: Cleanups::new(notary.clone()),
-            notary,
-            containment: wiring.containment,
-            pack_index: Default::default(),
-            chores: Default::default(),
+            runtimes: runtimes.clone(),
+            wake_janitor: wake_janitor.clone(),
+        });
+        let workspaces = Arc::new(Self {
+            cgroups: LazyCgroups::new(&wiring.settings, &layout.state_dir, wiring.observer),
+            cleanups: Cleanups::new(leases.clone(), layout.clone()),
             settings: wiring.settings,
             repository: wiring.repository,
-            observer: wiring.observer,
-            cgroups: Mutex::default(),
-            runtime: Handle::current(),
-            table: Mutex::default(),
+            containment: wiring.containment,
+            table: Default::default(),
+            pack_index: Default::default(),
             is_stopping: false.into(),
-        };
-        for (tenant, name) in workspaces.layout.all()? {
+            layout,
+            quotas,
+            lowers,
+            leases,
+            runtimes,
+            wake_janitor,
+        });
+        for (tenant, name) in workspaces.layout.workspaces()? {
             workspaces.load_one(tenant, name);
         }
-        workspaces.resume_cleanups()?;
+        workspaces.cleanups.resume(&workspaces.table)?;
         // Commands may have outlived the last daemon.
         if workspaces.layout.was_used()
-            && let Err(error) = workspaces.cgroups()
+            && let Err(error) = workspaces.cgroups.start()
         {
             tracing::warn!("cannot look for the workspaces' cgroups: {error}");
         }
-        workspaces.take_over(&MountTable::read()?);
-        let workspaces = Arc::new(workspaces);
-        // Dropped on the daemon's way out, they would take their views from the next daemon.
+        workspaces.inherit_lowers(&MountTable::read()?);
+        // Dropping the workspaces at exit would detach their lowers, which the next daemon needs.
         mem::forget(workspaces.clone());
         Ok(workspaces)
     }
 
-    /// Gives each workspace the view that is still being served for it.
-    fn take_over(&self, table: &MountTable) {
+    /// Gives each workspace the lower that the previous daemon was serving for it.
+    fn inherit_lowers(&self, mounts: &MountTable) {
         let mut inherited = self.lowers.inherited();
-        for workspace in self.all() {
+        for workspace in self.table.all() {
             let key = (workspace.tenant.clone(), workspace.name.to_string());
-            let Some(lower) = inherited.remove(&key) else {
-                continue;
-            };
-            let is_missing = (workspace.record.as_ref())
-                .is_ok_and(|record| table.overlays(&record.id.source()).next().is_none());
-            let state = &mut *workspace.state.lock();
-            (state.slot).get_or_insert_with(|| self.quotas.found_mount(&workspace.tenant));
-            match state.intent.is_some() && is_missing {
-                true => state.inherited = Some(lower),
-                false => state.lower = Some(lower),
+            if let Some(lower) = inherited.remove(&key) {
+                let is_listed = (workspace.record.as_ref())
+                    .is_ok_and(|record| mounts.overlays(&record.id.source()).next().is_some());
+                let claim = || self.quotas.count_mount(&workspace.tenant);
+                workspace.transition(|state| state.inherited(lower, is_listed, claim));
             }
         }
     }
 
     fn load_one(&self, tenant: TenantId, name: Name) {
-        let home = self.layout.home(&tenant, &name);
-        let (record, intent) = match home.record() {
-            Ok(record) => {
-                // The file says only how to mount, so its loss must not lock the files away.
-                let intent = home.intent().unwrap_or_else(|error| {
-                    tracing::error!(
-                        %tenant, workspace = %name,
-                        "cannot read the workspace's file `mounted` ({error}); `awc mount --name` mounts it again"
-                    );
-                    None
-                });
-                (Ok(record), intent)
-            }
+        let dir = self.layout.workspace_dir(&tenant, &name);
+        let (record, mut intent) = (dir.record(), None);
+        match record.as_ref().map(|_| dir.intent()) {
+            Ok(Ok(found)) => intent = found,
+            // That file says only how to mount, so losing it must not lock the upper away.
+            Ok(Err(error)) => tracing::error!(
+                %tenant, workspace = %name,
+                "cannot read the workspace's file `mounted` ({error}); `awc mount --name` mounts it again"
+            ),
             Err(error) => {
                 let is_unwritten =
                     matches!(error.kind(), ErrorKind::NotFound | ErrorKind::UnexpectedEof);
-                // A crash before the record was whole: it was never mounted.
-                if is_unwritten && home.was_never_mounted() && home.delete().is_ok() {
+                let permit = decide_without_record(is_unwritten, dir.was_never_mounted());
+                if permit.is_some_and(|permit| dir.delete_unused(&permit)) {
                     return;
                 }
-                if !home.is_condemned() {
-                    tracing::error!(%tenant, workspace = %name, "cannot read its record: {error}");
+                if !dir.is_being_deleted() {
+                    tracing::error!(%tenant, workspace = %name, "cannot read the workspace's record, so its upper is kept: {error}");
                 }
-                (Err(error.to_string()), None)
-            }
-        };
-        let state = State {
-            counted: Some(self.quotas.found_workspace(&tenant)),
-            slot: intent.as_ref().map(|_| self.quotas.found_mount(&tenant)),
-            intent,
-            ..State::default()
-        };
-        self.add(&Arc::new(Workspace {
-            tenant,
-            name,
-            home,
-            record,
-            tenure: Tenure::found(),
-            turn: Mutex::new(()),
-            door: Mutex::new(false),
-            state: Mutex::new(state),
-        }));
-    }
-
-    fn finish_earlier_work(self: &Arc<Self>) {
-        let room = Arc::new(Semaphore::new(AT_ONCE));
-        for workspace in self.all() {
-            let intent = workspace.state.lock().intent.clone();
-            match intent {
-                Some(intent) if intent.read_only => {}
-                Some(_) => self.hold(&workspace, Duration::ZERO),
-                None => self.let_go(&workspace),
-            }
-            let is_unsettled = |state: &State| state.intent.is_some() != state.lower.is_some();
-            if workspace.record.is_err() || is_unsettled(&workspace.state.lock()) {
-                tokio::spawn(self.clone().persevere(workspace, room.clone()));
             }
         }
-        tokio::spawn(self.clone().janitor());
+        let quota = self.quotas.count_workspace(&tenant);
+        let lifecycle = Lifecycle::found(intent, || self.quotas.count_mount(&tenant));
+        let workspace = Workspace {
+            tenant,
+            name,
+            dir,
+            record: record.map_err(|error| error.to_string()),
+            lease: LeaseState {
+                is_inherited: true,
+                ..Default::default()
+            },
+            operation: Mutex::new(()),
+            run_gate: Mutex::new(false),
+            lifecycle: Mutex::new(lifecycle),
+        };
+        self.add(&Arc::new(workspace), quota);
     }
 
-    async fn persevere(self: Arc<Self>, workspace: Arc<Workspace>, room: Arc<Semaphore>) {
-        let mut pause = FIRST_PAUSE;
-        while !self.is_stopping.load(SeqCst) {
-            let permit = room.acquire().await;
+    fn start_background_work(self: &Arc<Self>) {
+        let limit = Arc::new(Semaphore::new(MAX_RECOVERIES));
+        for workspace in self.table.all() {
+            match workspace.intent() {
+                Some(intent) if intent.read_only => {}
+                Some(_) => self.leases.start_renewing(&workspace, Duration::ZERO),
+                None => self.leases.schedule_release(&workspace),
+            }
+            let is_unsettled = matches!(
+                *workspace.lifecycle.lock(),
+                Lifecycle::Recovering(..) | Lifecycle::Detached(..)
+            );
+            if workspace.record.is_err() || is_unsettled {
+                tokio::spawn(self.clone().keep_reconciling(workspace, limit.clone()));
+            }
+        }
+        tokio::spawn(self.clone().run_janitor());
+    }
+
+    async fn keep_reconciling(self: Arc<Self>, workspace: Arc<Workspace>, limit: Arc<Semaphore>) {
+        let mut delay = FIRST_RETRY;
+        while self.check_running().is_ok() {
+            let permit = limit.acquire().await;
             let (all, one) = (self.clone(), workspace.clone());
-            let error = match spawn_blocking(move || all.catch_up(&one)).await {
+            let error = match spawn_blocking(move || all.reconcile(&one)).await {
                 Ok(Ok(()) | Err(Error::Missing(_))) | Err(_) => return,
                 Ok(Err(error)) => error,
             };
             drop(permit);
-            if pause == FIRST_PAUSE {
+            if delay == FIRST_RETRY {
                 let (tenant, name) = (&workspace.tenant, &workspace.name);
-                tracing::warn!(%tenant, workspace = %name, problem = ?error.to_string(), "not back yet");
+                tracing::warn!(%tenant, workspace = %name, problem = ?error.to_string(), "cannot recover the workspace yet; awcd keeps trying");
             }
-            sleep(pause).await;
-            pause = (pause * 2).min(LONGEST_PAUSE);
+            sleep(delay).await;
+            delay = (delay * 2).min(LONGEST_RETRY);
         }
     }
 
-    fn catch_up(&self, workspace: &Arc<Workspace>) -> Result<(), Error> {
-        let _turn = workspace.take_turn()?;
-        if workspace.home.is_condemned() {
-            self.delete(workspace, false, Fate::Ends)?;
-        } else if workspace.state.lock().awaits_recovery() {
-            self.recover(workspace)?;
-        } else if workspace.record.is_ok() && workspace.state.lock().intent.is_none() {
-            // It was detached, and is so still if this fails.
-            drop(self.release(workspace));
+    /// Finishes the deletion, mount or unmount that the workspace's directory calls for.
+    fn reconcile(&self, workspace: &Arc<Workspace>) -> Result<(), Error> {
+        let _lock = workspace.lock()?;
+        if workspace.dir.is_being_deleted() {
+            self.delete(workspace, Trigger::Remove { discard: false })?;
+        } else if workspace.intent().is_some() {
+            self.recover_if_lost(workspace)?;
+        } else if workspace.record.is_ok() {
+            // If the overlay is still in use, the workspace stays detached and `awc ls` says so.
+            drop(self.end_overlay(workspace));
         }
         Ok(())
     }
 
-    /// Mounts it as intended, in place of any mount whose lower did not survive.
-    pub(super) fn recover(&self, workspace: &Workspace) -> Result<(), Error> {
-        let intent = workspace.state.lock().intent.clone().unwrap_or_default();
-        let attempt = || {
-            self.take_down(workspace, false)?;
-            let snapshot = self.reopen(workspace)?;
-            let recall = |spot| Place::recalled(spot, &self.layout.state_dir);
-            let place = intent.at.as_ref().map(recall).transpose();
-            let moved = (place.as_ref().err())
+    /// Mounts a recovering workspace as intended, in place of any mount whose lower was lost.
+    pub(super) fn recover_if_lost(&self, workspace: &Workspace) -> Result<(), Error> {
+        let intent = match &*workspace.lifecycle.lock() {
+            Lifecycle::Recovering(intent, ..) => intent.clone(),
+            _ => return Ok(()),
+        };
+        let attempt = || -> Result<(), Error> {
+            self.remove_mounts(workspace, false)?;
+            let snapshot = self.reopen_base(workspace)?;
+            let find = |identity| MountTarget::find_again(identity, &self.layout.state_dir);
+            let target = intent.at.as_ref().map(find).transpose();
+            let problem = (target.as_ref().err())
                 .map(|error| format!("it is not where it was mounted with --at ({error})"));
-            let place = place.unwrap_or_default();
-            self.raise(workspace, snapshot, place.as_ref(), intent.read_only)?;
-            Ok(moved)
+            let target = target.unwrap_or_default();
+            let lower = self.mount_overlay(workspace, snapshot, target, intent.read_only)?;
+            workspace.transition(|state| state.recovered(lower, problem));
+            Ok(())
         };
-        let outcome: Result<_, Error> = attempt();
-        workspace.state.lock().problem = match &outcome {
-            Ok(moved) => moved.clone(),
-            Err(error) => Some(error.to_string()),
-        };
-        outcome.map(drop)
+        attempt().inspect_err(|error| workspace.transition(|state| state.failed(error.to_string())))
     }
 }

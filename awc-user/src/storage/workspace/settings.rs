@@ -8,11 +8,11 @@ use crate::{live::Live, quota::Rate, tenant::TenantId};
 pub(crate) struct Settings {
     pub cgroup_parent: PathBuf,
     pub host_mounts: Count,
-    /// For a tenant without an entry.
+    /// The limits of a tenant that has no `[[tenants]]` entry.
     pub allowance: Live<Allowance>,
     pub tenants: Live<HashMap<TenantId, Entry>>,
     pub leasing: Leasing,
-    pub checkpointing: super::Checkpointing,
+    pub checkpointing: Checkpointing,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -25,11 +25,17 @@ pub(crate) struct Leasing {
     pub key_retention: Duration,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Checkpointing {
+    pub max_concurrent: u32,
+    pub freeze_timeout: Duration,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Entry {
     pub uids: Vec<u32>,
     pub cgroups: Vec<PathBuf>,
-    /// Whether the daemon may freeze what is in them.
+    /// Whether the daemon may freeze the processes in `cgroups`.
     pub freeze: bool,
     pub allowance: Allowance,
 }
@@ -45,18 +51,17 @@ pub(crate) struct Allowance {
 pub(crate) struct Count {
     /// `u64::MAX` if unlimited.
     pub most: u64,
-    /// The key that set it.
+    /// The config key that set the limit.
     pub key: String,
 }
 
 impl Settings {
-    pub(super) fn entry(&self, tenant: &TenantId) -> Option<Entry> {
+    pub(super) fn tenant(&self, tenant: &TenantId) -> Option<Entry> {
         self.tenants.get().get(tenant).cloned()
     }
 
-    pub(super) fn allowance(&self, tenant: &TenantId) -> Allowance {
-        let usual = || Allowance::clone(&self.allowance.get());
-        self.entry(tenant)
-            .map_or_else(usual, |entry| entry.allowance)
+    pub(super) fn limits(&self, tenant: &TenantId) -> Allowance {
+        let own = self.tenant(tenant).map(|tenant| tenant.allowance);
+        own.unwrap_or_else(|| Allowance::clone(&self.allowance.get()))
     }
 }

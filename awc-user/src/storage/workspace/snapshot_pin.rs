@@ -6,8 +6,9 @@ use bytes::Bytes;
 
 use super::{
     Error, Workspaces,
-    cleanup::{Cleanup, Cleanups, Fate},
+    cleanup::{Cleanup, Cleanups},
     cleanup_note::CleanupNote,
+    delete_policy::DeleteScope,
 };
 use crate::{
     storage::store::{Name, Origin, Token},
@@ -15,7 +16,7 @@ use crate::{
 };
 use awc_snapshot::SnapshotId;
 
-/// Dropping it takes the pin out of the store in the background. So does the next start.
+/// Dropping this removes the pin in the background. After a crash, the next start does.
 pub(crate) struct SnapshotPin(Arc<Cleanups>, Arc<Cleanup>);
 
 impl Drop for SnapshotPin {
@@ -33,25 +34,24 @@ impl Workspaces {
         snapshot: &str,
         purpose: &Name,
     ) -> Result<(Bytes, SnapshotPin), Error> {
-        let manifest = self
-            .runtime
-            .block_on(self.repository.manifest(tenant, snapshot))?;
+        let runtimes = &self.runtimes;
+        let manifest = runtimes.block_on(self.repository.manifest(tenant, snapshot))?;
         let mut token = Token([0; 16]);
         getrandom::fill(&mut token.0).map_err(std::io::Error::other)?;
         let note = CleanupNote {
-            fate: Fate::Stays,
+            scope: DeleteScope::UpperOnly,
             store: None,
             token,
             base: SnapshotId::of(&manifest),
             name: purpose.clone(),
         };
-        let lease = self.notary.open(tenant, purpose, token, note.base);
-        let lease = Arc::new(self.runtime.block_on(lease)?);
-        let cleanup = self.cleanup(tenant, note, Some(lease.clone()));
-        self.layout.make_room_for(tenant)?;
+        let lease = self.leases.open(tenant, purpose, token, note.base);
+        let lease = Arc::new(runtimes.block_on(lease)?);
+        let cleanup = self.cleanups.prepare(tenant, note, Some(lease.clone()));
+        self.layout.create_tenant_dir(tenant)?;
         File::create(&cleanup.file)?.sync_all()?;
         let pin = SnapshotPin(self.cleanups.clone(), cleanup);
-        self.runtime.block_on(lease.pin(Origin::Snapshot))?;
+        runtimes.block_on(lease.pin(Origin::Snapshot))?;
         match self.find_loss(tenant, &[&manifest])? {
             Some(loss) => Err(loss.into()),
             None => Ok((manifest, pin)),

@@ -5,106 +5,91 @@ use std::path::{Component, Path, PathBuf};
 
 use rustix::{fs::XattrFlags, io::Errno};
 
-use crate::{
-    storage::{
-        store::Name,
-        workspace::{Error, Workspace, Workspaces},
-    },
-    tenant::TenantId,
-};
+use super::{Error, Workspace, Workspaces};
+use crate::{storage::store::Name, tenant::TenantId};
 use awc_sys::{
     cgroup::{Hierarchy, descend},
     mounts::MountTable,
 };
 
 impl Workspaces {
-    /// `cgroup` is a path of the cgroup v2 mount. Returns all that are attached afterwards.
+    /// Attaches or detaches `cgroup`, a path within the cgroup v2 mount. Returns all attachments.
     pub(crate) fn attach(
         &self,
         tenant: &TenantId,
         name: &Name,
         cgroup: &str,
-        is_wanted: bool,
+        is_attached: bool,
     ) -> Result<Vec<String>, Error> {
-        let workspace = self.find(tenant, name)?;
-        let _turn = workspace.take_turn()?;
+        let workspace = self.table.find(tenant, name)?;
+        let _lock = workspace.lock()?;
         let refuse = |why: &str| Error::Unattachable(cgroup.into(), why.into());
         let path = Path::new(cgroup.trim_start_matches('/'));
-        let is_plain = path
-            .components()
-            .all(|part| matches!(part, Component::Normal(_)));
-        let tenants = self.settings.tenants.get();
-        let owners = tenants
-            .iter()
-            .flat_map(|(name, entry)| entry.cgroups.iter().map(move |subtree| (name, subtree)));
-        // Freezing it would freeze whatever is beneath it, and the nearest subtree above decides whose it is.
-        let (beneath, above): (Vec<_>, Vec<_>) = owners
-            .filter(|(_, subtree)| path.starts_with(subtree) || subtree.starts_with(path))
-            .partition(|(_, subtree)| !path.starts_with(subtree));
-        let nearest = above
-            .into_iter()
-            .max_by_key(|(_, subtree)| subtree.components().count());
-        let is_own = nearest.is_some()
-            && nearest
-                .iter()
-                .chain(&beneath)
-                .all(|(owner, _)| *owner == tenant);
-        if !is_plain || !is_own || self.freezable(tenant).is_empty() {
+        let is_plain = (path.components()).all(|part| matches!(part, Component::Normal(_)));
+        if !is_plain || !self.owns_cgroup(tenant, path) || self.freezable(tenant).is_empty() {
             return Err(Error::NotFreezable(cgroup.into()));
         }
         let hierarchy = Hierarchy::open(&MountTable::read()?).map_err(|why| refuse(&why))?;
         if hierarchy.own().is_some_and(|own| own.starts_with(path)) {
             return Err(refuse("awcd runs in it; name the container's own cgroup"));
         }
-        let (directory, mark) = (hierarchy.directory(path), mark(&workspace)?);
-        let changed = match is_wanted {
-            true => rustix::fs::setxattr(directory.join("."), mark, b"1", XattrFlags::empty()),
-            false => rustix::fs::removexattr(directory, mark),
+        let (directory, xattr) = (hierarchy.directory(path), xattr_name(&workspace)?);
+        let changed = match is_attached {
+            true => rustix::fs::setxattr(directory.join("."), xattr, b"1", XattrFlags::empty()),
+            false => rustix::fs::removexattr(directory, xattr),
         };
-        match changed {
-            Ok(()) | Err(Errno::NODATA) => {}
-            Err(error) => {
-                return Err(refuse(&format!(
-                    "{error}; name a cgroup that exists, as /proc/PID/cgroup shows it"
-                )));
-            }
+        if let Some(error) = changed.err().filter(|error| *error != Errno::NODATA) {
+            let why = format!("{error}; name a cgroup that exists, as /proc/PID/cgroup shows it");
+            return Err(refuse(&why));
         }
         let attached = self.attached(&workspace)?.into_iter();
         Ok(attached.map(|path| path.to_string_lossy().into()).collect())
     }
 
-    /// Their directories. Only those that the config still lets the daemon freeze.
+    /// The nearest configured subtree above a cgroup decides whose it is. Freezing the cgroup also
+    /// freezes every subtree beneath it, so those must be the same tenant's.
+    fn owns_cgroup(&self, tenant: &TenantId, path: &Path) -> bool {
+        let tenants = self.settings.tenants.get();
+        let subtrees = (tenants.iter())
+            .flat_map(|(owner, settings)| settings.cgroups.iter().map(move |root| (owner, root)));
+        let (above, others): (Vec<_>, Vec<_>) =
+            subtrees.partition(|(_, root)| path.starts_with(root));
+        let nearest = (above.iter()).max_by_key(|(_, root)| root.components().count());
+        let mut beneath = others.iter().filter(|(_, root)| root.starts_with(path));
+        nearest.is_some_and(|(owner, _)| *owner == tenant)
+            && beneath.all(|(owner, _)| *owner == tenant)
+    }
+
+    /// Returns the directories of the attached cgroups that the config still lets the daemon freeze.
     pub(super) fn attached(&self, workspace: &Workspace) -> Result<Vec<PathBuf>, Error> {
-        let (subtrees, mark) = (self.freezable(&workspace.tenant), mark(workspace)?);
+        let (subtrees, xattr) = (self.freezable(&workspace.tenant), xattr_name(workspace)?);
         if subtrees.is_empty() {
             return Ok(Vec::new());
         }
-        let cgroups = self.cgroups().map_err(Error::Freeze)?;
-        let mut found: Vec<_> = subtrees
-            .iter()
-            .flat_map(|subtree| descend(&cgroups.directory(subtree)))
-            .collect();
-        found.retain(|directory| rustix::fs::getxattr(directory, &mark, &mut [0; 1]).is_ok());
+        let cgroups = self.cgroups.start().map_err(Error::Freeze)?;
+        let beneath = |subtree: &PathBuf| descend(&cgroups.hierarchy.directory(subtree));
+        let mut found = Vec::from_iter(subtrees.iter().flat_map(beneath));
+        found.retain(|directory| rustix::fs::getxattr(directory, &xattr, &mut [0; 1]).is_ok());
         found.sort_unstable();
         found.dedup();
         Ok(found)
     }
 
-    /// For a workspace that is being deleted. A mark that stays means nothing.
+    /// Failures do not matter: an xattr that stays names a workspace id that is never used again.
     pub(in crate::storage::workspace) fn detach_all(&self, workspace: &Workspace) {
-        if let (Ok(attached), Ok(mark)) = (self.attached(workspace), mark(workspace)) {
+        if let (Ok(attached), Ok(xattr)) = (self.attached(workspace), xattr_name(workspace)) {
             for directory in attached {
-                let _ = rustix::fs::removexattr(directory, &mark);
+                let _ = rustix::fs::removexattr(directory, &xattr);
             }
         }
     }
 
     fn freezable(&self, tenant: &TenantId) -> Vec<PathBuf> {
-        let entry = self.settings.entry(tenant).filter(|entry| entry.freeze);
-        entry.map_or_else(Vec::new, |entry| entry.cgroups)
+        let settings = self.settings.tenant(tenant).filter(|tenant| tenant.freeze);
+        settings.map_or_else(Vec::new, |tenant| tenant.cgroups)
     }
 }
 
-fn mark(workspace: &Workspace) -> Result<String, Error> {
+fn xattr_name(workspace: &Workspace) -> Result<String, Error> {
     Ok(format!("trusted.awc.attached.{}", workspace.record()?.id))
 }

@@ -1,53 +1,47 @@
 //! Reads an upper while its tenant runs, then once more with the tenant frozen.
 
-use std::{sync::atomic::Ordering::SeqCst, time::Duration};
+use std::time::Duration;
 
-use super::{
-    Receipt,
-    saved::{Head, Saved},
-};
+use super::{Job, Receipt};
 use crate::{
     fault,
-    storage::workspace::{Error, Workspace, Workspaces},
+    storage::workspace::Error,
+    storage::workspace::checkpoint_file::{CheckpointFile, CheckpointHeader},
 };
-use awc_snapshot::{Capture, Check, Reuse, Sink, SnapshotId};
+use awc_snapshot::{Capture, Check, Error::Source, Reuse, Sink, SnapshotId};
 
-/// A pass that read more took long enough for another to shorten the freeze.
+/// A pass that read more than this took so long that another pass will shorten the freeze.
 const QUICK_PASS_BYTES: u64 = 16 << 20;
-const OPEN_PASSES: usize = 3;
+const UNFROZEN_PASSES: usize = 3;
 const FROZEN_PASSES: usize = 3;
 
-impl Workspaces {
-    /// Leaves the upload with all its packs sent, and the upper durable. `last` is the previous
+impl Job<'_> {
+    /// Hands all packs to the upload, and makes the upper durable. `last` is the previous
     /// checkpoint, if the store still keeps it.
     pub(super) fn capture<'u>(
         &self,
-        workspace: &Workspace,
-        last: Option<Saved>,
+        last: Option<CheckpointFile>,
         parent: SnapshotId,
         upload: Sink<'u>,
         check: Check<'_>,
-    ) -> Result<(Sink<'u>, Saved, Receipt), Error> {
-        let record = workspace.record()?;
-        let check = &|| match self.is_stopping.load(SeqCst) {
-            true => Err(awc_snapshot::Error::Source(Box::new(Error::Unavailable(
-                "awcd is stopping".into(),
-            )))),
-            false => check(),
+    ) -> Result<(Sink<'u>, CheckpointFile, Receipt), Error> {
+        let (workspaces, workspace, record) = (self.workspaces, self.workspace, self.record);
+        let (tenant, name) = (&workspace.tenant, &workspace.name);
+        let (repository, bulk) = (&workspaces.repository, &workspaces.runtimes.bulk);
+        let check = &|| match workspaces.check_running() {
+            Ok(()) => check(),
+            Err(stopping) => Err(Source(Box::new(stopping))),
         };
-        let (upper, base) = (workspace.home.read_upper(record)?, self.reopen(workspace)?);
-        let reopen = |last: &Saved| {
-            (self.runtime).block_on(
-                self.repository
-                    .reopen(&workspace.tenant, &last.head.manifest),
-            )
-        };
-        let earlier = last.as_ref().map(reopen).transpose()?;
+        let upper = workspace.dir.read_upper(record)?;
+        let base = workspaces.reopen_base(workspace)?;
+        let last_manifest = last.as_ref().map(|last| &last.header.manifest[..]);
+        let reopen = |manifest| bulk.block_on(repository.reopen(tenant, manifest));
+        let earlier = last_manifest.map(reopen).transpose()?;
         let ledger = last.as_ref().map(|last| &last.ledger);
         let mut builds_on = vec![&record.manifest[..]];
-        builds_on.extend(last.as_ref().map(|last| &last.head.manifest[..]));
-        let (tenant, name) = (&workspace.tenant, &workspace.name);
-        let loss = self.find_loss(tenant, &builds_on)?;
+        builds_on.extend(last_manifest);
+        // This cannot overlap the capture, because its answer decides which chunks are reused.
+        let loss = workspaces.find_loss(tenant, &builds_on)?;
         let reuse = match (&loss, earlier.as_ref().zip(ledger)) {
             (Some(loss), _) => {
                 tracing::warn!(%tenant, workspace = %name, "{loss}; uploading the whole upper");
@@ -56,15 +50,8 @@ impl Workspaces {
             (None, Some((earlier, ledger))) => Reuse::BaseAnd(earlier, ledger),
             (None, None) => Reuse::Base,
         };
-        let mut capture = Capture::begin(
-            &upper,
-            &base,
-            reuse,
-            upload,
-            self.repository.limits(),
-            check,
-        )?;
-        for _ in 0..OPEN_PASSES {
+        let mut capture = Capture::begin(&upper, &base, reuse, upload, repository.limits(), check)?;
+        for _ in 0..UNFROZEN_PASSES {
             if capture.pass(check)?.settled_bytes < QUICK_PASS_BYTES {
                 break;
             }
@@ -73,10 +60,10 @@ impl Workspaces {
 
         let mut frozen = Duration::ZERO;
         for _ in 0..FROZEN_PASSES {
-            let (pass, held) = self.paused(workspace, |is_late| {
+            let (pass, held) = self.while_frozen(|is_late| {
                 fault::point("frozen")?;
                 Ok(capture.pass(&|| match is_late() {
-                    true => Err(awc_snapshot::Error::Source("the tenant was thawed".into())),
+                    true => Err(Source("the tenant was thawed".into())),
                     false => check(),
                 })?)
             })?;
@@ -87,22 +74,22 @@ impl Workspaces {
             };
             capture.sync_upper(ledger)?;
             let (mut upload, manifest, ledger) = capture.finish(plan, parent)?;
-            let head = Head::new(record, &manifest.encode(), !pass.is_disturbed);
+            let header = CheckpointHeader::new(record, &manifest.encode(), !pass.is_disturbed);
             // The tenant may have replaced or deleted every file that the loss touches.
             if loss.is_some() {
                 upload.wait_for_packs()?;
-                if let Some(loss) = self.find_loss(tenant, &[&head.manifest])? {
+                if let Some(loss) = workspaces.find_loss(tenant, &[&header.manifest])? {
                     return Err(Error::BaseLost(name.clone(), loss));
                 }
             }
-            let receipt = Receipt {
-                point_in_time: Some(head.point_in_time),
+            let result = Receipt {
+                point_in_time: Some(header.point_in_time),
                 frozen_seconds: frozen.as_secs_f64(),
                 dropped: pass.dropped,
                 ..Receipt::default()
             };
-            return Ok((upload, Saved { head, ledger }, receipt));
+            return Ok((upload, CheckpointFile { header, ledger }, result));
         }
-        Err(Error::Tangled(workspace.name.clone()))
+        Err(Error::Tangled(name.clone()))
     }
 }

@@ -1,48 +1,135 @@
-//! Checkpoints: saving an upper as a snapshot, and knowing whether it has been saved.
-//! `docs/checkpoints.md` says what they promise. Nothing here writes to an upper.
+//! Checkpoints: saving an upper as a snapshot. `docs/checkpoints.md` has the promises. Nothing here
+//! writes to an upper. A checkpoint holds the workspace's operation lock throughout, but lets
+//! `awc run` in except while the tenant is frozen.
 
 mod attach;
 mod capture;
-mod completeness;
-mod live;
-mod pause;
+mod freeze;
 mod publish;
-mod saved;
 
-use std::time::Duration;
+use std::sync::Arc;
 
-pub(super) use self::saved::{SAVED, SAVING, SAVING_NEW};
-use crate::storage::store::{IfTaken, Name};
-
-/// The keys under `[checkpoint]`.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Checkpointing {
-    pub max_concurrent: u32,
-    pub freeze_timeout: Duration,
-}
+use super::{Error, Record, Workspace, Workspaces, runtimes::Wait};
+use crate::{
+    storage::store::{IfTaken, Lease, Name, RequestKey, StoreError},
+    tenant::TenantId,
+};
 
 pub(crate) struct Order {
     pub name: Option<(Name, IfTaken)>,
-    /// False saves the upper as a snapshot alone, which needs no lease.
+    /// If false, the upper is saved only as a snapshot, which needs no lease.
     pub moves_head: bool,
+    /// The idempotency key.
     pub key: Option<String>,
-    /// Told the size of each object that goes to the store.
+    /// Is called with the size of each object that goes to the store.
     pub progress: Box<dyn Fn(u64) + Send + Sync>,
 }
 
-/// A checkpoint that has been published.
+/// A published checkpoint. The wire type of the same name documents the fields.
 #[derive(Debug, Default)]
 pub(crate) struct Receipt {
     pub workspace: String,
-    /// Its id.
     pub snapshot: String,
     pub name: Option<String>,
-    /// False if writers that were not frozen changed files while they were read. Null for a retry
-    /// whose first attempt this host has no record of.
     pub point_in_time: Option<bool>,
-    /// What this attempt added to the store.
     pub stored_bytes: u64,
     pub frozen_seconds: f64,
-    /// Sockets and device nodes, which no snapshot holds.
     pub dropped: u64,
+}
+
+/// One running checkpoint. The workspace's `run_gate` is open until this is dropped.
+struct Job<'a> {
+    workspaces: &'a Workspaces,
+    workspace: &'a Workspace,
+    record: &'a Record,
+    lease: Arc<Lease>,
+    request: &'a Order,
+    /// The idempotency key for the lease's record, if the head is to move.
+    key: Option<RequestKey>,
+}
+
+impl Drop for Job<'_> {
+    fn drop(&mut self) {
+        *self.workspace.run_gate.lock() = false;
+    }
+}
+
+impl Workspaces {
+    /// Calls `on_start` once the checkpoint has the workspace's lock and a checkpoint slot.
+    pub(crate) fn checkpoint(
+        &self,
+        tenant: &TenantId,
+        name: &Name,
+        request: &Order,
+        on_start: impl FnOnce(),
+    ) -> Result<Receipt, Error> {
+        let workspace = self.table.find(tenant, name)?;
+        let _lock = workspace.lock()?;
+        let naming = request.name.as_ref();
+        let arguments = naming.map(|(name, if_taken)| format!("{name} {if_taken:?}"));
+        let key = request.key.as_ref().filter(|_| request.moves_head);
+        let job = Job {
+            workspaces: self,
+            workspace: &workspace,
+            record: workspace.intact_record()?,
+            lease: self.leases.of(&workspace)?,
+            request,
+            key: key.map(|key| RequestKey::new(key, arguments.unwrap_or_default().as_bytes())),
+        };
+        *workspace.run_gate.lock() = true;
+        self.settle_checkpoint(&workspace, Wait::Full)?;
+        let mut result = match job.earlier_result()? {
+            Some(result) => result,
+            None => job.save(on_start)?,
+        };
+        tracing::info!(%tenant, workspace = %name, snapshot = result.snapshot, "checkpointed");
+        result.workspace = name.to_string();
+        result.name = naming.map(|(name, _)| name.to_string());
+        Ok(result)
+    }
+
+    /// Completes or rolls back an interrupted checkpoint. The caller must hold the operation lock.
+    pub(super) fn settle_checkpoint(&self, workspace: &Workspace, wait: Wait) -> Result<(), Error> {
+        if !workspace.dir.is_saving()? {
+            return Ok(());
+        }
+        let Some(saving) = workspace.dir.pending_checkpoint(workspace.record()?)? else {
+            return Err(Error::Damaged {
+                name: workspace.name.clone(),
+                problem: "its file `saving` cannot be read; `awc export` still saves it".into(),
+            });
+        };
+        let (lease, snapshot) = (self.leases.of(workspace)?, saving.header.snapshot());
+        let is_published = self.runtimes.ask(wait, lease.was_published(snapshot))?;
+        Ok(workspace.dir.end_saving(is_published)?)
+    }
+
+    /// Fails unless the store has every pack of the workspace's checkpoint with this manifest.
+    pub(super) fn check_checkpoint_packs(
+        &self,
+        workspace: &Workspace,
+        manifest: &[u8],
+    ) -> Result<(), Error> {
+        match self.find_loss(&workspace.tenant, &[manifest])? {
+            Some(loss) => Err(Error::CheckpointLost(workspace.name.clone(), loss)),
+            None => Ok(()),
+        }
+    }
+
+    /// Returns the error for the first object of these snapshots that the store has lost. A pack
+    /// counts as present if it has its full length. Only `awc verify` reads its bytes.
+    pub(super) fn find_loss(
+        &self,
+        tenant: &TenantId,
+        manifests: &[&[u8]],
+    ) -> Result<Option<StoreError>, Error> {
+        let check = (self.repository).check_packs(tenant, manifests, &self.pack_index);
+        let checked = self.runtimes.bulk.block_on(check);
+        match checked.map_err(StoreError::try_from) {
+            Ok(()) => Ok(None),
+            Err(Ok(loss)) if loss.is_data_loss() => Ok(Some(loss)),
+            Err(Ok(error)) => Err(awc_snapshot::Error::from(error).into()),
+            Err(Err(error)) => Err(error.into()),
+        }
+    }
 }

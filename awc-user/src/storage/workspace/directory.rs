@@ -1,4 +1,4 @@
-//! One workspace's directory. Only [`Home::delete`] removes anything from an upper.
+//! One workspace's directory. No other module removes anything from an upper.
 //!
 //! ```text
 //! record     written once; renamed to `removed` when the deletion starts
@@ -17,15 +17,15 @@ use std::{
         unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, fchown},
     },
     path::{Path, PathBuf},
-    time::{Duration, SystemTime},
+    time::UNIX_EPOCH,
 };
 
 use bytes::Bytes;
 use rustix::fs::{Timespec, Timestamps, XattrFlags};
 
 use super::{
-    checkpoint::{SAVED, SAVING, SAVING_NEW},
-    record::{Intent, Record, VERSION, WorkspaceId},
+    delete_policy::{Permit, decide_without_record},
+    record::{MountIntent, Record, VERSION, WorkspaceId},
 };
 use crate::storage::{lower::Owner, store::StoreId};
 use awc_snapshot::Attributes;
@@ -35,9 +35,11 @@ const RECORD: &str = "record";
 const REMOVED: &str = "removed";
 const MOUNTED: &str = "mounted";
 const MOUNTED_NEW: &str = "mounted.new";
+pub(super) const SAVED: &str = "saved";
+pub(super) const SAVING: &str = "saving";
+pub(super) const SAVING_NEW: &str = "saving.new";
 
-/// What a new workspace starts from.
-pub(super) struct Base {
+pub(super) struct BaseSnapshot {
     pub manifest: Bytes,
     pub store: Option<StoreId>,
     /// An overlay's root shows the upper's attributes, so the upper is given the snapshot's.
@@ -45,27 +47,31 @@ pub(super) struct Base {
     pub root_xattrs: Vec<(Bytes, Bytes)>,
 }
 
-pub(super) struct Home(pub PathBuf);
+pub(super) struct WorkspaceDir(pub PathBuf);
 
-impl Home {
-    /// Fails with `AlreadyExists` if the name is taken. All is durable when it returns.
-    pub(super) fn create(&self, base: &Base, owner: Owner) -> io::Result<Record> {
+impl WorkspaceDir {
+    /// Fails with `AlreadyExists` if the name is taken. The new directory is durable on return.
+    pub(super) fn create(&self, base: &BaseSnapshot, owner: Owner) -> io::Result<Record> {
         make_private(&self.0)?;
-        // Nothing has been mounted, so there is nothing to lose.
-        (self.fill(base, owner)).inspect_err(|_| drop(self.delete()))
+        let record = self.fill(base, owner);
+        // This call has only just made the directory, so it cannot have been mounted.
+        if let Some(permit) = decide_without_record(record.is_err(), true) {
+            self.delete_unused(&permit);
+        }
+        record
     }
 
-    fn fill(&self, base: &Base, owner: Owner) -> io::Result<Record> {
+    fn fill(&self, base: &BaseSnapshot, owner: Owner) -> io::Result<Record> {
         make_private(&self.0.join("work"))?;
         make_private(&self.0.join("upper"))?;
         let upper = File::from(self.upper()?);
-        dress(&upper, base, owner)?;
+        copy_root_attributes(&upper, base, owner)?;
         let record = Record {
             version: VERSION,
             id: WorkspaceId::new()?,
             uid: owner.uid,
             gid: owner.gid,
-            created_at: (SystemTime::UNIX_EPOCH.elapsed().unwrap_or(Duration::ZERO)).as_secs(),
+            created_at: UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
             manifest: base.manifest.to_vec(),
             root: digest(&upper)?,
             store: base.store,
@@ -81,7 +87,7 @@ impl Home {
         Record::parse(&fs::read(self.0.join(RECORD))?)
     }
 
-    pub(super) fn intent(&self) -> io::Result<Option<Intent>> {
+    pub(super) fn intent(&self) -> io::Result<Option<MountIntent>> {
         match fs::read(self.0.join(MOUNTED)) {
             Ok(text) => Ok(Some(serde_json::from_slice(&text)?)),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -89,7 +95,7 @@ impl Home {
         }
     }
 
-    pub(super) fn set_intent(&self, intent: Option<&Intent>) -> io::Result<()> {
+    pub(super) fn set_intent(&self, intent: Option<&MountIntent>) -> io::Result<()> {
         let (path, new) = (self.0.join(MOUNTED), self.0.join(MOUNTED_NEW));
         match intent {
             Some(intent) => {
@@ -113,7 +119,7 @@ impl Home {
         self.0.join("work/index").is_dir()
     }
 
-    /// Whether any file is kept here. A changed hard link may be in the index alone.
+    /// Whether the upper or the index has any file. A changed hard link may be in the index alone.
     fn holds_files(&self) -> io::Result<bool> {
         let holds = |directory: &str, is_file: fn(&[u8]) -> bool| {
             let directory = tree::open(File::open(&self.0)?, directory)?;
@@ -129,7 +135,7 @@ impl Home {
             || unless_missing(holds("work/index", |name| !name.starts_with(b"#")))?)
     }
 
-    pub(super) fn has_changes(&self, record: &Record) -> io::Result<bool> {
+    pub(super) fn differs_from_base(&self, record: &Record) -> io::Result<bool> {
         Ok(self.holds_files()? || digest(&self.upper()?.into())? != record.root)
     }
 
@@ -138,30 +144,27 @@ impl Home {
         !self.has_index() && matches!(self.holds_files(), Ok(false))
     }
 
-    /// Whether a deletion was asked for and has not finished.
-    pub(super) fn is_condemned(&self) -> bool {
+    pub(super) fn is_being_deleted(&self) -> bool {
         self.0.join(REMOVED).exists()
     }
 
-    /// No overlay may have the upper. Once begun, it is finished by the next start at the latest.
-    pub(super) fn delete(&self) -> io::Result<()> {
+    /// Deletes a directory that was never mounted, and logs a failure. Returns whether it has gone.
+    pub(super) fn delete_unused(&self, permit: &Permit) -> bool {
+        let warn = |error: &_| tracing::warn!(path = ?self.0, %error, "cannot delete a workspace that was only partly created");
+        self.delete(permit).inspect_err(warn).is_ok()
+    }
+
+    /// A deletion that has begun is finished by the daemon's next start at the latest.
+    pub(super) fn delete(&self, _: &Permit) -> io::Result<()> {
         let directory = File::open(&self.0)?;
-        let condemned = fs::rename(self.0.join(RECORD), self.0.join(REMOVED));
-        // A filesystem with no room even for that gets it from what follows.
-        if condemned.is_ok() {
+        // The rename can fail on a full filesystem, which must not stop the deletion.
+        if fs::rename(self.0.join(RECORD), self.0.join(REMOVED)).is_ok() {
             directory.sync_all()?;
         }
         tree::remove(&directory, c"upper")?;
         tree::remove(&directory, c"work")?;
-        for file in [
-            SAVING_NEW,
-            SAVING,
-            SAVED,
-            MOUNTED_NEW,
-            MOUNTED,
-            RECORD,
-            REMOVED,
-        ] {
+        let state_files = [SAVING_NEW, SAVING, SAVED, MOUNTED_NEW, MOUNTED];
+        for file in state_files.into_iter().chain([RECORD, REMOVED]) {
             unless_missing(fs::remove_file(self.0.join(file)))?;
         }
         fs::remove_dir(&self.0)?;
@@ -169,9 +172,9 @@ impl Home {
     }
 }
 
-fn dress(upper: &File, base: &Base, owner: Owner) -> io::Result<()> {
+fn copy_root_attributes(upper: &File, base: &BaseSnapshot, owner: Owner) -> io::Result<()> {
     fchown(upper, Some(owner.uid), Some(owner.gid))?;
-    // Root sets these for a tenant, so only the kinds that an owner could set.
+    // The daemon is root, so it must copy only the xattrs that the tenant could set itself.
     let is_harmless =
         |name: &[u8]| name.starts_with(b"user.") || name.starts_with(b"system.posix_acl_");
     for (name, value) in (base.root_xattrs.iter()).filter(|(name, _)| is_harmless(name)) {
@@ -191,7 +194,8 @@ fn dress(upper: &File, base: &Base, owner: Owner) -> io::Result<()> {
     Ok(rustix::fs::futimens(upper, &times)?)
 }
 
-/// Leaves out the times, so that a file that came and went is no change.
+/// Hashes the attributes of the upper's top directory. The times are left out, so that a file that
+/// was created and then deleted is not a change.
 fn digest(upper: &File) -> io::Result<[u8; 32]> {
     let status = upper.metadata()?;
     let mut hasher = blake3::Hasher::new();
@@ -219,6 +223,12 @@ pub(super) fn write(path: &Path, text: &[u8]) -> io::Result<()> {
     let mut file = File::create(path)?;
     file.write_all(text)?;
     file.sync_all()
+}
+
+pub(super) fn remove_or_warn(file: &Path) {
+    if let Err(error) = unless_missing(fs::remove_file(file)) {
+        tracing::warn!(?file, %error, "cannot remove a file that is no longer needed");
+    }
 }
 
 pub(super) fn unless_missing<T: Default>(outcome: io::Result<T>) -> io::Result<T> {

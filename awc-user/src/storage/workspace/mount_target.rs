@@ -1,5 +1,5 @@
-//! Mounting on a tenant's own directory. Every check is made on the descriptor that is then
-//! mounted on, so changing what a path means gains nothing.
+//! `awc mount --at`: mounting on a tenant's own directory. Every check is made on the descriptor
+//! that is then mounted on, so a tenant gains nothing by swapping a path meanwhile.
 
 use std::{fs, io, os::fd::OwnedFd, path::Path};
 
@@ -7,7 +7,7 @@ use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
 
 use super::{
     Error,
-    record::{SOURCE_PREFIX, Spot},
+    record::{SOURCE_PREFIX, TargetIdentity},
 };
 use awc_sys::{
     mounts::MountTable,
@@ -18,50 +18,50 @@ use awc_sys::{
     unmount::{locate, mount_id},
 };
 
-/// Local filesystems, on which ownership is the kernel's word and owning gives no other power.
+/// Local filesystems, where the kernel vouches for the owner and owning gives no other power.
 const FILESYSTEMS: [&str; 9] = [
     "btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs",
 ];
 const STICKY_OR_PUBLIC: u16 = 0o1002;
 
-/// A directory that the process which made the connection holds open.
+/// A directory that the calling process holds open.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Offer {
     pub descriptor: i32,
-    /// What the caller means that descriptor to be.
+    /// The inode that the caller expects the descriptor to refer to.
     pub inode: u64,
 }
 
-pub(super) struct Place {
+pub(super) struct MountTarget {
     directory: OwnedFd,
-    pub spot: Spot,
+    pub identity: TargetIdentity,
 }
 
-impl Place {
-    /// It must belong to the caller, or to the user that the operator is mounting for.
-    pub(super) fn offered(
-        offer: Offer,
+impl MountTarget {
+    /// The directory must belong to the caller, or to the `owner` that root is mounting for.
+    pub(super) fn from_caller(
+        at: Offer,
         peer: &Peer,
         owner: u32,
         state_dir: &Path,
     ) -> Result<Self, Error> {
         let task = Task::of(peer).map_err(Error::Caller)?;
-        let directory = task.directory(offer.descriptor).map_err(unusable)?;
+        let directory = task.directory(at.descriptor).map_err(unusable)?;
         let owners = [peer.uid, if peer.uid == 0 { owner } else { peer.uid }];
-        let place = Self::check(directory, &owners, state_dir)?;
-        place.is(offer.inode)
+        Self::check(directory, &owners, state_dir)?.with_inode(at.inode)
     }
 
-    /// The directory of an earlier offer, if it is still there and would still be accepted.
-    pub(super) fn recalled(spot: &Spot, state_dir: &Path) -> Result<Self, Error> {
-        let directory = locate(CWD, &spot.path).map_err(unusable)?;
-        Self::check(directory, &[spot.uid], state_dir)?.is(spot.inode)
+    /// Opens the directory of an earlier mount, if it is still there and still passes the checks.
+    pub(super) fn find_again(identity: &TargetIdentity, state_dir: &Path) -> Result<Self, Error> {
+        let directory = locate(CWD, &identity.path).map_err(unusable)?;
+        Self::check(directory, &[identity.uid], state_dir)?.with_inode(identity.inode)
     }
 
-    fn is(self, inode: u64) -> Result<Self, Error> {
-        (self.spot.inode == inode)
+    fn with_inode(self, inode: u64) -> Result<Self, Error> {
+        let replaced = Error::Place("another directory has taken its place");
+        (self.identity.inode == inode)
             .then_some(self)
-            .ok_or(Error::Place("it is not the directory that was meant"))
+            .ok_or(replaced)
     }
 
     fn check(directory: OwnedFd, owners: &[u32], state_dir: &Path) -> Result<Self, Error> {
@@ -90,10 +90,8 @@ impl Place {
         )?;
         let path = fs::read_link(tree::path_of(&directory)).map_err(unusable)?;
         let is_covered = (table.0.iter()).any(|mount| mount.parent == id && mount.point == path);
-        require(
-            !is_covered && !status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),
-            TAKEN,
-        )?;
+        let is_mount_root = status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT);
+        require(!is_covered && !is_mount_root, TAKEN)?;
         require(
             tree::names(&directory).map_err(unusable)?.next().is_none(),
             "it is not empty; make an empty directory to mount on",
@@ -103,15 +101,18 @@ impl Place {
             "it is inside the daemon's state_dir; choose another",
         )?;
         require(path.to_str().is_some(), "its path is not UTF-8; rename it")?;
-        let spot = Spot {
+        let identity = TargetIdentity {
             path,
             inode: status.stx_ino,
             uid: status.stx_uid,
         };
-        Ok(Self { directory, spot })
+        Ok(Self {
+            directory,
+            identity,
+        })
     }
 
-    /// Of two mounts that race for one directory, the later lands on the earlier and withdraws.
+    /// If two mounts race for one directory, the later one lands on the earlier one and is undone.
     pub(super) fn attach(&self, overlay: &Overlay, source: &str) -> Result<(), Error> {
         let beneath = mount_id(&self.directory)?;
         overlay.attach(&self.directory).map_err(unusable)?;

@@ -1,0 +1,155 @@
+//! The files in which a workspace records its last checkpoint.
+//!
+//! `saving` is durable before a publication starts. It is renamed to `saved` once the checkpoint is
+//! known to be published, and deleted once it is known not to be. While `saving` exists, the upper
+//! counts as unsaved.
+
+use std::{
+    fs,
+    hash::{BuildHasher, RandomState},
+    io::{self, ErrorKind},
+    sync::LazyLock,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Error, Record, WorkspaceDir,
+    directory::{SAVED, SAVING, SAVING_NEW, remove_or_warn, sync, unless_missing, write},
+};
+use crate::{fault, storage::lower::numbering};
+use awc_snapshot::{Effort, Ledger, Shown, SnapshotId, Upper};
+use awc_sys::tree;
+
+const VERSION: u32 = 1;
+
+/// A random number that tells this run of the daemon from every other.
+static THIS_RUN: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(()));
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct CheckpointHeader {
+    version: u32,
+    /// The id of the upper's base.
+    #[serde(with = "hex")]
+    base: [u8; 32],
+    #[serde(with = "hex")]
+    pub manifest: Vec<u8>,
+    pub key: Option<String>,
+    pub point_in_time: bool,
+    /// The `THIS_RUN` of the daemon that made the checkpoint.
+    run: Option<u64>,
+}
+
+pub(super) struct CheckpointFile {
+    pub header: CheckpointHeader,
+    pub ledger: Ledger,
+}
+
+impl CheckpointHeader {
+    pub(super) fn new(record: &Record, manifest: &[u8], point_in_time: bool) -> Self {
+        Self {
+            version: VERSION,
+            base: record.snapshot().0,
+            manifest: manifest.into(),
+            key: None,
+            point_in_time,
+            run: Some(*THIS_RUN),
+        }
+    }
+
+    pub(super) fn snapshot(&self) -> SnapshotId {
+        SnapshotId::of(&self.manifest)
+    }
+}
+
+impl CheckpointFile {
+    /// Call this before trusting a recorded ctime to delete or skip a file. `fdatasync` leaves the
+    /// ctime in memory, so a power cut before this daemon started may have kept a write without it.
+    pub(super) fn for_proof(mut self) -> Self {
+        if self.header.run != Some(*THIS_RUN) {
+            self.ledger.distrust_stamps();
+        }
+        self
+    }
+
+    fn encode(&self) -> io::Result<Vec<u8>> {
+        let mut bytes = serde_json::to_vec(&self.header)?;
+        bytes.push(b'\n');
+        bytes.extend(self.ledger.encode());
+        bytes.extend(blake3::hash(&bytes).as_bytes());
+        Ok(bytes)
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let (body, _) =
+            (bytes.split_last_chunk::<32>()).filter(|(body, sum)| blake3::hash(body) == **sum)?;
+        let (header, ledger) = body.split_at(body.iter().position(|&byte| byte == b'\n')?);
+        let header: CheckpointHeader = serde_json::from_slice(header).ok()?;
+        let ledger = (header.version == VERSION).then(|| Ledger::decode(&ledger[1..]))??;
+        Some(Self { header, ledger })
+    }
+}
+
+impl WorkspaceDir {
+    pub(super) fn last_checkpoint(&self, record: &Record) -> io::Result<Option<CheckpointFile>> {
+        self.read_checkpoint(SAVED, record)
+    }
+
+    pub(super) fn pending_checkpoint(&self, record: &Record) -> io::Result<Option<CheckpointFile>> {
+        self.read_checkpoint(SAVING, record)
+    }
+
+    /// A damaged file counts as no checkpoint, which can only make the upper look unsaved.
+    fn read_checkpoint(&self, name: &str, record: &Record) -> io::Result<Option<CheckpointFile>> {
+        let file = CheckpointFile::decode(&unless_missing(fs::read(self.0.join(name)))?);
+        Ok(file.filter(|file| file.header.base == record.snapshot().0))
+    }
+
+    pub(super) fn is_saving(&self) -> io::Result<bool> {
+        fs::exists(self.0.join(SAVING))
+    }
+
+    pub(super) fn begin_saving(&self, file: &CheckpointFile) -> io::Result<()> {
+        let (new, bytes) = (self.0.join(SAVING_NEW), file.encode()?);
+        fault::point(SAVING_NEW)
+            .and_then(|()| write(&new, &bytes))
+            .and_then(|()| fault::point(SAVING))
+            .and_then(|()| fs::rename(&new, self.0.join(SAVING)))
+            .inspect_err(|_| remove_or_warn(&new))?;
+        sync(&self.0)
+    }
+
+    /// Needs no sync: if a crash undoes this step, the next daemon repeats it.
+    pub(super) fn end_saving(&self, is_published: bool) -> io::Result<()> {
+        match is_published {
+            true => fs::rename(self.0.join(SAVING), self.0.join(SAVED)),
+            false => fs::remove_file(self.0.join(SAVING)),
+        }
+    }
+
+    pub(super) fn read_upper(&self, record: &Record) -> io::Result<Upper> {
+        let index = match tree::open(self.work()?, c"index") {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            index => Some(index?),
+        };
+        let shown = Shown {
+            uid: record.uid,
+            gid: record.gid,
+            id_offset: numbering(record.snapshot(), record.owner()).0,
+        };
+        Upper::new(self.upper()?, index, shown)
+    }
+
+    /// Whether the upper may differ from its last checkpoint or, without one, from its base.
+    pub(super) fn has_unsaved(&self, record: &Record, effort: Effort) -> Result<bool, Error> {
+        if self.is_saving()? {
+            return Ok(true);
+        }
+        let last = match (self.last_checkpoint(record)?, effort) {
+            (None, _) => return Ok(self.differs_from_base(record)?),
+            (Some(last), Effort::Glance) => last,
+            (Some(last), Effort::Proof) => last.for_proof(),
+        };
+        Ok(!last.ledger.matches(&self.read_upper(record)?, effort)?)
+    }
+}

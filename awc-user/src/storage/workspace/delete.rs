@@ -1,0 +1,153 @@
+//! Deleting an upper: gathers the facts that `delete_policy` asks for, and carries out its verdict.
+
+use std::sync::Arc;
+
+use super::{
+    Error, Lifecycle, Workspace, Workspaces,
+    delete_policy::{Fact, Facts, Requirement, Trigger, Verdict, decide},
+    runtimes::Wait,
+};
+use crate::{
+    storage::store::{Entry, LeaseError, Name, StoreError},
+    tenant::TenantId,
+};
+use awc_snapshot::{Effort, SnapshotId};
+
+impl Workspaces {
+    /// Unmounts and deletes a workspace. Returns whether changes were discarded.
+    pub(crate) fn remove(
+        &self,
+        tenant: &TenantId,
+        name: &Name,
+        discard: bool,
+    ) -> Result<bool, Error> {
+        let discarded = if let Ok(workspace) = self.table.find(tenant, name) {
+            let _lock = workspace.lock()?;
+            self.delete(&workspace, Trigger::Remove { discard })?
+        } else {
+            let store = self.repository.tenant_store(tenant);
+            let chain = self.runtimes.block_on(store)?.chain(name);
+            self.runtimes.ask(Wait::Brief, chain.remove())?;
+            false
+        };
+        tracing::info!(%tenant, workspace = %name, discarded, "removed");
+        Ok(discarded)
+    }
+
+    /// Like [`Self::delete_if_safe`], but fails if the upper is kept. Returns whether changes were
+    /// discarded.
+    pub(super) fn delete(&self, workspace: &Arc<Workspace>, why: Trigger) -> Result<bool, Error> {
+        match self.delete_if_safe(workspace, why)? {
+            Verdict::Delete(permit) => Ok(permit.discards_changes()),
+            _ => Err(Error::Unsaved(workspace.name.clone())),
+        }
+    }
+
+    /// The caller must hold the workspace's operation lock.
+    pub(super) fn delete_if_safe(
+        &self,
+        workspace: &Arc<Workspace>,
+        trigger: Trigger,
+    ) -> Result<Verdict, Error> {
+        let mut facts = LiveFacts {
+            workspaces: self,
+            workspace,
+            trigger,
+            newest: None,
+            manifest: Vec::new(),
+        };
+        let verdict = decide(trigger, &mut facts)?;
+        if let Verdict::Delete(permit) = &verdict {
+            self.detach_all(workspace);
+            (self.cleanups).delete_directory(workspace, trigger.scope(), permit)?;
+            self.table.remove(workspace);
+            workspace.transition(Lifecycle::deleted);
+            self.containment.delist(&workspace.tenant);
+        }
+        Ok(verdict)
+    }
+}
+
+/// Answers from the disk, the kernel and the store.
+struct LiveFacts<'a> {
+    workspaces: &'a Workspaces,
+    workspace: &'a Workspace,
+    trigger: Trigger,
+    /// The newest lease record, as read for `StoreHasWorkspace`.
+    newest: Option<Entry>,
+    /// The last checkpoint's manifest, as read for `HasCheckpoint`.
+    manifest: Vec<u8>,
+}
+
+impl LiveFacts<'_> {
+    /// A resume cannot go on without the lease, so it waits longer for the lease's records.
+    fn ask_lease<T>(&self, call: impl Future<Output = Result<T, StoreError>>) -> Result<T, Error> {
+        let is_resume = self.trigger == Trigger::Resume;
+        let wait = if is_resume { Wait::Full } else { Wait::Brief };
+        Ok(self.workspaces.runtimes.ask(wait, call)?)
+    }
+
+    fn ask(&self, call: impl Future<Output = Result<bool, StoreError>>) -> Result<bool, Error> {
+        Ok(self.workspaces.runtimes.ask(Wait::Brief, call)?)
+    }
+}
+
+impl Facts for LiveFacts<'_> {
+    type Error = Error;
+
+    fn check(&mut self, fact: Fact) -> Result<bool, Error> {
+        let (workspace, dir) = (self.workspace, &self.workspace.dir);
+        let lease = || self.workspaces.leases.of(workspace);
+        let base = || workspace.record().map(|record| record.snapshot());
+        let head = self.newest.and_then(|newest| newest.head());
+        let saved = SnapshotId::of(&self.manifest);
+        Ok(match fact {
+            Fact::DeletionHasBegun => dir.is_being_deleted(),
+            Fact::RecordIsDamaged => workspace.record.is_err(),
+            Fact::HasUnsavedChanges => dir.has_unsaved(workspace.record()?, Effort::Proof)?,
+            Fact::DiffersFromBase => dir.differs_from_base(workspace.record()?)?,
+            Fact::HasCheckpoint => {
+                let Some(last) = dir.last_checkpoint(workspace.record()?)? else {
+                    return Ok(false);
+                };
+                self.manifest = last.header.manifest;
+                true
+            }
+            Fact::CheckpointIsPublished => self.ask(lease()?.store().is_published(saved))?,
+            Fact::CheckpointIsKept => self.ask(lease()?.is_kept(saved))?,
+            Fact::StoreHasCheckpointManifest => self.ask(lease()?.store().has_manifest(saved))?,
+            Fact::StoreHasBaseManifest => self.ask(lease()?.store().has_manifest(base()?))?,
+            Fact::StoreHasWorkspace => {
+                self.newest = match self.ask_lease(lease()?.chain().live()) {
+                    Err(Error::Store(StoreError::Lease(LeaseError::Unknown(_)))) => None,
+                    newest => Some(newest?),
+                };
+                self.newest.is_some()
+            }
+            Fact::HeadIsBase => head == Some(base()?),
+            Fact::HeadIsCheckpoint => head == Some(saved),
+            Fact::UpperIncludesHead => {
+                let lease = lease()?;
+                self.newest.is_none_or(|newest| lease.follows(&newest))
+            }
+        })
+    }
+
+    fn require(&mut self, requirement: Requirement) -> Result<(), Error> {
+        let (workspaces, workspace) = (self.workspaces, self.workspace);
+        let lease = || workspaces.leases.of(workspace);
+        match requirement {
+            Requirement::SameStore => self.ask_lease(lease()?.check_store()),
+            Requirement::NoOtherLeaseHolder => match self.newest {
+                Some(newest) if newest.holder() != workspace.record()?.token() => {
+                    self.ask_lease(lease()?.chain().check_free(newest))
+                }
+                _ => Ok(()),
+            },
+            Requirement::StoreHasCheckpointPacks => {
+                workspaces.check_checkpoint_packs(workspace, &self.manifest)
+            }
+            Requirement::NoOverlay => workspaces.end_overlay(workspace),
+        }
+    }
+}
