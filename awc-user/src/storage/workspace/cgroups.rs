@@ -50,14 +50,8 @@ pub(super) struct Cgroups {
     pub hierarchy: Hierarchy,
     context: Context,
     events: OwnedFd,
-    /// The key is the inotify watch on the cgroup's `cgroup.events`.
-    leaves: Mutex<HashMap<i32, Leaf>>,
-}
-
-#[derive(Clone)]
-struct Leaf {
-    directory: PathBuf,
-    workspace: String,
+    /// Each cgroup's directory and workspace id, by the inotify watch on its `cgroup.events`.
+    leaves: Mutex<HashMap<i32, (PathBuf, String)>>,
 }
 
 impl LazyCgroups {
@@ -100,14 +94,14 @@ impl LazyCgroups {
             return Vec::new();
         };
         let (workspace, leaves) = (workspace.to_string(), cgroups.leaves.lock());
-        let own = leaves.values().filter(|leaf| leaf.workspace == workspace);
-        let directories = own.map(|leaf| leaf.directory.clone());
+        let own = leaves.values().filter(|(_, id)| *id == workspace);
+        let directories = own.map(|(directory, _)| directory.clone());
         directories.filter(|path| is_populated(path)).collect()
     }
 }
 
 impl Cgroups {
-    /// Moves `task` into a new cgroup of the workspace, and returns that, unless it is in one.
+    /// Moves `task` into a new cgroup of the workspace, unless it is in one. Returns the new one.
     pub(super) fn enter(
         &self,
         task: &Task,
@@ -127,14 +121,13 @@ impl Cgroups {
         if above.contains(&mark) {
             return Ok(None);
         }
-        let tenants = self.context.settings.tenants.get();
+        let settings = &self.context.settings;
+        let tenants = settings.tenants.get();
         let mut subtrees = tenants.values().flat_map(|tenant| &tenant.cgroups);
         let is_bound = subtrees.any(|subtree| own.starts_with(subtree));
         let mut parent = self.hierarchy.directory(own);
         if is_root && !is_bound && above.is_empty() {
-            parent = self
-                .hierarchy
-                .directory(&self.context.settings.cgroup_parent);
+            parent = self.hierarchy.directory(&settings.cgroup_parent);
             fs::create_dir_all(&parent)?;
         }
         let random = getrandom::u32().map_err(io::Error::other)?;
@@ -167,10 +160,7 @@ impl Cgroups {
         // The kernel takes only a pid. If the task still exists, its pid cannot have been reused.
         if !task.exists() {
             for pid in fs::read_to_string(file("cgroup.threads"))?.lines() {
-                tracing::warn!(
-                    pid,
-                    "a process reused a caller's pid, and is moved to the parent cgroup"
-                );
+                tracing::warn!(pid, "moving out a process that reused a caller's pid");
                 write(&file("../cgroup.procs"), pid)?;
             }
             return Err(io::Error::other("the caller has gone"));
@@ -182,11 +172,7 @@ impl Cgroups {
         let mut leaves = self.leaves.lock();
         let events = directory.join("cgroup.events");
         let watch = inotify::add_watch(&self.events, events, WatchFlags::MODIFY)?;
-        let leaf = Leaf {
-            directory: directory.into(),
-            workspace,
-        };
-        leaves.insert(watch, leaf);
+        leaves.insert(watch, (directory.into(), workspace));
         drop(leaves);
         self.reap(watch);
         Ok(())
@@ -211,23 +197,21 @@ impl Cgroups {
 
     fn reap(&self, watch: i32) {
         let leaf = self.leaves.lock().get(&watch).cloned();
-        let Some(leaf) = leaf.filter(|leaf| !is_populated(&leaf.directory)) else {
+        let Some((cgroup, _)) = leaf.filter(|(cgroup, _)| !is_populated(cgroup)) else {
             return;
         };
         let remove = |directory: &PathBuf| {
             self.tell_observer(directory);
             unless_missing(fs::remove_dir(directory))
         };
-        match descend(&leaf.directory).iter().rev().try_for_each(remove) {
+        match descend(&cgroup).iter().rev().try_for_each(remove) {
             Ok(()) => {
                 self.leaves.lock().remove(&watch);
                 // The kernel may have removed the watch together with its file.
                 let _ = inotify::remove_watch(&self.events, watch);
             }
             Err(error) if error.kind() == ErrorKind::ResourceBusy => {}
-            Err(error) => {
-                tracing::warn!(cgroup = ?leaf.directory, %error, "cannot remove an empty cgroup")
-            }
+            Err(error) => tracing::warn!(?cgroup, %error, "cannot remove an empty cgroup"),
         }
     }
 

@@ -7,7 +7,7 @@
 use std::{
     fs,
     hash::{BuildHasher, RandomState},
-    io::{self, ErrorKind},
+    io,
     sync::LazyLock,
 };
 
@@ -128,10 +128,7 @@ impl WorkspaceDir {
     }
 
     pub(super) fn read_upper(&self, record: &Record) -> io::Result<Upper> {
-        let index = match tree::open(self.work()?, c"index") {
-            Err(error) if error.kind() == ErrorKind::NotFound => None,
-            index => Some(index?),
-        };
+        let index = unless_missing(tree::open(self.work()?, c"index").map(Some))?;
         let shown = Shown {
             uid: record.uid,
             gid: record.gid,

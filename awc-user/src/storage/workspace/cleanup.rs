@@ -3,7 +3,7 @@
 //! Each clean-up is noted in a file before the deletion, so it outlasts a crash or an outage. It
 //! runs as a task of its own with no time limit, so a slow store delays it and nothing else.
 
-use std::{fs::File, io, path::PathBuf, sync::Arc, time::Duration};
+use std::{fmt, fs::File, io, path::PathBuf, str::FromStr, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -13,16 +13,14 @@ use tokio::{
 };
 
 use super::{
-    Layout, Leases, Table, Workspace,
-    cleanup_note::CleanupNote,
-    delete_policy::{DeleteScope, Permit},
-    directory::remove_or_warn,
-    runtimes::BRIEF_WAIT,
+    DeleteScope, Layout, Leases, Table, Workspace, delete_policy::Permit,
+    directory::remove_or_warn, runtimes::BRIEF_WAIT,
 };
 use crate::{
-    storage::store::{Lease, LeaseError, Name, StoreError},
+    storage::store::{Lease, LeaseError, Name, StoreError, StoreId, Token},
     tenant::TenantId,
 };
+use awc_snapshot::SnapshotId;
 
 const MAX_RUNNING: usize = 16;
 const RETRY: Duration = Duration::from_secs(5);
@@ -163,5 +161,70 @@ impl Cleanups {
         }
         (self.pending.lock()).retain(|other| !Arc::ptr_eq(other, cleanup));
         Ok(())
+    }
+}
+
+/// The name of the empty file that records a pending clean-up. The name holds all the data, so that
+/// writing the file needs no free block.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct CleanupNote {
+    pub scope: DeleteScope,
+    /// The store that the upper was made in, if that had an identity.
+    pub store: Option<StoreId>,
+    pub token: Token,
+    pub base: SnapshotId,
+    pub name: Name,
+}
+
+impl fmt::Display for CleanupNote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.scope {
+            DeleteScope::Workspace => ".ends",
+            DeleteScope::UpperOnly => ".stays",
+        })?;
+        if let Some(store) = self.store {
+            write!(f, "@{store}")?;
+        }
+        write!(f, "-{}-{}-{}", self.token, self.base, self.name)
+    }
+}
+
+impl FromStr for CleanupNote {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let [first, token, base, name] = Vec::from_iter(text.splitn(4, '-'))[..] else {
+            return Err(());
+        };
+        let (scope, store) = match first.split_once('@') {
+            Some((scope, store)) => (scope, Some(store.parse().map_err(drop)?)),
+            None => (first, None),
+        };
+        Ok(Self {
+            scope: match scope {
+                ".ends" => DeleteScope::Workspace,
+                ".stays" => DeleteScope::UpperOnly,
+                _ => return Err(()),
+            },
+            store,
+            token: token.parse().map_err(drop)?,
+            base: base.parse().map_err(drop)?,
+            name: name.parse().map_err(drop)?,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_longest_note_fits_a_file_name_and_parses_with_or_without_a_store() {
+        let rest = format!("{}-{}-{}", "1".repeat(32), "2".repeat(64), "a-".repeat(64));
+        for first in [".stays@0123456789abcdef", ".ends"] {
+            let text = format!("{first}-{rest}");
+            assert!(text.len() <= 255);
+            assert_eq!(text.parse::<CleanupNote>().unwrap().to_string(), text);
+        }
     }
 }

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Error, Lifecycle, Workspace, Workspaces,
+    Error, Event, Wait, Workspace, Workspaces,
     delete_policy::{Fact, Facts, Requirement, Trigger, Verdict, decide},
-    runtimes::Wait,
 };
 use crate::{
     storage::store::{Entry, LeaseError, Name, StoreError},
@@ -61,7 +60,7 @@ impl Workspaces {
             self.detach_all(workspace);
             (self.cleanups).delete_directory(workspace, trigger.scope(), permit)?;
             self.table.remove(workspace);
-            workspace.transition(Lifecycle::deleted);
+            workspace.apply(Event::DirectoryDeleted);
             self.containment.delist(&workspace.tenant);
         }
         Ok(verdict)

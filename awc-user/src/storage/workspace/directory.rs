@@ -88,11 +88,8 @@ impl WorkspaceDir {
     }
 
     pub(super) fn intent(&self) -> io::Result<Option<MountIntent>> {
-        match fs::read(self.0.join(MOUNTED)) {
-            Ok(text) => Ok(Some(serde_json::from_slice(&text)?)),
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(error),
-        }
+        let text = unless_missing(fs::read(self.0.join(MOUNTED)).map(Some))?;
+        Ok(text.map(|text| serde_json::from_slice(&text)).transpose()?)
     }
 
     pub(super) fn set_intent(&self, intent: Option<&MountIntent>) -> io::Result<()> {

@@ -30,9 +30,7 @@ pub(crate) fn run(bytes: &[u8]) {
     }
     if let Ok(intent) = serde_json::from_slice::<MountIntent>(bytes) {
         let written = serde_json::to_vec(&intent).unwrap();
-        assert_eq!(
-            serde_json::from_slice::<MountIntent>(&written).unwrap(),
-            intent
-        );
+        let again: MountIntent = serde_json::from_slice(&written).unwrap();
+        assert_eq!(again, intent);
     }
 }

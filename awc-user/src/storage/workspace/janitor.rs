@@ -8,11 +8,7 @@ use std::{
 
 use tokio::{task::spawn_blocking, time::timeout};
 
-use super::{
-    Error, Workspace, Workspaces,
-    delete_policy::{Trigger, Verdict},
-    runtimes::Wait,
-};
+use super::{Error, Trigger, Verdict, Wait, Workspace, Workspaces};
 use crate::storage::store::{LeaseError, StoreError};
 
 const RETRY: Duration = Duration::from_secs(5);

@@ -16,9 +16,8 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
-    cleanup_note::CleanupNote,
-    directory::{WorkspaceDir, make_private, sync, unless_missing},
-    record::WorkspaceId,
+    CleanupNote, WorkspaceDir, WorkspaceId,
+    directory::{make_private, sync, unless_missing},
 };
 use crate::{storage::store::Name, tenant::TenantId};
 use awc_sys::tree;

@@ -16,7 +16,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Error, Leasing, Runtimes, Workspace, runtimes::Wait};
+use super::{Error, Leasing, Runtimes, Wait, Workspace};
 use crate::{
     storage::repository::Repository,
     storage::store::{Lease, LeaseError, Name, Origin, StoreError, Terms, Token},

@@ -1,7 +1,7 @@
 //! The states of a workspace in this daemon, and the transitions between them. There is no I/O
 //! here. A state owns the mount quota and the lower, so leaving the state is what releases them.
 
-use self::Lifecycle::{Deleted, Detached, Mounted, Recovering, Unmounted, Unverified};
+use self::{Event::*, Lifecycle::*};
 use super::record::MountIntent;
 
 /// Why the workspace is not mounted as it was asked to be.
@@ -10,7 +10,7 @@ type Problem = Option<String>;
 /// `Q` is a claim on the quota of mounts, and `L` keeps the lower served.
 #[derive(Debug, PartialEq)]
 pub(super) enum Lifecycle<Q, L> {
-    /// No overlay has the upper. A new workspace starts here, and only this state is ever deleted.
+    /// No overlay has the upper. A new workspace starts here, and deletion is possible only here.
     Unmounted,
     /// Not meant to be mounted, but an earlier daemon or a failed mount may have left an overlay.
     Unverified(Problem),
@@ -18,9 +18,28 @@ pub(super) enum Lifecycle<Q, L> {
     /// Meant to be mounted, but the mount was lost. A lower that an earlier daemon's overlay had is
     /// kept, because that overlay may still be in use in another mount namespace.
     Recovering(MountIntent, Q, Option<L>, Problem),
-    /// The unmount is recorded, but the overlay has not been seen to end.
+    /// The unmount is recorded, but the overlay has not been seen to end, and may need its lower.
     Detached(Q, Option<L>, Problem),
     Deleted,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Event<Q, L> {
+    /// The previous daemon served this lower, and the mount table still has the overlay.
+    FoundMounted(Q, L),
+    /// The previous daemon served this lower, but the overlay has left the mount table.
+    FoundLowerOnly(Q, L),
+    /// The kernel is about to be asked for an overlay, which may exist even if the mount fails.
+    MountAttempted,
+    MountSucceeded(MountIntent, Q, L),
+    Recovered(L, Problem),
+    /// The intent has been removed from the disk.
+    UnmountRecorded,
+    /// The kernel has shown that no overlay has the upper.
+    OverlayEnded,
+    DirectoryDeleted,
+    /// A recovery or an unmount has failed for this reason.
+    Failed(String),
 }
 
 /// The state that `awc ls` shows. `docs/workspaces.md` explains each one.
@@ -43,68 +62,29 @@ impl<Q, L> Lifecycle<Q, L> {
         }
     }
 
-    /// The previous daemon was serving `lower`. `is_listed` says if the mount table has the overlay.
-    pub(super) fn inherited(self, lower: L, is_listed: bool, claim: impl FnOnce() -> Q) -> Self {
-        match self {
-            Recovering(intent, quota, ..) if is_listed => Mounted(intent, quota, lower, None),
-            Recovering(intent, quota, ..) => Recovering(intent, quota, Some(lower), None),
-            Unverified(_) => Detached(claim(), Some(lower), None),
-            other => other,
-        }
-    }
+    /// An event that does not apply to the state changes nothing. `i` is the intent, `q` the quota.
+    pub(super) fn after(self, event: Event<Q, L>) -> Self {
+        match (self, event) {
+            (Unmounted, MountAttempted) => Unverified(None),
+            (Unmounted, DirectoryDeleted) => Deleted,
 
-    /// The kernel is about to be asked for an overlay, which may exist even if the mount fails.
-    pub(super) fn mount_attempted(self) -> Self {
-        match self {
-            Unmounted => Unverified(None),
-            other => other,
-        }
-    }
+            (Unverified(_), MountSucceeded(i, q, lower)) => Mounted(i, q, lower, None),
+            (Unverified(_), FoundMounted(q, lower)) => Detached(q, Some(lower), None),
+            (Unverified(_), FoundLowerOnly(q, lower)) => Detached(q, Some(lower), None),
+            (Unverified(_), Failed(why)) => Unverified(Some(why)),
 
-    pub(super) fn mounted(self, intent: MountIntent, quota: Q, lower: L) -> Self {
-        match self {
-            Unverified(_) => Mounted(intent, quota, lower, None),
-            other => other,
-        }
-    }
+            (Mounted(_, q, lower, why), UnmountRecorded) => Detached(q, Some(lower), why),
 
-    pub(super) fn recovered(self, lower: L, problem: Problem) -> Self {
-        match self {
-            Recovering(intent, quota, ..) => Mounted(intent, quota, lower, problem),
-            other => other,
-        }
-    }
+            (Recovering(i, q, ..), FoundMounted(_, lower)) => Mounted(i, q, lower, None),
+            (Recovering(i, q, ..), FoundLowerOnly(_, lower)) => Recovering(i, q, Some(lower), None),
+            (Recovering(i, q, ..), Recovered(lower, why)) => Mounted(i, q, lower, why),
+            (Recovering(i, q, lower, _), Failed(why)) => Recovering(i, q, lower, Some(why)),
+            (Recovering(_, q, lower, why), UnmountRecorded) => Detached(q, lower, why),
 
-    /// The intent has been removed from the disk. Whoever still uses the overlay needs its lower.
-    pub(super) fn unmount_recorded(self) -> Self {
-        match self {
-            Mounted(_, quota, lower, problem) => Detached(quota, Some(lower), problem),
-            Recovering(_, quota, lower, problem) => Detached(quota, lower, problem),
-            other => other,
+            (Detached(q, lower, _), Failed(why)) => Detached(q, lower, Some(why)),
+            (Detached(..) | Unverified(_), OverlayEnded) => Unmounted,
+            (unchanged, _) => unchanged,
         }
-    }
-
-    /// The kernel has shown that no overlay has the upper.
-    pub(super) fn overlay_ended(self) -> Self {
-        match self {
-            Unverified(_) | Detached(..) => Unmounted,
-            other => other,
-        }
-    }
-
-    pub(super) fn deleted(self) -> Self {
-        match self {
-            Unmounted => Deleted,
-            other => other,
-        }
-    }
-
-    /// A recovery or an unmount has failed for this reason.
-    pub(super) fn failed(mut self, reason: String) -> Self {
-        if let Unverified(problem) | Recovering(.., problem) | Detached(.., problem) = &mut self {
-            *problem = Some(reason);
-        }
-        self
     }
 
     pub(super) fn intent(&self) -> Option<&MountIntent> {
@@ -116,9 +96,8 @@ impl<Q, L> Lifecycle<Q, L> {
 
     pub(super) fn problem(&self) -> Option<&String> {
         match self {
-            Unverified(why) | Mounted(.., why) | Recovering(.., why) | Detached(.., why) => {
-                why.as_ref()
-            }
+            Mounted(.., why) | Recovering(.., why) => why.as_ref(),
+            Unverified(why) | Detached(.., why) => why.as_ref(),
             Unmounted | Deleted => None,
         }
     }
@@ -130,9 +109,8 @@ impl<Q, L> Lifecycle<Q, L> {
     /// `is_listed` says whether the daemon's mount table has the overlay.
     pub(super) fn condition(&self, is_listed: bool) -> Condition {
         match self {
-            Unmounted | Deleted | Unverified(None) | Detached(_, None, None) => {
-                Condition::Unmounted
-            }
+            Unmounted | Deleted => Condition::Unmounted,
+            Unverified(None) | Detached(_, None, None) => Condition::Unmounted,
             Recovering(..) => Condition::Recovering,
             _ if is_listed => Condition::Mounted,
             _ => Condition::Detached,

@@ -8,7 +8,7 @@ use crate::{storage::repository::Live, storage::store::Name, tenant::TenantId};
 use awc_snapshot::Effort;
 use awc_sys::mounts::MountTable;
 
-/// A workspace on this host. The wire type of the same name documents the fields.
+/// A workspace on this host. `awc_protocol::workspaces::Summary` documents the fields.
 #[derive(Clone, Debug)]
 pub(crate) struct Summary {
     pub tenant: String,

@@ -10,13 +10,12 @@
 //! 2. `Workspace::run_gate`, while a checkpoint freezes the tenant or `awc run` enters.
 //! 3. `LazyCgroups::started`.
 //! 4. At most one of `Workspace::lifecycle`, `LeaseState::upkeep`, `Table`, `Cleanups::pending`,
-//!    `Cgroups::leaves` and `Layout::creating`. Only the last is held while waiting for a disk.
+//!    `Cgroups::leaves` and `Layout::creating`. Of these, only the last is held for disk I/O.
 
 mod cgroups;
 mod checkpoint;
 mod checkpoint_file;
 mod cleanup;
-mod cleanup_note;
 mod delete;
 mod delete_policy;
 mod directory;
@@ -45,7 +44,7 @@ mod unmount;
 
 use std::{
     collections::BTreeMap,
-    mem,
+    io, mem,
     sync::Arc,
     sync::atomic::{AtomicBool, Ordering::SeqCst},
     time::{Duration, Instant},
@@ -56,13 +55,15 @@ use tokio::sync::Notify;
 
 use self::{
     cgroups::LazyCgroups,
-    cleanup::Cleanups,
+    cleanup::{Cleanup, CleanupNote, Cleanups},
+    delete_policy::{DeleteScope, Trigger, Verdict},
     directory::WorkspaceDir,
     layout::Layout,
     lease::{LeaseState, Leases},
+    lifecycle::Event,
     quotas::{Claim, Quotas},
-    record::{MountIntent, Record},
-    runtimes::Runtimes,
+    record::{MountIntent, Record, WorkspaceId},
+    runtimes::{Runtimes, Wait},
 };
 pub(crate) use self::{
     checkpoint::{Order, Receipt},
@@ -163,6 +164,19 @@ struct Workspace {
 }
 
 impl Workspace {
+    fn new(key: TableKey, dir: WorkspaceDir, record: io::Result<Record>, state: Lifecycle) -> Self {
+        Self {
+            tenant: key.0,
+            name: key.1,
+            dir,
+            record: record.map_err(|error| error.to_string()),
+            lease: LeaseState::default(),
+            operation: Mutex::new(()),
+            run_gate: Mutex::new(false),
+            lifecycle: Mutex::new(state),
+        }
+    }
+
     fn lock(&self) -> Result<MutexGuard<'_, ()>, Error> {
         let guard = self.operation.try_lock_for(LOCK_TIMEOUT);
         self.unless_deleted(guard.ok_or_else(|| Error::Occupied(self.name.clone()))?)
@@ -189,9 +203,9 @@ impl Workspace {
         }
     }
 
-    fn transition(&self, next: impl FnOnce(Lifecycle) -> Lifecycle) {
+    fn apply(&self, event: Event<Claim, Attachment>) {
         let state = &mut *self.lifecycle.lock();
-        *state = next(mem::replace(state, Lifecycle::Unverified(None)));
+        *state = mem::replace(state, Lifecycle::Unverified(None)).after(event);
     }
 
     fn intent(&self) -> Option<MountIntent> {

@@ -9,14 +9,10 @@ use std::{
 
 use futures_util::future::{join, try_join};
 use nix::unistd::{Uid, User};
-use parking_lot::Mutex;
 
 use super::{
-    Claim, Error, Lifecycle, MountIntent, Offer, Summary, Workspace, Workspaces,
-    delete_policy::{DeleteScope, Trigger},
-    directory::BaseSnapshot,
-    mount_target::MountTarget,
-    spare_links,
+    Claim, DeleteScope, Error, Event, Lifecycle, MountIntent, Offer, Summary, Trigger, Workspace,
+    Workspaces, directory::BaseSnapshot, mount_target::MountTarget, spare_links,
 };
 use crate::{
     disks::observe::user_tenant,
@@ -86,16 +82,8 @@ impl Workspaces {
                 ErrorKind::AlreadyExists => Error::Exists(name.clone()),
                 _ => error.into(),
             })?;
-        let workspace = Arc::new(Workspace {
-            tenant: tenant.clone(),
-            name: name.clone(),
-            dir,
-            record: Ok(record),
-            lease: Default::default(),
-            operation: Mutex::new(()),
-            run_gate: Mutex::new(false),
-            lifecycle: Mutex::new(Lifecycle::Unmounted),
-        });
+        let key = (tenant.clone(), name.clone());
+        let workspace = Arc::new(Workspace::new(key, dir, Ok(record), Lifecycle::Unmounted));
         let _lock = workspace.lock()?;
         self.add(&workspace, workspace_quota);
         let mounted = self.leases.of(&workspace).and_then(|lease| {
@@ -135,7 +123,7 @@ impl Workspaces {
         let intent = MountIntent { read_only, at };
         let recorded = dir.set_intent(Some(&intent)).map_err(Error::from);
         match recorded.and_then(|()| self.mount_overlay(workspace, snapshot, target, read_only)) {
-            Ok(lower) => workspace.transition(|state| state.mounted(intent, quota, lower)),
+            Ok(lower) => workspace.apply(Event::MountSucceeded(intent, quota, lower)),
             Err(error) => {
                 self.leases.schedule_release(workspace);
                 dir.set_intent(None).inspect_err(|cause| {
@@ -166,7 +154,7 @@ impl Workspaces {
         let lower = (self.lowers).attach(tenant, &name, Arc::new(snapshot), record.owner())?;
         self.runtimes.bulk.spawn(prefetch);
         let source = record.id.source();
-        workspace.transition(Lifecycle::mount_attempted);
+        workspace.apply(Event::MountAttempted);
         with_own_descriptors(|| {
             let (upper, work, had_index) = (dir.upper()?, dir.work()?, dir.has_index());
             let layers = Layers {

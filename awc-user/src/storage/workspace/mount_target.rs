@@ -5,10 +5,7 @@ use std::{fs, io, os::fd::OwnedFd, path::Path};
 
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
 
-use super::{
-    Error,
-    record::{SOURCE_PREFIX, TargetIdentity},
-};
+use super::{Error, record::SOURCE_PREFIX, record::TargetIdentity};
 use awc_sys::{
     mounts::MountTable,
     overlay::Overlay,
@@ -58,10 +55,9 @@ impl MountTarget {
     }
 
     fn with_inode(self, inode: u64) -> Result<Self, Error> {
+        let is_same = self.identity.inode == inode;
         let replaced = Error::Place("another directory has taken its place");
-        (self.identity.inode == inode)
-            .then_some(self)
-            .ok_or(replaced)
+        is_same.then_some(self).ok_or(replaced)
     }
 
     fn check(directory: OwnedFd, owners: &[u32], state_dir: &Path) -> Result<Self, Error> {

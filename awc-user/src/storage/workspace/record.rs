@@ -61,15 +61,14 @@ impl Record {
         struct Versioned {
             version: u32,
         }
-        match serde_json::from_slice(text)? {
-            Versioned { version: VERSION } => Ok(serde_json::from_slice(text)?),
-            Versioned { version } => Err(io::Error::new(
-                io::ErrorKind::Unsupported,
-                format!(
-                    "it has format version {version} and this awcd reads version {VERSION}; upgrade awcd"
-                ),
-            )),
+        let Versioned { version } = serde_json::from_slice(text)?;
+        if version != VERSION {
+            let problem = format!(
+                "it has format version {version} and this awcd reads version {VERSION}; upgrade awcd"
+            );
+            return Err(io::Error::new(io::ErrorKind::Unsupported, problem));
         }
+        Ok(serde_json::from_slice(text)?)
     }
 
     pub(super) fn snapshot(&self) -> SnapshotId {

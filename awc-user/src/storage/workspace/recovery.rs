@@ -10,7 +10,6 @@ use std::{
     time::Duration,
 };
 
-use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, Semaphore, SetOnce},
     task::spawn_blocking,
@@ -18,9 +17,8 @@ use tokio::{
 };
 
 use super::{
-    Cleanups, Error, Layout, LazyCgroups, LeaseState, Leases, Lifecycle, Quotas, Runtimes,
-    Settings, Workspace, Workspaces,
-    delete_policy::{Trigger, decide_without_record},
+    Cleanups, Error, Event, Layout, LazyCgroups, Leases, Lifecycle, Quotas, Runtimes, Settings,
+    Trigger, Workspace, Workspaces, delete_policy::decide_without_record,
     mount_target::MountTarget,
 };
 use crate::{
@@ -57,7 +55,7 @@ pub(crate) struct Service {
 }
 
 impl Service {
-    /// Touches nothing until `lowers` is set, which shows that the state directory is this daemon's.
+    /// Touches nothing until `lowers` is set, which shows that this daemon owns `state_dir`.
     pub(crate) fn start(wiring: Wiring, lowers: Arc<SetOnce<Arc<Lowers<Blocks>>>>) -> Self {
         let quotas = Arc::new(Quotas::new(wiring.settings.clone()));
         let loaded = Arc::new(SetOnce::new());
@@ -155,8 +153,11 @@ impl Workspaces {
             if let Some(lower) = inherited.remove(&key) {
                 let is_listed = (workspace.record.as_ref())
                     .is_ok_and(|record| mounts.overlays(&record.id.source()).next().is_some());
-                let claim = || self.quotas.count_mount(&workspace.tenant);
-                workspace.transition(|state| state.inherited(lower, is_listed, claim));
+                let quota = self.quotas.count_mount(&workspace.tenant);
+                workspace.apply(match is_listed {
+                    true => Event::FoundMounted(quota, lower),
+                    false => Event::FoundLowerOnly(quota, lower),
+                });
             }
         }
     }
@@ -185,19 +186,8 @@ impl Workspaces {
         }
         let quota = self.quotas.count_workspace(&tenant);
         let lifecycle = Lifecycle::found(intent, || self.quotas.count_mount(&tenant));
-        let workspace = Workspace {
-            tenant,
-            name,
-            dir,
-            record: record.map_err(|error| error.to_string()),
-            lease: LeaseState {
-                is_inherited: true,
-                ..Default::default()
-            },
-            operation: Mutex::new(()),
-            run_gate: Mutex::new(false),
-            lifecycle: Mutex::new(lifecycle),
-        };
+        let mut workspace = Workspace::new((tenant, name), dir, record, lifecycle);
+        workspace.lease.is_inherited = true;
         self.add(&Arc::new(workspace), quota);
     }
 
@@ -268,9 +258,9 @@ impl Workspaces {
                 .map(|error| format!("it is not where it was mounted with --at ({error})"));
             let target = target.unwrap_or_default();
             let lower = self.mount_overlay(workspace, snapshot, target, intent.read_only)?;
-            workspace.transition(|state| state.recovered(lower, problem));
+            workspace.apply(Event::Recovered(lower, problem));
             Ok(())
         };
-        attempt().inspect_err(|error| workspace.transition(|state| state.failed(error.to_string())))
+        attempt().inspect_err(|error| workspace.apply(Event::Failed(error.to_string())))
     }
 }

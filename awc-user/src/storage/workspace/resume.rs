@@ -3,10 +3,7 @@
 
 use std::sync::Arc;
 
-use super::{
-    Error, Request, Summary, Workspace, Workspaces,
-    delete_policy::{Trigger, Verdict},
-};
+use super::{Error, Request, Summary, Trigger, Verdict, Workspace, Workspaces};
 use crate::storage::store::{Origin, StoreError};
 use awc_sys::mounts::MountTable;
 

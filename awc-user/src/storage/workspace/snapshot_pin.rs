@@ -4,12 +4,7 @@ use std::{fs::File, sync::Arc};
 
 use bytes::Bytes;
 
-use super::{
-    Error, Workspaces,
-    cleanup::{Cleanup, Cleanups},
-    cleanup_note::CleanupNote,
-    delete_policy::DeleteScope,
-};
+use super::{Cleanup, CleanupNote, Cleanups, DeleteScope, Error, Workspaces};
 use crate::{
     storage::store::{Name, Origin, Token},
     tenant::TenantId,

@@ -1,14 +1,11 @@
 //! Second names for the changed hard links that are in overlayfs's index alone.
 //!
 //! While mounting, the kernel looks up the original of each entry that has one link. If a kill or
-//! an aborted connection interrupts that, the kernel deletes the entry. A second link prevents this.
+//! an aborted connection interrupts that, the kernel deletes the entry. A second link prevents it.
 
 use std::{
     fs,
-    io::{
-        self,
-        ErrorKind::{QuotaExceeded, StorageFull},
-    },
+    io::{self, ErrorKind},
     os::{fd::AsFd, unix::fs::MetadataExt},
     path::PathBuf,
 };
@@ -16,6 +13,8 @@ use std::{
 use super::{Error, WorkspaceDir, directory::unless_missing};
 use crate::storage::store::Name;
 use awc_sys::{overlay, tree};
+
+const NO_SPACE: [ErrorKind; 2] = [ErrorKind::StorageFull, ErrorKind::QuotaExceeded];
 
 /// The links stay if the mount fails, because a killed daemon's child may still be mounting.
 pub(super) fn add(dir: &WorkspaceDir, name: &Name) -> Result<(), Error> {
@@ -34,7 +33,7 @@ pub(super) fn add(dir: &WorkspaceDir, name: &Name) -> Result<(), Error> {
     };
     match lone.iter().try_for_each(link) {
         // The mount must go ahead, because the tenant needs it in order to delete files.
-        Err(error) if matches!(error.kind(), StorageFull | QuotaExceeded) => {
+        Err(error) if NO_SPACE.contains(&error.kind()) => {
             tracing::warn!(workspace = %name, "the state volume is full, so the workspace's changed hard links are not protected against a crash during this mount");
             Ok(())
         }

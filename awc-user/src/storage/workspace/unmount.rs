@@ -3,7 +3,7 @@
 
 use std::{fs, io::ErrorKind, os::fd::AsFd, path::Path};
 
-use super::{Error, Lifecycle, Summary, Workspace, Workspaces, record::WorkspaceId};
+use super::{Error, Event, Lifecycle, Summary, Workspace, WorkspaceId, Workspaces};
 use crate::{storage::store::Name, tenant::TenantId};
 use awc_sys::{
     apart::with_own_descriptors,
@@ -34,7 +34,7 @@ impl Workspaces {
         let has_ended = self.remove_mounts(workspace, true)?;
         if workspace.intent().is_some() {
             workspace.dir.set_intent(None)?;
-            workspace.transition(Lifecycle::unmount_recorded);
+            workspace.apply(Event::UnmountRecorded);
             self.leases.schedule_release(workspace);
         }
         let is_in_use = || match workspace.dir.upper() {
@@ -43,10 +43,10 @@ impl Workspaces {
         };
         if !has_ended && is_in_use().map_err(Error::Overlay)? {
             let error = Error::Lingering(workspace.name.clone());
-            workspace.transition(|state| state.failed(error.to_string()));
+            workspace.apply(Event::Failed(error.to_string()));
             return Err(error);
         }
-        workspace.transition(Lifecycle::overlay_ended);
+        workspace.apply(Event::OverlayEnded);
         Ok(())
     }
 

@@ -60,7 +60,7 @@ impl Workspaces {
             && beneath.all(|(owner, _)| *owner == tenant)
     }
 
-    /// Returns the directories of the attached cgroups that the config still lets the daemon freeze.
+    /// Lists the directories of the attached cgroups that the config still lets the daemon freeze.
     pub(super) fn attached(&self, workspace: &Workspace) -> Result<Vec<PathBuf>, Error> {
         let (subtrees, xattr) = (self.freezable(&workspace.tenant), xattr_name(workspace)?);
         if subtrees.is_empty() {

@@ -9,7 +9,7 @@ mod publish;
 
 use std::sync::Arc;
 
-use super::{Error, Record, Workspace, Workspaces, runtimes::Wait};
+use super::{Error, Record, Wait, Workspace, Workspaces};
 use crate::{
     storage::store::{IfTaken, Lease, Name, RequestKey, StoreError},
     tenant::TenantId,
@@ -25,7 +25,7 @@ pub(crate) struct Order {
     pub progress: Box<dyn Fn(u64) + Send + Sync>,
 }
 
-/// A published checkpoint. The wire type of the same name documents the fields.
+/// A published checkpoint. `awc_protocol::checkpoints::Receipt` documents the fields.
 #[derive(Debug, Default)]
 pub(crate) struct Receipt {
     pub workspace: String,
@@ -66,6 +66,7 @@ impl Workspaces {
         let workspace = self.table.find(tenant, name)?;
         let _lock = workspace.lock()?;
         let naming = request.name.as_ref();
+        // This text is hashed into stored keys, so the names of `IfTaken`'s variants must stay.
         let arguments = naming.map(|(name, if_taken)| format!("{name} {if_taken:?}"));
         let key = request.key.as_ref().filter(|_| request.moves_head);
         let job = Job {

@@ -5,7 +5,7 @@ use crate::{
     fault,
     storage::repository::Slot,
     storage::store::{Checkpoint, Upload},
-    storage::workspace::{Error, checkpoint_file::CheckpointFile, runtimes::Wait},
+    storage::workspace::{Error, Wait, checkpoint_file::CheckpointFile},
 };
 
 impl Job<'_> {

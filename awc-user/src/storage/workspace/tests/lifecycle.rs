@@ -1,7 +1,7 @@
 use std::rc::Rc;
 
 use crate::storage::workspace::{
-    lifecycle::{Condition, Lifecycle, Lifecycle::*},
+    lifecycle::{Condition, Event, Event::*, Lifecycle, Lifecycle::*},
     record::MountIntent,
 };
 
@@ -36,38 +36,41 @@ fn all_states() -> Vec<State> {
     states
 }
 
-type Transition = fn(State) -> State;
-
-const TRANSITIONS: [(&str, Transition); 9] = [
-    ("listed", |state| state.inherited("new", true, || 2)),
-    ("unlisted", |state| state.inherited("new", false, || 2)),
-    ("mount_attempted", State::mount_attempted),
-    ("mounted", |state| state.mounted(intent(), 2, "new")),
-    ("recovered", |state| state.recovered("new", None)),
-    ("unmount_recorded", State::unmount_recorded),
-    ("overlay_ended", State::overlay_ended),
-    ("deleted", State::deleted),
-    ("failed", |state| state.failed("new".into())),
-];
-
-/// Calls `check` with the state before, the name and the state after of every possible transition.
-fn for_each_transition(check: impl Fn(&State, &str, &State)) {
-    for (name, transition) in TRANSITIONS {
+/// Calls `check` with the state before, the event and the state after, for every state and event.
+fn for_each_transition(check: impl Fn(&State, &Event<u8, &str>, &State)) {
+    for event in [
+        FoundMounted(2, "new"),
+        FoundLowerOnly(2, "new"),
+        MountAttempted,
+        MountSucceeded(intent(), 2, "new"),
+        Recovered("new", None),
+        UnmountRecorded,
+        OverlayEnded,
+        DirectoryDeleted,
+        Failed("new".into()),
+    ] {
         for (before, copy) in all_states().iter().zip(all_states()) {
-            check(before, name, &transition(copy));
+            check(before, &event, &copy.after(event.clone()));
         }
     }
 }
 
 #[test]
 fn a_workspace_is_mounted_unmounted_and_deleted() {
-    let state = State::Unmounted.mount_attempted();
-    assert_eq!(state, Unverified(None));
-    let state = state.mounted(intent(), 1, "lower");
-    assert_eq!(state, Mounted(intent(), 1, "lower", None));
-    let state = state.unmount_recorded();
-    assert_eq!(state, Detached(1, Some("lower"), None));
-    assert_eq!(state.overlay_ended().deleted(), Deleted);
+    let mut state: State = Unmounted;
+    for (event, expected) in [
+        (MountAttempted, Unverified(None)),
+        (
+            MountSucceeded(intent(), 1, "lower"),
+            Mounted(intent(), 1, "lower", None),
+        ),
+        (UnmountRecorded, Detached(1, Some("lower"), None)),
+        (OverlayEnded, Unmounted),
+        (DirectoryDeleted, Deleted),
+    ] {
+        state = state.after(event);
+        assert_eq!(state, expected);
+    }
 }
 
 #[test]
@@ -80,59 +83,64 @@ fn a_start_never_assumes_that_an_upper_has_no_overlay() {
 #[test]
 fn an_inherited_lower_is_kept_and_counts_as_one_mount() {
     let wanted = || State::found(Some(intent()), || 1);
-    let state = wanted().inherited("old", true, no_claim);
+    let state = wanted().after(FoundMounted(2, "old"));
     assert_eq!(state, Mounted(intent(), 1, "old", None));
-    let state = wanted().inherited("old", false, no_claim);
+    let state = wanted().after(FoundLowerOnly(2, "old"));
     assert_eq!(state, Recovering(intent(), 1, Some("old"), None));
-    for is_listed in [false, true] {
-        let state = State::found(None, no_claim).inherited("old", is_listed, || 1);
-        assert_eq!(state, Detached(1, Some("old"), None));
+    for event in [FoundMounted(2, "old"), FoundLowerOnly(2, "old")] {
+        let state = State::found(None, no_claim).after(event);
+        assert_eq!(state, Detached(2, Some("old"), None));
     }
 }
 
 #[test]
 fn a_recovery_replaces_the_lower_and_the_problem() {
     let state: State = Recovering(intent(), 1, Some("old"), None);
-    let state = state.mount_attempted().failed("why".into());
+    let state = state.after(MountAttempted).after(Failed("why".into()));
     assert_eq!(state, Recovering(intent(), 1, Some("old"), why()));
-    let state = state.recovered("new", None);
+    let state = state.after(Recovered("new", None));
     assert_eq!(state, Mounted(intent(), 1, "new", None));
 }
 
 #[test]
 fn the_quota_and_the_lower_are_held_until_the_overlay_has_ended() {
     let held = Rc::new(());
-    let state = Mounted(intent(), held.clone(), held.clone(), None);
-    let state = state.unmount_recorded().failed("in use".into());
-    assert_eq!(Rc::strong_count(&held), 3);
-    assert_eq!(state.overlay_ended(), Unmounted);
-    assert_eq!(Rc::strong_count(&held), 1);
+    let mounted = Mounted(intent(), held.clone(), held.clone(), None);
+    let recovering = Recovering(intent(), held.clone(), Some(held.clone()), None);
+    let states = [mounted, recovering].map(|state| state.after(UnmountRecorded));
+    let states = states.map(|state| state.after(Failed("in use".into())));
+    assert_eq!(Rc::strong_count(&held), 5);
+    let states = states.map(|state| state.after(OverlayEnded));
+    assert_eq!(
+        (Rc::strong_count(&held), states),
+        (1, [Unmounted, Unmounted])
+    );
 }
 
 #[test]
 fn only_the_end_of_the_overlay_frees_a_mount_or_allows_deletion() {
-    for_each_transition(|before, name, after| {
+    for_each_transition(|before, event, after| {
         let frees_mount = before.counts_as_mount() && !after.counts_as_mount();
         if frees_mount || (*after == Unmounted && *before != Unmounted) {
-            assert_eq!((name, before.intent()), ("overlay_ended", None));
+            assert_eq!((event, before.intent()), (&OverlayEnded, None));
         }
     });
 }
 
 #[test]
 fn only_an_unmounted_workspace_is_deleted_and_it_stays_deleted() {
-    for_each_transition(|before, name, after| {
-        let expected = *before == Deleted || (*before == Unmounted && name == "deleted");
-        assert_eq!(*after == Deleted, expected, "{before:?}, {name}");
+    for_each_transition(|before, event, after| {
+        let expected = *before == Deleted || (*before == Unmounted && *event == DirectoryDeleted);
+        assert_eq!(*after == Deleted, expected, "{before:?}, {event:?}");
     });
 }
 
 #[test]
 fn only_a_mount_or_an_unmount_changes_the_intent() {
     for_each_transition(
-        |before, name, after| match (before.intent(), after.intent()) {
-            (None, Some(_)) => assert_eq!(name, "mounted"),
-            (Some(_), None) => assert_eq!(name, "unmount_recorded"),
+        |before, event, after| match (before.intent(), after.intent()) {
+            (None, Some(_)) => assert!(matches!(event, MountSucceeded(..))),
+            (Some(_), None) => assert_eq!(*event, UnmountRecorded),
             (before, after) => assert_eq!(before, after),
         },
     );
