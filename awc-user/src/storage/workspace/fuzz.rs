@@ -6,7 +6,7 @@
 
 use serde_json::json;
 
-use super::record::{Intent, Record};
+use super::record::{MountIntent, Record};
 
 pub(crate) fn seeds() -> [Vec<u8>; 2] {
     let record = json!({
@@ -28,8 +28,9 @@ pub(crate) fn run(bytes: &[u8]) {
             (record.token(), record.snapshot())
         );
     }
-    if let Ok(intent) = serde_json::from_slice::<Intent>(bytes) {
+    if let Ok(intent) = serde_json::from_slice::<MountIntent>(bytes) {
         let written = serde_json::to_vec(&intent).unwrap();
-        assert_eq!(serde_json::from_slice::<Intent>(&written).unwrap(), intent);
+        let again: MountIntent = serde_json::from_slice(&written).unwrap();
+        assert_eq!(again, intent);
     }
 }
