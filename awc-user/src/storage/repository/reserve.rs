@@ -20,7 +20,7 @@ use crate::{
 use awc_sys::{block::DeviceNumber, mounts::MountTable, space};
 use awc_text::Bytes;
 
-/// How long a check that has evicted waits for the level to fall: the default `relax_after`, and
+/// How long new work waits for a level that is about to fall: the default `relax_after`, and
 /// time for the readings before and after it.
 const LEVEL_FALL_WAIT: Duration = Duration::from_secs(8);
 const LEVEL_FALL_POLL: Duration = Duration::from_millis(20);
@@ -57,6 +57,12 @@ pub(super) struct Reservation {
     _kept_free: Option<KeptFree>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Work {
+    New,
+    Running,
+}
+
 /// The volume as one check found it.
 struct Reading {
     figures: Shortage,
@@ -85,16 +91,17 @@ impl Reserve {
 
     /// Admits work of unknown size. This call blocks for as long as the filesystem hangs.
     pub(crate) fn check(&self) -> Result<(), Shortage> {
-        self.admit(0, LEVEL_FALL_WAIT).map(drop)
+        self.admit(0, Work::New).map(drop)
     }
 
-    /// Admits a write of `bytes`. It can block like [`Self::check`], but does not wait for the
-    /// level to fall, because a workspace may be frozen meanwhile.
+    /// Admits a write of `bytes` by work that has passed [`Self::check`]. It can block likewise, but
+    /// cannot wait for the level to fall, because a workspace may be frozen meanwhile. So it accepts
+    /// a level that is about to fall. XFS's preallocation for the last write can cause such a level.
     pub(super) fn reserve_bytes(&self, bytes: u64) -> Result<Reservation, Shortage> {
-        self.admit(bytes, Duration::ZERO)
+        self.admit(bytes, Work::Running)
     }
 
-    fn admit(&self, bytes: u64, max_wait: Duration) -> Result<Reservation, Shortage> {
+    fn admit(&self, bytes: u64, work: Work) -> Result<Reservation, Shortage> {
         let cache = self.cache_on_volume();
         let reserved = self.reserved.fetch_add(bytes, Relaxed) + bytes;
         let reservation = Reservation {
@@ -111,16 +118,21 @@ impl Reserve {
                 let has_evicted = evict(cache, Room { bytes, ..room });
                 let began = Instant::now();
                 reading = self.read(reserved);
-                while has_evicted && reading.is_level_too_high() && began.elapsed() < max_wait {
+                let will_fall = |now: &Reading| has_evicted || now.is_level_about_to_fall();
+                while work == Work::New
+                    && reading.is_level_too_high()
+                    && will_fall(&reading)
+                    && began.elapsed() < LEVEL_FALL_WAIT
+                {
                     thread::sleep(LEVEL_FALL_POLL);
                     reading = self.read(reserved);
                 }
-                if reading.admits() {
+                if reading.admits(work) {
                     break;
                 }
             }
         }
-        let is_admitted = reading.admits();
+        let is_admitted = reading.admits(work);
         is_admitted.then_some(reservation).ok_or(reading.figures)
     }
 
@@ -173,8 +185,16 @@ impl Reading {
         self.figures.level >= Level::NewMountsDisabled
     }
 
-    fn admits(&self) -> bool {
-        !self.is_level_too_high() && self.figures.free_bytes > self.figures.reserve_bytes
+    /// Whether the level was raised for lack of bytes, and enough are free again for it to fall.
+    fn is_level_about_to_fall(&self) -> bool {
+        matches!(self.cause, Some(Cause::FreeBytes(..)))
+            && self.figures.free_bytes > clear_of(self.thresholds.bytes[2])
+    }
+
+    fn admits(&self, work: Work) -> bool {
+        let is_excused = work == Work::Running && self.is_level_about_to_fall();
+        (is_excused || !self.is_level_too_high())
+            && self.figures.free_bytes > self.figures.reserve_bytes
     }
 
     /// How much eviction should leave free after the write, in order of preference. The list is
@@ -186,7 +206,7 @@ impl Reading {
         // Reaching level 3 would refuse the rest of the same upload.
         let clear = above_reserve.max(clear_of(level_3).saturating_add(1));
         match (self.is_level_too_high(), self.cause) {
-            (false, _) if self.admits() && self.figures.free_bytes > level_3 => Vec::new(),
+            (false, _) if self.admits(Work::New) && self.figures.free_bytes > level_3 => Vec::new(),
             (false, _) => vec![room(clear, 0), room(above_reserve, 0)],
             (true, Some(Cause::FreeBytes(..))) => vec![room(clear, 0)],
             (true, Some(Cause::FreeInodes(_, floor))) => vec![room(clear, clear_of(floor) + 1)],

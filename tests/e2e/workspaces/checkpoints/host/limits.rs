@@ -96,6 +96,30 @@ fn on_a_full_volume_a_checkpoint_is_refused_and_export_works() {
 }
 
 #[test]
+fn a_shortage_that_has_passed_does_not_end_a_running_checkpoint() {
+    let Some(sandbox) = Sandbox::new() else {
+        return;
+    };
+    let (volume, builder) = on_disk(&sandbox);
+    let rig = Rig::start(
+        &sandbox,
+        builder.config("pressure.relax_after = \"1h\""),
+        "",
+    );
+    rig.mount(ALICE, "job");
+    rig.sh(ALICE, "job", "echo work > new");
+    let held = Held::at("read", &rig, "job");
+    let free = volume.free_bytes();
+    volume.fill_to(MIB);
+    let is_high = || rig.daemon.volume(volume.name())["state"] == "EMERGENCY";
+    eventually("the level has risen", is_high);
+    volume.fill_to(free);
+    let receipt = held.finish();
+    assert!(is_high() && !rig.has_unsaved("job"));
+    rig.awc(ALICE, &["verify", receipt["snapshot"].as_str().unwrap()]);
+}
+
+#[test]
 fn checkpoints_that_queue_for_one_workspace_keep_nobody_else_out() {
     let Some(sandbox) = Sandbox::new() else {
         return;
