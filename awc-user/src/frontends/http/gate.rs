@@ -6,7 +6,7 @@ use std::sync::Arc;
 use awc_protocol::IDEMPOTENCY_KEY;
 use axum::{
     body::Body,
-    extract::{Query, Request, State},
+    extract::{Path, Query, Request, State, rejection::PathRejection},
     http::request::Parts,
     middleware::Next,
     response::{IntoResponse, Response},
@@ -17,7 +17,7 @@ use super::{answer, body};
 use crate::service::{Admission, Call, Caller, Error, IdempotencyKey, Result, rules::Rules};
 
 #[derive(Deserialize)]
-struct ActingFor {
+struct NamedTenant {
     tenant: Option<String>,
 }
 
@@ -28,6 +28,7 @@ fn caller_of(request: &Request) -> Result<&Caller> {
 
 pub(super) async fn pass(
     State((admission, rules)): State<(Arc<Admission>, &'static Rules)>,
+    in_path: Result<Path<NamedTenant>, PathRejection>,
     request: Request,
     next: Next,
 ) -> Result<Response> {
@@ -38,7 +39,8 @@ pub(super) async fn pass(
         Err(error) => error.into_response(),
     };
     if let Some(error) = response.extensions().get() {
-        call.audit_failure(rules, error);
+        let tenant = in_path.ok().and_then(|path| path.0.tenant);
+        call.audit_failure(rules, tenant.as_deref(), error);
     }
     let operation = call.operation_id().map(|id| [("awc-operation", id)]);
     let response = (operation, response).into_response();
@@ -52,7 +54,9 @@ async fn prepare(
     request: Request,
 ) -> Result<Request> {
     let (mut head, mut body) = request.into_parts();
-    let Query(ActingFor { tenant }) = Query::try_from_uri(&head.uri).map_err(Error::invalid)?;
+    // This first check refuses a tenant on a route of the operator, whatever the query holds.
+    call.authorise(rules)?;
+    let Query(NamedTenant { tenant }) = Query::try_from_uri(&head.uri).map_err(Error::invalid)?;
     call.acting_for = tenant;
     call.authorise(rules)?;
 

@@ -40,7 +40,7 @@ pub(crate) struct Subject {
 
 impl Subject {
     pub(in crate::service) fn named(name: &str) -> Self {
-        let name = name.into();
+        let name = clip(name).into();
         Self {
             name,
             ..Self::default()
@@ -57,9 +57,10 @@ impl Subject {
 
     /// Adds the flags that are set in `arguments`, and those of its fields that are in [`NAMES`].
     pub(in crate::service) fn with(mut self, arguments: &impl Serialize) -> Self {
-        let arguments = json!(arguments);
-        if arguments.to_string().len() <= MAX_ARGUMENT_BYTES
-            && let Value::Object(mut fields) = arguments
+        // Writing fails at the end of the buffer, so large arguments are never copied.
+        let buffer = &mut [0; MAX_ARGUMENT_BYTES][..];
+        if serde_json::to_writer(buffer, arguments).is_ok()
+            && let Value::Object(mut fields) = json!(arguments)
         {
             fields.retain(|key, value| {
                 *value == true || value.is_string() && NAMES.contains(&&**key)

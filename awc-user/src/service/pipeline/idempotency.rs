@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::watch;
 
-use super::Outcome;
+use super::outcome::Outcome;
 use crate::{
     config::{self, Shared},
     quota::{Held, Refusal, limits},

@@ -10,6 +10,7 @@
 mod admission;
 mod audit;
 mod idempotency;
+mod outcome;
 
 use std::sync::Arc;
 
@@ -18,7 +19,10 @@ use serde_json::json;
 
 use self::audit::Auditor;
 pub(crate) use self::{
-    admission::Admission, audit::audit_refused_connection, idempotency::IdempotencyKey,
+    admission::Admission,
+    audit::audit_refused_connection,
+    idempotency::IdempotencyKey,
+    outcome::{Changed, Outcome},
 };
 pub(super) use self::{
     admission::{Ticket, tenant_key},
@@ -29,10 +33,7 @@ use super::{
     error::{Code, Error, Result},
     rules::{Records, Rules},
 };
-use crate::{
-    history::{Operation, Record},
-    tenant::TenantId,
-};
+use crate::{history::Operation, tenant::TenantId};
 
 /// The memory that the governor charges a tenant's call for, besides its input.
 const BASE_MEMORY: u64 = 64 << 10;
@@ -51,18 +52,6 @@ pub(crate) struct Call {
     caller: Caller,
     ticket: Ticket,
     auditor: Arc<Auditor>,
-}
-
-/// The result of an operation that changes something.
-pub(crate) type Changed<T> = Result<Outcome<T>>;
-
-pub(crate) enum Outcome<T> {
-    Done(T),
-    /// An earlier call with the same idempotency key succeeded. This is its result as JSON, exactly
-    /// as it was stored, perhaps by an earlier release.
-    Replayed(Vec<u8>),
-    /// The operation goes on without its caller. This is its record in the index of operations.
-    Started(Box<Record>),
 }
 
 /// What the work of an authorised and admitted call may use.
@@ -130,10 +119,10 @@ impl Call {
     }
 
     /// Audits a failure, unless the call has its audit record already. A front end calls this when
-    /// it cannot decode a request.
-    pub(crate) fn audit_failure(&self, rules: &Rules, error: &Error) {
-        self.auditor
-            .failure(rules, self.acting_for.as_deref(), error, None);
+    /// it cannot decode a request. `tenant` is the one that the request is about, if it names one.
+    pub(crate) fn audit_failure(&self, rules: &Rules, tenant: Option<&str>, error: &Error) {
+        let tenant = tenant.or(self.acting_for.as_deref());
+        self.auditor.failure(rules, tenant, error, None);
     }
 
     /// The id by which `awc wait` finds the call, if its rules make it an operation.
@@ -151,7 +140,7 @@ impl Call {
         F: Future<Output = Result<T>>,
     {
         let result = async { work(self.admit(rules, self.authorise(rules)?).await?).await }.await;
-        result.inspect_err(|error| self.audit_failure(rules, error))
+        result.inspect_err(|error| self.audit_failure(rules, None, error))
     }
 
     /// Runs an operation that changes something. Once admitted, it runs to its end in a task of its
@@ -167,13 +156,10 @@ impl Call {
         F: Future<Output = Result<T>> + Send,
     {
         subject.tenant = subject.tenant.or_else(|| self.acting_for.clone());
-        let (context, turn) = self
-            .admit_change(rules, &subject)
-            .await
-            .inspect_err(|error| {
-                self.auditor
-                    .failure(rules, subject.tenant.as_deref(), error, None);
-            })?;
+        let admitted = self.admit_change(rules, &subject).await;
+        let tenant = subject.tenant.as_deref();
+        let (context, turn) =
+            admitted.inspect_err(|error| self.audit_failure(rules, tenant, error))?;
         let detaches = self.detach && !rules.streams_input;
         let started = self
             .ticket
