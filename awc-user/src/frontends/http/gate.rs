@@ -17,7 +17,7 @@ use super::{answer, body};
 use crate::service::{Admission, Call, Caller, Error, IdempotencyKey, Result, rules::Rules};
 
 #[derive(Deserialize)]
-struct NamedTenant {
+pub(super) struct NamedTenant {
     tenant: Option<String>,
 }
 
