@@ -6,6 +6,7 @@ use std::io::ErrorKind;
 use std::ops::Range;
 use std::sync::Arc;
 
+use backon::Retryable;
 use bytes::Bytes;
 use tokio::time::{Instant, timeout};
 
@@ -13,7 +14,7 @@ use super::background::Installed;
 use super::tenants::{Holdings, Opening, Tenant};
 use super::{Cache, Error, FetchError, Fetched, Kind, Object, Segment, Usage, entry, unblock};
 use crate::disks::pressure::Level;
-use crate::storage::fetch::{Backoff, Permit};
+use crate::storage::fetch::{BACKOFF, Permit};
 use crate::tenant::TenantId;
 
 /// One tenant's view of the cache. Cheap to clone.
@@ -92,22 +93,24 @@ impl TenantCache {
         fetch: impl Fn() -> A,
     ) -> Result<(), Error> {
         self.cache.reconciled().await;
-        let (start, mut retry, mut last) = (Instant::now(), Retry::new(), None);
-        let attempts = async {
-            while !self.tenant.lock().index.is_present(&object.hash) {
-                match self.speculate(object, &fetch).await {
-                    Ok(Some(installed)) => match installed.await {
-                        Ok(outcome) => return outcome,
-                        Err(_) => retry.backoff.pause().await,
-                    },
-                    Ok(None) => retry.backoff.pause().await,
-                    Err(error) => retry.after(last.insert(error)).await?,
-                }
+        let (start, mut is_retried, mut last) = (Instant::now(), retry_policy(), None);
+        // `Err(None)` means that nothing failed, but that the object is not on disk yet.
+        let attempt = || async {
+            if self.tenant.lock().index.is_present(&object.hash) {
+                return Ok(Ok(()));
             }
-            Ok(())
+            let installed = self.speculate(object, &fetch).await.map_err(Some)?;
+            installed.ok_or(None)?.await.map_err(|_| None)
         };
-        let outcome = timeout(self.cache.shared.settings.fetch_deadline, attempts).await;
-        outcome.unwrap_or_else(|_| Err(self.late(object, start, last)))
+        let attempts = attempt
+            .retry(BACKOFF)
+            .when(|error: &Option<Error>| error.as_ref().is_none_or(&mut is_retried))
+            .notify(|error, _| last = error.clone().or(last.take()));
+        match timeout(self.cache.shared.settings.fetch_deadline, attempts).await {
+            Ok(Ok(outcome)) => outcome,
+            Ok(Err(Some(error))) => Err(error),
+            _ => Err(self.late(object, start, last)),
+        }
     }
 
     async fn load(&self, object: &Object) -> Option<Bytes> {
@@ -152,25 +155,15 @@ impl TenantCache {
         self.tenant.lock().counters.misses += 1;
         let start = Instant::now();
         let seat = self.tenant.fetches.join((object.hash, object.size));
-        let lead = async {
-            let mut retry = Retry::new();
-            let outcome = loop {
-                let error = match self.attempt(object, fetch).await {
-                    Ok(bytes) => break Ok(bytes),
-                    Err(error) => error,
-                };
-                seat.leave_note(error.clone());
-                if let Err(error) = retry.after(&error).await {
-                    break Err(error);
-                }
-            };
-            Ok::<_, Infallible>(outcome)
+        let attempts = (|| self.attempt(object, fetch))
+            .retry(BACKOFF)
+            .when(retry_policy())
+            .notify(|error, _| seat.leave_note(error.clone()));
+        let shared = seat.share(async { Ok::<_, Infallible>(attempts.await) });
+        let outcome = match timeout(self.cache.shared.settings.fetch_deadline, shared).await {
+            Ok(Ok(outcome)) => outcome,
+            Err(_) => Err(self.late(object, start, seat.note())),
         };
-        let outcome =
-            match timeout(self.cache.shared.settings.fetch_deadline, seat.share(lead)).await {
-                Ok(Ok(outcome)) => outcome,
-                Err(_) => Err(self.late(object, start, seat.note())),
-            };
         outcome.inspect_err(|_| self.tenant.lock().counters.failed_reads += 1)
     }
 
@@ -265,28 +258,13 @@ impl TenantCache {
     }
 }
 
-struct Retry {
-    backoff: Backoff,
-    was_corrupt: bool,
-}
-
-impl Retry {
-    fn new() -> Self {
-        Self {
-            backoff: Backoff::new(),
-            was_corrupt: false,
-        }
-    }
-
-    /// Pauses if `error` deserves another attempt, and otherwise returns it.
-    async fn after(&mut self, error: &Error) -> Result<(), Error> {
-        match error {
-            Error::Refused(_) | Error::Transient { .. } => {}
-            Error::Corrupt { .. } if !self.was_corrupt => self.was_corrupt = true,
-            _ => return Err(error.clone()),
-        }
-        self.backoff.pause().await;
-        Ok(())
+/// Decides which failures of one fetch get another attempt. Corrupt bytes get only one more.
+fn retry_policy() -> impl FnMut(&Error) -> bool {
+    let mut was_corrupt = false;
+    move |error| match error {
+        Error::Refused(_) | Error::Transient { .. } => true,
+        Error::Corrupt { .. } => !std::mem::replace(&mut was_corrupt, true),
+        _ => false,
     }
 }
 

@@ -1,22 +1,13 @@
-//! Pauses between attempts: doubling, capped, and scattered so that readers do not return together.
+//! The pauses between attempts at a fetch.
 
-use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
-const FIRST: Duration = Duration::from_millis(20);
-const LONGEST: Duration = Duration::from_secs(2);
+use backon::ExponentialBuilder;
 
-pub(crate) struct Backoff(Duration);
-
-impl Backoff {
-    pub(crate) fn new() -> Self {
-        Self(FIRST)
-    }
-
-    pub(crate) async fn pause(&mut self) {
-        let [random, ..] = RandomState::new().hash_one(()).to_le_bytes();
-        let pause = self.0 * (256 + u32::from(random)) / 512;
-        self.0 = LONGEST.min(self.0 * 2);
-        tokio::time::sleep(pause).await;
-    }
-}
+/// Jitter adds up to 100% to each delay, so that readers do not all retry together. The first pause
+/// is therefore 10 to 20 ms, and the longest is 1 to 2 s. The caller's deadline ends the attempts.
+pub(crate) const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(10))
+    .with_max_delay(Duration::from_secs(1))
+    .with_jitter()
+    .without_max_times();

@@ -1,4 +1,4 @@
-//! Bounds on reads from the store: how many, how large and how fast, and one at a time for each object.
+//! Limits the number, size and rate of reads from the store, and merges reads of the same object.
 
 mod backoff;
 mod flights;
@@ -11,12 +11,12 @@ mod tests;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub(crate) use backoff::Backoff;
+pub(crate) use backoff::BACKOFF;
 pub(crate) use flights::Flights;
 pub(crate) use limiter::{Counters, Limiter, Permit};
 pub(crate) use settings::{Limit, Refusal, Settings};
 
-/// Ignores poison: guards take these locks as they drop, where a second panic would abort.
+/// Locks a mutex even if it is poisoned. Guards lock as they drop, where a second panic aborts.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -4,6 +4,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use backon::BackoffBuilder;
 use tokio::time::{Instant, advance};
 
 use super::*;
@@ -207,14 +208,9 @@ async fn the_rate_is_per_tenant_and_charges_nothing_for_a_cancelled_wait() {
     assert_eq!(start.elapsed(), Duration::from_secs(9));
 }
 
-#[tokio::test(start_paused = true)]
-async fn pauses_grow_to_two_seconds() {
-    let (mut backoff, mut pauses) = (Backoff::new(), Vec::new());
-    for _ in 0..12 {
-        let start = Instant::now();
-        backoff.pause().await;
-        pauses.push(start.elapsed().as_millis());
-    }
+#[test]
+fn pauses_grow_to_two_seconds() {
+    let pauses = Vec::from_iter(BACKOFF.build().take(12).map(|pause| pause.as_millis()));
     assert!(
         (10..=21).contains(&pauses[0]) && (1000..=2001).contains(&pauses[11]),
         "{pauses:?}"

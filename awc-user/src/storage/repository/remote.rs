@@ -1,15 +1,16 @@
-//! Reads that go past the cache: names, manifests, and whole passes such as an export. They need no
-//! local space and evict nothing. Each attempt holds a fetch permit, and no pause between two does.
+//! Reads that bypass the cache: names, manifests, and whole passes such as an export. They need no
+//! local space and evict nothing. Each attempt holds a fetch permit, but the pauses do not.
 
 use std::{sync::Arc, time::Duration};
 
+use backon::Retryable;
 use bytes::Bytes;
 use tokio::time::timeout;
 
 use crate::{
     quota::limits,
     storage::{
-        fetch::{Backoff, Limiter},
+        fetch::{BACKOFF, Limiter},
         store::{StoreError, TenantStore},
     },
     tenant::TenantId,
@@ -30,6 +31,7 @@ impl Remote {
         self.read(None, || self.store.manifest(id)).await
     }
 
+    /// Repeats `attempt` until the deadline, while the limiter refuses it or it fails transiently.
     pub(super) async fn read<T, F>(
         &self,
         size: Option<u64>,
@@ -39,27 +41,23 @@ impl Remote {
         F: Future<Output = Result<T, StoreError>>,
     {
         let mut last = "the read was still queued or running".to_owned();
-        let attempts = async {
-            let mut backoff = Backoff::new();
-            loop {
-                last = match self.limiter.demand(&self.tenant, size).await {
-                    Ok(_permit) => match attempt().await {
-                        Err(error) if error.is_transient() => error.to_string(),
-                        settled => return settled,
-                    },
-                    Err(refusal) => refusal.to_string(),
-                };
-                backoff.pause().await;
+        // The outer error is the reason for another attempt.
+        let attempt_with_permit = || async {
+            let permit = self.limiter.demand(&self.tenant, size).await;
+            let _permit = permit.map_err(|refusal| refusal.to_string())?;
+            match attempt().await {
+                Err(error) if error.is_transient() => Err(error.to_string()),
+                outcome => Ok(outcome),
             }
         };
-        let outcome = timeout(self.deadline, attempts).await;
-        outcome.unwrap_or_else(|_| {
-            limits::FETCH_DEADLINE.count();
-            Err(StoreError::Late {
-                deadline: self.deadline,
-                last,
-            })
-        })
+        let attempts = attempt_with_permit.retry(BACKOFF);
+        let attempts = attempts.notify(|cause, _| last.clone_from(cause));
+        let deadline = self.deadline;
+        if let Ok(Ok(outcome)) = timeout(deadline, attempts).await {
+            return outcome;
+        }
+        limits::FETCH_DEADLINE.count();
+        Err(StoreError::Late { deadline, last })
     }
 }
 

@@ -2,21 +2,23 @@
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
+use backon::{ExponentialBuilder, Retryable};
 use bytes::{Bytes, BytesMut};
 use futures_util::{TryStreamExt, stream::BoxStream};
 use object_store::{
     GetOptions, GetResult, GetResultPayload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode,
     PutPayload, path::Path,
 };
-use tokio::{
-    sync::OnceCell,
-    time::{Instant, sleep},
-};
+use tokio::{sync::OnceCell, time::Instant};
 
 use super::{StoreError, backend::Backend, error::range_was_ignored, key::Key};
 use awc_snapshot::PackId;
 
 const MAX_RECORD_BYTES: u64 = 64 << 10;
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(20))
+    .with_max_delay(Duration::from_secs(2))
+    .without_max_times();
 
 #[derive(Clone)]
 pub(crate) struct TenantStore {
@@ -100,15 +102,10 @@ impl TenantStore {
         F: Future<Output = Result<T, StoreError>>,
     {
         let started = Instant::now();
-        let mut pause = Duration::from_millis(20);
-        loop {
-            match attempt().await {
-                Err(error) if error.is_transient() && started.elapsed() < self.retry_for => {}
-                settled => return settled.inspect(|_| super::progress::note_answer()),
-            }
-            sleep(pause).await;
-            pause = (pause * 2).min(Duration::from_secs(2));
-        }
+        let is_retried =
+            |error: &StoreError| error.is_transient() && started.elapsed() < self.retry_for;
+        let outcome = attempt.retry(BACKOFF).when(is_retried).await;
+        outcome.inspect(|_| super::progress::note_answer())
     }
 
     pub(super) fn path(&self, key: &Key) -> Path {
