@@ -12,6 +12,8 @@ mod directory;
 mod error;
 mod gc;
 mod identity;
+#[cfg(test)]
+mod interleaving;
 mod key;
 mod lease;
 #[cfg(test)]
@@ -23,7 +25,7 @@ mod presence;
 mod progress;
 mod s3;
 #[cfg(test)]
-pub(crate) mod schedule;
+mod schedule;
 #[cfg(test)]
 mod tests;
 mod upload;

@@ -1,8 +1,8 @@
-//! A store in memory whose clients take turns by a seed, so that any of them is paused between any
-//! two requests, for any number of the others' requests.
+//! An in-memory store for tests. Its clients take turns in an order that a seed decides, so any
+//! client can be paused between any two requests, for any number of the others' requests.
 //!
-//! It is as unhelpful as S3 may be: a listing shows only what lasted from its start to its end, and
-//! a write can fail and still land, at once or much later.
+//! The store gives only S3's guarantees: a listing shows only the objects that existed from its
+//! start to its end, and a write can fail and still land, at once or much later.
 
 use std::{fmt, sync::Arc, time::Duration};
 
@@ -26,24 +26,41 @@ pub(crate) struct Schedule {
 }
 
 struct Turns {
-    random: blake3::OutputReader,
+    random: Seeded,
     running: Vec<usize>,
     current: usize,
     steps_left: usize,
     late: Vec<(Path, PutPayload, PutOptions)>,
 }
 
-impl Turns {
-    fn below(&mut self, bound: usize) -> usize {
+/// Random numbers that depend only on a seed.
+pub(super) struct Seeded(blake3::OutputReader);
+
+impl Seeded {
+    pub(super) fn new(seed: u64) -> Self {
+        let mut hasher = blake3::Hasher::new();
+        Self(hasher.update(&seed.to_be_bytes()).finalize_xof())
+    }
+
+    pub(super) fn below(&mut self, bound: usize) -> usize {
         let mut bytes = [0; 2];
-        self.random.fill(&mut bytes);
+        self.0.fill(&mut bytes);
         usize::from(u16::from_le_bytes(bytes)) % bound
     }
 
+    pub(super) fn text(&mut self) -> String {
+        let mut bytes = [0; 8];
+        self.0.fill(&mut bytes);
+        hex::encode(bytes)
+    }
+}
+
+impl Turns {
     fn pass(&mut self) {
         if !self.running.is_empty() {
-            let (next, scale) = (self.below(self.running.len()), self.below(8));
-            (self.current, self.steps_left) = (self.running[next], self.below(1 << scale));
+            self.current = self.running[self.random.below(self.running.len())];
+            let scale = self.random.below(8);
+            self.steps_left = self.random.below(1 << scale);
         }
     }
 }
@@ -51,9 +68,7 @@ impl Turns {
 impl Schedule {
     pub(crate) fn new(seed: u64, clients: usize) -> Arc<Self> {
         let turns = Turns {
-            random: blake3::Hasher::new()
-                .update(&seed.to_be_bytes())
-                .finalize_xof(),
+            random: Seeded::new(seed),
             running: (0..clients).collect(),
             current: 0,
             steps_left: 0,
@@ -66,7 +81,7 @@ impl Schedule {
         })
     }
 
-    /// Waits for no turn and never fails.
+    /// A client that does not wait for a turn, and whose requests never fail.
     pub(crate) fn direct(&self) -> TenantStore {
         tenant(self.objects.clone())
     }
@@ -77,7 +92,7 @@ impl Schedule {
         client: usize,
         work: impl FnOnce(TenantStore) -> T,
     ) -> T {
-        /// On a panic too, or the others would wait for ever.
+        /// Takes the client out of the schedule, on a panic too, or the others would wait for ever.
         struct Leave(Client);
         impl Drop for Leave {
             fn drop(&mut self) {
@@ -127,14 +142,10 @@ struct Client(Arc<Schedule>, usize);
 
 impl Client {
     fn step<T>(&self, request: impl FnOnce(&mut Turns, &InMemory) -> T) -> T {
-        let Schedule {
-            objects,
-            turns,
-            changed,
-        } = &*self.0;
-        let mut turns = turns.lock();
+        let (objects, changed) = (&self.0.objects, &self.0.changed);
+        let mut turns = self.0.turns.lock();
         changed.wait_while(&mut turns, |turns| turns.current != self.1);
-        if turns.below(60) == 0
+        if turns.random.below(60) == 0
             && let Some((path, payload, options)) = turns.late.pop()
         {
             drop(at_once(objects.put_opts(&path, payload, options)));
@@ -172,7 +183,7 @@ impl ObjectStore for Client {
         options: PutOptions,
     ) -> Result<PutResult> {
         self.step(|turns, objects| {
-            match turns.below(80) {
+            match turns.random.below(80) {
                 0 => turns.late.push((path.clone(), payload, options)),
                 1 => drop(at_once(objects.put_opts(path, payload, options))),
                 _ => return at_once(objects.put_opts(path, payload, options)),

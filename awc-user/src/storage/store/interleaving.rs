@@ -1,14 +1,16 @@
-//! Hosts, an operator and collectors on one store, paused and failed at random by a seed.
+//! Tests leases and gc with hosts, an operator and collectors on one store. A seeded [`Schedule`]
+//! pauses each of them and fails their writes at random.
 
-use std::{collections::BTreeSet, sync::Arc, thread};
+use std::{collections::HashSet, sync::Arc, thread, time::Duration};
 
+use awc_snapshot::{BlockSource, Error, Limits, Snapshot, SnapshotId, apply_changes, import};
 use parking_lot::Mutex;
-use zerocopy::IntoBytes;
+use tar::{Builder, EntryType, Header};
+use tokio::runtime::{self, Runtime};
 
-use super::*;
-use crate::{
-    packer::{Packer, TreeWriter},
-    store::{Checkpoint, Lease, Name, Origin, Sweep, Terms, Token, schedule::Schedule},
+use super::{
+    schedule::{Schedule, Seeded},
+    *,
 };
 
 const SEEDS: u64 = 300;
@@ -24,9 +26,11 @@ struct Seen {
     published: Vec<SnapshotId>,
     /// Each checkpoint that succeeded, with the generation that its writer had taken.
     heads: Vec<(Name, u64, SnapshotId)>,
-    /// Uppers that were deleted while the store failed.
+    /// Uppers that were deleted while the store failed, so that their leases and pins may remain.
     debts: Vec<(Name, Token, SnapshotId)>,
     packs_collected: u64,
+    /// Whether some base has used the packs of more than one upload.
+    has_shared_packs: bool,
 }
 
 struct Client<'a> {
@@ -47,32 +51,48 @@ fn lease(store: &TenantStore, name: &Name, token: Token, base: SnapshotId) -> Le
     Lease::new(store.chain(name), token, base, terms)
 }
 
+/// A tar of one file whose name and content are `text`. With a `base`, it is a tar of changes.
+fn tar_of(text: &str, base: Option<SnapshotId>) -> Vec<u8> {
+    let mut tar = Builder::new(Vec::new());
+    if let Some(base) = base {
+        let value = format!("1 {base} 0 0");
+        let xattr = ("SCHILY.xattr.trusted.awc.changes", value.as_bytes());
+        tar.append_pax_extensions([xattr]).unwrap();
+    }
+    let members = [(EntryType::dir(), ".", ""), (EntryType::file(), text, text)];
+    for (kind, path, data) in members {
+        let mut header = Header::new_ustar();
+        header.set_entry_type(kind);
+        header.set_mode(0o755);
+        header.set_uid(0);
+        header.set_gid(0);
+        header.set_size(data.len() as u64);
+        tar.append_data(&mut header, path, data.as_bytes()).unwrap();
+    }
+    tar.into_inner().unwrap()
+}
+
 impl Client<'_> {
     fn workspace(&mut self) -> Name {
-        ["a", "b"][self.random.index(2)].parse().unwrap()
+        ["a", "b"][self.random.below(2)].parse().unwrap()
     }
 
     fn recent(&mut self) -> SnapshotId {
         let published = &self.seen.lock().published;
-        published[published.len() - 1 - self.random.index(published.len().min(3))]
+        published[published.len() - 1 - self.random.below(published.len().min(3))]
     }
 
     fn import(&mut self) {
-        let tar = tar_of([file("f", &self.random.bytes(16))]);
+        let tar = tar_of(&self.random.text(), None);
         let (name, mut check) = ("base".parse().unwrap(), |_| Ok(()));
-        let upload = Upload::begin(
-            &self.store,
-            self.runtime.handle(),
-            name,
-            IfTaken::Replace,
-            &mut check,
-        );
-        if let Ok(imported) = import(&tar[..], upload.unwrap(), Limits::default()) {
+        let runtime = self.runtime.handle();
+        let upload = Upload::begin(&self.store, runtime, name, IfTaken::Replace, &mut check);
+        if let Ok(imported) = import(&tar[..], Box::new(upload.unwrap()), Limits::default()) {
             self.seen.lock().published.push(imported.snapshot.id);
         }
     }
 
-    /// The life of one upper.
+    /// Plays the life of one upper: pins a base, takes the lease, makes checkpoints, and leaves.
     fn host(&mut self) {
         let (name, token, runtime) = (self.workspace(), Token::new().unwrap(), self.runtime);
         let (base, origin) = match runtime.block_on(self.store.chain(&name).live()) {
@@ -90,22 +110,21 @@ impl Client<'_> {
                     };
                     let mut seen = self.seen.lock();
                     seen.published.push(id);
-                    seen.heads
-                        .extend(moves_head.then(|| (name.clone(), taken.generation(), id)));
+                    let head = moves_head.then(|| (name.clone(), taken.generation(), id));
+                    seen.heads.extend(head);
                     last = Some(id);
                 }
             }
-            self.assert_whole(base, "a pinned base");
+            let uploads = self.assert_whole(base, "a pinned base");
+            self.seen.lock().has_shared_packs |= uploads > 1;
         }
-        if runtime
-            .block_on(lease.leave(self.random.below(2) == 0))
-            .is_err()
-        {
+        let ends_workspace = self.random.below(2) == 0;
+        if runtime.block_on(lease.leave(ends_workspace)).is_err() {
             self.seen.lock().debts.push((name, token, base));
         }
     }
 
-    /// Every chunk of `from`, where it lies, and one more.
+    /// Publishes a snapshot that adds one file to `from`, and shares the packs of all its files.
     fn checkpoint(
         &mut self,
         lease: &Arc<Lease>,
@@ -122,20 +141,9 @@ impl Client<'_> {
         let mut check = |_| Ok(());
         let upload = Upload::checkpoint(checkpoint, runtime.handle(), None, &mut check)?;
         let manifest = runtime.block_on(self.store.manifest(from))?;
+        let tar = tar_of(&self.random.text(), Some(from));
         let from = Snapshot::open(&manifest, self.store.clone(), Limits::default())?;
-        let mut tree = TreeWriter::new(Packer::new(upload));
-        tree.packer.push(self.random.bytes(16).into())?;
-        let (mut cursor, mut last) = (runtime.block_on(from.scan(Vec::new()))?, None);
-        while let Some(record) = runtime.block_on(cursor.next())? {
-            tree.push(&record.key, &record.value)?;
-            last = Some(record);
-        }
-        let last = last.unwrap();
-        let (mut key, mut chunk) = (last.key.to_vec(), last.extent()?.chunk);
-        key[6] += 1;
-        chunk.block = tree.packer.locate(0)?;
-        tree.push(&key, chunk.as_bytes())?;
-        Ok(tree.publish(from.manifest().shape)?.id)
+        Ok(apply_changes(&tar[..], &from, Box::new(upload), Limits::default())?.id)
     }
 
     fn operate(&mut self) {
@@ -153,33 +161,30 @@ impl Client<'_> {
     }
 
     fn collect(&mut self) {
-        if let Ok(collected) = self
-            .runtime
-            .block_on(self.store.collect(&self.store, SWEEP))
-        {
+        let collection = self.store.collect(&self.store, SWEEP);
+        if let Ok(collected) = self.runtime.block_on(collection) {
             self.seen.lock().packs_collected += collected.packs;
         }
     }
 
-    fn assert_whole(&self, id: SnapshotId, what: &str) {
+    /// Reads every block of a snapshot. Returns the number of uploads that wrote those blocks.
+    fn assert_whole(&self, id: SnapshotId, what: &str) -> usize {
         let read = self.runtime.block_on(async {
             let manifest = self.direct.manifest(id).await?;
             let snapshot = Snapshot::open(&manifest, self.direct.clone(), Limits::default())?;
-            for (block, _) in snapshot.blocks().await? {
-                block.fetch(&self.direct).await?;
+            let mut uploads = HashSet::new();
+            for (block, kind) in snapshot.blocks().await? {
+                self.direct.block(&block, kind).await?;
+                uploads.insert(block.pack().upload);
             }
-            Ok::<_, Error>(())
+            Ok::<_, Error>(uploads.len())
         });
-        assert!(
-            read.is_ok(),
-            "seed {}: {what} is damaged: {read:?}",
-            self.seed
-        );
+        read.unwrap_or_else(|error| panic!("seed {}: {what} is damaged: {error:?}", self.seed))
     }
 
-    /// With everybody else gone, checks what is left and then removes all of it.
+    /// Checks what the other clients have left in the store, and then removes all of it.
     fn audit(&mut self) {
-        let (runtime, store) = (self.runtime, &self.direct);
+        let (runtime, store, seed) = (self.runtime, &self.direct, self.seed);
         let seen = self.seen.lock();
         for name in runtime.block_on(store.workspaces()).unwrap() {
             let entries = runtime.block_on(store.chain(&name).since(0)).unwrap();
@@ -187,40 +192,28 @@ impl Client<'_> {
                 self.assert_whole(head, "a head");
             }
             for (_, generation, id) in seen.heads.iter().filter(|(of, ..)| *of == name) {
-                let at = entries
-                    .iter()
-                    .position(|entry| entry.head() == Some(*id))
-                    .unwrap();
-                let before = (entries[at - 1].phase(), entries[at - 1].generation());
-                assert_eq!(
-                    before,
-                    (crate::store::Phase::Held, *generation),
-                    "seed {}",
-                    self.seed
-                );
+                let at = entries.iter().position(|entry| entry.head() == Some(*id));
+                let before = entries[at.unwrap() - 1];
+                let before = (before.phase(), before.generation());
+                assert_eq!(before, (Phase::Held, *generation), "seed {seed}");
             }
         }
         for (name, token, base) in &seen.debts {
-            runtime
-                .block_on(lease(store, name, *token, *base).found().leave(true))
-                .unwrap();
+            let lease = lease(store, name, *token, *base).found();
+            runtime.block_on(lease.leave(true)).unwrap();
         }
         for name in runtime.block_on(store.workspaces()).unwrap() {
             drop(runtime.block_on(store.chain(&name).remove()));
         }
-        let listed = BTreeSet::from_iter(runtime.block_on(store.snapshots()).unwrap());
-        for id in listed {
+        for id in runtime.block_on(store.snapshots()).unwrap() {
             if runtime.block_on(store.is_published(id)).unwrap() {
                 self.assert_whole(id, "a snapshot");
                 runtime.block_on(store.remove(&id.to_string())).unwrap();
             }
         }
+        let removed = runtime.block_on(store.removed()).unwrap();
         for id in &seen.published {
-            assert!(
-                runtime.block_on(store.removed()).unwrap().contains(id),
-                "seed {}: {id} vanished",
-                self.seed
-            );
+            assert!(removed.contains(id), "seed {seed}: {id} vanished");
         }
         runtime.block_on(store.collect(store, SWEEP)).unwrap();
     }
@@ -229,13 +222,12 @@ impl Client<'_> {
 #[test]
 fn no_interleaving_loses_a_needed_pack_or_lets_a_stale_holder_publish() {
     let one_thread = |_| {
-        tokio::runtime::Builder::new_multi_thread()
+        runtime::Builder::new_multi_thread()
             .worker_threads(1)
             .build()
-            .unwrap()
     };
-    let runtimes = Vec::from_iter((0..CLIENTS).map(one_thread));
-    let (mut heads, mut packs_collected) = (0, 0);
+    let runtimes = Vec::from_iter((0..CLIENTS).map(one_thread).map(Result::unwrap));
+    let (mut heads, mut packs_collected, mut has_shared_packs) = (0, 0, false);
     for seed in 0..SEEDS {
         let (schedule, seen) = (Schedule::new(seed, CLIENTS), Mutex::default());
         let client = |number: usize, store| Client {
@@ -266,17 +258,16 @@ fn no_interleaving_loses_a_needed_pack_or_lets_a_stale_holder_publish() {
         });
         schedule.land_late_writes();
         alone.audit();
-        // A pin that lands after its writer has deleted it stays, and so does what it names.
+        // A pin whose write lands after its writer has deleted it stays, and so does its snapshot.
         if schedule.count("pins") == 0 {
-            assert_eq!(
-                schedule.count("packs") + schedule.count("snapshots"),
-                0,
-                "seed {seed}"
-            );
+            let left = schedule.count("packs") + schedule.count("snapshots");
+            assert_eq!(left, 0, "seed {seed}");
         }
         heads += seen.lock().heads.len() as u64;
         packs_collected += seen.lock().packs_collected;
+        has_shared_packs |= seen.lock().has_shared_packs;
     }
+    assert!(has_shared_packs);
     assert!(
         heads > SEEDS && packs_collected > SEEDS,
         "{heads} heads, {packs_collected} packs"
