@@ -1,5 +1,5 @@
-//! The cache's two threads. One installs. The other reconciles and then keeps the index's rows, so
-//! that no install waits for SQLite.
+//! The cache's two threads. One installs objects on disk. The other reconciles the index with the
+//! files and then saves the index periodically, so that no install waits for SQLite.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -10,9 +10,9 @@ use awc_sqlite_guard::Policy;
 use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-use super::entry::{self, SECOND, Stamp};
-use super::keeper::Keeper;
-use super::records::Records;
+use super::disk_writer::DiskWriter;
+use super::entry::{self, Micros, SECOND};
+use super::index_db::IndexDb;
 use super::tenants::Tenant;
 use super::{Error, Fetched, Object, Shared, memory};
 use awc_snapshot::Buffer;
@@ -20,12 +20,12 @@ use awc_sys::process::release_freed_memory;
 
 const SAVE_EVERY: Duration = Duration::from_secs(5);
 const COMPACT_EVERY: Duration = Duration::from_secs(60);
-/// Memory lets go of what has not been read for this long.
-const IDLE: Stamp = 10 * SECOND;
-/// Bytes that may wait to be written.
+/// An object that has not been read for this long is dropped from memory.
+const IDLE: Micros = 10 * SECOND;
+/// The most bytes that may wait to be written to disk.
 const BACKLOG_BYTES: usize = Object::MAX_BYTES as usize;
 /// How long a fetch waits for room in the backlog before its object goes uncached.
-const BACKLOG_PATIENCE: Duration = Duration::from_secs(1);
+const BACKLOG_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(super) struct Background {
@@ -36,17 +36,19 @@ pub(super) struct Background {
 
 pub(super) type Installed = oneshot::Receiver<Result<(), Error>>;
 
+struct InstallJob {
+    tenant: Arc<Tenant>,
+    object: Object,
+    bytes: Bytes,
+    backlog_permit: OwnedSemaphorePermit,
+    done: oneshot::Sender<Result<(), Error>>,
+}
+
 enum Job {
-    Install {
-        tenant: Arc<Tenant>,
-        object: Object,
-        bytes: Bytes,
-        room: OwnedSemaphorePermit,
-        done: oneshot::Sender<Result<(), Error>>,
-    },
+    Install(InstallJob),
     Inspect(Arc<Tenant>, Object),
-    /// Dropped when its turn comes.
-    Mark(oneshot::Sender<()>),
+    /// The sender is dropped when all earlier jobs are done.
+    Barrier(oneshot::Sender<()>),
 }
 
 impl Background {
@@ -57,24 +59,22 @@ impl Background {
         let ((jobs, to_do), (saves, to_save)) = (mpsc::channel(), mpsc::channel());
         let (reconciling, reconciled) = oneshot::channel::<()>();
         let shared = Arc::clone(cache);
-        thread::Builder::new()
-            .name("cache-install".into())
-            .spawn(move || {
-                if reconciled.blocking_recv().is_ok() {
-                    to_do.into_iter().for_each(|job| run(&shared, job));
-                }
-            })?;
+        let named = |name: &str| thread::Builder::new().name(name.into());
+        named("cache-install").spawn(move || {
+            if reconciled.blocking_recv().is_ok() {
+                to_do.into_iter().for_each(|job| run(&shared, job));
+            }
+        })?;
         let shared = Arc::clone(cache);
-        thread::Builder::new()
-            .name("cache-index".into())
-            .spawn(move || {
-                let Some(records) = policy().map(Records::new) else {
-                    return;
-                };
-                reconcile(&shared, &records);
-                let _ = reconciling.send(());
-                maintain(&shared, records, &to_save);
-            })?;
+        named("cache-index").spawn(move || {
+            let Some(index_db) = policy().map(IndexDb::new) else {
+                return;
+            };
+            reconcile(&shared, &index_db);
+            // The install thread waits for this message, so the send cannot fail.
+            let _ = reconciling.send(());
+            maintain(&shared, index_db, &to_save);
+        })?;
         Ok(Self {
             jobs,
             saves,
@@ -82,7 +82,7 @@ impl Background {
         })
     }
 
-    /// Queues verified bytes for the disk. `None` if the disk is too far behind to take them.
+    /// Queues a verified object to be written. Returns `None` if the disk is too far behind.
     pub(super) async fn install(
         &self,
         cache: &Shared,
@@ -93,109 +93,107 @@ impl Background {
         let frame = Some(stored.len()).filter(|&length| length < bytes.len());
         let charge = memory::charge(bytes) + frame.unwrap_or(0) as u64;
         let charge = charge.min(BACKLOG_BYTES as u64).try_into().ok()?;
-        let room = match Arc::clone(&self.backlog).try_acquire_many_owned(charge) {
+        let backlog_permit = match Arc::clone(&self.backlog).try_acquire_many_owned(charge) {
             Err(_) if cache.is_reconciled() => {
-                let room = Arc::clone(&self.backlog).acquire_many_owned(charge);
-                tokio::time::timeout(BACKLOG_PATIENCE, room)
-                    .await
-                    .ok()
-                    .and_then(Result::ok)
+                let backlog_permit = Arc::clone(&self.backlog).acquire_many_owned(charge);
+                let backlog_permit = tokio::time::timeout(BACKLOG_WAIT, backlog_permit).await;
+                backlog_permit.ok().and_then(Result::ok)
             }
-            room => room.ok(),
+            backlog_permit => backlog_permit.ok(),
         };
-        let mut held = tenant.lock();
-        let Some(room) = room else {
-            held.counters.not_cached += 1;
+        let mut locked = tenant.lock();
+        let Some(backlog_permit) = backlog_permit else {
+            locked.counters.not_cached += 1;
             return None;
         };
-        held.index.expect(object, entry::now());
-        held.arriving.insert(object.hash, bytes.clone());
+        locked.index.begin_install(object, entry::now());
+        locked.pending_installs.insert(object.hash, bytes.clone());
         let (done, installed) = oneshot::channel();
-        let (tenant, object, bytes) = (Arc::clone(tenant), *object, stored.clone());
-        self.jobs
-            .send(Job::Install {
-                tenant,
-                object,
-                bytes,
-                room,
-                done,
-            })
-            .ok()?;
+        let job = InstallJob {
+            tenant: Arc::clone(tenant),
+            object: *object,
+            bytes: stored.clone(),
+            backlog_permit: backlog_permit,
+            done,
+        };
+        self.jobs.send(Job::Install(job)).ok()?;
         Some(installed)
     }
 
-    /// Has a file that failed to load looked at, once however many readers met it.
+    /// Queues a check of a file that failed to load, once however many readers met the failure.
     pub(super) fn inspect(&self, tenant: &Arc<Tenant>, object: &Object) {
-        if tenant.lock().suspects.insert(object.hash) {
+        if tenant.lock().pending_checks.insert(object.hash) {
+            // The send fails only if the daemon is stopping.
             let _ = self.jobs.send(Job::Inspect(Arc::clone(tenant), *object));
         }
     }
 
+    /// Waits until every job that is queued now is done.
     pub(super) async fn drain(&self) {
-        let (mark, reached) = oneshot::channel();
-        let _ = self.jobs.send(Job::Mark(mark));
-        let _ = reached.await;
+        barrier(&self.jobs, Job::Barrier).await;
     }
 
+    /// Waits for one attempt to save the index.
     pub(super) async fn save(&self) {
-        let (mark, reached) = oneshot::channel();
-        let _ = self.saves.send(mark);
-        let _ = reached.await;
+        barrier(&self.saves, |sender| sender).await;
+    }
+}
+
+/// Sends a thread a message, and waits until the thread has dropped it or has ended.
+async fn barrier<T>(queue: &Sender<T>, message: fn(oneshot::Sender<()>) -> T) {
+    let (sender, dropped) = oneshot::channel();
+    if queue.send(message(sender)).is_ok() {
+        // No value is ever sent, so the error is the signal.
+        let _ = dropped.await;
     }
 }
 
 fn run(cache: &Shared, job: Job) {
     match job {
-        Job::Install {
-            tenant,
-            object,
-            bytes,
-            room,
-            done,
-        } => {
-            let outcome = Keeper::of(cache).install(&tenant, &object, &bytes);
-            drop((bytes, room));
-            // Readers do not stay for the answer.
-            let _ = done.send(outcome);
+        Job::Install(job) => {
+            let outcome = DiskWriter::of(cache).install(&job.tenant, &job.object, &job.bytes);
+            drop((job.bytes, job.backlog_permit));
+            // Only a prefetch waits for the outcome, so there may be no receiver.
+            let _ = job.done.send(outcome);
         }
         Job::Inspect(tenant, object) => {
-            if let Err(error) = Keeper::of(cache).inspect(&tenant, &object) {
+            if let Err(error) = DiskWriter::of(cache).inspect(&tenant, &object) {
                 tracing::warn!(%error, object = %object.name(), "cannot check a cached object");
             }
-            tenant.lock().suspects.remove(&object.hash);
+            tenant.lock().pending_checks.remove(&object.hash);
         }
-        Job::Mark(mark) => drop(mark),
+        Job::Barrier(sender) => drop(sender),
     }
 }
 
-fn reconcile(cache: &Shared, records: &Records) {
-    let mut keeper = Keeper::of(cache);
-    if let Err(error) = keeper.scan() {
-        tracing::error!(%error, "cannot count the cache's files, so none will be added; repair this and restart");
+fn reconcile(cache: &Shared, index_db: &IndexDb) {
+    let mut writer = DiskWriter::of(cache);
+    if let Err(error) = writer.scan() {
+        tracing::error!(%error, "cannot count the cache's files, so nothing more will be cached; fix the error and restart awcd");
         cache.scan_error.get_or_init(|| error.to_string());
     }
-    records.restore(cache);
-    keeper.shrink_to_limit();
+    index_db.restore(cache);
+    writer.shrink_to_limit();
     cache.reconciled.send_replace(true);
 }
 
-fn maintain(cache: &Shared, mut records: Records, requests: &Receiver<oneshot::Sender<()>>) {
+fn maintain(cache: &Shared, mut index_db: IndexDb, requests: &Receiver<oneshot::Sender<()>>) {
     let mut compacted = Instant::now();
-    records.save(cache, true);
+    index_db.save(cache, true);
     loop {
         let request = requests.recv_timeout(SAVE_EVERY);
         if matches!(request, Err(RecvTimeoutError::Disconnected)) {
             return;
         }
         for tenant in cache.tenants.all() {
-            tenant.forget_before(entry::now().saturating_sub(IDLE));
+            tenant.drop_from_memory_before(entry::now().saturating_sub(IDLE));
         }
         Buffer::release_spares();
         if compacted.elapsed() < COMPACT_EVERY {
-            records.save(cache, false);
+            index_db.save(cache, false);
         } else {
-            records.save(cache, true);
-            Keeper::of(cache).compact(entry::now());
+            index_db.save(cache, true);
+            DiskWriter::of(cache).compact(entry::now());
             release_freed_memory();
             compacted = Instant::now();
         }

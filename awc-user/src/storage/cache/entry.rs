@@ -1,28 +1,26 @@
-//! What is known of one object. It counts as reused only when some byte of it is read a second time,
-//! so a pass is one hit however slow it is, in whatever order, and however many files it covers.
+//! The index's entry for one object. An object counts as reused only when some byte of it is read
+//! twice, so one pass is one hit, whatever its speed, its order and the number of files it covers.
 
 use std::ops::Range;
 use std::sync::LazyLock;
 use std::time::{Instant, UNIX_EPOCH};
 
 /// Microseconds since 1970.
-pub(super) type Stamp = u64;
+pub(super) type Micros = u64;
 
-pub(super) const SECOND: Stamp = 1_000_000;
+pub(super) const SECOND: Micros = 1_000_000;
 /// For this long after a read, an object is taken to be in use.
-pub(super) const IN_USE: Stamp = 600 * SECOND;
+pub(super) const IN_USE: Micros = 600 * SECOND;
 
-/// The wall clock as it was at the start, plus the time since: it never steps back.
-pub(super) fn now() -> Stamp {
+/// The wall clock at the first call plus the time since then, so it never steps back.
+pub(super) fn now() -> Micros {
     static START: LazyLock<(std::time::Duration, Instant)> =
         LazyLock::new(|| (UNIX_EPOCH.elapsed().unwrap_or_default(), Instant::now()));
-    (START.0 + START.1.elapsed())
-        .as_micros()
-        .try_into()
-        .unwrap_or(Stamp::MAX)
+    let micros = (START.0 + START.1.elapsed()).as_micros();
+    micros.try_into().unwrap_or(Micros::MAX)
 }
 
-/// In order of eviction.
+/// The classes of cached objects, in the order in which they are evicted. `Pinned` never is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Segment {
     OneHit,
@@ -45,7 +43,7 @@ impl Segment {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum State {
+pub(super) enum FileState {
     Installing,
     Present,
     Corrupt,
@@ -53,62 +51,61 @@ pub(super) enum State {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Entry {
-    pub state: State,
-    /// Its segment when it is not pinned.
-    pub earned: Segment,
+pub(super) struct CacheEntry {
+    pub state: FileState,
+    pub unpinned_segment: Segment,
     pub pinned: bool,
-    /// Allocated bytes; while installing, the most that it can take.
+    /// The file's allocated bytes. During an install, the most that the file can take.
     pub bytes: u32,
-    pub used: Stamp,
-    pub pass: Pass,
-    /// Whether its row is out of date.
+    pub last_used: Micros,
+    pub rereads: RereadDetector,
+    /// Whether the entry's row in SQLite is out of date.
     pub dirty: bool,
 }
 
-impl Entry {
-    pub(super) fn new(state: State, used: Stamp) -> Self {
+impl CacheEntry {
+    pub(super) fn new(state: FileState, last_used: Micros) -> Self {
         Self {
             state,
-            earned: Segment::OneHit,
+            unpinned_segment: Segment::OneHit,
             pinned: false,
             bytes: 0,
-            used,
-            pass: Pass::default(),
+            last_used,
+            rereads: RereadDetector::default(),
             dirty: true,
         }
     }
 
     pub(super) fn segment(&self) -> Segment {
-        if self.pinned {
-            Segment::Pinned
-        } else {
-            self.earned
+        match self.pinned {
+            true => Segment::Pinned,
+            false => self.unpinned_segment,
         }
     }
 
     pub(super) fn is_evictable(&self) -> bool {
-        self.state == State::Present && !self.pinned
+        self.state == FileState::Present && !self.pinned
     }
 
-    pub(super) fn read(&mut self, range: &Range<u32>, now: Stamp) {
-        self.used = now;
-        if self.pass.repeats(range) {
-            self.earned = self.earned.max(Segment::Hot);
+    pub(super) fn read(&mut self, range: &Range<u32>, now: Micros) {
+        self.last_used = now;
+        if self.rereads.repeats(range) {
+            self.unpinned_segment = self.unpinned_segment.max(Segment::Hot);
         }
     }
 }
 
-/// Two offsets that were read: the first, which catches a second pass, and one that moves at each
-/// power of two, as in Brent's cycle detection, which catches a loop over some other part.
+/// Detects a second read of some byte by remembering two offsets. `first` catches a second pass.
+/// `mark` moves whenever the number of reads is a power of two, as in Brent's cycle detection, and
+/// catches a loop over another part of the object.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Pass {
+pub(super) struct RereadDetector {
     first: u32,
     mark: u32,
     reads: u16,
 }
 
-impl Pass {
+impl RereadDetector {
     pub(super) fn has_begun(&self) -> bool {
         self.reads > 0
     }

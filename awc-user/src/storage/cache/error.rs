@@ -1,4 +1,4 @@
-//! How a fetch fails, and how the cache does. Any error from a read is EIO to the program reading.
+//! The errors of a fetch and of the cache. A program that reads a file sees each of them as EIO.
 
 use std::io;
 use std::ops::Range;
@@ -9,12 +9,12 @@ use super::Object;
 use crate::disks::pressure::Level;
 use crate::storage::fetch::{Limit, Refusal};
 
-/// What the caller's fetch may answer, with the cause in words.
+/// How one attempt of the caller's fetch function failed, with the cause in words.
 #[derive(Clone, Debug)]
 pub(crate) enum FetchError {
-    /// Tried again until the deadline.
+    /// The fetch is retried until the deadline.
     Transient(String),
-    /// Tried once more, since the damage may have been done on the way.
+    /// The fetch is retried once, because the damage may have happened in transit.
     Corrupt(String),
     Permanent(String),
 }
@@ -24,7 +24,7 @@ pub(crate) enum Error {
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error(
-        "the state volume is at {level}, and such fetches stop at {from}; free some space on it"
+        "the state volume is at {level}, and this kind of fetch from the store stops at {from}; free some space on that volume"
     )]
     Pressure { level: Level, from: Level },
     #[error("the cache is still counting its files; try again")]
@@ -52,7 +52,7 @@ pub(crate) enum Error {
         Object::MAX_BYTES
     )]
     TooLarge { object: blake3::Hash, size: u32 },
-    #[error("bytes {range:?} are not within the {size} of object {object}")]
+    #[error("bytes {range:?} are not within the {size} bytes of object {object}")]
     OutOfRange {
         object: blake3::Hash,
         size: u32,
@@ -63,7 +63,7 @@ pub(crate) enum Error {
 }
 
 impl Error {
-    /// The limit that refused it, if one did.
+    /// The limit that caused the error, if one did.
     #[cfg(test)]
     pub(super) fn limit(&self) -> Option<Limit> {
         match self {

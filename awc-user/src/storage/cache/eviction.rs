@@ -3,60 +3,63 @@
 use std::collections::BinaryHeap;
 
 use super::Segment;
-use super::entry::{Entry, Stamp};
+use super::entry::{CacheEntry, Micros};
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Goal {
+pub(super) struct EvictionGoal {
     pub bytes: u64,
-    /// Taken as well, to put off the next walk of the index, but never from a dearer segment.
+    /// Evicted as well, to put off the next walk of the index, but never from a later segment than
+    /// `bytes` needed.
     pub extra_bytes: u64,
-    /// Hot and metadata objects used at or after this are left.
-    pub spare_since: Option<Stamp>,
+    /// Hot and metadata objects that were used at or after this time are not evicted.
+    pub spare_since: Option<Micros>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Victim<K> {
     pub segment: Segment,
-    pub used: Stamp,
+    pub last_used: Micros,
     pub key: K,
     pub bytes: u64,
 }
 
-/// The shortest list that meets the goal, first victim first, or all that may go if none does.
-/// It takes memory for that list alone.
+/// Returns the shortest list of victims that meets the goal, in order of eviction, or every
+/// evictable object if no list does. It allocates memory only for that list.
 pub(super) fn select<K: Ord>(
-    index: impl IntoIterator<Item = (K, Entry)>,
-    goal: Goal,
+    index: impl IntoIterator<Item = (K, CacheEntry)>,
+    goal: EvictionGoal,
 ) -> Vec<Victim<K>> {
     if goal.bytes == 0 {
         return Vec::new();
     }
     let most = goal.bytes.saturating_add(goal.extra_bytes);
-    let (mut cheapest, mut total) = (BinaryHeap::new(), 0);
+    let (mut chosen, mut total) = (BinaryHeap::new(), 0);
     for (key, entry) in index {
-        let in_use = goal.spare_since.is_some_and(|since| entry.used >= since);
-        if !entry.is_evictable() || (in_use && entry.earned != Segment::OneHit) {
+        let in_use = goal
+            .spare_since
+            .is_some_and(|since| entry.last_used >= since);
+        if !entry.is_evictable() || (in_use && entry.unpinned_segment != Segment::OneHit) {
             continue;
         }
         let victim = Victim {
-            segment: entry.earned,
-            used: entry.used,
+            segment: entry.unpinned_segment,
+            last_used: entry.last_used,
             key,
             bytes: entry.bytes.into(),
         };
-        if total >= most && cheapest.peek().is_some_and(|dearest| victim > *dearest) {
+        if total >= most && chosen.peek().is_some_and(|last| victim > *last) {
             continue;
         }
         total += victim.bytes;
-        cheapest.push(victim);
-        while let Some(bytes) = cheapest.peek().map(|dearest| dearest.bytes)
+        chosen.push(victim);
+        while let Some(bytes) = chosen.peek().map(|last| last.bytes)
             && total - bytes >= most
         {
             total -= bytes;
-            cheapest.pop();
+            chosen.pop();
         }
     }
-    let mut victims = cheapest.into_sorted_vec();
+    let mut victims = chosen.into_sorted_vec();
     let (mut taken, mut needed) = (0, Segment::OneHit);
     victims.retain(|victim| {
         if taken < goal.bytes {

@@ -26,34 +26,33 @@ use awc_snapshot::Buffer;
 pub(super) const PARTIAL: &str = "part";
 pub(super) const CORRUPT: &str = "corrupt";
 
-pub(super) struct Files {
+pub(super) struct CacheDir {
     root: PathBuf,
 }
 
-pub(super) struct Space {
+pub(super) struct VolumeSpace {
     pub free_bytes: u64,
     /// `None` where the filesystem reports no total.
     pub free_inodes: Option<u64>,
     block_bytes: u64,
 }
 
-impl Space {
+impl VolumeSpace {
     pub(super) fn footprint(&self, size: u64) -> u64 {
         size.next_multiple_of(self.block_bytes)
     }
 
-    /// What an install may take beyond its data: a block of extents, and a split of the directory.
+    /// The bytes that an install may take beyond its data, for extents and for a directory split.
     pub(super) fn overhead(&self) -> u64 {
         4 * self.block_bytes
     }
 }
 
-impl Files {
+impl CacheDir {
     /// A full volume is no reason not to start: the directory is made once there is room.
     pub(super) fn open(root: &Path) -> io::Result<Self> {
-        match create_dir(root)
-            .and_then(|()| fs::set_permissions(root, Permissions::from_mode(0o700)))
-        {
+        let make_private = |()| fs::set_permissions(root, Permissions::from_mode(0o700));
+        match create_dir(root).and_then(make_private) {
             Err(error) if error.kind() != ErrorKind::StorageFull => Err(at(root, &error)),
             _ => Ok(Self { root: root.into() }),
         }
@@ -80,16 +79,16 @@ impl Files {
             .join(blake3::Hash::from(*hash).to_string())
     }
 
-    pub(super) fn space(&self) -> io::Result<Space> {
+    pub(super) fn space(&self) -> io::Result<VolumeSpace> {
         let stat = statvfs(&self.root)?;
-        Ok(Space {
+        Ok(VolumeSpace {
             free_bytes: stat.blocks_available().saturating_mul(stat.fragment_size()),
             free_inodes: (stat.files() != 0).then(|| stat.files_available()),
             block_bytes: stat.fragment_size().max(512),
         })
     }
 
-    /// `InvalidData` if the file is not the object.
+    /// Reads and verifies an object. Fails with `InvalidData` if the file does not match its hash.
     pub(super) fn load(&self, tenant: &TenantId, object: &Object) -> io::Result<Bytes> {
         let mut file = File::open(self.object(tenant, &object.hash))?;
         let length = file.metadata()?.len().min(u64::from(Object::MAX_BYTES) + 1);
@@ -99,16 +98,15 @@ impl Files {
         let wrong = || io::Error::new(ErrorKind::InvalidData, "its bytes do not match its name");
         let bytes = unpack(stored.freeze(length), &object.hash).ok_or_else(wrong)?;
         if bytes.len() != object.size as usize {
-            return Err(io::Error::new(
-                ErrorKind::InvalidInput,
-                "it was asked for with the wrong size",
-            ));
+            let cause = "the object was requested with the wrong size";
+            return Err(io::Error::new(ErrorKind::InvalidInput, cause));
         }
         Ok(bytes)
     }
 }
 
-/// Puts `bytes` at `path` whole or not at all, once `accept` has seen how much they took.
+/// Writes `bytes` to `path` atomically, and returns the bytes allocated. `accept` is given that
+/// number before the rename, and can refuse the file.
 pub(super) fn write(
     path: &Path,
     bytes: &[u8],
@@ -119,13 +117,10 @@ pub(super) fn write(
     let dir = path.parent().unwrap_or(path);
     let attempt = || {
         create_dir(dir)?;
-        let mut file = File::options()
-            .write(true)
-            .create(true)
-            .truncate(true)
-            .mode(0o600)
-            .open(&partial)?;
-        // Allocating first settles the size: no delayed extents, and none taken on speculation.
+        let mut options = File::options();
+        options.write(true).create(true).truncate(true).mode(0o600);
+        let mut file = options.open(&partial)?;
+        // Allocating first makes the file's size final, with no delayed or speculative extents.
         let length = bytes.len().try_into().map_err(io::Error::other)?;
         match fallocate(&file, FallocateFlags::empty(), 0, length) {
             Ok(()) | Err(Errno::EOPNOTSUPP | Errno::EINVAL) => file.write_all(bytes)?,
@@ -140,7 +135,7 @@ pub(super) fn write(
         Ok(taken)
     };
     attempt().map_err(|error| {
-        // The next start removes it if this cannot.
+        // If this removal fails, the next start removes the partial file.
         let _ = fs::remove_file(&partial);
         at(path, &error)
     })
@@ -150,7 +145,7 @@ pub(super) fn create_dir(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-/// Says whether there was such a file.
+/// Removes a file, and returns whether it existed.
 pub(super) fn remove(path: &Path) -> io::Result<bool> {
     match fs::remove_file(path) {
         Ok(()) => Ok(true),
@@ -159,7 +154,7 @@ pub(super) fn remove(path: &Path) -> io::Result<bool> {
     }
 }
 
-/// A directory that does not exist is empty.
+/// Lists a directory. A directory that does not exist is treated as empty.
 pub(super) fn list(dir: &Path) -> io::Result<impl Iterator<Item = io::Result<DirEntry>> + use<>> {
     let entries = match fs::read_dir(dir) {
         Ok(entries) => Some(entries),

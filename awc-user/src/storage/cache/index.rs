@@ -1,18 +1,19 @@
-//! One tenant's objects. Every change passes through here, so the totals always equal the entries.
+//! The index of one tenant's objects. Every change goes through it, so the totals always match the
+//! entries.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
 
-use super::entry::{Entry, Pass, Stamp, State};
+use super::entry::{CacheEntry, FileState, Micros, RereadDetector};
 use super::object::Hash;
 use super::{Kind, Object, Segment, Usage};
 
 #[derive(Default)]
 pub(super) struct Index {
-    /// A tree: it grows without a pause, and a walk can let go of the lock and resume.
-    entries: BTreeMap<Hash, Entry>,
+    /// A B-tree grows without rehashing, and a walk of it can release the lock and then resume.
+    entries: BTreeMap<Hash, CacheEntry>,
     pub totals: Totals,
-    open: HashMap<Hash, Open>,
+    open: HashMap<Hash, OpenFile>,
     pub quarantined: HashMap<Hash, Quarantined>,
     pub directory_bytes: u64,
 }
@@ -26,7 +27,7 @@ pub(super) struct Totals {
 }
 
 #[derive(Default)]
-struct Open {
+struct OpenFile {
     readers: u32,
     unlinked_bytes: u64,
 }
@@ -34,47 +35,46 @@ struct Open {
 #[derive(Clone, Copy)]
 pub(super) struct Quarantined {
     pub bytes: u64,
-    pub since: Stamp,
+    pub since: Micros,
 }
 
 impl Totals {
-    fn count(&mut self, entry: &Entry, apply: fn(&mut u64, u64)) {
+    fn count(&mut self, entry: &CacheEntry, apply: fn(&mut u64, u64)) {
         apply(&mut self.dirty, entry.dirty.into());
         let usage = match entry.state {
-            State::Present => &mut self.segments[entry.segment() as usize],
-            State::Installing => &mut self.installing,
-            State::Corrupt | State::Evicted => return apply(&mut self.tombstones, 1),
+            FileState::Present => &mut self.segments[entry.segment() as usize],
+            FileState::Installing => &mut self.installing,
+            FileState::Corrupt | FileState::Evicted => return apply(&mut self.tombstones, 1),
         };
         apply(&mut usage.objects, 1);
         apply(&mut usage.bytes, entry.bytes.into());
     }
 
-    fn add(&mut self, entry: &Entry) {
+    fn add(&mut self, entry: &CacheEntry) {
         self.count(entry, |total, amount| *total += amount);
     }
 
-    fn subtract(&mut self, entry: &Entry) {
+    fn subtract(&mut self, entry: &CacheEntry) {
         self.count(entry, |total, amount| *total -= amount);
     }
 }
 
 impl Index {
-    pub(super) fn get(&self, hash: &Hash) -> Option<Entry> {
+    pub(super) fn get(&self, hash: &Hash) -> Option<CacheEntry> {
         self.entries.get(hash).copied()
     }
 
     pub(super) fn is_present(&self, hash: &Hash) -> bool {
         self.get(hash)
-            .is_some_and(|entry| entry.state == State::Present)
+            .is_some_and(|entry| entry.state == FileState::Present)
     }
 
-    pub(super) fn after(&self, start: Bound<Hash>) -> impl Iterator<Item = (Hash, Entry)> {
-        self.entries
-            .range((start, Bound::Unbounded))
-            .map(|(hash, entry)| (*hash, *entry))
+    pub(super) fn after(&self, start: Bound<Hash>) -> impl Iterator<Item = (Hash, CacheEntry)> {
+        let range = self.entries.range((start, Bound::Unbounded));
+        range.map(|(hash, entry)| (*hash, *entry))
     }
 
-    pub(super) fn insert(&mut self, hash: Hash, entry: Entry) {
+    pub(super) fn insert(&mut self, hash: Hash, entry: CacheEntry) {
         self.totals.add(&entry);
         if let Some(old) = self.entries.insert(hash, entry) {
             self.totals.subtract(&old);
@@ -87,8 +87,8 @@ impl Index {
         }
     }
 
-    /// Leaves the entry dirty unless `change` says otherwise.
-    pub(super) fn update(&mut self, hash: &Hash, change: impl FnOnce(&mut Entry)) {
+    /// Changes an entry, if there is one, and marks it dirty unless `change` clears the mark.
+    pub(super) fn update(&mut self, hash: &Hash, change: impl FnOnce(&mut CacheEntry)) {
         if let Some(entry) = self.entries.get_mut(hash) {
             self.totals.subtract(entry);
             entry.dirty = true;
@@ -97,39 +97,39 @@ impl Index {
         }
     }
 
-    /// Makes an entry for an object on its way to disk, so that reads meanwhile count.
-    pub(super) fn expect(&mut self, object: &Object, now: Stamp) {
-        let mut entry = self
-            .get(&object.hash)
-            .unwrap_or(Entry::new(State::Installing, now));
-        if entry.state == State::Evicted && entry.pass.has_begun() {
-            // Reclaim took it and it is wanted again: evicting it once more would be a loop.
-            entry.earned = entry.earned.max(Segment::Hot);
+    /// Makes an entry for an object that is about to be written, so that reads meanwhile count.
+    pub(super) fn begin_install(&mut self, object: &Object, now: Micros) {
+        let new = CacheEntry::new(FileState::Installing, now);
+        let mut entry = self.get(&object.hash).unwrap_or(new);
+        if entry.state == FileState::Evicted && entry.rereads.has_begun() {
+            // The object is wanted again after a reclaim. As one-hit it would be evicted in a loop.
+            entry.unpinned_segment = entry.unpinned_segment.max(Segment::Hot);
         }
-        if entry.state != State::Present {
-            (entry.state, entry.used, entry.dirty) = (State::Installing, now, true);
+        if entry.state != FileState::Present {
+            (entry.state, entry.last_used, entry.dirty) = (FileState::Installing, now, true);
         }
         if object.kind == Kind::Metadata {
-            entry.earned = Segment::Metadata;
+            entry.unpinned_segment = Segment::Metadata;
         }
         self.insert(object.hash, entry);
     }
 
-    /// Leaves a tombstone for a file that has gone. One that does not `remember` gives no credit to
-    /// the object's return, or a scan larger than the cache would become hot on its second round.
-    pub(super) fn bury(&mut self, hash: &Hash, remember: bool) {
+    /// Leaves a tombstone for a deleted file. Without `keeps_history`, earlier reads are forgotten,
+    /// or a scan larger than the cache would become hot on its second round.
+    pub(super) fn mark_evicted(&mut self, hash: &Hash, keeps_history: bool) {
         let mut bytes = 0;
         self.update(hash, |entry| {
             bytes = std::mem::take(&mut entry.bytes);
-            entry.state = State::Evicted;
-            if !remember {
-                (entry.earned, entry.pass) = (Segment::OneHit, Pass::default());
+            entry.state = FileState::Evicted;
+            if !keeps_history {
+                (entry.unpinned_segment, entry.rereads) =
+                    (Segment::OneHit, RereadDetector::default());
             }
         });
         self.unlinked(hash, bytes.into());
     }
 
-    /// Keeps a deleted file's bytes on the books for as long as someone may have it open.
+    /// Goes on counting a deleted file's bytes for as long as a reader may have the file open.
     pub(super) fn unlinked(&mut self, hash: &Hash, bytes: u64) {
         if let Some(open) = self.open.get_mut(hash) {
             open.unlinked_bytes += bytes;
@@ -162,7 +162,7 @@ impl Index {
         unpinned.iter().map(|usage| usage.bytes).sum()
     }
 
-    /// All that counts towards `max_bytes`.
+    /// All bytes that count towards `cache.max_bytes`.
     pub(super) fn allocated_bytes(&self) -> u64 {
         self.evictable_bytes()
             + self.totals.segments[Segment::Pinned as usize].bytes

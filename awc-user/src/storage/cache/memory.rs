@@ -1,20 +1,20 @@
-//! One tenant's verified objects in memory, so that the many reads of one cost a single hash.
+//! One tenant's verified objects in memory, so that many reads of an object hash it only once.
 
 use bytes::Bytes;
 use lru::LruCache;
 
-use super::entry::Stamp;
+use super::entry::Micros;
 use super::object::Hash;
 
-/// The least that an object is charged, which bounds their number too.
-const LEAST_BYTES: usize = 1024;
+/// Each object counts as at least this many bytes, which also bounds the number of objects.
+const MIN_CHARGE_BYTES: usize = 1024;
 
-pub(super) struct Memory {
-    objects: LruCache<Hash, (Bytes, Stamp)>,
+pub(super) struct MemoryTier {
+    objects: LruCache<Hash, (Bytes, Micros)>,
     bytes: u64,
 }
 
-impl Default for Memory {
+impl Default for MemoryTier {
     fn default() -> Self {
         Self {
             objects: LruCache::unbounded(),
@@ -23,29 +23,29 @@ impl Default for Memory {
     }
 }
 
-impl Memory {
+impl MemoryTier {
     pub(super) fn bytes(&self) -> u64 {
         self.bytes
     }
 
-    pub(super) fn get(&mut self, hash: &Hash, now: Stamp) -> Option<Bytes> {
-        let (bytes, used) = self.objects.get_mut(hash)?;
-        *used = now;
+    pub(super) fn get(&mut self, hash: &Hash, now: Micros) -> Option<Bytes> {
+        let (bytes, last_used) = self.objects.get_mut(hash)?;
+        *last_used = now;
         Some(bytes.clone())
     }
 
-    pub(super) fn insert(&mut self, hash: Hash, bytes: &Bytes, now: Stamp) {
+    pub(super) fn insert(&mut self, hash: Hash, bytes: &Bytes, now: Micros) {
         self.bytes += charge(bytes);
         if let Some((old, _)) = self.objects.put(hash, (bytes.clone(), now)) {
             self.bytes -= charge(&old);
         }
     }
 
-    /// Gives up the object longest unused, if that was before `time`, to be freed outside the lock.
-    pub(super) fn pop_before(&mut self, time: Stamp) -> Option<Bytes> {
-        self.objects
-            .peek_lru()
-            .filter(|(_, (_, used))| *used < time)?;
+    /// Removes the least recently used object, if it was last used before `time`. The object is
+    /// returned so that the caller can free it outside the lock.
+    pub(super) fn pop_before(&mut self, time: Micros) -> Option<Bytes> {
+        let oldest = self.objects.peek_lru();
+        oldest.filter(|(_, (_, last_used))| *last_used < time)?;
         let (_, (bytes, _)) = self.objects.pop_lru()?;
         self.bytes -= charge(&bytes);
         Some(bytes)
@@ -53,5 +53,5 @@ impl Memory {
 }
 
 pub(super) fn charge(bytes: &Bytes) -> u64 {
-    bytes.len().max(LEAST_BYTES) as u64
+    bytes.len().max(MIN_CHARGE_BYTES) as u64
 }

@@ -1,26 +1,27 @@
-//! The host's cache of objects from the store: memory, then disk, then one fetch under the limiter.
+//! The host's cache of objects from the store. A read tries memory, then the disk, and then makes
+//! one fetch under the limiter.
 //!
-//! The files are the truth. Each tenant's index of them is in memory, and SQLite only carries its
-//! segments and access times over a restart. A warm read takes its own tenant's lock, which is never
-//! held across I/O. Whatever changes a file holds the [`Keeper`], which no reader takes; the order
-//! is keeper, then list of tenants, then one tenant.
+//! The files are authoritative. Each tenant's index of them is in memory, and SQLite only carries
+//! segments and access times over a restart. A warm read takes only its own tenant's lock, which is
+//! never held across I/O. Whatever changes a file holds the [`DiskWriter`], which no reader takes.
+//! The lock order is the writer, then the list of tenants, then one tenant.
 
 mod background;
+mod disk_writer;
 mod entry;
 mod error;
 mod eviction;
 mod files;
+mod free_space;
 mod index;
+mod index_db;
 mod install;
-mod keeper;
 mod memory;
 mod object;
 mod pins;
 mod purge;
 mod read;
 mod reconcile;
-mod records;
-mod room;
 mod settings;
 mod status;
 mod tenants;
@@ -37,20 +38,20 @@ use tokio::sync::watch;
 
 pub(crate) use entry::Segment;
 pub(crate) use error::{Error, FetchError};
+pub(crate) use free_space::{KeptFree, Room};
 pub(crate) use object::{Fetched, Kind, Object};
 pub(crate) use read::TenantCache;
-pub(crate) use room::{KeptFree, Room};
 pub(crate) use settings::{Pressure, Settings};
 pub(crate) use status::{Counters, Pin, Status, TenantStatus, Usage};
 
 use crate::storage::fetch::{Limiter, lock};
 use crate::tenant::TenantId;
 use background::Background;
-use files::Files;
-use keeper::Keeper;
+use disk_writer::DiskWriter;
+use files::CacheDir;
 use tenants::Tenants;
 
-/// Clones are one cache. Its threads end when the last clone and [`TenantCache`] have gone.
+/// A handle to the cache. Its threads end when every clone and every [`TenantCache`] is dropped.
 #[derive(Clone)]
 pub(crate) struct Cache {
     shared: Arc<Shared>,
@@ -60,12 +61,12 @@ pub(crate) struct Cache {
 
 struct Shared {
     settings: Settings,
-    files: Files,
+    files: CacheDir,
     tenants: Tenants,
     pressure: Mutex<Pressure>,
     /// The sum of every [`KeptFree`].
     kept_free_bytes: AtomicU64,
-    keeper: Mutex<keeper::State>,
+    writer: Mutex<disk_writer::PinnedObjects>,
     reconciled: watch::Sender<bool>,
     /// Set if some files could not be counted. Nothing is installed then.
     scan_error: OnceLock<String>,
@@ -82,11 +83,11 @@ impl Cache {
         limiter: Arc<Limiter>,
     ) -> io::Result<Self> {
         let shared = Arc::new(Shared {
-            files: Files::open(dir)?,
+            files: CacheDir::open(dir)?,
             tenants: Tenants::new(settings.memory_bytes),
             pressure: Mutex::new(Pressure::normal(settings.min_free_bytes)),
             kept_free_bytes: AtomicU64::new(0),
-            keeper: Mutex::default(),
+            writer: Mutex::default(),
             reconciled: watch::Sender::new(false),
             scan_error: OnceLock::new(),
             index_error: Mutex::default(),
@@ -100,7 +101,7 @@ impl Cache {
         })
     }
 
-    /// The handle that reads go through. Keep it: this call takes a lock that all tenants share.
+    /// Returns a tenant's handle for reads. Keep it, because this call takes a host-wide lock.
     pub(crate) fn tenant(&self, id: &TenantId) -> TenantCache {
         TenantCache {
             cache: self.clone(),
@@ -112,9 +113,11 @@ impl Cache {
         *lock(&self.shared.pressure) = pressure;
     }
 
-    /// Evicts towards [`Pressure::target_free_bytes`], and says what went. Nothing, if that is met.
+    /// Evicts until [`Pressure::target_free_bytes`] are free, and returns what was evicted.
     pub(crate) async fn reclaim(&self) -> Result<Usage, Error> {
-        Ok(self.keep(|keeper| keeper.reclaim(entry::now())).await?)
+        Ok(self
+            .with_writer(|writer| writer.reclaim(entry::now()))
+            .await?)
     }
 
     pub(crate) fn status(&self) -> Status {
@@ -123,28 +126,24 @@ impl Cache {
 
     /// Resolves once the files found at the start are all in the index.
     pub(crate) async fn reconciled(&self) {
-        // The sender lives as long as `self`.
-        let _ = self
-            .shared
-            .reconciled
-            .subscribe()
-            .wait_for(|done| *done)
-            .await;
+        let mut reconciled = self.shared.reconciled.subscribe();
+        // The wait cannot fail, because the sender lives as long as `self`.
+        let _ = reconciled.wait_for(|done| *done).await;
     }
 
-    /// Finishes the installs begun so far, and saves the index if SQLite takes it.
+    /// Waits for the installs that have begun, and then tries once to save the index.
     pub(crate) async fn flush(&self) {
         self.background.drain().await;
         self.background.save().await;
     }
 
-    async fn keep<T: Send + 'static>(
+    async fn with_writer<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Keeper) -> T + Send + 'static,
+        work: impl FnOnce(&mut DiskWriter) -> T + Send + 'static,
     ) -> T {
         self.reconciled().await;
         let shared = Arc::clone(&self.shared);
-        unblock(move || work(&mut Keeper::of(&shared))).await
+        unblock(move || work(&mut DiskWriter::of(&shared))).await
     }
 }
 
@@ -160,10 +159,8 @@ impl Shared {
 
 /// Runs blocking work on a thread of its own, and passes its panic on.
 pub(crate) async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work)
-        .await
-        .map_err(|error| error.try_into_panic())
-    {
+    let joined = tokio::task::spawn_blocking(work).await;
+    match joined.map_err(|error| error.try_into_panic()) {
         Ok(value) => value,
         Err(Ok(payload)) => panic::resume_unwind(payload),
         // The runtime is shutting down, and will drop the caller too.

@@ -1,4 +1,4 @@
-//! What the cache holds: a run of bytes, named by their BLAKE3.
+//! The cache's unit of storage: a run of bytes that is named by its BLAKE3 hash.
 
 use std::ops::Range;
 
@@ -42,12 +42,13 @@ impl Object {
 /// An object as it came from the store.
 pub(crate) struct Fetched {
     pub(super) bytes: Bytes,
-    /// What its file is to hold.
+    /// The content of the object's cache file: either `bytes` or their zstd frame.
     pub(super) stored: Bytes,
 }
 
 impl Fetched {
-    /// `frame` decompresses to `bytes`. It is kept if it saves an eighth, and states its size.
+    /// `frame` decompresses to `bytes`. The frame is cached in their place if it is at least an
+    /// eighth smaller and states its content size.
     pub(crate) fn new(bytes: Bytes, frame: &[u8]) -> Self {
         let is_worth_it = frame.len() <= bytes.len() / 8 * 7;
         let stored = match is_worth_it && stated_size(frame) == Some(bytes.len()) {
@@ -58,7 +59,7 @@ impl Fetched {
     }
 }
 
-/// The bytes that have this hash, from a file that holds either them or their frame.
+/// Verifies a cache file, which holds the object's bytes or their frame, and returns the bytes.
 pub(super) fn unpack(stored: Bytes, hash: &Hash) -> Option<Bytes> {
     let is_it = |bytes: &Bytes| blake3::hash(bytes) == *hash;
     if is_it(&stored) {

@@ -1,8 +1,8 @@
-//! Named sets of objects that are never evicted. Each is a file, not a row, so that eviction knows
-//! them when SQLite cannot be opened, and so that unpinning needs no free byte.
+//! Cache pins: named sets of objects that are never evicted. Each pin is a file and not a row, so
+//! that eviction knows the pins when SQLite cannot be opened, and unpinning needs no free space.
 //!
-//! A file is [`MAGIC`], the name's length (u32, little-endian), the name, a hash and a size (u32) for
-//! each object, and the BLAKE3 of all that.
+//! A pin's file holds [`MAGIC`], the name's length (u32, little-endian), the name, a hash and a
+//! size (u32) for each object, and the BLAKE3 hash of all that.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -12,47 +12,41 @@ use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
 
-use super::entry::State;
+use super::disk_writer::DiskWriter;
+use super::entry::FileState;
 use super::files::{self, PARTIAL};
 use super::index::Index;
-use super::keeper::Keeper;
 use super::object::Hash;
 use super::tenants::Tenant;
 use super::{Error, Object, Pin, TenantCache, Usage};
 
 const MAGIC: &[u8] = b"awc pin 1\n";
-/// An object's name in a directory whose blocks are half full.
+/// The space that an object's name takes in a directory whose blocks are half full.
 const DIRECTORY_ENTRY_BYTES: u64 = 160;
 
-type Set = BTreeMap<Hash, u32>;
+type PinSet = BTreeMap<Hash, u32>;
 
 impl TenantCache {
-    /// Pins `objects` as `name`, in place of any set of that name. It fetches nothing: see
-    /// [`warm`](Self::warm). Refused as [`Error::NoRoom`] unless every pin on the host would fit.
-    /// Says whether the name is new.
+    /// Pins `objects` as `name`, replacing any pin of that name, and returns whether the name is
+    /// new. Fails with [`Error::NoRoom`] unless every pin on the host would fit. It fetches
+    /// nothing; [`Self::warm`] does that.
     pub(crate) async fn pin(&self, name: &str, objects: &[Object]) -> Result<bool, Error> {
-        let set: Set = objects
-            .iter()
-            .map(|object| (object.hash, object.size))
-            .collect();
+        let set = PinSet::from_iter(objects.iter().map(|object| (object.hash, object.size)));
         let (tenant, name) = (Arc::clone(&self.tenant), name.to_owned());
-        self.cache
-            .keep(move |keeper| keeper.pin(&tenant, &name, set))
-            .await
+        let pin = move |writer: &mut DiskWriter| writer.pin(&tenant, &name, set);
+        self.cache.with_writer(pin).await
     }
 
-    /// Says whether there was such a set. Objects that another set holds stay pinned.
+    /// Returns whether the pin existed. Objects that another pin holds stay pinned.
     pub(crate) async fn unpin(&self, name: &str) -> Result<bool, Error> {
         let (tenant, name) = (Arc::clone(&self.tenant), name.to_owned());
-        Ok(self
-            .cache
-            .keep(move |keeper| keeper.unpin(&tenant, &name))
-            .await?)
+        let unpin = move |writer: &mut DiskWriter| writer.unpin(&tenant, &name);
+        Ok(self.cache.with_writer(unpin).await?)
     }
 }
 
-impl Keeper<'_> {
-    fn pin(&mut self, tenant: &Tenant, name: &str, set: Set) -> Result<bool, Error> {
+impl DiskWriter<'_> {
+    fn pin(&mut self, tenant: &Tenant, name: &str, set: PinSet) -> Result<bool, Error> {
         let encoded = encode(name, &set)?;
         let mut sets = self.read_sets(tenant)?;
         let is_new = sets.insert(name.into(), set).is_none();
@@ -82,27 +76,24 @@ impl Keeper<'_> {
         Ok(())
     }
 
-    /// Asks whether all pins would hold both limits with everything else evicted.
-    fn check_fit(&self, tenant: &Tenant, pinned: &Set, file_bytes: u64) -> Result<(), Error> {
+    /// Checks that all pins would fit within both limits if everything else were evicted.
+    fn check_fit(&self, tenant: &Tenant, pinned: &PinSet, file_bytes: u64) -> Result<(), Error> {
         let space = self.cache.files.space()?;
         let mut wanted = space.overhead();
         for owner in self.cache.tenants.all() {
             let set = match owner.id == tenant.id {
                 true => Some(pinned),
-                false => self.state.pinned.get(&owner.id),
+                false => self.pinned.get(&owner.id),
             };
             for (hash, size) in set.into_iter().flatten() {
                 wanted += match owner.lock().index.get(hash) {
-                    Some(entry) if entry.state == State::Present => entry.bytes.into(),
+                    Some(entry) if entry.state == FileState::Present => entry.bytes.into(),
                     _ => space.footprint((*size).into()) + DIRECTORY_ENTRY_BYTES,
                 };
             }
         }
-        let fixed = |index: &Index| index.directory_bytes;
-        let movable = self
-            .cache
-            .tenants
-            .sum(|index| index.allocated_bytes() - fixed(index));
+        let file_bytes_of = |index: &Index| index.allocated_bytes() - index.directory_bytes;
+        let movable = self.cache.tenants.sum(file_bytes_of);
         let allocated = self.allocated_bytes().saturating_sub(movable);
         let free = (space.free_bytes + movable).saturating_sub(space.footprint(file_bytes));
         // A tenant's first install also makes its directory, and perhaps the one above.
@@ -112,14 +103,12 @@ impl Keeper<'_> {
         }
     }
 
-    fn apply(&mut self, tenant: &Tenant, sets: &BTreeMap<String, Set>) {
+    fn apply(&mut self, tenant: &Tenant, sets: &BTreeMap<String, PinSet>) {
         let pinned = union(sets);
         for (hash, entry) in tenant.entries() {
             if entry.pinned != pinned.contains_key(&hash) {
-                tenant
-                    .lock()
-                    .index
-                    .update(&hash, |entry| entry.pinned = !entry.pinned);
+                let index = &mut tenant.lock().index;
+                index.update(&hash, |entry| entry.pinned = !entry.pinned);
             }
         }
         let pins = sets.iter().map(|(name, set)| Pin {
@@ -128,24 +117,21 @@ impl Keeper<'_> {
         });
         let pins = pins.collect();
         tenant.lock().pins = pins;
-        self.state.pinned.insert(tenant.id.clone(), pinned);
+        self.pinned.insert(tenant.id.clone(), pinned);
     }
 
-    fn read_sets(&self, tenant: &Tenant) -> io::Result<BTreeMap<String, Set>> {
+    fn read_sets(&self, tenant: &Tenant) -> io::Result<BTreeMap<String, PinSet>> {
         let mut sets = BTreeMap::new();
         for file in files::list(&self.pin_dir(tenant))? {
             let path = file?.path();
-            if path
-                .extension()
-                .is_some_and(|extension| extension == PARTIAL)
-            {
+            if path.extension() == Some(PARTIAL.as_ref()) {
                 files::remove(&path)?;
             } else if let Some((name, set)) = decode(&fs::read(&path)?) {
                 sets.insert(name, set);
             } else {
                 tracing::error!(
                     ?path,
-                    "this pin is damaged or from a newer awcd, and holds nothing; pin it again"
+                    "this cache pin's file is damaged or from a newer awcd, so it protects nothing; run `awc cache pin` again"
                 );
             }
         }
@@ -162,14 +148,11 @@ impl Keeper<'_> {
     }
 }
 
-fn union(sets: &BTreeMap<String, Set>) -> Set {
-    sets.values()
-        .flatten()
-        .map(|(hash, size)| (*hash, *size))
-        .collect()
+fn union(sets: &BTreeMap<String, PinSet>) -> PinSet {
+    PinSet::from_iter(sets.values().flatten().map(|(hash, size)| (*hash, *size)))
 }
 
-fn encode(name: &str, set: &Set) -> io::Result<Vec<u8>> {
+fn encode(name: &str, set: &PinSet) -> io::Result<Vec<u8>> {
     let mut file = MAGIC.to_vec();
     file.put_u32_le(name.len().try_into().map_err(io::Error::other)?);
     file.put_slice(name.as_bytes());
@@ -182,14 +165,13 @@ fn encode(name: &str, set: &Set) -> io::Result<Vec<u8>> {
     Ok(file)
 }
 
-fn decode(file: &[u8]) -> Option<(String, Set)> {
+fn decode(file: &[u8]) -> Option<(String, PinSet)> {
     let (body, checksum) = file.split_last_chunk::<32>()?;
-    let mut rest = body
-        .strip_prefix(MAGIC)
-        .filter(|_| blake3::hash(body) == *checksum)?;
+    let is_intact = blake3::hash(body) == *checksum;
+    let mut rest = body.strip_prefix(MAGIC).filter(|_| is_intact)?;
     let length = rest.try_get_u32_le().ok()?;
     let name = str::from_utf8(rest.split_off(..length as usize)?).ok()?;
-    let mut set = Set::new();
+    let mut set = PinSet::new();
     while rest.has_remaining() {
         let mut hash = Hash::default();
         rest.try_copy_to_slice(&mut hash).ok()?;

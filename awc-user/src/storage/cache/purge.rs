@@ -1,16 +1,16 @@
-//! Deleting all that one tenant has in the cache, pinned or not.
+//! Deletes everything that one tenant has in the cache, pinned or not.
 
 use std::io;
 use std::sync::Arc;
 
-use super::entry::{Stamp, State};
+use super::disk_writer::DiskWriter;
+use super::entry::{FileState, Micros};
 use super::files;
-use super::keeper::Keeper;
 use super::tenants::Tenant;
 use super::{Error, TenantCache, Usage};
 
 impl TenantCache {
-    /// Says what went, or in a dry run would go.
+    /// Returns what was deleted, or in a dry run what would be.
     pub(crate) async fn purge(&self, dry_run: bool) -> Result<Usage, Error> {
         self.cache.flush().await;
         let tenant = Arc::clone(&self.tenant);
@@ -20,26 +20,28 @@ impl TenantCache {
                 self.unpin(&pin.name).await?;
             }
         }
-        let purge = move |keeper: &mut Keeper| keeper.purge(&tenant, dry_run);
-        Ok(self.cache.keep(purge).await?)
+        let purge = move |writer: &mut DiskWriter| writer.purge(&tenant, dry_run);
+        Ok(self.cache.with_writer(purge).await?)
     }
 }
 
-impl Keeper<'_> {
+impl DiskWriter<'_> {
     fn purge(&mut self, tenant: &Tenant, dry_run: bool) -> io::Result<Usage> {
-        let mut gone = Usage::default();
-        for (hash, entry) in (tenant.entries()).filter(|(_, entry)| entry.state == State::Present) {
-            gone += Usage::one(entry.bytes.into());
+        let mut freed = Usage::default();
+        for (hash, entry) in
+            (tenant.entries()).filter(|(_, entry)| entry.state == FileState::Present)
+        {
+            freed += Usage::one(entry.bytes.into());
             if !dry_run {
                 files::remove(&self.cache.files.object(&tenant.id, &hash))?;
-                tenant.lock().index.bury(&hash, false);
+                tenant.lock().index.mark_evicted(&hash, false);
             }
         }
         if !dry_run {
             let quarantined = tenant.lock().index.quarantined.clone();
-            (quarantined.keys()).try_for_each(|hash| self.release(tenant, hash))?;
-            tenant.forget_before(Stamp::MAX);
+            (quarantined.keys()).try_for_each(|hash| self.delete_quarantined(tenant, hash))?;
+            tenant.drop_from_memory_before(Micros::MAX);
         }
-        Ok(gone)
+        Ok(freed)
     }
 }

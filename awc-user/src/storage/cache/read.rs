@@ -1,5 +1,5 @@
-//! Reading through the cache. No byte is returned that was not hashed since it last left a disk or
-//! the network. Every call is safe to cancel.
+//! Reads through the cache. Every byte that is returned has been hashed since it last came from a
+//! disk or the network. Every call is safe to cancel.
 
 use std::convert::Infallible;
 use std::io::ErrorKind;
@@ -11,7 +11,7 @@ use bytes::Bytes;
 use tokio::time::{Instant, timeout};
 
 use super::background::Installed;
-use super::tenants::{Holdings, Opening, Tenant};
+use super::tenants::{OpenFileGuard, Tenant, TenantState};
 use super::{Cache, Error, FetchError, Fetched, Kind, Object, Segment, Usage, entry, unblock};
 use crate::disks::pressure::Level;
 use crate::storage::fetch::{BACKOFF, Permit};
@@ -25,16 +25,16 @@ pub(crate) struct TenantCache {
 }
 
 /// One attempt to get an object from the store.
-pub(crate) trait Attempt: Future<Output = Result<Fetched, FetchError>> {}
+pub(crate) trait FetchAttempt: Future<Output = Result<Fetched, FetchError>> {}
 
-impl<A: Future<Output = Result<Fetched, FetchError>>> Attempt for A {}
+impl<A: Future<Output = Result<Fetched, FetchError>>> FetchAttempt for A {}
 
 impl TenantCache {
     pub(crate) fn tenant_id(&self) -> &TenantId {
         &self.tenant.id
     }
 
-    /// Leave to fetch what nobody has asked for yet. It never waits.
+    /// A permit to fetch bytes that no reader has asked for yet. The call never waits.
     pub(crate) fn speculative_permit(&self, bytes: u64) -> Result<Permit, Error> {
         self.allowed_below(Level::PrefetchDisabled)?;
         Ok(self.cache.limiter.prefetch(&self.tenant.id, Some(bytes))?)
@@ -42,22 +42,22 @@ impl TenantCache {
 
     /// What [`read`](Self::read) would return, if the object is in memory.
     pub(crate) fn read_now(&self, object: &Object, range: Range<u32>) -> Option<Bytes> {
-        check(object, &range).ok()?;
-        let mut held = self.tenant.lock();
-        let bytes = in_memory(&mut held, object)?;
-        held.counters.memory_hits += 1;
-        Some(serve(&mut held, object, range, &bytes))
+        check_bounds(object, &range).ok()?;
+        let mut locked = self.tenant.lock();
+        let bytes = in_memory(&mut locked, object)?;
+        locked.counters.memory_hits += 1;
+        Some(serve(&mut locked, object, range, &bytes))
     }
 
     /// The bytes in `range` of the object. Ask for no more than is being read: an object becomes
     /// hot when a byte of it is asked for twice.
-    pub(crate) async fn read<A: Attempt>(
+    pub(crate) async fn read<A: FetchAttempt>(
         &self,
         object: &Object,
         range: Range<u32>,
         fetch: impl Fn() -> A,
     ) -> Result<Bytes, Error> {
-        check(object, &range)?;
+        check_bounds(object, &range)?;
         if let Some(bytes) = self.read_now(object, range.clone()) {
             return Ok(bytes);
         }
@@ -65,29 +65,26 @@ impl TenantCache {
             Some(bytes) => bytes,
             None => self.demand(object, &fetch).await?,
         };
-        self.cache
-            .shared
-            .tenants
-            .remember(&self.tenant, object.hash, &bytes, entry::now());
+        let tenants = &self.cache.shared.tenants;
+        tenants.keep_in_memory(&self.tenant, object.hash, &bytes, entry::now());
         Ok(serve(&mut self.tenant.lock(), object, range, &bytes))
     }
 
-    /// One attempt of [`warm`](Self::warm). It never queues and counts as no hit. `Ok` also if the object is cached or on its way.
+    /// One attempt of [`Self::warm`]. It also succeeds if the object is cached or being fetched.
     #[cfg(test)]
-    pub(crate) async fn prefetch<A: Attempt>(
+    pub(crate) async fn prefetch<A: FetchAttempt>(
         &self,
         object: &Object,
         fetch: impl Fn() -> A,
     ) -> Result<(), Error> {
         let (start, deadline) = (Instant::now(), self.cache.shared.settings.fetch_deadline);
-        let outcome = timeout(deadline, self.speculate(object, &fetch)).await;
-        outcome
-            .map_err(|_| self.late(object, start, None))?
-            .map(drop)
+        let outcome = timeout(deadline, self.try_prefetch(object, &fetch)).await;
+        let outcome = outcome.map_err(|_| self.deadline_error(object, start, None))?;
+        outcome.map(drop)
     }
 
     /// Prefetches until the object is on disk, retrying until the deadline.
-    pub(crate) async fn warm<A: Attempt>(
+    pub(crate) async fn warm<A: FetchAttempt>(
         &self,
         object: &Object,
         fetch: impl Fn() -> A,
@@ -99,7 +96,7 @@ impl TenantCache {
             if self.tenant.lock().index.is_present(&object.hash) {
                 return Ok(Ok(()));
             }
-            let installed = self.speculate(object, &fetch).await.map_err(Some)?;
+            let installed = self.try_prefetch(object, &fetch).await.map_err(Some)?;
             installed.ok_or(None)?.await.map_err(|_| None)
         };
         let attempts = attempt
@@ -109,7 +106,7 @@ impl TenantCache {
         match timeout(self.cache.shared.settings.fetch_deadline, attempts).await {
             Ok(Ok(outcome)) => outcome,
             Ok(Err(Some(error))) => Err(error),
-            _ => Err(self.late(object, start, last)),
+            _ => Err(self.deadline_error(object, start, last)),
         }
     }
 
@@ -118,26 +115,24 @@ impl TenantCache {
         if self.cache.shared.is_reconciled() && !self.tenant.lock().index.is_present(&object.hash) {
             return None;
         }
-        let seat = self.tenant.loads.join((object.hash, object.size));
+        let participant = self.tenant.loads.join((object.hash, object.size));
         let load = async {
             let slot = Arc::clone(&self.tenant.load_slots).acquire_owned().await;
             let (this, object) = (self.clone(), *object);
-            Ok::<_, Infallible>(
-                unblock(move || {
-                    let _slot = slot;
-                    this.load_blocking(&object)
-                })
-                .await,
-            )
+            let loaded = unblock(move || {
+                let _slot = slot;
+                this.load_blocking(&object)
+            });
+            Ok::<_, Infallible>(loaded.await)
         };
-        let Ok(bytes) = seat.share(load).await;
+        let Ok(bytes) = participant.share(load).await;
         bytes
     }
 
     fn load_blocking(&self, object: &Object) -> Option<Bytes> {
-        let opening = Opening::new(&self.tenant, object.hash);
+        let guard = OpenFileGuard::new(&self.tenant, object.hash);
         let loaded = self.cache.shared.files.load(&self.tenant.id, object);
-        drop(opening);
+        drop(guard);
         match &loaded {
             Ok(_) => self.tenant.lock().counters.disk_hits += 1,
             Err(error)
@@ -147,60 +142,59 @@ impl TenantCache {
         loaded.ok()
     }
 
-    async fn demand<A: Attempt>(
+    async fn demand<A: FetchAttempt>(
         &self,
         object: &Object,
         fetch: &impl Fn() -> A,
     ) -> Result<Bytes, Error> {
         self.tenant.lock().counters.misses += 1;
         let start = Instant::now();
-        let seat = self.tenant.fetches.join((object.hash, object.size));
-        let attempts = (|| self.attempt(object, fetch))
+        let participant = self.tenant.fetches.join((object.hash, object.size));
+        let attempts = (|| self.try_demand(object, fetch))
             .retry(BACKOFF)
             .when(retry_policy())
-            .notify(|error, _| seat.leave_note(error.clone()));
-        let shared = seat.share(async { Ok::<_, Infallible>(attempts.await) });
+            .notify(|error, _| participant.set_last_failure(error.clone()));
+        let shared = participant.share(async { Ok::<_, Infallible>(attempts.await) });
         let outcome = match timeout(self.cache.shared.settings.fetch_deadline, shared).await {
             Ok(Ok(outcome)) => outcome,
-            Err(_) => Err(self.late(object, start, seat.note())),
+            Err(_) => Err(self.deadline_error(object, start, participant.last_failure())),
         };
         outcome.inspect_err(|_| self.tenant.lock().counters.failed_reads += 1)
     }
 
-    async fn attempt<A: Attempt>(
+    async fn try_demand<A: FetchAttempt>(
         &self,
         object: &Object,
         fetch: &impl Fn() -> A,
     ) -> Result<Bytes, Error> {
-        // A flight may have ended between the miss and this one's start.
+        // Another fetch of the object may have ended between the miss and this attempt.
         if let Some(bytes) = in_memory(&mut self.tenant.lock(), object) {
             return Ok(bytes);
         }
         self.allowed_below(Level::Emergency)?;
-        let _permit = self
-            .cache
-            .limiter
-            .demand(&self.tenant.id, Some(object.size.into()))
-            .await?;
+        let size = Some(object.size.into());
+        let _permit = self.cache.limiter.demand(&self.tenant.id, size).await?;
         self.allowed_below(Level::Emergency)?;
         Ok(self.download(object, fetch).await?.0)
     }
 
-    async fn speculate<A: Attempt>(
+    /// Makes one attempt at a prefetch. Returns `None` if this call has queued no install.
+    async fn try_prefetch<A: FetchAttempt>(
         &self,
         object: &Object,
         fetch: &impl Fn() -> A,
     ) -> Result<Option<Installed>, Error> {
-        check(object, &object.whole())?;
+        check_bounds(object, &object.whole())?;
         if !self.cache.shared.is_reconciled() {
             return Err(Error::Reconciling);
         }
-        let seat = self.tenant.fetches.join((object.hash, object.size));
+        let participant = self.tenant.fetches.join((object.hash, object.size));
         let cached = {
-            let held = self.tenant.lock();
-            held.index.is_present(&object.hash) || held.arriving.contains_key(&object.hash)
+            let locked = self.tenant.lock();
+            locked.index.is_present(&object.hash)
+                || locked.pending_installs.contains_key(&object.hash)
         };
-        if cached || !seat.first {
+        if cached || !participant.is_first {
             return Ok(None);
         }
         let mut installed = None;
@@ -211,32 +205,28 @@ impl TenantCache {
             (bytes, installed) = self.download(object, fetch).await?;
             Ok::<_, Error>(Ok(bytes))
         };
-        seat.share(lead).await??;
+        participant.share(lead).await??;
         Ok(installed)
     }
 
-    /// The caller's permit covers the bytes until the backlog does.
-    async fn download<A: Attempt>(
+    /// Fetches and verifies an object, and queues its install. The caller's permit accounts for the
+    /// bytes in memory until the backlog does.
+    async fn download<A: FetchAttempt>(
         &self,
         object: &Object,
         fetch: &impl Fn() -> A,
     ) -> Result<(Bytes, Option<Installed>), Error> {
-        let fetched = fetch()
-            .await
-            .map_err(|error| Error::of_fetch(object, error))?;
+        let failed = |error| Error::of_fetch(object, error);
+        let fetched = fetch().await.map_err(failed)?;
         let bytes = fetched.bytes.clone();
         if !object.is(&bytes) {
-            let cause = format!("the {} bytes that came do not match its name", bytes.len());
-            return Err(Error::of_fetch(object, FetchError::Corrupt(cause)));
+            let cause = format!("the {} fetched bytes do not match its hash", bytes.len());
+            return Err(failed(FetchError::Corrupt(cause)));
         }
         self.tenant.lock().counters.fetched += Usage::one(object.size.into());
-        let Cache {
-            shared, background, ..
-        } = &self.cache;
-        let installed = background
-            .install(shared, &self.tenant, object, &fetched)
-            .await;
-        Ok((bytes, installed))
+        let (shared, background) = (&self.cache.shared, &self.cache.background);
+        let installed = background.install(shared, &self.tenant, object, &fetched);
+        Ok((bytes, installed.await))
     }
 
     fn allowed_below(&self, from: Level) -> Result<(), Error> {
@@ -248,7 +238,7 @@ impl TenantCache {
         Err(Error::Pressure { level, from })
     }
 
-    fn late(&self, object: &Object, start: Instant, last: Option<Error>) -> Error {
+    fn deadline_error(&self, object: &Object, start: Instant, last: Option<Error>) -> Error {
         Error::Deadline {
             object: object.name(),
             deadline: self.cache.shared.settings.fetch_deadline,
@@ -268,7 +258,7 @@ fn retry_policy() -> impl FnMut(&Error) -> bool {
     }
 }
 
-fn check(object: &Object, range: &Range<u32>) -> Result<(), Error> {
+fn check_bounds(object: &Object, range: &Range<u32>) -> Result<(), Error> {
     let (object, size) = (object.name(), object.size);
     if size > Object::MAX_BYTES {
         Err(Error::TooLarge { object, size })
@@ -283,20 +273,20 @@ fn check(object: &Object, range: &Range<u32>) -> Result<(), Error> {
     }
 }
 
-/// A manifest may give a true hash with a false size.
-fn in_memory(held: &mut Holdings, object: &Object) -> Option<Bytes> {
-    let bytes = held.memory.get(&object.hash, entry::now());
-    (bytes.or_else(|| held.arriving.get(&object.hash).cloned()))
+/// The size is checked too, because a manifest may give a true hash with a false size.
+fn in_memory(locked: &mut TenantState, object: &Object) -> Option<Bytes> {
+    let bytes = locked.memory.get(&object.hash, entry::now());
+    (bytes.or_else(|| locked.pending_installs.get(&object.hash).cloned()))
         .filter(|bytes| bytes.len() == object.size as usize)
 }
 
-fn serve(held: &mut Holdings, object: &Object, range: Range<u32>, bytes: &Bytes) -> Bytes {
-    held.index.update(&object.hash, |entry| {
-        if entry.state != entry::State::Evicted || entry.pass.has_begun() {
+fn serve(locked: &mut TenantState, object: &Object, range: Range<u32>, bytes: &Bytes) -> Bytes {
+    locked.index.update(&object.hash, |entry| {
+        if entry.state != entry::FileState::Evicted || entry.rereads.has_begun() {
             entry.read(&range, entry::now());
         }
         if object.kind == Kind::Metadata {
-            entry.earned = Segment::Metadata;
+            entry.unpinned_segment = Segment::Metadata;
         }
     });
     bytes.slice(range.start as usize..range.end as usize)

@@ -1,21 +1,22 @@
-//! Building the index from the files at each start, and clearing out what has expired since.
+//! Builds the index from the files at each start, and later drops what has expired.
 
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
-use super::entry::{self, Entry, IN_USE, SECOND, Stamp, State};
-use super::eviction::Goal;
+use super::disk_writer::{DiskWriter, EvictionReason};
+use super::entry::{self, CacheEntry, FileState, IN_USE, Micros, SECOND};
+use super::eviction::EvictionGoal;
 use super::files;
-use super::keeper::{Keeper, Reason};
 use super::tenants::Tenant;
 use crate::storage::fetch::lock;
 
-const QUARANTINE: Stamp = 3600 * SECOND;
+const QUARANTINE: Micros = 3600 * SECOND;
 
-impl Keeper<'_> {
-    /// Goes on past a failure, so that all that can be found can be evicted, and returns the last.
+impl DiskWriter<'_> {
+    /// Indexes the objects and pins on disk. It goes on after a failure, so that every file that it
+    /// can find can be evicted, and returns the last failure.
     pub(super) fn scan(&mut self) -> io::Result<()> {
         let mut outcome = Ok(());
         for tenant in self.tenants_in(&self.cache.files.objects())? {
@@ -31,15 +32,14 @@ impl Keeper<'_> {
         let mut tenants = Vec::new();
         for child in files::list(dir)? {
             let child = child?;
-            match child
-                .file_name()
-                .to_str()
-                .and_then(|name| name.parse().ok())
-            {
+            let name = child.file_name();
+            match name.to_str().and_then(|name| name.parse().ok()) {
                 Some(id) if child.file_type()?.is_dir() => {
                     tenants.push(self.cache.tenants.get(&id))
                 }
-                _ => tracing::warn!(path = ?child.path(), "not the cache's, and not counted"),
+                _ => {
+                    tracing::warn!(path = ?child.path(), "this path does not belong in the cache's directory, so it is not counted")
+                }
             }
         }
         Ok(tenants)
@@ -53,19 +53,17 @@ impl Keeper<'_> {
             let hash = blake3::Hash::from_hex(name.as_encoded_bytes()).ok();
             let hash = hash.filter(|hash| metadata.is_file() && name == hash.to_hex().as_str());
             let (Some(hash), Ok(bytes)) = (hash, u32::try_from(files::allocated(&metadata))) else {
-                // An install that a crash cut short, or the last run's quarantine.
+                // The file is a partial install, or was quarantined by the previous run.
                 files::remove(&file.path())?;
                 continue;
             };
-            let written = metadata
-                .modified()?
-                .duration_since(UNIX_EPOCH)
-                .unwrap_or_default();
-            let used = written.as_micros().try_into().unwrap_or(now).min(now);
-            let entry = Entry {
-                bytes,
-                ..Entry::new(State::Present, used)
-            };
+            let written = metadata.modified()?.duration_since(UNIX_EPOCH);
+            let written = written.unwrap_or_default().as_micros();
+            let mut entry = CacheEntry::new(
+                FileState::Present,
+                written.try_into().unwrap_or(now).min(now),
+            );
+            entry.bytes = bytes;
             tenant.lock().index.insert(hash.into(), entry);
         }
         let directory_bytes = files::allocated_at(&dir);
@@ -73,28 +71,25 @@ impl Keeper<'_> {
         Ok(())
     }
 
-    /// `max_bytes` may be lower than it was.
+    /// Evicts down to `cache.max_bytes`, which may be lower than in the previous run.
     pub(super) fn shrink_to_limit(&mut self) {
-        let bytes = self
-            .allocated_bytes()
-            .saturating_sub(self.cache.settings.max_bytes);
-        self.evict(
-            Goal {
-                bytes,
-                ..Goal::default()
-            },
-            Reason::Room,
-        );
+        let max_bytes = self.cache.settings.max_bytes;
+        let goal = EvictionGoal {
+            bytes: self.allocated_bytes().saturating_sub(max_bytes),
+            ..EvictionGoal::default()
+        };
+        self.evict(goal, EvictionReason::Install);
     }
 
-    /// Drops old quarantined files, and the tombstones that have nothing left to remember.
-    pub(super) fn compact(&mut self, now: Stamp) {
+    /// Drops old quarantined files, and the tombstones whose reads no longer matter.
+    pub(super) fn compact(&mut self, now: Micros) {
         self.empty_quarantine(now.saturating_sub(QUARANTINE));
-        // A row must stop saying `Present` first, unless the database is due to be squared anyway.
+        // A tombstone stays until it is saved, unless saving has failed: then the rows will be
+        // compared with the index anyway when the database is reopened.
         let unsaved = lock(&self.cache.index_error).is_some();
-        let expired = |entry: &Entry| {
-            let remembers = entry.pass.has_begun() && entry.used + IN_USE > now;
-            matches!(entry.state, State::Evicted | State::Corrupt)
+        let expired = |entry: &CacheEntry| {
+            let remembers = entry.rereads.has_begun() && entry.last_used + IN_USE > now;
+            matches!(entry.state, FileState::Evicted | FileState::Corrupt)
                 && !remembers
                 && (unsaved || !entry.dirty)
         };

@@ -6,9 +6,9 @@ use crate::disks::pressure::Level;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Settings {
-    /// The most allocated blocks under `objects/`, in bytes.
+    /// The most bytes that may be allocated under `objects/`.
     pub max_bytes: u64,
-    /// The reserve, until a [`Pressure`] gives one.
+    /// The state volume's reserve, until a [`Pressure`] gives another.
     pub min_free_bytes: u64,
     /// Nothing is installed that would leave this many free inodes or fewer.
     pub min_free_inodes: u64,

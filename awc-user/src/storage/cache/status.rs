@@ -1,4 +1,5 @@
-//! What the cache holds and has done. Taking it costs the same for any number of objects, and no I/O.
+//! Reports what the cache holds and has done. A report does no I/O, and its cost does not depend on
+//! the number of objects.
 
 use std::iter::Sum;
 use std::ops::AddAssign;
@@ -22,9 +23,10 @@ pub(crate) struct Status {
 #[derive(Clone, Debug)]
 pub(crate) struct TenantStatus {
     pub tenant: TenantId,
-    /// All that counts towards `max_bytes`: the segments, files on their way in or out, and its directory.
+    /// All bytes that count towards `cache.max_bytes`: the segments, the files that are being
+    /// installed or deleted, the quarantine and the tenant's directory.
     pub allocated_bytes: u64,
-    /// Evicted, and still open.
+    /// The bytes of evicted files that a reader still has open.
     #[cfg(test)]
     pub closing_bytes: u64,
     pub quarantined_bytes: u64,
@@ -40,11 +42,11 @@ pub(crate) struct TenantStatus {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Pin {
     pub name: String,
-    /// Of the whole set, cached or not.
+    /// The size of all the pin's objects, cached or not.
     pub size: Usage,
 }
 
-/// Since the cache was opened.
+/// Totals for one tenant since the cache was opened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Counters {
     pub memory_hits: u64,
@@ -54,9 +56,8 @@ pub(crate) struct Counters {
     pub misses: u64,
     pub failed_reads: u64,
     pub fetched: Usage,
-    /// What the daemon wrote to the cache for this tenant.
     pub written_bytes: u64,
-    /// Objects fetched and served from memory alone.
+    /// Objects that were fetched but could not be written to disk.
     pub not_cached: u64,
     pub evicted: Usage,
     /// Cached files that failed their hash.
@@ -73,59 +74,53 @@ pub(crate) struct Usage {
 
 impl Status {
     pub(super) fn of(cache: &Shared) -> Self {
+        let tenants = cache.tenants.all();
         Self {
             reconciled: cache.is_reconciled(),
             scan_error: cache.scan_error.get().cloned(),
             index_error: lock(&cache.index_error).clone(),
-            tenants: cache
-                .tenants
-                .all()
-                .iter()
-                .map(|tenant| TenantStatus::of(tenant))
-                .collect(),
+            tenants: Vec::from_iter(tenants.iter().map(|tenant| TenantStatus::of(tenant))),
         }
     }
 
     pub(crate) fn segment(&self, segment: Segment) -> Usage {
-        self.tenants
-            .iter()
-            .map(|tenant| tenant.segment(segment))
-            .sum()
+        let tenants = self.tenants.iter();
+        tenants.map(|tenant| tenant.segment(segment)).sum()
     }
 
-    /// What eviction could free: all that is neither pinned, nor on its way in or out.
+    pub(super) fn evictable(&self) -> Usage {
+        let unpinned = [Segment::OneHit, Segment::Hot, Segment::Metadata].into_iter();
+        unpinned.map(|segment| self.segment(segment)).sum()
+    }
+
+    /// The bytes that eviction could free: the unpinned objects and the quarantine.
     pub(crate) fn reclaimable_bytes(&self) -> u64 {
         let quarantined = self.tenants.iter().map(|tenant| tenant.quarantined_bytes);
-        let unpinned = [Segment::OneHit, Segment::Hot, Segment::Metadata];
-        quarantined
-            .chain(unpinned.map(|segment| self.segment(segment).bytes))
-            .sum()
+        self.evictable().bytes + quarantined.sum::<u64>()
     }
 
     pub(crate) fn allocated_bytes(&self) -> u64 {
-        self.tenants
-            .iter()
-            .map(|tenant| tenant.allocated_bytes)
-            .sum()
+        let tenants = self.tenants.iter();
+        tenants.map(|tenant| tenant.allocated_bytes).sum()
     }
 }
 
 impl TenantStatus {
     fn of(tenant: &Tenant) -> Self {
-        let held = tenant.lock();
+        let locked = tenant.lock();
         Self {
             tenant: tenant.id.clone(),
-            allocated_bytes: held.index.allocated_bytes(),
+            allocated_bytes: locked.index.allocated_bytes(),
             #[cfg(test)]
-            closing_bytes: held.index.closing_bytes(),
-            quarantined_bytes: held.index.quarantined_bytes(),
+            closing_bytes: locked.index.closing_bytes(),
+            quarantined_bytes: locked.index.quarantined_bytes(),
             #[cfg(test)]
-            memory_bytes: held.memory.bytes(),
+            memory_bytes: locked.memory.bytes(),
             #[cfg(test)]
-            tombstones: held.index.totals.tombstones,
-            pins: held.pins.clone(),
-            counters: held.counters,
-            segments: held.index.totals.segments,
+            tombstones: locked.index.totals.tombstones,
+            pins: locked.pins.clone(),
+            counters: locked.counters,
+            segments: locked.index.totals.segments,
         }
     }
 

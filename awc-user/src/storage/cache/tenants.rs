@@ -9,18 +9,18 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 use bytes::Bytes;
 use tokio::sync::Semaphore;
 
-use super::entry::{Entry, Stamp};
+use super::entry::{CacheEntry, Micros};
 use super::index::Index;
-use super::memory::Memory;
+use super::memory::MemoryTier;
 use super::object::Hash;
 use super::{Counters, Error, Pin};
-use crate::storage::fetch::{Flights, lock};
+use crate::storage::fetch::{SingleFlight, lock};
 use crate::tenant::TenantId;
 
 /// Each load from disk takes a thread and an object's worth of memory.
 const CONCURRENT_LOADS: usize = 8;
-/// Entries copied in one hold of the lock.
-const STRIDE: usize = 512;
+/// The number of entries that a walk of the index copies each time it takes the lock.
+const WALK_BATCH: usize = 512;
 
 pub(super) struct Tenants {
     all: RwLock<BTreeMap<TenantId, Arc<Tenant>>>,
@@ -29,22 +29,22 @@ pub(super) struct Tenants {
 
 pub(super) struct Tenant {
     pub id: TenantId,
-    pub loads: Flights<(Hash, u32), Option<Bytes>>,
+    pub loads: SingleFlight<(Hash, u32), Option<Bytes>>,
     pub load_slots: Arc<Semaphore>,
-    pub fetches: Flights<(Hash, u32), Result<Bytes, Error>, Error>,
+    pub fetches: SingleFlight<(Hash, u32), Result<Bytes, Error>, Error>,
     /// A copy of the memory tier's size, which others read without the lock.
     memory_bytes: AtomicU64,
-    holdings: Mutex<Holdings>,
+    state: Mutex<TenantState>,
 }
 
 #[derive(Default)]
-pub(super) struct Holdings {
+pub(super) struct TenantState {
     pub index: Index,
-    pub memory: Memory,
-    /// Verified and waiting to be written. Reads are served from here meanwhile.
-    pub arriving: HashMap<Hash, Bytes>,
-    /// Files that failed a load and are waiting for the keeper.
-    pub suspects: HashSet<Hash>,
+    pub memory: MemoryTier,
+    /// Verified objects that are waiting to be written. Reads are served from here meanwhile.
+    pub pending_installs: HashMap<Hash, Bytes>,
+    /// Objects whose files failed to load, and are waiting to be checked.
+    pub pending_checks: HashSet<Hash>,
     pub pins: Vec<Pin>,
     pub counters: Counters,
 }
@@ -62,11 +62,11 @@ impl Tenants {
         Arc::clone(all.entry(id.clone()).or_insert_with(|| {
             Arc::new(Tenant {
                 id: id.clone(),
-                loads: Flights::default(),
+                loads: SingleFlight::default(),
                 load_slots: Arc::new(Semaphore::new(CONCURRENT_LOADS)),
-                fetches: Flights::default(),
+                fetches: SingleFlight::default(),
                 memory_bytes: AtomicU64::new(0),
-                holdings: Mutex::default(),
+                state: Mutex::default(),
             })
         }))
     }
@@ -77,52 +77,49 @@ impl Tenants {
     }
 
     pub(super) fn sum(&self, amount: impl Fn(&Index) -> u64) -> u64 {
-        self.all()
-            .iter()
-            .map(|tenant| amount(&tenant.lock().index))
-            .sum()
+        let all = self.all();
+        all.iter().map(|tenant| amount(&tenant.lock().index)).sum()
     }
 
-    /// Keeps `bytes` in memory, at the cost of whichever tenant has most there.
-    pub(super) fn remember(&self, tenant: &Tenant, hash: Hash, bytes: &Bytes, now: Stamp) {
+    /// Keeps `bytes` in memory. Over the budget, it drops objects of the tenant that has the most.
+    pub(super) fn keep_in_memory(&self, tenant: &Tenant, hash: Hash, bytes: &Bytes, now: Micros) {
         tenant.with_memory(|memory| memory.insert(hash, bytes, now));
         let all = self.all();
-        let held = |tenant: &&Arc<Tenant>| tenant.memory_bytes.load(Relaxed);
-        while all.iter().map(|tenant| held(&tenant)).sum::<u64>() > self.memory_budget
-            && let Some(largest) = all.iter().max_by_key(held)
+        let size = |tenant: &&Arc<Tenant>| tenant.memory_bytes.load(Relaxed);
+        while all.iter().map(|tenant| size(&tenant)).sum::<u64>() > self.memory_budget
+            && let Some(largest) = all.iter().max_by_key(size)
         {
-            largest.forget_one(Stamp::MAX);
+            largest.drop_oldest_from_memory(Micros::MAX);
         }
     }
 }
 
 impl Tenant {
-    pub(super) fn lock(&self) -> MutexGuard<'_, Holdings> {
-        lock(&self.holdings)
+    pub(super) fn lock(&self) -> MutexGuard<'_, TenantState> {
+        lock(&self.state)
     }
 
-    /// Copies of the entries. The lock is not held between items.
-    pub(super) fn entries(&self) -> impl Iterator<Item = (Hash, Entry)> {
+    /// Iterates over copies of the index's entries. The lock is not held between items.
+    pub(super) fn entries(&self) -> impl Iterator<Item = (Hash, CacheEntry)> {
         let mut start = Bound::Unbounded;
-        let strides = iter::from_fn(move || {
-            let stride: Vec<_> = self.lock().index.after(start).take(STRIDE).collect();
-            start = Bound::Excluded(stride.last()?.0);
-            Some(stride)
+        let batches = iter::from_fn(move || {
+            let batch: Vec<_> = self.lock().index.after(start).take(WALK_BATCH).collect();
+            start = Bound::Excluded(batch.last()?.0);
+            Some(batch)
         });
-        strides.flatten()
+        batches.flatten()
     }
 
     /// Drops from memory what has not been read since `time`.
-    pub(super) fn forget_before(&self, time: Stamp) {
-        while self.forget_one(time) {}
+    pub(super) fn drop_from_memory_before(&self, time: Micros) {
+        while self.drop_oldest_from_memory(time).is_some() {}
     }
 
-    fn forget_one(&self, before: Stamp) -> bool {
+    fn drop_oldest_from_memory(&self, before: Micros) -> Option<Bytes> {
         self.with_memory(|memory| memory.pop_before(before))
-            .is_some()
     }
 
-    fn with_memory<T>(&self, change: impl FnOnce(&mut Memory) -> T) -> T {
+    fn with_memory<T>(&self, change: impl FnOnce(&mut MemoryTier) -> T) -> T {
         let memory = &mut self.lock().memory;
         let result = change(memory);
         self.memory_bytes.store(memory.bytes(), Relaxed);
@@ -130,17 +127,17 @@ impl Tenant {
     }
 }
 
-/// Taken before an object's file is opened, and dropped after it is closed.
-pub(super) struct Opening<'t>(&'t Tenant, Hash);
+/// Counts a reader of an object's file, from before the file is opened until after it is closed.
+pub(super) struct OpenFileGuard<'t>(&'t Tenant, Hash);
 
-impl<'t> Opening<'t> {
+impl<'t> OpenFileGuard<'t> {
     pub(super) fn new(tenant: &'t Tenant, hash: Hash) -> Self {
         tenant.lock().index.opened(hash);
         Self(tenant, hash)
     }
 }
 
-impl Drop for Opening<'_> {
+impl Drop for OpenFileGuard<'_> {
     fn drop(&mut self) {
         self.0.lock().index.closed(&self.1);
     }

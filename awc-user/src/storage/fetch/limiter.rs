@@ -1,29 +1,29 @@
-//! Admission of fetches. Everyone takes the tenant's rate, the tenant's slot, the host's slot and
-//! bytes in that order, so a tenant never has more than its own slots in line for the host's. A
-//! semaphore hands what is released to its waiters, which is why prefetch cannot overtake demand.
+//! Admits fetches. Each takes the tenant's rate, a tenant's slot, a host's slot and bytes, in that
+//! order, so a tenant never has more waiters for the host's slots than it has slots of its own. A
+//! semaphore hands released permits to its waiters, so prefetch cannot overtake a demand read.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Mutex as AsyncMutex, OwnedSemaphorePermit, Semaphore};
 
-use super::pace::Pace;
-use super::queue::Queue;
+use super::token_bucket::TokenBucket;
+use super::wait_queue::WaitQueue;
 use super::{Limit, Refusal, Settings, lock};
 use crate::tenant::TenantId;
 
 pub(crate) struct Limiter {
     settings: Settings,
-    slots: Bound,
-    prefetch_slots: Bound,
-    bytes: Bound,
-    queue: Queue,
-    lanes: Mutex<HashMap<TenantId, Arc<Lane>>>,
-    tally: Arc<Tally>,
+    slots: NamedSemaphore,
+    prefetch_slots: NamedSemaphore,
+    bytes: NamedSemaphore,
+    queue: WaitQueue,
+    tenants: Mutex<HashMap<TenantId, Arc<TenantLimits>>>,
+    counters: Arc<AtomicCounters>,
 }
 
-/// The first three are gauges.
+/// The first three fields are gauges, and the others are totals since the start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Counters {
     pub queued: u64,
@@ -36,7 +36,7 @@ pub(crate) struct Counters {
 }
 
 #[derive(Default)]
-struct Tally {
+struct AtomicCounters {
     in_flight: AtomicU64,
     bytes_in_flight: AtomicU64,
     demand_admitted: AtomicU64,
@@ -45,74 +45,75 @@ struct Tally {
     queued_refused: AtomicU64,
 }
 
-struct Lane {
-    slots: Bound,
-    /// Held from the wait until admission, so that a cancelled fetch is charged nothing.
-    pace: Option<tokio::sync::Mutex<Pace>>,
+struct TenantLimits {
+    slots: NamedSemaphore,
+    /// Locked from the wait until admission, so that a cancelled fetch is charged nothing.
+    bucket: Option<AsyncMutex<TokenBucket>>,
 }
 
-/// Leave to run one fetch.
+/// The right to run one fetch. Dropping it returns its slots and bytes.
 #[must_use]
 pub(crate) struct Permit {
     bytes: u64,
-    tally: Arc<Tally>,
+    counters: Arc<AtomicCounters>,
     _held: [OwnedSemaphorePermit; 3],
     _prefetch_slot: Option<OwnedSemaphorePermit>,
-    _lane: Arc<Lane>,
+    _limits: Arc<TenantLimits>,
 }
 
 impl Limiter {
     pub(crate) fn new(settings: Settings) -> Self {
         Self {
-            slots: Bound::new("cache.max_remote_fetches", settings.max_remote_fetches),
-            prefetch_slots: Bound::new("cache.max_prefetch_fetches", settings.max_prefetch_fetches),
-            bytes: Bound::new("cache.max_bytes_in_flight", settings.max_bytes_in_flight),
-            queue: Queue::default(),
-            lanes: Mutex::default(),
-            tally: Arc::default(),
+            slots: NamedSemaphore::new("cache.max_remote_fetches", settings.max_remote_fetches),
+            prefetch_slots: NamedSemaphore::new(
+                "cache.max_prefetch_fetches",
+                settings.max_prefetch_fetches,
+            ),
+            bytes: NamedSemaphore::new("cache.max_bytes_in_flight", settings.max_bytes_in_flight),
+            queue: WaitQueue::default(),
+            tenants: Mutex::default(),
+            counters: Arc::default(),
             settings,
         }
     }
 
-    /// Waits for room. A fetch larger than the byte budget takes all of it and runs alone.
+    /// Waits to admit a read. A fetch larger than the byte budget takes all of it and runs alone.
     pub(crate) async fn demand(
         &self,
         tenant: &TenantId,
         size: Option<u64>,
     ) -> Result<Permit, Refusal> {
         let bytes = size.unwrap_or(self.settings.default_size_reservation);
-        let lane = self.lane(tenant);
-        let permit = match self.try_admit(&lane, bytes, None) {
+        let limits = self.limits_of(tenant);
+        let permit = match self.try_admit(&limits, bytes, None) {
             Ok(permit) => permit,
             Err(_) => {
                 let limit = self.settings.max_queued_misses.into();
-                let mut place = self
-                    .queue
-                    .join(tenant, limit)
-                    .ok_or_else(|| self.saturated())?;
+                let waiter = self.queue.join(tenant, limit);
+                let mut waiter = waiter.ok_or_else(|| self.saturated())?;
                 tokio::select! {
                     biased;
-                    permit = self.admit(&lane, bytes) => permit,
-                    _ = &mut place.lost => return Err(self.saturated()),
+                    permit = self.admit(&limits, bytes) => permit,
+                    _ = &mut waiter.displaced => return Err(self.saturated()),
                 }
             }
         };
-        self.tally.demand_admitted.fetch_add(1, Relaxed);
+        self.counters.demand_admitted.fetch_add(1, Relaxed);
         Ok(permit)
     }
 
-    /// Never waits.
+    /// Admits a prefetch at once, or refuses it.
     pub(crate) fn prefetch(&self, tenant: &TenantId, size: Option<u64>) -> Result<Permit, Refusal> {
         let bytes = size.unwrap_or(self.settings.default_size_reservation);
         let admitted = self.prefetch_slots.try_take(1).and_then(|slot| {
             if bytes > self.bytes.value {
                 return Err(self.bytes.limit(bytes));
             }
-            self.try_admit(&self.lane(tenant), bytes, Some(slot))
+            self.try_admit(&self.limits_of(tenant), bytes, Some(slot))
         });
         let counter = match admitted {
-            Ok(_) => &self.tally.prefetch_admitted,
-            Err(_) => &self.tally.prefetch_throttled,
+            Ok(_) => &self.counters.prefetch_admitted,
+            Err(_) => &self.counters.prefetch_throttled,
         };
         counter.fetch_add(1, Relaxed);
         admitted.map_err(Refusal::Throttled)
@@ -121,34 +122,34 @@ impl Limiter {
     pub(crate) fn counters(&self) -> Counters {
         Counters {
             queued: self.queue.len(),
-            in_flight: self.tally.in_flight.load(Relaxed),
-            bytes_in_flight: self.tally.bytes_in_flight.load(Relaxed),
-            demand_admitted: self.tally.demand_admitted.load(Relaxed),
-            prefetch_admitted: self.tally.prefetch_admitted.load(Relaxed),
-            prefetch_throttled: self.tally.prefetch_throttled.load(Relaxed),
-            queued_refused: self.tally.queued_refused.load(Relaxed),
+            in_flight: self.counters.in_flight.load(Relaxed),
+            bytes_in_flight: self.counters.bytes_in_flight.load(Relaxed),
+            demand_admitted: self.counters.demand_admitted.load(Relaxed),
+            prefetch_admitted: self.counters.prefetch_admitted.load(Relaxed),
+            prefetch_throttled: self.counters.prefetch_throttled.load(Relaxed),
+            queued_refused: self.counters.queued_refused.load(Relaxed),
         }
     }
 
-    async fn admit(&self, lane: &Arc<Lane>, bytes: u64) -> Permit {
-        let mut pace = None;
-        if let Some(turn) = &lane.pace {
-            let wait = pace.insert(turn.lock().await).wait(bytes);
+    async fn admit(&self, limits: &Arc<TenantLimits>, bytes: u64) -> Permit {
+        let mut bucket = None;
+        if let Some(mutex) = &limits.bucket {
+            let wait = bucket.insert(mutex.lock().await).delay_for(bytes);
             if !wait.is_zero() {
                 tokio::time::sleep(wait).await;
             }
         }
         let held = [
-            lane.slots.take(1).await,
+            limits.slots.take(1).await,
             self.slots.take(1).await,
             self.bytes.take(bytes).await,
         ];
-        self.permit(lane, bytes, pace.as_deref_mut(), held, None)
+        self.permit(limits, bytes, bucket.as_deref_mut(), held, None)
     }
 
     fn try_admit(
         &self,
-        lane: &Arc<Lane>,
+        limits: &Arc<TenantLimits>,
         bytes: u64,
         prefetch_slot: Option<OwnedSemaphorePermit>,
     ) -> Result<Permit, Limit> {
@@ -158,46 +159,46 @@ impl Limiter {
             value,
             observed: spent.saturating_add(bytes),
         };
-        // Whoever has the turn is waiting to spend what the bucket holds.
-        let turn = lane.pace.as_ref().map(|turn| turn.try_lock());
-        let mut pace = turn.transpose().map_err(|_| too_fast(value))?;
-        if let Some(pace) = &pace
-            && !pace.wait(bytes).is_zero()
+        // A fetch that holds the bucket's lock is waiting to spend what is in the bucket.
+        let locked = limits.bucket.as_ref().map(AsyncMutex::try_lock);
+        let mut bucket = locked.transpose().map_err(|_| too_fast(value))?;
+        if let Some(bucket) = &bucket
+            && !bucket.delay_for(bytes).is_zero()
         {
-            return Err(too_fast(pace.spent()));
+            return Err(too_fast(bucket.spent()));
         }
         let held = [
-            lane.slots.try_take(1)?,
+            limits.slots.try_take(1)?,
             self.slots.try_take(1)?,
             self.bytes.try_take(bytes)?,
         ];
-        Ok(self.permit(lane, bytes, pace.as_deref_mut(), held, prefetch_slot))
+        Ok(self.permit(limits, bytes, bucket.as_deref_mut(), held, prefetch_slot))
     }
 
     fn permit(
         &self,
-        lane: &Arc<Lane>,
+        limits: &Arc<TenantLimits>,
         bytes: u64,
-        pace: Option<&mut Pace>,
+        bucket: Option<&mut TokenBucket>,
         held: [OwnedSemaphorePermit; 3],
         prefetch_slot: Option<OwnedSemaphorePermit>,
     ) -> Permit {
-        if let Some(pace) = pace {
-            pace.charge(bytes);
+        if let Some(bucket) = bucket {
+            bucket.charge(bytes);
         }
-        self.tally.in_flight.fetch_add(1, Relaxed);
-        self.tally.bytes_in_flight.fetch_add(bytes, Relaxed);
+        self.counters.in_flight.fetch_add(1, Relaxed);
+        self.counters.bytes_in_flight.fetch_add(bytes, Relaxed);
         Permit {
             bytes,
-            tally: Arc::clone(&self.tally),
+            counters: Arc::clone(&self.counters),
             _held: held,
             _prefetch_slot: prefetch_slot,
-            _lane: Arc::clone(lane),
+            _limits: Arc::clone(limits),
         }
     }
 
     fn saturated(&self) -> Refusal {
-        self.tally.queued_refused.fetch_add(1, Relaxed);
+        self.counters.queued_refused.fetch_add(1, Relaxed);
         let value = self.settings.max_queued_misses.into();
         Refusal::Saturated(Limit {
             key: "cache.max_queued_misses",
@@ -206,63 +207,59 @@ impl Limiter {
         })
     }
 
-    fn lane(&self, tenant: &TenantId) -> Arc<Lane> {
-        let mut lanes = lock(&self.lanes);
-        if let Some(lane) = lanes.get(tenant) {
-            return Arc::clone(lane);
+    fn limits_of(&self, tenant: &TenantId) -> Arc<TenantLimits> {
+        let mut tenants = lock(&self.tenants);
+        if let Some(limits) = tenants.get(tenant) {
+            return Arc::clone(limits);
         }
-        // A lane that nobody holds and that owes nothing is the same as a new one.
-        lanes.retain(|_, lane| {
-            Arc::get_mut(lane).is_none_or(|idle| {
-                idle.pace
-                    .as_mut()
-                    .is_some_and(|pace| pace.get_mut().spent() > 0)
-            })
+        // Limits that are not in use and whose bucket is full equal new ones, so they are dropped.
+        let is_refilling = |bucket: &mut AsyncMutex<TokenBucket>| bucket.get_mut().spent() > 0;
+        tenants.retain(|_, limits| {
+            Arc::get_mut(limits).is_none_or(|idle| idle.bucket.as_mut().is_some_and(is_refilling))
         });
-        let lane = Arc::new(Lane {
-            slots: Bound::new(
-                "cache.max_remote_fetches_per_tenant",
-                self.settings.max_remote_fetches_per_tenant,
-            ),
-            pace: Pace::new(self.settings.max_fetch_bytes_per_second_per_tenant).map(Into::into),
+        let slots = self.settings.max_remote_fetches_per_tenant;
+        let rate = self.settings.max_fetch_bytes_per_second_per_tenant;
+        let limits = Arc::new(TenantLimits {
+            slots: NamedSemaphore::new("cache.max_remote_fetches_per_tenant", slots),
+            bucket: TokenBucket::new(rate).map(Into::into),
         });
-        lanes.insert(tenant.clone(), Arc::clone(&lane));
-        lane
+        tenants.insert(tenant.clone(), Arc::clone(&limits));
+        limits
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.tally.in_flight.fetch_sub(1, Relaxed);
-        self.tally.bytes_in_flight.fetch_sub(self.bytes, Relaxed);
+        self.counters.in_flight.fetch_sub(1, Relaxed);
+        self.counters.bytes_in_flight.fetch_sub(self.bytes, Relaxed);
     }
 }
 
-/// A semaphore that knows its key.
-struct Bound {
+/// A semaphore with the config key that sets its size, which a refusal names.
+struct NamedSemaphore {
     key: &'static str,
     value: u64,
-    room: Arc<Semaphore>,
+    semaphore: Arc<Semaphore>,
 }
 
-impl Bound {
+impl NamedSemaphore {
     fn new(key: &'static str, value: impl Into<u64>) -> Self {
         let permits = usize::try_from(value.into()).unwrap_or(usize::MAX);
         let permits = permits.clamp(1, Semaphore::MAX_PERMITS);
         Self {
             key,
             value: permits as u64,
-            room: Arc::new(Semaphore::new(permits)),
+            semaphore: Arc::new(Semaphore::new(permits)),
         }
     }
 
     async fn take(&self, amount: u64) -> OwnedSemaphorePermit {
-        let taken = Arc::clone(&self.room).acquire_many_owned(self.permits(amount));
+        let taken = Arc::clone(&self.semaphore).acquire_many_owned(self.permits(amount));
         taken.await.expect("nothing closes the semaphore")
     }
 
     fn try_take(&self, amount: u64) -> Result<OwnedSemaphorePermit, Limit> {
-        let taken = Arc::clone(&self.room).try_acquire_many_owned(self.permits(amount));
+        let taken = Arc::clone(&self.semaphore).try_acquire_many_owned(self.permits(amount));
         taken.map_err(|_| self.limit(amount))
     }
 
@@ -271,7 +268,7 @@ impl Bound {
     }
 
     fn limit(&self, wanted: u64) -> Limit {
-        let taken = self.value - self.room.available_permits() as u64;
+        let taken = self.value - self.semaphore.available_permits() as u64;
         Limit {
             key: self.key,
             value: self.value,

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// The keys of the same names under `[cache]`. A concurrency of 0 becomes 1.
+/// The config keys of the same names under `[cache]`. A concurrency of 0 is treated as 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Settings {
     pub max_remote_fetches: u32,
@@ -11,7 +11,7 @@ pub(crate) struct Settings {
     pub max_bytes_in_flight: u64,
     pub default_size_reservation: u64,
     pub max_queued_misses: u32,
-    /// 0 is unlimited.
+    /// A rate of 0 means no limit.
     pub max_fetch_bytes_per_second_per_tenant: u64,
 }
 
@@ -29,7 +29,7 @@ impl Default for Settings {
     }
 }
 
-/// A limit that was met, in the unit of its key.
+/// A limit that was reached. `value` and `observed` are in the unit of the config key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Limit {
     pub key: &'static str,
@@ -39,15 +39,12 @@ pub(crate) struct Limit {
 
 impl fmt::Display for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} is {}, observed {}",
-            self.key, self.value, self.observed
-        )
+        let (key, value, observed) = (self.key, self.value, self.observed);
+        write!(f, "{key} is {value}, observed {observed}")
     }
 }
 
-/// Why a fetch was not admitted. Both reasons pass.
+/// Why a fetch was not admitted. Both reasons are temporary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Refusal {
     #[error("prefetch is throttled: {0}")]

@@ -21,10 +21,8 @@ fn limiter(change: impl FnOnce(&mut Settings)) -> Limiter {
 }
 
 fn poll<F: Future>(future: &mut Pin<Box<F>>) -> Option<F::Output> {
-    match future
-        .as_mut()
-        .poll(&mut Context::from_waker(Waker::noop()))
-    {
+    let mut context = Context::from_waker(Waker::noop());
+    match future.as_mut().poll(&mut context) {
         Poll::Ready(output) => Some(output),
         Poll::Pending => None,
     }
@@ -133,15 +131,8 @@ fn released_room_goes_to_waiting_demand_before_prefetch() {
 #[test]
 fn a_fetch_larger_than_the_budget_runs_alone_and_never_as_prefetch() {
     let ([a, ..], limiter) = (tenants(), limiter(|s| s.max_bytes_in_flight = 100));
-    assert_eq!(
-        limiter
-            .prefetch(&a, Some(101))
-            .err()
-            .unwrap()
-            .limit()
-            .observed,
-        101
-    );
+    let refusal = limiter.prefetch(&a, Some(101)).err().unwrap();
+    assert_eq!(refusal.limit().observed, 101);
     let _alone = at_once(limiter.demand(&a, Some(1 << 40))).unwrap();
     drop(waiting(limiter.demand(&a, Some(1))));
 }
@@ -160,11 +151,9 @@ fn a_cancelled_waiter_gives_back_all_it_had_taken() {
 fn a_full_queue_refuses_its_owner_and_makes_room_for_another_tenant() {
     let [a, b, _] = tenants();
     let limiter = limiter(|s| {
-        (
-            s.max_remote_fetches,
-            s.max_remote_fetches_per_tenant,
-            s.max_queued_misses,
-        ) = (1, 1, 3)
+        s.max_remote_fetches = 1;
+        s.max_remote_fetches_per_tenant = 1;
+        s.max_queued_misses = 3;
     });
     let held = at_once(limiter.demand(&a, None)).unwrap();
     let mut scan = [(); 3].map(|()| waiting(limiter.demand(&a, None)));
@@ -178,10 +167,8 @@ fn a_full_queue_refuses_its_owner_and_makes_room_for_another_tenant() {
     let mut other = waiting(limiter.demand(&b, None));
     assert_eq!(poll(&mut scan[2]).unwrap().err(), Some(full));
     assert_eq!(at_once(limiter.demand(&b, None)).err(), Some(full));
-    assert_eq!(
-        (limiter.counters().queued, limiter.counters().queued_refused),
-        (3, 3)
-    );
+    let counters = limiter.counters();
+    assert_eq!((counters.queued, counters.queued_refused), (3, 3));
 
     drop(held);
     assert!(poll(&mut scan[0]).is_none());
@@ -202,7 +189,7 @@ async fn the_rate_is_per_tenant_and_charges_nothing_for_a_cancelled_wait() {
     advance(Duration::from_secs(1)).await;
     drop(at_once(limiter.demand(&a, Some(3000))).unwrap());
 
-    // A new tenant sweeps out idle lanes, which must not forgive the debt.
+    // A new tenant makes the limiter drop idle tenants, but not one with an overdrawn bucket.
     drop(limiter.prefetch(&tenants()[2], Some(1)).unwrap());
     drop(limiter.demand(&a, Some(1000)).await.unwrap());
     assert_eq!(start.elapsed(), Duration::from_secs(9));
@@ -219,19 +206,19 @@ fn pauses_grow_to_two_seconds() {
 
 #[test]
 fn a_flight_passes_from_a_cancelled_leader_and_its_result_is_not_kept() {
-    let flights = Flights::<u8, u8>::default();
-    let seats = [(); 4].map(|()| flights.join(0));
-    assert_eq!(
-        seats.each_ref().map(|seat| seat.first),
-        [true, false, false, false]
-    );
+    let flights = SingleFlight::<u8, u8>::default();
+    let participants = [(); 4].map(|()| flights.join(0));
+    let is_first = participants
+        .each_ref()
+        .map(|participant| participant.is_first);
+    assert_eq!(is_first, [true, false, false, false]);
     let answer = |value| async move { Ok::<u8, ()>(value) };
-    let leader = waiting(seats[0].share(std::future::pending::<Result<u8, ()>>()));
-    let [quitter, mut heir, mut follower] =
-        [1, 2, 3].map(|n| waiting(seats[usize::from(n)].share(answer(n))));
+    let leader = waiting(participants[0].share(std::future::pending::<Result<u8, ()>>()));
+    let [quitter, mut next_leader, mut follower] =
+        [1, 2, 3].map(|n| waiting(participants[usize::from(n)].share(answer(n))));
     drop((quitter, leader));
     assert_eq!(
-        (poll(&mut heir), poll(&mut follower)),
+        (poll(&mut next_leader), poll(&mut follower)),
         (Some(Ok(2)), Some(Ok(2)))
     );
     drop(flights.join(0));

@@ -1,4 +1,4 @@
-//! The single requests that a directory and a bucket carry out differently.
+//! The operations that a directory and a bucket carry out differently.
 
 use std::sync::Arc;
 
@@ -6,7 +6,6 @@ use object_store::{Error, GetOptions, GetResult, PutMode, PutPayload, Result, pa
 
 use super::{Collected, StoreError, TenantStore, directory::Directory, s3::Bucket};
 
-/// The kind of store, for the operations that differ between kinds.
 #[derive(Clone)]
 pub(super) enum Backend {
     Directory(Arc<Directory>),
@@ -35,9 +34,9 @@ impl TenantStore {
                 path: path.to_string(),
                 source: "a listing does not show it".into(),
             }),
-            // It may have been created since it was read.
+            // The object may have been created since the first read.
             Ok(true) => self.objects.get_opts(path, options).await,
-            Err(error) if super::error::may_pass(&error) => Err(error),
+            Err(error) if super::error::is_retryable(&error) => Err(error),
             Err(_) => reply,
         }
     }
@@ -49,16 +48,11 @@ impl TenantStore {
         payload: PutPayload,
         mode: PutMode,
     ) -> Result<Option<String>> {
-        match &self.backend {
-            Backend::Directory(directory) => {
-                directory.put(path, payload, mode).await.map(|()| None)
-            }
-            _ => Ok(self
-                .objects
-                .put_opts(path, payload, mode.into())
-                .await?
-                .version),
+        if let Backend::Directory(directory) = &self.backend {
+            return directory.put(path, payload, mode).await.map(|()| None);
         }
+        let written = self.objects.put_opts(path, payload, mode.into()).await?;
+        Ok(written.version)
     }
 
     /// The last step of a collection. In a directory it removes the tenant's abandoned staging

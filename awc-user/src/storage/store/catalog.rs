@@ -7,14 +7,14 @@ use object_store::ObjectMeta;
 
 use super::{
     IfTaken, Name, StoreError, TenantStore,
-    key::{Key, MANIFESTS, NAMES},
+    key::{Key, MANIFESTS, NAMES, parse_name},
 };
 use awc_snapshot::{SnapshotId, envelope};
 
 pub(super) const NAME_MAGIC: [u8; 4] = *b"AWCN";
 
 #[derive(Clone, Copy)]
-pub(super) struct Stat {
+pub(super) struct ObjectStat {
     pub bytes: u64,
     /// Milliseconds since 1970, on the server's clock.
     pub written_at: u64,
@@ -31,17 +31,11 @@ impl TenantStore {
     }
 
     pub(crate) async fn named(&self, name: &Name) -> Result<Option<SnapshotId>, StoreError> {
-        let key = Key::Name(name.clone());
-        let found = self.get_record(&key).await?;
-        found
-            .map(|bytes| {
-                envelope::open(NAME_MAGIC, &bytes, self.path(&key).as_ref()).map(SnapshotId)
-            })
-            .transpose()
-            .map_err(Into::into)
+        let path = self.path(&Key::Name(name.clone()));
+        Ok(self.get_sealed(NAME_MAGIC, &path).await?.map(SnapshotId))
     }
 
-    /// Succeeds too if the name is that snapshot's already.
+    /// Points a name at a snapshot. It also succeeds if the name already points there.
     pub(crate) async fn give_name(
         &self,
         name: &Name,
@@ -58,13 +52,10 @@ impl TenantStore {
 
     /// A manifest, checked against its id.
     pub(crate) async fn manifest(&self, id: SnapshotId) -> Result<Bytes, StoreError> {
-        let key = Key::Manifest(id);
-        match self.get_record(&key).await? {
+        let path = self.path(&Key::Manifest(id));
+        match self.get_record_at(&path).await? {
             Some(bytes) if SnapshotId::of(&bytes) == id => Ok(bytes),
-            Some(_) => Err(StoreError::damaged(
-                self.path(&key),
-                "its hash does not match",
-            )),
+            Some(_) => Err(StoreError::damaged(path, "its hash does not match")),
             None => Err(StoreError::NoSuchSnapshot(id.to_string())),
         }
     }
@@ -74,7 +65,7 @@ impl TenantStore {
         Ok(found.is_some_and(|bytes| SnapshotId::of(&bytes) == id))
     }
 
-    /// The snapshot's prefetch profile, unchecked.
+    /// The snapshot's prefetch profile, which the caller must verify.
     pub(crate) async fn profile(&self, id: SnapshotId) -> Result<Option<Bytes>, StoreError> {
         self.get_record(&Key::Profile(id)).await
     }
@@ -99,12 +90,10 @@ impl TenantStore {
         Ok(ids)
     }
 
-    /// The size of all the tenant's objects, uploads in progress included. Lists them all.
+    /// The size of all the tenant's objects, including uploads in progress. It lists every object.
     pub(crate) async fn stored_bytes(&self) -> Result<u64, StoreError> {
-        self.fold(&self.prefix, |sum: &mut u64, object| {
-            *sum = sum.saturating_add(object.size)
-        })
-        .await
+        let add = |sum: &mut u64, object: ObjectMeta| *sum = sum.saturating_add(object.size);
+        self.fold(&self.prefix, add).await
     }
 
     pub(super) async fn list<T: FromStr + Ord>(
@@ -117,30 +106,23 @@ impl TenantStore {
         Ok(found)
     }
 
-    /// The objects whose names parse. Whatever else is there is not ours.
+    /// Lists the objects in a directory whose names parse as `T`. AWC did not write the others.
     pub(super) async fn listing<T: FromStr>(
         &self,
         directory: &str,
-    ) -> Result<Vec<(T, Stat)>, StoreError> {
-        let add = |found: &mut Vec<(T, Stat)>, object: ObjectMeta| {
-            let stat = Stat {
+    ) -> Result<Vec<(T, ObjectStat)>, StoreError> {
+        let add = |found: &mut Vec<(T, ObjectStat)>, object: ObjectMeta| {
+            let written_at = object.last_modified.timestamp_millis();
+            let stat = ObjectStat {
                 bytes: object.size,
-                written_at: object
-                    .last_modified
-                    .timestamp_millis()
-                    .try_into()
-                    .unwrap_or(0),
+                written_at: written_at.try_into().unwrap_or(0),
             };
-            let name = object
-                .location
-                .filename()
-                .and_then(|name| name.parse().ok());
-            found.extend(name.map(|name| (name, stat)));
+            found.extend(parse_name(&object.location).map(|name| (name, stat)));
         };
         self.fold(&self.prefix.clone().join(directory), add).await
     }
 
-    /// Sorted.
+    /// The names of a directory's subdirectories, sorted.
     pub(super) async fn directories(&self, directory: &str) -> Result<Vec<Name>, StoreError> {
         let prefix = self.prefix.clone().join(directory);
         let list = || async {
@@ -148,10 +130,7 @@ impl TenantStore {
             listed.map_err(|error| StoreError::classify(&prefix, error))
         };
         let paths = self.retry(list).await?.common_prefixes;
-        let mut names: Vec<Name> = paths
-            .iter()
-            .filter_map(|path| path.filename()?.parse().ok())
-            .collect();
+        let mut names = Vec::from_iter(paths.iter().filter_map(parse_name));
         names.sort_unstable();
         Ok(names)
     }

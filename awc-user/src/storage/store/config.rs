@@ -28,14 +28,14 @@ pub(crate) struct StoreConfig {
 }
 
 impl StoreConfig {
-    /// Where a local store lies, and so which volume's reserve its writes must respect.
+    /// The directory of a local store. Writes to it must respect that volume's reserve.
     pub(crate) fn directory(&self) -> Option<&Path> {
         let path = Path::new(self.url.strip_prefix("file://")?);
         path.is_absolute().then_some(path)
     }
 
-    /// Validates all but the `AWS_*` variables, which only the running daemon need have. Creates
-    /// nothing.
+    /// Validates the settings, and creates nothing. The `AWS_*` variables are not checked, because
+    /// only the running daemon needs to have them.
     pub(crate) fn check(&self) -> Result<(), StoreError> {
         match self.directory() {
             Some(_) => Ok(()),
@@ -51,7 +51,7 @@ pub(crate) struct Store {
     location: Arc<str>,
     prefix: ObjectPath,
     retry_for: Duration,
-    conditions: Arc<OnceCell<()>>,
+    conditional_writes_work: Arc<OnceCell<()>>,
 }
 
 impl Store {
@@ -73,17 +73,12 @@ impl Store {
                 (None, Some(rest)) => {
                     let (name, prefix) = rest.split_once('/').unwrap_or((rest, ""));
                     let bucket = Arc::new(Bucket::open(name, config, variables)?);
-                    (
-                        Arc::new(bucket.client.clone()),
-                        Backend::Bucket(bucket),
-                        prefix,
-                    )
+                    let client = Arc::new(bucket.client.clone());
+                    (client, Backend::Bucket(bucket), prefix)
                 }
                 _ => {
-                    return Err(invalid(
-                        "store.url",
-                        "use file:///directory or s3://bucket/prefix",
-                    ));
+                    let problem = "use file:///directory or s3://bucket/prefix";
+                    return Err(invalid("store.url", problem));
                 }
             };
         let prefix = ObjectPath::parse(prefix).map_err(|error| invalid("store.url", error))?;
@@ -93,7 +88,7 @@ impl Store {
             location: config.url.as_str().into(),
             prefix,
             retry_for: config.retry_for,
-            conditions: Arc::default(),
+            conditional_writes_work: Arc::default(),
         })
     }
 
@@ -105,14 +100,12 @@ impl Store {
             location: self.location.clone(),
             prefix: self.prefix.clone().join(TENANTS).join(tenant.as_str()),
             retry_for: self.retry_for,
-            conditions: self.conditions.clone(),
+            conditional_writes_work: self.conditional_writes_work.clone(),
         }
     }
 }
 
 pub(super) fn invalid(key: &'static str, problem: impl fmt::Display) -> StoreError {
-    StoreError::Config {
-        key,
-        problem: problem.to_string(),
-    }
+    let problem = problem.to_string();
+    StoreError::Config { key, problem }
 }

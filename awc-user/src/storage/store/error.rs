@@ -1,8 +1,8 @@
-//! What can go wrong in the store, and whether asking again can help.
+//! The store's errors, and which of them are worth a retry.
 
 use std::{error::Error, io, iter, time::Duration};
 
-use super::{LeaseError, Name, Refusal};
+use super::{LeaseError, Name, WriteRefusal};
 use awc_snapshot::FormatError;
 use awc_text::Visible;
 
@@ -31,12 +31,12 @@ pub(crate) enum StoreError {
     #[error(
         "snapshots kept being removed while gc read the store, so it deleted nothing; run it again"
     )]
-    Unsettled,
+    GcRaced,
     #[error(transparent)]
     Lease(#[from] LeaseError),
-    /// The caller's own check said no. Downcast it to recover the caller's type.
+    /// The caller's [`super::WriteCheck`] refused a write. Downcast to recover the caller's error.
     #[error(transparent)]
-    Refused(Refusal),
+    Refused(WriteRefusal),
 }
 
 impl From<StoreError> for awc_snapshot::Error {
@@ -117,7 +117,7 @@ impl StoreError {
                     "access is denied; `sudo awc doctor` tests the credentials and their rights: {cause}"
                 ),
             },
-            _ if may_pass(&error) => Self::Transient { object, cause },
+            _ if is_retryable(&error) => Self::Transient { object, cause },
             // S3's 409: another write to the key was in progress.
             AlreadyExists { .. } => Self::Transient { object, cause },
             _ if is_out_of_space(&error) => Self::Full { object },
@@ -126,7 +126,8 @@ impl StoreError {
     }
 }
 
-/// The client's own text ends at "error sending request", without saying why.
+/// An error's text with its root cause, because the client's own text ends at "error sending
+/// request" without saying why.
 fn describe(error: &object_store::Error) -> String {
     let (text, root) = (error.to_string(), root_cause(error));
     match text.contains(&root) {
@@ -143,14 +144,14 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn
     iter::successors(Some(error), |&error| error.source())
 }
 
-/// `object_store` keeps the types of its HTTP errors private, so their text is all there is.
-/// The tests against a mock server fail if an upgrade rewords it.
+/// Finds the HTTP status in an error's text, because `object_store` keeps the types of its HTTP
+/// errors private. The tests against a mock server fail if an upgrade rewords the text.
 pub(super) fn status(text: &str) -> Option<u16> {
     text.split_once("status code: ")?.1.get(..3)?.parse().ok()
 }
 
 /// Whether the same request to S3 may succeed later.
-pub(super) fn may_pass(error: &object_store::Error) -> bool {
+pub(super) fn is_retryable(error: &object_store::Error) -> bool {
     let text = error.to_string();
     matches!(error, object_store::Error::Generic { store: "S3", .. })
         && match status(&text) {
@@ -173,12 +174,8 @@ pub(super) fn range_was_ignored(error: &object_store::Error) -> bool {
 }
 
 pub(super) fn is_out_of_space(error: &(dyn Error + 'static)) -> bool {
+    use io::ErrorKind::{QuotaExceeded, StorageFull};
     causes(error)
         .filter_map(|error| error.downcast_ref::<io::Error>())
-        .any(|error| {
-            matches!(
-                error.kind(),
-                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
-            )
-        })
+        .any(|error| matches!(error.kind(), StorageFull | QuotaExceeded))
 }

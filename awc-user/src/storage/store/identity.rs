@@ -1,5 +1,5 @@
-//! A store's identity: a random id at its root. It moves with a copy of the store, and tells the
-//! store that an upper was made in from any other that `store.url` may name later.
+//! A store's identity is a random id at its root, which a copy of the store keeps. It tells the
+//! store that an upper was made in from any other store that `store.url` may name later.
 
 use std::{fmt, str::FromStr};
 
@@ -32,15 +32,11 @@ impl FromStr for StoreId {
 impl TenantStore {
     /// `None` if the store has not been given an identity.
     pub(crate) async fn identity(&self) -> Result<Option<StoreId>, StoreError> {
-        let path = self.identity_path();
-        let found = self.get_record_at(&path).await?;
-        found
-            .map(|bytes| envelope::open(MAGIC, &bytes, path.as_ref()).map(StoreId))
-            .transpose()
-            .map_err(Into::into)
+        let found = self.get_sealed(MAGIC, &self.identity_path()).await?;
+        Ok(found.map(StoreId))
     }
 
-    /// Gives the store an identity, unless another host does so first. Returns the one that it has.
+    /// Gives the store an identity unless it has one, and returns the identity that it then has.
     pub(crate) async fn create_identity(&self) -> Result<Option<StoreId>, StoreError> {
         let record = envelope::seal(MAGIC, &random()?[..size_of::<StoreId>()]);
         self.create_at(&self.identity_path(), &record).await?;

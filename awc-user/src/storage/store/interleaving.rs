@@ -15,19 +15,19 @@ use super::{
 
 const SEEDS: u64 = 300;
 const CLIENTS: usize = 5;
-const SWEEP: Sweep = Sweep {
+const GC_OPTIONS: Sweep = Sweep {
     dry_run: false,
     abandon_after: Duration::ZERO,
 };
 
 #[derive(Default)]
-struct Seen {
+struct Observed {
     /// Oldest first.
     published: Vec<SnapshotId>,
     /// Each checkpoint that succeeded, with the generation that its writer had taken.
     heads: Vec<(Name, u64, SnapshotId)>,
     /// Uppers that were deleted while the store failed, so that their leases and pins may remain.
-    debts: Vec<(Name, Token, SnapshotId)>,
+    unreleased: Vec<(Name, Token, SnapshotId)>,
     packs_collected: u64,
     /// Whether some base has used the packs of more than one upload.
     has_shared_packs: bool,
@@ -39,7 +39,7 @@ struct Client<'a> {
     direct: TenantStore,
     runtime: &'a Runtime,
     random: Seeded,
-    seen: &'a Mutex<Seen>,
+    observed: &'a Mutex<Observed>,
 }
 
 fn lease(store: &TenantStore, name: &Name, token: Token, base: SnapshotId) -> Lease {
@@ -78,7 +78,7 @@ impl Client<'_> {
     }
 
     fn recent(&mut self) -> SnapshotId {
-        let published = &self.seen.lock().published;
+        let published = &self.observed.lock().published;
         published[published.len() - 1 - self.random.below(published.len().min(3))]
     }
 
@@ -88,7 +88,7 @@ impl Client<'_> {
         let runtime = self.runtime.handle();
         let upload = Upload::begin(&self.store, runtime, name, IfTaken::Replace, &mut check);
         if let Ok(imported) = import(&tar[..], Box::new(upload.unwrap()), Limits::default()) {
-            self.seen.lock().published.push(imported.snapshot.id);
+            self.observed.lock().published.push(imported.snapshot.id);
         }
     }
 
@@ -108,19 +108,19 @@ impl Client<'_> {
                     let Ok(id) = self.checkpoint(&lease, last.unwrap_or(base), moves_head) else {
                         continue;
                     };
-                    let mut seen = self.seen.lock();
-                    seen.published.push(id);
+                    let mut observed = self.observed.lock();
+                    observed.published.push(id);
                     let head = moves_head.then(|| (name.clone(), taken.generation(), id));
-                    seen.heads.extend(head);
+                    observed.heads.extend(head);
                     last = Some(id);
                 }
             }
             let uploads = self.assert_whole(base, "a pinned base");
-            self.seen.lock().has_shared_packs |= uploads > 1;
+            self.observed.lock().has_shared_packs |= uploads > 1;
         }
         let ends_workspace = self.random.below(2) == 0;
         if runtime.block_on(lease.leave(ends_workspace)).is_err() {
-            self.seen.lock().debts.push((name, token, base));
+            self.observed.lock().unreleased.push((name, token, base));
         }
     }
 
@@ -161,9 +161,9 @@ impl Client<'_> {
     }
 
     fn collect(&mut self) {
-        let collection = self.store.collect(&self.store, SWEEP);
+        let collection = self.store.collect(&self.store, GC_OPTIONS);
         if let Ok(collected) = self.runtime.block_on(collection) {
-            self.seen.lock().packs_collected += collected.packs;
+            self.observed.lock().packs_collected += collected.packs;
         }
     }
 
@@ -185,20 +185,20 @@ impl Client<'_> {
     /// Checks what the other clients have left in the store, and then removes all of it.
     fn audit(&mut self) {
         let (runtime, store, seed) = (self.runtime, &self.direct, self.seed);
-        let seen = self.seen.lock();
+        let observed = self.observed.lock();
         for name in runtime.block_on(store.workspaces()).unwrap() {
-            let entries = runtime.block_on(store.chain(&name).since(0)).unwrap();
-            if let Some(head) = entries.last().unwrap().head() {
+            let records = runtime.block_on(store.chain(&name).since(0)).unwrap();
+            if let Some(head) = records.last().unwrap().head() {
                 self.assert_whole(head, "a head");
             }
-            for (_, generation, id) in seen.heads.iter().filter(|(of, ..)| *of == name) {
-                let at = entries.iter().position(|entry| entry.head() == Some(*id));
-                let before = entries[at.unwrap() - 1];
+            for (_, generation, id) in observed.heads.iter().filter(|(of, ..)| *of == name) {
+                let at = records.iter().position(|record| record.head() == Some(*id));
+                let before = records[at.unwrap() - 1];
                 let before = (before.phase(), before.generation());
                 assert_eq!(before, (Phase::Held, *generation), "seed {seed}");
             }
         }
-        for (name, token, base) in &seen.debts {
+        for (name, token, base) in &observed.unreleased {
             let lease = lease(store, name, *token, *base).found();
             runtime.block_on(lease.leave(true)).unwrap();
         }
@@ -212,10 +212,10 @@ impl Client<'_> {
             }
         }
         let removed = runtime.block_on(store.removed()).unwrap();
-        for id in &seen.published {
+        for id in &observed.published {
             assert!(removed.contains(id), "seed {seed}: {id} vanished");
         }
-        runtime.block_on(store.collect(store, SWEEP)).unwrap();
+        runtime.block_on(store.collect(store, GC_OPTIONS)).unwrap();
     }
 }
 
@@ -229,14 +229,14 @@ fn no_interleaving_loses_a_needed_pack_or_lets_a_stale_holder_publish() {
     let runtimes = Vec::from_iter((0..CLIENTS).map(one_thread).map(Result::unwrap));
     let (mut heads, mut packs_collected, mut has_shared_packs) = (0, 0, false);
     for seed in 0..SEEDS {
-        let (schedule, seen) = (Schedule::new(seed, CLIENTS), Mutex::default());
+        let (schedule, observed) = (Schedule::new(seed, CLIENTS), Mutex::default());
         let client = |number: usize, store| Client {
             seed,
             store,
             direct: schedule.direct(),
             runtime: &runtimes[number % CLIENTS],
             random: Seeded::new(seed << 8 | number as u64),
-            seen: &seen,
+            observed: &observed,
         };
         let mut alone = client(CLIENTS, schedule.direct());
         alone.import();
@@ -263,9 +263,9 @@ fn no_interleaving_loses_a_needed_pack_or_lets_a_stale_holder_publish() {
             let left = schedule.count("packs") + schedule.count("snapshots");
             assert_eq!(left, 0, "seed {seed}");
         }
-        heads += seen.lock().heads.len() as u64;
-        packs_collected += seen.lock().packs_collected;
-        has_shared_packs |= seen.lock().has_shared_packs;
+        heads += observed.lock().heads.len() as u64;
+        packs_collected += observed.lock().packs_collected;
+        has_shared_packs |= observed.lock().has_shared_packs;
     }
     assert!(has_shared_packs);
     assert!(

@@ -1,8 +1,10 @@
-//! The names and ids that keys are made of. None can hold a separator or leave its directory.
+//! The keys of a tenant's objects. They consist of validated names and ids, so no key can leave its
+//! directory.
 
-use std::fmt;
+use std::{fmt, str::FromStr};
 
 use awc_snapshot::{Name, PackId, SnapshotId, UploadId};
+use object_store::path::Path;
 
 use super::{StoreError, pin::Pin};
 
@@ -16,8 +18,9 @@ pub(super) enum Key {
     Removed(SnapshotId),
     Profile(SnapshotId),
     Pin(Pin),
+    /// A workspace's lease record with this number.
     Lease(Name, u64),
-    /// By generation.
+    /// The latest renewal of one generation of a workspace's lease.
     Renewal(Name, u64),
     Probe([u8; 16]),
 }
@@ -46,6 +49,11 @@ impl fmt::Display for Key {
             Self::Probe(id) => write!(f, "probes/{}", hex::encode(id)),
         }
     }
+}
+
+/// Parses the last part of an object's path.
+pub(super) fn parse_name<T: FromStr>(path: &Path) -> Option<T> {
+    path.filename()?.parse().ok()
 }
 
 pub(super) fn random() -> Result<[u8; 16], StoreError> {

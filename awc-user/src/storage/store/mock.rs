@@ -21,8 +21,8 @@ pub(super) enum Fault {
     CutBody,
     /// The request takes effect, and the connection closes with no reply.
     LoseReply,
-    /// Another writer creates the object just before.
-    Forestall,
+    /// Another writer creates the object just before the request.
+    CreatedByOther,
     /// The answer has this status and this S3 error code.
     Code(u16, &'static str),
     /// The request is read, and never answered.
@@ -36,11 +36,11 @@ pub(super) enum Fault {
 #[derive(Default)]
 pub(super) struct State {
     pub objects: BTreeMap<String, Vec<u8>>,
-    /// Each is spent on the first request whose method and path start with its text.
+    /// Each fault hits the first request whose method and path start with its text, and is removed.
     pub faults: Vec<(String, Fault)>,
     /// The request line and the headers of each request.
     pub requests: Vec<Vec<String>>,
-    /// As older Ceph does when the right to list is limited to a prefix.
+    /// Older Ceph does this when the right to list is limited to a prefix.
     pub answers_403_for_missing: bool,
     /// Connections that are kept open without an answer.
     held: Vec<TcpStream>,
@@ -79,23 +79,19 @@ impl MockS3 {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let mut access = access();
         change(&mut access);
-        let config = config(
-            &format!("http://{}", listener.local_addr().unwrap()),
-            access,
-        );
+        let endpoint = format!("http://{}", listener.local_addr().unwrap());
+        let config = config(&endpoint, access);
         let store = Store::open_with(&config, &Variables::placeholder_keys()).unwrap();
         let state = Arc::<Mutex<State>>::default();
         let shared = state.clone();
         thread::spawn(move || {
             for connection in listener.incoming() {
-                // A client that has what it needs hangs up.
+                // An error only means that the client hung up once it had what it needed.
                 let _ = serve(&connection.unwrap(), &shared);
             }
         });
-        Self {
-            state,
-            store: store.tenant(&"t".parse().unwrap()),
-        }
+        let store = store.tenant(&"t".parse().unwrap());
+        Self { state, store }
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -103,9 +99,8 @@ impl MockS3 {
     }
 
     pub(super) fn inject(&self, method: &str, directory: &str, fault: Fault) {
-        self.state()
-            .faults
-            .push((format!("{method} /bucket/tenants/t/{directory}/"), fault));
+        let start = format!("{method} /bucket/tenants/t/{directory}/");
+        self.state().faults.push((start, fault));
     }
 }
 
@@ -120,18 +115,13 @@ fn serve(mut connection: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
     let request = head.first().ok_or(io::ErrorKind::UnexpectedEof)?;
     let words: Vec<&str> = request.split([' ', '?']).collect();
 
-    let State {
-        objects,
-        faults,
-        requests,
-        answers_403_for_missing,
-        held,
-    } = &mut *state.lock().unwrap();
-    requests.push(head.clone());
-    let fault = faults
+    let state = &mut *state.lock().unwrap();
+    let (objects, faults) = (&mut state.objects, &mut state.faults);
+    state.requests.push(head.clone());
+    let due = faults
         .iter()
-        .position(|(start, _)| request.starts_with(start))
-        .map(|at| faults.remove(at).1);
+        .position(|fault| request.starts_with(&fault.0));
+    let fault = due.map(|at| faults.remove(at).1);
     let pause = match fault {
         Some(Fault::Slow(whole)) => whole / STEPS,
         _ => Duration::ZERO,
@@ -144,9 +134,9 @@ fn serve(mut connection: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
         input.read_exact(piece)?;
     }
     if matches!(fault, Some(Fault::Silence | Fault::StopMidway)) {
-        held.push(connection.try_clone()?);
+        state.held.push(connection.try_clone()?);
     }
-    if fault == Some(Fault::Forestall) {
+    if fault == Some(Fault::CreatedByOther) {
         objects.insert(words[1].into(), b"another writer's".into());
     }
     let mut extra = String::new();
@@ -165,7 +155,7 @@ fn serve(mut connection: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
             objects.remove(words[1]);
             (204, Vec::new())
         }
-        (_, _, None) if *answers_403_for_missing => (403, Vec::new()),
+        (_, _, None) if state.answers_403_for_missing => (403, Vec::new()),
         (_, _, None) => (404, Vec::new()),
         (_, _, Some(object)) => {
             match header("range: bytes=").and_then(|range| range.split_once('-')) {
@@ -200,9 +190,8 @@ fn serve(mut connection: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
 
 /// Every object whose key starts with the query's `prefix`, in one page.
 fn listing(objects: &BTreeMap<String, Vec<u8>>, query: &str) -> String {
-    let prefix = query
-        .split('&')
-        .find_map(|pair| pair.strip_prefix("prefix="));
+    let mut pairs = query.split('&');
+    let prefix = pairs.find_map(|pair| pair.strip_prefix("prefix="));
     let prefix = prefix.unwrap_or_default().replace("%2F", "/");
     let entries = objects.iter().filter_map(|(path, object)| {
         let key = path.strip_prefix("/bucket/").filter(|key| key.starts_with(&prefix))?;
@@ -211,8 +200,6 @@ fn listing(objects: &BTreeMap<String, Vec<u8>>, query: &str) -> String {
             "<Contents><Key>{key}</Key><Size>{size}</Size><LastModified>{time}</LastModified></Contents>"
         ))
     });
-    format!(
-        "<ListBucketResult>{}</ListBucketResult>",
-        String::from_iter(entries)
-    )
+    let entries = String::from_iter(entries);
+    format!("<ListBucketResult>{entries}</ListBucketResult>")
 }

@@ -12,6 +12,7 @@ mod directory;
 mod error;
 mod gc;
 mod identity;
+mod idle_timeout;
 #[cfg(test)]
 mod interleaving;
 mod key;
@@ -20,9 +21,8 @@ mod lease;
 mod mock;
 mod objects;
 mod outcome;
+mod pack_check;
 mod pin;
-mod presence;
-mod progress;
 mod s3;
 #[cfg(test)]
 mod schedule;
@@ -36,10 +36,10 @@ pub(crate) use diagnosis::{Finding, MAX_DIAGNOSIS_TIME, Verdict, diagnose};
 pub(crate) use error::{StoreError, is_transient};
 pub(crate) use gc::{Collected, Kept, Sweep};
 pub(crate) use identity::StoreId;
+pub(crate) use idle_timeout::while_answering;
 pub(crate) use lease::{
     Checkpoint, Entry, Lease, LeaseError, Origin, Phase, RequestKey, Status, Terms, Token,
 };
 pub(crate) use objects::TenantStore;
-pub(crate) use progress::while_answering;
 pub(crate) use s3::{Credentials, Encryption, S3Access};
-pub(crate) use upload::{IfTaken, PACKS_IN_FLIGHT, Refusal, Upload, WriteCheck};
+pub(crate) use upload::{IfTaken, PACKS_IN_FLIGHT, Upload, WriteCheck, WriteRefusal};

@@ -1,4 +1,5 @@
-//! One tenant's objects. No read holds more than it asked for, whatever the server sends.
+//! Reads, writes, lists and deletes one tenant's objects. No read holds more bytes in memory than
+//! it asked for, whatever the server sends.
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
@@ -10,9 +11,10 @@ use object_store::{
     PutPayload, path::Path,
 };
 use tokio::{sync::OnceCell, time::Instant};
+use zerocopy::FromBytes;
 
 use super::{StoreError, backend::Backend, error::range_was_ignored, key::Key};
-use awc_snapshot::PackId;
+use awc_snapshot::{PackId, envelope};
 
 const MAX_RECORD_BYTES: u64 = 64 << 10;
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
@@ -30,12 +32,12 @@ pub(crate) struct TenantStore {
     pub(super) location: Arc<str>,
     pub(super) prefix: Path,
     pub(super) retry_for: Duration,
-    /// Set once the server has been seen to honour conditions.
-    pub(super) conditions: Arc<OnceCell<()>>,
+    /// Set once the server has been seen to honour conditional writes.
+    pub(super) conditional_writes_work: Arc<OnceCell<()>>,
 }
 
 impl TenantStore {
-    /// Exactly these bytes of a pack, unverified. Tries once: the caller owns the deadline.
+    /// Reads exactly this range of a pack, unverified. It tries once, so the caller must retry.
     pub(crate) async fn read_pack(
         &self,
         pack: PackId,
@@ -52,24 +54,20 @@ impl TenantStore {
             Err(StoreError::Permanent { object, .. })
                 if self.ends_before(pack, range.end).await =>
             {
-                let cause = "it is too short";
-                Err(StoreError::damaged(object, cause))
+                Err(StoreError::damaged(object, "it is too short"))
             }
             reply => collect(&path, reply?, range).await,
         }
     }
 
     async fn ends_before(&self, pack: PackId, end: u64) -> bool {
-        let length = self
-            .clone()
-            .without_retries()
-            .size_of(&Key::Pack(pack))
-            .await;
+        let store = self.clone().without_retries();
+        let length = store.size_of(&Key::Pack(pack)).await;
         matches!(length, Ok(Some(length)) if length < end)
     }
 
-    /// Like [`Self::read_pack`], but it hands the bytes over as they come, and is short if the pack
-    /// ends first. It fails if ranges are ignored.
+    /// Like [`Self::read_pack`], but passes the bytes to `take` as they arrive, and stops early if
+    /// the pack ends first. It fails if the server ignores ranges.
     pub(crate) async fn stream_pack(
         &self,
         pack: PackId,
@@ -105,24 +103,21 @@ impl TenantStore {
         let is_retried =
             |error: &StoreError| error.is_transient() && started.elapsed() < self.retry_for;
         let outcome = attempt.retry(BACKOFF).when(is_retried).await;
-        outcome.inspect(|_| super::progress::note_answer())
+        outcome.inspect(|_| super::idle_timeout::note_answer())
     }
 
     pub(super) fn path(&self, key: &Key) -> Path {
-        self.prefix
-            .parts()
-            .chain(Path::from(key.to_string()).parts())
-            .collect()
+        let relative = Path::from(key.to_string());
+        self.prefix.parts().chain(relative.parts()).collect()
     }
 
     fn path_to_write(&self, key: &Key) -> Result<Path, StoreError> {
         let path = self.path(key);
-        match crate::fault::point(key) {
-            Ok(()) => Ok(path),
-            Err(_) => Err(StoreError::Full {
-                object: path.into(),
-            }),
+        if crate::fault::point(key).is_err() {
+            let object = path.into();
+            return Err(StoreError::Full { object });
         }
+        Ok(path)
     }
 
     pub(super) async fn get_record(&self, key: &Key) -> Result<Option<Bytes>, StoreError> {
@@ -131,6 +126,17 @@ impl TenantStore {
 
     pub(super) async fn get_record_at(&self, path: &Path) -> Result<Option<Bytes>, StoreError> {
         self.retry(|| self.try_get_record(path)).await
+    }
+
+    /// Reads a record, checks its envelope, and returns its body.
+    pub(super) async fn get_sealed<T: FromBytes>(
+        &self,
+        magic: [u8; 4],
+        path: &Path,
+    ) -> Result<Option<T>, StoreError> {
+        let found = self.get_record_at(path).await?;
+        let body = found.map(|bytes| envelope::open(magic, &bytes, path.as_ref()));
+        Ok(body.transpose()?)
     }
 
     /// The length of an object, or `None` if the store does not have it.
@@ -177,8 +183,9 @@ impl TenantStore {
         self.retry(attempt).await
     }
 
-    /// Writes a record unless its key is taken, and says whether the key now holds it. The
-    /// record must be unique to its writer: that is how a write whose reply was lost is known.
+    /// Writes a record unless its key is taken, and returns whether the key now holds this record.
+    /// The record must be unique to its writer, so that a retry recognises a write whose reply was
+    /// lost.
     pub(super) async fn create(&self, key: &Key, record: &Bytes) -> Result<bool, StoreError> {
         self.create_at(&self.path_to_write(key)?, record).await
     }
@@ -211,7 +218,7 @@ impl TenantStore {
         .await
     }
 
-    /// Folds over the objects beneath `prefix`, from the start again after a transient failure.
+    /// Folds over the objects beneath `prefix`. After a transient failure it starts over.
     pub(super) async fn fold<T: Default>(
         &self,
         prefix: &Path,
@@ -253,19 +260,13 @@ async fn stream(
     }
     let (mut skip, mut left) = (length(reply.range.start..wanted.start), length(wanted));
     let GetResultPayload::Stream(mut body) = reply.payload else {
-        return reply
-            .bytes()
-            .await
-            .map(|bytes| take(&bytes))
-            .map_err(failed);
+        take(&reply.bytes().await.map_err(failed)?);
+        return Ok(());
     };
     while left > 0 {
         let Some(mut piece) = body.try_next().await.map_err(failed)? else {
-            let cause = "the reply ended early".to_owned();
-            return Err(StoreError::Transient {
-                object: path.to_string(),
-                cause,
-            });
+            let (object, cause) = (path.to_string(), "the reply ended early".to_owned());
+            return Err(StoreError::Transient { object, cause });
         };
         skip -= piece.split_to(skip.min(piece.len())).len();
         piece.truncate(left);

@@ -1,7 +1,6 @@
-//! The two things that happen to a snapshot, each once and for good: its upload is published or
-//! abandoned, and it is removed. The objects that say so are never deleted.
+//! Records the two final events of a snapshot: its upload is published or abandoned, and it is
+//! removed. The objects that record them are never deleted.
 
-use awc_snapshot::FormatError;
 use bytes::Bytes;
 use futures_util::future::join;
 use object_store::PutPayload;
@@ -10,8 +9,7 @@ use super::{
     LeaseError, Name, StoreError, TenantStore,
     key::{Key, REMOVED, random},
 };
-use awc_snapshot::Manifest;
-use awc_snapshot::{SnapshotId, UploadId, envelope};
+use awc_snapshot::{FormatError, Manifest, SnapshotId, UploadId, envelope};
 
 const MAGIC: [u8; 4] = *b"AWCU";
 const ABANDONED: [u8; 32] = [0; 32];
@@ -28,19 +26,14 @@ pub(super) fn published(id: SnapshotId) -> Bytes {
 
 impl TenantStore {
     pub(super) async fn outcome(&self, upload: UploadId) -> Result<Option<Outcome>, StoreError> {
-        let key = Key::Outcome(upload);
-        let Some(bytes) = self.get_record(&key).await? else {
-            return Ok(None);
-        };
-        Ok(Some(
-            match envelope::open(MAGIC, &bytes, self.path(&key).as_ref())? {
-                ABANDONED => Outcome::Abandoned,
-                id => Outcome::Published(SnapshotId(id)),
-            },
-        ))
+        let path = self.path(&Key::Outcome(upload));
+        Ok(self.get_sealed(MAGIC, &path).await?.map(|id| match id {
+            ABANDONED => Outcome::Abandoned,
+            id => Outcome::Published(SnapshotId(id)),
+        }))
     }
 
-    /// Stops the upload from publishing, unless it has. Returns which it is.
+    /// Stops an upload from publishing, unless it already has. Returns the final outcome.
     pub(super) async fn abandon(&self, upload: UploadId) -> Result<Outcome, StoreError> {
         self.check_conditions().await?;
         let key = Key::Outcome(upload);
@@ -53,7 +46,7 @@ impl TenantStore {
 
     /// Whether the snapshot was published and has not been removed.
     pub(crate) async fn is_published(&self, id: SnapshotId) -> Result<bool, StoreError> {
-        // A removal is never deleted, so the order of these two does not matter.
+        // A removal is never deleted, so the order of these two reads does not matter.
         let (removal, manifest) = join(self.get_record(&Key::Removed(id)), self.manifest(id)).await;
         if removal?.is_some() {
             return Ok(false);
@@ -65,13 +58,13 @@ impl TenantStore {
         Ok(self.outcome(upload).await? == Some(Outcome::Published(id)))
     }
 
-    /// Takes a snapshot and its name out of use. Its data stays until a collector finds that no
-    /// workspace needs it. Run again, it finishes what was interrupted.
+    /// Takes a snapshot and its name out of use. The data stays until gc finds that no workspace
+    /// needs it. A second call finishes a removal that was interrupted.
     pub(crate) async fn remove(&self, name_or_id: &str) -> Result<SnapshotId, StoreError> {
         let id = self.resolve(name_or_id).await?;
         let names = match name_or_id.parse::<Name>() {
             Ok(name) => vec![name],
-            // A damaged manifest is a reason to remove a snapshot, so it is not read.
+            // The manifest is not verified, because damage is a reason to remove a snapshot.
             Err(_) if self.get_record(&Key::Manifest(id)).await?.is_none() => {
                 return Err(StoreError::NoSuchSnapshot(name_or_id.to_owned()));
             }
@@ -99,17 +92,17 @@ impl TenantStore {
         Ok(())
     }
 
-    /// The object is empty, so that a full local store needs no block for it.
+    /// Records a removal. The object is empty, so that a full local store needs no block for it.
     pub(super) async fn mark_removed(&self, id: SnapshotId) -> Result<(), StoreError> {
         self.put(&Key::Removed(id), PutPayload::new()).await
     }
 
-    /// Sorted.
+    /// Every snapshot that has been removed, sorted.
     pub(crate) async fn removed(&self) -> Result<Vec<SnapshotId>, StoreError> {
         self.list(REMOVED).await
     }
 
-    /// Finds out, once, whether a create-only write is refused when its key is taken.
+    /// Checks that the store refuses a create-only write to a taken key. A success is remembered.
     pub(crate) async fn check_conditions(&self) -> Result<(), StoreError> {
         let test = || async {
             let key = Key::Probe(random()?);
@@ -121,6 +114,9 @@ impl TenantStore {
                 false => Ok(()),
             }
         };
-        self.conditions.get_or_try_init(test).await.copied()
+        self.conditional_writes_work
+            .get_or_try_init(test)
+            .await
+            .copied()
     }
 }

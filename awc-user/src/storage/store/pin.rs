@@ -1,7 +1,7 @@
-//! Pins, which keep a snapshot's data after it has been removed. They never expire.
+//! Store pins, which keep a snapshot's data after the snapshot has been removed. They never expire.
 //!
-//! A pin counts only if its writer afterwards found the snapshot not removed, or still a head.
-//! `gc` says why that is enough.
+//! A pin counts only if its writer afterwards found the snapshot not removed, or still a head. The
+//! header of the `gc` module shows why that is enough.
 
 use std::{fmt, str::FromStr};
 
@@ -10,13 +10,13 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned, little_e
 use super::{
     StoreError, TenantStore,
     key::{Key, PINS},
-    lease::{Label, Token},
+    lease::{PaddedText, Token},
 };
 use awc_snapshot::{SnapshotId, UploadId, envelope};
 
 const MAGIC: [u8; 4] = *b"AWCP";
 
-/// All that a collector needs is in the key. No key is used again once it has been deleted.
+/// A pin's key, which holds all that gc needs. A key is never used again once it is deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Pin {
     pub(super) holder: Token,
@@ -28,11 +28,12 @@ pub(crate) struct Pin {
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
-pub(super) struct Note {
-    pub workspace: Label,
-    pub host: Label,
-    /// A checkpoint's upload, and the record that was newest before it if it moves the head.
+pub(super) struct PinDetails {
+    pub workspace: PaddedText,
+    pub host: PaddedText,
+    /// The checkpoint's upload, or zeros for the pin of a base.
     pub upload: UploadId,
+    /// The number of the newest lease record before a checkpoint that moves the head, or else 0.
     pub after: U64,
 }
 
@@ -57,18 +58,17 @@ impl FromStr for Pin {
 }
 
 impl TenantStore {
-    pub(super) async fn put_pin(&self, pin: &Pin, note: &Note) -> Result<(), StoreError> {
-        let note = envelope::seal(MAGIC, note.as_bytes());
-        self.put(&Key::Pin(*pin), note.into()).await
+    pub(super) async fn put_pin(
+        &self,
+        pin: &Pin,
+        pin_details: &PinDetails,
+    ) -> Result<(), StoreError> {
+        let pin_details = envelope::seal(MAGIC, pin_details.as_bytes());
+        self.put(&Key::Pin(*pin), pin_details.into()).await
     }
 
-    pub(super) async fn note(&self, pin: &Pin) -> Result<Option<Note>, StoreError> {
-        let key = Key::Pin(*pin);
-        let found = self.get_record(&key).await?;
-        found
-            .map(|bytes| envelope::open(MAGIC, &bytes, self.path(&key).as_ref()))
-            .transpose()
-            .map_err(Into::into)
+    pub(super) async fn pin_details(&self, pin: &Pin) -> Result<Option<PinDetails>, StoreError> {
+        self.get_sealed(MAGIC, &self.path(&Key::Pin(*pin))).await
     }
 
     pub(super) async fn unpin(&self, pin: &Pin) -> Result<(), StoreError> {

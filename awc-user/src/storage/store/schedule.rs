@@ -125,7 +125,7 @@ fn tenant(objects: Arc<dyn ObjectStore>) -> TenantStore {
         location: "memory://".into(),
         prefix: Path::default(),
         retry_for: Duration::ZERO,
-        conditions: Arc::new(().into()),
+        conditional_writes_work: Arc::new(().into()),
     }
 }
 

@@ -17,20 +17,13 @@ fn pack() -> Bytes {
 
 fn publish(runtime: &Runtime, s3: &MockS3) -> Result<(PackId, SnapshotId), StoreError> {
     let mut check = |_| Ok(());
-    let mut upload = Upload::begin(
-        &s3.store,
-        runtime.handle(),
-        "base".parse().unwrap(),
-        IfTaken::Refuse,
-        &mut check,
-    )?;
+    let (handle, name) = (runtime.handle(), "base".parse().unwrap());
+    let mut upload = Upload::begin(&s3.store, handle, name, IfTaken::Refuse, &mut check)?;
     let id = upload.next_pack();
     let own = |error| StoreError::try_from(error).unwrap();
     upload.put_pack(vec![pack()]).map_err(own)?;
-    Ok((
-        id,
-        Box::new(upload).publish("manifest".into()).map_err(own)?.0,
-    ))
+    let (snapshot, _) = Box::new(upload).publish("manifest".into()).map_err(own)?;
+    Ok((id, snapshot))
 }
 
 #[test]
@@ -83,10 +76,8 @@ fn a_failure_at_any_step_leaves_nothing() {
     let (runtime, s3) = (Runtime::new().unwrap(), MockS3::start());
     for directory in ["packs", "snapshots", "uploads"] {
         s3.inject("PUT", directory, Fault::Status(403));
-        assert!(matches!(
-            publish(&runtime, &s3),
-            Err(StoreError::Permanent { .. })
-        ));
+        let refused = publish(&runtime, &s3);
+        assert!(matches!(refused, Err(StoreError::Permanent { .. })));
         assert!(s3.state().objects.is_empty(), "{directory}");
     }
     s3.inject("PUT", "names", Fault::Status(403));
@@ -102,14 +93,12 @@ fn is_left_to_the_collector(s3: &MockS3) -> bool {
 #[test]
 fn an_upload_that_loses_a_race_removes_only_its_own() {
     let (runtime, s3) = (Runtime::new().unwrap(), MockS3::start());
-    s3.inject("PUT", "uploads", Fault::Forestall);
+    s3.inject("PUT", "uploads", Fault::CreatedByOther);
     assert!(matches!(publish(&runtime, &s3), Err(StoreError::Abandoned)));
     assert_eq!(s3.state().objects.len(), 1, "the collector's outcome stays");
-    s3.inject("PUT", "names", Fault::Forestall);
-    assert!(matches!(
-        publish(&runtime, &s3),
-        Err(StoreError::NameTaken(_))
-    ));
+    s3.inject("PUT", "names", Fault::CreatedByOther);
+    let refused = publish(&runtime, &s3);
+    assert!(matches!(refused, Err(StoreError::NameTaken(_))));
     assert!(is_left_to_the_collector(&s3));
     assert_eq!(
         s3.state().objects["/bucket/tenants/t/names/base"],
@@ -132,54 +121,34 @@ fn a_missing_bucket_is_not_taken_for_a_missing_snapshot() {
     let (runtime, s3) = (Runtime::new().unwrap(), MockS3::start());
     s3.inject("GET", "names", Fault::Code(404, "NoSuchBucket"));
     let error = runtime.block_on(s3.store.resolve("base")).unwrap_err();
-    assert!(matches!(
-        error,
-        StoreError::Config {
-            key: "store.url",
-            ..
-        }
-    ));
+    assert!(matches!(error, StoreError::Config { key, .. } if key == "store.url"));
 }
 
 #[test]
 fn a_newer_record_is_told_from_a_damaged_one() {
     let record = envelope::seal(*b"TEST", &[7; 4]);
-    assert_eq!(
-        envelope::open::<[u8; 4]>(*b"TEST", &record, "r").unwrap(),
-        [7; 4]
-    );
+    let open = |record: &[u8]| envelope::open::<[u8; 4]>(*b"TEST", record, "r");
+    assert_eq!(open(&record).unwrap(), [7; 4]);
     for at in 0..record.len() {
         let mut flipped = record.to_vec();
         flipped[at] ^= 1;
         for damaged in [&flipped, &record[..at]] {
-            assert!(matches!(
-                envelope::open::<[u8; 4]>(*b"TEST", damaged, "r"),
-                Err(FormatError::Damaged { .. })
-            ));
+            assert!(matches!(open(damaged), Err(FormatError::Damaged { .. })));
         }
     }
     let mut newer = b"TEST\x02\0\0\0a longer body".to_vec();
     newer.extend(blake3::hash(&newer).as_bytes());
     assert!(matches!(
-        envelope::open::<[u8; 4]>(*b"TEST", &newer, "r"),
+        open(&newer),
         Err(FormatError::Version { found: 2, .. })
     ));
 }
 
 #[test]
 fn names_cannot_leave_their_directory_or_pass_for_ids() {
-    for name in [
-        "",
-        ".",
-        "..",
-        "a/b",
-        "-a",
-        "a b",
-        "a#1",
-        "é",
-        &"a".repeat(64),
-        &"z".repeat(129),
-    ] {
+    let (like_an_id, too_long) = ("a".repeat(64), "z".repeat(129));
+    let malformed = ["", ".", "..", "a/b", "-a", "a b", "a#1", "é"];
+    for name in malformed.into_iter().chain([&*like_an_id, &*too_long]) {
         assert!(name.parse::<Name>().is_err(), "{name:?}");
     }
 }

@@ -1,9 +1,9 @@
 //! Writes one snapshot: packs, then the manifest, then the upload's outcome, then a checkpoint's
 //! head, then the name.
 //!
-//! Each is durable before the next begins. An upload dropped before its outcome deletes what it
-//! wrote. After that anybody may be using it, so only a collector deletes it.
-//! Everything here blocks, dropping too, so it belongs on a blocking thread.
+//! Each step is durable before the next begins. An upload that is dropped before its outcome
+//! deletes what it wrote. After the outcome anybody may be using the snapshot, so only gc deletes
+//! it. Every call here blocks, and so does the drop, so an upload belongs on a blocking thread.
 
 use std::{collections::VecDeque, error::Error, panic};
 
@@ -21,15 +21,15 @@ use awc_snapshot::{PackId, SnapshotId, SnapshotSink, UploadId, envelope};
 
 pub(crate) const PACKS_IN_FLIGHT: usize = 3;
 
-pub(crate) type Refusal = Box<dyn Error + Send + Sync>;
+pub(crate) type WriteRefusal = Box<dyn Error + Send + Sync>;
 
-/// Is told the size of each object before it is written, and can refuse it.
-pub(crate) type WriteCheck<'a> = &'a mut (dyn FnMut(u64) -> Result<(), Refusal> + Send);
+/// A callback that is told the size of each object before it is written, and can refuse it.
+pub(crate) type WriteCheck<'a> = &'a mut (dyn FnMut(u64) -> Result<(), WriteRefusal> + Send);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum IfTaken {
     Refuse,
-    /// The name moves. The snapshot that had it stays, under its id.
+    /// The name moves to the new snapshot. The snapshot that had it stays, under its id.
     Replace,
 }
 
@@ -43,7 +43,7 @@ pub(crate) struct Upload<'a> {
     packs: u32,
     stored_bytes: u64,
     in_flight: VecDeque<JoinHandle<Result<(), StoreError>>>,
-    /// Oldest first, so that removing from the end never leaves a reference dangling.
+    /// What a drop deletes. It is oldest first, so deleting from the end leaves nothing dangling.
     to_remove: Vec<Key>,
 }
 
@@ -58,8 +58,9 @@ impl<'a> Upload<'a> {
         Self::new(store, runtime, Some((name, if_taken)), check)
     }
 
-    /// Fails with [`super::LeaseError::Lost`], now or in [`Self::publish`], if it would move the
-    /// head without the lease. A name that is taken meanwhile fails it with the head moved.
+    /// Begins a checkpoint's upload. It fails with [`super::LeaseError::Lost`], now or in
+    /// [`Self::publish`], if it would move the head without the lease. If the name is taken
+    /// meanwhile, publishing fails after the head has moved.
     pub(crate) fn checkpoint(
         checkpoint: Checkpoint,
         runtime: &Handle,
@@ -97,13 +98,13 @@ impl<'a> Upload<'a> {
         })
     }
 
-    async fn conclude(&mut self, id: SnapshotId, manifest: Bytes) -> Result<(), StoreError> {
+    async fn publish_steps(&mut self, id: SnapshotId, manifest: Bytes) -> Result<(), StoreError> {
         if let Some(checkpoint) = &self.checkpoint {
             checkpoint.protect(id, self.id).await?;
         }
         self.to_remove.push(Key::Manifest(id));
         self.store.put(&Key::Manifest(id), manifest.into()).await?;
-        self.decide(id).await?;
+        self.record_outcome(id).await?;
         if let Some(checkpoint) = &self.checkpoint {
             checkpoint.commit(id).await?;
         }
@@ -114,21 +115,16 @@ impl<'a> Upload<'a> {
         // A write that failed may have landed, or land yet, and a name must never dangle.
         if self.checkpoint.is_none() && named.as_ref().is_err_and(|error| !error.is_transient()) {
             let is_taken = matches!(named, Err(StoreError::NameTaken(_)));
-            if is_taken
-                || self
-                    .store
-                    .named(name)
-                    .await
-                    .is_ok_and(|now| now != Some(id))
-            {
+            let is_not_ours = |now| now != Some(id);
+            if is_taken || self.store.named(name).await.is_ok_and(is_not_ours) {
                 self.store.mark_removed(id).await?;
             }
         }
         named
     }
 
-    /// A collector takes this same key before it touches an unfinished upload's packs.
-    async fn decide(&mut self, id: SnapshotId) -> Result<(), StoreError> {
+    /// Records that the upload is published. gc races for the same key to abandon the upload.
+    async fn record_outcome(&mut self, id: SnapshotId) -> Result<(), StoreError> {
         let key = Key::Outcome(self.id);
         let created = self.store.create(&key, &outcome::published(id)).await;
         let may_be_published = match &created {
@@ -152,23 +148,17 @@ impl<'a> Upload<'a> {
     }
 
     /// Waits until at most `keep` packs are in flight.
-    fn settle(&mut self, keep: usize) -> Result<(), StoreError> {
+    fn wait_for_puts(&mut self, keep: usize) -> Result<(), StoreError> {
         while self.in_flight.len() > keep
             && let Some(put) = self.in_flight.pop_front()
         {
-            match self
-                .runtime
-                .block_on(put)
-                .map_err(|error| error.try_into_panic())
-            {
+            let joined = self.runtime.block_on(put);
+            match joined.map_err(|error| error.try_into_panic()) {
                 Ok(result) => result?,
                 Err(Ok(payload)) => panic::resume_unwind(payload),
                 Err(Err(stopped)) => {
-                    let object = format!("upload {}", self.id);
-                    return Err(StoreError::Permanent {
-                        object,
-                        cause: stopped.to_string(),
-                    });
+                    let (object, cause) = (format!("upload {}", self.id), stopped.to_string());
+                    return Err(StoreError::Permanent { object, cause });
                 }
             }
         }
@@ -193,21 +183,19 @@ impl SnapshotSink for Upload<'_> {
     }
 
     fn put_pack(&mut self, frames: Vec<Bytes>) -> Result<(), awc_snapshot::Error> {
-        self.settle(PACKS_IN_FLIGHT - 1)?;
+        self.wait_for_puts(PACKS_IN_FLIGHT - 1)?;
         let payload = PutPayload::from_iter(frames);
         self.admit(payload.content_length())?;
         let (store, key) = (self.store.clone(), Key::Pack(self.next_pack()));
         self.packs += 1;
         self.to_remove.push(key.clone());
-        self.in_flight.push_back(
-            self.runtime
-                .spawn(async move { store.put(&key, payload).await }),
-        );
+        let put = async move { store.put(&key, payload).await };
+        self.in_flight.push_back(self.runtime.spawn(put));
         Ok(())
     }
 
     fn wait_for_packs(&mut self) -> Result<(), awc_snapshot::Error> {
-        Ok(self.settle(0)?)
+        Ok(self.wait_for_puts(0)?)
     }
 
     fn publish(
@@ -219,12 +207,13 @@ impl SnapshotSink for Upload<'_> {
         let pointer = envelope::seal(NAME_MAGIC, &id.0);
         self.admit(manifest.len() + outcome::published(id).len() + pointer.len())?;
         let runtime = self.runtime.clone();
-        let published = runtime.block_on(self.conclude(id, manifest));
-        // After a transient failure the store is away, and the lease's next call does this.
+        let published = runtime.block_on(self.publish_steps(id, manifest));
+        // After a transient failure the store is down, so the lease's next call recovers instead.
         if let (Err(error), Some(checkpoint)) = (&published, &self.checkpoint)
             && !error.is_transient()
+            && let Err(error) = runtime.block_on(checkpoint.lease.recover())
         {
-            let _ = runtime.block_on(checkpoint.lease.settle());
+            tracing::warn!(upload = %self.id, %error, "cannot roll back a failed checkpoint in the store; the workspace's next checkpoint or its removal tries again");
         }
         published?;
         Ok((id, self.stored_bytes))
@@ -233,7 +222,8 @@ impl SnapshotSink for Upload<'_> {
 
 impl Drop for Upload<'_> {
     fn drop(&mut self) {
-        // Cancelling would not stop a write that has begun, and it could land after its delete.
+        // Cancelling would not stop a write that has begun, and it could land after its delete. So
+        // each is awaited. Its result does not matter, because the pack is deleted either way.
         for put in self.in_flight.drain(..) {
             let _ = self.runtime.block_on(put);
         }

@@ -25,24 +25,20 @@ const SIZE: u32 = 64 << 10;
 const BYTES: u64 = SIZE as u64;
 
 /// An object in the store, which counts its fetches.
-struct Stored {
+struct TestObject {
     object: Object,
     bytes: Bytes,
     fetches: AtomicU64,
 }
 
-impl Stored {
+impl TestObject {
     fn new(seed: u64, size: u32, kind: Kind) -> Self {
         let mut bytes = vec![0; size as usize];
-        blake3::Hasher::new()
-            .update(&seed.to_le_bytes())
-            .finalize_xof()
-            .fill(&mut bytes);
-        let object = Object {
-            hash: blake3::hash(&bytes).into(),
-            size,
-            kind,
-        };
+        let mut hasher = blake3::Hasher::new();
+        hasher.update(&seed.to_le_bytes());
+        hasher.finalize_xof().fill(&mut bytes);
+        let hash = blake3::hash(&bytes).into();
+        let object = Object { hash, size, kind };
         Self {
             object,
             bytes: bytes.into(),
@@ -65,32 +61,27 @@ impl Stored {
         Ok(())
     }
 
-    /// Reads it whole, and waits for the install.
+    /// Reads the whole object, and waits for its install.
     async fn read(&self, tenant: &TenantCache) {
         self.try_read(tenant).await.unwrap();
         tenant.cache.background.drain().await;
     }
 
     fn path(&self, tenant: &TenantCache) -> PathBuf {
-        tenant
-            .cache
-            .shared
-            .files
-            .object(&tenant.tenant.id, &self.hash)
+        let files = &tenant.cache.shared.files;
+        files.object(tenant.tenant_id(), &self.hash)
     }
 
     fn segment(&self, tenant: &TenantCache) -> Option<Segment> {
-        let held = tenant.tenant.lock();
-        let entry = held
-            .index
-            .get(&self.hash)
-            .filter(|_| held.index.is_present(&self.hash));
+        let index = &tenant.tenant.lock().index;
+        let is_present = index.is_present(&self.hash);
+        let entry = index.get(&self.hash).filter(|_| is_present);
         assert_eq!(entry.is_some(), self.path(tenant).exists());
         entry.map(|entry| entry.segment())
     }
 }
 
-impl Deref for Stored {
+impl Deref for TestObject {
     type Target = Object;
 
     fn deref(&self) -> &Object {
@@ -103,16 +94,16 @@ fn compressed(bytes: Bytes) -> Fetched {
     Fetched::new(bytes, &frame)
 }
 
-fn stored<const N: usize>() -> [Stored; N] {
+fn stored<const N: usize>() -> [TestObject; N] {
     std::array::from_fn(|seed| content(seed as u64))
 }
 
-fn content(seed: u64) -> Stored {
-    Stored::new(seed, SIZE, Kind::Content)
+fn content(seed: u64) -> TestObject {
+    TestObject::new(seed, SIZE, Kind::Content)
 }
 
-/// Where a cache lives. It has no memory tier unless a test gives it one.
-struct Site {
+/// A cache's directory and settings. The cache has no memory tier unless a test gives it one.
+struct Fixture {
     temp: TempDir,
     dir: PathBuf,
     settings: Settings,
@@ -120,8 +111,8 @@ struct Site {
     sqlite_reserve: u64,
 }
 
-impl Site {
-    /// With room for `objects` of [`SIZE`], and less than one more.
+impl Fixture {
+    /// A cache with room for exactly this many objects of [`SIZE`].
     fn holding(objects: u64) -> Self {
         let temp = tempfile::tempdir().unwrap();
         let settings = Settings {
@@ -150,14 +141,8 @@ impl Site {
     }
 
     fn start(&self) -> Cache {
-        let policy = self.policy();
-        Cache::open(
-            &self.dir,
-            self.settings,
-            || Some(policy),
-            Arc::new(Limiter::new(self.limits)),
-        )
-        .unwrap()
+        let (policy, limiter) = (self.policy(), Arc::new(Limiter::new(self.limits)));
+        Cache::open(&self.dir, self.settings, || Some(policy), limiter).unwrap()
     }
 
     async fn open(&self) -> (Cache, TenantCache) {
@@ -167,12 +152,10 @@ impl Site {
         (cache, tenant)
     }
 
-    /// As `du` counts it.
+    /// The bytes under `objects/`, as `du` counts them.
     fn allocated(&self) -> u64 {
-        walk(&self.dir.join("objects"))
-            .iter()
-            .map(|path| files::allocated_at(path))
-            .sum()
+        let paths = walk(&self.dir.join("objects"));
+        paths.iter().map(|path| files::allocated_at(path)).sum()
     }
 }
 
@@ -197,10 +180,8 @@ async fn close(cache: Cache, tenant: TenantCache) {
 }
 
 fn status(tenant: &TenantCache) -> TenantStatus {
-    let all = tenant.cache.status().tenants;
-    all.into_iter()
-        .find(|status| status.tenant == tenant.tenant.id)
-        .unwrap()
+    let mut all = tenant.cache.status().tenants.into_iter();
+    all.find(|own| own.tenant == tenant.tenant.id).unwrap()
 }
 
 fn at_level(level: Level) -> Pressure {
@@ -218,12 +199,12 @@ async fn reclaim_all(cache: &Cache) -> Usage {
     gone
 }
 
-/// Holds the keeper from another thread, as a hung disk would, until the result is dropped.
+/// Holds the [`DiskWriter`] on another thread, as a hung disk would, until the result is dropped.
 fn stall(cache: &Cache) -> std::sync::mpsc::SyncSender<()> {
     let (shared, (release, released)) =
         (Arc::clone(&cache.shared), std::sync::mpsc::sync_channel(0));
     std::thread::spawn(move || {
-        let _keeper = Keeper::of(&shared);
+        let _writer = DiskWriter::of(&shared);
         released.into_iter().for_each(drop);
     });
     release.send(()).unwrap();
@@ -231,13 +212,13 @@ fn stall(cache: &Cache) -> std::sync::mpsc::SyncSender<()> {
 }
 
 /// Thirty-two readers of two tenants, over a hundred objects of all sizes.
-fn crowd(cache: &Cache) -> tokio::task::JoinSet<()> {
+fn spawn_readers(cache: &Cache) -> tokio::task::JoinSet<()> {
     let mut readers = tokio::task::JoinSet::new();
     for reader in 0..32_u32 {
         let tenant = named(cache, ["a", "b"][reader as usize % 2]);
         readers.spawn(async move {
             for n in (0..24).map(|n| (reader * 5 + n) % 100) {
-                let object = Stored::new(n.into(), 1 + n * 1300, Kind::Content);
+                let object = TestObject::new(n.into(), 1 + n * 1300, Kind::Content);
                 object.try_read(&tenant).await.unwrap();
                 object.read(&tenant).await;
             }

@@ -5,39 +5,36 @@ use proptest::sample::select as one_of;
 use proptest::test_runner::RngSeed;
 
 use super::super::Segment;
-use super::super::entry::{Entry, State};
-use super::super::eviction::{Goal, select};
+use super::super::entry::{CacheEntry, FileState};
+use super::super::eviction::{EvictionGoal, select};
 
-fn entry() -> impl Strategy<Value = Entry> {
-    use State::*;
+fn entry() -> impl Strategy<Value = CacheEntry> {
+    use FileState::*;
     let state = one_of(&[Present, Present, Present, Installing, Corrupt, Evicted]);
-    let fields = (
-        state,
-        one_of(&Segment::ALL[..3]),
-        prop::bool::weighted(0.2),
-        0..50_u32,
-        0..20_u64,
-    );
-    fields.prop_map(|(state, earned, pinned, bytes, used)| Entry {
-        earned,
-        pinned,
-        bytes,
-        ..Entry::new(state, used)
-    })
+    let (segment, pinned) = (one_of(&Segment::ALL[..3]), prop::bool::weighted(0.2));
+    let fields = (state, segment, pinned, 0..50_u32, 0..20_u64);
+    fields.prop_map(
+        |(state, unpinned_segment, pinned, bytes, last_used)| CacheEntry {
+            unpinned_segment,
+            pinned,
+            bytes,
+            ..CacheEntry::new(state, last_used)
+        },
+    )
 }
 
-fn model(index: &[Entry], goal: Goal) -> Vec<usize> {
+fn model(index: &[CacheEntry], goal: EvictionGoal) -> Vec<usize> {
     let (mut victims, mut freed) = (Vec::new(), 0);
     for segment in [Segment::OneHit, Segment::Hot, Segment::Metadata] {
         if freed >= goal.bytes {
             break;
         }
         let mut oldest_first: Vec<_> = index.iter().enumerate().collect();
-        oldest_first.sort_by_key(|(_, entry)| entry.used);
+        oldest_first.sort_by_key(|(_, entry)| entry.last_used);
         for (key, entry) in oldest_first {
-            let spared =
-                segment != Segment::OneHit && entry.used >= goal.spare_since.unwrap_or(u64::MAX);
-            if entry.state == State::Present
+            let spared = segment != Segment::OneHit
+                && entry.last_used >= goal.spare_since.unwrap_or(u64::MAX);
+            if entry.state == FileState::Present
                 && entry.segment() == segment
                 && !spared
                 && freed < goal.bytes + goal.extra_bytes
@@ -60,7 +57,7 @@ proptest! {
         extra_bytes in 0..100_u64,
         spare_since in prop::option::of(0..20_u64),
     ) {
-        let goal = Goal { bytes, extra_bytes, spare_since };
+        let goal = EvictionGoal { bytes, extra_bytes, spare_since };
         let victims = select(index.iter().copied().enumerate(), goal);
         prop_assert_eq!(victims.iter().map(|victim| victim.key).collect::<Vec<_>>(), model(&index, goal));
     }

@@ -4,8 +4,8 @@ use super::*;
 
 #[tokio::test]
 async fn overlapping_pins_hold_across_a_restart_until_the_last_goes() {
-    let site = Site::holding(4);
-    let ((cache, a), objects) = (site.open().await, stored::<3>());
+    let fixture = Fixture::holding(4);
+    let ((cache, a), objects) = (fixture.open().await, stored::<3>());
     let [left, both, right] = &objects;
     left.read(&a).await;
     a.pin("../left\n", &[**left, **both]).await.unwrap();
@@ -16,7 +16,7 @@ async fn overlapping_pins_hold_across_a_restart_until_the_last_goes() {
     }
     close(cache, a).await;
 
-    let (cache, a) = site.open().await;
+    let (cache, a) = fixture.open().await;
     let pin = |name: &str| Pin {
         name: name.into(),
         size: Usage {
@@ -34,71 +34,48 @@ async fn overlapping_pins_hold_across_a_restart_until_the_last_goes() {
     assert!(!named(&cache, "b").unpin("right").await.unwrap());
     assert!(a.unpin("right").await.unwrap());
     reclaim_all(&cache).await;
-    assert_eq!(
-        objects
-            .each_ref()
-            .map(|object| object.segment(&a).is_some()),
-        [true, true, false]
-    );
+    let is_cached = objects.map(|object| object.segment(&a).is_some());
+    assert_eq!(is_cached, [true, true, false]);
 }
 
 #[tokio::test]
 async fn pins_that_cannot_fit_together_are_refused_before_they_are_fetched() {
-    let site = Site::holding(3);
-    let (cache, a) = site.open().await;
-    let (b, objects) = (
-        named(&cache, "b"),
-        stored::<3>().map(|stored| stored.object),
-    );
+    let fixture = Fixture::holding(3);
+    let (cache, a) = fixture.open().await;
+    let b = named(&cache, "b");
+    let objects = stored::<3>().map(|stored| stored.object);
     a.pin("base", &objects[..2]).await.unwrap();
     a.pin("again", &objects[..2]).await.unwrap();
-    let limit = b
-        .pin("base", &objects[..2])
-        .await
-        .unwrap_err()
-        .limit()
-        .unwrap();
+    let refused = b.pin("base", &objects[..2]).await.unwrap_err();
+    let limit = refused.limit().unwrap();
     assert_eq!(
         (limit.key, limit.value),
-        ("cache.max_bytes", site.settings.max_bytes)
+        ("cache.max_bytes", fixture.settings.max_bytes)
     );
     assert!(limit.observed >= 4 * BYTES && status(&b).pins.is_empty());
 
     cache.set_pressure(Pressure::normal(u64::MAX / 2));
-    let limit = b
-        .pin("base", &objects[..1])
-        .await
-        .unwrap_err()
-        .limit()
-        .unwrap();
-    assert_eq!(limit.key, "cache.min_free_bytes");
+    let refused = b.pin("base", &objects[..1]).await.unwrap_err();
+    assert_eq!(refused.limit().unwrap().key, "cache.min_free_bytes");
 }
 
 #[tokio::test]
 async fn a_damaged_pin_holds_nothing_and_spoils_no_other() {
-    let site = Site::holding(4);
-    let ((cache, a), [one, two]) = (site.open().await, stored());
+    let fixture = Fixture::holding(4);
+    let ((cache, a), [one, two]) = (fixture.open().await, stored());
     a.pin("sound", &[*one]).await.unwrap();
     a.pin("damaged", &[*two]).await.unwrap();
-    let path = site
-        .dir
-        .join("pins/a")
-        .join(blake3::hash(b"damaged").to_string());
+    let name = blake3::hash(b"damaged").to_string();
+    let path = fixture.dir.join("pins/a").join(name);
     let whole = fs::read(&path).unwrap();
     for at in 0..whole.len() {
         let mut flipped = whole.clone();
         flipped[at] ^= 1;
         for damaged in [&flipped[..], &whole[..at]] {
             fs::write(&path, damaged).unwrap();
-            Keeper::of(&cache.shared).load_pins(&a.tenant).unwrap();
-            assert_eq!(
-                status(&a)
-                    .pins
-                    .iter()
-                    .map(|pin| &pin.name)
-                    .collect::<Vec<_>>(),
-                ["sound"]
-            );
+            DiskWriter::of(&cache.shared).load_pins(&a.tenant).unwrap();
+            let names = status(&a).pins.into_iter().map(|pin| pin.name);
+            assert_eq!(Vec::from_iter(names), ["sound"]);
         }
     }
     assert!(a.unpin("damaged").await.unwrap());

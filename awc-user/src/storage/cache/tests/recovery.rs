@@ -4,20 +4,18 @@ use super::super::entry::{IN_USE, SECOND};
 use super::*;
 use crate::state::database_options;
 
-fn states(site: &Site) -> Vec<String> {
-    let database = database_options()
-        .open_read_only(site.dir.join("index.db"))
-        .unwrap();
+fn states(fixture: &Fixture) -> Vec<String> {
+    let path = fixture.dir.join("index.db");
+    let database = database_options().open_read_only(path).unwrap();
     let query = "SELECT state FROM objects ORDER BY state";
-    database
-        .read(|reader| reader.query_all(query, [], |row| row.get(0)))
-        .unwrap()
+    let states = database.read(|reader| reader.query_all(query, [], |row| row.get(0)));
+    states.unwrap()
 }
 
 #[tokio::test]
 async fn a_damaged_file_is_quarantined_fetched_again_and_later_removed() {
-    let site = Site::holding(8);
-    let ((cache, a), objects) = (site.open().await, stored::<3>());
+    let fixture = Fixture::holding(8);
+    let ((cache, a), objects) = (fixture.open().await, stored::<3>());
     let damages: [fn(&mut Vec<u8>); 3] = [
         |bytes| bytes[40_000] ^= 1,
         Vec::clear,
@@ -33,25 +31,20 @@ async fn a_damaged_file_is_quarantined_fetched_again_and_later_removed() {
         assert_eq!(object.fetches(), 2);
         assert!(fs::read(object.path(&a).with_extension("corrupt")).unwrap() == bytes);
     }
-    Keeper::of(&cache.shared).compact(entry::now());
+    DiskWriter::of(&cache.shared).compact(entry::now());
     assert_eq!(
         (status(&a).counters.corrupt, status(&a).quarantined_bytes),
         (3, 3 * BYTES)
     );
-    Keeper::of(&cache.shared).compact(entry::now() + 3601 * SECOND);
-    assert_eq!(
-        (
-            status(&a).quarantined_bytes,
-            walk(&site.dir.join("objects/a")).len()
-        ),
-        (0, 4)
-    );
+    DiskWriter::of(&cache.shared).compact(entry::now() + 3601 * SECOND);
+    let paths = walk(&fixture.dir.join("objects/a"));
+    assert_eq!((status(&a).quarantined_bytes, paths.len()), (0, 4));
 }
 
 #[tokio::test]
 async fn what_compresses_is_kept_as_its_frame_and_checked_like_the_rest() {
-    let site = Site::holding(4);
-    let ((cache, a), mut text) = (site.open().await, content(0));
+    let fixture = Fixture::holding(4);
+    let ((cache, a), mut text) = (fixture.open().await, content(0));
     text.bytes = text.bytes[..64].repeat(SIZE as usize / 64).into();
     text.object.hash = blake3::hash(&text.bytes).into();
     text.read(&a).await;
@@ -78,19 +71,19 @@ async fn what_compresses_is_kept_as_its_frame_and_checked_like_the_rest() {
 
 #[tokio::test]
 async fn files_deleted_from_outside_are_fetched_and_cached_again() {
-    let site = Site::holding(4);
-    let ((_cache, a), [one]) = (site.open().await, stored());
+    let fixture = Fixture::holding(4);
+    let ((_cache, a), [one]) = (fixture.open().await, stored());
     one.read(&a).await;
-    fs::remove_dir_all(site.dir.join("objects")).unwrap();
+    fs::remove_dir_all(fixture.dir.join("objects")).unwrap();
     one.read(&a).await;
     one.read(&a).await;
     assert_eq!((one.fetches(), status(&a).counters.corrupt), (2, 0));
 }
 
 #[tokio::test]
-async fn a_restart_squares_the_index_with_what_a_crash_left() {
-    let site = Site::holding(8);
-    let ((cache, a), [hot, lost, unrecorded, partial, torn]) = (site.open().await, stored());
+async fn a_restart_reconciles_the_index_with_what_a_crash_left() {
+    let fixture = Fixture::holding(8);
+    let ((cache, a), [hot, lost, unrecorded, partial, torn]) = (fixture.open().await, stored());
     for object in [&hot, &hot, &lost] {
         object.read(&a).await;
     }
@@ -102,10 +95,10 @@ async fn a_restart_squares_the_index_with_what_a_crash_left() {
     fs::write(partial_at.with_extension("part"), &partial.bytes[..999]).unwrap();
     fs::write(torn_at, vec![0; SIZE as usize]).unwrap();
 
-    let (_cache, a) = site.open().await;
+    let (_cache, a) = fixture.open().await;
     assert!(!partial_at.with_extension("part").exists());
     assert_eq!(
-        (hot.segment(&a), states(&site).len()),
+        (hot.segment(&a), states(&fixture).len()),
         (Some(Segment::Hot), 3)
     );
     let all = [hot, lost, unrecorded, partial, torn];
@@ -117,16 +110,16 @@ async fn a_restart_squares_the_index_with_what_a_crash_left() {
 
 #[tokio::test]
 async fn reads_do_not_wait_for_reconciliation() {
-    let site = Site::holding(4);
-    let ((cache, a), [warm, cold]) = (site.open().await, stored());
+    let fixture = Fixture::holding(4);
+    let ((cache, a), [warm, cold]) = (fixture.open().await, stored());
     warm.read(&a).await;
     close(cache, a).await;
     // Reconciliation stops at a pin that is a FIFO until someone writes to it.
-    let fifo = site.dir.join("pins/a/fifo");
+    let fifo = fixture.dir.join("pins/a/fifo");
     files::create_dir(fifo.parent().unwrap()).unwrap();
     nix::unistd::mkfifo(&fifo, nix::sys::stat::Mode::S_IRWXU).unwrap();
 
-    let cache = site.start();
+    let cache = fixture.start();
     let a = named(&cache, "a");
     warm.try_read(&a).await.unwrap();
     cold.try_read(&a).await.unwrap();
@@ -141,56 +134,54 @@ async fn reads_do_not_wait_for_reconciliation() {
 
 #[tokio::test]
 async fn a_lower_limit_at_restart_evicts_in_the_saved_order() {
-    let mut site = Site::holding(4);
-    let ((cache, a), objects) = (site.open().await, stored::<3>());
+    let mut fixture = Fixture::holding(4);
+    let ((cache, a), objects) = (fixture.open().await, stored::<3>());
     for object in objects.iter().chain(&objects).chain(&objects[..1]) {
         object.read(&a).await;
     }
     close(cache, a).await;
-    site.settings.max_bytes -= 3 * BYTES;
-    let (_cache, a) = site.open().await;
-    assert_eq!(
-        objects.map(|object| object.segment(&a)),
-        [Some(Segment::Hot), None, None]
-    );
+    fixture.settings.max_bytes -= 3 * BYTES;
+    let (_cache, a) = fixture.open().await;
+    let segments = objects.map(|object| object.segment(&a));
+    assert_eq!(segments, [Some(Segment::Hot), None, None]);
 }
 
 #[tokio::test]
 async fn eviction_leaves_a_tombstone_until_compaction() {
-    let site = Site::holding(4);
-    let ((cache, a), [one]) = (site.open().await, stored());
+    let fixture = Fixture::holding(4);
+    let ((cache, a), [one]) = (fixture.open().await, stored());
     one.read(&a).await;
     reclaim_all(&cache).await;
     cache.flush().await;
-    assert_eq!(states(&site), ["Evicted"]);
+    assert_eq!(states(&fixture), ["Evicted"]);
     for (later, tombstones) in [(0, 1), (IN_USE, 0)] {
-        Keeper::of(&cache.shared).compact(entry::now() + later);
+        DiskWriter::of(&cache.shared).compact(entry::now() + later);
         assert_eq!(status(&a).tombstones, tombstones);
     }
     close(cache, a).await;
-    let _open = site.open().await;
-    assert_eq!(states(&site), [""; 0]);
+    let _open = fixture.open().await;
+    assert_eq!(states(&fixture), [""; 0]);
 }
 
 #[tokio::test]
 async fn reads_eviction_and_pins_work_without_sqlite() {
-    let faults: [fn(&mut Site); 2] = [
-        |site| site.sqlite_reserve = u64::MAX / 2,
-        |site| {
-            fs::remove_file(site.dir.join("index.db")).unwrap();
-            fs::create_dir(site.dir.join("index.db")).unwrap();
+    let faults: [fn(&mut Fixture); 2] = [
+        |fixture| fixture.sqlite_reserve = u64::MAX / 2,
+        |fixture| {
+            fs::remove_file(fixture.dir.join("index.db")).unwrap();
+            fs::create_dir(fixture.dir.join("index.db")).unwrap();
         },
     ];
     for fault in faults {
-        let mut site = Site::holding(2);
-        let ((cache, a), [pinned, warm, cold]) = (site.open().await, stored());
+        let mut fixture = Fixture::holding(2);
+        let ((cache, a), [pinned, warm, cold]) = (fixture.open().await, stored());
         a.pin("base", &[*pinned]).await.unwrap();
         pinned.read(&a).await;
         warm.read(&a).await;
         close(cache, a).await;
-        fault(&mut site);
+        fault(&mut fixture);
 
-        let (cache, a) = site.open().await;
+        let (cache, a) = fixture.open().await;
         assert!(cache.status().index_error.is_some());
         warm.read(&a).await;
         cold.read(&a).await;
@@ -202,31 +193,26 @@ async fn reads_eviction_and_pins_work_without_sqlite() {
 
 #[tokio::test]
 async fn a_ruined_index_is_rebuilt_from_the_files() {
-    let site = Site::holding(4);
-    let ((cache, a), [one]) = (site.open().await, stored());
+    let fixture = Fixture::holding(4);
+    let ((cache, a), [one]) = (fixture.open().await, stored());
     one.read(&a).await;
     close(cache, a).await;
-    files::remove(&site.dir.join("index.db-wal")).unwrap();
-    fs::write(site.dir.join("index.db"), &one.bytes).unwrap();
-    let (cache, _) = site.open().await;
+    files::remove(&fixture.dir.join("index.db-wal")).unwrap();
+    fs::write(fixture.dir.join("index.db"), &one.bytes).unwrap();
+    let (cache, _) = fixture.open().await;
     assert_eq!(
-        (cache.status().index_error, states(&site)),
+        (cache.status().index_error, states(&fixture)),
         (None, vec!["Present".into()])
     );
 }
 
 #[tokio::test]
 async fn nothing_is_installed_beside_files_that_cannot_be_counted() {
-    let site = Site::holding(4);
-    files::create_dir(&site.dir.join("objects/a/stray")).unwrap();
-    let ((cache, a), [one]) = (site.open().await, stored());
+    let fixture = Fixture::holding(4);
+    files::create_dir(&fixture.dir.join("objects/a/stray")).unwrap();
+    let ((cache, a), [one]) = (fixture.open().await, stored());
     one.read(&a).await;
-    assert!(
-        cache
-            .status()
-            .scan_error
-            .unwrap()
-            .contains("objects/a/stray")
-    );
+    let error = cache.status().scan_error.unwrap();
+    assert!(error.contains("objects/a/stray"));
     assert_eq!(one.segment(&a), None);
 }

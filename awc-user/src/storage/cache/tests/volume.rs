@@ -10,9 +10,9 @@ use super::*;
 
 const MIB: u64 = 1 << 20;
 
-fn on_own_volume(test: impl AsyncFnOnce(&mut Site) + Send) {
+fn on_own_volume(test: impl AsyncFnOnce(&mut Fixture) + Send) {
     let name = thread::current().name().unwrap().to_owned();
-    let mut site = Site::holding(1024);
+    let mut fixture = Fixture::holding(1024);
     let isolated = || {
         if let Err(error) = unshare(CloneFlags::CLONE_NEWNS) {
             assert!(
@@ -23,20 +23,14 @@ fn on_own_volume(test: impl AsyncFnOnce(&mut Site) + Send) {
         }
         let none = None::<&str>;
         mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none).unwrap();
-        fs::create_dir(&site.dir).unwrap();
-        mount(
-            Some("tmpfs"),
-            &site.dir,
-            Some("tmpfs"),
-            MsFlags::empty(),
-            Some("size=8m,nr_inodes=500"),
-        )
-        .unwrap();
-        site.dir.push("cache");
+        fs::create_dir(&fixture.dir).unwrap();
+        let (tmpfs, options) = (Some("tmpfs"), Some("size=8m,nr_inodes=500"));
+        mount(tmpfs, &fixture.dir, tmpfs, MsFlags::empty(), options).unwrap();
+        fixture.dir.push("cache");
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .enable_time()
             .build();
-        runtime.unwrap().block_on(test(&mut site));
+        runtime.unwrap().block_on(test(&mut fixture));
     };
     thread::scope(|scope| scope.spawn(isolated).join().unwrap());
 }
@@ -46,47 +40,44 @@ fn free(cache: &Cache) -> u64 {
 }
 
 /// Something other than the cache takes all but `left` bytes.
-fn fill(site: &Site, cache: &Cache, left: u64) {
-    let mut hog = fs::File::options()
-        .append(true)
-        .create(true)
-        .open(site.dir.with_file_name("hog"))
-        .unwrap();
+fn fill(fixture: &Fixture, cache: &Cache, left: u64) {
+    let path = fixture.dir.with_file_name("hog");
+    let hog = fs::File::options().append(true).create(true).open(path);
     let bytes = vec![0; free(cache).saturating_sub(left).try_into().unwrap()];
-    assert!(hog.write_all(&bytes).is_ok() || left == 0);
+    assert!(hog.unwrap().write_all(&bytes).is_ok() || left == 0);
 }
 
 /// Keeps SQLite from writing, so that only the test moves free space.
-fn without_sqlite(site: &mut Site) {
-    site.sqlite_reserve = 8 * MIB;
+fn without_sqlite(fixture: &mut Fixture) {
+    fixture.sqlite_reserve = 8 * MIB;
 }
 
 #[test]
 fn admission_evicts_to_hold_the_reserve_and_else_serves_from_memory() {
-    on_own_volume(async |site| {
-        without_sqlite(site);
-        site.settings.min_free_bytes = 6 * MIB;
-        let (cache, a) = site.open().await;
+    on_own_volume(async |fixture| {
+        without_sqlite(fixture);
+        fixture.settings.min_free_bytes = 6 * MIB;
+        let (cache, a) = fixture.open().await;
         for seed in 0..64 {
             content(seed).read(&a).await;
             assert!(free(&cache) > 6 * MIB);
         }
         assert!(free(&cache) < 6 * MIB + 2 * BYTES && status(&a).counters.not_cached == 0);
 
-        fill(site, &cache, MIB);
+        fill(fixture, &cache, MIB);
         content(64).read(&a).await;
         assert_eq!((free(&cache), status(&a).counters.not_cached), (MIB, 1));
     });
 }
 
-/// The volume's own figure is a snapshot, and it sees partial files and deleted ones that are open.
+/// Free space is read atomically, and it includes partial files and deleted files that are open.
 #[test]
 fn max_bytes_holds_at_every_moment() {
-    on_own_volume(async |site| {
-        without_sqlite(site);
-        site.settings.max_bytes = MIB;
-        let (cache, _) = site.open().await;
-        let (empty, mut peak, mut readers) = (free(&cache), 0, crowd(&cache));
+    on_own_volume(async |fixture| {
+        without_sqlite(fixture);
+        fixture.settings.max_bytes = MIB;
+        let (cache, _) = fixture.open().await;
+        let (empty, mut peak, mut readers) = (free(&cache), 0, spawn_readers(&cache));
         while !readers.is_empty() {
             peak = peak.max(empty - free(&cache));
             readers.try_join_next().transpose().unwrap();
@@ -98,9 +89,9 @@ fn max_bytes_holds_at_every_moment() {
 
 #[test]
 fn admission_leaves_the_last_inodes() {
-    on_own_volume(async |site| {
-        site.settings.min_free_inodes = 480;
-        let (cache, a) = site.open().await;
+    on_own_volume(async |fixture| {
+        fixture.settings.min_free_inodes = 480;
+        let (cache, a) = fixture.open().await;
         for seed in 0..30 {
             content(seed).read(&a).await;
         }
@@ -110,32 +101,35 @@ fn admission_leaves_the_last_inodes() {
 
 #[test]
 fn above_the_reserve_reclaim_spares_what_is_reread_and_below_it_does_not() {
-    on_own_volume(async |site| {
-        without_sqlite(site);
-        site.settings.min_free_bytes = 2 * MIB;
-        let ((cache, a), reread) = (site.open().await, stored::<8>());
-        fill(site, &cache, 4 * MIB);
+    on_own_volume(async |fixture| {
+        without_sqlite(fixture);
+        fixture.settings.min_free_bytes = 2 * MIB;
+        let ((cache, a), reread) = (fixture.open().await, stored::<8>());
+        fill(fixture, &cache, 4 * MIB);
         for round in 0..6 {
             for object in reread.iter().chain([&content(100 + round)]) {
                 object.read(&a).await;
             }
             cache.reclaim().await.unwrap();
         }
-        assert_eq!(reread.each_ref().map(Stored::fetches), [2; 8]);
+        assert_eq!(reread.each_ref().map(TestObject::fetches), [2; 8]);
         assert_eq!(cache.status().segment(Segment::OneHit).objects, 0);
 
-        fill(site, &cache, 2 * MIB - BYTES);
+        fill(fixture, &cache, 2 * MIB - BYTES);
         assert_eq!(cache.reclaim().await.unwrap().objects, 2);
         let idle = entry::now() + entry::IN_USE + 1;
-        assert_eq!(Keeper::of(&cache.shared).reclaim(idle).unwrap().objects, 6);
+        assert_eq!(
+            DiskWriter::of(&cache.shared).reclaim(idle).unwrap().objects,
+            6
+        );
     });
 }
 
 #[test]
 fn reclaim_stops_at_its_target() {
-    on_own_volume(async |site| {
-        without_sqlite(site);
-        let (cache, a) = site.open().await;
+    on_own_volume(async |fixture| {
+        without_sqlite(fixture);
+        let (cache, a) = fixture.open().await;
         for object in stored::<8>() {
             object.read(&a).await;
         }
@@ -152,17 +146,17 @@ fn reclaim_stops_at_its_target() {
 
 #[test]
 fn with_no_free_byte_it_starts_reads_unpins_and_evicts_and_then_recovers() {
-    on_own_volume(async |site| {
-        let ((cache, a), [pinned, cold]) = (site.open().await, stored());
+    on_own_volume(async |fixture| {
+        let ((cache, a), [pinned, cold]) = (fixture.open().await, stored());
         a.pin("base", &[*pinned]).await.unwrap();
         pinned.read(&a).await;
         cache.flush().await;
-        fill(site, &cache, 0);
+        fill(fixture, &cache, 0);
         close(cache, a).await;
 
-        site.sqlite_reserve = MIB;
-        let (cache, a) = site.open().await;
-        fill(site, &cache, 0);
+        fixture.sqlite_reserve = MIB;
+        let (cache, a) = fixture.open().await;
+        fill(fixture, &cache, 0);
         pinned.read(&a).await;
         cold.read(&a).await;
         assert_eq!(
@@ -171,14 +165,14 @@ fn with_no_free_byte_it_starts_reads_unpins_and_evicts_and_then_recovers() {
         );
         let refused = files::write(&cold.path(&a), &cold.bytes, false, |_| Ok(())).unwrap_err();
         assert_eq!(
-            (refused.kind(), walk(&site.dir.join("objects/a")).len()),
+            (refused.kind(), walk(&fixture.dir.join("objects/a")).len()),
             (io::ErrorKind::StorageFull, 2)
         );
         assert!(a.unpin("base").await.unwrap());
         assert_eq!(reclaim_all(&cache).await, Usage::one(BYTES));
         assert!(cache.status().index_error.is_some());
 
-        fs::remove_file(site.dir.with_file_name("hog")).unwrap();
+        fs::remove_file(fixture.dir.with_file_name("hog")).unwrap();
         cold.read(&a).await;
         cache.flush().await;
         assert_eq!(

@@ -59,7 +59,7 @@ impl Finding {
         }
     }
 
-    /// A request failed. `if_refused` is the fix if the store answered, and refused it.
+    /// The finding for a failed request. `if_refused` is the fix if the store answered and refused.
     pub(super) fn failed(name: &'static str, error: &StoreError, if_refused: &str) -> Self {
         let fix = match error {
             StoreError::Transient { .. } | StoreError::Late { .. } => {
@@ -74,7 +74,7 @@ impl Finding {
     }
 }
 
-/// Whether the error shows that the right server, with the bucket on it, did not answer.
+/// Whether the error shows that the request did not reach a server that has the bucket.
 pub(super) fn is_unreachable(error: &StoreError) -> bool {
     !matches!(error, StoreError::Permanent { .. }) || is_redirect(error)
 }

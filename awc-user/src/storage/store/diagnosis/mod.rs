@@ -1,7 +1,7 @@
 //! Tries each kind of request that the daemon makes of its store, and says what is lacking.
 //!
-//! It writes one small object with a random name, and only after it has seen that it may delete.
-//! A check that depends on one that failed is left out.
+//! The diagnosis writes one small object with a random name, and only after it has seen that it may
+//! delete. A check that depends on one that failed is left out.
 
 mod finding;
 mod probe;
@@ -14,13 +14,13 @@ use tokio::time::timeout;
 pub(crate) use self::finding::{Finding, Verdict};
 use self::{
     finding::{fix_for_signature, is_unreachable},
-    probe::{Probe, late},
+    probe::{Probe, timed_out},
 };
 use super::{StoreError, TenantStore};
 
 const OPENING_TIME: Duration = Duration::from_secs(6);
 const TESTING_TIME: Duration = Duration::from_secs(15);
-/// Deleting has time of its own, so that it happens even if the tests ran out of theirs.
+/// The clean-up has its own time limit, so that it runs even if the tests used up theirs.
 const CLEANING_TIME: Duration = Duration::from_secs(9);
 pub(crate) const MAX_DIAGNOSIS_TIME: Duration =
     (OPENING_TIME.saturating_add(TESTING_TIME)).saturating_add(CLEANING_TIME);
@@ -36,7 +36,8 @@ const STRONG_CONSISTENCY: &str =
 pub(crate) async fn diagnose(
     store: impl Future<Output = Result<TenantStore, StoreError>>,
 ) -> Vec<Finding> {
-    let store = (timeout(OPENING_TIME, store).await).unwrap_or_else(|_| Err(late(OPENING_TIME)));
+    let store =
+        (timeout(OPENING_TIME, store).await).unwrap_or_else(|_| Err(timed_out(OPENING_TIME)));
     let mut diagnosis = match store.and_then(|store| Probe::new(store, TESTING_TIME)) {
         Ok(probe) => Diagnosis {
             probe,
@@ -74,17 +75,17 @@ impl Diagnosis {
             return false;
         }
         findings.push(Finding::works("reachable", &probe.store.location));
-        if let Some((error, fix)) = error
-            .as_ref()
-            .zip(error.as_ref().and_then(fix_for_signature))
+        if let Some(error) = &error
+            && let Some(fix) = fix_for_signature(error)
         {
             findings.push(Finding::broken("credentials", error, fix));
             return false;
         }
         match error {
-            Some(error) => self
-                .findings
-                .push(self.refused("list", &error, "s3:ListBucket")),
+            Some(error) => {
+                let finding = self.refused("list", &error, "s3:ListBucket");
+                self.findings.push(finding);
+            }
             None if probe.store.bucket().is_some() => {
                 findings.push(Finding::works("credentials", "the server accepts them"));
             }
@@ -150,13 +151,10 @@ impl Diagnosis {
     }
 
     async fn read(&self) -> Finding {
+        let problem = "it does not read back as written";
         match self.probe.read().await {
             Ok(Some(bytes)) if bytes == CONTENTS => Finding::works("read", "it reads back whole"),
-            Ok(_) => Finding::broken(
-                "read",
-                "it does not read back as written",
-                STRONG_CONSISTENCY,
-            ),
+            Ok(_) => Finding::broken("read", problem, STRONG_CONSISTENCY),
             Err(error) => self.refused("read", &error, "s3:GetObject"),
         }
     }
@@ -190,9 +188,8 @@ impl Diagnosis {
         let fix = "Use a server that honours `If-None-Match: *` on PUT, or upgrade this one.";
         let attempts = async {
             if self.probe.write("second", PutMode::Create).await? {
-                return Ok(Some(
-                    "the server ignores `If-None-Match`, so no lease can be taken",
-                ));
+                let problem = "the server ignores `If-None-Match`, so no lease can be taken";
+                return Ok(Some(problem));
             }
             self.probe.delete().await?;
             let is_created = self.probe.write("third", PutMode::Create).await?;
@@ -242,7 +239,7 @@ impl Diagnosis {
         }
     }
 
-    /// A request failed that needs `right` on S3.
+    /// The finding for a failed request that needs the permission `right` on S3.
     fn refused(&self, name: &'static str, error: &StoreError, right: &str) -> Finding {
         let location = &self.probe.store.location;
         let fix = match self.probe.store.bucket() {

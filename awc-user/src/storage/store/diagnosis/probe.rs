@@ -1,6 +1,6 @@
-//! The one object that a diagnosis writes, with all that must be deleted to leave no trace of it.
+//! The test object that a diagnosis writes, and the versions of it that must be deleted afterwards.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, ops::Range, time::Duration};
 
 use bytes::Bytes;
 use object_store::{GetOptions, ObjectStoreExt, PutMode, path::Path};
@@ -19,7 +19,7 @@ const RETRY_FOR: Duration = Duration::from_secs(1);
 pub(super) struct Probe {
     pub store: TenantStore,
     pub path: Path,
-    /// Every request fails at this time, which is `allowed` after it was set.
+    /// Every request fails at this time. `allowed` is the time limit that it was computed from.
     deadline: Instant,
     allowed: Duration,
     /// The versions and delete markers that the bucket has reported for the object.
@@ -48,10 +48,10 @@ impl Probe {
     ) -> Result<T, StoreError> {
         // A write that was started now could land after the object has been deleted.
         if Instant::now() >= self.deadline {
-            return Err(late(self.allowed));
+            return Err(timed_out(self.allowed));
         }
         let outcome = timeout_at(self.deadline, request).await;
-        outcome.unwrap_or_else(|_| Err(late(self.allowed)))
+        outcome.unwrap_or_else(|_| Err(timed_out(self.allowed)))
     }
 
     pub(super) async fn request<T, F>(&self, attempt: impl Fn() -> F) -> Result<T, StoreError>
@@ -59,11 +59,8 @@ impl Probe {
         F: Future<Output = object_store::Result<T>>,
     {
         let failed = |error| StoreError::classify(&self.path, error);
-        self.in_time(
-            self.store
-                .retry(|| async { attempt().await.map_err(failed) }),
-        )
-        .await
+        let classified = || async { attempt().await.map_err(failed) };
+        self.in_time(self.store.retry(classified)).await
     }
 
     pub(super) async fn is_listed(&self) -> Result<bool, StoreError> {
@@ -81,11 +78,8 @@ impl Probe {
         mode: PutMode,
     ) -> Result<bool, StoreError> {
         self.request(|| async {
-            match self
-                .store
-                .write(&self.path, text.into(), mode.clone())
-                .await
-            {
+            let write = self.store.write(&self.path, text.into(), mode.clone());
+            match write.await {
                 Ok(version) => self.versions.lock().extend(version),
                 Err(object_store::Error::AlreadyExists { .. }) => return Ok(false),
                 Err(error) => return Err(error),
@@ -100,10 +94,7 @@ impl Probe {
     }
 
     /// Fails if the server ignores the range.
-    pub(super) async fn read_range(
-        &self,
-        range: std::ops::Range<u64>,
-    ) -> Result<Bytes, StoreError> {
+    pub(super) async fn read_range(&self, range: Range<u64>) -> Result<Bytes, StoreError> {
         let options = GetOptions::new().with_range(Some(range.clone()));
         let reply = (self.request(|| self.store.get(&self.path, options.clone()))).await?;
         self.in_time(collect(&self.path, reply, range)).await
@@ -137,7 +128,7 @@ impl Probe {
     }
 }
 
-pub(super) fn late(deadline: Duration) -> StoreError {
+pub(super) fn timed_out(deadline: Duration) -> StoreError {
     let last = "the test ran out of time".into();
     StoreError::Late { deadline, last }
 }

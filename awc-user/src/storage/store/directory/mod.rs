@@ -138,8 +138,8 @@ fn stage(directory: &Path) -> io::Result<NamedTempFile> {
             .prefix(&format!("{STAGING}#{number}"))
             .rand_bytes(0)
             .make_in(directory, |path| File::create_new(path))?;
-        // Until the file is locked, a sweep can take it for abandoned. Then another one is made.
-        // Where the filesystem has no locks, a sweep cannot lock the file either, and leaves it.
+        // Until the file is locked, a sweep can mistake it for abandoned, and then this loop makes
+        // another. On a filesystem without locks, a sweep cannot lock it either, and leaves it.
         let is_being_swept = matches!(staged.as_file().try_lock(), Err(TryLockError::WouldBlock));
         if !is_being_swept && staged.as_file().metadata()?.nlink() > 0 {
             return Ok(staged);

@@ -24,7 +24,7 @@ pub(in crate::storage::store) struct Abandoned {
 /// Sweeps every tenant, and logs the outcome.
 pub(super) fn sweep_store(root: &Path) {
     let mut found = Abandoned::default();
-    // The root may hold the operator's own files, so only names that nothing else uses go from it.
+    // The root may hold the operator's own files, so only `.staging#NUMBER` is removed from it.
     let swept = fs::read_dir(root).and_then(|mut entries| {
         entries.try_for_each(|entry| match entry? {
             entry if entry.file_name() == TENANTS => found.sweep(&entry.path(), false),
@@ -70,11 +70,9 @@ impl Abandoned {
             }
             self.files += 1;
             // A second link is the finished object, which keeps the space.
-            self.bytes += if metadata.nlink() == 1 {
-                metadata.len()
-            } else {
-                0
-            };
+            if metadata.nlink() == 1 {
+                self.bytes += metadata.len();
+            }
         }
         Ok(())
     }

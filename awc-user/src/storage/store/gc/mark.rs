@@ -1,6 +1,5 @@
-//! One reading of the store, in the order that the module's header argues for.
+//! The mark phase of gc. It reads the store in the order that the proof in `gc/mod.rs` requires.
 
-use awc_snapshot::FormatError;
 use std::collections::{BTreeSet, HashMap};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -13,11 +12,13 @@ use crate::storage::store::{
     outcome::Outcome,
     pin::Pin,
 };
-use awc_snapshot::{BlockSource, Error, Manifest, PackId, Reach, SnapshotId, UploadId};
+use awc_snapshot::{
+    BlockSource, Error, FormatError, Manifest, PackId, Reach, SnapshotId, UploadId,
+};
 
-/// What is dead.
+/// The objects that gc may delete.
 #[derive(Default)]
-pub(super) struct Marks {
+pub(super) struct Garbage {
     pub manifests: Vec<Key>,
     pub packs: Vec<Key>,
     pub report: Collected,
@@ -28,11 +29,11 @@ enum Root {
     Pin(Pin),
 }
 
-impl Marks {
+impl Garbage {
     pub(super) async fn read(
         store: &TenantStore,
         source: &impl BlockSource,
-        sweep: Sweep,
+        options: Sweep,
     ) -> Result<Self, Error> {
         let removed = BTreeSet::from_iter(store.removed().await?);
         let mut roots = roots(store).await?;
@@ -46,40 +47,28 @@ impl Marks {
 
         let packs = store.listing::<PackId>(PACKS).await?;
         let manifests = store.listing::<SnapshotId>(MANIFESTS).await?;
-        let ids = Vec::from_iter(
-            manifests
-                .iter()
-                .map(|(id, _)| *id)
-                .filter(|id| !is_dead(id)),
-        );
-        let writers: HashMap<_, _> = each(ids, |id| writer(store, id)).await?;
+        let listed = manifests.iter().map(|(id, _)| *id);
+        let ids = Vec::from_iter(listed.filter(|id| !is_dead(id)));
+        let writers: HashMap<_, _> = read_each(ids, |id| writer(store, id)).await?;
         let writer = |id| writers.get(id).copied().flatten();
         let mut last_writes = HashMap::new();
-        let written = (packs.iter().map(|(pack, stat)| (pack.upload, stat))).chain(
-            manifests
-                .iter()
-                .filter_map(|(id, stat)| Some((writer(id)?, stat))),
-        );
-        for (upload, stat) in written {
+        let of_packs = packs.iter().map(|(pack, stat)| (Some(pack.upload), stat));
+        let of_manifests = manifests.iter().map(|(id, stat)| (writer(id), stat));
+        for (upload, stat) in of_packs.chain(of_manifests) {
+            let Some(upload) = upload else { continue };
             let at: &mut u64 = last_writes.entry(upload).or_default();
             *at = stat.written_at.max(*at);
         }
         let uploads = Vec::from_iter(last_writes.keys().copied());
-        let snapshots: HashMap<_, _> = (writers
+        let by_upload = writers
             .iter()
-            .filter_map(|(id, upload)| Some(((*upload)?, *id))))
-        .collect();
+            .filter_map(|(id, upload)| upload.zip(Some(*id)));
+        let snapshots: HashMap<_, _> = by_upload.collect();
         let decide = |id| {
-            outcome(
-                store,
-                id,
-                last_writes[&id],
-                snapshots.get(&id),
-                &in_use,
-                sweep,
-            )
+            let (last_write, snapshot) = (last_writes[&id], snapshots.get(&id));
+            outcome(store, id, last_write, snapshot, &in_use, options)
         };
-        let outcomes = each(uploads, decide).await?;
+        let outcomes = read_each(uploads, decide).await?;
 
         let (mut reach, mut marked) = (Reach::default(), BTreeSet::new());
         let mut without_manifest = BTreeSet::new();
@@ -103,30 +92,30 @@ impl Marks {
             marked.insert(id);
         }
 
-        let mut marks = Self::default();
+        let mut garbage = Self::default();
         for (id, root) in &roots {
             match (describe(store, *id, root).await?, marked.contains(id)) {
-                (None, false) => return Err(StoreError::Unsettled.into()),
-                (kept, true) => marks.report.kept.extend(kept),
+                (None, false) => return Err(StoreError::GcRaced.into()),
+                (kept, true) => garbage.report.kept.extend(kept),
                 // Either the store has lost the manifest, of which an upper has a copy, or the pin
                 // never counted. The snapshot's own packs stay until the pin goes.
-                (kept, false) if without_manifest.contains(id) => marks.report.kept.extend(kept),
+                (kept, false) if without_manifest.contains(id) => garbage.report.kept.extend(kept),
                 // The snapshot had been collected when it was pinned, so the pin never counted.
                 (Some(_), false) => {}
             }
         }
         let is_accounted_for = |id| removed.contains(id) || marked.contains(id);
         if !store.removed().await?.iter().all(is_accounted_for) {
-            return Err(StoreError::Unsettled.into());
+            return Err(StoreError::GcRaced.into());
         }
 
         for (id, stat) in &manifests {
             if is_dead(id)
                 || writer(id).is_some_and(|upload| outcomes[&upload] == Some(Outcome::Abandoned))
             {
-                marks.manifests.push(Key::Manifest(*id));
-                marks.report.snapshots += 1;
-                marks.report.bytes += stat.bytes;
+                garbage.manifests.push(Key::Manifest(*id));
+                garbage.report.snapshots += 1;
+                garbage.report.bytes += stat.bytes;
             }
         }
         for (pack, stat) in packs {
@@ -135,20 +124,21 @@ impl Marks {
                 outcome => outcome.is_some(),
             };
             if may_go && !reach.needs(&pack) {
-                marks.packs.push(Key::Pack(pack));
-                marks.report.packs += 1;
-                marks.report.bytes += stat.bytes;
+                garbage.packs.push(Key::Pack(pack));
+                garbage.report.packs += 1;
+                garbage.report.bytes += stat.bytes;
             }
         }
-        marks.report.unfinished = outcomes.values().filter(|known| known.is_none()).count() as u64;
-        Ok(marks)
+        garbage.report.unfinished =
+            outcomes.values().filter(|known| known.is_none()).count() as u64;
+        Ok(garbage)
     }
 }
 
-/// Steps (b) to (d).
+/// Finds the snapshots that heads and pins need. These are steps (b) to (d) of the proof.
 async fn roots(store: &TenantStore) -> Result<Vec<(SnapshotId, Root)>, StoreError> {
     let newest = |name: Name| async move { store.chain(&name).newest(None).await };
-    let before = each(store.workspaces().await?, newest).await?;
+    let before = read_each(store.workspaces().await?, newest).await?;
     let mut roots = Vec::new();
     for pin in store.pins().await? {
         let ids = [Some(pin.snapshot), pin.reused].into_iter().flatten();
@@ -157,23 +147,20 @@ async fn roots(store: &TenantStore) -> Result<Vec<(SnapshotId, Root)>, StoreErro
     let since = |name: Name| {
         let first = before.get(&name).copied().flatten();
         async move {
-            let mut entries = store
-                .chain(&name)
-                .since(first.map_or(0, |first| first.number()))
-                .await?;
-            entries.extend(first);
-            Ok(BTreeSet::from_iter(
-                entries.iter().filter_map(|entry| entry.head()),
-            ))
+            let after = first.map_or(0, |first| first.number());
+            let mut records = store.chain(&name).since(after).await?;
+            records.extend(first);
+            let heads = records.iter().filter_map(|record| record.head());
+            Ok(BTreeSet::from_iter(heads))
         }
     };
-    for (name, heads) in each(store.workspaces().await?, since).await? {
+    for (name, heads) in read_each(store.workspaces().await?, since).await? {
         roots.extend(heads.into_iter().map(|id| (id, Root::Head(name.clone()))));
     }
     Ok(roots)
 }
 
-/// `None` if the root has gone.
+/// Describes why a removed snapshot is kept. Returns `None` if the head or pin has gone since.
 async fn describe(
     store: &TenantStore,
     snapshot: SnapshotId,
@@ -188,15 +175,18 @@ async fn describe(
                 pin: None,
             })
         }
-        Root::Pin(pin) => store.note(pin).await?.map(|note| Kept {
+        Root::Pin(pin) => store.pin_details(pin).await?.map(|pin_details| Kept {
             snapshot,
-            workspace: note.workspace.text(),
-            pin: Some((note.host.text(), store.path(&Key::Pin(*pin)).to_string())),
+            workspace: pin_details.workspace.text(),
+            pin: Some((
+                pin_details.host.text(),
+                store.path(&Key::Pin(*pin)).to_string(),
+            )),
         }),
     })
 }
 
-/// `None` if the manifest has gone since it was listed.
+/// The upload that wrote a manifest, or `None` if the manifest has gone since it was listed.
 async fn writer(store: &TenantStore, id: SnapshotId) -> Result<Option<UploadId>, StoreError> {
     match store.manifest(id).await {
         Err(StoreError::NoSuchSnapshot(_)) => Ok(None),
@@ -204,6 +194,7 @@ async fn writer(store: &TenantStore, id: SnapshotId) -> Result<Option<UploadId>,
     }
 }
 
+/// Reads an upload's outcome, and abandons an upload that has none and has been idle for too long.
 /// `snapshot` is the manifest that the upload wrote, if any. `in_use` has the heads and the bases.
 async fn outcome(
     store: &TenantStore,
@@ -211,7 +202,7 @@ async fn outcome(
     last_write: u64,
     snapshot: Option<&SnapshotId>,
     in_use: &BTreeSet<SnapshotId>,
-    sweep: Sweep,
+    options: Sweep,
 ) -> Result<Option<Outcome>, StoreError> {
     if let Some(known) = store.outcome(upload).await? {
         return Ok(Some(known));
@@ -222,15 +213,15 @@ async fn outcome(
     {
         return Ok(Some(Outcome::Published(id)));
     }
-    match now().saturating_sub(last_write) >= millis(sweep.abandon_after) {
-        true if sweep.dry_run => Ok(Some(Outcome::Abandoned)),
+    match now().saturating_sub(last_write) >= millis(options.abandon_after) {
+        true if options.dry_run => Ok(Some(Outcome::Abandoned)),
         true => store.abandon(upload).await.map(Some),
         false => Ok(None),
     }
 }
 
 async fn has_name(store: &TenantStore, id: SnapshotId) -> Result<bool, StoreError> {
-    let named = each(store.names().await?, |name| async move {
+    let named = read_each(store.names().await?, |name| async move {
         match store.named(&name).await {
             Err(StoreError::Format(FormatError::Damaged { .. })) => Ok(None),
             named => named,
@@ -239,7 +230,11 @@ async fn has_name(store: &TenantStore, id: SnapshotId) -> Result<bool, StoreErro
     Ok(named.await?.into_values().any(|named| named == Some(id)))
 }
 
-async fn each<K: Clone + Eq + std::hash::Hash, V, F: Future<Output = Result<V, StoreError>>>(
+async fn read_each<
+    K: Clone + Eq + std::hash::Hash,
+    V,
+    F: Future<Output = Result<V, StoreError>>,
+>(
     keys: Vec<K>,
     read: impl Fn(K) -> F,
 ) -> Result<HashMap<K, V>, StoreError> {

@@ -44,13 +44,12 @@ use std::{str::FromStr, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use self::mark::Marks;
+use self::mark::Garbage;
 use super::{
     Name, Phase, StoreError, TenantStore,
     key::{Key, MANIFESTS, PROFILES, RENEWALS},
 };
-use awc_snapshot::SnapshotId;
-use awc_snapshot::{BlockSource, Error};
+use awc_snapshot::{BlockSource, Error, SnapshotId};
 
 const ATTEMPTS: usize = 5;
 const REQUESTS_AT_ONCE: usize = 8;
@@ -58,7 +57,7 @@ const REQUESTS_AT_ONCE: usize = 8;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Sweep {
     pub dry_run: bool,
-    /// How long an unfinished upload must have written nothing.
+    /// How long an unfinished upload must have written nothing before gc abandons it.
     pub abandon_after: Duration,
 }
 
@@ -82,39 +81,39 @@ pub(crate) struct Collected {
 pub(crate) struct Kept {
     pub snapshot: SnapshotId,
     pub workspace: String,
-    /// Where the upper is that pins it, and the pin's key. `None` if it is the head.
+    /// The host of the upper that pins the snapshot, and the pin's key. `None` for a head.
     pub pin: Option<(String, String)>,
 }
 
 impl TenantStore {
-    /// `source` reads this tenant's blocks from the store.
+    /// Runs gc for this tenant. `source` must read the tenant's blocks from the store.
     pub(crate) async fn collect(
         &self,
         source: &impl BlockSource,
-        sweep: Sweep,
+        options: Sweep,
     ) -> Result<Collected, Error> {
+        let may_have_raced =
+            |cause: &StoreError| matches!(cause, StoreError::GcRaced | StoreError::Missing { .. });
         let mut attempt = 1;
-        let marks = loop {
-            match Marks::read(self, source, sweep).await {
+        let garbage = loop {
+            match Garbage::read(self, source, options).await {
                 Err(Error::Store(cause))
-                    if attempt < ATTEMPTS
-                        && matches!(
-                            cause.downcast_ref(),
-                            Some(StoreError::Unsettled | StoreError::Missing { .. })
-                        ) =>
+                    if attempt < ATTEMPTS && cause.downcast_ref().is_some_and(may_have_raced) =>
                 {
                     attempt += 1
                 }
-                marks => break marks?,
+                garbage => break garbage?,
             }
         };
-        if !sweep.dry_run {
-            self.delete_all(marks.manifests).await?;
-            self.delete_all(marks.packs).await?;
-            self.delete_all(self.spent_renewals().await?).await?;
+        if !options.dry_run {
+            self.delete_all(garbage.manifests).await?;
+            self.delete_all(garbage.packs).await?;
+            self.delete_all(self.obsolete_renewals().await?).await?;
             self.delete_all(self.orphaned_profiles().await?).await?;
         }
-        Ok(self.finish_collection(marks.report, sweep.dry_run).await?)
+        Ok(self
+            .finish_collection(garbage.report, options.dry_run)
+            .await?)
     }
 
     async fn delete_all(&self, keys: Vec<Key>) -> Result<(), StoreError> {
@@ -122,7 +121,7 @@ impl TenantStore {
         deletions.buffered(REQUESTS_AT_ONCE).try_collect().await
     }
 
-    /// A profile is written after its manifest, so it is listed first.
+    /// The profiles that have no manifest. They are listed first, because they are written last.
     async fn orphaned_profiles(&self) -> Result<Vec<Key>, StoreError> {
         let mut ids: Vec<SnapshotId> = self.list(PROFILES).await?;
         let manifests: Vec<SnapshotId> = self.list(MANIFESTS).await?;
@@ -130,7 +129,7 @@ impl TenantStore {
         Ok(ids.into_iter().map(Key::Profile).collect())
     }
 
-    async fn spent_renewals(&self) -> Result<Vec<Key>, StoreError> {
+    async fn obsolete_renewals(&self) -> Result<Vec<Key>, StoreError> {
         let mut spent = Vec::new();
         for Renewal(name, generation) in self.list(RENEWALS).await? {
             let last = self.chain(&name).newest(None).await?;

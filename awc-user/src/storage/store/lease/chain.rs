@@ -1,15 +1,16 @@
-//! A workspace's records in the store, as anybody may read and extend them.
+//! The numbered lease records of one workspace, which any host may read and append to.
 //!
 //! Record n + 1 is only ever created by someone who has read record n, and none is deleted. So the
 //! numbers have no gaps, and whoever creates one knows that it followed the newest.
 
 use std::{fmt, time::Duration};
 
+use bytes::Bytes;
 use zerocopy::{IntoBytes, little_endian::U64};
 
 use super::{
     LeaseError,
-    entry::{Entry, Phase, now},
+    record::{Entry, Phase, now},
 };
 use crate::storage::store::{
     Name, StoreError, TenantStore,
@@ -21,12 +22,12 @@ use awc_text::Visible;
 const RENEWAL_MAGIC: [u8; 4] = *b"AWCR";
 
 #[derive(Clone)]
-pub(crate) struct Chain {
+pub(crate) struct RecordChain {
     pub(super) store: TenantStore,
     pub(super) name: Name,
 }
 
-/// The newest record, with what its holder's renewals add.
+/// A workspace's newest record, and its lease's expiry after the holder's renewals.
 #[derive(Clone, Debug)]
 pub(crate) struct Status {
     pub entry: Entry,
@@ -35,7 +36,7 @@ pub(crate) struct Status {
 }
 
 impl Status {
-    /// `None` unless it is held and has not expired.
+    /// The time until the lease expires, or `None` if the lease is not held or has expired.
     pub(crate) fn time_left(&self) -> Option<Duration> {
         let left = self.expires_at.checked_sub(now());
         left.filter(|_| self.entry.phase() == Phase::Held)
@@ -57,8 +58,8 @@ impl fmt::Display for Entry {
 }
 
 impl TenantStore {
-    pub(crate) fn chain(&self, name: &Name) -> Chain {
-        Chain {
+    pub(crate) fn chain(&self, name: &Name) -> RecordChain {
+        RecordChain {
             store: self.clone(),
             name: name.clone(),
         }
@@ -70,7 +71,7 @@ impl TenantStore {
     }
 }
 
-impl Chain {
+impl RecordChain {
     pub(crate) async fn status(&self) -> Result<Option<Status>, StoreError> {
         match self.newest(None).await? {
             Some(entry) => self.status_of(entry).await.map(Some),
@@ -78,7 +79,7 @@ impl Chain {
         }
     }
 
-    /// Ends the lease, whoever holds it. One that is not held stays as it is.
+    /// Ends the lease, whoever holds it. A lease that is not held stays as it is.
     pub(crate) async fn revoke(&self) -> Result<Entry, StoreError> {
         self.store.check_conditions().await?;
         loop {
@@ -104,27 +105,24 @@ impl Chain {
         }
     }
 
-    /// The newest record, of a workspace that exists.
+    /// The newest record. Fails if the workspace never existed or has been removed.
     pub(crate) async fn live(&self) -> Result<Entry, StoreError> {
         let last = self.newest(None).await?;
         last.filter(|last| last.head().is_some())
             .ok_or_else(|| LeaseError::Unknown(self.name.clone()).into())
     }
 
-    /// Refuses while somebody holds the lease and renews it.
+    /// Fails while the lease in `last` is held and has not expired.
     pub(crate) async fn check_free(&self, last: Entry) -> Result<(), StoreError> {
-        match self.status_of(last).await?.time_left() {
-            None => Ok(()),
-            Some(left) => Err(LeaseError::Held {
-                name: self.name.clone(),
-                host: last.host(),
-                left,
-            }
-            .into()),
-        }
+        let Some(left) = self.status_of(last).await?.time_left() else {
+            return Ok(());
+        };
+        let (name, host) = (self.name.clone(), last.host());
+        Err(LeaseError::Held { name, host, left }.into())
     }
 
-    /// A record that was the newest at some moment of the call. It costs one read if `known` is.
+    /// Finds a record that was the newest at some moment of the call, by a galloping search from
+    /// `known`. It costs one read if `known` is still the newest.
     pub(crate) async fn newest(
         &self,
         mut known: Option<Entry>,
@@ -146,23 +144,23 @@ impl Chain {
 
     /// The records after number `after`, up to the newest.
     pub(crate) async fn since(&self, mut after: u64) -> Result<Vec<Entry>, StoreError> {
-        let mut entries = Vec::new();
+        let mut records = Vec::new();
         while let Some(entry) = self.get(after + 1).await? {
-            entries.push(entry);
+            records.push(entry);
             after += 1;
         }
-        Ok(entries)
+        Ok(records)
     }
 
     pub(super) async fn get(&self, number: u64) -> Result<Option<Entry>, StoreError> {
         let key = Key::Lease(self.name.clone(), number);
-        let found = self.store.get_record(&key).await?;
-        found
-            .map(|bytes| Entry::decode(&bytes, number, self.store.path(&key).as_ref()))
-            .transpose()
+        let path = self.store.path(&key);
+        let found = self.store.get_record_at(&path).await?;
+        let decode = |bytes: Bytes| Entry::decode(&bytes, number, path.as_ref());
+        found.map(decode).transpose()
     }
 
-    /// False if another writer got the number.
+    /// Creates a record. Returns false if another writer took its number first.
     pub(super) async fn append(&self, entry: &Entry) -> Result<bool, StoreError> {
         let key = Key::Lease(self.name.clone(), entry.number.get());
         self.store.create(&key, &entry.encode()).await
@@ -181,12 +179,11 @@ impl Chain {
     }
 
     pub(super) async fn status_of(&self, entry: Entry) -> Result<Status, StoreError> {
-        let (key, mut expires_at) = (self.renewal(&entry), entry.expires_at.get());
+        let path = self.store.path(&self.renewal(&entry));
+        let mut expires_at = entry.expires_at.get();
         if entry.phase() == Phase::Held
-            && let Some(bytes) = self.store.get_record(&key).await?
+            && let Some(renewed) = self.store.get_sealed::<U64>(RENEWAL_MAGIC, &path).await?
         {
-            let renewed: U64 =
-                envelope::open(RENEWAL_MAGIC, &bytes, self.store.path(&key).as_ref())?;
             expires_at = expires_at.max(renewed.get());
         }
         Ok(Status { entry, expires_at })

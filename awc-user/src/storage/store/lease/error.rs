@@ -1,4 +1,4 @@
-//! Why a lease could not be had or used.
+//! Why a lease could not be taken or used.
 
 use std::time::Duration;
 

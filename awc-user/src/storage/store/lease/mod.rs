@@ -1,29 +1,29 @@
-//! One upper's dealings with the store: the workspace's lease, its head, and the upper's pins.
+//! One upper's state in the store: the workspace's lease, its head, and the upper's pins.
 //!
-//! Taking the lease, publishing and giving up are all the creation of the workspace's next
-//! numbered record, decided on the one before it. So a writer that missed anything loses, however
-//! long it was paused, and no clock decides who may publish.
+//! Taking the lease, publishing a head and releasing the lease each create the workspace's next
+//! numbered record, based on the one before it. So a writer that missed any record loses the race
+//! for the number, however long it was paused, and no clock decides who may publish.
 //!
-//! A write that failed may still land. Every call may therefore be dropped or fail at any point:
-//! the next one reads what happened, and a pin is deleted only once the number that such a write
-//! was aimed at has been taken.
+//! A write that failed may still land, and any call may be cancelled or fail at any point. The next
+//! call therefore reads what happened, and a checkpoint's pin is deleted only once the number of
+//! any such write has been taken.
 
 mod chain;
-mod entry;
 mod error;
 mod origin_store;
 mod publish;
+mod record;
 
 use std::time::Duration;
 
 use tokio::sync::Mutex;
 
-pub(super) use self::entry::{millis, now};
+pub(super) use self::record::{millis, now};
 pub(crate) use self::{
-    chain::{Chain, Status},
-    entry::{Entry, Label, Phase, RequestKey, Token},
+    chain::{RecordChain, Status},
     error::LeaseError,
     publish::Checkpoint,
+    record::{Entry, PaddedText, Phase, RequestKey, Token},
 };
 use super::{Name, StoreError, TenantStore, pin::Pin};
 use awc_snapshot::SnapshotId;
@@ -32,60 +32,61 @@ use awc_snapshot::SnapshotId;
 pub(crate) struct Terms {
     pub host: String,
     pub expiry: Duration,
-    /// How far back a publication is looked for by its key.
+    /// How far back the records are searched for a checkpoint's idempotency key.
     pub key_retention: Duration,
 }
 
 pub(crate) struct Lease {
-    chain: Chain,
+    chain: RecordChain,
     token: Token,
     base: SnapshotId,
     terms: Terms,
-    seen: Mutex<Seen>,
+    state: Mutex<LeaseState>,
 }
 
+/// What this process knows of the workspace's records, and of its own unfinished writes.
 #[derive(Default)]
-struct Seen {
+struct LeaseState {
     last: Option<Entry>,
-    /// When our lease runs out, as far as this process knows of its renewals.
+    /// When this upper's lease expires, as far as this process knows of its renewals.
     renewed_until: u64,
-    /// A record of ours may be on its way.
-    is_unsure: bool,
-    /// A publication of ours may have been cut short.
-    has_leftovers: bool,
-    keys: publish::Keys,
-    unchecked: Option<origin_store::OriginStore>,
+    /// A write of a record failed or was cancelled, so the record may still land.
+    has_write_in_flight: bool,
+    /// A checkpoint may have been interrupted, and may have left its pin.
+    needs_recovery: bool,
+    keys: publish::KeyIndex,
+    unchecked_store: Option<origin_store::OriginStore>,
 }
 
-/// Why an upper's base may be relied on.
+/// Where an upper's base came from, which decides how [`Lease::pin`] checks it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Origin {
-    /// It is a snapshot that has not been removed, for a new workspace.
+    /// The base is a published snapshot that has not been removed, for a new workspace.
     Snapshot,
-    /// It is the workspace's head.
+    /// The base is the workspace's head.
     Head,
 }
 
 impl Lease {
-    /// For a token that has not been used.
-    pub(crate) fn new(chain: Chain, token: Token, base: SnapshotId, terms: Terms) -> Self {
+    /// The lease of a new upper, whose token has not been used.
+    pub(crate) fn new(chain: RecordChain, token: Token, base: SnapshotId, terms: Terms) -> Self {
         Self {
             chain,
             token,
             base,
             terms,
-            seen: Mutex::default(),
+            state: Mutex::default(),
         }
     }
 
-    /// For a token under which an earlier process may have left anything half done.
+    /// Marks the token as one that an earlier process used, and may have left work half done under.
     pub(crate) fn found(mut self) -> Self {
-        let seen = self.seen.get_mut();
-        (seen.is_unsure, seen.has_leftovers) = (true, true);
+        let state = self.state.get_mut();
+        (state.has_write_in_flight, state.needs_recovery) = (true, true);
         self
     }
 
-    pub(crate) fn chain(&self) -> &Chain {
+    pub(crate) fn chain(&self) -> &RecordChain {
         &self.chain
     }
 
@@ -97,7 +98,7 @@ impl Lease {
         self.chain.name.clone()
     }
 
-    /// Keeps the base until [`Self::leave`]. Nothing may be built on it before this has succeeded.
+    /// Pins the base until [`Self::leave`]. Nothing may be built on the base before this succeeds.
     pub(crate) async fn pin(&self, origin: Origin) -> Result<(), StoreError> {
         self.check_store().await?;
         self.put_pin(&self.base_pin(), 0, None).await?;
@@ -111,25 +112,25 @@ impl Lease {
 
     /// Takes the lease of a workspace that does not exist yet.
     pub(crate) async fn start(&self) -> Result<Entry, StoreError> {
-        self.take_if(true).await
+        self.take_lease(true).await
     }
 
     /// Takes the lease, unless it is held or the head holds work that this upper lacks.
     pub(crate) async fn take(&self) -> Result<Entry, StoreError> {
-        self.take_if(false).await
+        self.take_lease(false).await
     }
 
-    /// Whether this upper has all that is in the record's head.
+    /// Whether this upper contains everything that is in the record's head.
     pub(crate) fn follows(&self, last: &Entry) -> bool {
         last.head() == Some(self.base) || last.author == self.token
     }
 
-    async fn take_if(&self, is_new: bool) -> Result<Entry, StoreError> {
+    async fn take_lease(&self, is_new: bool) -> Result<Entry, StoreError> {
         self.store().check_conditions().await?;
-        let seen = &mut *self.seen.lock().await;
+        let state = &mut *self.state.lock().await;
         loop {
-            self.refresh(seen).await?;
-            if let Some(last) = seen.last.filter(|last| last.head().is_some()) {
+            self.refresh(state).await?;
+            if let Some(last) = state.last.filter(|last| last.head().is_some()) {
                 if last.holder != self.token {
                     if is_new {
                         return Err(LeaseError::Exists(self.name()).into());
@@ -140,7 +141,7 @@ impl Lease {
                     return Err(LeaseError::Moved(self.name()).into());
                 }
             }
-            if let Some(taken) = self.append(seen, self.next_generation(seen)?).await? {
+            if let Some(taken) = self.append(state, self.next_generation(state)?).await? {
                 return Ok(taken);
             }
         }
@@ -148,76 +149,80 @@ impl Lease {
 
     /// Extends the lease, or fails with [`LeaseError::Lost`].
     pub(crate) async fn renew(&self) -> Result<Entry, StoreError> {
-        let seen = &mut *self.seen.lock().await;
-        let confirmed = self.confirm(seen).await;
-        // No record is ever deleted, so a store that has none is not all there, and may come back.
+        let state = &mut *self.state.lock().await;
+        let confirmed = self.confirm(state).await;
+        // Records are never deleted, so a store with none is incomplete for now and may come back.
         if matches!(confirmed, Err(StoreError::Lease(LeaseError::Lost { .. })))
-            && seen.last.is_none()
+            && state.last.is_none()
         {
             let object = format!("the lease of {}", self.name());
             return Err(StoreError::Missing { object });
         }
         let (held, until) = (confirmed?, self.expiry());
         self.chain.renew(&held, until).await?;
-        seen.renewed_until = until;
+        state.renewed_until = until;
         Ok(held)
     }
 
-    /// Lets others take the lease at once. It does nothing to a lease that is not ours.
+    /// Lets other hosts take the lease at once. It does nothing unless this upper holds the lease.
     pub(crate) async fn release(&self) -> Result<(), StoreError> {
-        let seen = &mut *self.seen.lock().await;
-        self.give_up(seen, Phase::Released).await
+        let state = &mut *self.state.lock().await;
+        self.release_as(state, Phase::Released).await
     }
 
-    /// For an upper that has been deleted: releases the lease and deletes the pins. With
-    /// `ends_workspace` it frees the name too, unless another upper has had the lease since.
+    /// Releases the lease and deletes the pins of an upper that has been deleted. With
+    /// `ends_workspace` it frees the name too, unless another upper has held the lease since.
     pub(crate) async fn leave(&self, ends_workspace: bool) -> Result<(), StoreError> {
-        let seen = &mut *self.seen.lock().await;
+        let state = &mut *self.state.lock().await;
         let phase = match ends_workspace {
             true => Phase::Removed,
             false => Phase::Released,
         };
-        self.fence(seen).await?;
-        self.give_up(seen, phase).await?;
-        self.clear_leftovers(seen).await?;
+        self.fence(state).await?;
+        self.release_as(state, phase).await?;
+        self.recover_locked(state).await?;
         self.store().unpin(&self.base_pin()).await
     }
 
     /// Whether the store has `snapshot` and will keep it until somebody removes it.
     pub(crate) async fn is_kept(&self, snapshot: SnapshotId) -> Result<bool, StoreError> {
-        let seen = &mut *self.seen.lock().await;
-        self.has(seen, snapshot).await
+        let state = &mut *self.state.lock().await;
+        self.is_kept_locked(state, snapshot).await
     }
 
-    async fn has(&self, seen: &mut Seen, snapshot: SnapshotId) -> Result<bool, StoreError> {
-        self.refresh(seen).await?;
-        Ok(seen.last.and_then(|last| last.head()) == Some(snapshot)
+    async fn is_kept_locked(
+        &self,
+        state: &mut LeaseState,
+        snapshot: SnapshotId,
+    ) -> Result<bool, StoreError> {
+        self.refresh(state).await?;
+        Ok(state.last.and_then(|last| last.head()) == Some(snapshot)
             || self.store().is_published(snapshot).await?)
     }
 
-    async fn give_up(&self, seen: &mut Seen, phase: Phase) -> Result<(), StoreError> {
+    async fn release_as(&self, state: &mut LeaseState, phase: Phase) -> Result<(), StoreError> {
         loop {
-            self.refresh(seen).await?;
+            self.refresh(state).await?;
             let is_due = |last: &Entry| match phase {
                 Phase::Removed => last.holder == self.token && last.head().is_some(),
                 _ => last.is_held_by(self.token),
             };
-            if !seen.last.as_ref().is_some_and(is_due) {
+            if !state.last.as_ref().is_some_and(is_due) {
                 return Ok(());
             }
-            let mut next = Entry::after(seen.last.as_ref())?;
+            let mut next = Entry::after(state.last.as_ref())?;
             next.phase = phase as u8;
-            self.append(seen, next).await?;
+            self.append(state, next).await?;
         }
     }
 
-    /// The newest record, which is ours and has not expired. A lease that ran out while nobody
-    /// wanted it is taken again, as a new generation.
-    async fn confirm(&self, seen: &mut Seen) -> Result<Entry, StoreError> {
+    /// Checks that this upper holds the lease, and returns the newest record. A lease that expired
+    /// while nobody else took it is taken again, as a new generation.
+    async fn confirm(&self, state: &mut LeaseState) -> Result<Entry, StoreError> {
         self.store().check_conditions().await?;
         loop {
-            self.refresh(seen).await?;
-            match seen.last {
+            self.refresh(state).await?;
+            match state.last {
                 Some(last) if !last.is_held_by(self.token) => {
                     let (name, now) = (self.name(), last.to_string());
                     return Err(LeaseError::Lost { name, now }.into());
@@ -226,16 +231,16 @@ impl Lease {
                     let (name, now) = (self.name(), "was never taken".to_owned());
                     return Err(LeaseError::Lost { name, now }.into());
                 }
-                Some(last) if now() < seen.renewed_until.max(last.expires_at.get()) => {
+                Some(last) if now() < state.renewed_until.max(last.expires_at.get()) => {
                     return Ok(last);
                 }
                 Some(last) => {
                     // An earlier process may have renewed it.
-                    seen.renewed_until = self.chain.status_of(last).await?.expires_at;
-                    if now() < seen.renewed_until {
+                    state.renewed_until = self.chain.status_of(last).await?.expires_at;
+                    if now() < state.renewed_until {
                         return Ok(last);
                     }
-                    if let Some(taken) = self.append(seen, self.next_generation(seen)?).await? {
+                    if let Some(taken) = self.append(state, self.next_generation(state)?).await? {
                         return Ok(taken);
                     }
                 }
@@ -243,9 +248,9 @@ impl Lease {
         }
     }
 
-    /// Makes sure that no record of ours can land any more, by taking the number it would have.
-    async fn fence(&self, seen: &mut Seen) -> Result<(), StoreError> {
-        if !seen.is_unsure {
+    /// Makes sure that no earlier write of a record can still land, by taking that record's number.
+    async fn fence(&self, state: &mut LeaseState) -> Result<(), StoreError> {
+        if !state.has_write_in_flight {
             return Ok(());
         }
         match self.store().check_conditions().await {
@@ -253,40 +258,44 @@ impl Lease {
             Err(StoreError::Lease(LeaseError::Unconditional)) => Ok(()),
             checked => {
                 checked?;
-                self.refresh(seen).await?;
-                let repeat = Entry::after(seen.last.as_ref())?;
-                self.append(seen, repeat).await.map(drop)
+                self.refresh(state).await?;
+                let repeat = Entry::after(state.last.as_ref())?;
+                self.append(state, repeat).await.map(drop)
             }
         }
     }
 
-    async fn refresh(&self, seen: &mut Seen) -> Result<(), StoreError> {
-        self.check_origin(seen).await?;
-        seen.last = self.chain.newest(seen.last).await?;
+    async fn refresh(&self, state: &mut LeaseState) -> Result<(), StoreError> {
+        self.check_origin(state).await?;
+        state.last = self.chain.newest(state.last).await?;
         Ok(())
     }
 
-    /// `None` if another record got the number.
-    async fn append(&self, seen: &mut Seen, next: Entry) -> Result<Option<Entry>, StoreError> {
-        seen.is_unsure = true;
+    /// Creates the next record. Returns `None` if another record took its number first.
+    async fn append(
+        &self,
+        state: &mut LeaseState,
+        next: Entry,
+    ) -> Result<Option<Entry>, StoreError> {
+        state.has_write_in_flight = true;
         let is_ours = self.chain.append(&next).await?;
-        // Any earlier write of ours was for this number or a lower one.
-        seen.is_unsure = false;
+        // Any earlier write was for this number or a lower one, so none can land any more.
+        state.has_write_in_flight = false;
         if is_ours {
-            seen.last = Some(next);
+            state.last = Some(next);
         }
         Ok(is_ours.then_some(next))
     }
 
-    fn next_generation(&self, seen: &Seen) -> Result<Entry, StoreError> {
-        let mut next = Entry::after(seen.last.as_ref())?;
+    fn next_generation(&self, state: &LeaseState) -> Result<Entry, StoreError> {
+        let mut next = Entry::after(state.last.as_ref())?;
         if next.head().is_none() {
             (next.head, next.author) = (self.base.0, self.token);
         }
         next.phase = Phase::Held as u8;
         next.generation += 1;
         next.holder = self.token;
-        next.host = Label::new(&self.terms.host);
+        next.host = PaddedText::new(&self.terms.host);
         next.expires_at = self.expiry().into();
         Ok(next)
     }

@@ -1,7 +1,7 @@
 //! Makes sure that an upper from an earlier daemon is used only with the store that it was made in.
-//! In any other, its base is missing, and a workspace of the same name is somebody else's.
+//! In any other store its base is missing, and a workspace of the same name is somebody else's.
 
-use super::{Lease, LeaseError, Seen};
+use super::{Lease, LeaseError, LeaseState};
 use crate::storage::store::{StoreError, StoreId, key::Key};
 
 /// What is known of the store that an upper was made in, until that has been checked.
@@ -9,26 +9,26 @@ use crate::storage::store::{StoreError, StoreId, key::Key};
 pub(super) struct OriginStore(Option<StoreId>);
 
 impl Lease {
-    /// Has every call fail with [`LeaseError::OtherStore`] in another store than the upper's own.
+    /// Makes every call fail with [`LeaseError::OtherStore`] unless the store is the upper's own.
     /// `store` is `None` for an upper that was made in a store with no identity.
     pub(crate) fn made_in(mut self, store: Option<StoreId>) -> Self {
-        self.seen.get_mut().unchecked = Some(OriginStore(store));
+        self.state.get_mut().unchecked_store = Some(OriginStore(store));
         self
     }
 
-    /// Asks the store nothing once it has succeeded.
+    /// Checks that the store is the upper's own. After one success it sends no more requests.
     pub(crate) async fn check_store(&self) -> Result<(), StoreError> {
-        self.check_origin(&mut *self.seen.lock().await).await
+        self.check_origin(&mut *self.state.lock().await).await
     }
 
-    pub(super) async fn check_origin(&self, seen: &mut Seen) -> Result<(), StoreError> {
-        if let Some(origin) = seen.unchecked
+    pub(super) async fn check_origin(&self, state: &mut LeaseState) -> Result<(), StoreError> {
+        if let Some(origin) = state.unchecked_store
             && !self.is_origin(origin).await?
         {
             let (name, location) = (self.name(), self.store().location.to_string());
             return Err(LeaseError::OtherStore { name, location }.into());
         }
-        seen.unchecked = None;
+        state.unchecked_store = None;
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! What only an S3 bucket needs: its settings, its HTTP client, and requests that `ObjectStore` lacks.
+//! The S3 side of the store: its settings, its HTTP client, and requests that `ObjectStore` lacks.
 
 mod settings;
 #[cfg(test)]
@@ -39,7 +39,7 @@ pub(super) struct Bucket {
 }
 
 impl Bucket {
-    /// Sends no request.
+    /// Builds the clients, and sends no request.
     pub(super) fn open(
         name: &str,
         config: &StoreConfig,
@@ -79,7 +79,7 @@ impl Bucket {
         self.is_versioned.load(Relaxed)
     }
 
-    /// Whether a listing shows this object. Of all keys that start with it, it sorts first.
+    /// Whether a listing shows this object. Its key sorts first among those that start with it.
     pub(super) async fn lists(&self, path: &Path) -> object_store::Result<bool> {
         let mut page_token = None;
         loop {

@@ -61,9 +61,7 @@ impl Variables {
         ])
     }
 
-    pub(in crate::storage::store) fn new<T: Into<String>>(
-        all: impl IntoIterator<Item = (T, T)>,
-    ) -> Self {
+    pub(super) fn new<T: Into<String>>(all: impl IntoIterator<Item = (T, T)>) -> Self {
         let all = (all.into_iter()).map(|(name, value)| (name.into(), value.into()));
         let mut all: BTreeMap<String, String> = all.collect();
         all.retain(|name, value| name.starts_with("AWS_") && !value.is_empty());
@@ -92,7 +90,7 @@ pub(super) struct Resolved {
     pub idle_timeout: Duration,
 }
 
-/// The client panics on a request whose URL or headers do not parse, so their parts are checked here.
+/// Checks each setting, because the client panics on a request whose URL or headers do not parse.
 pub(super) fn resolve(
     bucket: &str,
     config: &StoreConfig,
@@ -110,9 +108,8 @@ pub(super) fn resolve(
     }
     .with_bucket_name(bucket);
 
-    if let Some((source, region)) =
-        variables.choose(("store.region", &config.region), &REGION_VARIABLES)
-    {
+    let region = variables.choose(("store.region", &config.region), &REGION_VARIABLES);
+    if let Some((source, region)) = region {
         if !is_label(region) {
             return Err(invalid(source, format!("{region:?} is not a region")));
         }
@@ -122,9 +119,8 @@ pub(super) fn resolve(
         builder = builder.with_virtual_hosted_style_request(is_virtual);
     }
     let mut options = ClientOptions::new();
-    if let Some((source, endpoint)) =
-        variables.choose(("store.endpoint", &config.endpoint), &ENDPOINT_VARIABLES)
-    {
+    let endpoint = variables.choose(("store.endpoint", &config.endpoint), &ENDPOINT_VARIABLES);
+    if let Some((source, endpoint)) = endpoint {
         let url = parse_endpoint(source, endpoint)?;
         let is_plain = url.scheme() == "http";
         options = (options.with_allow_http(is_plain)).with_no_system_certificates(is_plain);
@@ -155,10 +151,8 @@ fn fits_in_header(text: &str) -> bool {
 
 fn with_keys(variables: &Variables) -> Result<AmazonS3Builder, StoreError> {
     let required = |name| variables.get(name).ok_or_else(no_credentials);
-    let (id, token) = (
-        required("AWS_ACCESS_KEY_ID")?,
-        variables.get("AWS_SESSION_TOKEN"),
-    );
+    let id = required("AWS_ACCESS_KEY_ID")?;
+    let token = variables.get("AWS_SESSION_TOKEN");
     if !(fits_in_header(id) && token.is_none_or(fits_in_header)) {
         let problem = "it or AWS_SESSION_TOKEN holds a space, a line ending or non-ASCII text";
         return Err(invalid("AWS_ACCESS_KEY_ID", problem));

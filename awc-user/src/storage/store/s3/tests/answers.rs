@@ -25,12 +25,11 @@ fn name(text: &str) -> Key {
 }
 
 async fn put_pack(s3: &MockS3, bytes: usize) -> Result<(), StoreError> {
-    s3.store
-        .put(&Key::Pack(pack_id()), vec![7; bytes].into())
-        .await
+    let key = Key::Pack(pack_id());
+    s3.store.put(&key, vec![7; bytes].into()).await
 }
 
-fn impatient() -> MockS3 {
+fn mock_without_retries() -> MockS3 {
     let mut s3 = MockS3::start_with(|access| access.idle_timeout = IDLE);
     s3.store.retry_for = Duration::ZERO;
     s3
@@ -40,7 +39,7 @@ fn impatient() -> MockS3 {
 async fn a_transfer_that_makes_progress_outlasts_the_idle_timeout() {
     // Far more than the sockets' buffers hold.
     const BYTES: usize = 32 << 20;
-    let s3 = impatient();
+    let s3 = mock_without_retries();
     s3.inject("PUT", "packs", Fault::Slow(4 * IDLE));
     put_pack(&s3, BYTES).await.unwrap();
     s3.inject("GET", "packs", Fault::Slow(2 * IDLE));
@@ -50,7 +49,7 @@ async fn a_transfer_that_makes_progress_outlasts_the_idle_timeout() {
 
 #[tokio::test]
 async fn a_silent_server_fails_every_kind_of_request() {
-    let s3 = impatient();
+    let s3 = mock_without_retries();
     let assert_timed_out = |error: StoreError| {
         assert!(
             error.is_transient() && error.to_string().contains("timed out"),
@@ -70,7 +69,7 @@ async fn a_silent_server_fails_every_kind_of_request() {
 
 #[tokio::test]
 async fn a_pack_is_retried_even_if_its_first_attempt_outlasted_the_time_for_retries() {
-    let mut s3 = impatient();
+    let mut s3 = mock_without_retries();
     s3.store.retry_for = IDLE / 2;
     s3.inject("PUT", "packs", Fault::Silence);
     put_pack(&s3, 100_000).await.unwrap();
@@ -124,10 +123,8 @@ async fn a_403_means_missing_only_if_a_listing_lacks_the_key() {
     assert_eq!(store.get_record(&name("base")).await.unwrap(), None);
     // The object is created between the read and the listing.
     s3.inject("GET", "names", Fault::Status(403));
-    assert_eq!(
-        store.get_record(&name("base-2")).await.unwrap(),
-        Some(Bytes::from("x"))
-    );
+    let created = store.get_record(&name("base-2")).await.unwrap();
+    assert_eq!(created, Some(Bytes::from("x")));
 }
 
 #[tokio::test]
@@ -161,6 +158,8 @@ async fn every_write_asks_for_the_configured_encryption() {
 #[tokio::test]
 async fn a_diagnosis_blames_the_request_that_was_refused_and_leaves_nothing() {
     let denied = Fault::Code(403, "AccessDenied");
+    let no_bucket = Fault::Code(404, "NoSuchBucket");
+    let skewed = Fault::Code(403, "RequestTimeTooSkewed");
     for (request, fault, times, expected) in [
         ("GET /bucket?", denied, 1, ("list", "s3:ListBucket")),
         ("PUT", denied, 1, ("write", "s3:PutObject")),
@@ -168,18 +167,8 @@ async fn a_diagnosis_blames_the_request_that_was_refused_and_leaves_nothing() {
         ("GET /bucket/", denied, 9, ("read", "s3:GetObject")),
         ("DELETE", denied, 2, ("delete", "s3:DeleteObject")),
         ("GET", Fault::Status(301), 1, ("reachable", "store.region")),
-        (
-            "GET",
-            Fault::Code(404, "NoSuchBucket"),
-            1,
-            ("reachable", "Correct"),
-        ),
-        (
-            "GET",
-            Fault::Code(403, "RequestTimeTooSkewed"),
-            1,
-            ("credentials", "clock"),
-        ),
+        ("GET", no_bucket, 1, ("reachable", "Correct")),
+        ("GET", skewed, 1, ("credentials", "clock")),
     ] {
         let s3 = MockS3::start();
         s3.state().faults = vec![(request.into(), fault); times];
@@ -190,11 +179,8 @@ async fn a_diagnosis_blames_the_request_that_was_refused_and_leaves_nothing() {
                 Verdict::Broken { fix } => Some((finding.name, fix.contains(expected.1))),
                 _ => None,
             });
-        assert_eq!(
-            Vec::from_iter(broken),
-            [(expected.0, true)],
-            "{findings:#?}"
-        );
+        let broken = Vec::from_iter(broken);
+        assert_eq!(broken, [(expected.0, true)], "{findings:#?}");
         assert!(s3.state().objects.is_empty(), "{request} {fault:?}");
     }
 }

@@ -32,13 +32,11 @@ fn the_file_wins_over_each_variable_and_the_specific_variable_over_the_general()
     ];
     let regions = [("AWS_REGION", "one"), ("AWS_DEFAULT_REGION", "two")];
     for credentials in [Credentials::Keys, Credentials::Instance] {
-        let mut config = config(
-            FILE,
-            S3Access {
-                credentials,
-                ..access()
-            },
-        );
+        let access = S3Access {
+            credentials,
+            ..access()
+        };
+        let mut config = config(FILE, access);
         config.region = Some("file".into());
         assert_eq!(resolved(&config, &endpoints, S3Endpoint).unwrap(), FILE);
         assert_eq!(resolved(&config, &regions, Region).unwrap(), "file");
@@ -47,10 +45,8 @@ fn the_file_wins_over_each_variable_and_the_specific_variable_over_the_general()
         for (variables, key) in [(endpoints, S3Endpoint), (regions, Region)] {
             let [first, second] = variables;
             assert_eq!(resolved(&config, &variables, key).unwrap(), first.1);
-            assert_eq!(
-                resolved(&config, &[(first.0, ""), second], key).unwrap(),
-                second.1
-            );
+            let first_is_empty = [(first.0, ""), second];
+            assert_eq!(resolved(&config, &first_is_empty, key).unwrap(), second.1);
             assert_eq!(resolved(&config, &[], key), None);
         }
     }
@@ -93,32 +89,21 @@ fn bad_settings_are_refused_with_their_source() {
         encryption: Some(Encryption::Kms { key_id }),
         ..access()
     };
+    let key_is = |id| Some(("AWS_ACCESS_KEY_ID", id));
+    let no_scheme = Some(("AWS_ENDPOINT_URL", "127.0.0.1:1"));
     for (config, variable, expected) in [
         (with_url("/var/lib/store"), None, "store.url"),
         (with_url("file://relative"), None, "store.url"),
         (config("127.0.0.1:1", access()), None, "store.endpoint"),
         (config(FILE, hosted), None, "store.virtual_hosted_style"),
         (config(FILE, encrypted), None, "store.kms_key_id"),
-        (
-            good(),
-            Some(("AWS_ACCESS_KEY_ID", "")),
-            "store.instance_credentials",
-        ),
-        (
-            good(),
-            Some(("AWS_ACCESS_KEY_ID", "id\r")),
-            "AWS_ACCESS_KEY_ID",
-        ),
+        (good(), key_is(""), "store.instance_credentials"),
+        (good(), key_is("id\r"), "AWS_ACCESS_KEY_ID"),
         (good(), Some(("AWS_REGION", "a b")), "AWS_REGION"),
-        (
-            no_endpoint,
-            Some(("AWS_ENDPOINT_URL", "127.0.0.1:1")),
-            "AWS_ENDPOINT_URL",
-        ),
+        (no_endpoint, no_scheme, "AWS_ENDPOINT_URL"),
     ] {
-        let error = Store::open_with(&config, &with_keys(variable.as_slice()))
-            .err()
-            .unwrap();
+        let opened = Store::open_with(&config, &with_keys(variable.as_slice()));
+        let error = opened.err().unwrap();
         assert!(error.to_string().contains(expected), "{error}");
     }
 }

@@ -1,5 +1,4 @@
-//! Giving the cache's space to a write that needs it, such as a checkpoint. Everything here blocks
-//! while the disk hangs.
+//! Frees cache space for another write, such as a checkpoint. Eviction blocks while the disk hangs.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -7,11 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use super::entry::Stamp;
-use super::eviction::Goal;
+use super::disk_writer::{DiskWriter, EvictionReason};
+use super::entry::Micros;
+use super::eviction::EvictionGoal;
 use super::index::Index;
-use super::keeper::{Keeper, Reason};
-use super::{Cache, Segment, Shared, Usage};
+use super::{Cache, Shared, Status, Usage};
 
 /// How long an eviction just after the start waits for the cache's files to be counted.
 const COUNTING_WAIT: Duration = Duration::from_secs(5);
@@ -20,7 +19,8 @@ const FREEING_WAIT: Duration = Duration::from_secs(2);
 /// After this much of that wait, the filesystem is synced.
 const SYNC_AFTER: Duration = Duration::from_millis(100);
 const POLL: Duration = Duration::from_millis(5);
-/// Others write meanwhile, and a deleted file may free less than its size, so one round may not do.
+/// One round of eviction may not be enough, because others write meanwhile and a deleted file may
+/// free less than its size.
 const ROUNDS: usize = 4;
 
 /// Free bytes and inodes on the cache's volume.
@@ -46,25 +46,25 @@ impl Cache {
         KeptFree(Arc::clone(&self.shared), bytes)
     }
 
-    /// Evicts until the volume has `wanted` free, and says what went. If evicting all that is not
-    /// pinned would not be enough, it evicts nothing.
+    /// Evicts until the volume has `wanted` free, and returns what was evicted. If evicting every
+    /// unpinned object would not be enough, it evicts nothing.
     pub(crate) fn evict_until_free(&self, wanted: Room) -> io::Result<Usage> {
         let began = Instant::now();
         while !self.shared.is_reconciled() {
             if began.elapsed() > COUNTING_WAIT {
-                return Err(io::Error::other("its files are still being counted"));
+                return Err(io::Error::other("the cache is still counting its files"));
             }
             thread::sleep(POLL);
         }
-        Keeper::of(&self.shared).evict_until_free(wanted)
+        DiskWriter::of(&self.shared).evict_until_free(wanted)
     }
 }
 
-impl Keeper<'_> {
+impl DiskWriter<'_> {
     fn evict_until_free(&mut self, wanted: Room) -> io::Result<Usage> {
-        let mut gone = Usage::default();
+        let mut freed = Usage::default();
         for _ in 0..ROUNDS {
-            let (lacking, evictable) = (self.lacking(wanted)?, self.evictable());
+            let (lacking, evictable) = (self.lacking(wanted)?, Status::of(self.cache).evictable());
             let quarantined = self.cache.tenants.sum(Index::quarantined_bytes);
             if lacking == Room::default()
                 || lacking.bytes > evictable.bytes + quarantined
@@ -72,27 +72,18 @@ impl Keeper<'_> {
             {
                 break;
             }
-            let emptied = self.empty_quarantine(Stamp::MAX);
+            let emptied = self.empty_quarantine(Micros::MAX);
             let mean_bytes = evictable.bytes.div_ceil(evictable.objects.max(1));
-            let goal = Goal {
+            let goal = EvictionGoal {
                 bytes: (lacking.bytes.saturating_sub(emptied.bytes))
                     .max(lacking.inodes * mean_bytes),
-                ..Goal::default()
+                ..EvictionGoal::default()
             };
-            gone += emptied;
-            gone += self.evict(goal, Reason::Pressure);
+            freed += emptied;
+            freed += self.evict(goal, EvictionReason::Pressure);
             self.wait_until_freed(wanted)?;
         }
-        Ok(gone)
-    }
-
-    fn evictable(&self) -> Usage {
-        let status = super::Status::of(self.cache);
-        let unpinned = [Segment::OneHit, Segment::Hot, Segment::Metadata];
-        unpinned
-            .map(|segment| status.segment(segment))
-            .into_iter()
-            .sum()
+        Ok(freed)
     }
 
     fn lacking(&self, wanted: Room) -> io::Result<Room> {

@@ -1,4 +1,4 @@
-//! A tenant's byte rate: a bucket that holds one second's worth and starts full.
+//! Limits a tenant's byte rate with a token bucket that holds one second's worth and starts full.
 
 use std::time::Duration;
 
@@ -6,12 +6,12 @@ use tokio::time::Instant;
 
 const BURST: Duration = Duration::from_secs(1);
 
-pub(super) struct Pace {
+pub(super) struct TokenBucket {
     bytes_per_second: u64,
     full_at: Instant,
 }
 
-impl Pace {
+impl TokenBucket {
     /// `None` for a rate of 0, which is unlimited.
     pub(super) fn new(bytes_per_second: u64) -> Option<Self> {
         (bytes_per_second > 0).then(|| Self {
@@ -20,22 +20,24 @@ impl Pace {
         })
     }
 
-    /// A fetch larger than the bucket waits for a full one and leaves a debt.
-    pub(super) fn wait(&self, bytes: u64) -> Duration {
-        (self.owed() + self.cost(bytes).min(BURST)).saturating_sub(BURST)
+    /// How long a fetch of `bytes` must wait. A fetch larger than the bucket waits for a full
+    /// bucket and then overdraws it.
+    pub(super) fn delay_for(&self, bytes: u64) -> Duration {
+        (self.time_to_refill() + self.cost(bytes).min(BURST)).saturating_sub(BURST)
     }
 
     pub(super) fn charge(&mut self, bytes: u64) {
         self.full_at = self.full_at.max(Instant::now()) + self.cost(bytes);
     }
 
-    /// Bytes taken that the bucket has yet to earn back.
+    /// The bytes that were taken from the bucket and have not been refilled yet.
     pub(super) fn spent(&self) -> u64 {
-        let bytes = self.owed().as_micros() * u128::from(self.bytes_per_second) / 1_000_000;
+        let bytes =
+            self.time_to_refill().as_micros() * u128::from(self.bytes_per_second) / 1_000_000;
         bytes.try_into().unwrap_or(u64::MAX)
     }
 
-    fn owed(&self) -> Duration {
+    fn time_to_refill(&self) -> Duration {
         self.full_at.saturating_duration_since(Instant::now())
     }
 

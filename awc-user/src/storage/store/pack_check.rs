@@ -2,17 +2,16 @@
 
 use std::collections::HashMap;
 
-use awc_snapshot::PackLengths;
+use awc_snapshot::{PackId, PackLengths};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{
     StoreError, TenantStore,
-    key::{Key, PACKS},
+    key::{Key, PACKS, parse_name},
 };
-use awc_snapshot::PackId;
 
 const REQUESTS_AT_ONCE: usize = 32;
-/// What S3 lists in one request.
+/// The number of objects that S3 lists in one request.
 const PAGE_OF_LISTING: usize = 1000;
 
 impl TenantStore {
@@ -32,21 +31,17 @@ impl TenantStore {
             .await
     }
 
-    /// Stops early, so that the cost follows the `wanted` packs and not all that the tenant has.
+    /// Lists packs with their lengths. It stops early, so that its cost depends on the number that
+    /// are `wanted` and not on the number that the tenant has.
     async fn list_some_packs(&self, wanted: usize) -> Result<HashMap<PackId, u64>, StoreError> {
         let prefix = self.prefix.clone().join(PACKS);
         let most = (4 * wanted).next_multiple_of(PAGE_OF_LISTING);
-        (self.objects.list(Some(&prefix)).take(most))
-            .try_filter_map(|object| async move {
-                let pack = object
-                    .location
-                    .filename()
-                    .and_then(|name| name.parse().ok());
-                Ok(pack.map(|pack| (pack, object.size)))
-            })
-            .try_collect()
-            .await
-            .map_err(|error| StoreError::classify(&prefix, error))
+        let listing = self.objects.list(Some(&prefix)).take(most);
+        let packs = listing.try_filter_map(|object| async move {
+            Ok(parse_name(&object.location).map(|pack| (pack, object.size)))
+        });
+        let packs = packs.try_collect().await;
+        packs.map_err(|error| StoreError::classify(&prefix, error))
     }
 
     async fn check_pack(&self, pack: PackId, least: u64) -> Result<(), StoreError> {

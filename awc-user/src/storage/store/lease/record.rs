@@ -1,4 +1,4 @@
-//! One numbered record of a workspace: its whole state, so that the newest alone says everything.
+//! One numbered lease record. Each holds the workspace's whole state, so the newest is enough.
 
 use std::{
     fmt,
@@ -14,7 +14,7 @@ use awc_snapshot::{SnapshotId, envelope};
 
 const MAGIC: [u8; 4] = *b"AWCL";
 
-/// Random. It stands for one upper, in the records that it writes and in its pins.
+/// A random id that identifies one upper in its lease records and its pins.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
 )]
@@ -45,9 +45,9 @@ impl fmt::Display for Token {
 /// Text for people to read, cut to fit and padded with zeros.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
-pub(crate) struct Label([u8; 128]);
+pub(crate) struct PaddedText([u8; 128]);
 
-impl Label {
+impl PaddedText {
     pub(crate) fn new(text: &str) -> Self {
         let mut bytes = [0; 128];
         (bytes.iter_mut().zip(text.bytes())).for_each(|(to, from)| *to = from);
@@ -55,9 +55,8 @@ impl Label {
     }
 
     pub(crate) fn text(&self) -> String {
-        String::from_utf8_lossy(&self.0)
-            .trim_end_matches('\0')
-            .to_owned()
+        let text = String::from_utf8_lossy(&self.0);
+        text.trim_end_matches('\0').to_owned()
     }
 }
 
@@ -70,7 +69,7 @@ pub(crate) enum Phase {
     Removed = 4,
 }
 
-/// What makes a publication the same one when it is asked for again.
+/// The hashes of an idempotency key and of its request, which identify a repeated checkpoint.
 #[derive(
     Clone,
     Copy,
@@ -107,7 +106,7 @@ pub(crate) struct Entry {
     pub(super) phase: u8,
     pub(super) generation: U64,
     pub(super) holder: Token,
-    pub(super) host: Label,
+    pub(super) host: PaddedText,
     pub(super) written_at: U64,
     pub(super) expires_at: U64,
     pub(super) head: [u8; 32],
@@ -125,19 +124,18 @@ impl Entry {
     }
 
     pub(super) fn decode(bytes: &[u8], number: u64, object: &str) -> Result<Self, StoreError> {
-        let entry: Self = envelope::open(MAGIC, bytes, object)?;
+        let record: Self = envelope::open(MAGIC, bytes, object)?;
         // Each generation begins with a record of its own.
-        let is_numbered = entry.number == number && entry.generation() <= number;
-        match is_numbered && (1..=4).contains(&entry.phase) {
-            true => Ok(entry),
-            false => Err(StoreError::damaged(
-                object,
-                "its number, generation or state is wrong",
-            )),
+        let is_numbered = record.number == number && record.generation() <= number;
+        if is_numbered && (1..=4).contains(&record.phase) {
+            return Ok(record);
         }
+        let cause = "its number, generation or state is wrong";
+        Err(StoreError::damaged(object, cause))
     }
 
-    /// The record after `last`, or the first, saying what `last` says.
+    /// A copy of `last` with the next number, for the caller to change. With no `last`, the first
+    /// record, which says that the workspace does not exist.
     pub(super) fn after(last: Option<&Self>) -> Result<Self, StoreError> {
         let mut next = last.copied().unwrap_or_else(|| Self {
             phase: Phase::Removed as u8,
@@ -217,11 +215,11 @@ mod tests {
             body.resize(length, 0);
             let sealed = envelope::seal(MAGIC, &body);
             match awc_sys::meter::within(1024, || Entry::decode(&sealed, 1, "lease")) {
-                Ok(entry) => {
-                    prop_assert_eq!(entry.encode(), sealed);
-                    let next = Entry::after(Some(&entry)).unwrap();
+                Ok(record) => {
+                    prop_assert_eq!(record.encode(), sealed);
+                    let next = Entry::after(Some(&record)).unwrap();
                     prop_assert!(next.number() == 2 && next.generation() < 2);
-                    let shown = Entry { phase: Phase::Held as u8, ..entry }.to_string();
+                    let shown = Entry { phase: Phase::Held as u8, ..record }.to_string();
                     prop_assert!(!shown.contains(char::is_control), "{shown:?}");
                 }
                 Err(error) => prop_assert!(error.to_string().contains("lease is damaged"), "{error}"),

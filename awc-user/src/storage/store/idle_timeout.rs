@@ -1,4 +1,4 @@
-//! A time limit on a series of requests that starts again at every answer. A store that is away is
+//! A time limit on a series of requests, which restarts at every answer. A store that is down is
 //! given up on soon, and a store that is only slow gets as long as the series needs.
 
 use std::{cell::Cell, pin::pin, time::Duration};
@@ -17,21 +17,21 @@ pub(super) fn note_answer() {
     let _ = LAST_ANSWER.try_with(|last| last.set(Instant::now()));
 }
 
-/// Runs `requests`, and drops them once none has succeeded for `patience`.
+/// Runs `requests`, and cancels them once none has succeeded for `idle_timeout`.
 pub(crate) async fn while_answering<T>(
-    patience: Duration,
+    idle_timeout: Duration,
     requests: impl Future<Output = Result<T, StoreError>>,
 ) -> Result<T, StoreError> {
     let limited = async {
         let mut requests = pin!(requests);
         loop {
             let since = LAST_ANSWER.with(Cell::get);
-            if let Ok(outcome) = timeout_at(since + patience, &mut requests).await {
+            if let Ok(outcome) = timeout_at(since + idle_timeout, &mut requests).await {
                 return outcome;
             }
             if LAST_ANSWER.with(Cell::get) == since {
                 return Err(StoreError::Late {
-                    deadline: patience,
+                    deadline: idle_timeout,
                     last: "the request was still running".into(),
                 });
             }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use awc_sqlite_guard::rusqlite::{ErrorCode, params};
 use awc_sqlite_guard::{Database, Error, Migrations, Policy, Result, Synchronous};
 
-use super::entry::{self, Entry, Stamp, State};
+use super::entry::{self, CacheEntry, FileState, Micros};
 use super::object::Hash;
 use super::tenants::Tenant;
 use super::{Segment, Shared, files};
@@ -21,17 +21,17 @@ const SCHEMA: &str = "CREATE TABLE objects (
     PRIMARY KEY (tenant, hash)
 ) STRICT, WITHOUT ROWID";
 const FILE: &str = "index.db";
-/// Rows in one transaction: others wait for the volume's lease meanwhile.
+/// The most rows in one transaction. Other databases wait for the volume's write lease meanwhile.
 const BATCH: usize = 2048;
 
-pub(super) struct Records {
+pub(super) struct IndexDb {
     policy: Policy,
-    /// Dropped at any failure. Opening it again squares the rows with the index.
+    /// Closed at any failure. Reopening it brings the rows into line with the index.
     database: Option<Database>,
     has_tombstones: bool,
 }
 
-impl Records {
+impl IndexDb {
     pub(super) fn new(policy: Policy) -> Self {
         Self {
             policy,
@@ -42,10 +42,8 @@ impl Records {
 
     /// Gives the entries the segments and access times that their rows hold.
     pub(super) fn restore(&self, cache: &Shared) {
-        if let Err(error) = self
-            .open(cache)
-            .and_then(|database| merge(&database, cache))
-        {
+        let opened = self.open(cache);
+        if let Err(error) = opened.and_then(|database| merge(&database, cache)) {
             self.report(cache, Err(error));
         }
     }
@@ -61,7 +59,7 @@ impl Records {
             Some(database) => database,
             None => {
                 let database = self.open(cache)?;
-                // Fails cheaply for as long as the guard refuses, before every row is read.
+                // While the disk guard refuses writes, this fails before every row has been read.
                 database.write(|_| Ok::<_, Error>(()))?;
                 delete(&database, &merge(&database, cache)?)?;
                 database
@@ -83,31 +81,22 @@ impl Records {
     fn save_tenant(&mut self, database: &Database, tenant: &Tenant) -> Result<()> {
         let mut dirty = tenant.entries().filter(|(_, entry)| entry.dirty);
         loop {
-            let batch: Vec<(Hash, Entry)> = dirty.by_ref().take(BATCH).collect();
+            let batch: Vec<(Hash, CacheEntry)> = dirty.by_ref().take(BATCH).collect();
             if batch.is_empty() {
                 return Ok(());
             }
             database.write(|tx| {
                 let mut replace = tx.prepare("REPLACE INTO objects VALUES (?1, ?2, ?3, ?4, ?5)")?;
                 batch.iter().try_for_each(|(hash, entry)| {
-                    let (state, segment) = (label(entry.state), entry.earned.label());
-                    replace
-                        .execute(params![
-                            tenant.id.as_str(),
-                            hash,
-                            state,
-                            segment,
-                            entry.used
-                        ])
-                        .map(drop)
+                    let (state, segment) = (label(entry.state), entry.unpinned_segment.label());
+                    let row = params![tenant.id.as_str(), hash, state, segment, entry.last_used];
+                    replace.execute(row).map(drop)
                 })
             })?;
             for (hash, saved) in &batch {
-                self.has_tombstones |= saved.state != State::Present;
-                tenant
-                    .lock()
-                    .index
-                    .update(hash, |entry| entry.dirty = entry != saved);
+                self.has_tombstones |= saved.state != FileState::Present;
+                let index = &mut tenant.lock().index;
+                index.update(hash, |entry| entry.dirty = entry != saved);
             }
         }
     }
@@ -118,9 +107,8 @@ impl Records {
             .readers(0)
             .synchronous(Synchronous::Normal)
             .wal_target_bytes(4 << 20);
-        let database = options
-            .open(cache.files.root().join(FILE), &self.policy)
-            .map_err(explain_lock)?;
+        let path = cache.files.root().join(FILE);
+        let database = options.open(path, &self.policy).map_err(explain_lock)?;
         database.migrate(&Migrations::new().sql("objects", SCHEMA))?;
         Ok(database)
     }
@@ -131,7 +119,7 @@ impl Records {
                 error.sqlite_error_code()
         {
             for suffix in ["-wal", "-shm", ""] {
-                // If it stays, the next attempt fails and reports it.
+                // If the damaged file stays, the next attempt fails and reports the error.
                 let _ = files::remove(&cache.files.root().join(format!("{FILE}{suffix}")));
             }
         }
@@ -146,16 +134,12 @@ impl Records {
 /// Marks dirty exactly the entries whose rows differ, and returns the rows that have no entry.
 fn merge(database: &Database, cache: &Shared) -> Result<Vec<(String, Hash)>> {
     let all = cache.tenants.all();
-    let tenants: HashMap<_, _> = all
-        .iter()
-        .map(|tenant| (tenant.id.as_str(), tenant))
-        .collect();
+    let by_name = all.iter().map(|tenant| (tenant.id.as_str(), tenant));
+    let tenants: HashMap<_, _> = by_name.collect();
     for tenant in &all {
         for (hash, _) in tenant.entries().filter(|(_, entry)| !entry.dirty) {
-            tenant
-                .lock()
-                .index
-                .update(&hash, |entry| entry.dirty = true);
+            let index = &mut tenant.lock().index;
+            index.update(&hash, |entry| entry.dirty = true);
         }
     }
     let (mut orphans, now) = (Vec::new(), entry::now());
@@ -163,22 +147,25 @@ fn merge(database: &Database, cache: &Shared) -> Result<Vec<(String, Hash)>> {
         let mut rows =
             reader.prepare("SELECT tenant, hash, state, segment, used_micros FROM objects")?;
         rows.for_each([], |row| {
-            let (name, hash, state, segment, used): (String, Hash, String, String, Stamp) =
+            let (name, hash, state, segment, last_used): (String, Hash, String, String, Micros) =
                 row.try_into()?;
-            let mut held = tenants.get(name.as_str()).map(|tenant| tenant.lock());
-            let Some(held) = held.as_mut().filter(|held| held.index.get(&hash).is_some()) else {
+            let mut locked = tenants.get(name.as_str()).map(|tenant| tenant.lock());
+            let Some(locked) = locked
+                .as_mut()
+                .filter(|locked| locked.index.get(&hash).is_some())
+            else {
                 orphans.push((name, hash));
                 return Ok(());
             };
-            let earned = [Segment::Hot, Segment::Metadata]
-                .into_iter()
-                .find(|s| s.label() == segment);
-            held.index.update(&hash, |entry| {
-                if entry.state == State::Present && state == label(State::Present) {
-                    let earned = earned.unwrap_or(Segment::OneHit);
-                    entry.earned = entry.earned.max(earned);
-                    entry.used = entry.used.max(used.min(now));
-                    entry.dirty = (entry.earned, entry.used) != (earned, used);
+            let reused = [Segment::Hot, Segment::Metadata];
+            let unpinned_segment = reused.into_iter().find(|known| known.label() == segment);
+            locked.index.update(&hash, |entry| {
+                if entry.state == FileState::Present && state == label(FileState::Present) {
+                    let unpinned_segment = unpinned_segment.unwrap_or(Segment::OneHit);
+                    entry.unpinned_segment = entry.unpinned_segment.max(unpinned_segment);
+                    entry.last_used = entry.last_used.max(last_used.min(now));
+                    entry.dirty =
+                        (entry.unpinned_segment, entry.last_used) != (unpinned_segment, last_used);
                 }
             });
             Ok::<_, Error>(())
@@ -191,18 +178,17 @@ fn delete(database: &Database, rows: &[(String, Hash)]) -> Result<()> {
     rows.chunks(BATCH).try_for_each(|batch| {
         database.write(|tx| {
             let mut delete = tx.prepare("DELETE FROM objects WHERE tenant = ?1 AND hash = ?2")?;
-            batch
-                .iter()
-                .try_for_each(|(tenant, hash)| delete.execute(params![tenant, hash]).map(drop))
+            let mut rows = batch.iter();
+            rows.try_for_each(|(tenant, hash)| delete.execute(params![tenant, hash]).map(drop))
         })
     })
 }
 
-fn label(state: State) -> &'static str {
+fn label(state: FileState) -> &'static str {
     match state {
-        State::Installing => "Installing",
-        State::Present => "Present",
-        State::Corrupt => "Corrupt",
-        State::Evicted => "Evicted",
+        FileState::Installing => "Installing",
+        FileState::Present => "Present",
+        FileState::Corrupt => "Corrupt",
+        FileState::Evicted => "Evicted",
     }
 }

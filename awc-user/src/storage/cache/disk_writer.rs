@@ -1,0 +1,128 @@
+//! The lock on changes to the cache's files, and eviction under that lock. Only the holder adds to
+//! the allocated bytes, so space that it has freed stays free. Nothing here needs SQLite or a free
+//! byte on the disk.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::sync::MutexGuard;
+
+use super::entry::{IN_USE, Micros};
+use super::eviction::{self, EvictionGoal};
+use super::files::{self, CORRUPT};
+use super::index::Index;
+use super::object::Hash;
+use super::tenants::Tenant;
+use super::{Shared, Usage};
+use crate::storage::fetch::lock;
+use crate::tenant::TenantId;
+
+/// The size of each pinned object of each tenant, whether or not the object is cached yet.
+pub(super) type PinnedObjects = HashMap<TenantId, BTreeMap<Hash, u32>>;
+
+pub(super) struct DiskWriter<'c> {
+    pub cache: &'c Shared,
+    pub pinned: MutexGuard<'c, PinnedObjects>,
+}
+
+/// Why objects are evicted. Only after `Pressure` does a tombstone keep its object's reads.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum EvictionReason {
+    Install,
+    Pressure,
+}
+
+impl<'c> DiskWriter<'c> {
+    pub(super) fn of(cache: &'c Shared) -> Self {
+        Self {
+            cache,
+            pinned: lock(&cache.writer),
+        }
+    }
+
+    pub(super) fn allocated_bytes(&self) -> u64 {
+        self.cache.tenants.sum(Index::allocated_bytes)
+            + files::allocated_at(&self.cache.files.objects())
+    }
+
+    pub(super) fn is_pinned(&self, tenant: &Tenant, hash: &Hash) -> bool {
+        (self.pinned.get(&tenant.id)).is_some_and(|pinned| pinned.contains_key(hash))
+    }
+
+    /// Evicts towards the target of free space. It goes by free bytes and not by the level, because
+    /// a slow disk also raises the level and eviction does not help with that.
+    pub(super) fn reclaim(&mut self, now: Micros) -> io::Result<Usage> {
+        let (cache, pressure) = (self.cache, self.cache.pressure());
+        let mut freed = Usage::default();
+        let short_of = |level: u64| {
+            let free = cache.files.space()?.free_bytes + cache.tenants.sum(Index::closing_bytes);
+            io::Result::Ok(level.saturating_add(1).saturating_sub(free))
+        };
+        if short_of(pressure.target_free_bytes)? > 0 {
+            freed += self.empty_quarantine(Micros::MAX);
+        }
+        let sparing = Some(now.saturating_sub(IN_USE));
+        for (level, spare_since) in [
+            (pressure.target_free_bytes, sparing),
+            (pressure.reserve_bytes, None),
+        ] {
+            let goal = EvictionGoal {
+                bytes: short_of(level)?,
+                extra_bytes: 0,
+                spare_since,
+            };
+            freed += self.evict(goal, EvictionReason::Pressure);
+        }
+        Ok(freed)
+    }
+
+    pub(super) fn evict(&mut self, goal: EvictionGoal, reason: EvictionReason) -> Usage {
+        let tenants = self.cache.tenants.all();
+        let index = tenants.iter().enumerate().flat_map(|(number, tenant)| {
+            let entries = tenant.entries();
+            entries.map(move |(hash, entry)| ((number, hash), entry))
+        });
+        let mut freed = Usage::default();
+        for victim in eviction::select(index, goal) {
+            let (tenant, hash) = (&tenants[victim.key.0], &victim.key.1);
+            let entry = tenant.lock().index.get(hash);
+            if entry.is_some_and(|entry| entry.unpinned_segment != victim.segment) {
+                continue;
+            }
+            // Unlink first: every reader that has the file open by then is counted in the index.
+            if let Err(error) = files::remove(&self.cache.files.object(&tenant.id, hash)) {
+                tracing::warn!(%error, "cannot evict from the cache");
+                continue;
+            }
+            let mut locked = tenant.lock();
+            locked
+                .index
+                .mark_evicted(hash, reason == EvictionReason::Pressure);
+            locked.counters.evicted += Usage::one(victim.bytes);
+            freed += Usage::one(victim.bytes);
+        }
+        freed
+    }
+
+    pub(super) fn empty_quarantine(&mut self, before: Micros) -> Usage {
+        let mut freed = Usage::default();
+        for tenant in self.cache.tenants.all() {
+            let quarantined = tenant.lock().index.quarantined.clone();
+            for (hash, file) in quarantined {
+                if file.since < before && self.delete_quarantined(&tenant, &hash).is_ok() {
+                    freed += Usage::one(file.bytes);
+                }
+            }
+        }
+        freed
+    }
+
+    pub(super) fn delete_quarantined(&mut self, tenant: &Tenant, hash: &Hash) -> io::Result<()> {
+        let path = self.cache.files.object(&tenant.id, hash);
+        files::remove(&path.with_extension(CORRUPT))?;
+        let index = &mut tenant.lock().index;
+        if let Some(file) = index.quarantined.remove(hash) {
+            index.unlinked(hash, file.bytes);
+        }
+        Ok(())
+    }
+}
