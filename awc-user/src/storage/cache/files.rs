@@ -135,8 +135,9 @@ pub(super) fn write(
         Ok(taken)
     };
     attempt().map_err(|error| {
-        // If this removal fails, the next start removes the partial file.
-        let _ = fs::remove_file(&partial);
+        if let Err(error) = remove(&partial) {
+            tracing::warn!(%error, "cannot remove a partial cache file; the next start removes it");
+        }
         at(path, &error)
     })
 }
