@@ -1,0 +1,275 @@
+//! Tests leases and gc with hosts, an operator and collectors on one store. A seeded [`Schedule`]
+//! pauses each of them and fails their writes at random.
+
+use std::{collections::HashSet, sync::Arc, thread, time::Duration};
+
+use awc_snapshot::{BlockSource, Error, Limits, Snapshot, SnapshotId, apply_changes, import};
+use parking_lot::Mutex;
+use tar::{Builder, EntryType, Header};
+use tokio::runtime::{self, Runtime};
+
+use super::{
+    schedule::{Schedule, Seeded},
+    *,
+};
+
+const SEEDS: u64 = 300;
+const CLIENTS: usize = 5;
+const GC_OPTIONS: Sweep = Sweep {
+    dry_run: false,
+    abandon_after: Duration::ZERO,
+};
+
+#[derive(Default)]
+struct Observed {
+    /// Oldest first.
+    published: Vec<SnapshotId>,
+    /// Each checkpoint that succeeded, with the generation that its writer had taken.
+    heads: Vec<(Name, u64, SnapshotId)>,
+    /// Uppers that were deleted while the store failed, so that their leases and pins may remain.
+    unreleased: Vec<(Name, Token, SnapshotId)>,
+    packs_collected: u64,
+    /// Whether some base has used the packs of more than one upload.
+    has_shared_packs: bool,
+}
+
+struct Client<'a> {
+    seed: u64,
+    store: TenantStore,
+    direct: TenantStore,
+    runtime: &'a Runtime,
+    random: Seeded,
+    observed: &'a Mutex<Observed>,
+}
+
+fn lease(store: &TenantStore, name: &Name, token: Token, base: SnapshotId) -> Lease {
+    let terms = Terms {
+        host: "host".into(),
+        expiry: Duration::from_secs(3600),
+        key_retention: Duration::from_secs(3600),
+    };
+    Lease::new(store.chain(name), token, base, terms)
+}
+
+/// A tar of one file whose name and content are `text`. With a `base`, it is a tar of changes.
+fn tar_of(text: &str, base: Option<SnapshotId>) -> Vec<u8> {
+    let mut tar = Builder::new(Vec::new());
+    if let Some(base) = base {
+        let value = format!("1 {base} 0 0");
+        let xattr = ("SCHILY.xattr.trusted.awc.changes", value.as_bytes());
+        tar.append_pax_extensions([xattr]).unwrap();
+    }
+    let members = [(EntryType::dir(), ".", ""), (EntryType::file(), text, text)];
+    for (kind, path, data) in members {
+        let mut header = Header::new_ustar();
+        header.set_entry_type(kind);
+        header.set_mode(0o755);
+        header.set_uid(0);
+        header.set_gid(0);
+        header.set_size(data.len() as u64);
+        tar.append_data(&mut header, path, data.as_bytes()).unwrap();
+    }
+    tar.into_inner().unwrap()
+}
+
+impl Client<'_> {
+    fn workspace(&mut self) -> Name {
+        ["a", "b"][self.random.below(2)].parse().unwrap()
+    }
+
+    fn recent(&mut self) -> SnapshotId {
+        let published = &self.observed.lock().published;
+        published[published.len() - 1 - self.random.below(published.len().min(3))]
+    }
+
+    fn import(&mut self) {
+        let tar = tar_of(&self.random.text(), None);
+        let (name, mut check) = ("base".parse().unwrap(), |_| Ok(()));
+        let runtime = self.runtime.handle();
+        let upload = Upload::begin(&self.store, runtime, name, IfTaken::Replace, &mut check);
+        if let Ok(imported) = import(&tar[..], Box::new(upload.unwrap()), Limits::default()) {
+            self.observed.lock().published.push(imported.snapshot.id);
+        }
+    }
+
+    /// Plays the life of one upper: pins a base, takes the lease, makes checkpoints, and leaves.
+    fn host(&mut self) {
+        let (name, token, runtime) = (self.workspace(), Token::new().unwrap(), self.runtime);
+        let (base, origin) = match runtime.block_on(self.store.chain(&name).live()) {
+            Ok(last) => (last.head().unwrap(), Origin::Head),
+            Err(_) => (self.recent(), Origin::Snapshot),
+        };
+        let lease = Arc::new(lease(&self.store, &name, token, base));
+        if runtime.block_on(lease.pin(origin)).is_ok() {
+            if let Ok(taken) = runtime.block_on(lease.take()) {
+                let mut last = None;
+                for _ in 0..self.random.below(3) {
+                    let moves_head = self.random.below(4) > 0;
+                    let Ok(id) = self.checkpoint(&lease, last.unwrap_or(base), moves_head) else {
+                        continue;
+                    };
+                    let mut observed = self.observed.lock();
+                    observed.published.push(id);
+                    let head = moves_head.then(|| (name.clone(), taken.generation(), id));
+                    observed.heads.extend(head);
+                    last = Some(id);
+                }
+            }
+            let uploads = self.assert_whole(base, "a pinned base");
+            self.observed.lock().has_shared_packs |= uploads > 1;
+        }
+        let ends_workspace = self.random.below(2) == 0;
+        if runtime.block_on(lease.leave(ends_workspace)).is_err() {
+            self.observed.lock().unreleased.push((name, token, base));
+        }
+    }
+
+    /// Publishes a snapshot that adds one file to `from`, and shares the packs of all its files.
+    fn checkpoint(
+        &mut self,
+        lease: &Arc<Lease>,
+        from: SnapshotId,
+        moves_head: bool,
+    ) -> Result<SnapshotId, Error> {
+        let runtime = self.runtime;
+        let checkpoint = Checkpoint {
+            lease: lease.clone(),
+            reused: Some(from),
+            moves_head,
+            key: None,
+        };
+        let mut check = |_| Ok(());
+        let upload = Upload::checkpoint(checkpoint, runtime.handle(), None, &mut check)?;
+        let manifest = runtime.block_on(self.store.manifest(from))?;
+        let tar = tar_of(&self.random.text(), Some(from));
+        let from = Snapshot::open(&manifest, self.store.clone(), Limits::default())?;
+        Ok(apply_changes(&tar[..], &from, Box::new(upload), Limits::default())?.id)
+    }
+
+    fn operate(&mut self) {
+        match self.random.below(6) {
+            0 => self.import(),
+            1 => {
+                let name = self.workspace();
+                drop(self.runtime.block_on(self.store.chain(&name).revoke()));
+            }
+            _ => {
+                let id = self.recent().to_string();
+                drop(self.runtime.block_on(self.store.remove(&id)));
+            }
+        }
+    }
+
+    fn collect(&mut self) {
+        let collection = self.store.collect(&self.store, GC_OPTIONS);
+        if let Ok(collected) = self.runtime.block_on(collection) {
+            self.observed.lock().packs_collected += collected.packs;
+        }
+    }
+
+    /// Reads every block of a snapshot. Returns the number of uploads that wrote those blocks.
+    fn assert_whole(&self, id: SnapshotId, what: &str) -> usize {
+        let read = self.runtime.block_on(async {
+            let manifest = self.direct.manifest(id).await?;
+            let snapshot = Snapshot::open(&manifest, self.direct.clone(), Limits::default())?;
+            let mut uploads = HashSet::new();
+            for (block, kind) in snapshot.blocks().await? {
+                self.direct.block(&block, kind).await?;
+                uploads.insert(block.pack().upload);
+            }
+            Ok::<_, Error>(uploads.len())
+        });
+        read.unwrap_or_else(|error| panic!("seed {}: {what} is damaged: {error:?}", self.seed))
+    }
+
+    /// Checks what the other clients have left in the store, and then removes all of it.
+    fn audit(&mut self) {
+        let (runtime, store, seed) = (self.runtime, &self.direct, self.seed);
+        let observed = self.observed.lock();
+        for name in runtime.block_on(store.workspaces()).unwrap() {
+            let records = runtime.block_on(store.chain(&name).since(0)).unwrap();
+            if let Some(head) = records.last().unwrap().head() {
+                self.assert_whole(head, "a head");
+            }
+            for (_, generation, id) in observed.heads.iter().filter(|(of, ..)| *of == name) {
+                let at = records.iter().position(|record| record.head() == Some(*id));
+                let before = records[at.unwrap() - 1];
+                let before = (before.phase(), before.generation());
+                assert_eq!(before, (Phase::Held, *generation), "seed {seed}");
+            }
+        }
+        for (name, token, base) in &observed.unreleased {
+            let lease = lease(store, name, *token, *base).found();
+            runtime.block_on(lease.leave(true)).unwrap();
+        }
+        for name in runtime.block_on(store.workspaces()).unwrap() {
+            drop(runtime.block_on(store.chain(&name).remove()));
+        }
+        for id in runtime.block_on(store.snapshots()).unwrap() {
+            if runtime.block_on(store.is_published(id)).unwrap() {
+                self.assert_whole(id, "a snapshot");
+                runtime.block_on(store.remove(&id.to_string())).unwrap();
+            }
+        }
+        let removed = runtime.block_on(store.removed()).unwrap();
+        for id in &observed.published {
+            assert!(removed.contains(id), "seed {seed}: {id} vanished");
+        }
+        runtime.block_on(store.collect(store, GC_OPTIONS)).unwrap();
+    }
+}
+
+#[test]
+fn no_interleaving_loses_a_needed_pack_or_lets_a_stale_holder_publish() {
+    let one_thread = |_| {
+        runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .build()
+    };
+    let runtimes = Vec::from_iter((0..CLIENTS).map(one_thread).map(Result::unwrap));
+    let (mut heads, mut packs_collected, mut has_shared_packs) = (0, 0, false);
+    for seed in 0..SEEDS {
+        let (schedule, observed) = (Schedule::new(seed, CLIENTS), Mutex::default());
+        let client = |number: usize, store| Client {
+            seed,
+            store,
+            direct: schedule.direct(),
+            runtime: &runtimes[number % CLIENTS],
+            random: Seeded::new(seed << 8 | number as u64),
+            observed: &observed,
+        };
+        let mut alone = client(CLIENTS, schedule.direct());
+        alone.import();
+        let play = |number| {
+            schedule.run(number, |store| {
+                let mut client = client(number, store);
+                match number {
+                    0 | 1 => (0..6).for_each(|_| client.host()),
+                    2 => (0..10).for_each(|_| {
+                        client.operate();
+                        client.host();
+                    }),
+                    _ => (0..5).for_each(|_| client.collect()),
+                }
+            });
+        };
+        thread::scope(|scope| {
+            (0..CLIENTS).for_each(|number| drop(scope.spawn(move || play(number))))
+        });
+        schedule.land_late_writes();
+        alone.audit();
+        // A pin whose write lands after its writer has deleted it stays, and so does its snapshot.
+        if schedule.count("pins") == 0 {
+            let left = schedule.count("packs") + schedule.count("snapshots");
+            assert_eq!(left, 0, "seed {seed}");
+        }
+        heads += observed.lock().heads.len() as u64;
+        packs_collected += observed.lock().packs_collected;
+        has_shared_packs |= observed.lock().has_shared_packs;
+    }
+    assert!(has_shared_packs);
+    assert!(
+        heads > SEEDS && packs_collected > SEEDS,
+        "{heads} heads, {packs_collected} packs"
+    );
+}
