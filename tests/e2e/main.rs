@@ -7,6 +7,7 @@ mod admission;
 mod attribution;
 mod bucket;
 mod churn;
+mod command_line;
 mod compatibility;
 mod containment;
 mod demo;

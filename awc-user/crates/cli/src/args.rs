@@ -1,18 +1,13 @@
-//! The command line. Its names are promised to scripts.
+//! The command line. Scripts depend on its names, and its doc comments are the help text.
 
 use std::path::PathBuf;
 
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Parser, Subcommand};
 
-/// See who fills or stalls this host's disks.
+/// See who fills or stalls this host's disks, and work with snapshots and workspaces.
 #[derive(Debug, Parser)]
-#[command(
-    name = "awc",
-    version,
-    after_help = "Exit status: 0 success, 2 usage, 65 a request that can never succeed,\n\
-                  75 out of capacity (try again later), 1 anything else."
-)]
+#[command(name = "awc", version)]
 pub(super) struct Args {
     /// The daemon's socket
     #[arg(
@@ -25,7 +20,7 @@ pub(super) struct Args {
     pub socket: PathBuf,
 
     /// Act for this tenant (root only)
-    #[arg(long, global = true, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(long, global = true, value_name = "NAME", value_parser = non_empty())]
     pub tenant: Option<String>,
 
     /// Print one JSON document on stdout, and errors as JSON on stderr
@@ -33,7 +28,7 @@ pub(super) struct Args {
     pub json: bool,
 
     /// Make a change safe to retry: the same key returns the first result
-    #[arg(long, global = true, value_name = "KEY", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(long, global = true, value_name = "KEY", value_parser = non_empty())]
     pub idempotency_key: Option<String>,
 
     #[command(subcommand)]
@@ -42,24 +37,24 @@ pub(super) struct Args {
 
 #[derive(Debug, Subcommand)]
 pub(super) enum Command {
-    /// Show how close each volume is to trouble, and why
+    /// Show whether any disk is almost full or slow, and what follows
     Status,
-    /// Show who has written what since the daemon started, or over a period
+    /// Show how much each tenant has written, in total or over a period
     Tenants(super::history::usage::TenantsArgs),
-    /// Watch levels, tenants, hot files and latency live
+    /// Watch disks, tenants, busy files and latency live
     Top,
     /// Check what this host supports, and how to fix each gap
     Doctor,
     /// Write the man pages and shell completions of awc and awcd
     Generate {
-        /// Such as /usr/local/share
+        /// Write them beneath this directory, such as /usr/local/share
         directory: PathBuf,
     },
     #[command(flatten)]
     Snapshots(super::snapshots::Command),
-    /// Show each limit: its value, source and use, and how it is enforced
+    /// Show each limit's value, source, current use and enforcement
     Limits,
-    /// Mount a snapshot as a new workspace, or resume one, and print its path
+    /// Mount a snapshot as a new workspace, or resume a workspace
     Mount(super::workspaces::MountArgs),
     /// Run a command in a workspace's directory and cgroup
     Run(super::run::RunArgs),
@@ -70,7 +65,7 @@ pub(super) enum Command {
     /// Unmount a workspace and delete it
     Rm {
         workspace: String,
-        /// Delete it even if it has changes that are in no snapshot
+        /// Delete the workspace even if it has changes that are in no snapshot
         #[arg(long)]
         discard: bool,
     },
@@ -80,7 +75,7 @@ pub(super) enum Command {
     Leases(super::leases::Command),
     #[command(flatten)]
     History(super::history::Command),
-    /// Show, freeze, thaw or off-board tenants
+    /// Show who is frozen and why, or freeze, thaw or offboard a tenant
     #[command(subcommand)]
     Tenant(super::tenant::Command),
     /// Look after the daemon's own database (root only)
@@ -90,17 +85,21 @@ pub(super) enum Command {
 
 #[derive(Debug, Subcommand)]
 pub(super) enum StateCommand {
-    /// Empty the database's log, and give its unused space back
+    /// Empty the database's write-ahead log, and free its unused space
     Compact {
-        /// Only empty the log, which works on a volume below its reserve
+        /// Only empty the log; this works even when the disk is almost full
         #[arg(long)]
         checkpoint_only: bool,
     },
 }
 
-/// Whether a command line that could not be parsed asks for JSON.
-pub(super) fn mention_json() -> bool {
+pub(super) fn non_empty() -> NonEmptyStringValueParser {
+    NonEmptyStringValueParser::new()
+}
+
+/// Whether `flag` is among this process's own arguments, even if they cannot be parsed.
+pub(super) fn mention(flag: &str) -> bool {
     std::env::args_os()
         .take_while(|arg| arg != "--")
-        .any(|arg| arg == "--json")
+        .any(|arg| arg == flag)
 }

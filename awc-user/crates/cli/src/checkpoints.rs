@@ -4,32 +4,29 @@ use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
 use clap::Subcommand;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::args::Args;
-use super::client::{Client, Document};
 use super::error::Error;
 use super::layout::{Align, table};
 use super::workspaces::route;
 use super::{output, show};
-use awc_protocol::checkpoints::Change;
-use awc_protocol::checkpoints::Receipt;
-use awc_protocol::checkpoints::{Ancestor, Changes, Lineage};
-use awc_protocol::checkpoints::{Attach, Attached, Save};
+use awc_protocol::checkpoints::{
+    Ancestor, Attach, Attached, Change, Changes, Lineage, Receipt, Save,
+};
+use awc_protocol::client::{Client, Document, escape};
 use awc_text::{Bytes, Seconds, Visible};
 
 #[derive(Debug, Subcommand)]
 pub(super) enum Command {
-    /// Publish a workspace's state as a snapshot; it stays mounted
+    /// Save a workspace as a snapshot, while it stays mounted
     Checkpoint {
         workspace: String,
         /// Give the snapshot this name
         #[arg(long, group = "naming")]
         name: Option<String>,
-        /// Save under this name and leave the workspace's head; this needs no lease
+        /// Save under this name, and do not move the workspace's head; this needs no lease
         #[arg(long, value_name = "NAME", group = "naming")]
         save_as: Option<String>,
-        /// Move the name if it is taken; the old snapshot stays under its id
+        /// If the name is taken, move it; the old snapshot stays under its id
         #[arg(long, requires = "naming")]
         replace: bool,
         /// Print the operation's id at once, for `awc wait`
@@ -41,14 +38,15 @@ pub(super) enum Command {
         #[arg(value_name = "WORKSPACE_OR_SNAPSHOT")]
         of: String,
     },
-    /// List the paths that differ between two trees
+    /// List the paths that differ between snapshots or workspaces
     Diff {
-        /// Alone: a workspace, against its last checkpoint, or a snapshot, against its parent
+        /// Given alone: a workspace to compare with its last checkpoint, or a snapshot to compare
+        /// with its parent
         first: String,
-        /// A workspace or a snapshot, against the snapshot FIRST
+        /// A workspace or a snapshot to compare with the snapshot FIRST
         second: Option<String>,
     },
-    /// Have a workspace's checkpoints freeze a container's cgroup
+    /// Make a workspace's checkpoints freeze a container's cgroup
     Attach(Container),
     /// Undo `awc attach`
     Detach(Container),
@@ -57,12 +55,12 @@ pub(super) enum Command {
 #[derive(Debug, clap::Args)]
 pub(super) struct Container {
     workspace: String,
-    /// As /proc/PID/cgroup shows it, in a subtree that the config marks `freeze = true`
+    /// The cgroup, as /proc/PID/cgroup shows it. The config must mark it `freeze = true`
     cgroup: String,
 }
 
-pub(super) fn run(command: &Command, client: Client, args: &Args) -> Result<ExitCode, Error> {
-    let (client, key) = (client.without_deadline(), args.idempotency_key.as_deref());
+pub(super) fn run(command: &Command, client: Client, json: bool) -> Result<ExitCode, Error> {
+    let client = client.without_deadline();
     match command {
         Command::Checkpoint {
             workspace,
@@ -78,26 +76,23 @@ pub(super) fn run(command: &Command, client: Client, args: &Args) -> Result<Exit
             };
             let route = route(workspace, "checkpoint");
             match no_wait {
-                true => super::history::operations::start(client, args, &route, &save),
-                false => show(&client.post(&route, key, &save)?, args.json, receipt),
+                true => super::history::operations::start(client, &route, &save, json),
+                false => show(&client.post(&route, &save)?, json, receipt),
             }
         }
-        Command::Log { of } => log(&client, of, args.json),
+        Command::Log { of } => log(&client, of, json),
         Command::Diff { first, second } => {
             let route = match second {
                 Some(to) => format!("/v1/diff?from={}&to={}", escape(first), escape(to)),
                 None => format!("/v1/diff?to={}", escape(first)),
             };
             let mut text = Vec::new();
-            client.download(&route, |piece| {
+            let warning = client.download::<Error>(&route, |piece| {
                 text.extend(piece);
                 Ok(())
             })?;
-            show(
-                &Document(String::from_utf8_lossy(&text).into()),
-                args.json,
-                changes,
-            )
+            warning.iter().for_each(|text| output::warn(text));
+            show(&Document::from_bytes(&text), json, changes)
         }
         Command::Attach(Container { workspace, cgroup })
         | Command::Detach(Container { workspace, cgroup }) => {
@@ -105,42 +100,26 @@ pub(super) fn run(command: &Command, client: Client, args: &Args) -> Result<Exit
                 cgroup: cgroup.clone(),
                 detach: matches!(command, Command::Detach(_)),
             };
-            show(
-                &client.post(&route(workspace, "attach"), key, &attach)?,
-                args.json,
-                |now: &Attached| {
-                    let lines = now
-                        .cgroups
-                        .iter()
-                        .map(|path| format!("  {}", Visible(path)));
-                    [format!("Attached cgroups: {}", now.cgroups.len())]
-                        .into_iter()
-                        .chain(lines)
-                        .collect()
-                },
-            )
+            let answer = client.post(&route(workspace, "attach"), &attach)?;
+            show(&answer, json, attached)
         }
     }
 }
 
-fn escape(text: &str) -> String {
-    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
+fn attached(Attached { cgroups }: &Attached) -> Vec<String> {
+    let mut lines = vec![format!("Attached cgroups: {}", cgroups.len())];
+    lines.extend(cgroups.iter().map(|path| format!("  {}", Visible(path))));
+    lines
 }
 
 fn receipt(saved: &Receipt) -> Vec<String> {
     let name =
         (saved.name.as_ref()).map_or_else(String::new, |name| format!(" ({})", Visible(name)));
+    let (workspace, snapshot) = (Visible(&saved.workspace), Visible(&saved.snapshot));
+    let (stored, frozen) = (Bytes(saved.stored_bytes), Seconds(saved.frozen_seconds));
     let mut lines = vec![
-        format!(
-            "Saved {} as {}{name}.",
-            Visible(&saved.workspace),
-            Visible(&saved.snapshot)
-        ),
-        format!(
-            "Stored {}; frozen for {}.",
-            Bytes(saved.stored_bytes),
-            Seconds(saved.frozen_seconds)
-        ),
+        format!("Saved {workspace} as {snapshot}{name}."),
+        format!("Stored {stored}; frozen for {frozen}."),
     ];
     if saved.point_in_time == Some(false) {
         lines.push(
@@ -149,11 +128,8 @@ fn receipt(saved: &Receipt) -> Vec<String> {
         );
         lines.push("Start them with `awc run`, or attach their cgroup with `awc attach`.".into());
     }
-    if saved.dropped > 0 {
-        lines.push(format!(
-            "Sockets and device nodes left out: {}.",
-            saved.dropped
-        ));
+    if let count @ 1.. = saved.dropped {
+        lines.push(format!("Sockets and device nodes left out: {count}."));
     }
     lines
 }
@@ -161,9 +137,8 @@ fn receipt(saved: &Receipt) -> Vec<String> {
 fn log(client: &Client, of: &str, json: bool) -> Result<ExitCode, Error> {
     let (mut whole, mut next) = (Lineage::default(), Some(of.to_owned()));
     while let Some(of) = next {
-        let page: Lineage = client
-            .get(&format!("/v1/log?of={}", escape(&of)))?
-            .parse()?;
+        let route = format!("/v1/log?of={}", escape(&of));
+        let page: Lineage = client.get_from_store(&route)?.parse()?;
         whole.snapshots.extend(page.snapshots);
         next = page.next;
     }

@@ -5,14 +5,13 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{Command, CommandFactory};
+use clap::Command;
 use clap_complete::{Generator, Shell};
 use clap_mangen::Man;
 
-use super::args::Args;
 use super::error::Error;
 
-/// Where each shell looks, beneath a directory such as `/usr/local/share`.
+/// The directory in which each shell finds completions, beneath one such as `/usr/local/share`.
 const SHELLS: [(Shell, &str); 3] = [
     (Shell::Bash, "bash-completion/completions"),
     (Shell::Fish, "fish/vendor_completions.d"),
@@ -20,7 +19,7 @@ const SHELLS: [(Shell, &str); 3] = [
 ];
 
 pub(super) fn run(share: &Path, awcd: Command) -> Result<ExitCode, Error> {
-    for (program, section) in [(Args::command(), "1"), (awcd, "8")] {
+    for (program, section) in [(super::help::command(false), "1"), (awcd, "8")] {
         let name = program.get_name().to_owned();
         let mut program = program.bin_name(&name).disable_help_subcommand(true);
         program.build();
@@ -34,7 +33,7 @@ pub(super) fn run(share: &Path, awcd: Command) -> Result<ExitCode, Error> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// A page for `command`, and one for each command beneath it.
+/// Writes a man page for `command`, and one for each command beneath it.
 fn pages(command: &Command, section: &str, directory: &Path) -> Result<(), Error> {
     let source = concat!("AWC ", env!("CARGO_PKG_VERSION"));
     let page = Man::new(command.clone()).section(section).source(source);

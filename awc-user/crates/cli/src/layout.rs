@@ -1,5 +1,5 @@
-//! Paragraphs and tables of plain text. Everything passed in is made visible first,
-//! and measured in terminal cells.
+//! Paragraphs and tables of plain text. All text is escaped with [`Visible`] first, and is measured
+//! in terminal cells.
 
 use ratatui::style::Style;
 use ratatui::text::Span;
@@ -7,8 +7,9 @@ use ratatui::text::Span;
 use awc_text::Visible;
 
 const PAGE_WIDTH: usize = 80;
-/// A longer cell pushes out its own row only, so one long name cannot stretch the rest.
-const MAX_COLUMN_WIDTH: usize = 44;
+/// The length of the longest valid snapshot or workspace name. A wider cell, which only a path or
+/// a cgroup's name can be, does not stretch its column: the rest of its row goes on the next line.
+const MAX_COLUMN_WIDTH: usize = 128;
 
 pub(super) fn width(text: &str) -> usize {
     Span::raw(text).width()
@@ -34,7 +35,7 @@ pub(super) fn paragraph(label: &str, text: &str) -> Vec<String> {
     lines
 }
 
-/// Fits `text` into `cells` by leaving out its middle: names and paths differ at their ends.
+/// Fits `text` into `cells` by leaving out its middle, since names and paths differ at their ends.
 pub(super) fn shorten(text: &str, cells: usize) -> String {
     let whole = Span::raw(Visible(text).to_string());
     if whole.width() <= cells {
@@ -82,18 +83,23 @@ pub(super) fn table<const N: usize>(
             .max()
             .unwrap_or(0)
     });
-    let line = |row: &[String; N]| {
-        let padded: [String; N] = std::array::from_fn(|column| {
-            let cell = &row[column];
+    let mut lines = Vec::new();
+    for row in &cells {
+        let mut line = String::new();
+        for (column, cell) in row.iter().enumerate() {
             let padding = " ".repeat(widths[column].saturating_sub(width(cell)));
-            match columns[column].1 {
-                Align::Left => format!("{cell}{padding}"),
-                Align::Right => format!("{padding}{cell}"),
+            line += &match columns[column].1 {
+                Align::Left => format!("{cell}{padding}  "),
+                Align::Right => format!("{padding}{cell}  "),
+            };
+            if width(cell) > widths[column] && column + 1 < N {
+                lines.push(line.trim_end().to_owned());
+                line = " ".repeat(widths[..=column].iter().map(|width| width + 2).sum());
             }
-        });
-        padded.join("  ").trim_end().to_owned()
-    };
-    cells.iter().map(line).collect()
+        }
+        lines.push(line.trim_end().to_owned());
+    }
+    lines
 }
 
 #[cfg(test)]
@@ -110,10 +116,17 @@ mod tests {
     }
 
     #[test]
-    fn one_long_cell_does_not_stretch_other_rows() {
+    fn the_longest_valid_name_widens_its_column() {
+        let rows = [["x".repeat(128), "1".into()], ["a".into(), "2".into()]];
+        let lines = table([("NAME", Align::Left), ("N", Align::Right)], rows);
+        assert_eq!(Vec::from_iter(lines.iter().map(String::len)), [131; 3]);
+    }
+
+    #[test]
+    fn a_longer_cell_moves_the_rest_of_its_row_down_and_stretches_no_other() {
         let rows = [["x".repeat(500), "1".into()], ["a".into(), "2".into()]];
         let lines = table([("NAME", Align::Left), ("N", Align::Right)], rows);
-        assert_eq!(lines[2], "a     2");
+        assert_eq!(lines[1..], [&"x".repeat(500), "      1", "a     2"]);
     }
 
     #[test]

@@ -1,37 +1,35 @@
-//! `awc lease`, `awc gc` and what `awc snapshot rm` prints.
+//! `awc lease` and `awc gc`, which look after what hosts share in the store.
 
 use std::process::ExitCode;
 
 use clap::Subcommand;
-use clap::builder::NonEmptyStringValueParser;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::args::Args;
-use super::client::Client;
+use super::args::non_empty;
 use super::error::Error;
 use super::layout::{Align, paragraph, table};
 use super::show;
+use awc_protocol::client::{Client, escape};
 use awc_protocol::{
     leases::{Lease, LeaseState, Leases},
-    store::{Collect, Collected, RemovedSnapshot},
+    store::{Collect, Collected},
 };
-use awc_text::{Bytes, Visible};
+use awc_text::Bytes;
 
 const LEASES: &str = "/v1/leases";
 
 #[derive(Debug, Subcommand)]
 pub(super) enum Command {
-    /// Show which host may publish each workspace, or end a lease
+    /// Show which host may checkpoint each workspace, or revoke that
     Lease {
         #[command(subcommand)]
         command: Option<LeaseCommand>,
     },
     /// Delete from the store what no snapshot or workspace needs
     Gc {
-        /// Only say what would be deleted
+        /// Delete nothing, and say what would be deleted
         #[arg(long)]
         dry_run: bool,
-        /// End unfinished uploads that have written nothing for this long [default: 24h]
+        /// Abandon unfinished uploads that have written nothing for this long [default: 24h]
         #[arg(long, value_name = "DURATION")]
         abandon_after: Option<humantime::Duration>,
     },
@@ -39,43 +37,37 @@ pub(super) enum Command {
 
 #[derive(Debug, Subcommand)]
 pub(super) enum LeaseCommand {
-    /// Show one workspace's lease and head, or all (the default)
+    /// Show the lease and head of one workspace, or of all (the default)
     Show {
-        #[arg(value_parser = NonEmptyStringValueParser::new())]
+        #[arg(value_parser = non_empty())]
         workspace: Option<String>,
     },
-    /// End a lease. Its holder keeps its files, and can no longer publish them
+    /// End a lease. Its host keeps the files, but can save them only with `checkpoint --save-as`
     Revoke {
-        #[arg(value_parser = NonEmptyStringValueParser::new())]
+        #[arg(value_parser = non_empty())]
         workspace: String,
     },
 }
 
-pub(super) fn run(command: &Command, client: Client, args: &Args) -> Result<ExitCode, Error> {
-    let (key, json) = (args.idempotency_key.as_deref(), args.json);
+pub(super) fn run(command: &Command, client: Client, json: bool) -> Result<ExitCode, Error> {
     let client = client.without_deadline();
-    let route = |name, rest| {
-        format!(
-            "{LEASES}/{}{rest}",
-            utf8_percent_encode(name, NON_ALPHANUMERIC)
-        )
-    };
     let one = |lease: &Lease| leases(std::slice::from_ref(lease));
     match command {
         Command::Lease { command } => match command {
             None | Some(LeaseCommand::Show { workspace: None }) => {
-                show(&client.get(LEASES)?, json, |all: &Leases| {
-                    leases(&all.leases)
-                })
+                let all = client.get_from_store(LEASES)?;
+                show(&all, json, |all: &Leases| leases(&all.leases))
             }
             Some(LeaseCommand::Show {
                 workspace: Some(name),
-            }) => show(&client.get(&route(name, ""))?, json, one),
-            Some(LeaseCommand::Revoke { workspace }) => show(
-                &client.post(&route(workspace, "/revoke"), key, &())?,
-                json,
-                one,
-            ),
+            }) => {
+                let route = format!("{LEASES}/{}", escape(name));
+                show(&client.get_from_store(&route)?, json, one)
+            }
+            Some(LeaseCommand::Revoke { workspace }) => {
+                let route = format!("{LEASES}/{}/revoke", escape(workspace));
+                show(&client.post(&route, &())?, json, one)
+            }
         },
         Command::Gc {
             dry_run,
@@ -85,7 +77,7 @@ pub(super) fn run(command: &Command, client: Client, args: &Args) -> Result<Exit
                 dry_run: *dry_run,
                 abandon_after_seconds: abandon_after.map(|after| after.as_secs()),
             };
-            show(&client.post("/v1/gc", key, &request)?, json, collected)
+            show(&client.post("/v1/gc", &request)?, json, collected)
         }
     }
 }
@@ -118,29 +110,20 @@ fn leases(leases: &[Lease]) -> Vec<String> {
         "EXPIRES",
         "HEAD",
     ];
-    table(
-        columns.map(|heading| (heading, Align::Left)),
-        leases.iter().map(row),
-    )
+    let columns = columns.map(|heading| (heading, Align::Left));
+    table(columns, leases.iter().map(row))
 }
 
 fn collected(done: &Collected) -> Vec<String> {
-    let verb = if done.dry_run {
-        "Would delete"
-    } else {
-        "Deleted"
+    let verb = match done.dry_run {
+        true => "Would delete",
+        false => "Deleted",
     };
-    let mut lines = vec![format!(
-        "{verb} {}. Snapshots: {}. Packs: {}.",
-        Bytes(done.bytes),
-        done.snapshots,
-        done.packs
-    )];
-    if done.staging_files > 0 {
-        lines.push(format!(
-            "Staging files of interrupted writes: {}.",
-            done.staging_files
-        ));
+    let (bytes, snapshots, packs) = (Bytes(done.bytes), done.snapshots, done.packs);
+    let summary = format!("{verb} {bytes}. Snapshots: {snapshots}. Packs: {packs}.");
+    let mut lines = vec![summary];
+    if let count @ 1.. = done.staging_files {
+        lines.push(format!("Staging files of interrupted writes: {count}."));
     }
     if done.versioned {
         lines.extend(paragraph(
@@ -164,11 +147,4 @@ fn collected(done: &Collected) -> Vec<String> {
         lines.extend(paragraph("Kept ", &text));
     }
     lines
-}
-
-pub(super) fn removed(done: &RemovedSnapshot) -> Vec<String> {
-    vec![format!(
-        "Removed {}. `awc gc` frees its space once no workspace needs it.",
-        Visible(&done.snapshot)
-    )]
 }

@@ -1,4 +1,4 @@
-//! `awc limits` for people: the limits for everyone, then those of each volume and tenant.
+//! The text of `awc limits`: the limits for everyone, then those of each volume and tenant.
 
 use super::layout::{Align, paragraph, table};
 use awc_protocol::limits::{Limit, Limits};

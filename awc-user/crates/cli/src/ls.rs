@@ -4,29 +4,28 @@ use std::process::ExitCode;
 
 use serde_json::{Map, Value};
 
-use super::args::Args;
-use super::client::Client;
 use super::error::Error;
 use super::{output, snapshots, workspaces};
+use awc_protocol::client::Client;
 
 #[derive(Debug, clap::Args)]
 #[group(multiple = false)]
 pub(super) struct LsArgs {
-    /// Only workspaces, which works while the store is down
+    /// List only workspaces; this works while the store is down
     #[arg(long)]
     workspaces: bool,
-    /// Only snapshots
+    /// List only snapshots
     #[arg(long)]
     snapshots: bool,
 }
 
-pub(super) fn run(client: &Client, args: &Args, only: &LsArgs) -> Result<ExitCode, Error> {
+pub(super) fn run(client: &Client, only: &LsArgs, json: bool) -> Result<ExitCode, Error> {
     let mut merged = Map::new();
     if !only.snapshots {
         let document = client.get(workspaces::WORKSPACES)?;
         merged.extend(document.parse::<Map<_, _>>()?);
-        // At once, so that they are seen even if the store then fails.
-        if !args.json {
+        // Workspaces are printed at once, so that they are seen even if the store then fails.
+        if !json {
             let mut lines = workspaces::render(&document.parse()?);
             lines.extend((!only.workspaces).then(String::new));
             output::lines(&lines)?;
@@ -35,11 +34,11 @@ pub(super) fn run(client: &Client, args: &Args, only: &LsArgs) -> Result<ExitCod
     if !only.workspaces {
         let document = client.get(snapshots::SNAPSHOTS)?;
         merged.extend(document.parse::<Map<_, _>>()?);
-        if !args.json {
+        if !json {
             output::lines(&snapshots::snapshots(&document.parse()?))?;
         }
     }
-    if args.json {
+    if json {
         output::json(&Value::Object(merged).to_string())?;
     }
     Ok(ExitCode::SUCCESS)

@@ -1,19 +1,25 @@
-//! Writing results. A reader that has stopped reading is not a failure.
+//! Writes results and warnings. A closed pipe on stdout is not a failure.
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
 
 use super::error::Error;
+use awc_text::Visible;
 
 pub(super) fn lines(lines: &[String]) -> Result<(), Error> {
-    written(writeln!(io::stdout(), "{}", lines.join("\n")))
+    ignore_broken_pipe(writeln!(io::stdout(), "{}", lines.join("\n")))
 }
 
 pub(super) fn json(document: &str) -> Result<(), Error> {
-    written(write_json(io::stdout(), document))
+    ignore_broken_pipe(write_json(io::stdout(), document))
 }
 
-/// Writes a document as it is, or to a terminal as the same JSON in ASCII: a JSON
-/// string may hold C1 controls and direction overrides unescaped.
+pub(super) fn warn(message: &str) {
+    // If stderr is gone, there is nowhere left to report that.
+    let _ = writeln!(io::stderr(), "awc: warning: {}", Visible(message));
+}
+
+/// Writes a document unchanged, except that a terminal gets the same JSON in ASCII. A JSON string
+/// may hold unescaped C1 controls and direction overrides, which a terminal would obey.
 pub(super) fn write_json(mut to: impl Write + IsTerminal, document: &str) -> io::Result<()> {
     let document = document.trim_end();
     if to.is_terminal() {
@@ -34,7 +40,7 @@ fn ascii(document: &str) -> String {
     text
 }
 
-fn written(result: io::Result<()>) -> Result<(), Error> {
+fn ignore_broken_pipe(result: io::Result<()>) -> Result<(), Error> {
     match result {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             Err(Error::Local("write to stdout", error))

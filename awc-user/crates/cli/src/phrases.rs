@@ -1,4 +1,4 @@
-//! The wording that several views share. The results still hold tenants' text as it came.
+//! The wording that several views share. Tenants' text in the results is not yet escaped.
 
 use awc_protocol::{
     status::{Forecast, Probe, Stall, Volume},
@@ -56,7 +56,8 @@ pub(super) fn stale_reading(volume: &Volume) -> Option<String> {
     })
 }
 
-/// How much space is missing, and who can give it back.
+/// How much space must be freed to reach `NORMAL`, and how much of it the daemon cannot free
+/// itself.
 pub(super) fn missing(volume: &Volume) -> Option<String> {
     let others = volume
         .missing_bytes
@@ -70,7 +71,7 @@ pub(super) fn missing(volume: &Volume) -> Option<String> {
         .then(|| format!("{} short of NORMAL; {whose}", Bytes(volume.missing_bytes)))
 }
 
-/// Marks come before the names that tenants choose, where no length can push them out of view.
+/// The mark comes before the name, so that a long name cannot push it out of view.
 pub(super) fn tenant_name(tenant: &Tenant) -> String {
     let mark = if tenant.frozen { "(frozen) " } else { "" };
     format!("{mark}{}", tenant.name)

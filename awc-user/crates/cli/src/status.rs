@@ -1,9 +1,9 @@
-//! `awc status` for people: one page, 80 columns wide, worst volume first.
+//! The text of `awc status`: one page, 80 columns wide, worst volume first.
 
 use std::cmp::Reverse;
 
 use super::layout::paragraph;
-use super::{phrases, state};
+use super::{database, levels, phrases};
 use awc_protocol::level::Level;
 use awc_protocol::status::{Probe, Status, Transition, Volume};
 use awc_text::{Bytes, Seconds};
@@ -14,21 +14,16 @@ pub(super) fn render(status: &Status) -> Vec<String> {
     let mut volumes: Vec<_> = status.volumes.iter().collect();
     volumes.sort_by_key(|volume| Reverse(volume.state));
 
-    let mut sections = vec![host(status)];
+    let mut sections = vec![host(status, &volumes)];
     sections.extend(volumes.into_iter().map(volume));
-    sections.push(titled(
-        "Containment",
-        super::tenant::holds(&status.containment),
-    ));
-    sections.push(state::database(&status.database));
+    let frozen = super::tenant::freeze_reasons(&status.containment);
+    sections.push(titled("Containment", frozen));
+    sections.push(database::render(&status.database));
     sections.push(titled("Probes", probes(&status.probes)));
     let recent = status.transitions.len().saturating_sub(TRANSITIONS_SHOWN);
     let transitions = status.transitions[recent..].iter().flat_map(transition);
     sections.push(titled("Recent changes of level", transitions.collect()));
-    let warnings = status
-        .warnings
-        .iter()
-        .flat_map(|text| paragraph("  - ", text));
+    let warnings = (status.warnings.iter()).flat_map(|text| paragraph("  - ", text));
     sections.push(titled("Warnings", warnings.collect()));
     sections.retain(|lines| !lines.is_empty());
     sections.join(&String::new())
@@ -45,26 +40,31 @@ pub(super) fn field(name: &str, text: &str) -> Vec<String> {
     paragraph(&format!("  {name:<10}"), text)
 }
 
-fn level(level: Level) -> String {
-    format!(
-        "{level} ({} of {})",
-        level.number(),
-        Level::Emergency.number()
-    )
+fn problem(volume: &Volume) -> Option<&'static str> {
+    let kind = volume.cause.as_ref()?.kind.as_str();
+    let free = match kind {
+        "free_inodes" => volume.free_inodes,
+        _ => Some(volume.free_bytes),
+    };
+    levels::problem(kind, volume.state, free)
 }
 
-fn host(status: &Status) -> Vec<String> {
-    let daemon = format!(
-        "awcd {}, up {}, metrics on {}",
-        status.version,
-        Seconds(status.uptime_seconds as f64),
-        status.metrics_address
-    );
-    [
-        paragraph("Host ", &level(status.state)),
-        field("daemon", &daemon),
-    ]
-    .concat()
+fn host(status: &Status, worst_first: &[&Volume]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for volume in worst_first {
+        let stale = phrases::stale_reading(volume).map(|_| "the filesystem does not answer");
+        for problem in problem(volume).into_iter().chain(stale) {
+            lines.extend(field("problem", &format!("{}: {problem}", volume.path)));
+        }
+    }
+    if lines.is_empty() && status.state == Level::Normal {
+        lines.extend(field("problem", "none on any watched volume"));
+    }
+    lines.extend(field("level", &levels::describe(status.state)));
+    let (version, metrics) = (&status.version, &status.metrics_address);
+    let uptime = Seconds(status.uptime_seconds as f64);
+    let daemon = format!("awcd {version}, up {uptime}, metrics on {metrics}");
+    titled("Host", [lines, field("daemon", &daemon)].concat())
 }
 
 fn volume(volume: &Volume) -> Vec<String> {
@@ -85,12 +85,15 @@ fn volume(volume: &Volume) -> Vec<String> {
     if let Some(inodes) = volume.free_inodes {
         free += &format!("; {inodes} inodes");
     }
+    let cause = volume.cause.as_ref();
+    let cause = cause.map(|cause| levels::with_problem(problem(volume), &cause.message));
+    let reached = Level::ALL[..=volume.state.number()].iter().rev();
+    let effects = reached.filter_map(|&level| levels::effect_on_state_volume(level));
+    let effects = Vec::from_iter(effects.filter(|_| volume.holds_state)).join("; ");
     let fields = [
-        ("level", Some(level(volume.state))),
-        (
-            "cause",
-            volume.cause.as_ref().map(|cause| cause.message.clone()),
-        ),
+        ("problem", cause),
+        ("level", Some(levels::describe(volume.state))),
+        ("effect", (!effects.is_empty()).then_some(effects)),
         ("free", Some(free)),
         ("stale", phrases::stale_reading(volume)),
         ("next", volume.forecast.as_ref().map(phrases::forecast)),
@@ -122,7 +125,9 @@ fn probes(probes: &[Probe]) -> Vec<String> {
 
 fn transition(change: &Transition) -> Vec<String> {
     let when_and_where = format!("{}  {}", change.at, change.volume);
-    let what = format!("{} -> {}: {}", change.from, change.to, change.cause.message);
+    let problem = levels::problem(&change.cause.kind, change.to, None);
+    let why = levels::with_problem(problem, &change.cause.message);
+    let what = format!("{why}: {} -> {}", change.from, change.to);
     let mut lines = [paragraph("  ", &when_and_where), paragraph("    ", &what)].concat();
     let writers = change.top_writers.iter();
     let writers: Vec<_> = writers
@@ -152,6 +157,19 @@ mod tests {
             assert!(worst.contains(fact), "{fact} in {page}");
         }
         assert!(page.contains(&format!("top writers: {} 7.0 MiB", fixtures::HOSTILE_SHOWN)));
+    }
+
+    #[test]
+    fn the_problem_comes_before_the_label_and_only_the_state_volume_has_effects() {
+        let mut status = fixtures::status();
+        assert!(!render(&status).concat().contains("prefetched"));
+        let srv = &mut status.volumes[1];
+        (srv.holds_state, srv.free_inodes) = (true, Some(0));
+        srv.cause.as_mut().unwrap().kind = "free_inodes".into();
+        let lines = render(&status);
+        assert_eq!(lines[1], "  problem   /srv: no inodes left");
+        assert!(lines[2].contains("PREFETCH_DISABLED (2 of 5): needs attention soon"));
+        assert!(lines.concat().contains("  effect    nothing is prefetched"));
     }
 
     #[test]

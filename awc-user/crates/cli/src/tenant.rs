@@ -1,81 +1,78 @@
-//! `awc tenant`.
+//! `awc tenant`: shows, freezes, thaws and offboards tenants.
 
 use std::process::ExitCode;
 
 use clap::Subcommand;
-use clap::builder::NonEmptyStringValueParser;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::args::Args;
-use super::client::{CONTAINMENT, Client};
+use super::args::non_empty;
 use super::error::Error;
 use super::history::offboard;
 use super::layout::{Align, paragraph, table};
+use super::phrases::or_unknown;
 use super::show;
+use awc_protocol::client::{CONTAINMENT, Client, escape};
 use awc_protocol::containment::{Contained, Overview};
 use awc_text::Bytes;
 
 #[derive(Debug, Subcommand)]
 pub(super) enum Command {
-    /// Show what tenants' workspaces hold against their limits, and who is frozen and why
-    Show,
-    /// Freeze a tenant until it is thawed by hand (root only)
+    /// Show who is frozen and why, and the size of each tenant's workspace changes
+    Show {
+        /// Show only this tenant
+        #[arg(value_parser = non_empty())]
+        name: Option<String>,
+    },
+    /// Suspend a tenant's processes until `awc tenant thaw` (root only)
     Freeze {
-        #[arg(value_parser = NonEmptyStringValueParser::new())]
+        #[arg(value_parser = non_empty())]
         name: String,
     },
     /// Thaw a tenant, whatever froze it (root only)
     Thaw {
-        #[arg(value_parser = NonEmptyStringValueParser::new())]
+        #[arg(value_parser = non_empty())]
         name: String,
     },
-    /// Delete a tenant's workspaces, snapshots, cache and history, and say what stays (root only)
+    /// Delete a tenant's workspaces, snapshots, cache and history (root only)
     Offboard(offboard::OffboardArgs),
 }
 
-pub(super) fn run(command: &Command, client: Client, args: &Args) -> Result<ExitCode, Error> {
-    let post = |name, verb| {
-        let name = utf8_percent_encode(name, NON_ALPHANUMERIC);
-        client.post(
-            &format!("/v1/tenants/{name}/{verb}"),
-            args.idempotency_key.as_deref(),
-            &(),
-        )
-    };
+pub(super) fn run(command: &Command, mut client: Client, json: bool) -> Result<ExitCode, Error> {
+    let post = |name, verb| client.post(&format!("/v1/tenants/{}/{verb}", escape(name)), &());
     let state = |tenant: &Contained| {
         let state = tenant.message.as_deref().unwrap_or("thawed");
         paragraph("", &format!("{} is {state}", tenant.name))
     };
     match command {
-        Command::Show => show(&client.get(CONTAINMENT)?, args.json, overview),
-        Command::Freeze { name } => show(&post(name, "freeze")?, args.json, state),
-        Command::Thaw { name } => show(&post(name, "thaw")?, args.json, state),
-        Command::Offboard(which) => offboard::run(client, args, which),
+        Command::Show { name } => {
+            client.tenant = name.clone().or(client.tenant);
+            let render = |all: &Overview| overview(all, client.tenant.as_deref());
+            show(&client.get(CONTAINMENT)?, json, render)
+        }
+        Command::Freeze { name } => show(&post(name, "freeze")?, json, state),
+        Command::Thaw { name } => show(&post(name, "thaw")?, json, state),
+        Command::Offboard(args) => offboard::run(client, args, json),
     }
 }
 
-fn overview(overview: &Overview) -> Vec<String> {
+fn overview(overview: &Overview, asked_for: Option<&str>) -> Vec<String> {
     if overview.tenants.is_empty() {
-        return paragraph(
-            "",
-            "No tenant has a workspace, or an entry with `freeze = true`.",
-        );
+        let who = asked_for.map_or("No tenant".into(), |name| format!("No tenant named {name}"));
+        let text = "has a workspace, or `freeze = true` in the config. `awc tenants` lists every \
+                    tenant that uses a disk.";
+        return paragraph("", &format!("{who} {text}"));
     }
-    let bytes = |bytes: Option<u64>| bytes.map_or("-".into(), |bytes| Bytes(bytes).to_string());
-    let count = |count: Option<u64>| count.map_or("-".into(), |count| count.to_string());
     let rows = overview.tenants.iter().map(|tenant| {
+        let state = match tenant.frozen {
+            true => "frozen",
+            false => "free to run",
+        };
         [
             tenant.name.clone(),
-            bytes(tenant.upper_bytes),
-            bytes(tenant.max_upper_bytes),
-            count(tenant.upper_inodes),
-            count(tenant.max_upper_inodes),
-            if tenant.frozen {
-                "frozen"
-            } else {
-                "free to run"
-            }
-            .into(),
+            or_unknown(tenant.upper_bytes.map(Bytes)),
+            or_unknown(tenant.max_upper_bytes.map(Bytes)),
+            or_unknown(tenant.upper_inodes),
+            or_unknown(tenant.max_upper_inodes),
+            state.into(),
         ]
     });
     let columns = [
@@ -86,12 +83,13 @@ fn overview(overview: &Overview) -> Vec<String> {
         ("LIMIT", Align::Right),
         ("STATE", Align::Left),
     ];
-    [table(columns, rows), holds(overview)].concat()
+    [table(columns, rows), freeze_reasons(overview)].concat()
 }
 
-/// A paragraph for each tenant that is frozen, or would be.
-pub(super) fn holds(overview: &Overview) -> Vec<String> {
-    let told = |tenant: &Contained| Some(format!("{}: {}", tenant.name, tenant.message.as_ref()?));
-    let told = overview.tenants.iter().filter_map(told);
-    told.flat_map(|text| paragraph("  - ", &text)).collect()
+/// A paragraph for each tenant that is frozen, or would be if this were not a dry run.
+pub(super) fn freeze_reasons(overview: &Overview) -> Vec<String> {
+    let reason =
+        |tenant: &Contained| Some(format!("{}: {}", tenant.name, tenant.message.as_ref()?));
+    let reasons = overview.tenants.iter().filter_map(reason);
+    reasons.flat_map(|text| paragraph("  - ", &text)).collect()
 }

@@ -1,4 +1,4 @@
-//! `awc tenants` for people: totals, largest writer first, then the files being written.
+//! The text of `awc tenants`: totals, largest writer first, then the files being written.
 
 use std::cmp::Reverse;
 

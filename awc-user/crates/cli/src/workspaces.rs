@@ -4,29 +4,27 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use rustix::fs::{self, CWD, Mode, OFlags, ResolveFlags};
 
-use super::args::Args;
-use super::client::Client;
 use super::error::Error;
 use super::layout::{Align, paragraph, table};
 use super::show;
-use awc_protocol::workspaces::{Condition, Offer, Summary};
-use awc_protocol::workspaces::{Listing, Mount, Remove, Removed};
+use awc_protocol::client::{Client, escape};
+use awc_protocol::workspaces::{Condition, Listing, Mount, Offer, Remove, Removed, Summary};
 use awc_text::Visible;
 
 pub(super) const WORKSPACES: &str = "/v1/workspaces";
-const SHORT_ID: usize = 12;
+/// The daemon accepts this many digits of a snapshot's id in place of the whole id.
+const SHORT_ID_DIGITS: usize = 12;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct MountArgs {
-    /// A name or an id. Leave it out to resume a workspace with its changes
+    /// A snapshot's name, id or short id. Leave it out to resume the workspace
     snapshot: Option<String>,
     /// The workspace's name
     #[arg(long, value_name = "WORKSPACE")]
     name: String,
-    /// Mount it on this empty directory of yours
+    /// Mount the workspace on this empty directory, which you must own
     #[arg(long, value_name = "DIR")]
     at: Option<PathBuf>,
     /// Allow no writes. This works even when the disk is short of space
@@ -35,31 +33,30 @@ pub(super) struct MountArgs {
 }
 
 pub(super) fn route(workspace: &str, action: &str) -> String {
-    let name = utf8_percent_encode(workspace, NON_ALPHANUMERIC);
-    format!("{WORKSPACES}/{name}/{action}")
+    format!("{WORKSPACES}/{}/{action}", escape(workspace))
 }
 
-pub(super) fn mount(client: &Client, args: &Args, mount: &MountArgs) -> Result<ExitCode, Error> {
-    let is_for_another = args.tenant.is_some() && rustix::process::geteuid().is_root();
-    // The daemon takes it from this process, so it stays open until the answer.
-    let held = (mount.at.as_deref()).map(|path| hold(path, is_for_another));
-    let held = held.transpose()?;
+pub(super) fn mount(client: &Client, mount: &MountArgs, json: bool) -> Result<ExitCode, Error> {
+    let is_for_tenant = client.tenant.is_some() && rustix::process::geteuid().is_root();
+    // The daemon takes the descriptor from this process, so it must stay open until the answer.
+    let target = (mount.at.as_deref()).map(|path| open_target(path, is_for_tenant));
+    let target = target.transpose()?;
     let request = Mount {
         snapshot: mount.snapshot.clone(),
-        at: held.as_ref().map(|(_, offer)| *offer),
+        at: target.as_ref().map(|(_, offer)| *offer),
         read_only: mount.read_only,
     };
-    let key = args.idempotency_key.as_deref();
-    let done = client.post(&route(&mount.name, "mount"), key, &request)?;
-    show(&done, args.json, |mounted: &Summary| {
+    let done = client.post(&route(&mount.name, "mount"), &request)?;
+    show(&done, json, |mounted: &Summary| {
         Vec::from_iter(mounted.path.iter().map(|path| Visible(path).to_string()))
     })
 }
 
-/// Root follows no symlink on a tenant's behalf: the tenant may have aimed it at one of root's.
-fn hold(path: &Path, is_for_another: bool) -> Result<(OwnedFd, Offer), Error> {
+/// Opens the directory of `--at`. When root acts for a tenant it follows no symlink, because the
+/// tenant may have pointed one at a directory of root's.
+fn open_target(path: &Path, is_for_tenant: bool) -> Result<(OwnedFd, Offer), Error> {
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let (resolve, kind) = match is_for_another {
+    let (resolve, kind) = match is_for_tenant {
         true => (ResolveFlags::NO_SYMLINKS, ", through no symlink"),
         false => (ResolveFlags::empty(), ""),
     };
@@ -79,10 +76,9 @@ fn hold(path: &Path, is_for_another: bool) -> Result<(OwnedFd, Offer), Error> {
     })
 }
 
-pub(super) fn unmount(client: &Client, args: &Args, name: &str) -> Result<ExitCode, Error> {
-    let key = args.idempotency_key.as_deref();
-    let done = client.post(&route(name, "unmount"), key, &())?;
-    show(&done, args.json, |done: &Summary| {
+pub(super) fn unmount(client: &Client, name: &str, json: bool) -> Result<ExitCode, Error> {
+    let done = client.post(&route(name, "unmount"), &())?;
+    show(&done, json, |done: &Summary| {
         let name = Visible(&done.name);
         vec![match done.changed {
             true => format!("Unmounted {name}. Its changes are kept: `awc mount --name {name}`."),
@@ -93,17 +89,15 @@ pub(super) fn unmount(client: &Client, args: &Args, name: &str) -> Result<ExitCo
 
 pub(super) fn remove(
     client: &Client,
-    args: &Args,
     name: &str,
     discard: bool,
+    json: bool,
 ) -> Result<ExitCode, Error> {
-    let key = args.idempotency_key.as_deref();
-    let done = client.post(&route(name, "remove"), key, &Remove { discard })?;
-    show(&done, args.json, |done: &Removed| {
-        let with = if done.discarded {
-            " and its changes"
-        } else {
-            ""
+    let done = client.post(&route(name, "remove"), &Remove { discard })?;
+    show(&done, json, |done: &Removed| {
+        let with = match done.discarded {
+            true => " and its changes",
+            false => "",
         };
         vec![format!("Removed {}{with}.", Visible(&done.name))]
     })
@@ -129,7 +123,7 @@ pub(super) fn render(Listing { workspaces }: &Listing) -> Vec<String> {
             workspace.tenant.clone(),
             state.into(),
             if workspace.changed { "yes" } else { "no" }.into(),
-            snapshot.chars().take(SHORT_ID).collect(),
+            snapshot.chars().take(SHORT_ID_DIGITS).collect(),
             workspace.path.clone().unwrap_or_else(|| "-".into()),
         ]
     };
@@ -143,20 +137,10 @@ pub(super) fn render(Listing { workspaces }: &Listing) -> Vec<String> {
     ];
     let columns = columns.map(|heading| (heading, Align::Left));
     let mut lines = table(columns, workspaces.iter().map(row));
-    for Summary {
-        name,
-        problem,
-        warning,
-        ..
-    } in workspaces
-    {
-        let label = format!("{name}: ");
-        lines.extend(
-            problem
-                .iter()
-                .chain(warning)
-                .flat_map(|text| paragraph(&label, text)),
-        );
+    for workspace in workspaces {
+        for text in workspace.problem.iter().chain(&workspace.warning) {
+            lines.extend(paragraph("  - ", &format!("{}: {text}", workspace.name)));
+        }
     }
     lines
 }

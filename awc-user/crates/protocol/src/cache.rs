@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// A snapshot, or only what lies at a path in it.
+/// A whole snapshot, or one file or directory in it.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Part {
-    /// A name or an id.
+    /// The snapshot's name or id.
     pub snapshot: String,
     pub path: Option<String>,
 }
@@ -22,7 +22,8 @@ pub struct Unpinned {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Cache {
     pub max_bytes: u64,
-    /// Until this is true, the figures cover only the files found since the start.
+    /// Whether the daemon has scanned the cache since it started. Until then the figures are
+    /// partial.
     pub reconciled: bool,
     pub warnings: Vec<String>,
     pub tenants: Vec<TenantCache>,
@@ -32,9 +33,9 @@ pub struct Cache {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct TenantCache {
     pub name: String,
-    /// All that counts towards `max_bytes`.
+    /// The tenant's bytes that count towards `max_bytes`.
     pub allocated_bytes: u64,
-    /// Bytes in `one_hit`, `hot`, `metadata` and `pinned`.
+    /// The bytes in each segment: `one_hit`, `hot`, `metadata` and `pinned`.
     pub segments: BTreeMap<String, u64>,
     pub quarantined_bytes: u64,
     pub pins: Vec<Pin>,
@@ -46,13 +47,13 @@ pub struct TenantCache {
     pub evicted_bytes: u64,
     /// What the daemon wrote to the cache for this tenant.
     pub cache_written_bytes: u64,
-    /// What it wrote to the store.
+    /// What the daemon wrote to the store for this tenant.
     pub store_written_bytes: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Pin {
-    /// `SNAPSHOT` or `SNAPSHOT:PATH`, as it was given.
+    /// `SNAPSHOT` or `SNAPSHOT:PATH`, as it was given when the pin was made.
     pub name: String,
     pub bytes: u64,
 }

@@ -8,16 +8,16 @@ use utoipa::ToSchema;
 pub struct Save {
     /// A name for the snapshot.
     pub name: Option<String>,
-    /// Move the name if it is taken.
+    /// If the name is taken, move it to the new snapshot.
     pub replace: bool,
-    /// Leave the workspace's head as it is. This needs a name, and no lease.
+    /// Leave the workspace's head unchanged. This needs a name, and works without the lease.
     pub keep_head: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Attach {
-    /// A path of the cgroup v2 mount.
+    /// The cgroup's path beneath the cgroup v2 mount, as `/proc/PID/cgroup` shows it.
     pub cgroup: String,
     /// Undo the attachment.
     #[serde(default)]
@@ -26,7 +26,7 @@ pub struct Attach {
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Attached {
-    /// All that are attached to the workspace now, as directories.
+    /// The directories of all cgroups that are now attached to the workspace.
     pub cgroups: Vec<String>,
 }
 
@@ -35,7 +35,7 @@ pub struct Attached {
 #[schema(as = Checkpoint)]
 pub struct Receipt {
     pub workspace: String,
-    /// Its id.
+    /// The new snapshot's id.
     pub snapshot: String,
     pub name: Option<String>,
     /// False if writers that were not frozen changed files while they were read. Null for a retry
@@ -44,7 +44,7 @@ pub struct Receipt {
     /// What this attempt added to the store.
     pub stored_bytes: u64,
     pub frozen_seconds: f64,
-    /// Sockets and device nodes, which no snapshot holds.
+    /// The number of sockets and device nodes left out, since no snapshot can hold them.
     pub dropped: u64,
 }
 
@@ -56,9 +56,9 @@ pub struct Changes {
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Lineage {
-    /// Newest first. It ends early at one that the store no longer has.
+    /// Newest first. The list ends early at an ancestor that the store no longer has.
     pub snapshots: Vec<Ancestor>,
-    /// The id to ask for to get the rest.
+    /// The id to pass as `of` to get the next page. Null on the last page.
     pub next: Option<String>,
 }
 
@@ -75,7 +75,7 @@ pub struct Ancestor {
 /// One path that differs.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Difference {
-    /// From the root, which is `.`. Bytes that are not UTF-8 show as U+FFFD.
+    /// The path from the tree's root, which is `.`. Bytes that are not UTF-8 show as U+FFFD.
     pub path: String,
     pub change: Change,
 }
@@ -85,8 +85,8 @@ pub struct Difference {
 pub enum Change {
     Added,
     Removed,
-    /// Its type, its content or a symlink's target.
+    /// The file's type, its content or a symlink's target changed.
     Modified,
-    /// Only its mode, owner, xattrs or, unless it is a directory, mtime.
+    /// Only the mode, owner, xattrs or, except for a directory, mtime changed.
     Metadata,
 }

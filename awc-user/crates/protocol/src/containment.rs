@@ -5,14 +5,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// How tenants are contained, and who is.
+/// How limits are enforced on this host, and the state of each tenant.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[schema(as = Containment)]
 pub struct Overview {
     /// How limits on uppers are enforced: `project_quota` or `measured`.
     pub mode: String,
     pub dry_run: bool,
-    /// About volumes at level 4 or 5.
+    /// Warnings about volumes that are at level 4 or 5.
     pub warnings: Vec<String>,
     pub tenants: Vec<Contained>,
 }
@@ -21,28 +21,30 @@ pub struct Overview {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Contained {
     pub name: String,
-    /// False in a dry run, which gives the next three all the same.
+    /// Always false in a dry run, which still fills in `reason`, `message` and `since`.
     pub frozen: bool,
-    /// `upper_bytes`, `upper_inodes`, `volume_bytes`, `volume_inodes` or `operator`.
+    /// Why it is frozen: `upper_bytes`, `upper_inodes`, `volume_bytes`, `volume_inodes` or
+    /// `operator`.
     pub reason: Option<String>,
-    /// Why, and how to go on.
+    /// Why the tenant is frozen, and how to get it thawed.
     pub message: Option<String>,
-    /// RFC 3339, in UTC.
+    /// When the tenant was frozen, in RFC 3339 and UTC.
     pub since: Option<String>,
-    /// What its uppers hold. Null unless it has a limit.
+    /// The size of the tenant's uppers, which hold its workspaces' changes. Null without a limit.
     pub upper_bytes: Option<u64>,
     pub upper_inodes: Option<u64>,
     pub max_upper_bytes: Option<u64>,
     pub max_upper_inodes: Option<u64>,
 }
 
+/// Whether a tenant may allocate a number of bytes in one call.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Room {
     pub granted: bool,
-    /// Whether it is the tenant's own limit that is in the way, and not the volume.
+    /// Whether the refusal is due to the tenant's own limit, and not to the volume's free space.
     pub over_limit: bool,
     pub message: Option<String>,
 }
 
-/// How long the daemon keeps the bytes that a [`Room`] has granted.
+/// How long the daemon reserves the bytes that a [`Room`] has granted.
 pub const PROMISED_FOR: Duration = Duration::from_secs(1);

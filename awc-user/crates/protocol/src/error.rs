@@ -1,4 +1,4 @@
-//! The body of an answer that is not a success.
+//! The API's error document.
 
 use serde::Serialize;
 use serde_json::{Map, Number, Value};
@@ -10,11 +10,11 @@ pub struct Failure {
     pub error: Problem,
 }
 
-/// What went wrong. The fields from `limit` to `key` are present if a limit was reached.
+/// What went wrong. `limit`, `value`, `observed` and `key` are present if a limit was reached.
 #[derive(Clone, Debug, Default, Serialize, ToSchema)]
 pub struct Problem {
     pub code: &'static str,
-    /// `capacity`, `structural` or `other`.
+    /// `capacity` (try again later), `structural` (change the request) or `other`.
     pub class: &'static str,
     pub message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -28,10 +28,10 @@ pub struct Problem {
     /// The config key or environment variable that changes the limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
-    /// The same as the `Retry-After` header.
+    /// The same value as the `Retry-After` header.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_after_seconds: Option<u64>,
-    /// Figures that are particular to one error.
+    /// Further fields that only some errors have.
     #[serde(flatten)]
     #[schema(ignore)]
     pub details: Map<String, Value>,

@@ -1,5 +1,5 @@
-//! An abstract socket that stands in for a path which its volume has no room to create. It needs no
-//! inode. Any user can take such a name, so its holder is believed only if it is the operator.
+//! An abstract Unix socket that replaces a socket or lock file which a full volume has no room for.
+//! Any user can bind an abstract name, so its holder is trusted only if it is the operator.
 
 use std::{
     io,
@@ -21,11 +21,11 @@ use awc_sys::peer::is_operator;
 
 pub struct FallbackSocket(pub UnixListener);
 
-/// Another daemon stands in for the same path.
+/// Another daemon already holds the fallback socket for the same path.
 pub struct Taken;
 
 impl FallbackSocket {
-    /// `None` if the name cannot be had and no daemon has it.
+    /// Binds the socket for `path`. Returns `None` if that fails although no daemon holds it.
     pub fn claim(path: &Path) -> Result<Option<Self>, Taken> {
         let address = name(path).and_then(|name| SocketAddr::from_abstract_name(name).ok());
         match address.and_then(|address| UnixListener::bind_addr(&address).ok()) {
@@ -36,19 +36,20 @@ impl FallbackSocket {
     }
 }
 
-/// It does not block, and neither does the stream.
+/// Connects, without blocking, to the operator's socket for `path`. The stream is non-blocking.
 pub fn connect(path: &Path) -> Option<UnixStream> {
     let address = SocketAddrUnix::new_abstract_name(name(path)?.as_bytes()).ok()?;
     let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
     let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None).ok()?;
     net::connect(&socket, &address).ok()?;
     let stream = UnixStream::from(socket);
-    // Not rustix's call: its type cannot hold the pid 0 of a peer in another namespace.
+    // This uses nix because rustix's type cannot hold the pid 0 of a peer in another namespace.
     let holder = getsockopt(&stream, PeerCredentials).ok()?;
     is_operator(holder.uid()).then_some(stream)
 }
 
-/// The same for every spelling of the path, and while the directories above it are being made.
+/// The abstract name for `path`. It is the same for every spelling of the path, and does not change
+/// when missing parent directories are created.
 fn name(path: &Path) -> Option<String> {
     let (above, real) =
         (path.ancestors().skip(1)).find_map(|above| Some((above, above.canonicalize().ok()?)))?;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-/// Events, oldest first.
+/// A page of events, oldest first.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Events {
     pub events: Vec<Event>,
@@ -14,14 +14,14 @@ pub struct Events {
     pub place: Place,
 }
 
-/// Where a page ends.
+/// Where a page of records ends.
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Place {
-    /// The cursor to pass as `after` to go on.
+    /// The cursor to pass as `after` to get the next page.
     pub next: u64,
-    /// Whether there is more already.
+    /// Whether further records exist already.
     pub more: bool,
-    /// Whether records after the cursor that was passed have been trimmed or have expired.
+    /// Whether some records after the requested cursor have been trimmed or have expired.
     pub missed: bool,
 }
 
@@ -29,7 +29,7 @@ pub struct Place {
 pub struct Event {
     pub cursor: u64,
     pub at: String,
-    /// `_host` for what concerns no one tenant.
+    /// The tenant, or `_host` for an event that concerns no single tenant.
     pub tenant: String,
     pub kind: Kind,
     /// What happened. `gap` stands for events that could not be kept.
@@ -42,25 +42,25 @@ pub struct Event {
     pub payload: Payload,
 }
 
-/// An answer, a failure or a note's own document.
+/// The document attached to an event or an operation: a result, an error or a note's own data.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Payload {
-    /// Null if there is none, or it was spilled or too large.
+    /// Null if there is no document, or if it was spilled to a file or was too large to keep.
     #[schema(value_type = Option<Object>)]
     pub payload: Value,
     pub payload_bytes: u64,
-    /// Null once it has expired.
+    /// Where to fetch a document that was spilled to a file. Null once that file has expired.
     pub spilled: Option<Spilled>,
 }
 
-/// A payload that is at `/v1/payloads/{id}`.
+/// A large payload that is kept in a file, and served at `/v1/payloads/{id}`.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Spilled {
     pub id: String,
     pub expires_at: String,
 }
 
-/// Events of kind `note`, such as the start of a job or a deployment.
+/// Events of kind `note` to add, such as the start of a job or a deployment.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Notes {
@@ -70,7 +70,7 @@ pub struct Notes {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Note {
-    /// At most 1024 bytes.
+    /// The note's text, of at most 1024 bytes.
     pub message: String,
     #[serde(default)]
     #[schema(value_type = Option<Object>)]
@@ -79,7 +79,7 @@ pub struct Note {
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Noted {
-    /// That of the last note.
+    /// The cursor of the last note that was added.
     pub cursor: Option<u64>,
 }
 
@@ -88,25 +88,25 @@ pub struct Operations {
     pub operations: Vec<Operation>,
 }
 
-/// An import, a checkpoint, an export or a prefetch. Its payload is its answer or its failure.
+/// An import, a checkpoint, an export or a prefetch. Its payload is its result or its error.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Operation {
     pub id: String,
     pub tenant: String,
     pub action: String,
-    /// The snapshot or workspace.
+    /// The snapshot or workspace that the operation works on.
     pub target: String,
     pub state: Stage,
     pub started_at: String,
-    /// Null while it runs, and if the daemon stopped first.
+    /// Null while the operation runs, and if the daemon stopped before it ended.
     pub ended_at: Option<String>,
-    /// Received, sent, fetched or, for a checkpoint, stored.
+    /// The bytes received, sent, fetched or, for a checkpoint, stored so far.
     pub done_bytes: u64,
     #[serde(flatten)]
     pub payload: Payload,
 }
 
-/// Audit records, oldest first.
+/// A page of audit records, oldest first.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Audit {
     pub records: Vec<AuditRecord>,
@@ -119,7 +119,7 @@ pub struct Audit {
 pub struct AuditRecord {
     pub cursor: u64,
     pub at: String,
-    /// `operator`, `uid:N` or `awcd`.
+    /// Who acted: `operator`, `uid:N` or `awcd`.
     pub principal: String,
     pub tenant: String,
     /// A route's `operationId`, `connect`, what the daemon did to the tenant, or `gap`.
@@ -131,12 +131,12 @@ pub struct AuditRecord {
     /// `OK`, an error's code, `DRY_RUN` or `LOST`.
     pub outcome: String,
     pub limit: Option<String>,
-    /// The flags and names in the body of a mutation that succeeded.
+    /// The flags and names in the request's body, if the request changed something and succeeded.
     #[schema(value_type = Option<Object>)]
     pub asked: Option<Map<String, Value>>,
     pub operation: Option<String>,
     pub message: String,
-    /// For a gap, how many records it stands for.
+    /// For a gap, the number of records that were lost.
     pub lost: Option<u64>,
 }
 
@@ -154,9 +154,9 @@ pub enum Kind {
     Note,
     Containment,
     Incident,
-    /// The index by operation id.
+    /// An entry of the index that finds an operation by its id.
     Operation,
-    /// A roll-up on its way to its own table.
+    /// An interval's usage totals, queued to be written to the usage table.
     Usage,
     /// In the audit trail: a mutation that succeeded.
     Change,
@@ -174,7 +174,7 @@ pub enum Stage {
     Running,
     Succeeded,
     Failed,
-    /// Its client left, or the daemon stopped, before it had a result.
+    /// The operation's client left, or the daemon stopped, before there was a result.
     #[default]
     #[serde(other)]
     Interrupted,

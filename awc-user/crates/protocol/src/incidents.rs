@@ -5,17 +5,17 @@ use crate::{level::Level, usage::OnBehalf};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// What went wrong with the volumes, and who was writing.
+/// The incidents of a period: which volumes were in trouble, and who was writing.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Explanation {
     pub since: String,
     /// Oldest first.
     pub incidents: Vec<Incident>,
-    /// What the daemon did outside any of them.
+    /// What the daemon did to tenants outside any incident.
     pub actions: Vec<Action>,
-    /// Older incidents and actions that did not fit.
+    /// The number of older incidents and actions that did not fit in this answer.
     pub left_out: u64,
-    /// Over the whole period.
+    /// Each tenant's usage over the whole period.
     pub usage: Period,
 }
 
@@ -23,13 +23,14 @@ pub struct Explanation {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[schema(as = UsagePeriod)]
 pub struct Period {
-    /// Roll-ups are not split, so this can be a little earlier than was asked for.
+    /// Usage is stored in whole intervals, so this can be a little earlier than was asked for.
     pub since: String,
     pub until: String,
     pub tenants: Vec<Used>,
 }
 
-/// As in `/v1/tenants`. A counter is null if its probe is not attached and nothing was counted.
+/// One tenant's counters over a period, as in `/v1/tenants`. A counter is null if its probe is not
+/// attached and nothing was counted.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[schema(as = TenantPeriod)]
 pub struct Used {
@@ -48,16 +49,16 @@ pub struct Used {
 pub struct Incident {
     pub volume: String,
     pub began: String,
-    /// Null while it lasts. If the daemon did not see it end, this is when it last saw it.
+    /// Null while the incident lasts. If the daemon missed the end, this is its last observation.
     pub ended: Option<String>,
     pub worst: Level,
     pub total_bytes: u64,
-    /// From a few minutes before it began. It includes the least.
+    /// Free space over time, from a few minutes before the incident. The lowest point is included.
     pub free: Vec<Point>,
     pub levels: Vec<Step>,
-    /// Largest first, counted from the same few minutes before.
+    /// The largest writer first. Writes count from a few minutes before the incident.
     pub writers: Vec<Writer>,
-    /// From the daemon's cache.
+    /// The bytes that the daemon evicted from its cache during the incident.
     pub evicted_bytes: u64,
     pub actions: Vec<Action>,
 }
@@ -69,15 +70,20 @@ pub struct Point {
     pub free_bytes: u64,
 }
 
+/// A change of level during an incident.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[schema(as = IncidentLevel)]
 pub struct Step {
     pub at: String,
     pub level: Level,
-    /// Null on the return to `NORMAL`.
+    /// The measurement that caused the change. Null on the return to `NORMAL`.
     pub cause: Option<String>,
+    /// The cause's `kind`, as in `/v1/status`. Absent if there is no cause, or an older daemon
+    /// recorded the change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause_kind: Option<String>,
     pub free_bytes: u64,
-    /// This is how the daemon found the volume when it began to watch it.
+    /// Whether the volume was already at this level when the daemon began to watch it.
     pub at_start: bool,
 }
 
@@ -85,7 +91,7 @@ pub struct Step {
 #[schema(as = IncidentWriter)]
 pub struct Writer {
     pub tenant: String,
-    /// Written or allocated, whether or not it was deleted again.
+    /// The bytes that the tenant wrote or allocated, including any that it deleted again.
     pub bytes: u64,
     pub files: Vec<File>,
 }
@@ -95,13 +101,13 @@ pub struct Writer {
 pub struct File {
     pub path: Option<String>,
     pub inode: u64,
-    /// The most that it was written in one minute.
+    /// The most that was written to the file in one minute.
     pub bytes: u64,
     pub pid: u32,
     pub deleted: bool,
 }
 
-/// Something that the daemon did to a tenant.
+/// Something that the daemon did to a tenant, such as a freeze.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Action {
     pub at: String,

@@ -12,11 +12,11 @@ pub struct Leases {
 pub struct Lease {
     pub workspace: String,
     pub state: LeaseState,
-    /// Grows each time the lease is taken.
+    /// A number that grows each time the lease is taken.
     pub generation: u64,
-    /// That holds it, or held it last.
+    /// The host that holds the lease, or held it last.
     pub host: String,
-    /// RFC 3339, on that host's clock.
+    /// When the lease expires, in RFC 3339 and by the holder's clock.
     pub expires: Option<String>,
     /// The snapshot from which the workspace resumes.
     pub head: String,

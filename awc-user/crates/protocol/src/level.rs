@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// How close a volume is to trouble. Each level adds to the ones below it.
+/// How close a volume is to being full or stalled. Each level keeps the effects of those below it.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema,
 )]
@@ -30,7 +30,7 @@ impl Level {
         Self::Emergency,
     ];
 
-    /// From 0 to 5.
+    /// The level's number, from 0 (`NORMAL`) to 5 (`EMERGENCY`).
     pub fn number(self) -> usize {
         self as usize
     }

@@ -6,6 +6,7 @@
 
 pub mod cache;
 pub mod checkpoints;
+pub mod client;
 pub mod containment;
 pub mod error;
 pub mod fallback_socket;
@@ -21,11 +22,11 @@ pub mod store;
 pub mod usage;
 pub mod workspaces;
 
-/// The tenant that the operator acts for unless it names another.
+/// The tenant that the operator acts for, unless the request names another.
 pub const OPERATOR: &str = "default";
-/// The request header that makes a mutation safe to repeat.
+/// The request header that makes a change safe to retry.
 pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
-/// The trailer with the [`error::Failure`] of a streamed answer that failed after its first byte.
+/// The trailer that holds the [`error::Failure`] of a stream that failed after its first byte.
 pub const ERROR_TRAILER: &str = "awc-error";
-/// The trailer with a warning about a streamed answer that is complete.
+/// The trailer that holds a warning about a stream that did complete.
 pub const WARNING_TRAILER: &str = "awc-warning";

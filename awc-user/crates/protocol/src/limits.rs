@@ -16,22 +16,22 @@ pub struct Limits {
 pub struct Limit {
     /// The config key.
     pub key: String,
-    /// The volume or tenant that this value is for, where it is not for all.
+    /// The volume or tenant that this value applies to. Null if it applies to all.
     pub applies_to: Option<String>,
-    /// Null if it is unset.
+    /// Null if the limit is not set.
     #[schema(value_type = Option<f64>)]
     pub value: Option<Number>,
     pub unit: Unit,
-    /// `config`, `default`, an environment variable, or `RLIMIT_NOFILE`.
+    /// Where the value was set: `config`, `default`, an environment variable, or `RLIMIT_NOFILE`.
     pub source: String,
-    /// What is measured against it now. For a limit on each tenant, that is the caller's use,
-    /// and for the operator the greatest. Null where nothing is measured.
+    /// The current use. For a per-tenant limit, a tenant gets its own use and the operator gets the
+    /// highest use of any tenant. Null where nothing is measured.
     pub used: Option<u64>,
-    /// False only where this host cannot enforce it.
+    /// Whether this host can enforce the limit.
     pub enforced: bool,
-    /// What it bounds.
+    /// What the limit bounds.
     pub of: String,
-    /// What happens at it, or why this host cannot enforce it.
+    /// What happens when the limit is reached, or why this host cannot enforce it.
     pub how: String,
 }
 

@@ -1,4 +1,4 @@
-//! The documents about removing a tenant from every store.
+//! The documents about offboarding, which deletes a tenant's data wherever the daemon keeps it.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -6,11 +6,11 @@ use utoipa::ToSchema;
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Offboard {
-    /// Only say what would go and what would stay.
+    /// Change nothing, and report what would be removed and what would be kept.
     pub dry_run: bool,
     /// Delete workspaces even if they have changes that are in no snapshot.
     pub discard: bool,
-    /// Delete only its events, operations, roll-ups and spilled payloads.
+    /// Delete only the tenant's events, operations, usage history and spilled payloads.
     pub history_only: bool,
 }
 
@@ -18,17 +18,17 @@ pub struct Offboard {
 pub struct Offboarded {
     pub tenant: String,
     pub dry_run: bool,
-    /// Why a real run would be refused. Only a dry run has any.
+    /// In a dry run, the reasons why a real run would be refused.
     pub obstacles: Vec<String>,
     pub removed: Vec<Holding>,
     pub kept: Vec<Holding>,
 }
 
-/// A tenant's part of one store.
+/// One kind of a tenant's data, such as its snapshots or its events.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Holding {
     pub store: String,
     pub count: u64,
-    /// Which, or why it is kept.
+    /// Which items these are, or why they are kept.
     pub note: String,
 }

@@ -3,21 +3,21 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// The named snapshots by name, and then the others.
+/// A tenant's snapshots: the named ones in order of name, and then the others.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Snapshots {
     pub snapshots: Vec<Snapshot>,
 }
 
-/// The figures are null if `error` says why it cannot be read.
+/// One snapshot. If it cannot be read, `error` says why and the figures are null.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Snapshot {
-    /// Its id.
+    /// The snapshot's id.
     pub snapshot: Option<String>,
     pub name: Option<String>,
-    /// RFC 3339.
+    /// When the snapshot was made, in RFC 3339.
     pub created: Option<String>,
-    /// Files, directories, symlinks and FIFOs.
+    /// The number of files, directories, symlinks and FIFOs.
     pub objects: Option<u64>,
     /// The sum of the files' sizes.
     pub bytes: Option<u64>,
@@ -27,15 +27,15 @@ pub struct Snapshot {
 /// A new snapshot.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Published {
-    /// Its id.
+    /// The snapshot's id.
     pub snapshot: String,
     pub name: String,
     pub tenant: String,
     pub objects: u64,
     pub bytes: u64,
-    /// What the store grew by.
+    /// The bytes that were added to the store.
     pub stored_bytes: u64,
-    /// What a snapshot cannot hold.
+    /// What was left out because a snapshot cannot hold it.
     pub dropped: Vec<Dropped>,
 }
 
@@ -44,7 +44,7 @@ pub struct Dropped {
     /// `device`, `socket`, `trusted_xattr` or `text_acl`.
     pub kind: String,
     pub count: u64,
-    /// The first few.
+    /// The paths of the first few.
     pub paths: Vec<String>,
 }
 
@@ -52,9 +52,9 @@ pub struct Dropped {
 #[serde(deny_unknown_fields)]
 pub struct CopyTo {
     pub to_tenant: String,
-    /// The copy's name. It may be left out if the source is given by name.
+    /// The copy's name. The default is the source's name, if the source is given by name.
     pub name: Option<String>,
-    /// Move the name if that tenant has it already.
+    /// If that tenant already uses the name, move the name to the copy.
     #[serde(default)]
     pub replace: bool,
 }
@@ -62,9 +62,9 @@ pub struct CopyTo {
 /// The blocks that were verified, prefetched or pinned.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Covered {
-    /// Its id.
+    /// The snapshot's id.
     pub snapshot: String,
     pub blocks: u64,
-    /// Uncompressed.
+    /// The blocks' size before compression.
     pub bytes: u64,
 }

@@ -5,20 +5,20 @@ use crate::level::Level;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// The ladder of every watched volume, and the state of the probes.
+/// The level of every watched volume, and the health of the daemon.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Status {
     /// The worst level of any volume.
     pub state: Level,
     pub version: String,
     pub uptime_seconds: u64,
-    /// Where the Prometheus exporter listens.
+    /// The address on which the Prometheus exporter listens.
     pub metrics_address: String,
     pub volumes: Vec<Volume>,
     pub probes: Vec<Probe>,
     /// The latest changes of level, oldest first.
     pub transitions: Vec<Transition>,
-    /// What the daemon cannot see or do on this host, each with its fix.
+    /// What the daemon cannot see or do on this host. Each warning includes its fix.
     pub warnings: Vec<String>,
     #[serde(default)]
     pub database: Database,
@@ -26,37 +26,37 @@ pub struct Status {
     pub containment: crate::containment::Overview,
 }
 
-/// The daemon's own database, as it was when last looked at.
+/// The state of the daemon's own database at the last reading.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Database {
     /// `opening`, `ready`, `refusing` (it can be read but not written) or `unavailable`.
     pub state: String,
-    /// Why it is not ready.
+    /// Why the database is not ready.
     pub error: Option<String>,
     pub path: String,
     pub schema_version: Option<usize>,
     pub bytes: Option<u64>,
     pub wal_bytes: Option<u64>,
-    /// How long ago this was read. It grows while the disk hangs.
+    /// The age of these figures, which grows while the disk hangs.
     pub reading_age_seconds: f64,
     /// Null until the state volume's size is known.
     pub guard: Option<Guard>,
 }
 
-/// What admits writes to the database.
+/// The settings of the SQLite guard, which refuses database writes when the volume is nearly full.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Guard {
     pub reserve_bytes: u64,
-    /// `config`, `default` or the name of an environment variable.
+    /// Where the reserve was set: `config`, `default` or the name of an environment variable.
     pub reserve_source: String,
     pub deadline_ms: u64,
     pub deadline_source: String,
     pub lock_dir: String,
-    /// The volume's device number. Null, like the next two, unless the database is open.
+    /// The volume's device number. This and the next two are null unless the database is open.
     pub device: Option<u64>,
     pub probe_path: Option<String>,
     pub available_bytes: Option<u64>,
-    /// Writes refused for lack of space since it was opened.
+    /// The number of writes refused for lack of space since the database was opened.
     pub refusals: u64,
 }
 
@@ -64,11 +64,11 @@ pub struct Guard {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Compact {
-    /// Empty the log but do not rebuild the database. This works below the reserve.
+    /// Only empty the write-ahead log, without rebuilding. This works below the reserve.
     pub checkpoint_only: bool,
 }
 
-/// The database and its log together, before and after compacting.
+/// The size of the database plus its write-ahead log, before and after compacting.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Compacted {
     pub bytes_before: u64,
@@ -80,15 +80,15 @@ pub struct Compacted {
 /// One watched filesystem.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Volume {
-    /// Its mount point.
+    /// The volume's mount point.
     pub path: String,
     pub filesystem: String,
-    /// The block devices beneath it, through partitions and device-mapper.
+    /// The block devices beneath the volume, followed through partitions and device-mapper.
     pub devices: Vec<String>,
-    /// Whether the daemon's state directory is here.
+    /// Whether the daemon's state directory is on this volume.
     pub holds_state: bool,
     pub state: Level,
-    /// Why it is at this level. Null at `NORMAL`.
+    /// Why the volume is at its level. Null at `NORMAL`.
     pub cause: Option<Cause>,
     /// Bytes available to unprivileged users.
     pub free_bytes: u64,
@@ -101,19 +101,19 @@ pub struct Volume {
     pub reserve_bytes: u64,
     /// Free bytes at or below which levels 1 to 5 begin.
     pub thresholds_bytes: [u64; 5],
-    /// The stall inputs that are present.
+    /// One entry for each source that measures stall on this volume.
     pub stall: Vec<Stall>,
     /// Null unless free space is falling and there is a level left to reach.
     pub forecast: Option<Forecast>,
-    /// Bytes to free before free space allows `NORMAL`.
+    /// The bytes that must be freed for free space to reach the threshold of `NORMAL`.
     pub missing_bytes: u64,
     /// The part of `missing_bytes` that the daemon could free by itself.
     pub reclaimable_bytes: u64,
-    /// Escalators that are off for want of an input, and other things to know.
+    /// Things to know about the volume, such as an input to its level that cannot be measured.
     pub notes: Vec<String>,
 }
 
-/// What put a volume at its level.
+/// The measurement that put a volume at its level.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Cause {
     /// `free_bytes`, `free_inodes`, `stall_some`, `stall_full` or `recovered`.
@@ -121,7 +121,7 @@ pub struct Cause {
     pub message: String,
 }
 
-/// The share of the last ten seconds spent stalled, from 0 to 1.
+/// The share of the last ten seconds in which I/O was slow (`some`) or stopped (`full`), 0 to 1.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Stall {
     /// `ebpf` or `psi`.
@@ -130,7 +130,7 @@ pub struct Stall {
     pub full: f64,
 }
 
-/// When the next level is reached if free space keeps falling at this rate.
+/// When the volume will reach the next level if free space keeps falling at the current rate.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Forecast {
     pub next_state: Level,
@@ -144,11 +144,11 @@ pub struct Probe {
     pub name: String,
     pub attached: bool,
     pub measures: String,
-    /// Why it is not attached, with the fix.
+    /// Why the probe is not attached, with the fix.
     pub error: Option<String>,
 }
 
-/// A change of level.
+/// A change of one volume's level.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Transition {
     /// RFC 3339, in UTC, with milliseconds.
@@ -158,11 +158,11 @@ pub struct Transition {
     pub to: Level,
     pub cause: Cause,
     pub free_bytes: u64,
-    /// Who had written most to the volume in the ten seconds before, largest first.
+    /// The tenants that wrote most to the volume in the preceding ten seconds, largest first.
     pub top_writers: Vec<Writer>,
 }
 
-/// A tenant, and about how much it wrote or allocated on one volume lately.
+/// A tenant, and roughly how much it recently wrote or allocated on one volume.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Writer {
     pub tenant: String,

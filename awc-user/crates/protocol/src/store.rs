@@ -15,7 +15,7 @@ pub struct RemovedSnapshot {
 pub struct Collect {
     /// Write and delete nothing.
     pub dry_run: bool,
-    /// End the unfinished uploads that have written nothing for this long. A day if absent.
+    /// Abandon unfinished uploads that have written nothing for this long. The default is a day.
     pub abandon_after_seconds: Option<u64>,
 }
 
@@ -25,14 +25,14 @@ pub struct Collected {
     pub dry_run: bool,
     pub snapshots: u64,
     pub packs: u64,
-    /// Files that a killed daemon left in a local store.
+    /// The number of temporary files that a killed daemon left in a local store.
     #[serde(default)]
     pub staging_files: u64,
     pub bytes: u64,
-    /// The bucket was seen to keep deleted objects as old versions, which still take their space.
+    /// Whether the bucket keeps deleted objects as old versions, which still take their space.
     #[serde(default)]
     pub versioned: bool,
-    /// Left alone, since they may still be running.
+    /// The number of unfinished uploads that were left alone, since they may still be running.
     pub unfinished_uploads: u64,
     pub kept: Vec<Kept>,
 }
@@ -43,7 +43,7 @@ pub struct Collected {
 pub struct Kept {
     pub snapshot: String,
     pub workspace: String,
-    /// Where the upper is that pins it. Absent if it is kept as the head.
+    /// The host whose upper pins the snapshot. Null if it is kept as the workspace's head.
     pub host: Option<String>,
     /// The pin's key in the store.
     pub pin: Option<String>,
@@ -54,12 +54,12 @@ pub struct StoreChecks {
     pub checks: Vec<StoreCheck>,
 }
 
-/// One thing that the store must or should do.
+/// The result of testing one thing that the store must or should do.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct StoreCheck {
     pub name: String,
     pub ok: bool,
-    /// Whether snapshots and workspaces cannot work if it is not `ok`.
+    /// Whether snapshots and workspaces need this check to pass.
     pub required: bool,
     pub detail: String,
     pub fix: Option<String>,

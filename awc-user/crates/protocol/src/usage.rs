@@ -12,7 +12,8 @@ pub struct Tenants {
     pub tenants: Vec<Tenant>,
 }
 
-/// One tenant's use of all watched volumes since the daemon started.
+/// One tenant's total use of all watched volumes. The probes' counters survive a restart of the
+/// daemon if a workspace is mounted or the daemon runs under systemd.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Tenant {
     pub name: String,
@@ -20,10 +21,10 @@ pub struct Tenant {
     pub usage: Usage,
     #[serde(flatten)]
     pub on_behalf: OnBehalf,
-    /// Whether containment has frozen it, or all of its cgroups are frozen by something else.
+    /// Whether the daemon has frozen the tenant, or something else has frozen all of its cgroups.
     pub frozen: bool,
     pub volumes: Vec<TenantVolume>,
-    /// The files it wrote most in the last minute, largest first.
+    /// The files that the tenant wrote most in the last minute, largest first.
     pub hot_files: Vec<HotFile>,
 }
 
@@ -44,21 +45,21 @@ pub struct TenantVolume {
     pub latency: Option<Histogram>,
 }
 
-/// Counters that only grow. One whose probe is not attached is null, never zero.
+/// Counters that only grow. A counter whose probe is not attached is null, never zero.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Usage {
-    /// Entered the page cache.
+    /// Bytes written into the page cache.
     pub dirtied_bytes: Option<u64>,
-    /// Sent to the device, direct I/O included.
+    /// Bytes sent to the device, direct I/O included.
     pub written_bytes: Option<u64>,
     /// The part of `written_bytes` that bypassed the page cache.
     pub direct_bytes: Option<u64>,
     pub read_bytes: Option<u64>,
-    /// Taken without passing through the page cache, as by `fallocate`.
+    /// Space taken without passing through the page cache, for example by `fallocate`.
     pub allocated_bytes: Option<u64>,
     pub read_ops: Option<u64>,
     pub write_ops: Option<u64>,
-    /// Time its threads spent waiting for I/O, added up.
+    /// The time that the tenant's threads spent waiting for I/O, added up.
     pub stall_seconds: Option<f64>,
 }
 
@@ -67,13 +68,13 @@ pub struct Usage {
 pub struct HotFile {
     pub volume: String,
     pub inode: u64,
-    /// Null if the kernel had no name for it. A very long one starts with `...`.
+    /// Null if the kernel had no name for the file. A very long path is cut, and starts with `...`.
     pub path: Option<String>,
-    /// Written in the last minute, to within 68 KiB for each CPU.
+    /// Bytes written in the last minute, accurate to 68 KiB for each CPU.
     pub bytes: u64,
-    /// The process that wrote it.
+    /// The process that wrote to the file.
     pub pid: u32,
-    /// Unlinked. While a process holds it open it still takes space.
+    /// Whether the file is unlinked. It still takes space while a process holds it open.
     pub deleted: bool,
 }
 

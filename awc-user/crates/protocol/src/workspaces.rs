@@ -12,7 +12,7 @@ pub struct Listing {
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Mount {
-    /// A name or an id. Without one, the workspace must exist and is resumed.
+    /// The snapshot's name or id. Without a snapshot, the workspace must exist and is resumed.
     pub snapshot: Option<String>,
     pub at: Option<Offer>,
     pub read_only: bool,
@@ -21,7 +21,7 @@ pub struct Mount {
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Remove {
-    /// Delete it even if it has changes that are in no snapshot.
+    /// Delete the workspace even if it has changes that are in no snapshot.
     pub discard: bool,
 }
 
@@ -29,16 +29,16 @@ pub struct Remove {
 #[schema(as = RemovedWorkspace)]
 pub struct Removed {
     pub name: String,
-    /// Whether changes were deleted with it.
+    /// Whether unsaved changes were deleted with the workspace.
     pub discarded: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Entered {
     pub path: String,
-    /// The `st_dev` of that directory. A caller in another mount namespace may find another there.
+    /// The `st_dev` of `path`. In another mount namespace, the path may lead somewhere else.
     pub device: u64,
-    /// About the workspace's lease.
+    /// Why the workspace's lease is doubtful or lost.
     pub warning: Option<String>,
 }
 
@@ -48,27 +48,27 @@ pub struct Entered {
 pub struct Summary {
     pub tenant: String,
     pub name: String,
-    /// Stands for it in the mount table and in the names of its cgroups.
+    /// Identifies the workspace in the mount table and in the names of its cgroups.
     pub id: Option<String>,
     pub state: Condition,
-    /// While it is mounted.
+    /// The mount point. Null unless the workspace is mounted.
     pub path: Option<String>,
     pub read_only: bool,
-    /// The id of the snapshot that it started from.
+    /// The id of the workspace's base, which is the snapshot that its lower shows.
     pub snapshot: Option<String>,
-    /// The user that it belongs to.
+    /// The user that owns the workspace.
     pub uid: Option<u32>,
     /// Seconds since 1970.
     pub created_at: Option<u64>,
-    /// Whether it may hold changes that are in no snapshot.
+    /// Whether the workspace may hold changes that are in no snapshot.
     pub changed: bool,
-    /// The cgroups in which its commands are running, as directories.
+    /// The directories of the cgroups in which the workspace's commands are running.
     pub cgroups: Vec<String>,
-    /// Why it is not mounted as was asked.
+    /// Why the workspace is not mounted as it should be.
     pub problem: Option<String>,
-    /// While it is mounted for writing.
+    /// Null unless the workspace is mounted for writing.
     pub lease: Option<Standing>,
-    /// Why its lease is doubtful or lost.
+    /// Why the workspace's lease is doubtful or lost.
     pub warning: Option<String>,
 }
 
@@ -79,12 +79,12 @@ pub struct Summary {
 pub enum Condition {
     Mounted,
     Unmounted,
-    /// It was mounted when the daemon last ran, and is not back yet.
+    /// The workspace was mounted when the daemon last ran, and has not been restored yet.
     Recovering,
-    /// It has left the daemon's mount table, and may be in use elsewhere.
+    /// The mount has left the daemon's mount table, and may still be in use elsewhere.
     Detached,
     Deleting,
-    /// Its record cannot be read. Its files are kept.
+    /// The workspace's record cannot be read. Its files are kept.
     #[serde(other)]
     Damaged,
 }
@@ -95,18 +95,18 @@ pub enum Condition {
 #[schema(as = LeaseStanding)]
 pub enum Standing {
     Held,
-    /// It has been revoked or taken over.
+    /// The lease has been revoked or taken over.
     Lost,
-    /// It could not be renewed for `lease.disconnected_grace_seconds`.
+    /// The lease could not be renewed for `lease.disconnected_grace_seconds`.
     #[serde(other)]
     Doubtful,
 }
 
-/// A directory that the process which made the connection holds open.
+/// The directory to mount on, as a descriptor that the connecting process holds open.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 #[schema(as = OpenDirectory)]
 pub struct Offer {
     pub descriptor: i32,
-    /// What the caller means that descriptor to be.
+    /// The directory's inode number, so that the daemon can tell that it got the right descriptor.
     pub inode: u64,
 }

@@ -1,9 +1,9 @@
-//! Judges a host and its daemon. Pure: every check that fails carries a fix.
+//! Judges a host and its daemon, without any I/O. Every check that fails carries a fix.
 
 use serde::Serialize;
 
 use super::host::{BTF, Host, PSI};
-use crate::error::Error;
+use awc_protocol::client::Error;
 use awc_protocol::status::Status;
 
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
@@ -61,7 +61,7 @@ pub(super) fn all(host: &Host, daemon: &Result<Status, Error>) -> Vec<Check> {
         psi(host).required(false),
         connection(daemon).required(false),
     ];
-    // Each probe stands alone, so only the loss of all of them ends attribution.
+    // The probes are independent, so attribution fails only if none of them is attached.
     checks.extend(probes.iter().map(|probe| {
         let name = format!("probe:{}", probe.name);
         let check = if probe.attached {
@@ -72,7 +72,7 @@ pub(super) fn all(host: &Host, daemon: &Result<Status, Error>) -> Vec<Check> {
         };
         check.required(!probes_loaded)
     }));
-    // A warning holds its own fix.
+    // A warning's text includes its fix.
     let warnings = daemon.iter().flat_map(|status| &status.warnings);
     checks.extend(warnings.map(|text| Check::fail("warning", text, text).required(false)));
     checks
@@ -115,7 +115,7 @@ fn btf(host: &Host) -> Check {
     }
 }
 
-/// These matter to the daemon alone. A running one speaks for itself; otherwise the
+/// Only the daemon needs privileges. One that has loaded probes evidently has them. Otherwise the
 /// bounding set tells what a daemon started from here could get.
 fn privileges(host: &Host, probes_loaded: bool) -> Check {
     const NAME: &str = "privileges";
@@ -151,7 +151,7 @@ fn privileges(host: &Host, probes_loaded: bool) -> Check {
     }
 }
 
-/// What the daemon needs and one capability set of `/proc/self/status` does not hold.
+/// The capabilities that the daemon needs and that `set` in `/proc/self/status` lacks.
 fn lacking(status: &str, set: &str) -> Option<String> {
     let held = status.lines().find_map(|line| line.strip_prefix(set));
     let held = held.and_then(|hex| u64::from_str_radix(hex.trim(), 16).ok());

@@ -11,10 +11,10 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::client::{self, Client};
 use super::error::Error;
 use super::layout::paragraph;
 use super::output;
+use awc_protocol::client::{self, Client};
 use checks::Check;
 
 pub(super) fn run(client: &Client, as_json: bool) -> Result<ExitCode, Error> {

@@ -1,11 +1,10 @@
 //! The checks of the store. The daemon runs them, because only it has the store's credentials.
 
 use super::checks::Check;
-use crate::client::Client;
-use crate::error::Error;
+use awc_protocol::client::{Client, Error};
 use awc_protocol::store::StoreChecks;
 
-/// The checks, and a sentence that sums them up.
+/// Returns the checks, and a sentence that sums them up.
 pub(super) fn test(client: &Client, has_daemon: bool) -> (Vec<Check>, &'static str) {
     if !has_daemon {
         return not_tested(

@@ -4,8 +4,8 @@ use std::io::ErrorKind;
 
 use super::checks::{self, Check};
 use super::host::Host;
-use crate::error::Error;
 use crate::fixtures;
+use awc_protocol::client::Error;
 
 const ALL: u64 = (1 << 41) - 1;
 /// What Docker grants by default.

@@ -7,8 +7,8 @@ const ROWS: u64 = 4;
 const EIGHTHS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const LABEL_WIDTH: usize = 12;
 
-/// `points` are times and free bytes, in order. A column shows the least that was free in its time,
-/// so that no dip is lost. `labels` are for the two ends.
+/// `points` are times and free bytes, in order of time. Each column shows the lowest value in its
+/// interval, so that no dip is lost. `labels` go under the two ends of the time axis.
 pub(super) fn draw(points: &[(u64, u64)], until: u64, labels: [&str; 2]) -> Vec<String> {
     let Some(&(from, mut held)) = points.first() else {
         return Vec::new();

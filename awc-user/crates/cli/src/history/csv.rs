@@ -2,8 +2,8 @@
 
 use awc_text::Visible;
 
-/// One line. Control characters become escapes, and a cell that a spreadsheet would take for a
-/// formula gets a `'` in front.
+/// Formats one line. Control characters become escapes, and a cell that a spreadsheet would take
+/// for a formula gets a `'` in front.
 pub(super) fn row(cells: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let cell = |text: &str| {
         let mut text = Visible(text).to_string();
@@ -20,7 +20,7 @@ pub(super) fn row(cells: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     cells.join(",")
 }
 
-/// Empty for what is not known.
+/// A cell that is empty if the value is not known.
 pub(super) fn optional(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }

@@ -3,28 +3,29 @@
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
-use hyper::StatusCode;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Start, escape, moment, print_json, warn_of_miss};
-use crate::client::{Client, Document};
+use super::{StartArgs, short_time};
 use crate::error::Error;
 use crate::output;
+use awc_protocol::client::{self, Client, Document, escape};
 use awc_protocol::history::{Event, Place};
 use awc_text::{Bytes, Visible};
 
+const MISSED: &str = "some records after the cursor have been trimmed or have expired";
+
 #[derive(Debug, clap::Args)]
 pub(crate) struct EventsArgs {
-    /// Go on printing events as they happen; with --json, one on each line
+    /// Keep printing events as they happen; with --json, one on each line
     #[arg(short, long)]
     follow: bool,
-    /// Only these: progress, result, error, state, note, containment, incident
+    /// Only these kinds: progress, result, error, state, note, containment, incident
     #[arg(long, value_name = "KIND", value_delimiter = ',')]
     kind: Vec<String>,
     #[command(flatten)]
-    start: Start,
-    /// Print this spilled payload instead
+    start: StartArgs,
+    /// Print the large payload that an event refers to by this id
     #[arg(long, value_name = "ID", conflicts_with_all = ["follow", "kind", "after", "since"])]
     payload: Option<String>,
 }
@@ -43,39 +44,29 @@ pub(super) fn run(client: &Client, args: &EventsArgs, json: bool) -> Result<Exit
         true => String::new(),
         false => format!("kind={}&", escape(&args.kind.join(","))),
     };
-    let print = if json { json_line } else { text_line };
+    let route = format!("/v1/events?{filter}");
     let outcome = match &args.payload {
         Some(id) => {
             let (tenant, name) = id.trim().split_once('/').unwrap_or(("-", "-"));
             let route = format!("/v1/payloads/{}/{}", escape(tenant), escape(name));
             output::json(client.get(&route)?.text())
         }
-        None if args.follow => follow(
-            client,
-            &format!("{filter}{}", args.start.query()),
-            json,
-            print,
-        ),
-        None if json => whole(
-            client,
-            &format!("/v1/events?{filter}"),
-            &args.start,
-            "events",
-        ),
-        None => lines(client, &format!("/v1/events?{filter}"), &args.start, print),
+        None if args.follow => follow(client, &format!("{filter}{}", args.start.query()), json),
+        None if json => print_document(client, &route, &args.start, "events"),
+        None => print_lines(client, &route, &args.start, text_line),
     };
-    ended(outcome)
+    exit_code(outcome)
 }
 
-pub(super) fn audit(client: &Client, start: &Start, json: bool) -> Result<ExitCode, Error> {
-    ended(match json {
-        true => whole(client, "/v1/audit?", start, "records"),
-        false => lines(client, "/v1/audit?", start, json_line),
+pub(super) fn audit(client: &Client, start: &StartArgs, json: bool) -> Result<ExitCode, Error> {
+    exit_code(match json {
+        true => print_document(client, "/v1/audit?", start, "records"),
+        false => print_lines(client, "/v1/audit?", start, json_line),
     })
 }
 
-/// A reader that has stopped reading is not a failure, and is the end.
-fn ended(outcome: Result<(), Error>) -> Result<ExitCode, Error> {
+/// A closed pipe on stdout ends the command, and is not a failure.
+fn exit_code(outcome: Result<(), Error>) -> Result<ExitCode, Error> {
     match outcome {
         Err(Error::Local(_, error)) if error.kind() == ErrorKind::BrokenPipe => {}
         outcome => outcome?,
@@ -83,17 +74,17 @@ fn ended(outcome: Result<(), Error>) -> Result<ExitCode, Error> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Reads to the present. `route` is ready for one more parameter.
-fn pages(
+/// Passes every record from `start` until now to `take`. `route` must end in `?` or `&`.
+fn read_pages(
     client: &Client,
-    (route, start): (&str, &Start),
+    (route, start): (&str, &StartArgs),
     mut take: impl FnMut(Value) -> Result<(), Error>,
 ) -> Result<Place, Error> {
     let (mut query, mut missed) = (start.query(), false);
     loop {
         let Page { records, place } = client.get(&format!("{route}{query}"))?.parse()?;
         records.into_iter().try_for_each(&mut take)?;
-        // The later pages' cursors are this command's own.
+        // A gap is reported only if the user gave a cursor, not for this command's own cursors.
         missed |= place.missed && start.after.is_some();
         if !place.more {
             return Ok(Place { missed, ..place });
@@ -102,56 +93,59 @@ fn pages(
     }
 }
 
-fn lines(client: &Client, route: &str, start: &Start, print: Print) -> Result<(), Error> {
-    if pages(client, (route, start), print)?.missed {
-        warn_of_miss();
+fn print_lines(client: &Client, route: &str, start: &StartArgs, print: Print) -> Result<(), Error> {
+    if read_pages(client, (route, start), print)?.missed {
+        output::warn(MISSED);
     }
     Ok(())
 }
 
-fn whole(client: &Client, route: &str, start: &Start, key: &str) -> Result<(), Error> {
+fn print_document(client: &Client, route: &str, start: &StartArgs, key: &str) -> Result<(), Error> {
     let mut records = Vec::new();
-    let place = pages(client, (route, start), |record| {
+    let place = read_pages(client, (route, start), |record| {
         records.push(record);
         Ok(())
     })?;
     let mut document = json!(place);
     document[key] = records.into();
-    print_json(&document)
+    output::json(&document.to_string())
 }
 
-fn follow(client: &Client, query: &str, json: bool, print: Print) -> Result<(), Error> {
+fn follow(client: &Client, query: &str, json: bool) -> Result<(), Error> {
+    let print = if json { json_line } else { text_line };
     let mut unfinished = Vec::new();
-    client.download(&format!("/v1/events/follow?{query}"), |piece| {
+    let warning = client.download::<Error>(&format!("/v1/events/follow?{query}"), |piece| {
         unfinished.extend(piece);
         while let Some(end) = unfinished.iter().position(|&byte| byte == b'\n') {
             let line: Vec<_> = unfinished.drain(..=end).collect();
-            let line = Document(String::from_utf8_lossy(&line).into());
+            let line = Document::from_bytes(&line);
             if line.parse::<Map<String, Value>>()?.contains_key("error") {
-                return Err(Error::from_answer(StatusCode::SERVICE_UNAVAILABLE, line));
+                return Err(client::Error::from_failure(line).into());
             }
             let Page { records, place } = line.parse()?;
             match (place.missed, json) {
                 (true, true) => json_line(json!({"missed": true}))?,
-                (true, false) => warn_of_miss(),
+                (true, false) => output::warn(MISSED),
                 (false, _) => {}
             }
             records.into_iter().try_for_each(print)?;
         }
         Ok(())
-    })
+    })?;
+    warning.iter().for_each(|text| output::warn(text));
+    Ok(())
 }
 
 type Print = fn(Value) -> Result<(), Error>;
 
 fn json_line(record: Value) -> Result<(), Error> {
-    (output::write_json(io::stdout(), &record.to_string())).map_err(unwritten)
+    (output::write_json(io::stdout(), &record.to_string())).map_err(write_error)
 }
 
 fn text_line(event: Value) -> Result<(), Error> {
     let event: Event =
-        serde_json::from_value(event).map_err(|error| Error::Answer(error.to_string()))?;
-    let (at, kind) = (moment(&event.at), event.kind);
+        serde_json::from_value(event).map_err(|error| client::Error::Answer(error.to_string()))?;
+    let (at, kind) = (short_time(&event.at), event.kind);
     let mut line = format!(
         "{at}  {}  {kind}  {}  {}",
         event.tenant, event.action, event.message
@@ -160,9 +154,9 @@ fn text_line(event: Value) -> Result<(), Error> {
     let size = Bytes(event.payload.payload_bytes);
     let spilled = event.payload.spilled;
     line.extend(spilled.map(|spilled| format!("  ({size} in payload {})", spilled.id)));
-    writeln!(io::stdout(), "{}", Visible(line.trim_end())).map_err(unwritten)
+    writeln!(io::stdout(), "{}", Visible(line.trim_end())).map_err(write_error)
 }
 
-fn unwritten(error: io::Error) -> Error {
+fn write_error(error: io::Error) -> Error {
     Error::Local("write to stdout", error)
 }

@@ -1,21 +1,22 @@
-//! `awc explain` for people: each incident as a chart, a timeline and its writers.
+//! The text and CSV of `awc explain`: each incident as a chart, a timeline and its writers.
 
 use std::path::Path;
 
-use super::{chart, csv, instant, moment, usage};
+use super::{chart, csv, epoch_millis, short_time, usage};
 use crate::layout::Align::{Left, Right};
 use crate::layout::{paragraph, table};
-use awc_protocol::incidents::Explanation;
-use awc_protocol::incidents::{Action, File, Incident, Step};
+use crate::levels;
+use awc_protocol::incidents::{Action, Explanation, File, Incident, Step};
+use awc_protocol::level::Level;
 use awc_text::{Bytes, Seconds};
 
-/// Of the whole period.
+/// The number of rows in the table for the whole period.
 const TENANTS: usize = 5;
 
 pub(super) fn render(document: &Explanation) -> Vec<String> {
-    let since = moment(&document.since);
+    let since = short_time(&document.since);
     let mut summary = match document.incidents.len() {
-        0 => format!("No volume has left NORMAL since {since}. Times are UTC."),
+        0 => format!("No volume has been short of space or slow since {since}. Times are UTC."),
         count => format!("Incidents since {since}: {count}. Times are UTC."),
     };
     if document.left_out > 0 {
@@ -28,69 +29,98 @@ pub(super) fn render(document: &Explanation) -> Vec<String> {
     for incident in &document.incidents {
         sections.extend(describe(incident, &document.usage.until));
     }
+    let worst = document.incidents.iter().map(|incident| incident.worst);
+    sections.extend(worst.max().map(legend));
     if !document.actions.is_empty() {
-        let actions = (document.actions.iter()).flat_map(|done| entry(&done.at, &action(done)));
-        sections.push(
-            ["Outside any incident:".into()]
-                .into_iter()
-                .chain(actions)
-                .collect(),
-        );
+        let mut lines = vec!["Outside any incident:".to_owned()];
+        lines.extend((document.actions.iter()).flat_map(|done| entry(&done.at, &action(done))));
+        sections.push(lines);
     }
     let tenants = &document.usage.tenants;
     if !tenants.is_empty() {
-        sections.push(vec![
-            "Who wrote most in the whole period, to all volumes:".into(),
-        ]);
-        sections.push(indented(usage::totals(
-            &tenants[..tenants.len().min(TENANTS)],
-        )));
+        let heading = "Who wrote most in the whole period, to all volumes:";
+        let largest = usage::totals(&tenants[..tenants.len().min(TENANTS)]);
+        sections.extend([vec![heading.into()], indented(largest)]);
     }
     sections.join(&String::new())
 }
 
+/// Explains each level from 1 up to `worst`.
+fn legend(worst: Level) -> Vec<String> {
+    let mut lines = vec!["What the levels mean:".to_owned()];
+    for &level in &Level::ALL[..=worst.number()] {
+        if let Some(effect) = levels::effect_on_state_volume(level) {
+            let meaning = levels::describe(level);
+            let text = format!("{meaning}. If the volume holds awcd's state, {effect}.");
+            lines.extend(paragraph("  - ", &text));
+        }
+    }
+    lines
+}
+
+/// What was wrong at `step`, in plain words, given that free space was down to `free_bytes`.
+fn problem(step: &Step, free_bytes: u64) -> Option<&'static str> {
+    let kind = match (step.cause_kind.as_deref(), step.level) {
+        (Some(kind), _) => kind,
+        // Older records have no kind, but only a lack of space leads to these levels.
+        (None, Level::CacheEviction | Level::UpperWritesAtRisk | Level::Emergency) => "free_bytes",
+        (None, _) => return None,
+    };
+    let free = (kind == "free_bytes").then_some(free_bytes);
+    levels::problem(kind, step.level, free)
+}
+
 fn describe(incident: &Incident, now: &str) -> Vec<Vec<String>> {
     let until = incident.ended.as_deref().unwrap_or(now);
-    let lasted = Seconds(instant(until).saturating_sub(instant(&incident.began)) as f64 / 1e3);
+    let lasted =
+        Seconds(epoch_millis(until).saturating_sub(epoch_millis(&incident.began)) as f64 / 1e3);
     let lasted = match incident.ended {
         Some(_) => format!("lasted {lasted}"),
         None => format!("has lasted {lasted} and is not over"),
     };
     let free = incident.free.iter();
     let points: Vec<_> = free
-        .map(|point| (instant(&point.at), point.free_bytes))
+        .map(|point| (epoch_millis(&point.at), point.free_bytes))
         .collect();
-    let least = Bytes(points.iter().map(|point| point.1).min().unwrap_or(0));
+    let least = points.iter().map(|point| point.1).min().unwrap_or(0);
+    let worst = incident.levels.iter().max_by_key(|step| step.level);
+    let problem = worst.and_then(|step| problem(step, least).or(step.cause.as_deref()));
     let mut headline = format!(
-        "{} reached {}, with {least} of {} free. It began at {} and {lasted}.",
+        "{}: {}. It reached {}, with {} of {} free. The incident began at {} and {lasted}.",
         incident.volume,
+        problem.unwrap_or("the cause is no longer recorded"),
         incident.worst,
+        Bytes(least),
         Bytes(incident.total_bytes),
-        moment(&incident.began),
+        short_time(&incident.began),
     );
-    headline.extend(
-        incident
-            .writers
-            .first()
-            .map(|writer| format!(" {} wrote most: {}.", writer.tenant, Bytes(writer.bytes))),
-    );
+    if let Some(writer) = incident.writers.first() {
+        headline += &format!(" {} wrote most: {}.", writer.tenant, Bytes(writer.bytes));
+    }
     let from = incident.free.first().map_or(until, |point| &point.at);
     let mut sections = vec![
         paragraph("", &headline),
-        chart::draw(&points, instant(until), [&moment(from), &moment(until)]),
+        chart::draw(
+            &points,
+            epoch_millis(until),
+            [&short_time(from), &short_time(until)],
+        ),
         timeline(incident),
     ];
     sections.push(match incident.writers.is_empty() {
-        true => paragraph("  ", "No writer that you may see was measured."),
+        true => paragraph(
+            "  ",
+            "No writes were measured, or only those of other tenants.",
+        ),
         false => indented(writers(incident)),
     });
     sections
 }
 
 fn timeline(incident: &Incident) -> Vec<String> {
-    let levels = incident.levels.iter().map(|step| (&step.at, level(step)));
+    let steps = incident.levels.iter().map(|step| (&step.at, level(step)));
     let actions = incident.actions.iter().map(|done| (&done.at, action(done)));
-    let mut entries: Vec<_> = levels.chain(actions).collect();
+    let mut entries: Vec<_> = steps.chain(actions).collect();
     entries.sort_by_key(|entry| entry.0);
     let mut lines: Vec<_> = (entries.iter().flat_map(|(at, text)| entry(at, text))).collect();
     if incident.evicted_bytes > 0 {
@@ -101,21 +131,18 @@ fn timeline(incident: &Incident) -> Vec<String> {
 }
 
 fn entry(at: &str, text: &str) -> Vec<String> {
-    paragraph(&format!("  {}  ", moment(at)), text)
+    paragraph(&format!("  {}  ", short_time(at)), text)
 }
 
 fn level(step: &Step) -> String {
-    let recovered = || format!("{} free", Bytes(step.free_bytes));
-    let when = if step.at_start {
-        ", found so at start"
-    } else {
-        ""
+    let why = match &step.cause {
+        Some(cause) => levels::with_problem(problem(step, step.free_bytes), cause),
+        None => format!("recovered ({} free)", Bytes(step.free_bytes)),
     };
-    format!(
-        "{}{when}: {}",
-        step.level,
-        step.cause.clone().unwrap_or_else(recovered)
-    )
+    match step.at_start {
+        true => format!("{why}: already {} when awcd first looked", step.level),
+        false => format!("{why}: {}", step.level),
+    }
 }
 
 fn action(done: &Action) -> String {
@@ -156,7 +183,7 @@ fn indented(lines: Vec<String>) -> Vec<String> {
     lines.iter().map(|line| format!("  {line}")).collect()
 }
 
-/// A row for each file, and one for a writer that has none.
+/// A row for each file of each writer, and one row for a writer with no known files.
 pub(super) fn csv(document: &Explanation) -> Vec<String> {
     let mut lines = vec!["began,volume,worst,tenant,bytes,directory,file,file_bytes".to_owned()];
     for incident in &document.incidents {
@@ -181,4 +208,26 @@ pub(super) fn csv(document: &Explanation) -> Vec<String> {
         }
     }
     lines
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_step_names_its_problem_first_if_its_kind_is_known_or_implied() {
+        for (label, kind, text) in [
+            ("PREFETCH_DISABLED", Some("stall_some"), "the disk is slow"),
+            ("EMERGENCY", None, "almost full"),
+            ("PREFETCH_DISABLED", None, "why: PREFETCH_DISABLED"),
+        ] {
+            let step = json!({
+                "at": "", "level": label, "cause": "why", "cause_kind": kind,
+                "free_bytes": 1, "at_start": false,
+            });
+            assert!(level(&serde_json::from_value(step).unwrap()).starts_with(text));
+        }
+    }
 }

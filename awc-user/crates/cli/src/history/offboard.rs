@@ -1,45 +1,38 @@
-//! `awc tenant offboard`.
+//! `awc tenant offboard`, which deletes a tenant's data and reports what is kept.
 
 use std::process::ExitCode;
 
-use clap::builder::NonEmptyStringValueParser;
-
-use super::escape;
-use crate::args::Args;
-use crate::client::Client;
+use crate::args::non_empty;
 use crate::error::Error;
 use crate::layout::paragraph;
 use crate::show;
+use awc_protocol::client::{Client, escape};
 use awc_protocol::offboarding::{Holding, Offboard, Offboarded};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct OffboardArgs {
-    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    #[arg(value_parser = non_empty())]
     name: String,
-    /// Only say what would go and what would stay
+    /// Change nothing, and say what would be removed and what would be kept
     #[arg(long)]
     dry_run: bool,
     /// Delete workspaces even if they have changes that are in no snapshot
     #[arg(long)]
     discard: bool,
-    /// Delete only its events, operations, roll-ups and spilled payloads
+    /// Delete only the tenant's events, operations, usage history and large payloads
     #[arg(long, conflicts_with = "discard")]
     history_only: bool,
 }
 
-pub(crate) fn run(client: Client, args: &Args, which: &OffboardArgs) -> Result<ExitCode, Error> {
-    let order = Offboard {
-        dry_run: which.dry_run,
-        discard: which.discard,
-        history_only: which.history_only,
+pub(crate) fn run(client: Client, args: &OffboardArgs, json: bool) -> Result<ExitCode, Error> {
+    let request = Offboard {
+        dry_run: args.dry_run,
+        discard: args.discard,
+        history_only: args.history_only,
     };
-    let route = format!("/v1/tenants/{}/offboard", escape(&which.name));
-    let key = args.idempotency_key.as_deref();
-    show(
-        &client.without_deadline().post(&route, key, &order)?,
-        args.json,
-        render,
-    )
+    let route = format!("/v1/tenants/{}/offboard", escape(&args.name));
+    let answer = client.without_deadline().post(&route, &request)?;
+    show(&answer, json, render)
 }
 
 fn render(report: &Offboarded) -> Vec<String> {
@@ -48,12 +41,8 @@ fn render(report: &Offboarded) -> Vec<String> {
         false => ["Removed:", "Kept:"],
     };
     let line = |holding: &Holding| {
-        let label = format!(
-            "  {:<20} {:>6}  ",
-            holding.store.replace('_', " "),
-            holding.count
-        );
-        paragraph(&label, &holding.note)
+        let (store, count) = (holding.store.replace('_', " "), holding.count);
+        paragraph(&format!("  {store:<20} {count:>6}  "), &holding.note)
     };
     let mut lines = Vec::new();
     for (heading, holdings) in [(removed, &report.removed), (kept, &report.kept)] {
@@ -63,7 +52,7 @@ fn render(report: &Offboarded) -> Vec<String> {
         lines.extend(holdings.into_iter().flat_map(line));
     }
     if !report.obstacles.is_empty() {
-        lines.push("As things are, it would be refused:".into());
+        lines.push("A real run would be refused, for these reasons:".into());
         lines.extend((report.obstacles.iter()).flat_map(|obstacle| paragraph("  ", obstacle)));
     }
     lines

@@ -1,37 +1,33 @@
-//! Leaving an operation, and picking it up again.
+//! `--no-wait`, `awc wait` and `awc operations`: long operations that outlive their client.
 
 use std::process::ExitCode;
 use std::time::Duration;
 
-use hyper::StatusCode;
 use serde::Serialize;
 
-use super::{escape, moment};
-use crate::args::Args;
-use crate::client::{Client, Document};
+use super::{millis, short_time};
 use crate::error::Error;
-use crate::history::millis;
 use crate::layout::Align::{Left, Right};
 use crate::layout::table;
 use crate::show;
-use awc_protocol::history::Stage;
-use awc_protocol::history::{Operation, Operations};
+use awc_protocol::client::{self, Client, Document, escape};
+use awc_protocol::history::{Operation, Operations, Stage};
 use awc_text::{Bytes, Visible};
 
 /// Starts an operation, and prints its id without waiting for it.
 pub(crate) fn start(
     client: Client,
-    args: &Args,
     route: &str,
     body: &impl Serialize,
+    json: bool,
 ) -> Result<ExitCode, Error> {
-    let started = (client.leaving()).post(route, args.idempotency_key.as_deref(), body)?;
-    show(&started, args.json, |started: &Operation| {
+    let started = client.without_waiting().post(route, body)?;
+    show(&started, json, |started: &Operation| {
         vec![Visible(&started.id).to_string()]
     })
 }
 
-/// It fails as the operation's own command would have.
+/// Waits for an operation. If the operation failed, this fails as its own command would have.
 pub(super) fn wait(
     client: Client,
     id: &str,
@@ -65,12 +61,12 @@ pub(super) fn wait(
         (Stage::Failed, None) if operation.payload.payload.is_null() => failure(
             "INTERNAL",
             format!(
-                "{what} failed, and the error was past history.max_payload_bytes; see `awc events`"
+                "{what} failed, and its error was larger than history.max_payload_bytes; see `awc events`"
             ),
         ),
         (Stage::Failed, None) => Document(operation.payload.payload.to_string()),
     };
-    Err(Error::from_answer(StatusCode::OK, failure))
+    Err(client::Error::from_failure(failure).into())
 }
 
 fn result(operation: &Operation) -> Vec<String> {
@@ -99,7 +95,7 @@ pub(super) fn list(Operations { operations }: &Operations) -> Vec<String> {
         [
             operation.id.clone(),
             operation.tenant.clone(),
-            moment(&operation.started_at),
+            short_time(&operation.started_at),
             Bytes(operation.done_bytes).to_string(),
             format!("{} {}", operation.action, operation.target),
         ]

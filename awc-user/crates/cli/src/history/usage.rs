@@ -1,24 +1,24 @@
-//! `awc tenants --since`: usage over a period.
+//! `awc tenants`, and the text and CSV of its `--since` form, which gives usage over a period.
 
 use std::process::ExitCode;
 use std::time::Duration;
 
-use super::{csv, moment, since_query, span};
-use crate::client::{self, Client};
+use super::{csv, parse_duration, short_time, since_query};
 use crate::error::Error;
 use crate::layout::Align::{Left, Right};
 use crate::layout::table;
 use crate::phrases::or_unknown;
 use crate::{show, tenants};
+use awc_protocol::client::{self, Client};
 use awc_protocol::incidents::{Period, Used};
 use awc_text::{Bytes, Seconds};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct TenantsArgs {
-    /// Usage over this long, such as 12h, across restarts
-    #[arg(long, value_name = "TIME", value_parser = span)]
+    /// Show usage over this much of the past, such as 12h, instead of the running totals
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     since: Option<Duration>,
-    /// Print that as CSV
+    /// Print the period's usage as CSV
     #[arg(long, requires = "since", conflicts_with = "json")]
     csv: bool,
 }
@@ -32,7 +32,7 @@ pub(crate) fn run(client: &Client, args: &TenantsArgs, json: bool) -> Result<Exi
 }
 
 fn render(period: &Period) -> Vec<String> {
-    let (since, until) = (moment(&period.since), moment(&period.until));
+    let (since, until) = (short_time(&period.since), short_time(&period.until));
     if period.tenants.is_empty() {
         return vec![format!("No I/O was counted from {since} to {until} UTC.")];
     }

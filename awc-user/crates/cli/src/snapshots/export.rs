@@ -1,4 +1,4 @@
-//! `awc export`. A file takes its name only once it is whole and on disk.
+//! `awc export`. The output file gets its name only once it is complete and synced.
 
 use std::fs::{File, Permissions};
 use std::io::{self, IsTerminal, Write};
@@ -9,15 +9,15 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use crate::client::Client;
 use crate::error::Error;
 use crate::output;
+use awc_protocol::client::Client;
 use awc_text::{Bytes, Visible};
 
-/// The second route is for when the first finds nothing.
+/// Downloads `first` to the path `to`, or `fallback` if the daemon does not find `first`.
 pub(super) fn run(
     client: &Client,
-    (first, second): (&String, Option<&String>),
+    (first, fallback): (&String, Option<&String>),
     to: &Path,
     json: bool,
 ) -> Result<ExitCode, Error> {
@@ -35,43 +35,33 @@ pub(super) fn run(
                 file.write_all(piece).map_err(failed)
             })
         };
-        match (download(first), second) {
-            (Err(error), Some(second)) if error.code() == "NOT_FOUND" && bar.position() == 0 => {
-                download(second)?
+        let warning = match (download(first), fallback) {
+            (Err(error), Some(route)) if error.code() == "NOT_FOUND" && bar.position() == 0 => {
+                download(route)?
             }
             (outcome, _) => outcome?,
-        }
+        };
+        warning.iter().for_each(|text| output::warn(text));
         Ok(bar.position())
     };
     if to == Path::new("-") {
-        receive(
-            &io::stdout()
-                .as_fd()
-                .try_clone_to_owned()
-                .map_err(failed)?
-                .into(),
-        )?;
+        let stdout = io::stdout().as_fd().try_clone_to_owned().map_err(failed)?;
+        receive(&stdout.into())?;
         return Ok(ExitCode::SUCCESS);
     }
     let existing = to.metadata().ok();
     // A pipe or a device must not be replaced.
-    if existing
-        .as_ref()
-        .is_some_and(|existing| !existing.is_file())
-    {
+    if existing.as_ref().is_some_and(|file| !file.is_file()) {
         receive(&File::options().write(true).open(to).map_err(failed)?)?;
         return Ok(ExitCode::SUCCESS);
     }
-    let real = to
-        .canonicalize()
-        .or_else(|_| std::path::absolute(to))
-        .map_err(failed)?;
+    let real = to.canonicalize().or_else(|_| std::path::absolute(to));
+    let real = real.map_err(failed)?;
+    let permissions = existing.map_or(Permissions::from_mode(0o666), |file| file.permissions());
     let partial = tempfile::Builder::new()
         .prefix(".awc-export-")
         .suffix(".partial")
-        .permissions(existing.map_or(Permissions::from_mode(0o666), |existing| {
-            existing.permissions()
-        }))
+        .permissions(permissions)
         .tempfile_in(real.parent().unwrap_or(&real))
         .map_err(failed)?;
     let bytes = receive(partial.as_file())?;
@@ -79,8 +69,8 @@ pub(super) fn run(
     partial
         .persist(&real)
         .map_err(|error| failed(error.error))?;
-    // Whoever exports may delete the workspace next. A directory that the user may write but not
-    // read cannot be synced.
+    // The rename must be durable too, since the user may delete the workspace next. A directory
+    // that the user may write but not read cannot be synced.
     if let Ok(directory) = File::open(real.parent().unwrap_or(&real)) {
         directory.sync_all().map_err(failed)?;
     }

@@ -8,23 +8,13 @@ use std::path::Path;
 use std::thread;
 
 use bytes::Bytes;
-use futures_util::stream;
-use http_body_util::StreamBody;
-use hyper::body::Frame;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::client::{Client, Document};
 use crate::error::Error;
+use awc_protocol::client::{self, Client, Document};
 use awc_snapshot::{stream_directory, stream_tar};
 
-type Piece = io::Result<Frame<Bytes>>;
-
-pub(super) fn send(
-    client: &Client,
-    route: &str,
-    key: Option<&str>,
-    source: &Path,
-) -> Result<Document, Error> {
+pub(super) fn send(client: &Client, route: &str, source: &Path) -> Result<Document, Error> {
     let unreadable = |cause| Error::File("read", source.into(), cause);
     let input = match source == Path::new("-") {
         true => io::stdin().as_fd().try_clone_to_owned().map(File::from),
@@ -39,40 +29,37 @@ pub(super) fn send(
     let metadata = input.metadata().map_err(unreadable)?;
     let bar = super::progress(metadata.is_file().then_some(metadata.len()));
 
-    let (out, mut pieces) = mpsc::channel(4);
+    let (out, pieces) = mpsc::channel(4);
     let (fail, mut failed) = oneshot::channel();
     let (path, progress) = (source.to_owned(), bar.downgrade());
-    // Never joined: after a refusal it may be waiting for a pipe.
+    // This thread is never joined, because after a refusal it may be blocked reading a pipe.
     thread::spawn(move || {
         let progress = |bytes| progress.upgrade().iter().for_each(|bar| bar.inc(bytes));
-        let writer = Pieces(&out);
+        let writer = ChannelWriter(&out);
         let streamed = match metadata.is_dir() {
             true => stream_directory(&path, writer, progress),
             false => stream_tar(input, writer, progress),
         };
-        // An error of output only means that the request has ended.
+        // An output error only means that the request has ended.
         if let Err(error) = streamed
             && !matches!(error, awc_snapshot::Error::Output(_))
         {
+            // These fail only if the request has ended too, and then its own error is reported.
             let _ = fail.send(error);
             let _ = out.blocking_send(Err(io::ErrorKind::Other.into()));
         }
     });
-    let body = StreamBody::new(stream::poll_fn(move |context| pieces.poll_recv(context)));
-    let answer = client.upload(route, key, body);
-    match (answer, failed.try_recv()) {
-        (Err(Error::Connection(..)), Ok(cause)) => Err(Error::Source(cause)),
-        (answer, _) => answer,
+    match (client.upload(route, pieces), failed.try_recv()) {
+        (Err(client::Error::Connection(..)), Ok(cause)) => Err(Error::Source(cause)),
+        (answer, _) => Ok(answer?),
     }
 }
 
-struct Pieces<'a>(&'a mpsc::Sender<Piece>);
+struct ChannelWriter<'a>(&'a mpsc::Sender<io::Result<Bytes>>);
 
-impl Write for Pieces<'_> {
+impl Write for ChannelWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let sent = self
-            .0
-            .blocking_send(Ok(Frame::data(Bytes::copy_from_slice(bytes))));
+        let sent = self.0.blocking_send(Ok(Bytes::copy_from_slice(bytes)));
         sent.map(|()| bytes.len())
             .map_err(|_| io::ErrorKind::BrokenPipe.into())
     }

@@ -9,15 +9,13 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Subcommand;
-use clap::builder::NonEmptyStringValueParser;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 pub(super) use self::render::snapshots;
-use super::args::Args;
-use super::client::Client;
+use super::args::non_empty;
 use super::error::Error;
 use super::show;
+use awc_protocol::client::{Client, escape};
 use awc_protocol::{cache::Part, snapshots::CopyTo};
 
 pub(super) const SNAPSHOTS: &str = "/v1/snapshots";
@@ -30,39 +28,39 @@ pub(super) enum Command {
         /// A directory, a tar (plain, gzip or zstd), or - for a tar on stdin
         source: PathBuf,
         /// The snapshot's name
-        #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+        #[arg(long, value_parser = non_empty())]
         name: String,
-        /// Move the name if it is taken; the old snapshot stays under its id
+        /// If the name is taken, move it; the old snapshot stays under its id
         #[arg(long)]
         replace: bool,
         /// Apply a tar from `awc export --changes` to this snapshot
-        #[arg(long, value_name = "SNAPSHOT", value_parser = NonEmptyStringValueParser::new())]
+        #[arg(long, value_name = "SNAPSHOT", value_parser = non_empty())]
         onto: Option<String>,
     },
     /// Write a workspace or a snapshot as a pax tar
     Export {
         /// A workspace on this host or, if there is none of that name, a snapshot
-        #[arg(value_name = "WORKSPACE_OR_SNAPSHOT", value_parser = NonEmptyStringValueParser::new())]
+        #[arg(value_name = "WORKSPACE_OR_SNAPSHOT", value_parser = non_empty())]
         which: String,
-        /// Take the snapshot, even if a workspace has its name
+        /// Export the snapshot, even if a workspace has the same name
         #[arg(long)]
         snapshot: bool,
-        /// Only the workspace's own changes, with its deletions; this needs no store
+        /// Export only the workspace's changes and deletions; this works without the store
         #[arg(long, conflicts_with = "snapshot")]
         changes: bool,
-        /// Export a workspace whatever its size (root only)
+        /// Export a workspace even if it is above quota.max_export_bytes (root only)
         #[arg(long, conflicts_with = "snapshot")]
         ignore_quota: bool,
-        /// Where to; - is stdout
+        /// The file to write, or - for stdout
         #[arg(short, long, value_name = "FILE")]
         output: PathBuf,
     },
-    /// Read all of a snapshot from the store, and check every hash
-    Verify(Which),
-    /// Bring a snapshot into the cache
+    /// Read a whole snapshot from the store, and check every hash
+    Verify(SnapshotArg),
+    /// Fetch a snapshot into this host's cache
     Prefetch {
         #[command(flatten)]
-        part: WhichPart,
+        part: PartArgs,
         /// Print the operation's id at once, for `awc wait`
         #[arg(long)]
         no_wait: bool,
@@ -72,67 +70,72 @@ pub(super) enum Command {
         #[command(subcommand)]
         command: Option<CacheCommand>,
     },
-    /// Manage snapshots
+    /// Remove a snapshot, or copy it to another tenant
     #[command(subcommand)]
     Snapshot(SnapshotCommand),
 }
 
 #[derive(Debug, Subcommand)]
 pub(super) enum CacheCommand {
-    /// Show each tenant's segments, hits and pins (the default)
+    /// Show each tenant's cached data, hits and pins (the default)
     Status,
-    /// Bring a snapshot into the cache, and keep it there
-    Pin(WhichPart),
-    /// Take away a pin, given as it was made
-    Unpin(WhichPart),
+    /// Fetch a snapshot into the cache, and protect it from eviction
+    Pin(PartArgs),
+    /// Remove a pin. Give the same arguments as to `awc cache pin`
+    Unpin(PartArgs),
 }
 
 #[derive(Debug, Subcommand)]
 pub(super) enum SnapshotCommand {
-    /// Take a snapshot and its name out of use; `awc gc` frees the space
-    Rm(Which),
-    /// Give another tenant a copy of its own (root only)
+    /// Remove a snapshot and its name; `awc gc` then frees the space
+    Rm(SnapshotArg),
+    /// Give another tenant its own copy of a snapshot (root only)
     Copy {
         #[command(flatten)]
-        which: Which,
-        /// Who gets it
+        which: SnapshotArg,
+        /// The tenant that gets the copy
         #[arg(long, value_name = "TENANT")]
         to_tenant: String,
-        /// The copy's name, if not the same
+        /// The copy's name [default: the snapshot's name]
         #[arg(long)]
         name: Option<String>,
-        /// Move the name if that tenant has it already
+        /// If that tenant already uses the name, move it to the copy
         #[arg(long)]
         replace: bool,
     },
 }
 
 #[derive(Debug, clap::Args)]
-pub(super) struct Which {
-    /// A snapshot's name or id
-    #[arg(value_parser = NonEmptyStringValueParser::new())]
+pub(super) struct SnapshotArg {
+    /// A snapshot's name, id or short id
+    #[arg(value_parser = non_empty())]
     snapshot: String,
 }
 
 #[derive(Debug, clap::Args)]
-pub(super) struct WhichPart {
+pub(super) struct PartArgs {
     #[command(flatten)]
-    which: Which,
-    /// Only this file or directory, from the snapshot's root
+    which: SnapshotArg,
+    /// Only this file or directory, as a path from the snapshot's root
     path: Option<String>,
 }
 
-impl From<&WhichPart> for Part {
-    fn from(WhichPart { which, path }: &WhichPart) -> Self {
+impl From<&PartArgs> for Part {
+    fn from(PartArgs { which, path }: &PartArgs) -> Self {
         let (snapshot, path) = (which.snapshot.clone(), path.clone());
         Self { snapshot, path }
     }
 }
 
-pub(super) fn run(command: &Command, client: Client, args: &Args) -> Result<ExitCode, Error> {
-    let (key, json) = (args.idempotency_key.as_deref(), args.json);
-    let client = client.without_deadline();
-    let post = |route, part: &WhichPart| client.post(route, key, &Part::from(part));
+pub(super) fn run(command: &Command, client: Client, json: bool) -> Result<ExitCode, Error> {
+    // Only `cache status` and `cache unpin` take a time that does not grow with the data.
+    let client = match command {
+        Command::Cache {
+            command: None | Some(CacheCommand::Status | CacheCommand::Unpin(_)),
+        } => client,
+        _ => client.without_deadline(),
+    };
+    let post = |route, part: &PartArgs| client.post(route, &Part::from(part));
     match command {
         Command::Import {
             source,
@@ -142,13 +145,10 @@ pub(super) fn run(command: &Command, client: Client, args: &Args) -> Result<Exit
         } => {
             let mut route = route(name, &format!("?replace={replace}"));
             if let Some(onto) = onto {
-                route += &format!("&onto={}", utf8_percent_encode(onto, NON_ALPHANUMERIC));
+                route += &format!("&onto={}", escape(onto));
             }
-            show(
-                &import::send(&client, &route, key, source)?,
-                json,
-                render::published,
-            )
+            let answer = import::send(&client, &route, source)?;
+            show(&answer, json, render::published)
         }
         Command::Export {
             which,
@@ -160,23 +160,22 @@ pub(super) fn run(command: &Command, client: Client, args: &Args) -> Result<Exit
             let query = format!("tar?ignore_quota={ignore_quota}&changes={changes}");
             let of_workspace = super::workspaces::route(which, &query);
             let of_snapshot = route(which, "/tar");
-            let routes = match (
-                *snapshot || which.parse::<awc_snapshot::Name>().is_err(),
-                *ignore_quota || *changes,
-            ) {
-                (_, true) => (&of_workspace, None),
-                (true, _) => (&of_snapshot, None),
-                _ => (&of_workspace, Some(&of_snapshot)),
+            // A short id is also a valid name, so it is tried as a workspace first, like any name.
+            let routes = if *ignore_quota || *changes {
+                (&of_workspace, None)
+            } else if *snapshot || which.parse::<awc_snapshot::Name>().is_err() {
+                (&of_snapshot, None)
+            } else {
+                (&of_workspace, Some(&of_snapshot))
             };
             export::run(&client, routes, output, json)
         }
-        Command::Verify(which) => show(
-            &client.get(&route(&which.snapshot, "/verify"))?,
-            json,
-            |done| render::covered("Verified", done),
-        ),
+        Command::Verify(which) => {
+            let answer = client.get(&route(&which.snapshot, "/verify"))?;
+            show(&answer, json, |done| render::covered("Verified", done))
+        }
         Command::Prefetch { part, no_wait } if *no_wait => {
-            super::history::operations::start(client, args, PREFETCH, &Part::from(part))
+            super::history::operations::start(client, PREFETCH, &Part::from(part), json)
         }
         Command::Prefetch { part, .. } => show(&post(PREFETCH, part)?, json, |done| {
             render::covered("Cached", done)
@@ -192,11 +191,10 @@ pub(super) fn run(command: &Command, client: Client, args: &Args) -> Result<Exit
                 show(&post("/v1/cache/unpin", part)?, json, render::unpinned)
             }
         },
-        Command::Snapshot(SnapshotCommand::Rm(which)) => show(
-            &client.post(&route(&which.snapshot, "/remove"), key, &())?,
-            json,
-            super::leases::removed,
-        ),
+        Command::Snapshot(SnapshotCommand::Rm(which)) => {
+            let answer = client.post(&route(&which.snapshot, "/remove"), &())?;
+            show(&answer, json, render::removed)
+        }
         Command::Snapshot(SnapshotCommand::Copy {
             which,
             to_tenant,
@@ -208,23 +206,17 @@ pub(super) fn run(command: &Command, client: Client, args: &Args) -> Result<Exit
                 name: name.clone(),
                 replace: *replace,
             };
-            show(
-                &client.post(&route(&which.snapshot, "/copy"), key, &to)?,
-                json,
-                render::published,
-            )
+            let answer = client.post(&route(&which.snapshot, "/copy"), &to)?;
+            show(&answer, json, render::published)
         }
     }
 }
 
 fn route(snapshot: &str, rest: &str) -> String {
-    format!(
-        "{SNAPSHOTS}/{}{rest}",
-        utf8_percent_encode(snapshot, NON_ALPHANUMERIC)
-    )
+    format!("{SNAPSHOTS}/{}{rest}", escape(snapshot))
 }
 
-/// On stderr, if that is a terminal. It clears itself when dropped.
+/// A progress bar on stderr, if that is a terminal. The bar clears itself when it is dropped.
 fn progress(total: Option<u64>) -> ProgressBar {
     let (bar, template) = match total {
         Some(total) => (

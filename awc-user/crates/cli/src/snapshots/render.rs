@@ -1,10 +1,11 @@
-//! Snapshots and the cache, for people.
+//! The text that the commands for snapshots and the cache print.
 
 use crate::layout::Align::{Left, Right};
 use crate::layout::{paragraph, table};
 use awc_protocol::{
     cache::{Cache, TenantCache, Unpinned},
     snapshots::{Covered, Published, Snapshots},
+    store::RemovedSnapshot,
 };
 use awc_text::{Bytes, Visible};
 
@@ -27,31 +28,25 @@ pub(super) fn published(new: &Published) -> Vec<String> {
             "text_acl" => "ACLs in text form",
             other => other,
         };
-        let more = if dropped.count > dropped.paths.len() as u64 {
-            ", ..."
-        } else {
-            ""
-        };
-        let text = format!(
-            "{what} ({}): {}{more}",
-            dropped.count,
-            dropped.paths.join(", ")
-        );
+        let (count, mut paths) = (dropped.count, dropped.paths.join(", "));
+        if count > dropped.paths.len() as u64 {
+            paths += ", ...";
+        }
+        let text = format!("{what} ({count}): {paths}");
         lines.extend(paragraph("Dropped ", &text));
     }
     lines
 }
 
 pub(super) fn covered(verb: &str, done: &Covered) -> Vec<String> {
-    let Covered {
-        snapshot,
-        blocks,
-        bytes,
-    } = done;
+    let (blocks, bytes, id) = (done.blocks, Bytes(done.bytes), Visible(&done.snapshot));
+    vec![format!("{verb} {blocks} blocks ({bytes}) of {id}.")]
+}
+
+pub(super) fn removed(done: &RemovedSnapshot) -> Vec<String> {
     vec![format!(
-        "{verb} {blocks} blocks ({}) of {}.",
-        Bytes(*bytes),
-        Visible(snapshot)
+        "Removed {}. `awc gc` frees its space once no workspace needs it.",
+        Visible(&done.snapshot)
     )]
 }
 
@@ -82,23 +77,15 @@ pub(crate) fn snapshots(Snapshots { snapshots }: &Snapshots) -> Vec<String> {
 }
 
 pub(super) fn cache(cache: &Cache) -> Vec<String> {
-    let used = cache.tenants.iter().map(|own| own.allocated_bytes).sum();
-    let counting = if cache.reconciled {
-        ""
-    } else {
-        " It is still counting its files."
-    };
-    let mut lines = vec![format!(
-        "{} cached, of {} for the host.{counting}",
-        Bytes(used),
-        Bytes(cache.max_bytes)
-    )];
-    lines.extend(
-        cache
-            .warnings
-            .iter()
-            .flat_map(|warning| paragraph("Warning: ", warning)),
-    );
+    let used = Bytes(cache.tenants.iter().map(|own| own.allocated_bytes).sum());
+    let mut summary = format!("{used} cached, of {} for the host.", Bytes(cache.max_bytes));
+    if !cache.reconciled {
+        summary += " awcd is still counting the cache's files.";
+    }
+    let mut lines = vec![summary];
+    for warning in &cache.warnings {
+        lines.extend(paragraph("Warning: ", warning));
+    }
     if cache.tenants.is_empty() {
         return lines;
     }
@@ -114,22 +101,17 @@ pub(super) fn cache(cache: &Cache) -> Vec<String> {
     ];
     lines.push(String::new());
     lines.extend(table(columns, cache.tenants.iter().map(row)));
-    let pins = cache.tenants.iter().flat_map(|own| {
-        (own.pins.iter()).map(|pin| {
-            [
-                own.name.clone(),
-                pin.name.clone(),
-                Bytes(pin.bytes).to_string(),
-            ]
-        })
-    });
-    let pins: Vec<_> = pins.collect();
+    let mut pins = Vec::new();
+    for own in &cache.tenants {
+        for pin in &own.pins {
+            let size = Bytes(pin.bytes).to_string();
+            pins.push([own.name.clone(), pin.name.clone(), size]);
+        }
+    }
     if !pins.is_empty() {
+        let columns = [("TENANT", Left), ("PIN", Left), ("SIZE", Right)];
         lines.push(String::new());
-        lines.extend(table(
-            [("TENANT", Left), ("PIN", Left), ("SIZE", Right)],
-            pins,
-        ));
+        lines.extend(table(columns, pins));
     }
     lines
 }

@@ -23,7 +23,7 @@ pub(super) fn block(ratio: f64, row: usize, rows: usize) -> char {
 
 /// The filled and the empty part of a gauge.
 pub(super) fn gauge(ratio: f64, cells: usize) -> (String, String) {
-    // To the nearest cell, or a volume with room left would look full.
+    // This rounds to the nearest cell, since rounding up would show a volume with room as full.
     let filled = steps(ratio, cells * 2) / 2;
     ("━".repeat(filled), "·".repeat(cells - filled))
 }

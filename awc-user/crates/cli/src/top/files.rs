@@ -63,7 +63,8 @@ pub(super) fn draw(frame: &mut Frame, area: Rect, state: &State) {
     );
 }
 
-/// A file of an upper as its writer knows it. Its whole path would lose just that to `shorten`.
+/// Shows a file in an upper as `TENANT/WORKSPACE: PATH`. Shortening its whole path would cut out
+/// exactly those parts.
 fn in_workspace(state: &State, path: &str) -> Option<String> {
     let database = Path::new(&state.sample.status.database.path);
     let state_dir = database.ancestors().nth(2)?;

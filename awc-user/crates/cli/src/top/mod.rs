@@ -1,5 +1,5 @@
-//! `awc top`: the terminal and the threads that feed it. The daemon is polled apart from
-//! the keyboard, so a hung daemon never delays a key.
+//! `awc top`: the terminal and the threads that feed it. The daemon and the keyboard are read on
+//! separate threads, so a hung daemon never delays a key.
 
 mod bars;
 mod files;
@@ -21,11 +21,11 @@ use std::{env, thread};
 use ratatui::crossterm::event::{self, Event};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::client::{self, Client};
 use super::error::Error;
+use awc_protocol::client::{self, Client};
 use state::{Sample, State};
 
-/// Short, so that there are rates to show almost at once.
+/// The first interval is short, so that there are rates to show almost at once.
 const FIRST_INTERVAL: Duration = Duration::from_millis(300);
 const INTERVAL: Duration = Duration::from_secs(1);
 
@@ -54,8 +54,8 @@ fn poll(client: &Client) -> Result<Sample, Error> {
         status: client.get(client::STATUS)?.parse()?,
         tenants: client.get(client::TENANTS)?.parse()?,
         // The rest is still worth showing to a caller who may not see devices.
-        devices: match client.get(client::DEVICES) {
-            Err(refused @ Error::Refused { .. }) => Err(refused.to_string()),
+        devices: match client.get("/v1/devices") {
+            Err(refused @ client::Error::Refused { .. }) => Err(refused.to_string()),
             answer => Ok(answer?.parse()?),
         },
     })
@@ -86,16 +86,18 @@ fn stop_on_signal(sender: SyncSender<Message>) -> io::Result<()> {
         runtime.block_on(async {
             tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
         });
+        // The receiver is gone only if `top` is already exiting.
         let _ = sender.send(Message::Stop);
     });
     Ok(())
 }
 
-/// Gives the terminal back. On a panic, ratatui's hook has done so before the message.
-struct Restore;
+/// Restores the terminal when dropped. On a panic, ratatui's hook has already done that.
+struct RestoreTerminal;
 
-impl Drop for Restore {
+impl Drop for RestoreTerminal {
     fn drop(&mut self) {
+        // If this fails, the terminal is gone and cannot show an error either.
         let _ = ratatui::try_restore();
     }
 }
@@ -106,7 +108,7 @@ fn show(
     messages: &Receiver<Message>,
 ) -> io::Result<()> {
     let colour = env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    let _restore = Restore;
+    let _restore = RestoreTerminal;
     let mut terminal = ratatui::try_init()?;
     thread::spawn(move || while sender.send(Message::Input(event::read())).is_ok() {});
     while !state.quit {

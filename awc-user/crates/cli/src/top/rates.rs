@@ -12,7 +12,7 @@ pub(super) const LATENCY_POLLS: usize = 10;
 /// What a tenant did each second between two polls.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Rate {
-    /// Dirtied plus direct: what it writes now, however late that reaches the device.
+    /// Dirtied plus direct bytes: what the tenant writes now, however late that reaches the device.
     pub write: Option<f64>,
     pub written: Option<f64>,
     pub allocated: Option<f64>,
@@ -40,7 +40,8 @@ impl Rate {
     }
 }
 
-/// Dirtied plus direct bytes. With either unmeasured the sum would pass for a quiet tenant.
+/// Dirtied plus direct bytes. `None` if either is unmeasured, so that a busy tenant never looks
+/// idle.
 pub(super) fn total_write(usage: &Usage) -> Option<u64> {
     Some(usage.dirtied_bytes?.saturating_add(usage.direct_bytes?))
 }
@@ -48,7 +49,7 @@ pub(super) fn total_write(usage: &Usage) -> Option<u64> {
 /// The recent past of the tenants and devices that the daemon still reports.
 #[derive(Default)]
 pub(super) struct History {
-    /// Newest first.
+    /// Each tenant's rates, newest first.
     tenants: HashMap<String, VecDeque<Rate>>,
     /// For each poll, newest first, each device's new requests in each bucket.
     latencies: VecDeque<HashMap<String, Vec<u64>>>,
@@ -83,7 +84,7 @@ impl History {
         self.latencies.push_front(growth);
     }
 
-    /// Newest first.
+    /// A tenant's rates, newest first.
     pub(super) fn rates(&self, tenant: &str) -> impl Iterator<Item = &Rate> {
         self.tenants.get(tenant).into_iter().flatten()
     }

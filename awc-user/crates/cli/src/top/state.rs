@@ -15,7 +15,7 @@ use awc_protocol::{
 pub(super) struct Sample {
     pub status: Status,
     pub tenants: Tenants,
-    /// Or why the daemon would not list them.
+    /// The devices, or the daemon's reason for not listing them.
     pub devices: Result<Devices, String>,
 }
 
@@ -66,7 +66,7 @@ impl State {
 
     pub(super) fn update(&mut self, now: Sample) {
         let before = &self.sample;
-        // After a gap the daemon may be a new one that has outlived the old.
+        // After a gap the daemon may have restarted, even if its uptime is larger than before.
         let had_gap = self.disconnected.take().is_some();
         if had_gap || now.tenants.sampled_at_seconds < before.tenants.sampled_at_seconds {
             self.history = History::default();
@@ -99,13 +99,13 @@ impl State {
         }
     }
 
-    /// In the order shown.
+    /// The tenants, in the order in which they are shown.
     pub(super) fn tenants(&self) -> Vec<&Tenant> {
         let mut tenants: Vec<_> = self.sample.tenants.tenants.iter().collect();
         tenants.sort_by_cached_key(|&tenant| {
             let rate = self.history.rate(&tenant.name);
             let total = total_write(&tenant.usage);
-            // A tie goes to one that is busy otherwise, before any that only once was.
+            // On a tie, a tenant that is busy in another way comes before one that is idle now.
             let (rates, total) = match self.sort {
                 Sort::Write => ([rate.write, rate.read], total),
                 Sort::Read => ([rate.read, rate.write], total),
@@ -124,7 +124,7 @@ impl State {
         self.tenant.as_ref() == Some(&tenant.name)
     }
 
-    /// The chosen volume and its place in the list, or else the worst.
+    /// The selected volume, or else the worst, with its index in the list.
     pub(super) fn volume(&self) -> Option<(usize, &Volume)> {
         let volumes = self.sample.status.volumes.iter().enumerate();
         volumes.min_by_key(|(_, volume)| {

@@ -19,8 +19,8 @@ use awc_text::Bytes;
 struct Column {
     heading: &'static str,
     width: u16,
-    /// The narrowest screen that has room for it.
-    from: u16,
+    /// The width of the narrowest screen that has room for the column.
+    min_screen_width: u16,
     sort: Option<Sort>,
     /// The figure, and whether it is above zero.
     value: fn(&Tenant, Rate) -> Option<(String, bool)>,
@@ -30,35 +30,35 @@ const COLUMNS: [Column; 6] = [
     Column {
         heading: "WRITE/s",
         width: 9,
-        from: 0,
+        min_screen_width: 0,
         sort: Some(Sort::Write),
         value: |_, rate| bytes(rate.write),
     },
     Column {
         heading: "TO DISK/s",
         width: 10,
-        from: WIDE,
+        min_screen_width: WIDE,
         sort: None,
         value: |_, rate| bytes(rate.written),
     },
     Column {
         heading: "ALLOC/s",
         width: 9,
-        from: 100,
+        min_screen_width: 100,
         sort: None,
         value: |_, rate| bytes(rate.allocated),
     },
     Column {
         heading: "READ/s",
         width: 9,
-        from: 0,
+        min_screen_width: 0,
         sort: Some(Sort::Read),
         value: |_, rate| bytes(rate.read),
     },
     Column {
         heading: "STALL",
         width: 6,
-        from: 0,
+        min_screen_width: 0,
         sort: Some(Sort::Stall),
         value: |_, rate| {
             rate.stall
@@ -68,7 +68,7 @@ const COLUMNS: [Column; 6] = [
     Column {
         heading: "TOTAL",
         width: 9,
-        from: 0,
+        min_screen_width: 0,
         sort: Some(Sort::Total),
         value: |tenant, _| bytes(total_write(&tenant.usage).map(|total| total as f64)),
     },
@@ -82,7 +82,7 @@ pub(super) fn draw(frame: &mut Frame, area: Rect, state: &State) {
     let tenants = state.tenants();
     let columns: Vec<_> = COLUMNS
         .iter()
-        .filter(|column| area.width >= column.from)
+        .filter(|column| area.width >= column.min_screen_width)
         .collect();
     let name_width = (area.width * 2 / 7).min(48);
     let taken: u16 = columns.iter().map(|column| column.width + 1).sum();

@@ -127,7 +127,7 @@ pub(super) fn headings(cells: Vec<Cell<'_>>) -> Row<'_> {
     Row::new(cells).bold().underlined()
 }
 
-/// Draws a pane's title, and returns the room beneath it.
+/// Draws a pane's title, and returns the area beneath it.
 pub(super) fn pane(frame: &mut Frame, area: Rect, title: &str) -> Rect {
     let block = Block::new()
         .borders(Borders::TOP)
@@ -138,7 +138,7 @@ pub(super) fn pane(frame: &mut Frame, area: Rect, title: &str) -> Rect {
     inner
 }
 
-/// Says why there is nothing to show.
+/// Draws a sentence that says why a pane has nothing to show.
 pub(super) fn note(frame: &mut Frame, area: Rect, text: &str) {
     frame.render_widget(
         Paragraph::new(visible(text)).wrap(Wrap { trim: true }),

@@ -77,7 +77,7 @@ fn threshold(volume: &Volume, level: Level) -> Line<'static> {
     }
 }
 
-/// Most urgent first: a short screen shows only two.
+/// The lines beneath the ladder, most urgent first, because a short screen shows only two.
 fn outlook_of(volume: &Volume) -> Vec<Line<'static>> {
     let next = match &volume.forecast {
         Some(forecast) => phrases::forecast(forecast),
@@ -154,7 +154,7 @@ pub(super) fn draw_table(frame: &mut Frame, area: Rect, state: &State) {
     frame.render_widget(Table::new(rows, widths).header(headings), area);
 }
 
-/// The probe's figure if there is one: PSI covers the whole host.
+/// The probe's stall figure if there is one. It is preferred because PSI covers the whole host.
 fn stall(volume: &Volume) -> Option<&Stall> {
     volume
         .stall

@@ -1,33 +1,33 @@
-//! Tells whoever started a command what containment has to say: the command itself may be frozen.
+//! Prints the daemon's warnings and freezes for the user of `awc run`, whose command may be frozen.
 
 use std::thread;
 use std::time::Duration;
 
-use super::warn;
-use crate::client::{CONTAINMENT, Client};
+use crate::output::warn;
+use awc_protocol::client::{CONTAINMENT, Client};
 use awc_protocol::containment::Overview;
 
-/// Asking holds nothing in the daemon between times, and goes on across its restarts.
+/// Polling holds no connection in the daemon, and carries on across the daemon's restarts.
 const INTERVAL: Duration = Duration::from_secs(1);
 
 /// Prints each message when it first appears.
-pub(super) struct Notices {
+pub(super) struct WarningPrinter {
     client: Client,
-    told: Vec<String>,
+    printed: Vec<String>,
     was_frozen: bool,
 }
 
-impl Notices {
-    /// Prints the warnings at once, so that even the shortest command has them. That the tenant is
-    /// frozen already is left for the command's refusal to say.
+impl WarningPrinter {
+    /// Prints the current warnings at once, so that even the shortest command shows them. If the
+    /// tenant is frozen already, the daemon's refusal of the command says so.
     pub(super) fn start(client: Client) -> Self {
         let mut notices = Self {
             client,
-            told: Vec::new(),
+            printed: Vec::new(),
             was_frozen: false,
         };
         if let Some(overview) = notices.ask() {
-            notices.tell(overview.warnings);
+            notices.print_new(overview.warnings);
         }
         notices
     }
@@ -49,7 +49,7 @@ impl Notices {
                 warn("the tenant is thawed, and the command goes on");
             }
             warnings.extend(own.and_then(|own| Some(format!("{} is {}", own.name, own.message?))));
-            self.tell(warnings);
+            self.print_new(warnings);
         }
     }
 
@@ -57,11 +57,11 @@ impl Notices {
         self.client.get(CONTAINMENT).ok()?.parse().ok()
     }
 
-    fn tell(&mut self, messages: Vec<String>) {
+    fn print_new(&mut self, messages: Vec<String>) {
         let new = messages
             .iter()
-            .filter(|message| !self.told.contains(message));
+            .filter(|message| !self.printed.contains(message));
         new.for_each(|message| warn(message));
-        self.told = messages;
+        self.printed = messages;
     }
 }

@@ -1,4 +1,5 @@
-//! Answers for each large `fallocate` of the command, by asking the daemon whether there is room.
+//! Allows or refuses each large `fallocate` of the command, which a seccomp filter intercepts, by
+//! asking the daemon whether there is room.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -13,44 +14,44 @@ use nix::sys::statfs::{BTRFS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, statfs};
 use parking_lot::Mutex;
 use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
 
-use super::warn;
-use crate::client::{CONTAINMENT, Client};
+use crate::output::warn;
+use awc_protocol::client::{CONTAINMENT, Client};
 use awc_protocol::containment::PROMISED_FOR;
 use awc_protocol::containment::Room;
 use awc_sys::mounts::MountTable;
 use awc_sys::seccomp::{Allocation, Listener};
 
-/// A thread has let go of its filter only a moment after it has been joined.
-const LETTING_GO: Duration = Duration::from_millis(20);
+/// How long a thread may still count as a user of its filter after it has been joined.
+const FILTER_RELEASE_TIME: Duration = Duration::from_millis(20);
 const GRANTED: Room = Room {
     granted: true,
     over_limit: false,
     message: None,
 };
 
-pub(super) struct Gate {
+pub(super) struct FallocateGuard {
     pub listener: Listener,
-    /// Held from taking a call until it is answered.
-    turn: Mutex<()>,
+    /// Held from receiving a call until that call is answered.
+    answering: Mutex<()>,
 }
 
-impl Gate {
+impl FallocateGuard {
     pub(super) fn new(listener: Listener) -> Self {
         Self {
             listener,
-            turn: Mutex::new(()),
+            answering: Mutex::new(()),
         }
     }
 
-    /// Returns once no process has the filter.
-    pub(super) fn keep(&self, client: &Client) {
+    /// Answers calls until no process uses the filter any more.
+    pub(super) fn serve(&self, client: &Client) {
         let (mut has_warned, mut unused) = (false, None::<(Allocation, Instant)>);
         while !self.wait(PollFlags::POLLIN, PollTimeout::NONE) {
-            let _turn = self.turn.lock();
+            let _answering = self.answering.lock();
             let Ok(call) = self.listener.receive() else {
                 continue;
             };
-            // The kernel restarts a call that was interrupted. Asking again would count it twice.
+            // The kernel restarts an interrupted call, and asking again would reserve it twice.
             let earlier = unused.take_if(|(earlier, _)| call.repeats(earlier));
             let granted_at = earlier
                 .map(|(_, at)| at)
@@ -71,7 +72,7 @@ impl Gate {
                         libc::ENOSPC
                     })
                 }
-                // Programs then write the blocks, and a freeze can stop that.
+                // Programs then fall back to writing the blocks, which a freeze can stop.
                 None => Err(libc::EOPNOTSUPP),
             };
             if !self.listener.answer(&call, verdict) && verdict.is_ok() {
@@ -80,17 +81,18 @@ impl Gate {
         }
     }
 
-    /// If processes still have the filter, leaves all their further calls to a successor.
-    pub(super) fn close_if_in_use(&self) -> bool {
-        let moment = LETTING_GO.try_into().unwrap_or(PollTimeout::ZERO);
+    /// Returns whether processes still use the filter. If they do, this guard stops answering for
+    /// good, so that another process can take over.
+    pub(super) fn stop_if_in_use(&self) -> bool {
+        let moment = FILTER_RELEASE_TIME.try_into().unwrap_or(PollTimeout::ZERO);
         let is_in_use = !self.wait(PollFlags::empty(), moment);
         if is_in_use {
-            std::mem::forget(self.turn.lock());
+            std::mem::forget(self.answering.lock());
         }
         is_in_use
     }
 
-    /// Returns whether the filter has no process left.
+    /// Waits for `events`, and returns whether no process uses the filter any more.
     fn wait(&self, events: PollFlags, timeout: PollTimeout) -> bool {
         let mut listener = [PollFd::new(self.listener.as_fd(), events)];
         while poll(&mut listener, timeout) == Err(nix::Error::EINTR) {}
@@ -101,11 +103,11 @@ impl Gate {
     }
 }
 
-/// `None` if the daemon gives no answer.
+/// Asks the daemon whether there is room for `call`. `None` if the daemon gives no answer.
 fn ask(client: &Client, call: &Allocation) -> Option<Room> {
-    let (bytes, device) = match need(call) {
+    let (bytes, device) = match needed_space(call) {
         Ok(need) => need,
-        // The kernel will say that there is no such descriptor.
+        // The descriptor does not exist, so the kernel itself will fail the call.
         Err(error)
             if error.kind() == io::ErrorKind::NotFound && Path::new("/proc/self").exists() =>
         {
@@ -121,20 +123,20 @@ fn ask(client: &Client, call: &Allocation) -> Option<Room> {
     answer.and_then(|answer| answer.parse()).ok()
 }
 
-/// The most that the call can take, and from which device unless that is a workspace.
-fn need(call: &Allocation) -> io::Result<(u64, Option<u64>)> {
+/// The most bytes that the call can allocate, and the file's device unless it is in a workspace.
+fn needed_space(call: &Allocation) -> io::Result<(u64, Option<u64>)> {
     let file = format!("/proc/{}/fd/{}", call.task, call.descriptor);
     let wanted = StatxFlags::BASIC_STATS | StatxFlags::MNT_ID;
     let status = statx(CWD, &file, AtFlags::empty(), wanted)?;
-    let is_whole = status.stx_blocks * 512 >= status.stx_size;
-    let there = if is_whole {
+    let has_no_holes = status.stx_blocks * 512 >= status.stx_size;
+    let allocated = if has_no_holes {
         status.stx_size.saturating_sub(call.offset)
     } else {
         0
     };
     let device = match statfs(&*file)?.filesystem_type() {
         OVERLAYFS_SUPER_MAGIC => None,
-        // A file there has its subvolume's device, and only the mount has the volume's.
+        // On btrfs a file has its subvolume's device number, and only the mount has the volume's.
         BTRFS_SUPER_MAGIC => {
             let mounts = MountTable::parse(&fs::read(format!("/proc/{}/mountinfo", call.task))?);
             let mount = mounts.0.iter().find(|mount| mount.id == status.stx_mnt_id);
@@ -142,5 +144,5 @@ fn need(call: &Allocation) -> io::Result<(u64, Option<u64>)> {
         }
         _ => Some(makedev(status.stx_dev_major, status.stx_dev_minor)),
     };
-    Ok((call.length.saturating_sub(there), device))
+    Ok((call.length.saturating_sub(allocated), device))
 }

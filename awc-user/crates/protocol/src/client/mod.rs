@@ -1,6 +1,7 @@
-//! HTTP/1.1 to the daemon's socket. Each request has its own connection and a deadline,
-//! so a daemon that hangs or restarts leaves nothing stuck here.
+//! A blocking client for the daemon's socket, which prints nothing. Each request has a connection
+//! of its own, so a daemon that hangs or restarts leaves nothing stuck here.
 
+mod error;
 mod socket;
 mod streams;
 
@@ -20,105 +21,102 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::net::UnixStream;
 use tokio::runtime::{self, Runtime};
 
+pub use self::error::{Error, Refusal};
 use self::socket::Socket;
-use super::error::Error;
-use awc_protocol::{IDEMPOTENCY_KEY, fallback_socket};
+use crate::{IDEMPOTENCY_KEY, fallback_socket, store::MAX_DIAGNOSIS_TIME};
 
-pub(super) const STATUS: &str = "/v1/status";
-pub(super) const TENANTS: &str = "/v1/tenants";
-pub(super) const DEVICES: &str = "/v1/devices";
-pub(super) const LIMITS: &str = "/v1/limits";
-pub(super) const CONTAINMENT: &str = "/v1/containment";
-const STORE_CHECK: &str = "/v1/store/check";
-pub(super) const COMPACT: &str = "/v1/state/compact";
+pub const STATUS: &str = "/v1/status";
+pub const TENANTS: &str = "/v1/tenants";
+pub const CONTAINMENT: &str = "/v1/containment";
 
-/// Longer than a request parks by default, so that the daemon's refusal arrives first.
+/// Longer than the default `governor.park_deadline`, so that the daemon's refusal arrives first.
 const DEADLINE: Duration = Duration::from_secs(15);
+/// Longer than the default `cache.fetch_deadline`, so that the store's own error arrives first.
+const STORE_DEADLINE: Duration = Duration::from_mins(2);
 const CHANGE_DEADLINE: Duration = Duration::from_mins(10);
 const MAX_ANSWER_BYTES: usize = 256 << 20;
 
+/// Percent-encodes `text` for use as one segment of a route, or as a value in its query.
+pub fn escape(text: &str) -> String {
+    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
+}
+
 /// The body of an answer, kept as text so that fields unknown to this client survive.
 #[derive(Debug)]
-pub(super) struct Document(pub(super) String);
+pub struct Document(pub String);
 
 impl Document {
-    pub(super) fn text(&self) -> &str {
+    /// Bytes that are not UTF-8 become U+FFFD.
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        Self(String::from_utf8_lossy(bytes).into())
+    }
+
+    pub fn text(&self) -> &str {
         &self.0
     }
 
-    pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
         serde_json::from_str(&self.0).map_err(|error| Error::Answer(error.to_string()))
     }
 }
 
-pub(super) struct Client {
+pub struct Client {
     socket: PathBuf,
-    tenant: Option<String>,
+    /// The tenant that requests act for, if it is not the caller's own.
+    pub tenant: Option<String>,
+    /// Sent with each `post` and `upload`, which makes the change safe to retry.
+    pub idempotency_key: Option<String>,
     deadline: Duration,
-    leaves: bool,
+    respond_async: bool,
     runtime: Runtime,
 }
 
 impl Client {
-    pub(super) fn new(socket: PathBuf, tenant: Option<String>) -> Result<Self, Error> {
-        let runtime = runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()
-            .map_err(|error| Error::Local("start the client", error))?;
+    pub fn new(socket: PathBuf, tenant: Option<String>) -> Result<Self, Error> {
+        let runtime = runtime::Builder::new_current_thread().enable_all().build();
         Ok(Self {
             socket,
             tenant,
+            idempotency_key: None,
             deadline: DEADLINE,
-            leaves: false,
-            runtime,
+            respond_async: false,
+            runtime: runtime.map_err(|error| Error::Local("start the client", error))?,
         })
     }
 
-    /// For commands that take as long as their snapshot is large.
-    pub(super) fn without_deadline(mut self) -> Self {
+    /// Removes the deadline, for requests whose duration grows with the amount of data.
+    pub fn without_deadline(mut self) -> Self {
         self.deadline = Duration::MAX;
         self
     }
 
-    /// An operation that it posts is answered at once, with its id.
-    pub(super) fn leaving(mut self) -> Self {
-        self.leaves = true;
+    /// Makes the daemon answer a posted operation at once, with the operation's id.
+    pub fn without_waiting(mut self) -> Self {
+        self.respond_async = true;
         self
     }
 
-    pub(super) fn get(&self, route: &str) -> Result<Document, Error> {
-        self.send(
-            self.request(Method::GET, route),
-            Bytes::new(),
-            self.deadline,
-        )
+    pub fn get(&self, route: &str) -> Result<Document, Error> {
+        let request = self.request(Method::GET, route);
+        self.send(request, Bytes::new(), self.deadline)
     }
 
-    /// Has the daemon test its store, which the daemon bounds in time.
-    pub(super) fn check_store(&self) -> Result<Document, Error> {
-        let deadline = self
-            .deadline
-            .saturating_add(awc_protocol::store::MAX_DIAGNOSIS_TIME);
-        self.send(
-            self.request(Method::POST, STORE_CHECK),
-            Bytes::new(),
-            deadline,
-        )
+    /// Like [`Self::get`], with a longer deadline for an answer that needs many reads of the store.
+    pub fn get_from_store(&self, route: &str) -> Result<Document, Error> {
+        let request = self.request(Method::GET, route);
+        self.send(request, Bytes::new(), STORE_DEADLINE)
+    }
+
+    /// Asks the daemon to test its store.
+    pub fn check_store(&self) -> Result<Document, Error> {
+        let request = self.request(Method::POST, "/v1/store/check");
+        self.send(request, Bytes::new(), DEADLINE + MAX_DIAGNOSIS_TIME)
     }
 
     /// Asks for a change.
-    pub(super) fn post(
-        &self,
-        route: &str,
-        idempotency_key: Option<&str>,
-        body: &impl Serialize,
-    ) -> Result<Document, Error> {
-        let mut request =
-            (self.request(Method::POST, route)).header(header::CONTENT_TYPE, "application/json");
-        if let Some(key) = idempotency_key {
-            request = request.header(IDEMPOTENCY_KEY, key);
-        }
-        if self.leaves {
+    pub fn post(&self, route: &str, body: &impl Serialize) -> Result<Document, Error> {
+        let mut request = self.change(Method::POST, route, "application/json");
+        if self.respond_async {
             request = request.header("prefer", "respond-async");
         }
         let body = serde_json::to_vec(body)
@@ -126,19 +124,23 @@ impl Client {
         self.send(request, body.into(), CHANGE_DEADLINE.max(self.deadline))
     }
 
-    /// The start of a request, to which a command may add headers.
     fn request(&self, method: Method, route: &str) -> Builder {
-        let query = self.tenant.as_ref().map_or_else(String::new, |tenant| {
-            let join = if route.contains('?') { '&' } else { '?' };
-            format!(
-                "{join}tenant={}",
-                utf8_percent_encode(tenant, NON_ALPHANUMERIC)
-            )
-        });
-        Request::builder()
-            .method(method)
-            .uri(format!("{route}{query}"))
-            .header(header::HOST, "awcd")
+        let join = if route.contains('?') { '&' } else { '?' };
+        let uri = match &self.tenant {
+            Some(tenant) => format!("{route}{join}tenant={}", escape(tenant)),
+            None => route.to_owned(),
+        };
+        let request = Request::builder().method(method).uri(uri);
+        request.header(header::HOST, "awcd")
+    }
+
+    /// Starts a request that changes something.
+    fn change(&self, method: Method, route: &str, content_type: &str) -> Builder {
+        let mut request = self.request(method, route);
+        if let Some(key) = &self.idempotency_key {
+            request = request.header(IDEMPOTENCY_KEY, key);
+        }
+        request.header(header::CONTENT_TYPE, content_type)
     }
 
     fn send(&self, request: Builder, body: Bytes, deadline: Duration) -> Result<Document, Error> {
@@ -176,7 +178,8 @@ impl Client {
             .map(Document)
             .map_err(|error| Error::Answer(error.to_string()))?;
         if !head.status.is_success() {
-            return Err(Error::from_answer(head.status, document));
+            let unexplained = |_| Error::Answer(format!("HTTP {}", head.status));
+            return Err(Error::try_from_failure(document).unwrap_or_else(unexplained));
         }
         document.parse::<IgnoredAny>()?;
         Ok(document)
@@ -199,8 +202,7 @@ impl Client {
 }
 
 fn build<B>(request: Builder, body: B) -> Result<Request<B>, Error> {
-    (request.body(body))
-        .map_err(|error| Error::Usage(format!("an argument does not fit in a request: {error}")))
+    (request.body(body)).map_err(|error| Error::Argument(error.to_string()))
 }
 
 #[cfg(test)]
@@ -243,16 +245,10 @@ mod tests {
     }
 
     #[test]
-    fn a_refusals_class_sets_the_exit_status() {
-        for (class, exit_status) in [("capacity", 75), ("structural", 65), ("novel", 1)] {
-            let body =
-                format!(r#"{{"error": {{"code": "C", "class": "{class}", "message": "no"}}}}"#);
-            let error = ask(None, 429, &body).0.unwrap_err();
-            assert_eq!(
-                (error.exit_status(), error.to_string()),
-                (exit_status, "no".into())
-            );
-        }
+    fn a_refusal_keeps_its_class_and_message() {
+        let body = r#"{"error": {"code": "C", "class": "capacity", "message": "no"}}"#;
+        let error = ask(None, 429, body).0.unwrap_err();
+        assert_eq!((error.class(), &*error.to_string()), ("capacity", "no"));
     }
 
     #[test]

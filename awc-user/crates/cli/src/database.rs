@@ -1,4 +1,4 @@
-//! The daemon's database for people: its part of `awc status`, and `awc state`.
+//! Text about the daemon's database: its section of `awc status`, and `awc state compact`.
 
 use super::layout::paragraph;
 use super::status::field;
@@ -7,7 +7,7 @@ use awc_text::{Bytes, Seconds};
 
 const STALE_SECONDS: f64 = 10.0;
 
-pub(super) fn database(database: &Database) -> Vec<String> {
+pub(super) fn render(database: &Database) -> Vec<String> {
     if database.path.is_empty() {
         return Vec::new();
     }

@@ -1,5 +1,5 @@
-//! The client's end of a connection. A daemon that refuses an upload answers and hangs up, so a
-//! write that fails is left waiting: the read beside it then finds the answer, or the end.
+//! The client's end of a connection. A daemon that refuses an upload answers and hangs up. A write
+//! that then fails stays pending here, so that the concurrent read reports the answer, or the EOF.
 
 use std::io::{self, ErrorKind};
 use std::pin::Pin;
