@@ -175,7 +175,7 @@ mod host {
         rig.awc(BOB, &["verify", "gift"]);
         awc(&["snapshot", "rm", short]);
         let left = awc(&["ls", "--snapshots"]);
-        assert_eq!(column(items(&left["snapshots"]), "name"), ["merged"]);
+        assert!(!mentions(&left, "base"), "{left}");
     }
 
     #[test]

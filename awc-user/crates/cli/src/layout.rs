@@ -126,7 +126,7 @@ mod tests {
     fn a_longer_cell_moves_the_rest_of_its_row_down_and_stretches_no_other() {
         let rows = [["x".repeat(500), "1".into()], ["a".into(), "2".into()]];
         let lines = table([("NAME", Align::Left), ("N", Align::Right)], rows);
-        assert_eq!(lines[1..], [&"x".repeat(500), "      1", "a     2"]);
+        assert_eq!(lines[1..], [&*"x".repeat(500), "      1", "a     2"]);
     }
 
     #[test]

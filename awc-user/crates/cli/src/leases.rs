@@ -9,10 +9,8 @@ use super::error::Error;
 use super::layout::{Align, paragraph, table};
 use super::show;
 use awc_protocol::client::{Client, escape};
-use awc_protocol::{
-    leases::{Lease, LeaseState, Leases},
-    store::{Collect, Collected},
-};
+use awc_protocol::leases::{Lease, LeaseState, Leases};
+use awc_protocol::store::{Collect, Collected};
 use awc_text::Bytes;
 
 const LEASES: &str = "/v1/leases";

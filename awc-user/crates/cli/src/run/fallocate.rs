@@ -1,13 +1,10 @@
 //! Allows or refuses each large `fallocate` of the command, which a seccomp filter intercepts, by
 //! asking the daemon whether there is room.
 
-use std::io;
 use std::os::fd::AsFd;
 use std::path::Path;
-use std::{
-    fs,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::statfs::{BTRFS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, statfs};
@@ -16,8 +13,7 @@ use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
 
 use crate::output::warn;
 use awc_protocol::client::{CONTAINMENT, Client};
-use awc_protocol::containment::PROMISED_FOR;
-use awc_protocol::containment::Room;
+use awc_protocol::containment::{PROMISED_FOR, Room};
 use awc_sys::mounts::MountTable;
 use awc_sys::seccomp::{Allocation, Listener};
 
@@ -58,19 +54,14 @@ impl FallocateGuard {
                 .filter(|at| at.elapsed() < PROMISED_FOR);
             let verdict = match granted_at.map_or_else(|| ask(client, &call), |_| Some(GRANTED)) {
                 Some(Room { granted: true, .. }) => Ok(()),
-                Some(Room {
-                    over_limit,
-                    message,
-                    ..
-                }) => {
+                Some(refusal) => {
                     if !std::mem::replace(&mut has_warned, true) {
-                        warn(&message.unwrap_or_default());
+                        warn(&refusal.message.unwrap_or_default());
                     }
-                    Err(if over_limit {
-                        libc::EDQUOT
-                    } else {
-                        libc::ENOSPC
-                    })
+                    match refusal.over_limit {
+                        true => Err(libc::EDQUOT),
+                        false => Err(libc::ENOSPC),
+                    }
                 }
                 // Programs then fall back to writing the blocks, which a freeze can stop.
                 None => Err(libc::EOPNOTSUPP),
@@ -128,11 +119,10 @@ fn needed_space(call: &Allocation) -> io::Result<(u64, Option<u64>)> {
     let file = format!("/proc/{}/fd/{}", call.task, call.descriptor);
     let wanted = StatxFlags::BASIC_STATS | StatxFlags::MNT_ID;
     let status = statx(CWD, &file, AtFlags::empty(), wanted)?;
-    let has_no_holes = status.stx_blocks * 512 >= status.stx_size;
-    let allocated = if has_no_holes {
-        status.stx_size.saturating_sub(call.offset)
-    } else {
-        0
+    let allocated = match status.stx_blocks * 512 >= status.stx_size {
+        true => status.stx_size.saturating_sub(call.offset),
+        // The file has holes, and they may be anywhere.
+        false => 0,
     };
     let device = match statfs(&*file)?.filesystem_type() {
         OVERLAYFS_SUPER_MAGIC => None,

@@ -21,15 +21,15 @@ impl WarningPrinter {
     /// Prints the current warnings at once, so that even the shortest command shows them. If the
     /// tenant is frozen already, the daemon's refusal of the command says so.
     pub(super) fn start(client: Client) -> Self {
-        let mut notices = Self {
+        let mut printer = Self {
             client,
             printed: Vec::new(),
             was_frozen: false,
         };
-        if let Some(overview) = notices.ask() {
-            notices.print_new(overview.warnings);
+        if let Some(overview) = printer.ask() {
+            printer.print_new(overview.warnings);
         }
-        notices
+        printer
     }
 
     pub(super) fn follow(mut self) {

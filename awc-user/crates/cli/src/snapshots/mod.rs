@@ -128,7 +128,7 @@ impl From<&PartArgs> for Part {
 }
 
 pub(super) fn run(command: &Command, client: Client, json: bool) -> Result<ExitCode, Error> {
-    // Only `cache status` and `cache unpin` take a time that does not grow with the data.
+    // `cache status` and `cache unpin` are quick for any amount of data, so they keep a deadline.
     let client = match command {
         Command::Cache {
             command: None | Some(CacheCommand::Status | CacheCommand::Unpin(_)),
