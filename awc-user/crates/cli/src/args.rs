@@ -37,7 +37,7 @@ pub(super) struct Args {
 
 #[derive(Debug, Subcommand)]
 pub(super) enum Command {
-    /// Show whether any disk is almost full or slow, and what follows
+    /// Show whether any disk is almost full or slow, and what that means
     Status,
     /// Show how much each tenant has written, in total or over a period
     Tenants(super::history::usage::TenantsArgs),
