@@ -1,4 +1,5 @@
-//! Short-lived cgroups leave the daemon's series, maps and memory bounded, and its totals whole.
+//! Tests that with many short-lived cgroups, the daemon's metric series, eBPF maps and memory stay
+//! bounded, and its totals stay correct.
 
 use crate::support::{assert_near, fresh_scrape};
 use awc_tests::{Daemon, Fs, MIB, Sandbox, Scrape, Volume};
@@ -80,7 +81,7 @@ mod host {
                 .cgroup("idle")
                 .run(&mut churn(&sandbox, &volume, first..first + BATCH));
             let after = dirtied_by_tenant(&daemon.scrape(), &volume);
-            // With `_other` and `_system`.
+            // The two extra tenants are `_other` and `_system`.
             assert!(after.len() <= MAX_TENANTS + 2, "{} tenants", after.len());
             for (tenant, now) in &after {
                 assert!(

@@ -1,4 +1,4 @@
-//! `cargo xtask demo`, to its end and interrupted.
+//! Tests `cargo xtask demo`, both when it runs to its end and when it is interrupted.
 
 mod host {
     use crate::support::LEVELS;
@@ -7,7 +7,7 @@ mod host {
     use std::fs::{self, File};
     use std::path::PathBuf;
 
-    /// A demo whose tenants are at work.
+    /// A running demo whose hog has started to write.
     struct Demo {
         process: Process,
         output: PathBuf,
@@ -42,9 +42,11 @@ mod host {
             }
         }
 
-        /// Sends it any signal, and checks that it leaves nothing. Returns what it printed.
+        /// Sends the demo `signal`, if there is one, and waits for it to end. Checks that it leaves
+        /// nothing behind, and returns what it printed.
         fn finish(mut self, signal: Option<Signal>) -> String {
-            // Once its tmpfs is unmounted, the image's path no longer tells it from others.
+            // Identify the loop device by its image's device and inode numbers. The image's path is
+            // no longer unique once the demo's tmpfs is unmounted.
             let list = |columns| run(tool("losetup").args(["--raw", "--output", columns]));
             let devices = list("NAME,BACK-MAJ:MIN,BACK-INO,BACK-FILE");
             let path = format!(" {}/image", self.dir.display());
@@ -60,7 +62,7 @@ mod host {
             let printed = fs::read_to_string(&self.output).unwrap();
             assert_eq!(status.success(), signal.is_none(), "{printed}");
             assert!(!self.dir.exists() && !self.cgroup.exists(), "{printed}");
-            // Any process that was left would hold the demo's mounts, and so the device.
+            // A leftover process would keep the demo's mounts alive, and with them the loop device.
             eventually("the loop device is gone", || !has_device());
             printed
         }

@@ -1,5 +1,5 @@
-//! With no list of volumes the daemon follows the mount table. It then watches this machine's own
-//! disks too, which may be at any level.
+//! Tests that a daemon with no list of volumes follows the mount table. Such a daemon also watches
+//! this machine's own disks, which may be at any level.
 
 use crate::support::{assert_near, fresh_scrape};
 use awc_tests::{Daemon, Fs, MIB, Sandbox, Volume, eventually};
@@ -25,7 +25,8 @@ fn read_only_small_and_passing_volumes_raise_no_false_alarm() {
     daemon.wait_for_level(&boot, "NORMAL");
     assert!(daemon.volume(squashfs.name()).is_null());
 
-    // The second may well get the first one's device number.
+    // The second volume is likely to reuse the first one's device number, and must not inherit its
+    // counts.
     for mib in [2, 3] {
         let passing = Volume::new(&sandbox, Fs::Ext4, 32 * MIB);
         daemon.wait_for_level(&passing, "NORMAL");

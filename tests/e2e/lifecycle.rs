@@ -1,4 +1,4 @@
-//! Starting, stopping, and running on a host that lacks something.
+//! Tests how the daemon starts and stops, and how it runs without privileges, BTF, PSI or cgroups.
 
 use crate::support::{assert_near, assert_promtool_accepts, column, fresh_scrape, items, mentions};
 use awc_tests::{Daemon, Fs, MIB, NOBODY, Sandbox, Volume};
@@ -104,7 +104,8 @@ fn without_privileges_it_says_what_is_missing_and_still_runs_the_ladder() {
         );
     }
 
-    // Stall alone never reaches this level.
+    // An I/O stall alone never causes EMERGENCY, so this level shows that the daemon reads free
+    // space.
     volume.fill_to(0);
     let entry = daemon.wait_for_level(&volume, "EMERGENCY");
     assert_eq!(column(items(&entry["stall"]), "source"), ["psi"]);
@@ -153,7 +154,8 @@ fn without_btf_and_psi_it_says_that_nothing_measures_stall() {
     );
 }
 
-/// A daemon is slow to start in the guest, and this one learns nothing from its kernel.
+/// This test skips the QEMU guest: it does not depend on the kernel, and daemons start slowly
+/// there.
 mod host {
     use super::*;
 

@@ -1,5 +1,6 @@
-//! The privileged tests, in one binary so that linking and the guest stay cheap. Tests in a module
-//! named `guest` run only under `cargo xtask vm-test`, and those in one named `host` never do.
+//! The end-to-end tests, which need root. They are one binary, so that linking them and copying
+//! them to the QEMU guest stay cheap. Tests in a module named `guest` run only under
+//! `cargo xtask vm-test`, and tests in a module named `host` never run there.
 #![allow(clippy::unwrap_used, reason = "helpers fail their test by panicking")]
 
 mod access;

@@ -1,4 +1,5 @@
-//! Tenants get readable names with no config, and the text that they choose stays text.
+//! Tests that tenants get readable names with no config, when a tenant is shown as frozen, and that
+//! special characters in cgroup and file names are escaped in all output.
 
 use crate::support::{assert_near, assert_promtool_accepts, column, fresh_scrape, items};
 use awc_tests::{Daemon, Fs, MIB, Sandbox, Terminal, Volume, eventually, run};
@@ -64,7 +65,7 @@ fn a_tenant_is_frozen_only_while_all_its_cgroups_are() {
     eventually("it is thawed", || daemon.tenant("shop")["frozen"] == false);
 }
 
-/// tmux and promtool are too heavy to emulate.
+/// This test skips the QEMU guest, because tmux and promtool are too slow under emulation.
 mod host {
     use super::*;
 

@@ -40,7 +40,7 @@ pub(crate) fn items(list: &Value) -> &[Value] {
         .unwrap_or_else(|| panic!("{list} is not a list"))
 }
 
-/// The text under `key` in each of `entries`.
+/// Returns the string under `key` in each of `entries`.
 #[track_caller]
 pub(crate) fn column<'a>(entries: &'a [Value], key: &str) -> Vec<&'a str> {
     entries
@@ -49,12 +49,13 @@ pub(crate) fn column<'a>(entries: &'a [Value], key: &str) -> Vec<&'a str> {
         .collect()
 }
 
-/// Whether any text in `document` has `words` in it.
+/// Whether the JSON text of `document` contains `words`.
 pub(crate) fn mentions(document: &Value, words: &str) -> bool {
     document.to_string().contains(words)
 }
 
-/// A scrape that counts all that has happened: callers within a few milliseconds share a sample.
+/// Returns a scrape that includes everything up to now. It sleeps first, because the daemon reuses
+/// one sample for callers that come within a few milliseconds of each other.
 pub(crate) fn fresh_scrape(daemon: &Daemon) -> Scrape {
     thread::sleep(Duration::from_millis(10));
     daemon.scrape()
@@ -85,7 +86,7 @@ pub(crate) fn fio(file: &Path, options: &str) -> Command {
     fio
 }
 
-/// Reads all of `file` from the device, with dd's `iflag`.
+/// Drops `file` from the page cache, and returns a `dd` command that reads all of it with `iflag`.
 pub(crate) fn cold_read(volume: &Volume, file: &Path, iflag: &str) -> Command {
     volume.sync();
     let advice = nix::fcntl::PosixFadviseAdvice::POSIX_FADV_DONTNEED;

@@ -1,4 +1,4 @@
-//! A user name that passes to another uid does not bring the tenant's data with it.
+//! Tests that a user name which is given to another uid does not bring the tenant's data with it.
 
 use super::{ALICE, BOB};
 use crate::support::mentions;
@@ -11,7 +11,7 @@ use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 
-/// A copy of `/etc/passwd` that replaces it in the sandbox's mount namespace.
+/// A copy of `/etc/passwd` that is mounted over the real one in the sandbox's mount namespace.
 struct Passwd {
     copy: PathBuf,
     original: String,
@@ -38,7 +38,7 @@ fn open_to_members() -> DaemonBuilder {
     Daemon::builder().watch(&[]).config(&config)
 }
 
-/// What a member of the socket's group gets: the document, or the error.
+/// Runs `awc` as `uid`, a member of the socket's group, and returns its JSON output or its error.
 fn ask(daemon: &Daemon, uid: u32, command: &str) -> Result<Value, Value> {
     let mut awc = daemon.client(&["--json", command]);
     let output = awc.uid(uid).gid(NOBODY).output().unwrap();

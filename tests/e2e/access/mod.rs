@@ -1,4 +1,4 @@
-//! Who a caller is follows from its credentials, and a tenant sees nothing of another.
+//! Tests that a caller's credentials decide its tenant, and that no tenant can see another.
 
 mod host;
 
@@ -82,7 +82,8 @@ fn tenants_see_only_themselves_and_strangers_are_refused() {
         assert_eq!(error["error"]["code"], "PERMISSION_DENIED", "{error}");
     }
 
-    // The same stranger is a tenant once the socket's group is among its own.
+    // The user who was just refused becomes a tenant by joining the socket's group, as either a
+    // supplementary or a primary group.
     for groups in [
         format!("--regid={MEMBER} --groups=7,{NOBODY}"),
         format!("--regid={NOBODY} --clear-groups"),

@@ -1,4 +1,5 @@
-//! Each limit, tripped through the daemon. The ladder has tests of its own.
+//! Tests the API's admission limits by exceeding each one on a real daemon. The pressure levels are
+//! tested in `ladder`.
 
 mod host {
     mod accounting;
@@ -19,7 +20,8 @@ pub(crate) const ALICE: u32 = 60_001;
 pub(crate) const BOB: u32 = 60_002;
 const STRANGER: u32 = 60_003;
 
-/// With two tenants. Keys added next belong to `bob`.
+/// Configures a daemon with `toml` and the tenants alice and bob. Config keys that the caller adds
+/// next go into bob's `[[tenants]]` entry.
 pub(crate) fn daemon_with(toml: &str) -> DaemonBuilder {
     Daemon::builder()
         .watch(&[])
@@ -32,7 +34,8 @@ fn ask(daemon: &Daemon, uid: u32) -> Connection {
     Connection::open(daemon, uid).send("GET /v1/status HTTP/1.1\r\n\r\n")
 }
 
-/// Sends the operator's request to compact. An empty `key` is none.
+/// Asks the daemon, as the operator, to compact its database. `key` is the idempotency key, and an
+/// empty string sends none.
 pub(crate) fn compact(daemon: &Daemon, query: &str, key: &str, body: &str) -> Connection {
     let key = match key {
         "" => String::new(),
@@ -44,7 +47,7 @@ pub(crate) fn compact(daemon: &Daemon, query: &str, key: &str, body: &str) -> Co
     ))
 }
 
-/// Checks that `reply` is a refusal at `limit`, in full, and returns its error.
+/// Checks that `reply` is a well-formed refusal that names `limit`, and returns its error object.
 #[track_caller]
 pub(crate) fn refused(mut reply: Reply, status: u16, limit: &str) -> Value {
     let error = reply.body["error"].take();
@@ -69,7 +72,7 @@ pub(crate) fn refused(mut reply: Reply, status: u16, limit: &str) -> Value {
     error
 }
 
-/// The row of `awc limits` for `key`, with no volume or tenant named.
+/// Returns the first row of `awc limits` for `key`.
 #[track_caller]
 pub(crate) fn limit(daemon: &Daemon, key: &str) -> Value {
     let limits = daemon.awc(&["limits"]);
@@ -77,7 +80,8 @@ pub(crate) fn limit(daemon: &Daemon, key: &str) -> Value {
     rows.find(|row| row["key"] == key).unwrap().clone()
 }
 
-/// Checks that these are all the refusals that were counted.
+/// Checks that the daemon has counted exactly the `expected` refusals for each limit, and no
+/// others.
 #[track_caller]
 pub(crate) fn assert_refusals(daemon: &Daemon, expected: &[(&str, u32)]) {
     let scrape = daemon.scrape();
@@ -100,7 +104,8 @@ pub(crate) fn wait_for_use(daemon: &Daemon, limit: &str, used: u32) {
     });
 }
 
-/// Waits until the scrape itself is all that the daemon holds.
+/// Waits until no request is running or waiting, and the only resource in use is the scrape's own
+/// connection. Stored records do not count.
 #[track_caller]
 fn wait_until_drained(daemon: &Daemon) {
     eventually("every gauge is back at zero", || {
@@ -126,7 +131,8 @@ pub(crate) fn wait_for_database(daemon: &Daemon, state: &str) -> Value {
     })
 }
 
-/// Takes the volume's lease, so that the daemon's writes wait until this is dropped.
+/// Takes the SQLite guard's lease on the state volume. The daemon's database writes wait until the
+/// returned file is dropped.
 pub(crate) fn hold_lease(daemon: &Daemon) -> File {
     let guard = wait_for_database(daemon, "ready")["guard"].take();
     let dir = fs::canonicalize(guard["lock_dir"].as_str().unwrap()).unwrap();
@@ -135,7 +141,8 @@ pub(crate) fn hold_lease(daemon: &Daemon) -> File {
     lease
 }
 
-/// Stops the daemon, which keeps other processes out while it runs, and runs `sql` on its database.
+/// Runs `sql` on the daemon's database. The daemon is stopped first, because it locks other
+/// processes out of the database.
 pub(crate) fn stop_and_edit_database(daemon: &mut Daemon, sql: &str) {
     let path = wait_for_database(daemon, "ready")["path"].take();
     assert!(daemon.terminate().success());
@@ -143,8 +150,8 @@ pub(crate) fn stop_and_edit_database(daemon: &mut Daemon, sql: &str) {
     database.execute_batch(sql).unwrap();
 }
 
-/// Leaves a request inside a read of the state database, which keeps the log from being emptied.
-/// The read ends when the daemon's fault file is removed.
+/// Starts a request that pauses inside a read of the state database, so that the write-ahead log
+/// cannot be emptied. The read ends when the daemon's fault file is removed.
 pub(crate) fn begin_reading(daemon: &Daemon) -> Connection {
     wait_for_database(daemon, "ready");
     fs::write(daemon.fault_file(), "wait reading-key 0").unwrap();
@@ -155,8 +162,8 @@ pub(crate) fn begin_reading(daemon: &Daemon) -> Connection {
     request
 }
 
-/// The state of each stored idempotency key, read from a copy of the database and its log.
-/// `None` if a write tore the copy.
+/// Returns the state of each stored idempotency key, read from a copy of the database and its
+/// write-ahead log. Returns `None` if a concurrent write made the copy unreadable.
 fn stored_keys(sandbox: &Sandbox, daemon: &Daemon) -> Option<Vec<String>> {
     let copy = sandbox.new_dir("copy");
     for file in ["state.db", "state.db-wal"] {

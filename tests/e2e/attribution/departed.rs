@@ -1,4 +1,4 @@
-//! A tenant is charged by name even when its cgroup is gone before the daemon has seen it.
+//! Tests that a tenant is charged by name even if its cgroup is removed before the daemon sees it.
 
 use crate::support::{assert_near, fresh_scrape};
 use awc_tests::{Daemon, Fs, MIB, Sandbox, Volume, eventually};
@@ -16,7 +16,7 @@ fn a_cgroup_made_and_removed_between_two_samples_is_charged_by_name() {
         .tenant("ci", &runner)
         .start(&sandbox);
 
-    // A stopped daemon takes no sample, however slow this machine is.
+    // Stopping the daemon ensures that it takes no sample while the cgroups exist.
     daemon.signal(Signal::SIGSTOP);
     let unit = sandbox.cgroup("brief.service");
     for (cgroup, file, bytes) in [(&runner, "a", 4 * MIB), (&unit, "b", 7 * MIB)] {
@@ -34,7 +34,8 @@ fn a_cgroup_made_and_removed_between_two_samples_is_charged_by_name() {
         let scrape = daemon.scrape();
         (due.iter()).all(|(tenant, _)| scrape.usage(tenant, &volumes[1]).dirtied > 0.0)
     });
-    // By now the probe's record of the removals is gone, and the name must be remembered.
+    // After a few more samples, the probe's record of the removed cgroups is gone. The daemon must
+    // still know their names when the writeback happens.
     (0..3).for_each(|_| drop(fresh_scrape(&daemon)));
     for volume in &volumes {
         volume.sync();

@@ -1,5 +1,5 @@
-//! Attribution where the host cannot check it: against `io.stat`, through stacked devices, and on
-//! filesystems that are modules.
+//! Tests the attribution that needs the QEMU guest's kernel: agreement with `io.stat`, stacked
+//! devices, and filesystems that are loaded as modules.
 
 use crate::support::{assert_near, cold_read, fresh_scrape, items, mentions};
 use awc_tests::{Cgroup, Daemon, Fs, MIB, Sandbox, Volume, eventually, tool};
@@ -128,7 +128,7 @@ fn btrfs_has_unknown_inodes_and_its_writers_are_charged() {
     );
     let usage = scrape.usage("writer", &volume);
     assert_near("written", usage.written, 8 * MIB);
-    // Its metadata passes through the page cache too.
+    // The count can exceed 8 MiB, because btrfs's metadata also passes through the page cache.
     assert!(
         (8.0..9.0).contains(&(usage.dirtied / MIB as f64)),
         "{usage:?}"

@@ -1,4 +1,4 @@
-//! The files that a tenant writes most are found by path, whatever has become of them.
+//! Tests that the files which a tenant writes most are listed by path, even after they are deleted.
 
 use crate::support::{items, number};
 use awc_tests::{Daemon, Fs, MIB, Sandbox, Volume};

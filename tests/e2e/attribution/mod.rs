@@ -1,4 +1,4 @@
-//! Bytes are charged to the cgroup that caused them, and agree with the kernel's own counts.
+//! Tests that I/O is charged to the cgroup that caused it, and agrees with the kernel's own counts.
 
 mod departed;
 mod guest;

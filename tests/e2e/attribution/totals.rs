@@ -1,4 +1,5 @@
-//! Reads, a shared file and the journal, and that all of it adds up to what the device did.
+//! Tests how reads, writes to a shared file and journal writes are charged, and that the charges
+//! add up to the device's own totals.
 
 use crate::support::{assert_near, cold_read, fresh_scrape, number};
 use awc_tests::{BlockStat, Daemon, Fs, MIB, Sandbox, Scrape, Volume, eventually_some, tool};
@@ -60,7 +61,7 @@ fn check_totals(fs: Fs) {
         let entry = daemon.tenant(tenant);
         assert_eq!(number(&entry["read_bytes"]), usage(tenant).read);
         assert_eq!(number(&entry["written_bytes"]), usage(tenant).written);
-        // A request is one or more operations, or a part of one.
+        // The kernel may split or merge requests, so only a lower bound on their number is certain.
         let operations = number(&entry["read_ops"]) + number(&entry["write_ops"]);
         let timed = after.sum("awc_tenant_io_latency_seconds_count", &[("tenant", tenant)]);
         assert!(operations >= 3.0 && timed >= 3.0, "{entry}");
@@ -93,7 +94,7 @@ fn check_totals(fs: Fs) {
     }
 }
 
-/// The kernel's counters and the daemon's, with no I/O between the two readings.
+/// Returns the kernel's counters for the device and a scrape, with no I/O between the two readings.
 fn at_rest(daemon: &Daemon, volume: &Volume) -> (BlockStat, Scrape) {
     eventually_some("the device is idle", || {
         let (stat, scrape) = (volume.device().stat(), fresh_scrape(daemon));

@@ -1,5 +1,6 @@
-//! Three tenants at once write different amounts by each path. All have exited before the test,
-//! from its own cgroup, starts the writeback.
+//! Tests that each way of writing a file is charged to the right tenant. Three tenants write
+//! different amounts at once, and all exit before the test starts the writeback from its own
+//! cgroup.
 
 use crate::support::fresh_scrape;
 use awc_tests::{Cgroup, Daemon, Fs, MIB, Sandbox, Volume, VolumeBuilder, run};
@@ -10,7 +11,8 @@ use std::process::Command;
 
 const TENANTS: [(&str, u64); 3] = [("small", 4 * MIB), ("medium", 6 * MIB), ("large", 9 * MIB)];
 
-/// How many times each byte counts as dirtied, written, direct and allocated.
+/// How many times each byte must be counted as dirtied, written, direct and allocated, in that
+/// order.
 type Charge = [u8; 4];
 
 const CACHED: Charge = [1, 1, 0, 0];
@@ -23,7 +25,7 @@ fn each_write_path_is_charged_to_its_tenant_on_ext4() {
 
 #[test]
 fn each_write_path_is_charged_to_its_tenant_on_xfs() {
-    // Its copies share blocks.
+    // With reflinks, a copy shares the original's blocks and so is charged nothing.
     let xfs = Volume::builder(Fs::Xfs, 512 * MIB);
     check_every_path(xfs.mkfs_options(&["-mreflink=1"]), NOTHING);
 }

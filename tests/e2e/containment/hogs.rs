@@ -1,4 +1,5 @@
-//! The two sides of a runaway: a hog, and a victim that commits to SQLite and reads warm files.
+//! The two workloads of a runaway test: a hog that writes as fast as it can, and a victim that
+//! commits to SQLite and reads cached files.
 
 use super::site::{Job, Site, is_frozen};
 use crate::workspaces::rig::{ALICE, text};
@@ -24,7 +25,7 @@ pub(super) struct Hog {
 }
 
 impl Hog {
-    /// In the workspace `hog`, under a name of its own.
+    /// Starts a hog that writes to `name` in the tenant's workspace `hog`.
     pub(super) fn start(
         site: &Site<'_>,
         (uid, tenant): (u32, &str),
@@ -42,7 +43,7 @@ impl Hog {
         }
     }
 
-    /// Reads back all that it had synced, and returns how many chunks that was.
+    /// Reads back and checks everything that the hog has synced, and returns the number of chunks.
     #[track_caller]
     pub(super) fn check(&self, site: &Site<'_>) -> u64 {
         let output = self.job.output();
@@ -72,7 +73,8 @@ pub(super) fn mount_for(site: &Site<'_>, tenants: &[String]) {
     }
 }
 
-/// Runs `runaway` beside the victim, which must notice nothing, on a volume that must not fill.
+/// Calls `runaway` while the victim is running. Fails if the victim gets an error or is frozen, or
+/// if the volume fills.
 pub(super) fn beside_a_victim(site: &Site<'_>, runaway: impl FnOnce()) {
     struct Done<'a>(&'a AtomicBool);
     impl Drop for Done<'_> {

@@ -1,4 +1,5 @@
-//! Containment through the daemon. Alice is the neighbour, and bob the one who writes too much.
+//! Tests how the daemon contains a tenant that writes too much. Bob is usually that tenant, and
+//! alice is his neighbour.
 
 mod guest;
 mod hogs;
@@ -8,7 +9,8 @@ mod site;
 use self::site::{Site, disk};
 use awc_tests::{Fs, MIB, Sandbox};
 
-/// Small enough for the guest, where it shows that the older kernel's probes count the same.
+/// This test is small enough for the QEMU guest, where it shows that the probes count the same on
+/// an older kernel.
 #[test]
 fn a_tenant_over_its_byte_limit_is_frozen_told_why_and_thawed_by_a_truncation() {
     use crate::workspaces::rig::BOB;
@@ -37,7 +39,8 @@ fn a_tenant_over_its_byte_limit_is_frozen_told_why_and_thawed_by_a_truncation() 
     assert_eq!(row["how"], "measured: freezes the tenant");
     assert!(row["used"].as_u64().unwrap() > 4 * MIB);
 
-    // The writer may be frozen with it open.
+    // The frozen writer may have the file open, so truncating frees its space where deleting would
+    // not.
     std::fs::write(mounted.join("big"), "").unwrap();
     site.sh(BOB, "job", "rm big");
     job.wait_for("finished");

@@ -1,4 +1,5 @@
-//! The workspaces' rig with its state on a volume, and commands whose output can be read as they run.
+//! Fixtures for the containment tests. A `Site` is a `Rig` whose state directory is on a test
+//! volume, and a `Job` is a command whose output can be read while it runs.
 
 use crate::support::items;
 use crate::workspaces::rig::{ROOT, Rig, read};
@@ -10,7 +11,7 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// Without a journal's delay, a deletion shows in the free space at once.
+/// Makes a volume. An ext4 volume gets no journal, so that a deletion frees space at once.
 pub(super) fn disk(sandbox: &Sandbox, fs: Fs, bytes: u64) -> Volume {
     let options: &[_] = if fs == Fs::Ext4 {
         &["-O^has_journal"]
@@ -36,7 +37,8 @@ impl<'a> Deref for Site<'a> {
 }
 
 impl<'a> Site<'a> {
-    /// `toml` comes before any table, and `bobs` is added to bob's entry, which is the last.
+    /// Starts the daemon. `toml` goes before any table in its config, and `bobs` is appended to
+    /// bob's `[[tenants]]` entry, which is the last table.
     pub(super) fn start(
         sandbox: &'a Sandbox,
         volume: &'a Volume,
@@ -56,7 +58,7 @@ impl<'a> Site<'a> {
         }
     }
 
-    /// Starts `awc run`.
+    /// Starts `command` in `workspace` with `awc run`.
     pub(super) fn job(&self, uid: u32, workspace: &str, command: &[&str]) -> Job {
         Job::start(
             self.sandbox,
@@ -64,7 +66,7 @@ impl<'a> Site<'a> {
         )
     }
 
-    /// Its entry in `awc tenant show`, or null.
+    /// Returns the tenant's entry in `awc tenant show`, or null if it has none.
     pub(super) fn standing(&self, tenant: &str) -> Value {
         let overview = self.daemon.awc(&["tenant", "show"]);
         let found = items(&overview["tenants"])
@@ -93,7 +95,8 @@ impl<'a> Site<'a> {
         row["cgroups"][0].as_str().unwrap().into()
     }
 
-    /// The last row of `awc limits` for a key, which is a tenant's own if there is one.
+    /// Returns the last row of `awc limits` for `key`, which is a tenant's own limit if there is
+    /// one.
     pub(super) fn limit(&self, key: &str) -> Value {
         let limits = self.awc(ROOT, &["limits"]);
         items(&limits["limits"])
@@ -113,7 +116,8 @@ impl<'a> Site<'a> {
         fs::write(self.daemon.config_file(), config.replace(from, to)).unwrap();
     }
 
-    /// Edits the config, sends SIGHUP and waits for that outcome.
+    /// Replaces `from` with `to` in the config, sends SIGHUP, and waits for a reload with
+    /// `outcome`.
     #[track_caller]
     pub(super) fn reload(&mut self, from: &str, to: &str, outcome: &str) {
         let reloads = |daemon: &Daemon| {
@@ -128,7 +132,7 @@ impl<'a> Site<'a> {
     }
 }
 
-/// Whether it has been asked to freeze.
+/// Whether the cgroup has been told to freeze. Its processes may not all have stopped yet.
 pub(super) fn is_frozen(cgroup: &Path) -> bool {
     read(cgroup.join("cgroup.freeze")) == "1\n"
 }
@@ -150,7 +154,7 @@ impl Job {
         Self { process, output }
     }
 
-    /// Both of its streams, so far.
+    /// Returns what the job has printed so far, on both stdout and stderr.
     pub(super) fn output(&self) -> String {
         read(&self.output)
     }

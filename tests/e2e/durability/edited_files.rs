@@ -1,4 +1,5 @@
-//! Files that were copied up from the snapshot, read after the kernel has forgotten them.
+//! Tests that files which were copied up from the snapshot can still be read after the kernel has
+//! dropped them from its caches.
 
 use crate::workspaces::rig::{ALICE, Rig, path, read, text};
 use awc_tests::{Sandbox, run, tool};
@@ -6,7 +7,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-/// Each name, and what it holds after [`edit`].
+/// Each edited path, and its content after [`edit`].
 const EDITED: [(&str, &str); 5] = [
     ("notes", "base, appended"),
     ("second-name", "base, appended"),
@@ -15,7 +16,7 @@ const EDITED: [(&str, &str); 5] = [
     ("src/link", "linked, appended"),
 ];
 
-/// Returns the workspace's path, and the inode number of `notes`.
+/// Mounts and edits the workspace `job`. Returns its path, and the inode number of `notes`.
 fn edit(rig: &Rig<'_>) -> (PathBuf, u64) {
     let root = rig.mount(ALICE, "job");
     let script = "printf ', appended' | tee -a notes link; ln notes second-name
@@ -25,7 +26,8 @@ fn edit(rig: &Rig<'_>) -> (PathBuf, u64) {
     (root, inode)
 }
 
-/// Never lists a directory, because a listing gives the originals their names back.
+/// Checks the edited files. It must not list a directory: a listing would make the kernel cache the
+/// lower's original files by name again, and so hide a failure.
 #[track_caller]
 fn assert_whole(root: &Path, inode: u64) {
     for _ in 0..3 {

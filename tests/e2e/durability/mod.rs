@@ -1,4 +1,4 @@
-//! Saved work stays readable through reboots, power cuts and a damaged store.
+//! Tests that saved work stays readable through reboots, power cuts and damage to the store.
 
 mod edited_files;
 mod host;

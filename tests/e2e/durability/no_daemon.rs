@@ -1,4 +1,4 @@
-//! What a tenant can still do while no daemon runs.
+//! Tests what a tenant can still do in a workspace while no daemon is running.
 
 use crate::workspaces::rig::{ALICE, Rig};
 use awc_tests::{Process, Sandbox, eventually, tool};
@@ -13,7 +13,8 @@ fn the_first_open_stat_and_close_of_a_cached_file_do_not_wait_for_a_daemon() {
     };
     let mut rig = Rig::new(&sandbox);
     let notes = rig.mount(ALICE, "job").join("notes");
-    // The shell starts no child before the daemon is killed, since a child would close the file.
+    // The shell must start no child before the daemon is killed. A child would inherit the file and
+    // close it, and the test is about the first close.
     let script = r#"exec 3<"$1"; read -r line <&3; echo "$line"; read -r go
         exec 3<&-; stat -c %W "$1" >/dev/null; test "$(cat "$1")" = base"#;
     let (input, mut go) = std::io::pipe().unwrap();
@@ -25,7 +26,8 @@ fn the_first_open_stat_and_close_of_a_cached_file_do_not_wait_for_a_daemon() {
     rig.daemon.signal(Signal::SIGKILL);
     rig.daemon.wait();
     writeln!(go).unwrap();
-    // Should this fail, the holder goes first, which ends the wait that SIGKILL cannot end.
+    // Rebinding makes the rig drop before the shell if the test fails. That ends the FUSE holder
+    // process, and so releases a shell that is stuck in a wait which SIGKILL cannot end.
     let _rig = rig;
     eventually("the shell ends", || shell.exited().is_some());
     assert!(shell.wait().success());

@@ -1,10 +1,11 @@
-//! A power cut right after a checkpoint, with no sync by the tenant or the test.
+//! Tests that a workspace survives a power cut right after a checkpoint, with no sync by the tenant
+//! or the test.
 
 use crate::workspaces::checkpoints::tree::describe;
 use crate::workspaces::rig::{ALICE, Rig};
 use awc_tests::{Daemon, Fs, MIB, Sandbox, Volume};
 
-/// Each is checkpointed on top of the one before it.
+/// Scripts that run in turn in one workspace. A checkpoint and a power cut follow each.
 const CHANGES: [&str; 4] = [
     "head -c 3M /dev/urandom >big; mkdir -p a/b; echo new >a/b/new; echo more >>link; rm notes
      ln -s big pointer",
@@ -18,7 +19,8 @@ fn a_power_cut_keeps_what_was_checkpointed(fs: Fs) {
         return;
     };
     let volume = Volume::new(&sandbox, fs, 512 * MIB);
-    // Elsewhere, so that the store's own syncs do not commit this volume's journal.
+    // The store is on another filesystem, so that its syncs do not commit the state volume's
+    // journal.
     let store = format!(
         "store.url = \"file://{}\"",
         sandbox.new_dir("store").display()
@@ -27,7 +29,7 @@ fn a_power_cut_keeps_what_was_checkpointed(fs: Fs) {
     let mut rig = Rig::start(&sandbox, builder.config(&store), "");
     let root = rig.mount(ALICE, "job");
     for change in CHANGES {
-        // The next checkpoint then syncs only what has changed since this one.
+        // With a checkpoint before the change, the one after it syncs only what the change touched.
         rig.awc(ALICE, &["checkpoint", "job"]);
         rig.sh(ALICE, "job", change);
         let saved = describe(&root, true);

@@ -1,4 +1,5 @@
-//! A store that is damaged or hangs, and a daemon that is stopped while it does.
+//! Tests workspaces whose store is damaged or hangs, including when the daemon is stopped
+//! meanwhile.
 
 use super::{Rig, shell};
 use awc_tests::{Process, eventually, run};
@@ -7,14 +8,14 @@ use nix::sys::signal::Signal;
 use std::fs;
 use std::path::PathBuf;
 
-/// Long enough to have blocks to itself.
+/// Makes a file so large that some blocks hold nothing but its content.
 const TREE: &str = "head -c 3M /dev/urandom >file";
 
 fn packs(rig: &Rig) -> PathBuf {
     rig.daemon.state_dir().join("store/tenants/alice/packs")
 }
 
-/// Puts a FIFO in place of each pack, so that whoever opens one waits.
+/// Replaces each pack with a FIFO, so that opening a pack blocks.
 fn hang_store(rig: &Rig) {
     let script = "mkdir ../kept; for pack in *; do mv $pack ../kept; mkfifo $pack; done";
     run(&mut shell(&packs(rig), script));
@@ -63,11 +64,13 @@ fn what_waits_for_the_lower_is_answered_by_the_next_daemon() {
     let source = rig.dir("source", &format!("{TREE}; echo old >a; ln a b"));
     rig.import(&source);
     let workspace = rig.mount();
-    // The new bytes are now only in the overlay's index, which an interrupted mount would clear.
+    // After this, the new content is only in overlayfs's index, which an interrupted mount would
+    // clear.
     run(&mut shell(&workspace, "echo new >a; rm a"));
     rig.daemon.shut_down();
 
-    // Mounting looks up the snapshot's root, so here the daemon waits for itself.
+    // Mounting the overlay looks up the snapshot's root. With no cache and a hung store, the daemon
+    // therefore blocks in `mount` on its own FUSE server.
     fs::remove_dir_all(rig.daemon.state_dir().join("cache")).unwrap();
     hang_store(&rig);
     rig.daemon.restart();
@@ -95,7 +98,7 @@ fn what_waits_for_the_lower_is_answered_by_the_next_daemon() {
 #[test]
 fn mounting_does_not_wait_for_the_original_of_a_hard_link_that_only_the_index_holds() {
     let Some(mut rig) = Rig::new() else { return };
-    // So many that the link's node is in another page than the root's.
+    // With this many files, the hard link's metadata is in a different page from the root's.
     let script = "seq 3000 | xargs touch; echo old >y; ln y z";
     rig.import(&rig.dir("source", script));
     run(&mut shell(&rig.mount(), "echo new >y; rm y"));

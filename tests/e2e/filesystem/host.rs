@@ -1,4 +1,4 @@
-//! Real programs in a workspace: git, and two filesystem testers.
+//! Tests workspaces with real programs: git, and the filesystem testers fsx and pjdfstest.
 
 use super::{ALICE, Rig, shell};
 use awc_tests::{run, tool};
@@ -64,7 +64,7 @@ fn fsx_passes() {
 #[test]
 fn pjdfstest_fails_nothing_that_plain_overlayfs_passes() {
     let Some(rig) = Rig::new() else { return };
-    // The suite acts as several users, who could not reach a tenant's own mount point.
+    // pjdfstest acts as several users, who could not reach a tenant's default mount point.
     let ours = rig.sandbox.new_dir("ours");
     let source = rig.dir("source", "");
     let [source, at] = [&source, &ours].map(|path| path.to_str().unwrap());

@@ -1,4 +1,4 @@
-//! What `docs/filesystem.md` promises, through the daemon.
+//! Tests the promises of `docs/filesystem.md` against a real daemon.
 
 mod failures;
 mod host;
@@ -12,7 +12,7 @@ use std::process::Command;
 /// The one user of the tenant `alice`.
 const ALICE: u32 = 61_001;
 
-/// A daemon whose state is on an ext4 volume of its own. Dropped from the top down.
+/// A daemon whose state is on an ext4 volume of its own. The fields must drop in this order.
 struct Rig {
     daemon: Daemon,
     volume: Volume,
@@ -44,7 +44,7 @@ impl Rig {
         dir
     }
 
-    /// Root imports it as alice's `base`.
+    /// Imports `source`, as root, to be alice's snapshot `base`.
     fn import(&self, source: &Path) {
         let source = source.to_str().unwrap();
         self.daemon

@@ -1,4 +1,5 @@
-//! All that a snapshot keeps, from a directory through a mount and an export.
+//! Tests that everything which a snapshot keeps of a directory survives an import, a mount and an
+//! export.
 
 use super::{ALICE, Rig, shell};
 use awc_tests::{run, tool};
@@ -28,7 +29,8 @@ struct Facts {
     mtime: (i64, i64),
     /// A file's bytes or a symlink's target.
     content: String,
-    /// Where data and holes start, in turn.
+    /// The offsets at which each run of data starts and ends, as `SEEK_DATA` and `SEEK_HOLE` give
+    /// them.
     edges: Vec<u64>,
     xattrs: BTreeMap<String, Vec<u8>>,
 }
@@ -46,7 +48,7 @@ fn everything_survives_import_mount_and_export() {
     set("opaque", "user.overlay.redirect", b"/a");
     set("listed", "system.posix_acl_access", &acl());
     set("shared", "system.posix_acl_default", &acl());
-    // Version 2, effective, with CAP_NET_RAW permitted.
+    // This encodes file capabilities: version 2, the effective flag, and CAP_NET_RAW permitted.
     let net_raw = [0x0200_0001_u32, 1 << 13, 0, 0, 0].map(u32::to_le_bytes);
     set("capable", CAPABILITY, net_raw.as_flattened());
     let kept = describe(&source);
@@ -63,7 +65,7 @@ fn everything_survives_import_mount_and_export() {
     let blocks = fs::metadata(workspace.join("sparse")).unwrap().blocks();
     assert_eq!(blocks, 16);
 
-    // The group's bits in the mode are the ACL's mask, and must not reach the group.
+    // With an ACL, the mode's group bits hold the ACL's mask. They must not give the group access.
     let can_read = |uid, gid| {
         let mut cat = shell(&workspace, r#"exec setpriv --clear-groups "$@" cat listed"#);
         cat.args(["sh", &format!("--reuid={uid}"), &format!("--regid={gid}")]);
@@ -88,7 +90,8 @@ fn everything_survives_import_mount_and_export() {
     assert_same(&describe(&extracted), &kept);
 }
 
-/// All for the owner, reading for one more user, and nothing for the group or for others.
+/// Encodes a POSIX ACL that lets the owner read and write, lets `LISTED_USER` read, and allows the
+/// group and others nothing.
 fn acl() -> Vec<u8> {
     let none = u32::MAX;
     let entries = [
@@ -135,7 +138,8 @@ fn describe(root: &Path) -> BTreeMap<PathBuf, Facts> {
         let facts = Facts {
             mode: meta.mode(),
             owner: (meta.uid(), meta.gid()),
-            // overlayfs gives a merged directory one link.
+            // Directories' link counts are not compared, because overlayfs gives a merged one a
+            // count of 1.
             links: if meta.is_dir() { 0 } else { meta.nlink() },
             mtime: (meta.mtime(), meta.mtime_nsec()),
             content,

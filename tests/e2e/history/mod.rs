@@ -1,4 +1,4 @@
-//! What `docs/history.md` promises.
+//! Tests the promises of `docs/history.md`.
 
 mod host {
     mod audit;
@@ -26,12 +26,12 @@ fn note(message: impl ToString) -> Value {
     json!({"message": message.to_string()})
 }
 
-/// A note whose payload is a text of that length.
+/// A note whose payload holds a text of `bytes` bytes.
 fn heavy_note(bytes: usize) -> Value {
     json!({"message": "heavy", "payload": {"text": "x".repeat(bytes)}})
 }
 
-/// The events of one kind that this user can read.
+/// Returns the events of `kind` that the user `uid` can read.
 #[track_caller]
 fn events(daemon: &Daemon, uid: u32, kind: &str) -> Vec<Value> {
     items(&daemon.awc_as(uid, &["events", "--kind", kind])["events"]).into()
@@ -42,7 +42,8 @@ fn notes_of(daemon: &Daemon, uid: u32) -> String {
     column(&events(daemon, uid, "note"), "message").join(" ")
 }
 
-/// What a store holds, whether or not a reader is shown it.
+/// Returns how many records one of the history's stores holds, including any that readers are no
+/// longer shown.
 fn stored(daemon: &Daemon, store: &str) -> f64 {
     (daemon.scrape()).sum("awc_history_records", &[("store", store)])
 }

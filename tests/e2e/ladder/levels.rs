@@ -1,4 +1,4 @@
-//! Which level a volume is at, why, and when it falls.
+//! Tests which pressure level a volume is at, the cause that is reported, and when the level falls.
 
 use crate::support::{LEVELS, column, items, number};
 use awc_tests::{Daemon, Fs, MIB, Sandbox, Volume, eventually};
@@ -80,7 +80,8 @@ fn filling_a_volume_walks_all_six_levels_and_back() {
     );
 }
 
-/// Nothing here depends on the kernel, and each daemon is slow to start in the guest.
+/// These tests skip the QEMU guest: they do not depend on the kernel, and daemons start slowly
+/// there.
 mod host {
     use super::*;
 
@@ -108,7 +109,8 @@ mod host {
             ["CACHE_EVICTION"]
         );
 
-        // The delay runs from the daemon's last reading of the old figure.
+        // `relax_after` counts from the daemon's last reading of the low free space, so add that
+        // reading's age.
         let asked_at = Instant::now();
         let age = number(&daemon.volume(volume.name())["reading_age_seconds"]);
         volume.fill_to(70 * MIB);
@@ -158,7 +160,7 @@ mod host {
         );
         assert_eq!(daemon.volume(volume.name())["cause"]["kind"], "free_inodes");
 
-        // An escalator only raises.
+        // A lack of inodes can only raise the level, so a lack of bytes still takes it higher.
         volume.fill_to(MIB / 2);
         daemon.wait_for_level(&volume, "EMERGENCY");
         volume.fill_to(32 * MIB);

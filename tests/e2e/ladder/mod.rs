@@ -1,4 +1,5 @@
-//! Free space and inodes move a volume's level. Each daemon here ignores stall.
+//! Tests how free space and free inodes move a volume's level. Every daemon here ignores I/O
+//! stalls.
 
 mod levels;
 mod readings;

@@ -1,4 +1,4 @@
-//! When free space is read, and what is made of its trend.
+//! Tests when the daemon reads a volume's free space, and how it forecasts the next level.
 
 use crate::support::{mentions, number};
 use awc_tests::{Daemon, Fs, MIB, Sandbox, SlowMount, Volume, eventually, eventually_some, run};
@@ -12,7 +12,8 @@ fn a_crossing_is_noticed_through_the_wake_up_ring_alone() {
     let Some(sandbox) = Sandbox::new() else {
         return;
     };
-    // A wake-up is followed by more readings, so each write path has a volume to itself.
+    // Each write method has its own volume. One wake-up leads to several readings, which could hide
+    // that the next method caused no wake-up.
     let mut cases = Vec::new();
     let mut daemon = Daemon::builder()
         .ignore_stall()
@@ -46,7 +47,8 @@ fn a_crossing_is_noticed_through_the_wake_up_ring_alone() {
     }
 }
 
-/// Nothing here depends on the kernel, and each daemon is slow to start in the guest.
+/// These tests skip the QEMU guest: they do not depend on the kernel, and daemons start slowly
+/// there.
 mod host {
     use super::*;
 

@@ -1,4 +1,4 @@
-//! Leases, resuming and the store's clean-up, through real daemons that share a store.
+//! Tests leases, resuming and the store's clean-up, with real daemons that share a store.
 
 mod host;
 
@@ -7,7 +7,8 @@ use serde_json::Value;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// Leases that are renewed for as long as a test runs, and expire soon after that stops.
+/// Lease settings under which a lease is renewed every second, and expires soon after renewals
+/// stop.
 const BRISK: &str = "lease.renew_interval_seconds = 1\nlease.expiry_seconds = 4";
 
 fn start(sandbox: &Sandbox, builder: DaemonBuilder, toml: &str) -> Daemon {
@@ -18,13 +19,13 @@ fn start(sandbox: &Sandbox, builder: DaemonBuilder, toml: &str) -> Daemon {
         .start(sandbox)
 }
 
-/// A daemon on the store in `directory`.
+/// Starts a daemon whose store is `directory`.
 fn start_on(sandbox: &Sandbox, directory: &Path, toml: &str) -> Daemon {
     let store = format!("store.url = \"file://{}\"", directory.display());
     start(sandbox, Daemon::builder().config(&store), toml)
 }
 
-/// A snapshot whose file `from` holds its name. Returns its id.
+/// Imports the snapshot `name`, whose one file, `from`, holds that name. Returns the snapshot's id.
 fn import(sandbox: &Sandbox, daemon: &Daemon, name: &str) -> String {
     let tree = sandbox.new_dir("tree");
     fs::write(tree.join("from"), name).unwrap();
@@ -67,7 +68,7 @@ fn lease(daemon: &Daemon, workspace: &str) -> Value {
     daemon.awc(&["lease", "show", workspace])
 }
 
-/// As `awc ls` has it, or null.
+/// Returns the workspace's row in `awc ls`, or null if it has none.
 fn listed(daemon: &Daemon, workspace: &str) -> Value {
     let all = daemon.awc(&["ls", "--workspaces"]);
     let mut all = all["workspaces"].as_array().unwrap().iter();

@@ -1,4 +1,4 @@
-//! Read-ahead and learned prefetch, by the requests that reach a real S3 server.
+//! Tests read-ahead and learned prefetch, by counting the requests that reach a real S3 server.
 
 mod host {
     use crate::library::*;
@@ -7,7 +7,7 @@ mod host {
     const FILES: u64 = 16;
     const UNLEARNED: &str = "cache.learned_prefetch = false";
 
-    /// One server for all, because it takes seconds to start.
+    /// The scenarios share one test, because the S3 server takes seconds to start.
     #[test]
     fn what_will_be_read_is_fetched_first_within_the_limits() {
         let Some(sandbox) = Sandbox::new() else {
@@ -58,14 +58,15 @@ mod host {
         drop(noise);
         daemon.awc(&["rm", "job"]);
 
-        // Damage to what was fetched ahead costs a request and fails no read.
+        // A corrupt reply to a read-ahead request must not fail any read.
         let daemon = start("");
         let mounted = job(&daemon, "base");
         s3.proxy.inject_once(Fault::FlipBit, "/packs/");
         (0..FILES).for_each(|seed| read(&mounted, seed, 2).unwrap());
         daemon.awc(&["rm", "job"]);
 
-        // Every request ahead fails here, which must not cost a block its first attempt.
+        // Every read-ahead request fails here, because the server ignores ranges. That failure must
+        // not use up the first attempt to fetch each block on demand.
         let daemon = start("");
         let mounted = job(&daemon, "base");
         let attempts = || daemon.scrape().sum("awc_fetch_demand_admitted_total", &[]);
@@ -81,7 +82,8 @@ mod host {
         daemon.awc(&["rm", "job"]);
     }
 
-    /// The links' targets make about 6 MiB of it, so that the window of a scan would not cover it.
+    /// The symlinks' targets make the metadata large. The read-ahead window of a scan would not
+    /// cover it, so only the mount's own prefetch can have fetched it.
     fn a_mount_fetches_the_metadata(sandbox: &Sandbox, s3: &S3, daemon: &Daemon) {
         let (dir, random) = (
             sandbox.new_dir("links"),

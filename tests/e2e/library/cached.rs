@@ -1,4 +1,5 @@
-//! The cache under mounted workspaces: its limit, its hashes, its segments and its pins.
+//! Tests the cache under mounted workspaces: its size limit, its hash checks, its segments and its
+//! pins.
 
 use super::patterns::dense::{read, tree};
 use super::*;
@@ -92,7 +93,8 @@ mod host {
         let mounted = &workspace(&daemon, "default", &source, "base");
         fs::remove_dir_all(source).unwrap();
         let objects = daemon.state_dir().join("cache/objects");
-        // Listed first and measured after, so a file and the one that replaces it never both count.
+        // List all files before measuring any, so that an evicted file and its replacement never
+        // both count.
         let on_disk = || -> u64 {
             let found = files(&objects)
                 .into_iter()

@@ -1,4 +1,4 @@
-//! A real S3 server that misbehaves: readers get the right bytes, or EIO at the deadline.
+//! Tests that when an S3 server misbehaves, a reader gets the right bytes, or EIO at the deadline.
 
 mod host {
     use crate::library::*;
@@ -7,10 +7,10 @@ mod host {
     use std::time::{Duration, Instant};
 
     const PACKS: &str = "/packs/";
-    /// Half of the default deadline.
+    /// How long the store stays down: half of the default `cache.fetch_deadline`.
     const OUTAGE: Duration = Duration::from_secs(30);
 
-    /// One server for all three, because it takes seconds to start.
+    /// The three scenarios share one test, because the S3 server takes seconds to start.
     #[test]
     fn readers_outlast_a_misbehaving_store() {
         let Some(sandbox) = Sandbox::new() else {
@@ -61,7 +61,7 @@ mod host {
         s3.proxy.heal();
         (0..10).for_each(|seed| read(mounted, seed, 3).unwrap());
         daemon.awc(&["verify", "base"]);
-        // Every cached file is a block of the snapshot, and a sound one.
+        // The cache must hold exactly the snapshot's blocks, with none of them corrupt.
         let blocks = daemon.awc(&["prefetch", "base"])["blocks"].take();
         assert_eq!(
             files(&daemon.state_dir().join("cache/objects")).len(),
@@ -74,7 +74,8 @@ mod host {
         let mut daemon = s3.daemon().config(QUIET).config(ON_DEMAND).start(sandbox);
         let mounted = &workspace(&daemon, "hasty", &tree(sandbox, 0..3, 3), "base");
         read(mounted, 0, 3).unwrap();
-        // Only now, because a healthy server on a busy machine can take longer.
+        // Shorten the deadline only now, because on a busy machine the set-up above can take over 2
+        // s.
         let config = fs::read_to_string(daemon.config_file()).unwrap();
         fs::write(
             daemon.config_file(),

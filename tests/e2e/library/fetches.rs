@@ -1,4 +1,4 @@
-//! Each bound of the fetch limiter, met by holding requests at the proxy and counting them there.
+//! Tests each limit on fetches from the store, by holding requests at the proxy and counting them.
 
 mod host {
     use crate::library::*;
@@ -8,7 +8,7 @@ mod host {
 
     const FILES: u64 = 12;
 
-    /// One server for all, because it takes seconds to start.
+    /// The scenarios share one test, because the S3 server takes seconds to start.
     #[test]
     fn every_bound_holds_and_a_cold_scan_starves_nobody() {
         let Some(sandbox) = Sandbox::new() else {
@@ -49,7 +49,8 @@ mod host {
         hold_a_scan(&s3, &start("max_remote_fetches = 2"), 2, || {});
         hold_a_scan(&s3, &start("max_bytes_in_flight = \"1MiB\""), 1, || {});
 
-        // A name and a manifest are of unknown size, and pass the limiter like any block.
+        // Fetches of names and manifests pass the limiter too. Their size is not known in advance,
+        // so each reserves `default_size_reservation`.
         let daemon = start("max_bytes_in_flight = \"8MiB\"\ndefault_size_reservation = \"4MiB\"");
         s3.proxy.inject(Fault::Hold, "/names/");
         let verify =
@@ -83,7 +84,8 @@ mod host {
         );
     }
 
-    /// Reads all files at once while the store holds the requests, of which `most` must arrive.
+    /// Reads all files at once while the proxy holds every request for a pack. Checks that exactly
+    /// `most` requests arrive, and calls `meanwhile` before it releases them.
     fn hold_a_scan(s3: &S3, daemon: &Daemon, most: u64, meanwhile: impl FnOnce()) {
         let mounted = &mount(daemon, "scanner", "base");
         for seed in 0..FILES {

@@ -1,11 +1,12 @@
-//! What goes in as a tar or a directory comes out the same, and what cannot is refused by name.
+//! Tests that an imported tar or directory is mounted and exported unchanged, and that a bad one is
+//! refused with the reason.
 
 mod host {
     use crate::library::*;
     use awc_tests::{run, tool};
     use serde_json::json;
 
-    /// A bit of everything that a snapshot keeps.
+    /// A script that makes a sample of each kind of file and attribute that a snapshot keeps.
     const MAKE_TREE: &str = r#"
         mkdir -p "deep/$(printf 'd%.0s' $(seq 120))/er" empty
         seq 200000 > deep/numbers; ln deep/numbers linked; : > nothing
@@ -18,7 +19,8 @@ mod host {
         python3 -c 'import os; os.setxattr("script", "user.note", b"a\0b")'
         touch -d '2001-02-03 04:05:06.123456789' script
     "#;
-    /// All about the working directory that tar restores.
+    /// A script that prints the names, attributes and checksums that tar restores in the working
+    /// directory.
     const DESCRIBE: &str = r#"
         find . -mindepth 1 -type d -printf '%p %m\n' -o ! -type d -printf '%p %y %m %n %s %T@ %l\n' | sort | od -c
         find . -type f -exec cksum {} + | sort | od -c
@@ -107,7 +109,8 @@ with tarfile.open(fileobj=sys.stdout.buffer, mode=\"w|\") as tar:
         }
     }
 
-    /// A tar's header and no data, whatever `size` says. Its link target is `first`.
+    /// Returns a tar header with no data after it, whatever `size` says. Its link target is
+    /// `first`.
     fn header(name: &str, flag: u8, size: u64) -> Vec<u8> {
         let mut record = vec![0; 512];
         let mut put =

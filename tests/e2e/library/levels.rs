@@ -1,4 +1,4 @@
-//! What the state volume's level does to the cache and to a local store.
+//! Tests how a volume's pressure level affects the cache and a local store.
 
 use super::patterns::dense::{read, tree};
 use super::*;
@@ -44,9 +44,9 @@ fn the_cache_gives_way_level_by_level() {
         unpinned > 18 * MIB && reach(&daemon, "NORMAL")["reclaimable_bytes"] == unpinned
     });
 
-    // Level 1 evicts no more than it takes to be clear of it.
+    // At level 1, the daemon evicts only enough to leave that level.
     let before = segment("one_hit");
-    // In one step: `fill_to` would take what eviction frees as well.
+    // Take the space in one step, because `fill_to` would also take what eviction frees.
     let taken = (volume.free_bytes() - (3 * RESERVE - 4 * MIB)).cast_signed();
     let hog = File::create(volume.path().join("hog")).unwrap();
     nix::fcntl::posix_fallocate(hog, 0, taken).unwrap();
@@ -56,7 +56,7 @@ fn the_cache_gives_way_level_by_level() {
     reach(&daemon, "NORMAL");
     assert!((5 * MIB..9 * MIB).contains(&(before - segment("one_hit"))));
 
-    // Level 2 has nothing left to evict but what is in use.
+    // To reach level 2, first make the daemon evict everything that is not in use.
     volume.fill_to(3 * RESERVE - 16 * MIB);
     eventually("one-hit objects are gone", || segment("one_hit") == 0);
     volume.fill_to(2 * RESERVE - 2 * MIB);

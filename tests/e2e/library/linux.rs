@@ -1,4 +1,4 @@
-//! Debian's kernel sources, from a tar to S3 to a build.
+//! Tests that Debian's kernel sources can be imported from a tar to S3, mounted and built.
 
 mod host {
     use crate::library::*;
@@ -22,7 +22,8 @@ mod host {
             .stdout(File::create(&tar).unwrap()));
         let mounted = workspace(&daemon, "default", &tar, "linux");
 
-        // This compares content, mode, owner, time and link target. The count rules out extras.
+        // `tar -d` compares content, mode, owner, time and link target. The count rules out extra
+        // files.
         run(tool("tar").arg("-df").arg(&tar).arg("-C").arg(&mounted));
         let in_tar = run(tool("tar").arg("-tf").arg(&tar)).lines().count();
         let found = run(tool("find").arg(&mounted).args(["-mindepth", "1"]))

@@ -1,5 +1,6 @@
-//! Work that passes the reserve check takes its room from the cache before it is refused.
-//! Filling the cache takes minutes under emulation, so these tests do not run in the guest.
+//! Tests that the daemon evicts from the cache to make room for a checkpoint, a mount or an import
+//! before it refuses one. Filling the cache takes minutes under emulation, so these tests do not
+//! run in the QEMU guest.
 
 mod host {
     use crate::library::patterns::dense::{read, tree};
@@ -9,8 +10,9 @@ mod host {
     const RESERVE: u64 = 32 * MIB;
     const CACHED_MIB: u64 = 24;
 
-    /// A daemon whose cache holds [`CACHED_MIB`] that has been read twice, and the path of its workspace
-    /// `job`. The ladder evicts none of that while free space is above the reserve.
+    /// Returns a daemon with [`CACHED_MIB`] MiB of hot data in its cache, and the path of its
+    /// workspace `job`. The pressure ladder evicts none of that data while free space is above the
+    /// reserve.
     fn with_hot_cache(sandbox: &Sandbox, volume: &Volume, toml: &str) -> (Daemon, PathBuf) {
         let daemon = Daemon::builder()
             .state_dir(volume.path().join("state"))
@@ -107,7 +109,7 @@ mod host {
                     .files_available()
             };
             if shortage == "free_bytes" {
-                // The ladder evicts until the reserve is back, which is too little for the level to fall.
+                // Eviction stops once the reserve is back, which is too soon for the level to fall.
                 let taken = (volume.free_bytes() - (RESERVE - 2 * MIB)).cast_signed();
                 let hog = File::create(volume.path().join("hog")).unwrap();
                 nix::fcntl::posix_fallocate(hog, 0, taken).unwrap();

@@ -1,4 +1,4 @@
-//! Snapshots, the store, the cache and the fetch limiter, through the real daemon.
+//! Tests snapshots, the store, the cache and the fetch limiter through a real daemon.
 
 mod ahead;
 mod cached;
@@ -22,11 +22,13 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// Only the state volume is watched, so that the host's disks decide nothing.
+/// Config that watches only the state volume, so that the host's disks cannot affect a test, and
+/// that makes its level change quickly.
 const QUIET: &str =
     "pressure.volumes = []\npressure.relax_after = \"0s\"\npressure.poll_interval = \"50ms\"";
 
-/// For a test that counts or holds each block's request.
+/// Config that turns off read-ahead and prefetch, for tests that count or hold each block's
+/// request.
 const ON_DEMAND: &str = "cache.max_read_ahead_bytes = 0\ncache.learned_prefetch = false";
 
 fn start(sandbox: &Sandbox, toml: &str) -> Daemon {
@@ -69,7 +71,7 @@ fn assert_eio(outcome: io::Result<()>) {
     assert_eq!(outcome.unwrap_err().raw_os_error(), Some(nix::libc::EIO));
 }
 
-/// The error of an `awc` command that must fail with `status`.
+/// Runs an `awc` command that must exit with `status`, and returns its error object.
 #[track_caller]
 fn failure(awc: &mut Command, status: i32) -> Value {
     let output = awc.arg("--json").output().unwrap();
@@ -94,7 +96,7 @@ fn snapshot_names(daemon: &Daemon) -> Vec<String> {
         .collect()
 }
 
-/// One of the figures that `awc cache` has for a tenant, by its JSON pointer.
+/// Returns the number at the JSON pointer `pointer` in the tenant's entry in `awc cache`.
 #[track_caller]
 fn cache_figure(daemon: &Daemon, tenant: &str, pointer: &str) -> u64 {
     let cache = daemon.awc(&["--tenant", tenant, "cache"]);

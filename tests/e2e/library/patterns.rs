@@ -1,9 +1,11 @@
-//! Files that can be checked from their names. No page of one is like another, here or for another seed.
+//! Test files whose content follows from their names, so that any read can be checked. Every 4 KiB
+//! page is unique, within a file and across files.
 
 use super::*;
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
-/// A directory with a file for each seed, named after it. They compress well.
+/// Makes a directory with a file of `mib` MiB for each seed, named after it. The files compress
+/// well.
 pub(super) fn tree(sandbox: &Sandbox, seeds: impl IntoIterator<Item = u64>, mib: u64) -> PathBuf {
     make(&[b'.'; 4096], sandbox, seeds, mib)
 }
@@ -14,12 +16,14 @@ pub(super) fn read(dir: &Path, seed: u64, mib: u64) -> io::Result<()> {
     check(&[b'.'; 4096], dir, seed, mib)
 }
 
-/// The same with files that do not compress, and so take their whole size in the cache.
+/// Versions of `tree` and `read` whose files do not compress, and so take their whole size in the
+/// cache.
 pub(super) mod dense {
     use super::*;
     use std::sync::LazyLock;
 
-    /// As long as a block, so that none holds it twice.
+    /// Random filler that is as long as a block, so that no block holds a repeat that would
+    /// compress.
     static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
         let mut bytes = vec![0; 1 << 20];
         File::open("/dev/urandom")

@@ -1,4 +1,4 @@
-//! The quotas on uploads, downloads and the store.
+//! Tests the quotas on uploads, on downloads and on the size of the store.
 
 use super::*;
 use awc_tests::eventually;
@@ -10,7 +10,7 @@ fn assert_full(daemon: &Daemon, args: &[&str], key: &str) {
     assert_eq!(failure(&mut daemon.client(args), 75)["key"], key);
 }
 
-/// A transfer whose client has stopped feeding or emptying it.
+/// An import or export that is stalled, because nothing writes its input or reads its output.
 struct Stalled(Child);
 
 impl Stalled {
@@ -25,7 +25,7 @@ impl Stalled {
         stalled
     }
 
-    /// Lets it run to its end. Gives its exit status and what it said.
+    /// Lets the transfer run to its end, and returns its exit status and its stderr.
     fn finish(&mut self) -> (Option<i32>, String) {
         drop(self.0.stdin.take());
         io::copy(self.0.stdout.as_mut().unwrap(), &mut io::sink()).unwrap();
@@ -58,7 +58,8 @@ fn uploads_and_exports_stop_at_their_sizes() {
     );
     assert_eq!(stored(&daemon), Vec::<PathBuf>::new());
 
-    // One is over before it starts, and the other only once its headers are counted.
+    // The content of `early` is over the quota by itself. `late` goes over only with the tar's
+    // headers.
     let out = sandbox.new_dir("out");
     for (name, mib) in [("early", 2), ("late", 1)] {
         import(&daemon, &tree(&sandbox, [1], mib), name);

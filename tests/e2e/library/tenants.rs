@@ -1,4 +1,5 @@
-//! Two unprivileged users, who must not see each other's snapshots or cache.
+//! Tests that two unprivileged users cannot see each other's snapshots or cache, and that imports
+//! and exports use the caller's own file permissions.
 
 use super::*;
 use serde_json::json;
@@ -21,7 +22,7 @@ fn tenants_see_only_their_own_snapshots_and_cache() {
     let Some(sandbox) = Sandbox::new() else {
         return;
     };
-    // The operator's own directory, which anyone can enter.
+    // Anyone can enter this directory, so the daemon itself must make the store's content private.
     let store = sandbox.new_dir("store");
     let daemon = two_tenants(
         &sandbox,

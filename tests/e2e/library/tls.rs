@@ -1,4 +1,4 @@
-//! A bucket that is reached by HTTPS, as every public one is.
+//! Tests that the daemon uses a bucket over HTTPS only if it trusts the server's certificate.
 
 mod host {
     use crate::library::*;

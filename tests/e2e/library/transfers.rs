@@ -1,4 +1,4 @@
-//! Names, retries, clients that leave, damage in the store, and exports that fail.
+//! Tests imports and exports: snapshot names, retries, clients that die, and damage in the store.
 
 use super::*;
 use awc_tests::eventually;
@@ -53,7 +53,8 @@ fn a_client_that_dies_publishes_nothing() {
         .stdout;
     let before = stored(&daemon);
 
-    // The whole tar arrives, end marker and all, but not the end of the stream.
+    // The daemon gets the whole tar, with its end marker, but the client dies before ending the
+    // stream.
     let mut awc = daemon.client(&["import", "-", "--name", "cut"]);
     let mut client = awc.stdin(Stdio::piped()).spawn().unwrap();
     client.stdin.as_mut().unwrap().write_all(&tar).unwrap();

@@ -1,3 +1,6 @@
+//! Tests the alert rules with promtool, and that a real Prometheus has data for every rule and
+//! panel.
+
 use super::prometheus::Prometheus;
 use crate::manual::pages::{Page, assert_agree, checkout, read, spans};
 use crate::support::items;
@@ -10,7 +13,7 @@ use std::time::Instant;
 const RULES: &str = "awc-user/dist/alerts.yml";
 const CASES: &str = "awc-user/dist/alerts.test.yml";
 
-/// What follows each `key` on its line.
+/// Returns the rest of each line of `file` after `key`.
 fn values(file: &str, key: &str) -> BTreeSet<String> {
     let value = |line: &str| Some(line.split_once(key)?.1.to_owned());
     read(file).lines().filter_map(value).collect()
@@ -38,7 +41,7 @@ fn every_alert_has_passing_cases_and_a_section_of_the_runbook() {
 /// A query, and the labels that its series must have.
 type Wanted = (String, Vec<String>);
 
-/// Each selector of the rules. A whole rule gives nothing while the host is healthy.
+/// Returns each selector in the alert rules. A whole rule would return no data on a healthy host.
 fn of_rules() -> Vec<Wanted> {
     let rules = read(RULES);
     let selector = |(start, _)| {
@@ -57,7 +60,7 @@ fn of_rules() -> Vec<Wanted> {
     selectors.into_iter().map(wanted).collect()
 }
 
-/// Each query of the dashboard, with its variables as Grafana first sets them.
+/// Returns each query of the dashboard, with its variables set to Grafana's initial values.
 fn of_dashboard(instance: &str) -> Vec<Wanted> {
     let dashboard: Value = serde_json::from_str(&read("awc-user/dist/dashboard.json")).unwrap();
     let expand = |query: &str| {
@@ -129,7 +132,7 @@ fn a_real_prometheus_has_data_for_every_panel_and_every_rule() {
     let manual = Page::open("docs/metrics.md");
     let scrape = daemon.scrape();
     for row in manual.rows("metric") {
-        // A label's values follow it in parentheses.
+        // The manual lists a label's values in parentheses after it. Skip those.
         let outside = row.cells[1].split(['(', ')']).step_by(2);
         let listed: BTreeSet<_> = outside.flat_map(spans).collect();
         for name in spans(row.cells[0]) {

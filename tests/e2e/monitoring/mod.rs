@@ -1,4 +1,4 @@
-//! The alert rules and the dashboard of `awc-user/dist`.
+//! Tests the alert rules and the dashboard in `awc-user/dist`.
 
 mod host;
 mod prometheus;

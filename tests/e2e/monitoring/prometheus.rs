@@ -1,4 +1,4 @@
-//! A real Prometheus on loopback, with the config that the manual gives.
+//! A fixture that runs a real Prometheus on loopback, with the config from `docs/monitoring.md`.
 
 use crate::manual::pages::{Page, checkout};
 use awc_tests::{Daemon, Process, Sandbox, eventually_some, tool};
@@ -46,7 +46,8 @@ impl Prometheus {
         }
     }
 
-    /// The labels of each series that `query` has given a number in the last five minutes.
+    /// Returns the labels of each series for which `query` had a value other than NaN in the last
+    /// five minutes.
     #[track_caller]
     pub(super) fn series(&self, query: &str) -> Vec<Value> {
         let mut promtool = tool("promtool");

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Usage: boot.sh DIRECTORY VOLUME, as the first process of new namespaces.
 # Makes DIRECTORY/root a bare Debian with VOLUME as /var/lib/awc, and becomes its systemd.
-# It borrows the host's /usr and package database through overlays, and can change neither.
+# The host's /usr and package database are mounted through overlays, so neither can be changed.
 set -eu
 cd "$1"
 mkdir root
@@ -18,14 +18,14 @@ done
 mount --bind "$2" root/var/lib/awc
 mount --bind shared root/mnt
 
-# None of the host's services or policies, and none of its devices but these.
+# Remove the host's services and policies, and copy only the devices that are listed below.
 cd root
 rm -rf usr/lib/systemd/system usr/lib/systemd/system-generators usr/sbin/policy-rc.d var/lib/dpkg/statoverride
 mkdir usr/lib/systemd/system
 for target in sysinit basic multi-user; do
     echo '[Unit]' >"usr/lib/systemd/system/$target.target"
 done
-# Unless something is mounted there, systemd mounts the host's /dev.
+# Unless something is already mounted on /dev, systemd mounts the host's devices there.
 mount -t tmpfs -o mode=755 tmpfs dev
 for device in null zero full random urandom fuse; do
     cp -a "/dev/$device" dev/
@@ -37,7 +37,7 @@ install -d -o 61001 -g 61001 home/ann
 mkdir -p etc/systemd/system/service.d
 printf '[Service]\nStandardOutput=append:/mnt/log\n' >etc/systemd/system/service.d/log.conf
 
-# The kernel's settings are the host's too, so they are read-only.
+# The kernel's settings are shared with the host, so they are mounted read-only.
 mount -t proc proc proc
 mount --bind -o ro proc/sys proc/sys
 mount -t sysfs -o ro sysfs sys

@@ -1,4 +1,5 @@
-//! One machine is slow to make, so one test takes it from installing to purging.
+//! Tests the Debian package from installation to purge. It is one test, because the container that
+//! it runs in is slow to set up.
 
 use super::machine::{AS_ANN, Machine};
 use crate::manual::pages::Page;
@@ -7,9 +8,9 @@ use awc_tests::{Fs, MIB, Sandbox, Volume, eventually, run};
 use std::path::PathBuf;
 use std::{env, fs};
 
-/// The host's packages, such as man-db, would take long over their triggers.
+/// Triggers are skipped, because those of the host's packages, such as man-db, are slow.
 const DPKG: &str = "dpkg --no-triggers";
-/// The unit's bounding set, as `/proc` shows it.
+/// The capability bounding set of `awcd.service`, as `/proc/PID/status` shows it.
 const CAPABILITIES: &str = "000000c090a8001f";
 
 #[test]
@@ -33,7 +34,8 @@ fn it_installs_works_with_the_units_privileges_upgrades_and_purges_without_losin
     purge(&machine);
 }
 
-/// The one that the environment names, or else one made of the programs under test.
+/// Returns the package that `AWC_TEST_PACKAGE` names, or else builds one from the programs under
+/// test.
 fn package(sandbox: &Sandbox) -> PathBuf {
     env::var_os("AWC_TEST_PACKAGE").map_or_else(
         || {
@@ -70,9 +72,10 @@ fn install(machine: &Machine) {
     assert_eq!(machine.sh(&format!("bash -c '{complete}'")), "unmount");
 }
 
-/// Returns when the watchdog was first set.
+/// Starts the service and checks its privileges. Returns the first timestamp of its systemd
+/// watchdog.
 fn start(machine: &Machine) -> String {
-    // Other tests may be stalling the host, and that must not refuse a mount here.
+    // Other tests may be stalling the host's disks, which must not make this daemon refuse a mount.
     let config = r#"pressure = { stall_source = "ebpf", stall_threshold = "60s" }"#;
     machine.sh(&format!("echo '{config}' >>/etc/awc/awcd.toml"));
     let status = machine.json("systemctl enable --now awcd; awc status --json");
@@ -100,7 +103,7 @@ fn follow_the_manual(machine: &Machine) {
     }
 }
 
-/// Each step needs another of the unit's capabilities.
+/// Uses a workspace as an unprivileged user. Each step needs a different capability of the service.
 fn work(machine: &Machine) {
     let ann = |script: &str| machine.sh(&format!("cd /home/ann; {AS_ANN} sh -ec '{script}'"));
     ann(
@@ -129,7 +132,8 @@ fn work(machine: &Machine) {
     ann("echo unsaved >here/only-copy");
 }
 
-/// A new daemon must serve a file that was opened before `script`, and has not been read.
+/// Opens `file`, which has never been read, and runs `script`, which must restart the daemon. Then
+/// checks that the new daemon serves the open file.
 #[track_caller]
 fn assert_survives(machine: &Machine, file: &str, script: &str) {
     let before = machine.unit("MainPID");
@@ -148,7 +152,8 @@ fn restart(machine: &Machine) {
         "cold00",
         "systemctl stop awcd; systemctl start awcd",
     );
-    // With the holder gone, systemd's store has the only other descriptors.
+    // Once the FUSE holder process is killed too, only systemd's descriptor store keeps the mount
+    // alive.
     let holder = "echo 1 >/sys/fs/cgroup/awc/holder/cgroup.kill";
     assert_survives(
         machine,

@@ -1,4 +1,4 @@
-//! A systemd that is the first process of its own namespaces, on a root directory in memory.
+//! A container for the package test: systemd as PID 1 of new namespaces, with its root on a tmpfs.
 
 use awc_tests::{Cgroup, Process, Sandbox, Volume, eventually, eventually_some, run, tool};
 use serde_json::Value;
@@ -6,11 +6,12 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-/// Becomes the machine's one user, with the groups that it has there.
+/// A command prefix that runs a program as ann, the container's one ordinary user, with her groups.
 pub(super) const AS_ANN: &str = "setpriv --reuid=ann --regid=ann --init-groups";
 
 pub(super) struct Machine {
-    /// Its `/mnt`. What its services print is in `log` there.
+    /// The directory that the container sees as `/mnt`. Its services' output goes to the file `log`
+    /// there.
     pub shared: PathBuf,
     pub cgroup: Cgroup,
     init: String,
@@ -47,7 +48,7 @@ impl Machine {
         machine
     }
 
-    /// A script for root, in a cgroup named `login`.
+    /// Returns a command that runs `script` as root in the container, in a cgroup named `login`.
     pub(super) fn command(&self, script: &str) -> Command {
         let mut nsenter = tool("nsenter");
         nsenter

@@ -1,4 +1,4 @@
-//! The Debian package, through its whole life under a real systemd.
+//! Tests installing, running, upgrading and purging the Debian package under a real systemd.
 
 mod host;
 mod machine;

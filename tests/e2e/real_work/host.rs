@@ -1,4 +1,5 @@
-//! fio in one cgroup and an unpacking of Linux in another, in `awc top` and in a scrape.
+//! Tests that `awc top` and the metrics account for fio in one cgroup, and for tar unpacking the
+//! Linux sources in another.
 
 use crate::support::{assert_near, assert_promtool_accepts, fio, fresh_scrape};
 use awc_tests::{Daemon, Fs, MIB, Sandbox, Terminal, Volume, run, tool};
@@ -7,7 +8,7 @@ use serde_json::Value;
 use std::fs;
 use std::path::Path;
 
-/// The first 25,000 files or so. All of it takes too long to decompress.
+/// The first 25,000 or so files of the archive. The whole archive takes too long to decompress.
 const UNPACKED: [&str; 2] = ["linux-source-6.1/Documentation", "linux-source-6.1/arch"];
 
 #[test]
@@ -66,7 +67,7 @@ fn fio_and_an_unpacking_of_linux_show_in_top_and_in_a_scrape() {
     fio.signal(Signal::SIGINT);
     fio.wait();
     let report = fs::read_to_string(report).unwrap();
-    // A line about the signal comes first.
+    // fio writes a line about the signal before its JSON report.
     let report: Value = serde_json::from_str(&report[report.find('{').unwrap()..]).unwrap();
     let by_fio = report["jobs"][0]["write"]["io_bytes"].as_u64().unwrap();
     let scrape = fresh_scrape(&daemon);
@@ -91,7 +92,7 @@ fn fio_and_an_unpacking_of_linux_show_in_top_and_in_a_scrape() {
     run(&mut daemon.client(&["doctor"]));
 }
 
-/// The figures in MiB on a tenant's row, from the left.
+/// Returns the numbers in MiB on the tenant's row of `awc top`, from left to right.
 fn mebibytes(screen: &str, tenant: &str) -> Vec<f64> {
     let row = screen.lines().find(|line| line.starts_with(tenant));
     let words: Vec<_> = row.unwrap_or_default().split_whitespace().collect();

@@ -1,3 +1,3 @@
-//! Real programs, seen as an operator sees them.
+//! Tests what an operator sees while real programs write to a volume.
 
 mod host;

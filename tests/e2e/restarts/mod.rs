@@ -1,4 +1,5 @@
-//! What `docs/restarts.md` promises. Requests that are in flight at a kill are in `filesystem`.
+//! Tests the promises of `docs/restarts.md`. `filesystem/failures.rs` tests the requests that are
+//! in flight when the daemon is stopped or killed.
 
 mod host;
 mod work;
@@ -8,12 +9,12 @@ use awc_tests::{Daemon, DaemonBuilder, MIB, Sandbox, eventually};
 use nix::sys::signal::Signal;
 use work::Work;
 
-/// A cache so small that each daemon has to fetch what is read.
+/// Configures a cache so small that every restarted daemon has to fetch from the store.
 fn with_tiny_cache() -> DaemonBuilder {
     Daemon::builder().config(&format!("cache.max_bytes = {MIB}"))
 }
 
-/// Returns while reads are cold, which is when the daemon should be stopped.
+/// Waits until this daemon is fetching from the store, so that stopping it interrupts cold reads.
 fn wait_for_cold_reads(rig: &Rig<'_>) {
     let fetched = || (rig.daemon.scrape()).sum("awc_cache_fetched_bytes_total", &[]);
     eventually("this daemon has fetched", || fetched() > 0.0);

@@ -1,4 +1,5 @@
-//! Loops that run in one of alice's workspaces and check their own results, until told to stop.
+//! Workloads for the restart tests: loops that run in one of alice's workspaces and check their own
+//! results until they are told to stop.
 
 use crate::workspaces::rig::{ALICE, Rig, path, read, text};
 use awc_tests::{Process, run, tool};
@@ -18,7 +19,7 @@ const TREE: &str = r#"
     for n in $(seq 100); do echo $n >unread/$n; done
     ln -s ../data/1 src/link; ln -s nowhere unread/link; ln unread/1 unread/twin"#;
 
-/// Each pass makes the kernel forget the files first.
+/// Checks the data files against their checksums, after dropping them from the page cache.
 pub(super) const CHECKSUMS: &str = "
     for file in data/*; do dd if=$file iflag=nocache count=0 status=none; done
     cksum data/* | cmp - sums";
@@ -31,11 +32,11 @@ pub(super) struct Work {
     workspace: PathBuf,
     source: PathBuf,
     stop: PathBuf,
-    /// With the file that takes its errors.
+    /// Each loop's process, and the file that receives its stderr.
     loops: Vec<(Process, PathBuf)>,
-    /// Opened before the first restart, and read after the last.
+    /// A file that is opened before the first restart, and first read after the last.
     unread: File,
-    /// What had been looked at before the first.
+    /// The listing of `src`, with inode numbers, from before the first restart.
     seen: Vec<String>,
 }
 
@@ -43,7 +44,8 @@ impl Work {
     pub(super) fn start(rig: &Rig<'_>, scripts: &[&str]) -> Self {
         let (source, dir) = (rig.sandbox.new_dir("source"), rig.sandbox.new_dir("work"));
         run(tool("sh").args(["-ec", TREE]).current_dir(&source));
-        // As a tar, because a tmpfs may not take these.
+        // The xattrs are added in a tar, because the source may be on a tmpfs that has no user
+        // xattrs.
         let (tar, marks) = (
             dir.join("tar"),
             format!("--pax-option=SCHILY.xattr.{MARK}:=kept"),
@@ -57,7 +59,8 @@ impl Work {
         let stop = dir.join("stop");
         let start = |(number, script)| {
             let errors = dir.join(format!("errors{number}"));
-            // The last pass starts after the last restart.
+            // One more pass runs after the stop file appears, so a whole pass follows the last
+            // restart.
             let whole = format!(
                 "pass() {{ {script}\n}}; echo; until [ -e {} ]; do pass; done; pass",
                 stop.display()

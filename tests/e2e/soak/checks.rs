@@ -1,5 +1,5 @@
-//! The promises: the daemons run, uppers go only when nothing is lost with them, mounts show what
-//! the model expects, and acknowledged snapshots can be read.
+//! The soak test's checks: the daemons keep running, an upper is deleted only if no work is lost
+//! with it, mounts show what the model expects, and acknowledged snapshots can be read.
 
 use super::model::{Deletion, Files, Mounting, UpperKey};
 use super::plan::Outage;
@@ -24,8 +24,8 @@ impl World {
         (0..self.machines.len()).for_each(|host| self.refresh(host));
     }
 
-    /// Brings the model's uppers up to date with `awc ls`. Unless the host is impaired, it waits
-    /// until each is mounted or unmounted as the model expects.
+    /// Updates the model's uppers from `awc ls`. Unless an outage affects the host, waits until
+    /// each upper is mounted or unmounted as the model expects.
     pub(super) fn refresh(&mut self, host: usize) {
         let deadline = Instant::now() + patience();
         loop {
@@ -49,7 +49,8 @@ impl World {
         }
     }
 
-    /// Returns whether the upper's state is the expected one.
+    /// Updates one upper from `listing`, and returns whether its state is the one that the model
+    /// expects.
     fn refresh_upper(&mut self, key: &UpperKey, listing: &Value) -> bool {
         let upper = self.model.upper(key);
         let mut rows = listing["workspaces"].as_array().unwrap().iter();
@@ -74,7 +75,8 @@ impl World {
         upper.path.is_some()
     }
 
-    /// Takes an upper that the daemon has deleted out of the model, and checks that no work went with it.
+    /// Removes from the model an upper that the daemon has deleted, and checks that no work was
+    /// lost.
     pub(super) fn check_deletion(&mut self, key: &UpperKey) {
         let is_stale = self.model.is_stale(key);
         let upper = self.model.uppers.remove(key).unwrap();
@@ -102,7 +104,7 @@ impl World {
                 "{event} with changes that its head lacks"
             );
         }
-        // An upper that was never checkpointed held nothing that the store could lack.
+        // An upper that was never checkpointed has no snapshot of its own to look for in the store.
         if upper.saved != upper.base {
             if saved.is_removed {
                 let is_needless = upper
@@ -127,7 +129,8 @@ impl World {
         }
     }
 
-    /// Checks an upper whose kernel caches are cold. Now and then an edit gets to it first.
+    /// Checks an upper whose kernel caches are cold. One time in four it edits the upper first, so
+    /// that writes meet cold caches too.
     pub(super) fn edit_or_check(&mut self, key: &UpperKey) {
         let Some(upper) = self.model.uppers.get(key) else {
             return;
@@ -159,7 +162,8 @@ impl World {
         }
     }
 
-    /// `awc verify` reads every block of the snapshot from the store, and none from the cache.
+    /// Checks that the store has the whole snapshot. `awc verify` reads every block from the store,
+    /// and none from the cache.
     pub(super) fn check_stored(&mut self, host: usize, snapshot: usize, event: &str) {
         let id = &self.model.snapshots[snapshot].id;
         if let Err(error) = self.machines[host].awc(&["verify", id]) {

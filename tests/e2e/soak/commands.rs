@@ -1,16 +1,16 @@
-//! What a tenant does: edits and `awc` commands. Each says when the daemon may refuse it, and
-//! updates the model with what the daemon acknowledged.
+//! The soak test's tenant actions: edits and `awc` commands. Each action states when the daemon may
+//! refuse it, and updates the model with what the daemon acknowledged.
 
 use super::edits::Change;
 use super::model::{Deletion, Mounting, Upper, UpperKey, Workspace};
 use super::plan::Outage;
 use super::world::{World, text};
 
-/// More uppers would leave too few steps for each.
+/// With more uppers than this, each would get too few of a run's steps.
 const MAX_UPPERS: usize = 4;
 
 impl World {
-    /// A random upper whose files and mount the model is sure of.
+    /// Chooses a random wanted upper, among those whose files and mount state the model knows.
     pub(super) fn choose_upper(&mut self, is_wanted: impl Fn(&Upper) -> bool) -> Option<UpperKey> {
         self.rng.choice(self.model.uppers_where(|_, upper| {
             upper.files.is_known() && upper.mounting != Mounting::Unknown && is_wanted(upper)
@@ -18,7 +18,7 @@ impl World {
     }
 
     pub(super) fn edit(&mut self) {
-        // Without a mount, most of the following steps would do nothing.
+        // Mount a workspace if none is mounted, or most of the following steps would do nothing.
         for mount in [Self::resume, Self::fork] {
             if self.model.uppers.values().all(|upper| upper.path.is_none()) {
                 mount(self);
@@ -88,9 +88,10 @@ impl World {
         self.store.list_packs();
     }
 
-    /// Asks the store for the head, which can move without an acknowledgement in two ways. A
-    /// checkpoint that failed or was cut short may have been published all the same. And an upper
-    /// that has outlived the `rm` of its workspace on another host starts it again from its base.
+    /// Updates the model's head from the store. The head can move without an acknowledgement in two
+    /// ways. A checkpoint that failed or was cut short may still have been published. Or an upper
+    /// may outlive the `rm` of its workspace on another host, and then recreate the workspace from
+    /// its base.
     pub(super) fn learn_head(&mut self, key: &UpperKey) {
         let Workspace {
             head: known,
@@ -117,7 +118,7 @@ impl World {
         if self.model.uppers.len() >= MAX_UPPERS {
             return;
         }
-        // The newer snapshots have the longer histories.
+        // Prefer newer snapshots, which have longer histories.
         let live = self.model.live_snapshots();
         let head = live[self
             .rng
@@ -156,7 +157,8 @@ impl World {
     }
 
     pub(super) fn resume_upper(&mut self, key: &UpperKey) {
-        // A stale upper is in the way if the daemon finds any change in it, even of a time.
+        // The daemon refuses to replace a stale upper that has any change, even just to a
+        // timestamp.
         let may_refuse = self.model.is_stale(key) || self.may_lack_lease(key);
         let Some(mounted) = self.request(key.host, &["mount", "--name", &key.name], may_refuse)
         else {
@@ -209,14 +211,15 @@ impl World {
             return self.after_refusal(&key);
         }
         let upper = self.model.upper(&key);
-        // Linux syncs the state volume when an overlay ends.
+        // Linux syncs the state volume when an overlay is unmounted.
         if upper.path.take().is_some() {
             upper.files.record_sync();
         }
         upper.mounting = Mounting::Unmounted;
     }
 
-    /// `rm` is tried whether or not there are unsaved changes. `check_deletion` judges the outcome.
+    /// Tries `awc rm`, whether or not there are unsaved changes. `check_deletion` checks the
+    /// outcome.
     pub(super) fn remove(&mut self, deletion: Deletion) {
         self.refresh_all();
         let Some(key) = self.choose_upper(|_| true) else {
@@ -240,7 +243,8 @@ impl World {
 
     pub(super) fn remove_snapshot(&mut self) {
         let (host, live) = (self.random_host(), self.model.live_snapshots());
-        // One snapshot stays for forks. On a full volume a failure would leave the outcome unknown.
+        // Keep one snapshot to fork from. Skip a full volume, where a failed command would leave
+        // the model unsure whether the snapshot was removed.
         if live.len() < 2 || self.has_outage(Outage::FullVolume) {
             return;
         }
@@ -254,7 +258,8 @@ impl World {
         }
     }
 
-    /// No upload is running, so `gc` may take at once what killed ones have left.
+    /// Runs `awc gc`. No upload is running, so it may at once delete what killed uploads left
+    /// behind.
     pub(super) fn gc(&mut self) {
         let host = self.random_host();
         self.request(host, &["gc", "--abandon-after=0s"], false);
@@ -270,7 +275,8 @@ impl World {
         self.plan.expires_uppers && self.model.uppers[key].mounting == Mounting::Unmounted
     }
 
-    /// A refusal leaves a mount as it was, but a command that an outage stopped may be half done.
+    /// Updates the model after a failed command. An ordinary refusal leaves the mount as it was,
+    /// but a command that failed in an outage may be half done.
     fn after_refusal(&mut self, key: &UpperKey) {
         if self.is_impaired(key.host)
             && let Some(upper) = self.model.uppers.get_mut(key)

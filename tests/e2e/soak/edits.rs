@@ -1,4 +1,5 @@
-//! File operations. Each is applied to a real directory and to the model's tree.
+//! The soak test's file operations. Each is applied both to a real directory and to the model's
+//! tree.
 
 use super::model::Files;
 use super::tree::{Content, Tree};
@@ -64,7 +65,7 @@ pub(super) fn populate(root: &Path, rng: &mut Rng) -> Tree {
 /// An edit with its arguments chosen.
 pub(super) struct Change {
     edit: Edit,
-    /// The existing path that it works on, or the path that it creates.
+    /// The existing path that the edit works on, or the path that it creates.
     path: PathBuf,
     /// The new name that a rename or a link gives.
     new_name: Option<PathBuf>,
@@ -76,7 +77,8 @@ pub(super) struct Change {
 }
 
 impl Change {
-    /// `None` if the tree has nothing that this edit could work on.
+    /// Chooses random arguments for `edit`. Returns `None` if the tree has nothing for it to work
+    /// on.
     pub(super) fn choose(edit: Edit, tree: &Tree, rng: &mut Rng) -> Option<Self> {
         let path = match edit {
             Edit::Create | Edit::Symlink | Edit::Mkdir => free_name(tree, rng)?,
@@ -113,7 +115,8 @@ impl Change {
         })
     }
 
-    /// If the edit fails, the model no longer knows the paths that it could have changed.
+    /// Applies the edit under `root` and to the model. If the edit fails, the model marks every
+    /// path that it could have changed as unknown.
     pub(super) fn apply(&self, root: &Path, files: &mut Files) -> io::Result<()> {
         let mut after = files.tree.clone();
         self.apply_to_model(&mut after);
@@ -195,7 +198,7 @@ impl Change {
         }
     }
 
-    /// No file has such a name, so a path never leads through a symlink.
+    /// Returns a name that no file has, so that a path never leads through a symlink.
     fn symlink_target(&self) -> PathBuf {
         format!("nowhere-{}", self.offset).into()
     }
@@ -230,7 +233,8 @@ impl Edit {
     }
 }
 
-/// There are few names to choose from, so that the names of deleted files are often used again.
+/// Chooses an unused path. There are few names to choose from, so deleted files' names are often
+/// reused.
 fn free_name(tree: &Tree, rng: &mut Rng) -> Option<PathBuf> {
     let mut directories = tree.paths_where(|entry| entry.content == Content::Directory);
     directories.push(PathBuf::new());
@@ -241,7 +245,7 @@ fn free_name(tree: &Tree, rng: &mut Rng) -> Option<PathBuf> {
     ))
 }
 
-/// Mostly less than a few blocks, and now and then enough for several of a snapshot's chunks.
+/// Returns random bytes: usually a few kilobytes or less, but sometimes enough for several chunks.
 fn random_data(rng: &mut Rng) -> Vec<u8> {
     let longest = match rng.u8(..24) {
         0 => 3 << 20,

@@ -1,5 +1,5 @@
-//! What goes wrong: crashes, dropped dentries and outages. Each ends with a check of the workspaces
-//! that it could have harmed.
+//! The soak test's faults: crashes, dropped dentries and outages. Each ends with a check of the
+//! workspaces that it could have harmed.
 
 use super::model::UpperKey;
 use super::plan::{Crash, Outage, StoreKind};
@@ -10,7 +10,7 @@ use std::process::Stdio;
 use std::time::Duration;
 use std::{fs, io, thread};
 
-/// The places in a checkpoint at which a debug build can be made to wait: see its `fault.rs`.
+/// The points in a checkpoint at which a debug build can be paused. See `awc-user/src/fault.rs`.
 const CHECKPOINT_POINTS: [&str; 9] = [
     "read",
     "thawed",
@@ -25,7 +25,7 @@ const CHECKPOINT_POINTS: [&str; 9] = [
 
 pub(super) struct ActiveOutage {
     kind: Outage,
-    /// The host whose volume is full.
+    /// The host whose volume is full, if the outage is `FullVolume`.
     host: usize,
     lost_pack: Option<String>,
 }
@@ -37,7 +37,7 @@ impl World {
             .is_some_and(|outage| outage.kind == kind)
     }
 
-    /// Whether an outage allows this host to refuse commands. A slow store allows nothing.
+    /// Whether the current outage allows this host to refuse commands. A slow store never does.
     pub(super) fn is_impaired(&self, host: usize) -> bool {
         self.outage
             .as_ref()
@@ -58,7 +58,8 @@ impl World {
             }
     }
 
-    /// The host whose volume is full, so that faults combine, or else one that has something to lose.
+    /// Chooses the host for a fault: the one whose volume is full, so that faults combine, or else
+    /// one that has an upper.
     fn host_to_harm(&mut self) -> usize {
         let owners = Vec::from_iter(self.model.uppers.keys().map(|key| key.host));
         (self.full_host().or_else(|| self.rng.choice(owners))).unwrap_or(0)
@@ -92,7 +93,8 @@ impl World {
     }
 
     pub(super) fn crash_during_checkpoint(&mut self, crash: Crash) {
-        // The model must be able to ask afterwards whether the head has moved.
+        // Skip this during an outage that would keep the test from asking whether the head has
+        // moved.
         let is_answerable =
             !self.has_outage(Outage::FullVolume) && !self.has_outage(Outage::StoreDown);
         let Some(key) = self.choose_upper(|upper| is_answerable && upper.path.is_some()) else {
@@ -123,7 +125,7 @@ impl World {
         self.allow_catching_up();
     }
 
-    /// Tells the model what `crash` may have cost, and checks that it cost no more.
+    /// Tells the model what `crash` is allowed to have lost, and checks that nothing else was lost.
     fn recover(&mut self, host: usize, crash: Crash) {
         for key in self.model.uppers_where(|key, _| key.host == host) {
             match crash {
@@ -141,7 +143,8 @@ impl World {
     pub(super) fn begin(&mut self, kind: Outage) {
         let (host, mut lost_pack) = (self.host_to_harm(), None);
         if self.plan.expires_uppers {
-            // An upper that is due goes now, so that its deletion is not judged by the outage.
+            // Let uppers that are about to expire do so now. Otherwise the outage could fail the
+            // check of a deletion that was correct when it happened.
             thread::sleep(Duration::from_millis(1500));
             self.refresh_all();
         }
@@ -153,7 +156,7 @@ impl World {
             Outage::SlowStore => self.store.set_slow(true),
             Outage::StoreDown => self.store.set_down(true),
             Outage::LostPack => {
-                // Later checkpoints are likeliest to need the newer packs.
+                // Prefer newer packs, which later checkpoints are the most likely to need.
                 let packs = self.store.list_packs();
                 let index = self
                     .rng
@@ -175,7 +178,8 @@ impl World {
     }
 
     pub(super) fn repair(&mut self) {
-        // An upper that went during the outage is judged by the store as it was then.
+        // Check the uppers that were deleted during the outage now, while the store is still
+        // unrepaired.
         self.refresh_all();
         let Some(outage) = self.outage.take() else {
             return;

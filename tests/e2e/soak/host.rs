@@ -1,11 +1,12 @@
-//! The seeds that CI runs, and the test through which `cargo xtask soak` runs any other.
+//! The soak tests with the fixed seeds that CI runs, and the test through which `cargo xtask soak`
+//! runs any other seed.
 
 use super::plan::{ACTIONS, Plan};
 use super::world;
 use std::env;
 
 const STEPS: usize = 100;
-/// One for each kind of state volume, in the order of `plan::FILESYSTEMS`.
+/// One seed for each kind of state volume, in the order of `plan::FILESYSTEMS`.
 const SEEDS: [u64; 4] = [260, 153, 374, 375];
 
 #[test]

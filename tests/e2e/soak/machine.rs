@@ -1,4 +1,4 @@
-//! One simulated host: a daemon and its state volume.
+//! One simulated host of the soak test: a daemon and its state volume.
 
 use super::plan::{Crash, Filesystem, Plan};
 use awc_tests::{Daemon, DaemonBuilder, Fs, MIB, Sandbox, Volume, eventually};
@@ -15,13 +15,13 @@ pressure.relax_after = "100ms"
 "#;
 
 pub(super) struct Machine {
-    // Dropped in this order.
+    // The daemon must be dropped before its volume.
     pub daemon: Daemon,
     pub volume: Volume,
 }
 
 impl Machine {
-    /// `builder` has the settings of the store.
+    /// Makes the volume and starts the daemon. `builder` must already have the store's settings.
     pub(super) fn start(sandbox: &Sandbox, plan: &Plan, builder: DaemonBuilder) -> Self {
         let volume = match plan.filesystem {
             Filesystem::Ext4With4KibBlocks => Volume::builder(Fs::Ext4, 512 * MIB),
@@ -45,13 +45,13 @@ impl Machine {
         Self { daemon, volume }
     }
 
-    /// What `awc --json ARGS` prints, or its error.
+    /// Runs `awc --json ARGS`, and returns its output or its error as `CODE: message`.
     pub(super) fn awc(&self, args: &[&str]) -> Result<Value, String> {
         let output = self.daemon.client(&["--json"]).args(args).output().unwrap();
         if output.status.success() {
             return Ok(serde_json::from_slice(&output.stdout).unwrap());
         }
-        // Warnings come before the error.
+        // The error is the last line of stderr, after any warnings.
         let printed = String::from_utf8_lossy(&output.stderr);
         let last: Value =
             serde_json::from_str(printed.lines().last().unwrap_or("")).unwrap_or_default();
@@ -77,7 +77,8 @@ impl Machine {
         }
     }
 
-    /// A remount makes the kernel forget a filesystem's unused dentries, as memory pressure would.
+    /// Makes the kernel drop the mounts' unused dentries, as memory pressure would, by remounting
+    /// them.
     pub(super) fn drop_dentries(&self) {
         let common = MsFlags::MS_REMOUNT | MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
         let lower = common | MsFlags::MS_RDONLY | MsFlags::MS_NOATIME;
@@ -90,7 +91,7 @@ impl Machine {
         }
     }
 
-    /// Fills the volume again after the daemon has had time to evict its cache.
+    /// Fills the volume, gives the daemon time to evict its cache, and fills the volume again.
     pub(super) fn fill_volume(&self) {
         self.volume.fill_to(0);
         std::thread::sleep(std::time::Duration::from_millis(300));
@@ -113,7 +114,8 @@ impl Machine {
     }
 }
 
-/// Where filesystems of the type `kind` are mounted beneath `top`, which has no space in its name.
+/// Returns the mount points of the filesystem type `kind` beneath `top`, whose path must have no
+/// spaces.
 pub(super) fn mount_points(kind: &str, top: &Path) -> Vec<PathBuf> {
     let table = fs::read_to_string("/proc/thread-self/mounts").unwrap();
     let rows = table.lines().map(|line| Vec::from_iter(line.split(' ')));

@@ -1,4 +1,4 @@
-//! Random operations and faults on real daemons, checked against a reference model.
+//! The soak test: random operations and faults on real daemons, checked against a reference model.
 //! `docs/testing.md` says what the model promises, and how to replay a seed.
 //!
 //! To add an operation or a fault, give it an `Action` and a weight in `plan.rs`, a method in
@@ -18,7 +18,8 @@ mod tree;
 mod watchdog;
 mod world;
 
-/// Short enough for the guest, whose kernels treat an overlay's dentries differently.
+/// This run is short enough for the QEMU guest, whose kernels treat overlayfs's dentries
+/// differently from the host's.
 #[test]
 fn a_short_seed_keeps_every_promise() {
     world::run(244, 14);

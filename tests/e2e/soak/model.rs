@@ -1,5 +1,5 @@
-//! The reference model: what each snapshot and each upper must hold, and which of an upper's
-//! paths a power cut may take back. It does no I/O.
+//! The soak test's reference model: what each snapshot and each upper must hold, and which of an
+//! upper's changes a power cut may undo. The model does no I/O.
 
 use super::tree::Tree;
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 #[derive(Default)]
 pub(super) struct Model {
-    /// In the order in which they were made. Other fields refer to a snapshot by its index here.
+    /// Every snapshot, oldest first. Other fields refer to a snapshot by its index here.
     pub snapshots: Vec<Snapshot>,
     pub workspaces: BTreeMap<String, Workspace>,
     pub uppers: BTreeMap<UpperKey, Upper>,
@@ -22,7 +22,7 @@ pub(super) struct Snapshot {
 /// What the store knows of a workspace.
 pub(super) struct Workspace {
     pub head: usize,
-    /// After an `rm`, which ends the workspace unless another host has had the lease since.
+    /// Set by an `rm`, which ends the workspace unless another host has held the lease since.
     pub may_have_ended: bool,
 }
 
@@ -36,14 +36,15 @@ pub(super) struct UpperKey {
 pub(super) enum Mounting {
     Mounted,
     Unmounted,
-    /// A command failed during an outage, and the daemon has not yet said what it left.
+    /// A command failed during an outage, and `awc ls` has not yet shown whether the upper is
+    /// mounted.
     Unknown,
 }
 
 /// Why a daemon deletes an upper.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Deletion {
-    /// A resume or the end of the grace period replaces it with the head.
+    /// A resume or the end of the grace period replaces the upper with the workspace's head.
     Replacement,
     Rm,
     RmWithDiscard,
@@ -51,18 +52,20 @@ pub(super) enum Deletion {
 
 /// One host's copy of a workspace.
 pub(super) struct Upper {
-    /// As `awc ls` shows it. A resume that replaces the upper changes it.
+    /// The id that `awc ls` shows. It changes when a resume replaces the upper.
     pub id: String,
     pub files: Files,
     pub mounting: Mounting,
-    /// `None` while it is unmounted, or an outage keeps its mount from coming back.
+    /// The mount point. `None` while the upper is unmounted, or an outage keeps it from being
+    /// remounted.
     pub path: Option<PathBuf>,
     pub base: usize,
-    /// Its last checkpoint, or else its base.
+    /// The upper's last checkpoint, or else its base.
     pub saved: usize,
-    /// The head that it goes on from. It is stale once another host has moved the head.
+    /// The head that this upper continues from. The upper is stale once another host moves the
+    /// head.
     pub follows: usize,
-    /// The reason by which it is judged if it is found to be gone.
+    /// The reason that the checks assume if they find that the upper has been deleted.
     pub deletion: Deletion,
 }
 
@@ -71,7 +74,8 @@ pub(super) struct Files {
     pub tree: Tree,
     /// Every path that has been edited. Those that no longer exist must stay absent.
     pub edited: BTreeSet<PathBuf>,
-    /// The daemon counts even an edit that was undone as an unsaved change.
+    /// Whether any edit followed the last checkpoint. The daemon may count even an edit that was
+    /// undone as an unsaved change.
     pub is_edited_since_checkpoint: bool,
     /// Paths that have changed since they were last made durable.
     unsynced: BTreeSet<PathBuf>,
@@ -97,15 +101,16 @@ impl Files {
         }
     }
 
-    /// Records an fsync of `path` and of each directory above it. The path is promised only if
-    /// those directories were durable already, because filesystems differ about the rest.
+    /// Records an fsync of `path` and of each directory above it. The model treats the path as
+    /// durable only if those directories already were, because filesystems differ in the other
+    /// cases.
     pub(super) fn record_fsync(&mut self, path: &Path) {
         if !(path.ancestors().skip(1)).any(|above| self.unsynced.contains(above)) {
             self.unsynced.remove(path);
         }
     }
 
-    /// Records a checkpoint, an unmount or a clean shutdown, each of which makes everything durable.
+    /// Records a checkpoint, an unmount or a clean shutdown, which makes everything durable.
     pub(super) fn record_sync(&mut self) {
         self.unsynced.clear();
     }
@@ -201,7 +206,7 @@ impl Model {
         snapshot
     }
 
-    /// Records that a workspace which had ended was started again from the base of a surviving upper.
+    /// Records that a removed workspace was recreated from the base of a surviving upper.
     pub(super) fn record_new_start(&mut self, name: &str, base: usize) {
         self.workspace(name).head = base;
         for key in self.uppers_where(|key, upper| key.name == name && upper.base == base) {

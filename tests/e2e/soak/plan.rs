@@ -1,4 +1,5 @@
-//! What a seed does. The plan depends on the seed alone, and never on what the daemons answer.
+//! Turns a seed into the plan of a soak run. The plan depends on the seed alone, and never on what
+//! the daemons answer.
 //!
 //! Each seed enables a random subset of the actions and edits ("swarm testing"). A bug that one
 //! common action triggers then cannot hide the bugs behind it in every seed.
@@ -14,7 +15,7 @@ pub(super) enum Filesystem {
     Btrfs,
 }
 
-/// Consecutive seeds take these in turn.
+/// The state volume's filesystems. Consecutive seeds use them in turn.
 pub(super) const FILESYSTEMS: [Filesystem; 4] = [
     Filesystem::Ext4With4KibBlocks,
     Filesystem::Ext4With1KibBlocks,
@@ -69,7 +70,7 @@ pub(super) enum Action {
     Repair,
 }
 
-/// How often each action is chosen, in the seeds that enable it.
+/// Each action and its weight, which says how often it is chosen in the seeds that enable it.
 pub(super) const ACTIONS: [(Action, usize); 21] = [
     (Action::Edit, 26),
     (Action::Checkpoint, 12),
@@ -95,7 +96,7 @@ pub(super) const ACTIONS: [(Action, usize); 21] = [
 ];
 
 impl Action {
-    /// The share of seeds that enable it.
+    /// The percentage of seeds that enable this action.
     fn percent_of_seeds(self) -> u8 {
         match self {
             Self::Edit | Self::Checkpoint | Self::Fork | Self::Resume => 100,
@@ -119,7 +120,7 @@ pub(super) struct Step {
 pub(super) struct Plan {
     pub filesystem: Filesystem,
     pub store: StoreKind,
-    /// Whether the daemons delete a saved upper a second after its unmount, and not after an hour.
+    /// Whether the daemons delete a saved upper one second after its unmount, instead of one hour.
     pub expires_uppers: bool,
     pub edits: Vec<Edit>,
     pub steps: Vec<Step>,
@@ -139,7 +140,7 @@ impl Plan {
             .collect();
         let enabled: Vec<Action> = (ACTIONS.into_iter())
             .filter(|(action, _)| rng.u8(..100) < action.percent_of_seeds())
-            // Only a store of its own can be slowed without slowing the state volume.
+            // A store on the state volume cannot be slowed without slowing that whole volume.
             .filter(|&(action, _)| {
                 action != Action::Begin(Outage::SlowStore) || store != StoreKind::OnStateVolume
             })
@@ -159,7 +160,8 @@ impl Plan {
     }
 }
 
-/// Each outage is followed by a few other steps and then by its repair.
+/// Chooses `length` random steps. Each outage is followed by a few other steps and then by its
+/// repair.
 fn choose_steps(rng: &mut Rng, enabled: &[Action], length: usize) -> Vec<Step> {
     let (mut steps, mut repair_at) = (Vec::new(), None);
     while steps.len() < length {

@@ -14,13 +14,14 @@ use std::path::{Path, PathBuf};
 
 #[derive(Default)]
 pub(super) struct Reading {
-    /// Where the mount broke a promise.
+    /// A description of each way in which the mount differs from the model.
     pub problems: Vec<String>,
     /// The whole tree, unless an error cut the reading short.
     pub found: Option<Tree>,
 }
 
-/// An error that `is_excused` is no problem, and ends the reading.
+/// Compares the mount at `root` with `files`. An error that `is_excused` accepts ends the reading,
+/// and does not count as a problem.
 pub(super) fn read(
     root: &Path,
     files: &Files,

@@ -1,4 +1,4 @@
-//! The store of a run, and the ways in which the test makes it fail.
+//! The store of a soak run, and the ways in which the test makes it fail.
 
 use super::machine::Machine;
 use super::plan::{Action, Outage, Plan, StoreKind};
@@ -8,7 +8,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-/// Where the operator's objects are, in a directory and in the test's bucket.
+/// The prefix of the operator's objects, both in a directory store and in the test's bucket.
 const TENANT: &str = "tenants/default";
 const PACKS_IN_BUCKET: &str = "test/tenants/default/packs/";
 
@@ -16,7 +16,7 @@ pub(super) struct Store {
     backend: Backend,
     /// The names of the packs, oldest first. Names are random, so a seed chooses a pack by its age.
     packs: Vec<String>,
-    /// Holds the content of the pack that is lost.
+    /// The file that keeps a copy of the lost pack until it is restored.
     lost_copy: PathBuf,
 }
 
@@ -74,7 +74,8 @@ impl Store {
         }
     }
 
-    /// A directory goes down by changing places with a file, so that every path in it gives ENOTDIR.
+    /// Takes the store down or brings it back. For a directory store, the tenant's directory is
+    /// swapped with a file, so that every path in it gives ENOTDIR.
     pub(super) fn set_down(&self, is_down: bool) {
         match &self.backend {
             Backend::Directory(directory, _) => {
@@ -93,7 +94,8 @@ impl Store {
         }
     }
 
-    /// The packs that the store has now, oldest first if this is called after every upload.
+    /// Returns the packs that the store has now. They are oldest first if this is called after
+    /// every upload.
     pub(super) fn list_packs(&mut self) -> &[String] {
         let mut present: Vec<String> = match &self.backend {
             Backend::Directory(directory, _) => {
@@ -101,7 +103,7 @@ impl Store {
                 let names = entries
                     .flatten()
                     .map(|entry| entry.file_name().into_string().unwrap());
-                // The others are files that are still being written.
+                // A name with `#` is a staging file, which is not a pack yet.
                 names.filter(|name| !name.contains('#')).collect()
             }
             Backend::Bucket(s3) => {

@@ -36,7 +36,7 @@ impl fmt::Debug for Content {
 pub(super) struct Entry {
     pub content: Content,
     pub mode: u32,
-    /// Hard links have the same number. It means nothing outside its own tree.
+    /// Hard links share this number. It cannot be compared between trees.
     pub inode: u64,
 }
 
@@ -50,7 +50,7 @@ impl Tree {
         wanted.map(|(path, _)| path.clone()).collect()
     }
 
-    /// `path` and its hard links, in order. It is empty if there is no such path.
+    /// Returns `path` and its hard links, sorted, or nothing if there is no such path.
     pub(super) fn links_of(&self, path: &Path) -> Vec<PathBuf> {
         let inode = self.0.get(path).map(|entry| entry.inode);
         self.paths_where(|entry| Some(entry.inode) == inode)
@@ -100,7 +100,7 @@ impl Tree {
         }
     }
 
-    /// How the type, content or mode at `path` differs from what `self` expects.
+    /// Describes how `found` differs in type, content or mode from this tree's entry at `path`.
     pub(super) fn difference_at(&self, path: &Path, found: Option<&Entry>) -> Option<String> {
         let expected = self.0.get(path);
         let [left, right] =
@@ -119,7 +119,8 @@ impl Tree {
         })
     }
 
-    /// Every difference from `found`, hard links included, at the paths that are `compared`.
+    /// Describes every difference from `found`, including in hard links, at the paths that
+    /// `compared` accepts.
     pub(super) fn differences(
         &self,
         found: &Self,

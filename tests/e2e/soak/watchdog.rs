@@ -1,5 +1,6 @@
-//! Turns a step that hangs into a failure. A read of a workspace waits for as long as its daemon is
-//! dead or stuck, so the watchdog aborts the sandbox's FUSE connections, which fails that read.
+//! Turns a soak step that hangs into a failure. A read in a workspace waits for as long as its
+//! daemon is dead or stuck, so the watchdog aborts the sandbox's FUSE connections to fail that
+//! read.
 
 use super::machine::mount_points;
 use awc_tests::{Sandbox, patience};
@@ -7,7 +8,7 @@ use nix::mount::{MntFlags, umount2};
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::thread;
 
-/// Its thread ends when it is dropped.
+/// A handle to the watchdog's thread, which ends when the handle is dropped.
 pub(super) struct Watchdog(Sender<()>);
 
 impl Watchdog {

@@ -1,4 +1,4 @@
-//! One run of a seed: the hosts, the store and the model, and the loop over the plan's steps.
+//! One soak run: the hosts, the store and the model, and the loop over the plan's steps.
 
 use super::edits;
 use super::faults::ActiveOutage;
@@ -19,15 +19,17 @@ pub(super) struct World {
     /// Seeded afresh for each step, so that one step's choices do not shift those of the next.
     pub rng: Rng,
     pub outage: Option<ActiveOutage>,
-    /// Until then a daemon may still be catching up with a fault, so a refused request is repeated.
+    /// Until this time a daemon may still be recovering from a fault, so a refused request is
+    /// retried.
     settled_at: Instant,
     names_given: u32,
-    // Dropped in this order.
+    // The machines must be dropped before the store that they use.
     pub machines: Vec<Machine>,
     pub store: Store,
 }
 
-/// Prints each step as it goes. The test harness shows that log if the test fails.
+/// Runs `length` steps of `seed`, and prints each one. The test harness shows that log on a
+/// failure.
 pub(super) fn run(seed: u64, length: usize) {
     let Some(sandbox) = Sandbox::new() else {
         return;
@@ -152,8 +154,8 @@ impl World {
             if may_refuse {
                 return None;
             }
-            // A child that another test's thread is starting has this process's open files until
-            // it runs its program, and so can keep a workspace busy for a moment.
+            // When another test's thread starts a child, the child holds this process's open files
+            // until it calls exec. That can keep a workspace busy for a moment.
             let may_be_inherited = refusal.to_string().contains("a process has a file")
                 && started.elapsed() < Duration::from_secs(10);
             assert!(
@@ -172,7 +174,8 @@ pub(super) fn text(value: &Value) -> &str {
         .unwrap_or_else(|| panic!("{value} is not a string"))
 }
 
-/// Says where a run failed, after the daemons' logs.
+/// Prints the seed and the step when a run fails. It is dropped last, so this follows the daemons'
+/// logs.
 struct Position {
     seed: u64,
     step: String,

@@ -1,4 +1,5 @@
-//! Stall is seen through a partition, and in device-mapper above a disk that is healthy.
+//! Tests that a stall is detected through a partition, and in a device-mapper device on a healthy
+//! disk.
 
 use super::{check_hang, check_slowness, slow_ext4};
 use awc_tests::{Fs, MIB, Volume, VolumeBuilder};
@@ -23,6 +24,7 @@ fn a_suspended_table_raises_the_level() {
 #[test]
 #[ignore = "needs the QEMU guest"]
 fn a_delaying_table_raises_the_level() {
-    // The table can bring the readers into step, and all are then young for part of each round.
+    // dm-delay can release the readers together. For part of each round none has then waited long
+    // enough to count as stalled, so the expected share is lower than on a plain disk.
     check_slowness(mapped_ext4(), Duration::from_millis(400), 0.55);
 }

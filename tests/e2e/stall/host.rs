@@ -1,4 +1,5 @@
-//! Stall on a plain disk. The guest sees the same through a partition and device-mapper.
+//! Tests stall detection on a plain disk. `guest.rs` does the same for partitions and
+//! device-mapper.
 
 use super::{check_hang, check_slowness, share, slow_ext4, watching};
 use crate::support::{column, fio, items};

@@ -1,5 +1,5 @@
-//! Slow and hung devices raise the level while that lasts. Every wait here polls `awc status`,
-//! whose failure fails the test, so each also shows that it answers throughout.
+//! Tests that a slow or hung device raises its volume's level until it recovers. The waits poll
+//! `awc status` and fail if it fails, so they also show that the daemon answers throughout.
 
 mod guest;
 mod host;
@@ -18,7 +18,8 @@ fn watching(volumes: &[&Volume]) -> DaemonBuilder {
         .config("pressure.relax_after = \"500ms\"")
 }
 
-/// The share of `kind`, `some` or `full`, that `source` reports in a volume's entry.
+/// Returns the share of time stalled that `source` reports in a volume's status entry. `kind` is
+/// `some` or `full`.
 fn share(entry: &Value, source: &str, kind: &str) -> f64 {
     let stall = items(&entry["stall"])
         .iter()
@@ -42,7 +43,8 @@ fn check_hang(volume: VolumeBuilder) {
     let daemon = watching(&[&volume, &idle])
         .tenant("stuck", &cgroup)
         .start(&sandbox);
-    // The volume's own counter, because a busy machine makes any process wait for its disk.
+    // Use the tenant's stall on this volume alone, because on a busy machine any process also waits
+    // for the host's disk.
     let waited = || {
         daemon.tenant("stuck")["volumes"][0]["stall_seconds"]
             .as_f64()
@@ -67,7 +69,7 @@ fn check_hang(volume: VolumeBuilder) {
     eventually("the tenant's stall grows", || waited() > so_far + 0.2);
     assert_eq!(writer.exited(), None);
 
-    // The host's PSI is high, and is not this volume's.
+    // The host-wide PSI is high now, but it must not be attributed to the idle volume.
     let entry = daemon.volume(idle.name());
     assert_eq!(share(&entry, "psi", "some"), 0.0, "{entry}");
 
@@ -89,7 +91,8 @@ fn check_hang(volume: VolumeBuilder) {
     assert_eq!(daemon.transitions(&idle), [] as [Value; 0]);
 }
 
-/// `delay` must keep 16 readers waiting for longer than the threshold while others complete.
+/// Checks that a slow device raises the level. `delay` must keep some of 16 readers waiting for
+/// longer than the stall threshold while the requests of others complete.
 fn check_slowness(volume: VolumeBuilder, delay: Duration, least_share: f64) {
     let Some(sandbox) = Sandbox::new() else {
         return;
@@ -97,14 +100,15 @@ fn check_slowness(volume: VolumeBuilder, delay: Duration, least_share: f64) {
     let volume = volume.mount(&sandbox);
     let file = volume.path().join("file");
     run(&mut sandbox.workload("direct", &file, 8 * MIB));
-    // PSI would call it "full" whenever the machine has nothing else to do.
+    // Use only eBPF. PSI would report a "full" stall whenever the machine has nothing else to run.
     let daemon = watching(&[&volume])
         .config("pressure.stall_source = \"ebpf\"")
         .start(&sandbox);
 
     volume.set_delay(delay);
     let reader = |_| {
-        // Out of step, or a device that delays them side by side would complete all together.
+        // Stagger the readers. A device that delays requests in parallel would otherwise complete
+        // them all at the same moment.
         thread::sleep(Duration::from_millis(25));
         let input = format!("if={}", file.display());
         Process::spawn(tool("dd").args([

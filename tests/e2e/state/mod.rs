@@ -1,4 +1,5 @@
-//! The daemon's own database, on volumes that are full or hung, and under other programs' locks.
+//! Tests the daemon's own database on volumes that are full or hung, and under other programs'
+//! locks.
 
 mod host {
     mod database;

@@ -1,4 +1,5 @@
-//! From `mount` to `rm`, and what the kernels differ in.
+//! Tests one workspace from `awc mount` to `awc rm`, including the behaviour that differs by
+//! kernel.
 
 use super::rig::{ALICE, Rig, overlays, path, read};
 use awc_tests::{Sandbox, eventually, in_guest};
@@ -30,7 +31,8 @@ fn a_workspace_keeps_its_changes_until_they_are_discarded() {
     assert_eq!((root.uid(), root.mode() & 0o7777), (ALICE, 0o775));
     assert!(overlays(&sandbox)[0].contains("rw,nosuid,nodev"));
 
-    // On pure cgroup v2, the cgroup that this starts from has processes and a memory limit.
+    // The QEMU guest has only cgroup v2. There, `awc run` must work from a cgroup that has both
+    // processes and a memory limit.
     if in_guest() {
         rig.cgroup(ALICE).write("memory.max", "256M");
     }
@@ -58,7 +60,7 @@ fn a_workspace_keeps_its_changes_until_they_are_discarded() {
     assert_eq!(read(job.join("notes")), "mine\n");
     assert_eq!(read(job.join("moved/link")), "linkedmore\n");
 
-    // A mount that was detached lazily is in no mount table, and still writes to the upper.
+    // A lazily unmounted workspace is in no mount table, but can still write to its upper.
     let open = fs::File::open(&job).unwrap();
     nix::mount::umount2(&job, nix::mount::MntFlags::MNT_DETACH).unwrap();
     rig.refused(ALICE, &["rm", "job", "--discard"], 1, "still in use");

@@ -1,4 +1,4 @@
-//! Workspaces through the daemon, with two unprivileged tenants.
+//! Tests workspaces through a real daemon, with two unprivileged tenants.
 
 pub(crate) mod checkpoints;
 mod host;

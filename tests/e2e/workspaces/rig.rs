@@ -1,4 +1,5 @@
-//! A daemon with the tenants alice and bob, and their commands, each in its own cgroup.
+//! A fixture: a daemon with the tenants alice and bob, whose commands each run in their tenant's
+//! cgroup.
 
 use awc_tests::{Cgroup, Daemon, DaemonBuilder, Process, Sandbox, eventually_some, run, tool};
 use serde_json::Value;
@@ -22,7 +23,8 @@ impl<'a> Rig<'a> {
         Self::start(sandbox, Daemon::builder(), "")
     }
 
-    /// `bobs` is added to bob's entry. Each tenant has a snapshot `base`, which root imported.
+    /// Starts the daemon, and imports a snapshot named `base` for each tenant. `bobs` is appended
+    /// to bob's `[[tenants]]` entry in the config.
     pub(crate) fn start(sandbox: &'a Sandbox, builder: DaemonBuilder, bobs: &str) -> Self {
         let daemon = builder
             .watch(&[])
@@ -45,7 +47,8 @@ impl<'a> Rig<'a> {
         Self { daemon, sandbox }
     }
 
-    /// Where a user's commands start. Root's is in no tenant's subtree.
+    /// Returns the cgroup in which the user's commands start. Root's cgroup belongs to neither
+    /// tenant.
     pub(crate) fn cgroup(&self, uid: u32) -> Cgroup {
         self.sandbox.cgroup(match uid {
             ALICE => "alice",
@@ -66,7 +69,8 @@ impl<'a> Rig<'a> {
         serde_json::from_str(&run(self.command(uid, &["--json"]).args(args))).unwrap()
     }
 
-    /// The error of a command that must fail with this status and these words.
+    /// Runs a command that must exit with `status` and a message containing `words`. Returns its
+    /// error.
     #[track_caller]
     pub(crate) fn refused(&self, uid: u32, args: &[&str], status: i32, words: &str) -> Value {
         let output = self.command(uid, &["--json"]).args(args).output().unwrap();
@@ -77,7 +81,7 @@ impl<'a> Rig<'a> {
         error
     }
 
-    /// A new workspace on `base`.
+    /// Mounts a new workspace on the snapshot `base`, and returns its path.
     #[track_caller]
     pub(crate) fn mount(&self, uid: u32, name: &str) -> PathBuf {
         path(&self.awc(uid, &["mount", "base", "--name", name]))
@@ -88,7 +92,7 @@ impl<'a> Rig<'a> {
         run(&mut self.command(uid, &["run", workspace, "--", "sh", "-ec", script]))
     }
 
-    /// Starts a script and returns once it has printed its first line, with that line.
+    /// Starts a script in a workspace, and returns the process and the first line that it prints.
     pub(crate) fn start_sh(&self, uid: u32, workspace: &str, script: &str) -> (Process, String) {
         let mut command = self.command(uid, &["run", workspace, "--", "sh", "-c", script]);
         let mut process = Process::spawn(command.stdout(Stdio::piped()));
@@ -112,7 +116,7 @@ impl<'a> Rig<'a> {
         self.wait_for(name, |row| row["state"] == state)
     }
 
-    /// One of alice's workspaces as it is stored.
+    /// Returns the directory that holds the upper and the record of alice's workspace `name`.
     pub(crate) fn home(&self, name: &str) -> PathBuf {
         self.daemon.state_dir().join("workspaces/alice").join(name)
     }
@@ -124,14 +128,14 @@ impl<'a> Rig<'a> {
     }
 }
 
-/// Whether a script that is not under `awc run` succeeds.
+/// Whether `script` succeeds when `uid` runs it outside `awc run`, with `argument` as `$1`.
 pub(crate) fn can(uid: u32, script: &str, argument: &Path) -> bool {
     let mut sh = tool("sh");
     sh.args(["-ec", script, "sh"]).arg(argument);
     sh.uid(uid).gid(uid).output().unwrap().status.success()
 }
 
-/// The lines of the mount table that are workspaces in this sandbox.
+/// Returns the lines of the mount table for this sandbox's workspaces.
 pub(crate) fn overlays(sandbox: &Sandbox) -> Vec<String> {
     let table = fs::read_to_string("/proc/thread-self/mountinfo").unwrap();
     let is_ours =
@@ -141,7 +145,7 @@ pub(crate) fn overlays(sandbox: &Sandbox) -> Vec<String> {
 
 #[track_caller]
 pub(crate) fn error_of(output: &Output) -> Value {
-    // Warnings come first.
+    // The error is the last line of stderr, after any warnings.
     let printed = String::from_utf8_lossy(&output.stderr);
     let document: Result<Value, _> = serde_json::from_str(printed.lines().last().unwrap_or(""));
     document.unwrap_or_else(|_| panic!("no error in {output:?}"))["error"].take()

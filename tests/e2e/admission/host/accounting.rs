@@ -1,4 +1,4 @@
-//! The bound on the files whose writer the kernel remembers.
+//! Tests `accounting.max_dirty_files`, which limits how many files' writers the probes remember.
 
 use crate::admission::*;
 use awc_tests::{Fs, MIB, Sandbox, Volume};
@@ -15,7 +15,8 @@ fn writeback_of_more_dirty_files_than_are_remembered_is_the_systems() {
         .config(&format!("cgroups = [{:?}]", cgroup.name()))
         .config(&format!("[[volumes]]\npath = {:?}", volume.path()))
         .start(&sandbox);
-    // A page each, and appended, because ext4 writes a truncated file back when it is closed.
+    // Each file gets one dirty page. The script appends, because ext4 writes a truncated file back
+    // as soon as it is closed.
     let mut writer = Command::new("sh");
     writer.args(["-c", "for name in $(seq 20480); do echo >> $name; done"]);
     cgroup.run(writer.current_dir(volume.path()));

@@ -1,4 +1,4 @@
-//! Nobody can use up the daemon's descriptors, or keep a connection by doing nothing.
+//! Tests that no client can use up the daemon's descriptors or keep an idle connection open.
 
 use crate::admission::*;
 use awc_tests::{Process, Sandbox, tool};
@@ -67,7 +67,7 @@ fn idle_strangers_and_scrapers_are_pushed_out_by_newer_ones() {
     let reply = ask(&daemon, STRANGER).reply();
     assert!(reply.status == 403 && reply.body["error"]["code"] == "PERMISSION_DENIED");
     assert_eq!(ask(&daemon, ALICE).reply().status, 200);
-    // The scrape that reads this has pushed one out too.
+    // The 100 scrapers pushed out 96 connections, and the scrape that reads the count one more.
     assert_refusals(&daemon, &[("metrics.max_connections", 97)]);
     assert!(descriptors(&daemon) < before + 20);
     assert!(strangers.remove(0).ends_in_silence());

@@ -1,4 +1,4 @@
-//! One tenant floods the socket.
+//! Tests that other callers are still served while one tenant floods the API socket.
 
 use crate::admission::*;
 use crate::support::assert_promtool_accepts;
@@ -9,7 +9,7 @@ fn a_flood_shuts_nobody_else_out_and_leaves_nothing_behind() {
     let Some(sandbox) = Sandbox::new() else {
         return;
     };
-    // So few slots and places to park that much of the flood is refused.
+    // The governor has so few slots and so short a queue that it refuses much of the flood.
     let daemon = daemon_with(
         "[api]\nread_timeout = \"1h\"\nmax_connections_per_tenant = 200\n\
          [governor]\nmax_concurrency = 8\nmax_waiters_per_tenant = 16\npark_deadline = \"1m\"",

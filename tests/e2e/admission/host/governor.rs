@@ -1,4 +1,5 @@
-//! The governor's gates. Slots are held by compactions that wait for the volume's lease.
+//! Tests the governor's limits on running requests, waiting requests and memory. To occupy a slot,
+//! a test starts a compaction that has to wait for the SQLite guard's volume lease.
 
 use crate::admission::*;
 use awc_tests::Sandbox;
@@ -59,7 +60,7 @@ fn parked_requests_are_bounded_and_leave_with_their_clients() {
     let lease = hold_lease(&daemon);
     let holders = [(); 2].map(|()| compact(&daemon, "", "", "{}"));
     wait_for_use(&daemon, "governor.max_concurrency", 2);
-    // A change goes on without its client, and keeps its slot.
+    // A request that changes state keeps running, and keeps its slot, after its client has left.
     drop(holders);
 
     let [leaver, mut stayer] = [ALICE; 2].map(|uid| ask(&daemon, uid));

@@ -1,11 +1,12 @@
-//! A mutation with a key happens once.
+//! Tests that a request with an idempotency key takes effect once, however often it is sent.
 
 use crate::admission::*;
 use awc_tests::Sandbox;
 
 const PATIENT: &str = "state.disk_guard_deadline_ms = 10000";
 
-/// Whether a successful answer was an earlier one's.
+/// Checks that the request succeeded, and returns whether its reply was replayed from an earlier
+/// request.
 #[track_caller]
 fn is_replay(mut connection: Connection) -> bool {
     let reply = connection.reply();

@@ -1,4 +1,4 @@
-//! What the daemon says about itself: its limits and its routes.
+//! Tests how the daemon describes itself: `awc limits` and the OpenAPI document.
 
 use crate::admission::*;
 use crate::manual::pages::{Page, assert_agree};

@@ -1,4 +1,4 @@
-//! The shape of errors, and the limits on a request's size and rate.
+//! Tests the format of API errors, and the limits on the size and rate of requests.
 
 use crate::admission::*;
 use awc_tests::Sandbox;

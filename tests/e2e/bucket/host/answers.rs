@@ -1,4 +1,5 @@
-//! A real server behind a proxy that answers as other servers do.
+//! Tests the daemon against slow, full and unusual S3 servers, which a proxy in front of a real
+//! server imitates.
 
 use super::*;
 use awc_tests::Process;
@@ -6,7 +7,8 @@ use std::time::Duration;
 
 #[test]
 fn a_slow_link_carries_an_upload_and_a_download() {
-    /// Longer than a request may be idle by default, and shorter than `cache.fetch_deadline`.
+    /// The time that each transfer takes. It is longer than a request may be idle by default, and
+    /// shorter than `cache.fetch_deadline`.
     const EACH: Duration = Duration::from_secs(33);
     let Some(sandbox) = Sandbox::new() else {
         return;
@@ -44,7 +46,7 @@ fn a_full_bucket_and_one_without_conditional_writes_fail_at_once() {
         (507, "snapshots", "the store has no space"),
         (501, "uploads", "conditional writes"),
     ] {
-        // A retry would succeed.
+        // The fault is injected only once, so the import would succeed if the daemon retried.
         let request = format!("PUT /awc/test/tenants/default/{directory}/");
         s3.proxy.inject_once(Fault::Status(status), &request);
         assert_fails_with(&mut import(&sandbox, &daemon, "base", 1000), words);

@@ -1,9 +1,10 @@
-//! What `awc doctor` says about a store.
+//! Tests what `awc doctor` reports about a store.
 
 use super::*;
 use std::os::unix::process::CommandExt;
 
-/// Each check of the store as `verdict name`, and the whole report.
+/// Runs `doctor`. Returns each check of the store as a text such as `ok write`, and the whole
+/// report.
 #[track_caller]
 fn verdicts(doctor: &mut Command) -> (Vec<String>, String) {
     let output = doctor.arg("--json").output().unwrap();

@@ -1,3 +1,5 @@
+//! Tests of the store that run on the host, and the helpers that they share.
+
 mod answers;
 mod doctor;
 mod settings;
@@ -9,12 +11,13 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::process::Command;
 
-/// Watches only the state volume, so that the host's disks decide nothing.
+/// Starts a daemon that watches only its state volume, so that the host's disks cannot affect a
+/// test.
 fn start(sandbox: &Sandbox, daemon: DaemonBuilder) -> Daemon {
     daemon.watch(&[]).ignore_stall().start(sandbox)
 }
 
-/// The command that imports one file of random bytes.
+/// Returns a command that imports one file of random bytes as the snapshot `name`.
 fn import(sandbox: &Sandbox, daemon: &Daemon, name: &str, bytes: u64) -> Command {
     let source = sandbox.new_dir("source");
     let mut file = File::create(source.join("random")).unwrap();

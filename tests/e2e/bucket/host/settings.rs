@@ -1,4 +1,4 @@
-//! Where the daemon sends its requests, and how it signs them.
+//! Tests the settings that choose the S3 endpoint, the credentials and server-side encryption.
 
 use super::*;
 use nix::mount::{MsFlags, mount};
@@ -34,8 +34,8 @@ fn with_keys_a_variable_gives_the_endpoint_unless_the_file_does() {
     ));
     assert_eq!(other.struck(), 0);
 
-    // This comes first because it sends no request: the test must stop here if the daemon ignores
-    // the variables, before such a daemon falls back to Amazon's address.
+    // This check sends no request, so it comes first. If the daemon ignores the environment, the
+    // test must stop here, before the next step would fall back to Amazon's address.
     let mut refused = S3::daemon_without_endpoint()
         .env("AWS_ENDPOINT_URL", &url(other.address()))
         .env("AWS_REGION", "not a region")
@@ -47,7 +47,8 @@ fn with_keys_a_variable_gives_the_endpoint_unless_the_file_does() {
     assert!(other.struck() > 0);
 }
 
-/// Gives the bucket's keys as an instance's role, on loopback in the test's network namespace.
+/// Starts a mock instance metadata service that hands out the test bucket's keys. It listens on
+/// loopback in the test's network namespace.
 fn start_metadata_service() -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
@@ -102,7 +103,7 @@ fn a_bucket_can_be_named_in_the_host_and_encrypted_by_the_server() {
     let Some(s3) = S3::start(&sandbox) else {
         return;
     };
-    // Only the name with the bucket in it resolves, and only in the sandbox.
+    // Only the host name that includes the bucket's name resolves, and only inside the sandbox.
     let hosts = sandbox.path().join("hosts");
     fs::write(&hosts, format!("127.0.0.1 {}.{}\n", S3::BUCKET, S3::DOMAIN)).unwrap();
     mount(

@@ -1,4 +1,4 @@
-//! The files in which a local store's objects are written before they get their names.
+//! Tests the clean-up of staging files, to which a local store writes objects before it names them.
 
 use super::*;
 use awc_tests::{Fs, Process, Volume, eventually, eventually_some};
@@ -26,7 +26,7 @@ fn is_stopped(daemon: &Daemon) -> bool {
     })
 }
 
-/// Stops the daemon in the middle of writing a pack, and returns its staging files.
+/// Pauses the daemon with SIGSTOP while it is writing a pack, and returns its staging files.
 fn stop_while_writing(sandbox: &Sandbox, daemon: &mut Daemon, packs: &Path) -> Vec<PathBuf> {
     let mut command = import(sandbox, daemon, "interrupted", 2 * MIB);
     command.arg("--replace");
@@ -51,7 +51,7 @@ fn staging_files_go_when_their_writer_has_died_and_not_before() {
     let Some(sandbox) = Sandbox::new() else {
         return;
     };
-    // The delay makes each sync long enough to be caught.
+    // The delay makes each sync last long enough for the test to stop the daemon during one.
     let volume = Volume::builder(Fs::Ext4, 256 * MIB).slow().mount(&sandbox);
     volume.set_delay(Duration::from_millis(10));
     let config = format!("store.url = \"file://{}\"", volume.path().display());
@@ -78,7 +78,8 @@ fn staging_files_go_when_their_writer_has_died_and_not_before() {
         assert_eq!(report["bytes"], bytes);
     }
 
-    // A start removes them too. An earlier version's have no lock, so they go by their age.
+    // A starting daemon also removes staging files. Those of an earlier release have no lock, so
+    // they are removed only when they are a day old.
     let [old, recent] = ["old#1", "recent#1"].map(|name| packs.join(name));
     let operators = volume.path().join("notes#1");
     for (path, hours) in [(&old, 25), (&recent, 23), (&operators, 25)] {

@@ -1,4 +1,4 @@
-//! Project quotas and btrfs, which the guest's kernel has.
+//! Tests containment with project quotas and on btrfs, using the QEMU guest's kernel.
 
 mod project_ids;
 
@@ -39,12 +39,13 @@ fn a_project_quota_stops_every_kind_of_hog() {
             .into_iter()
             .chain([("buffered", 8)])
         {
-            // Not as root, who can pass a project quota through a mapping.
+            // The hogs do not run as root, who can exceed a project quota by writing through a
+            // mapping.
             let start =
                 |number| Hog::start(&site, (BOB, "bob"), method, &format!("out{number}"), 1);
             let mut hogs = Vec::from_iter((0..count).map(start));
             for hog in &mut hogs {
-                // A store into a mapping has no way to fail but SIGBUS.
+                // A write through a mapping cannot return an error, so the mmap hog dies of SIGBUS.
                 eventually(method, || {
                     hog.job.output().to_lowercase().contains("quota exceeded")
                         || hog.job.process.exited().is_some()
@@ -99,7 +100,8 @@ fn a_project_quota_follows_reloads_and_emergency_and_cannot_be_left() {
     volume.sync();
     eventually("the cap is lifted", || can_write(3));
 
-    // Outside `awc run` an owner can change the project, and is then caught by a scan.
+    // Outside `awc run`, a file's owner can move the file to another project and so escape the
+    // quota. The daemon's scan then finds the excess and freezes the tenant.
     let leave = "chattr -P . || echo refused; touch f; chattr -p 7 f || echo refused";
     assert_eq!(site.sh(BOB, "job", leave), "refused\nrefused\n");
     assert!(can(

@@ -1,4 +1,5 @@
-//! Project ids on an XFS volume so large that inode numbers have more bits than the ids do.
+//! Tests how tenants get project ids on an XFS volume so large that its inode numbers have more
+//! bits than the ids do.
 
 use crate::containment::site::Site;
 use crate::workspaces::rig::{ALICE, BOB, ROOT, can, read, text};
@@ -11,10 +12,11 @@ use std::path::Path;
 const FIRST_ID: u64 = 1 << 30;
 const BOBS_LIMIT: &str = "max_upper_bytes = \"2MiB\"";
 
-/// A sparse volume on which the inode numbers of alice's and bob's directories are equal modulo 2^30,
-/// and the project id that the first release derived from that number.
+/// Makes a sparse volume on which alice's and bob's directories have inode numbers that are equal
+/// modulo 2^30. Also returns the project id that the first release derived from both numbers.
 fn volume_with_colliding_tenants(sandbox: &Sandbox) -> (Volume, u64) {
-    // Each allocation group has 2^30 inode numbers, and XFS deals new directories out to them in turn.
+    // Each allocation group has 2^30 inode numbers, and XFS puts new directories in the groups in
+    // turn.
     let volume = Volume::builder(Fs::Xfs, 2 << 40)
         .mkfs_options(&["-dagcount=4", "-lsize=64m"])
         .mount_options("prjquota")
@@ -62,7 +64,7 @@ fn each_tenant_has_its_own_project_and_keeps_it() {
         return;
     };
     let (volume, derived) = volume_with_colliding_tenants(&sandbox);
-    // The operator has a project with that id too, which has a limit and no file yet.
+    // The operator already uses that id for a project, which has a limit but no files yet.
     xfs_quota(&volume, &format!("limit -p bhard=77m {derived}"));
     let mut site = Site::start(&sandbox, &volume, 32 * MIB, "", BOBS_LIMIT);
     let (alices, bobs) = (site.mount(ALICE, "job"), site.mount(BOB, "job"));
@@ -89,7 +91,8 @@ fn uppers_that_already_share_a_project_work_and_are_held_to_their_own_limits() {
     let mut site = Site::start(&sandbox, &volume, 32 * MIB, "", BOBS_LIMIT);
     let (alices, bobs) = (site.mount(ALICE, "old"), site.mount(BOB, "old"));
 
-    // What the first release left under live mounts: no record, one project, and the limit that was set last.
+    // Recreate what the first release left under live mounts: no record of project ids, one project
+    // for both tenants, and the limit of whichever tenant was set up last.
     assert!(site.rig.daemon.terminate().success());
     run(tool("rm")
         .arg("-rf")
@@ -104,7 +107,8 @@ fn uppers_that_already_share_a_project_work_and_are_held_to_their_own_limits() {
         xfs_quota(&volume, &format!("project -s -p {} {shared}", text(&layer)));
     }
     xfs_quota(&volume, &format!("limit -p bhard=2m {shared}"));
-    // Not through the mount, where a new name would wait for the daemon.
+    // Write to the upper directly. Creating a name through the mount would wait for the daemon,
+    // which is stopped.
     let upper = layer(&site, "alice", "old", "upper");
     std::os::unix::fs::symlink("notes", upper.join("symlink")).unwrap();
     assert!(!can_write(ROOT, 4, &upper));
@@ -132,7 +136,7 @@ fn uppers_that_already_share_a_project_work_and_are_held_to_their_own_limits() {
     site.wait_until_thawed("bob");
     let bobs = site.mount(BOB, "new");
     assert!(can_write(BOB, 1, &bobs) && !can_write(BOB, 3, &bobs));
-    // Alice now has the project to herself, and keeps it.
+    // Bob has left the shared project, so alice keeps its id.
     site.mount(ALICE, "new");
     assert_eq!(project_of(&site, "alice", "new"), shared);
 }

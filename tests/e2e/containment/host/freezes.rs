@@ -1,4 +1,5 @@
-//! What may be frozen, by whom, and what a restart or a full disk makes of it.
+//! Tests which cgroups may be frozen and by whom, and how freezes behave across a restart and on a
+//! full disk.
 
 use crate::containment::site::{Job, Site, disk, is_frozen};
 use crate::support::mentions;
@@ -8,7 +9,8 @@ use std::fs;
 
 const SLEEP: [&str; 3] = ["sh", "-c", "echo started; exec sleep 600"];
 
-/// Adds a mebibyte at a time, slowly enough to be caught on a small volume.
+/// Starts a job that appends to a file one MiB at a time, slowly enough for the daemon to freeze it
+/// before a small volume fills.
 fn grower(site: &Site<'_>, cgroup: &Cgroup, name: &str, mib: u64) -> Job {
     let script = format!(
         "for n in $(seq {mib}); do head -c 1M /dev/zero >> $0; sleep 0.005; done; echo finished"
@@ -54,7 +56,7 @@ fn the_ways_out_work_with_no_free_byte_and_a_restart_keeps_a_freeze() {
     );
     assert!(is_frozen(&cgroup) && !is_frozen(site.cgroup(BOB).path()));
     site.refused(BOB, &["tenant", "thaw", "bob"], 1, "only the operator");
-    // She runs nothing, and that must not be forgotten either.
+    // Alice has no running process, but her freeze must survive the restart too.
     site.awc(ROOT, &["tenant", "freeze", "alice"]);
     fs::remove_file(mounted.join("junk")).unwrap();
     assert_eq!(volume.fill_to(0), 0);

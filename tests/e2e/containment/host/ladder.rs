@@ -1,4 +1,5 @@
-//! Each level's action and its release, while something outside AWC takes the space.
+//! Tests that each pressure level's action begins and ends as a writer outside AWC takes space and
+//! gives it back.
 
 use crate::containment::site::{Site, disk, is_frozen};
 use crate::support::{LEVELS, mentions, number};
@@ -11,7 +12,7 @@ use std::time::Duration;
 const RESERVE: u64 = 48 * MIB;
 const ON_DEMAND: &str = "cache.max_read_ahead_bytes = 0\ncache.learned_prefetch = false";
 
-/// Imports so many mebibytes of noise for alice, as the file `data`.
+/// Imports a snapshot for alice whose one file, `data`, holds `mib` MiB of random bytes.
 fn import(site: &Site<'_>, name: &str, mib: u64) {
     let tree = site.dir_of(ALICE);
     run(tool("sh")
@@ -31,7 +32,8 @@ fn one_hit_bytes(site: &Site<'_>) -> f64 {
         .sum("awc_cache_bytes", &[("segment", "one_hit")])
 }
 
-/// Eviction gives some space back at first, so it fills until the level holds.
+/// Brings the volume to `level`. It fills the volume repeatedly, because cache eviction gives some
+/// space back at first.
 #[track_caller]
 fn go_to(site: &Site<'_>, level: usize) {
     let free = [170, 130, 80, 42, 26, 12][level] * MIB;
@@ -166,7 +168,7 @@ fn a_stranger_that_fills_the_volume_is_named_and_costs_only_the_cache() {
     assert_eq!(emergency["top_writers"][0]["tenant"], "stranger.service");
     assert_eq!(one_hit_bytes(&site), 0.0);
 
-    // A loop would never leave all of these alone for a second.
+    // If the daemon were stuck in a loop, these counters or its log would change within a second.
     let activity = || {
         let scrape = site.daemon.scrape();
         let counters = [

@@ -1,4 +1,5 @@
-//! Limits on uppers where the daemon enforces them by measuring, and SIGHUP.
+//! Tests the limits on uppers where the daemon enforces them by measuring, without project quotas,
+//! and config reloads on SIGHUP.
 
 use crate::containment::site::{Site, disk, is_frozen};
 use crate::support::{assert_promtool_accepts, mentions};
@@ -7,7 +8,8 @@ use awc_tests::{Fs, MIB, Sandbox, eventually};
 use std::fs;
 
 const SIXTEEN: &str = "max_upper_bytes = \"16MiB\"";
-/// So that only the probes can have found it.
+/// Puts off the periodic scan, so that only the eBPF probes can alert the daemon to a tenant's
+/// growth.
 const NO_ROUTINE: &str = "pressure.scan_interval = \"1h\"";
 
 #[test]

@@ -1,3 +1,5 @@
+//! Tests of containment that run on the host.
+
 mod freezes;
 mod ladder;
 mod limits;

@@ -1,4 +1,4 @@
-//! With no quota configured, a hog at full speed is stopped and its neighbour is not.
+//! Tests that with no quota configured, a hog at full speed is stopped and its neighbour is not.
 
 use crate::containment::hogs::{Hog, RESERVE, VOLUME, beside_a_victim, mount_for};
 use crate::containment::site::Site;
@@ -10,7 +10,7 @@ fn stops(fs: Fs, method: &'static str, count: usize) {
         return;
     };
     let volume = Volume::new(&sandbox, fs, VOLUME);
-    // Enough to reach full speed in, and less to write and read back.
+    // Leave enough space for the hog to reach full speed. Any more would only slow the test down.
     volume.fill_to(if method == "tiny-files" { 400 } else { 800 } * MIB);
     let site = Site::start(&sandbox, &volume, RESERVE, "", "");
     let tenants = Vec::from_iter((0..count).map(|number| format!("hog{number}")));

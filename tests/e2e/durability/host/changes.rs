@@ -1,4 +1,5 @@
-//! `awc export --changes`, and `awc import --onto`. Random changes are in the checkpoints' model.
+//! Tests `awc export --changes` and `awc import --onto`. `workspaces/checkpoints/host/model.rs`
+//! also tests them, with random changes.
 
 use super::objects;
 use crate::workspaces::checkpoints::tree::describe;

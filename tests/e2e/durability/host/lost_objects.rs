@@ -1,4 +1,4 @@
-//! A store that has lost one object of a checkpoint or of its base.
+//! Tests what happens when the store loses an object of a checkpoint or of a workspace's base.
 
 use super::{checkpoint, objects, reboot_with_no_cache};
 use crate::workspaces::rig::{ALICE, Rig, path, read, text};
@@ -6,10 +6,10 @@ use awc_tests::{Daemon, DaemonBuilder, Sandbox, eventually};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-/// Large enough that its first pack holds content alone.
+/// Writes a file so large that the checkpoint's first pack holds only content, and no metadata.
 const WRITE_BIG: &str = "head -c 10M /dev/urandom >big";
 
-/// Checkpoints `job`, and returns the first of the objects of this kind that it added.
+/// Checkpoints `job`, and returns the first new object in the store's directory `kind`.
 fn first_added(rig: &Rig<'_>, kind: &str) -> PathBuf {
     let before = objects(rig, kind);
     checkpoint(rig, "job");
@@ -24,7 +24,8 @@ fn short_grace() -> DaemonBuilder {
     Daemon::builder().config("checkpoint.preserve_local_grace_seconds = 1")
 }
 
-/// Returns once the janitor has been past the end of the grace of all that is unmounted now.
+/// Waits until the daemon has handled the end of the grace period of every upper that is now
+/// unmounted. The sign is that it deletes an upper which was unmounted later.
 fn wait_out_the_grace(rig: &Rig<'_>) {
     rig.mount(ALICE, "later");
     rig.awc(ALICE, &["unmount", "later"]);
@@ -101,7 +102,8 @@ fn a_checkpoint_is_refused_for_as_long_as_it_needs_a_lost_pack_of_its_base() {
     assert_eq!(error["code"], "DATA_LOSS");
     assert_eq!((rig.log("job"), objects(&rig, "packs")), (history, packs));
 
-    // The same bytes, which must not be taken for the chunks that were lost.
+    // Write the same bytes again. The checkpoint must upload them, and not refer to the lost
+    // chunks.
     fs::write(root.join("big"), big).unwrap();
     rig.awc(ALICE, &["verify", &checkpoint(&rig, "job")]);
 }
@@ -150,7 +152,8 @@ fn an_emptied_pack_of_metadata_fails_a_repeated_request_and_is_replaced_by_a_new
     for pack in objects(&rig, "packs").difference(&before) {
         fs::write(pack, "").unwrap();
     }
-    // Another host has no record of the request, and asks the store.
+    // A second host has no local record of the idempotency key, so it looks the key up in the
+    // store.
     let url = format!(
         "store.url = \"file://{}/store\"",
         rig.daemon.state_dir().display()

@@ -1,3 +1,5 @@
+//! Tests of durability that run on the host, and the helpers that they share.
+
 mod changes;
 mod lost_objects;
 mod other_store;
@@ -8,7 +10,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 
-/// One kind of alice's objects in the default store.
+/// Returns the paths of alice's objects in the default store's directory `kind`, such as `packs`.
 fn objects(rig: &Rig<'_>, kind: &str) -> BTreeSet<PathBuf> {
     let directory = rig
         .daemon

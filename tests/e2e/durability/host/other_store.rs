@@ -1,4 +1,4 @@
-//! A daemon that is restarted with another `store.url`.
+//! Tests what happens to workspaces when the daemon is restarted with a different `store.url`.
 
 use super::{checkpoint, objects};
 use crate::workspaces::rig::{ALICE, Rig, read, text};

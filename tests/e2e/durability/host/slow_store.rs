@@ -1,4 +1,5 @@
-//! A store that takes so long over each request that no series of them fits in two seconds.
+//! Tests that background clean-up finishes on a store so slow that the clean-up's requests take
+//! more than two seconds in all.
 
 use crate::workspaces::rig::{ALICE, Rig};
 use awc_tests::{Fault, S3, Sandbox, eventually, run};
@@ -34,7 +35,8 @@ fn clean_up_and_expiry_end_on_a_slow_store() {
     rig.awc(ALICE, &["rm", "discarded", "--discard"]);
     rig.awc(ALICE, &["unmount", "saved"]);
 
-    // A new daemon knows nothing of the store, and has to find each workspace's newest record.
+    // The restarted daemon remembers nothing of the store, so it has to search for each workspace's
+    // newest lease record.
     s3.proxy
         .inject(Fault::Delay(Duration::from_millis(400)), "");
     rig.daemon.restart();
@@ -43,6 +45,6 @@ fn clean_up_and_expiry_end_on_a_slow_store() {
         fs::read_dir(&homes).unwrap().count() == 0
     });
     assert_eq!(count("pins"), 0);
-    // One record shuts out the last daemon's writes, and one ends the workspace.
+    // One new lease record fences off the previous daemon's writes, and one ends the workspace.
     assert!(count("leases/discarded") <= records + 2);
 }

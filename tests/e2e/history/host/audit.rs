@@ -1,10 +1,11 @@
-//! The audit trail: what it holds, who reads it, and what cannot be pushed out of it.
+//! Tests what the audit trail records, who may read it, and that refusals cannot push changes out
+//! of it.
 
 use crate::history::*;
 use crate::workspaces::rig::{ALICE, BOB, Rig};
 use awc_tests::{Fs, MIB, Sandbox, Volume, eventually, run};
 
-/// As it is exported.
+/// Returns the audit records, from the JSON lines that `awc audit` prints.
 fn trail(daemon: &Daemon) -> Vec<Value> {
     let lines = run(&mut daemon.client(&["audit"]));
     Vec::from_iter(

@@ -1,4 +1,4 @@
-//! The limits of each store that the other tests leave alone.
+//! Tests the limits on the size, number and age of history records that no other test covers.
 
 use crate::admission::{ALICE, BOB, daemon_with, hold_lease, refused};
 use crate::history::*;
@@ -42,7 +42,8 @@ fn a_tenant_gets_half_of_the_queue_while_the_disk_takes_nothing_and_loses_no_acc
     assert_eq!(notes_of(&daemon, BOB), "before during");
 }
 
-/// Leaves several records in each store.
+/// Starts a daemon with `limits`, and makes it record incidents, operations, usage and audit
+/// records.
 fn busy<'a>(sandbox: &'a Sandbox, limits: &str) -> Rig<'a> {
     let mut rig = Rig::start(sandbox, Daemon::builder().config(limits), "");
     for _ in 0..3 {
@@ -50,7 +51,7 @@ fn busy<'a>(sandbox: &'a Sandbox, limits: &str) -> Rig<'a> {
         rig.awc(ROOT, &["tenant", "thaw", "alice"]);
         rig.awc(rig::ALICE, &["prefetch", "base"]);
     }
-    // A stop rolls up their usage.
+    // A clean stop writes the tenants' usage roll-ups.
     assert!(rig.daemon.terminate().success());
     rig.daemon.restart();
     rig

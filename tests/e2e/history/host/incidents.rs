@@ -1,4 +1,4 @@
-//! `awc explain` and `awc tenants --since`.
+//! Tests `awc explain` and `awc tenants --since`.
 
 use crate::history::*;
 use crate::support::{LEVELS, assert_near, mentions, number};
@@ -19,7 +19,7 @@ fn a_hog_that_took_the_last_byte_is_named_with_its_file_after_a_kill_and_it_stay
     let volume = Volume::new(&sandbox, Fs::Ext4, 128 * MIB);
     let mut rig = Rig::start(&sandbox, on_volume(&volume), "");
     let (hog, file) = (sandbox.cgroup("=hog.service"), volume.path().join(FILE));
-    // A large write is refused whole, so small ones take the rest.
+    // A 1 MiB write that does not fit is refused whole, so 4 KiB writes take the remaining space.
     let script = "for size in 1M 4k; do dd if=/dev/zero bs=$size >>\"$0\"; sync \"$0\"; done";
     hog.run(tool("sh").args(["-c", script]).arg(&file));
     eventually("not a byte is left", || volume.fill_to(0) == 0);
@@ -126,7 +126,8 @@ fn usage_over_a_period_counts_each_byte_once_across_restarts() {
     write(&rig, "first", 8);
     assert!(rig.daemon.terminate().success());
     rig.daemon.restart();
-    // With a mount, the live counters carry over as well.
+    // While a workspace is mounted, the live counters survive a restart too. Their bytes must not
+    // be counted twice.
     rig.mount(ALICE, "job");
     write(&rig, "second", 4);
     assert!(rig.daemon.terminate().success());

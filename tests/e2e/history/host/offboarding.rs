@@ -1,17 +1,17 @@
-//! One tenant leaves every store, and the other's records stay.
+//! Tests that `awc tenant offboard` removes one tenant's data everywhere, and leaves the other's.
 
 use crate::history::*;
 use crate::workspaces::rig::{ALICE, BOB, ROOT, Rig, read};
 use awc_tests::{Sandbox, eventually, run, tool};
 use std::collections::BTreeSet;
 
-/// The stores in a report's list that it has anything of.
+/// Returns the stores that have a count above zero in one of an offboarding report's lists.
 fn stores(list: &Value) -> BTreeSet<&str> {
     let held = items(list).iter().filter(|own| own["count"] != 0);
     held.map(|own| own["store"].as_str().unwrap()).collect()
 }
 
-/// The files in the state directory whose paths have the tenant's name.
+/// Returns the files in the state directory that are beneath a directory named after `tenant`.
 fn files_of(rig: &Rig<'_>, tenant: &str) -> Vec<String> {
     let mut find = tool("find");
     find.args([
@@ -41,7 +41,7 @@ fn a_tenant_goes_from_every_store_but_not_while_it_has_unsaved_work() {
         rig.sh(uid, "job", "echo unsaved >mine");
         add_notes(&rig.daemon, tenant, [heavy_note(9000)]);
     }
-    // A stop rolls up their usage.
+    // A clean stop writes the tenants' usage roll-ups.
     assert!(rig.daemon.terminate().success());
     rig.daemon.restart();
     eventually("both are spilled", || stored(&rig.daemon, "spill") == 2.0);

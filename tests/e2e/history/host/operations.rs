@@ -1,4 +1,5 @@
-//! Operations that a client leaves and picks up again, and all the ways in which a wait ends.
+//! Tests long operations that a client leaves and later waits for, and each way that a wait can
+//! end.
 
 use crate::admission::{refused, wait_for_use};
 use crate::history::*;
@@ -8,7 +9,8 @@ use std::fs;
 
 const FOLLOW: &str = "GET /v1/events/follow HTTP/1.1\r\n\r\n";
 
-/// Starts a checkpoint of alice's that waits until the fault file goes, and returns its id.
+/// Starts a checkpoint for alice that pauses until the daemon's fault file is removed, and returns
+/// the operation's id.
 fn held_checkpoint(rig: &Rig<'_>) -> String {
     fs::write(rig.mount(ALICE, "job").join("notes"), "changed").unwrap();
     fs::write(rig.daemon.fault_file(), "wait read 0").unwrap();

@@ -1,4 +1,5 @@
-//! Trimming, expiry and spill, on both backends.
+//! Tests the trimming and expiry of events and the spilling of large payloads to files, with both
+//! the SQLite and the memory backend.
 
 use crate::admission::{ALICE, BOB, daemon_with};
 use crate::history::*;

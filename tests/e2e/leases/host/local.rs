@@ -1,4 +1,5 @@
-//! Resuming and the grace, with a directory as the shared store.
+//! Tests resuming workspaces and the grace period of unmounted uppers, with a directory as the
+//! store.
 
 use crate::leases::{
     import, lease, listed, mount, read, refused, snapshot, start, start_on, write,
@@ -23,7 +24,8 @@ fn resuming_keeps_unsaved_changes_and_drops_saved_ones() {
     assert_eq!(fs::read_dir(&upper).unwrap().count(), 0);
     assert_eq!(read(&job, "work"), "first");
 
-    // Another host that only looked is no obstacle.
+    // Host `a` can still resume its unsaved changes after `b` has mounted the workspace without a
+    // checkpoint.
     write(&job, "work", "unsaved");
     assert_eq!(
         read(&mount(&b, &["--name=job", "--read-only"]), "work"),
@@ -90,7 +92,8 @@ fn the_grace_deletes_only_what_the_store_still_has() {
         "not in the head"
     );
 
-    // Only being the head keeps it, and `rm` would end that.
+    // With its name removed, the snapshot is kept only because it is the workspace's head. `rm`
+    // would end that, and so lose the changes.
     a.awc(&["checkpoint", "changed", "--name=head"]);
     a.awc(&["snapshot", "rm", "head"]);
     refused(&a, &["rm", "changed"], "--discard");

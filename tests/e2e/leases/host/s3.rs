@@ -1,5 +1,5 @@
-//! Two hosts on one SeaweedFS, each behind a proxy of its own. The server takes seconds to start,
-//! so each test plays several scenes on it.
+//! Tests leases and `awc gc` with two hosts that share a SeaweedFS server, each through its own
+//! proxy. The server takes seconds to start, so each test runs several scenarios on it.
 
 use crate::leases::{BRISK, import, lease, listed, mount, read, refused, snapshot, start, write};
 use awc_tests::{Daemon, Fault, Proxy, S3, Sandbox, eventually, eventually_some};
@@ -11,7 +11,7 @@ struct Fleet<'a> {
     sandbox: &'a Sandbox,
     a: Daemon,
     b: Daemon,
-    /// What `a` talks to.
+    /// The proxy between host `a` and the server.
     proxy: &'a Proxy,
     s3: &'a S3,
 }
@@ -49,7 +49,8 @@ fn spawn(daemon: &Daemon, args: &[&str]) -> Child {
         .unwrap()
 }
 
-/// Starts a command on `a`, and returns once one of its requests is held.
+/// Starts a command on host `a`, and returns once the proxy is holding its `method` request for
+/// `key`.
 fn paused_at(fleet: &Fleet<'_>, method: &str, key: &str, args: &[&str]) -> Child {
     fleet
         .proxy
@@ -85,7 +86,7 @@ fn gc_spares_what_is_in_use_however_long_it_is_paused() {
 
 fn races(Fleet { a, b, .. }: &mut Fleet<'_>) {
     for round in 0..100u64 {
-        // Every fourth race is for a name that is new, and the others for a released lease.
+        // Every fourth round races to create a workspace. The others race for its released lease.
         let name = format!("race{}", round / 4);
         let args = ["mount", "--name", &name, "base"];
         let args = &args[..if round % 4 == 0 { 4 } else { 3 }];
@@ -238,7 +239,8 @@ fn unmounted_base(Fleet { sandbox, a, b, .. }: &mut Fleet<'_>) {
     let base = import(sandbox, b, "old");
     write(&mount(a, &["old", "--name=stale"]), "work", "a's");
     a.awc(&["unmount", "stale"]);
-    // With the workspace ended from elsewhere, only the upper's pin is left.
+    // After `b` has removed the workspace and the snapshot, only the store pin of `a`'s upper
+    // protects the base from `gc`.
     b.awc(&["rm", "stale"]);
     b.awc(&["snapshot", "rm", "old"]);
     refused(b, &["mount", &base, "--name=late"], "no snapshot");

@@ -1,4 +1,5 @@
-//! When there is a holder, and what it gets mounts through.
+//! Tests the holder, the process that keeps FUSE connections open between daemons: when it runs,
+//! and that mounts survive an upgrade and a failed start.
 
 use crate::workspaces::rig::{ALICE, BOB, Rig, read};
 use awc_tests::{Daemon, Sandbox, eventually, eventually_some};
@@ -52,7 +53,8 @@ fn mounts_survive_an_upgrade_and_a_start_that_fails() {
         return;
     };
     let (installed, built) = (sandbox.path().join("awcd"), sandbox.program("awcd"));
-    // By another process: a child of any test could inherit a descriptor open for writing.
+    // Another process copies the program. If this one did, a child of any other test could inherit
+    // the descriptor that is open for writing, and running the copy would fail with ETXTBSY.
     let install = || {
         awc_tests::run(
             Command::new("install")
@@ -68,7 +70,8 @@ fn mounts_survive_an_upgrade_and_a_start_that_fails() {
     });
     let mut rig = Rig::start(&sandbox, builder, "");
     install();
-    // So the holder is started from a program that has been replaced.
+    // The daemon's executable has now been replaced, and this first mount must still start the
+    // holder.
     let file = fs::File::open(rig.mount(ALICE, "job").join("notes")).unwrap();
     assert!(rig.daemon.terminate().success());
 

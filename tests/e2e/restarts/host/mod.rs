@@ -1,3 +1,5 @@
+//! Tests of restarts that run on the host.
+
 mod holder;
 mod systemd;
 mod twenty;

@@ -1,5 +1,5 @@
-//! The daemon as a service of a real systemd: a user manager, in the sandbox's mount namespace and
-//! cgroup.
+//! Tests that mounts survive restarts when the daemon is a service of a real systemd. That systemd
+//! is a user manager in the sandbox's mount namespace and cgroup.
 
 use crate::restarts::work::{CHECKSUMS, Work};
 use crate::restarts::{wait_for_cold_reads, with_tiny_cache};
@@ -13,7 +13,8 @@ use std::process::Command;
 const NONE: Option<&str> = None;
 const CGROUPS: &str = "/sys/fs/cgroup";
 
-/// systemd 254 and later set FDSTORE themselves. Without it there would be a holder too.
+/// The unit sets `FDSTORE`, which systemd does itself only from version 254. Without that variable,
+/// the daemon would also start a holder process.
 const UNIT: &str = "[Unit]
 DefaultDependencies=no
 StartLimitIntervalSec=0
@@ -28,8 +29,8 @@ Environment=FDSTORE=16
 StandardOutput=inherit
 ";
 
-/// Hides the host's own systemd, if it has one, and every cgroup hierarchy but v2. It must come
-/// before the sandbox's first cgroup.
+/// Hides the host's own systemd, if it has one, and every cgroup hierarchy but v2. Call this before
+/// the sandbox makes its first cgroup.
 fn isolate(sandbox: &Sandbox) {
     let tmpfs = Some("tmpfs");
     mount(tmpfs, "/run", tmpfs, MsFlags::empty(), NONE).unwrap();
@@ -73,7 +74,7 @@ fn systemd_keeps_the_mounts_and_hears_from_the_daemon() {
     });
     let mut rig = Rig::start(&sandbox, builder, "");
     let work = Work::start(&rig, &[CHECKSUMS]);
-    // The counters, and one connection's three.
+    // systemd holds one descriptor for the I/O counters, and three for the one FUSE connection.
     eventually("all is stored", || show("NFileDescriptorStore") == "4");
 
     for end in [

@@ -1,4 +1,5 @@
-//! A build and a checksum loop, through every way in which a daemon can end.
+//! Tests that a build and a checksum loop run undisturbed through twenty stops and kills of the
+//! daemon.
 
 use crate::restarts::work::{BUILD, CHECKSUMS, Work};
 use crate::restarts::{wait_for_cold_reads, with_tiny_cache};
@@ -37,7 +38,7 @@ fn a_build_and_a_checksum_loop_notice_none_of_twenty_restarts() {
         }
         rig.daemon.wait();
         if round % 4 == 3 {
-            // One more dies somewhere in its start.
+            // Also start a daemon that `restart` kills partway through its start-up.
             rig.daemon.respawn();
             std::thread::sleep(std::time::Duration::from_millis(3 * round));
         }

@@ -1,4 +1,5 @@
-//! The database's version, its log, and other programs that use it.
+//! Tests the state database: a newer or damaged file, the size of its write-ahead log, and other
+//! programs that open it.
 
 use crate::admission::{
     assert_refusals, begin_reading, compact, daemon_with, hold_lease, limit, refused,
@@ -8,7 +9,8 @@ use awc_sqlite_guard::rusqlite;
 use awc_tests::{Daemon, Reply, Sandbox, eventually};
 use std::fs;
 
-/// Stores a key and deletes it again: two writes, and no checkpoint.
+/// Causes two database writes and no WAL checkpoint: the daemon stores an idempotency key, and
+/// deletes it when the request turns out to be invalid.
 fn write(daemon: &Daemon) -> Reply {
     compact(daemon, "", "key", "not JSON").reply()
 }
@@ -90,7 +92,8 @@ fn a_reader_that_never_ends_stops_writes_at_the_logs_limit() {
     let daemon = daemon_with("[state]\nwal_max_bytes = \"128KiB\"\ndisk_guard_deadline_ms = 100")
         .start(&sandbox);
     let mut reader = begin_reading(&daemon);
-    // A new key each time, because one whose deletion was refused needs no write to be used again.
+    // Each request has a new key. If a key's deletion was refused, using that key again needs no
+    // write.
     let mut replies =
         (0..100).map(|key| compact(&daemon, "", &key.to_string(), "not JSON").reply());
     refused(

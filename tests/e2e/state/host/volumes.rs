@@ -1,4 +1,5 @@
-//! The daemon starts, serves and recovers by itself whatever its state volume does.
+//! Tests that the daemon starts, serves and recovers by itself when its state volume is full or
+//! hung.
 
 use crate::admission::{assert_refusals, compact, daemon_with, refused, wait_for_database};
 use awc_tests::{Daemon, Fs, MIB, NOBODY, Process, Sandbox, Volume, eventually, eventually_some};
@@ -119,7 +120,8 @@ fn a_start_needs_no_room_for_an_index_of_the_log() {
     let first = compact(&daemon, "", "before", "{}").reply().body;
     assert!(daemon.terminate().success());
     fs::remove_file(daemon.state_dir().join("db/state.db-shm")).ok();
-    // Enough for SQLite to size a `-shm` file, at one block for each page, and too little to fill it.
+    // Leave enough for SQLite to extend a `-shm` file, which takes one block for each page, but too
+    // little to fill that file.
     assert!((12 << 10..24 << 10).contains(&volume.fill_to(16 << 10)));
     daemon.restart();
     assert_serves(&daemon, "refusing");

@@ -1,5 +1,6 @@
-//! On each filesystem, with no free byte on the state volume: the daemon keeps running and starts
-//! again, every command that frees space or rescues work succeeds, and all returns to normal afterwards.
+//! Tests a state volume with no free byte, on each filesystem. The daemon must keep running and
+//! restart, every command that frees space or rescues work must succeed, and everything must return
+//! to normal once there is space.
 
 use crate::admission::{compact, wait_for_database};
 use crate::support::mentions;
@@ -9,7 +10,8 @@ use nix::sys::signal::Signal;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 
-/// Takes every block, including those that `fallocate` leaves and those that the last step freed.
+/// Takes every free block, including those that `fallocate` leaves and those that the last step
+/// freed.
 fn fill(volume: &Volume) {
     let mut rest = File::options()
         .append(true)
@@ -17,7 +19,8 @@ fn fill(volume: &Volume) {
         .open(volume.path().join("rest"))
         .unwrap();
     volume.fill_to(0);
-    // A sync gives back what the filesystem had set aside for delayed writes.
+    // Fill repeatedly, because a sync releases space that the filesystem had reserved for delayed
+    // writes.
     for _ in 0..3 {
         let error = std::iter::repeat_with(|| rest.write_all(&[1; 1024])).find_map(Result::err);
         assert_eq!(error.unwrap().kind(), io::ErrorKind::StorageFull);
@@ -31,7 +34,8 @@ fn cached_bytes(rig: &Rig) -> u64 {
     segments.values().map(|bytes| bytes.as_u64().unwrap()).sum()
 }
 
-/// A store into a shared mapping of a file raises SIGBUS if the volume has no block for it.
+/// Checks that the daemon maps no file of its state directory. A write to a shared mapping raises
+/// SIGBUS if the volume has no block for it.
 fn assert_maps_no_file(daemon: &Daemon) {
     let maps = read(format!("/proc/{}/maps", daemon.id()));
     let is_state = |line: &&str| line.contains(text(daemon.state_dir()));

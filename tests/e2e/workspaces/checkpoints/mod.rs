@@ -1,4 +1,4 @@
-//! Checkpoints, and the other ways to read a workspace.
+//! Tests checkpoints, and the other commands that read a workspace: `export`, `diff` and `log`.
 
 mod host;
 pub(crate) mod tree;
@@ -8,7 +8,7 @@ use awc_tests::{Daemon, DaemonBuilder, Fs, MIB, Sandbox, Volume};
 use serde_json::Value;
 use std::path::PathBuf;
 
-/// On ext4, where a checkpoint trusts ctimes.
+/// Configures a daemon with its state on ext4, where a checkpoint trusts ctimes to show changes.
 fn on_disk(sandbox: &Sandbox) -> (Volume, DaemonBuilder) {
     let volume = Volume::new(sandbox, Fs::Ext4, 512 * MIB);
     let builder = Daemon::builder().state_dir(volume.path().join("awc"));
@@ -16,7 +16,7 @@ fn on_disk(sandbox: &Sandbox) -> (Volume, DaemonBuilder) {
 }
 
 impl Rig<'_> {
-    /// Mounts one of alice's checkpoints afresh.
+    /// Mounts the snapshot that one of alice's checkpoints made, as a new workspace.
     #[track_caller]
     fn fork(&self, receipt: &Value) -> PathBuf {
         let id = receipt["snapshot"].as_str().unwrap();

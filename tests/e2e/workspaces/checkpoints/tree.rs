@@ -1,4 +1,4 @@
-//! All that a snapshot must keep of a directory, in a form that can be compared.
+//! Describes everything that a snapshot must keep of a directory, in a form that tests can compare.
 
 use rustix::fs::{lgetxattr, llistxattr};
 use std::collections::{BTreeMap, HashMap};
@@ -7,7 +7,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-/// From `root`, sorted. The first is the root's own, which is empty.
+/// Returns every path in the tree, relative to `root` and sorted. The first is the root's empty
+/// path.
 pub(super) fn paths(root: &Path) -> Vec<PathBuf> {
     let (mut paths, mut next) = (vec![PathBuf::new()], 0);
     while let Some(path) = paths.get(next).cloned() {

@@ -1,4 +1,5 @@
-//! Which directories `--at` takes, and what a tenant can do to one afterwards.
+//! Tests which directories `awc mount --at` accepts, mount points that are moved, and racing
+//! mounts.
 
 use crate::workspaces::rig::{ALICE, BOB, ROOT, Rig, can, error_of, overlays, path, read, text};
 use awc_tests::{Sandbox, tool};

@@ -1,4 +1,5 @@
-//! What counts as a change, and how far `rm` reaches.
+//! Tests which changes make `awc rm` refuse, and that it deletes nothing outside the workspace or
+//! still in use.
 
 use crate::workspaces::rig::{ALICE, Rig, read, text};
 use awc_tests::{Process, Sandbox, tool};

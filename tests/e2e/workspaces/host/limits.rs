@@ -1,4 +1,4 @@
-//! The quotas on mounts, the ladder, and the ways out of a full volume.
+//! Tests the quotas on mounts, mounting under disk pressure, and freeing space on a full volume.
 
 use crate::support::items;
 use crate::workspaces::rig::{ALICE, BOB, ROOT, Rig, can, error_of, overlays, path, read};

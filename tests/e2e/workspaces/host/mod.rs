@@ -1,3 +1,5 @@
+//! Tests of workspaces that run on the host.
+
 mod at;
 mod deleting;
 mod limits;

@@ -1,4 +1,4 @@
-//! Workspaces through stops, crashes, an absent store and damage.
+//! Tests that workspaces recover from stops, crashes, an absent store and damaged records.
 
 use crate::workspaces::rig::{ALICE, Rig, overlays, path, read, text};
 use awc_tests::{Daemon, Fs, MIB, Sandbox, Volume, eventually};
@@ -23,7 +23,8 @@ fn a_writer_loses_nothing_when_the_holder_dies_with_the_daemon() {
     let cgroups = rig.wait_for_state("job", "mounted")["cgroups"].take();
 
     rig.daemon.kill_with_holder();
-    // The second inherits a connection, which is not the one that the writer's mount has.
+    // Restart twice. The second daemon inherits a FUSE connection from the first, and must not
+    // mistake it for the dead connection that the writer's mount has.
     for _ in 0..2 {
         rig.daemon.restart();
         rig.wait_for_state("idle", "mounted");
@@ -81,7 +82,7 @@ fn a_write_whose_ctime_a_power_cut_took_is_still_a_change() {
     let Some(sandbox) = Sandbox::new() else {
         return;
     };
-    // With lazytime, the new ctime would stay in memory for hours.
+    // With `lazytime`, a file's new ctime can stay in memory for hours, so the power cut loses it.
     let volume = Volume::builder(Fs::Ext4, 128 * MIB).mount_options("lazytime");
     let volume = volume.mount(&sandbox);
     let builder = Daemon::builder().state_dir(volume.path().join("awc"));

@@ -1,4 +1,4 @@
-//! `awc run`: status, signals, the terminal, cgroups and who is charged.
+//! Tests `awc run`: exit statuses, signals, the terminal, cgroups, and which tenant is charged.
 
 use crate::workspaces::rig::{ALICE, BOB, ROOT, Rig, read, text};
 use awc_tests::{Daemon, Fs, MIB, Sandbox, Terminal, Volume, eventually, run};
@@ -82,7 +82,8 @@ fn a_command_stays_beneath_its_caller_and_is_charged_to_the_workspaces_tenant() 
         assert_eq!(parent, format!("0::/{}", sandbox.cgroup(expected).name()));
         leaf = name.into();
     }
-    // Bob can name a cgroup as the daemon does, and is charged all the same.
+    // Bob gives a cgroup the name that the daemon used for alice's command. Its writes must still
+    // be charged to bob.
     eventually("the name is free", || {
         !rig.cgroup(BOB).path().join(&leaf).exists()
     });

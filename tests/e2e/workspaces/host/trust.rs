@@ -1,4 +1,5 @@
-//! One tenant learns nothing of another's workspaces, and reaches none.
+//! Tests that a tenant can neither see nor reach another tenant's workspaces, and that a daemon
+//! without privileges refuses to mount.
 
 use crate::support::column;
 use crate::workspaces::rig::{ALICE, BOB, ROOT, Rig, can, overlays, read};

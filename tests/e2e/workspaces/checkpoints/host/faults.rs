@@ -1,4 +1,5 @@
-//! A checkpoint that dies, or runs out of space, at each of its phases and writes in turn.
+//! Tests a checkpoint that is killed, or runs out of space, at each of its phases and writes in
+//! turn.
 
 use super::{command_cgroup, is_frozen};
 use crate::workspaces::rig::{ALICE, Rig, path, read};
@@ -11,7 +12,8 @@ fn fail_everywhere(fault: &str) {
     };
     let mut rig = Rig::new(&sandbox);
     rig.mount(ALICE, "job");
-    // It leaves the workspace, so that a restart can mount that again.
+    // The command changes directory out of the workspace, so that it cannot block a remount after a
+    // restart.
     let (_tenant, _) = rig.start_sh(ALICE, "job", "cd /; echo; exec sleep 600");
     let (cgroup, file) = (command_cgroup(&rig, "job"), rig.daemon.fault_file());
     fs::write(&file, "trace").unwrap();

@@ -1,4 +1,5 @@
-//! What is frozen, for how long, and what that makes of the result.
+//! Tests which processes a checkpoint freezes, for how long, and whether the result is a point in
+//! time.
 
 use super::{Held, command_cgroup, is_frozen};
 use crate::workspaces::checkpoints::on_disk;

@@ -1,4 +1,4 @@
-//! What refuses a checkpoint, and the export that is the way out.
+//! Tests the limits that refuse a checkpoint, and that `awc export` can still rescue the work.
 
 use super::{Held, Random};
 use crate::workspaces::checkpoints::on_disk;
@@ -8,7 +8,7 @@ use rustix::fs::{Mode, OFlags, mkdirat, openat};
 use std::fs::{self, File};
 use std::process::Stdio;
 
-/// The number of entries in the tar.
+/// Exports the workspace `job`, and returns the number of entries in the tar.
 fn export(rig: &Rig<'_>, uid: u32, args: &[&str]) -> usize {
     let tar = rig.dir_of(uid).join("tar");
     rig.awc(uid, &[&["export", "job", "-o", text(&tar)], args].concat());
@@ -46,7 +46,8 @@ fn structural_limits_and_quotas_bind_a_checkpoint_but_not_the_operators_export()
     let live = rig.mount(ALICE, "job");
     fs::write(live.join("big"), Random(1).bytes(2 * MIB)).unwrap();
     rig.refused(ALICE, &["checkpoint", "job"], 75, "quota.max_upload_bytes");
-    // Deeper than a path can name, and than a process has descriptors.
+    // Nest directories deeper than a path can name, and deeper than one descriptor for each would
+    // allow.
     let mut directory = File::open(&live).unwrap();
     for _ in 0..2500 {
         mkdirat(&directory, "d", Mode::RWXU).unwrap();
@@ -103,7 +104,8 @@ fn checkpoints_that_queue_for_one_workspace_keep_nobody_else_out() {
     let rig = Rig::new(&sandbox);
     rig.mount(ALICE, "job");
     let held = Held::at("read", &rig, "job");
-    // Their upload buffers together would be over the governor's memory.
+    // If each queued checkpoint held an upload buffer, together they would exceed the governor's
+    // memory budget.
     let queued = [(); 16].map(|()| {
         Process::spawn(
             rig.command(ALICE, &["checkpoint", "job"])

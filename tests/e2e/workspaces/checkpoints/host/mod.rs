@@ -1,3 +1,5 @@
+//! Tests of checkpoints that run on the host, and the helpers that they share.
+
 mod faults;
 mod freezing;
 mod limits;
@@ -11,7 +13,7 @@ use serde_json::Value;
 use std::fs;
 use std::process::{Child, Output, Stdio};
 
-/// A checkpoint that is waiting at one of the daemon's fault points.
+/// A checkpoint that is paused at one of the daemon's fault injection points.
 struct Held<'a>(&'a Rig<'a>, Child);
 
 impl<'a> Held<'a> {
@@ -63,7 +65,7 @@ fn command_cgroup(rig: &Rig<'_>, workspace: &str) -> Cgroup {
     rig.cgroup(ALICE).child(name.unwrap())
 }
 
-/// Seeded bytes that do not compress.
+/// A seeded random number generator, whose bytes do not compress.
 struct Random(u64);
 
 impl Random {

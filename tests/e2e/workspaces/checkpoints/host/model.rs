@@ -1,4 +1,5 @@
-//! Random operations on a workspace and on a plain directory, which every checkpoint must equal.
+//! Applies the same random operations to a workspace and to a plain directory, and tests that every
+//! checkpoint and export equals that directory.
 
 use super::Random;
 use crate::workspaces::checkpoints::{on_disk, tree};
@@ -13,7 +14,7 @@ use std::time::{Duration, SystemTime};
 
 type Operation = Box<dyn Fn(&Path) -> io::Result<()>>;
 
-/// Few names, so that they collide and later operations undo earlier ones.
+/// There are few names, so that they collide and later operations undo earlier ones.
 const NAMES: [&str; 5] = ["a", "b", "c", "a.b", "d"];
 
 fn choose(random: &mut Random, plain: &Path) -> Operation {
@@ -162,7 +163,8 @@ fn every_checkpoint_and_export_equals_a_plain_directory() {
                     [&fork, &plain].map(|root| root.join(directory).metadata().unwrap().nlink());
                 assert_eq!(got, due, "{at}: {directory:?}");
             }
-            // Every third time the fork goes on, so that what was in the upper is in a lower.
+            // Every third round, continue in the fork, so that the upper's files become files of a
+            // lower.
             if round % 3 == 2 {
                 awc(&["rm", &name]);
                 (name, live) = (fork_name, fork);

@@ -1,4 +1,4 @@
-//! `log`, `diff`, and the names of checkpoints.
+//! Tests `awc log`, `awc diff`, the names of checkpoints, and xattrs that a checkpoint introduces.
 
 use crate::workspaces::rig::{ALICE, BOB, Rig, read};
 use awc_tests::{Sandbox, run};

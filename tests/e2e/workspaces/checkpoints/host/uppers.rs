@@ -1,4 +1,4 @@
-//! Changes that are easy to miss, and uppers that are hard to read.
+//! Tests checkpoints of changes that are easy to miss, and of uppers that are hard to read.
 
 use super::Random;
 use crate::workspaces::checkpoints::{on_disk, tree};
@@ -11,7 +11,8 @@ use std::os::unix::fs::chown;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 
-/// Maps a file's first byte for `work`, which can store to it. The descriptor is closed first.
+/// Maps a file's first byte, closes the file, and calls `work` with a function that writes that
+/// byte.
 #[allow(unsafe_code)]
 fn mapped(file: &Path, work: impl FnOnce(&dyn Fn(u8))) {
     let file = File::options().read(true).write(true).open(file).unwrap();
@@ -211,7 +212,8 @@ fn a_listing_gives_up_where_rm_reads_on() {
     let Some(sandbox) = Sandbox::new() else {
         return;
     };
-    // On tmpfs only its content shows that a file is as it was.
+    // This upper is on tmpfs, where the daemon must read a file's content to tell whether it has
+    // changed.
     let rig = Rig::new(&sandbox);
     rig.mount(ALICE, "job");
     rig.sh(ALICE, "job", "head -c 17M /dev/zero > big");
