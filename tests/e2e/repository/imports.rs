@@ -2,7 +2,7 @@
 //! refused with the reason.
 
 mod host {
-    use crate::library::*;
+    use crate::repository::*;
     use awc_tests::{run, tool};
     use serde_json::json;
 

@@ -1,7 +1,7 @@
 //! Tests that the daemon uses a bucket over HTTPS only if it trusts the server's certificate.
 
 mod host {
-    use crate::library::*;
+    use crate::repository::*;
     use awc_tests::S3;
 
     #[test]

@@ -1,7 +1,7 @@
 //! Tests read-ahead and learned prefetch, by counting the requests that reach a real S3 server.
 
 mod host {
-    use crate::library::*;
+    use crate::repository::*;
     use awc_tests::{Fault, S3, eventually};
 
     const FILES: u64 = 16;

@@ -1,7 +1,7 @@
 //! Tests that Debian's kernel sources can be imported from a tar to S3, mounted and built.
 
 mod host {
-    use crate::library::*;
+    use crate::repository::*;
     use awc_tests::{S3, run, tool};
 
     const SOURCES: &str = "/usr/src/linux-source-6.1.tar.xz";

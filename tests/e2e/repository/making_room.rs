@@ -3,8 +3,8 @@
 //! run in the QEMU guest.
 
 mod host {
-    use crate::library::patterns::dense::{read, tree};
-    use crate::library::*;
+    use crate::repository::patterns::dense::{read, tree};
+    use crate::repository::*;
     use awc_tests::{Fs, Volume, eventually, eventually_some};
 
     const RESERVE: u64 = 32 * MIB;

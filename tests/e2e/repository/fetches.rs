@@ -1,7 +1,7 @@
 //! Tests each limit on fetches from the store, by holding requests at the proxy and counting them.
 
 mod host {
-    use crate::library::*;
+    use crate::repository::*;
     use awc_tests::{Fault, Process, S3, eventually};
     use std::thread;
     use std::time::{Duration, Instant};

@@ -1,7 +1,7 @@
 //! Tests that when an S3 server misbehaves, a reader gets the right bytes, or EIO at the deadline.
 
 mod host {
-    use crate::library::*;
+    use crate::repository::*;
     use awc_tests::{Fault, S3, eventually};
     use std::thread;
     use std::time::{Duration, Instant};
