@@ -171,6 +171,14 @@ mod host {
         let merged = path(&rig.awc(ALICE, &["mount", "merged", "--name=merged"]));
         assert_eq!(read(merged.join("notes")), "base");
 
+        let unnamed = [
+            "--tenant=alice",
+            "snapshot",
+            "copy",
+            short,
+            "--to-tenant=bob",
+        ];
+        rig.refused(ROOT, &unnamed, 65, "needs a name");
         awc(&["snapshot", "copy", short, "--to-tenant=bob", "--name=gift"]);
         rig.awc(BOB, &["verify", "gift"]);
         awc(&["snapshot", "rm", short]);

@@ -51,6 +51,9 @@ pub(crate) enum Fact {
         from: Level,
         to: Level,
         cause: Option<String>,
+        /// Records from releases that did not store the kind have none.
+        #[serde(default)]
+        cause_kind: Option<String>,
         free_bytes: u64,
         total_bytes: u64,
         /// The daemon has just started, and never saw the volume at the level `from`.
@@ -175,6 +178,7 @@ impl VolumeRecorder<'_> {
             from: change.from,
             to: change.to,
             cause,
+            cause_kind: change.cause.map(|cause| cause.kind().into()),
             free_bytes: change.free_bytes,
             total_bytes: self.volume.space.total_bytes,
             at_start: !state.was_normal && state.incident.is_none(),

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use awc_protocol::{snapshots as wire, store::RemovedSnapshot};
-use awc_snapshot::Published;
+use awc_snapshot::{Published, SnapshotId};
 
 use super::{
     download::PASS_BUFFERS,
@@ -77,6 +77,14 @@ pub(crate) async fn copy(
         );
         let target = target(tenant, to.name.as_ref().unwrap_or(&snapshot), to.replace)?;
         context.ticket.leave_slot();
+        if to.name.is_none() && SnapshotId::is_short(&snapshot) {
+            let store = host.repository.tenant_store(&from).await?;
+            if store.resolve(&snapshot).await?.is_abbreviated_by(&snapshot) {
+                return Err(Error::invalid(
+                    "the source is given by its id, so the copy needs a name; give one",
+                ));
+            }
+        }
         let copy = host.repository.copy(&from, &snapshot, target.clone());
         Ok(published(&target, &copy.await?))
     })

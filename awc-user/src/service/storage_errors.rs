@@ -107,6 +107,7 @@ fn of_snapshot(error: awc_snapshot::Error) -> Error {
 fn of_store(error: StoreError) -> Error {
     match error {
         StoreError::NoSuchSnapshot(_) => Code::NotFound.error(error),
+        StoreError::AmbiguousId(_) => Error::invalid(error),
         StoreError::NameTaken(_) | StoreError::Abandoned => Code::Conflict.error(error),
         StoreError::Lease(LeaseError::Unknown(_)) => Code::NotFound.error(error),
         StoreError::Lease(LeaseError::Unconditional) => Code::Unavailable.error(error),

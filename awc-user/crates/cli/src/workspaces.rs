@@ -14,8 +14,6 @@ use awc_protocol::workspaces::{Condition, Listing, Mount, Offer, Remove, Removed
 use awc_text::Visible;
 
 pub(super) const WORKSPACES: &str = "/v1/workspaces";
-/// The daemon accepts this many digits of a snapshot's id in place of the whole id.
-const SHORT_ID_DIGITS: usize = 12;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct MountArgs {
@@ -123,7 +121,10 @@ pub(super) fn render(Listing { workspaces }: &Listing) -> Vec<String> {
             workspace.tenant.clone(),
             state.into(),
             if workspace.changed { "yes" } else { "no" }.into(),
-            snapshot.chars().take(SHORT_ID_DIGITS).collect(),
+            snapshot
+                .chars()
+                .take(awc_snapshot::SnapshotId::SHORT_DIGITS)
+                .collect(),
             workspace.path.clone().unwrap_or_else(|| "-".into()),
         ]
     };

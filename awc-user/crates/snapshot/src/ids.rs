@@ -9,6 +9,18 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned, little_e
 pub struct SnapshotId(pub [u8; 32]);
 
 impl SnapshotId {
+    /// How many digits of an id `awc ls` prints, and the fewest that are accepted for one.
+    pub const SHORT_DIGITS: usize = 12;
+
+    /// Whether `text` could be the first digits of an id.
+    pub fn is_short(text: &str) -> bool {
+        text.len() >= Self::SHORT_DIGITS && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+    }
+
+    pub fn is_abbreviated_by(self, text: &str) -> bool {
+        Self::is_short(text) && self.to_string().starts_with(&text.to_ascii_lowercase())
+    }
+
     pub fn of(manifest: &[u8]) -> Self {
         Self(blake3::hash(manifest).into())
     }

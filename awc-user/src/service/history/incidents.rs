@@ -144,6 +144,7 @@ impl Draft {
                 from,
                 to,
                 cause,
+                cause_kind,
                 free_bytes,
                 total_bytes,
                 at_start,
@@ -157,6 +158,7 @@ impl Draft {
                     at: rfc3339(at),
                     level: to.into(),
                     cause,
+                    cause_kind,
                     free_bytes,
                     at_start,
                 });

@@ -21,13 +21,23 @@ pub(super) struct ObjectStat {
 }
 
 impl TenantStore {
-    /// Turns what a user typed, a name or a full id, into an id.
+    /// Turns what a user typed into an id. That is a name, a full id or a short id. A name that
+    /// exists is never taken for a short id.
     pub(crate) async fn resolve(&self, name_or_id: &str) -> Result<SnapshotId, StoreError> {
         let id = match name_or_id.parse() {
             Ok(name) => self.named(&name).await?,
             Err(_) => name_or_id.parse().ok(),
         };
-        id.ok_or_else(|| StoreError::NoSuchSnapshot(name_or_id.to_owned()))
+        let mut ids = Vec::from_iter(id);
+        if ids.is_empty() && SnapshotId::is_short(name_or_id) {
+            ids = self.list(MANIFESTS).await?;
+            ids.retain(|id| id.is_abbreviated_by(name_or_id));
+        }
+        match ids[..] {
+            [id] => Ok(id),
+            [] => Err(StoreError::NoSuchSnapshot(name_or_id.to_owned())),
+            _ => Err(StoreError::AmbiguousId(name_or_id.to_owned())),
+        }
     }
 
     pub(crate) async fn named(&self, name: &Name) -> Result<Option<SnapshotId>, StoreError> {

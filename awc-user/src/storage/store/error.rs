@@ -24,6 +24,8 @@ pub(crate) enum StoreError {
     Format(#[from] FormatError),
     #[error("there is no snapshot {0:?}; `awc ls` lists them")]
     NoSuchSnapshot(String),
+    #[error("the ids of several snapshots start with {0}; `awc ls --json` shows them in full")]
+    AmbiguousId(String),
     #[error("a snapshot named {0} exists; choose another name or remove it")]
     NameTaken(Name),
     #[error("the upload was cleaned up as abandoned before it finished; run it again")]

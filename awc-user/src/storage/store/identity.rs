@@ -30,6 +30,24 @@ impl FromStr for StoreId {
 }
 
 impl TenantStore {
+    /// Reads the store's identity while `work` runs, and creates one if `work` succeeds and there is
+    /// none. An upper can do without the identity: its pin and its base also identify its store.
+    pub(crate) async fn with_identity<T, E>(
+        &self,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<(T, Option<StoreId>), E> {
+        let first_read = async { Ok(self.clone().without_retries().identity().await) };
+        let (output, identity) = try_join(work, first_read).await?;
+        let identity = match identity {
+            Ok(None) => self.create_identity().await,
+            Err(error) if error.is_transient() => self.identity().await,
+            identity => identity,
+        };
+        let warn =
+            |error: &_| tracing::warn!("cannot read or create the store's identity: {error}");
+        Ok((output, identity.inspect_err(warn).unwrap_or_default()))
+    }
+
     /// `None` if the store has not been given an identity.
     pub(crate) async fn identity(&self) -> Result<Option<StoreId>, StoreError> {
         let found = self.get_sealed(MAGIC, &self.identity_path()).await?;

@@ -63,12 +63,12 @@ impl TenantStore {
     pub(crate) async fn remove(&self, name_or_id: &str) -> Result<SnapshotId, StoreError> {
         let id = self.resolve(name_or_id).await?;
         let names = match name_or_id.parse::<Name>() {
-            Ok(name) => vec![name],
+            Ok(name) if !id.is_abbreviated_by(name_or_id) => vec![name],
             // The manifest is not verified, because damage is a reason to remove a snapshot.
-            Err(_) if self.get_record(&Key::Manifest(id)).await?.is_none() => {
+            _ if self.get_record(&Key::Manifest(id)).await?.is_none() => {
                 return Err(StoreError::NoSuchSnapshot(name_or_id.to_owned()));
             }
-            Err(_) => self.list(super::key::NAMES).await?,
+            _ => self.list(super::key::NAMES).await?,
         };
         self.mark_removed(id).await?;
         for name in names {

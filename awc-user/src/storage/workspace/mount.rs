@@ -212,7 +212,7 @@ impl Workspaces {
     ) -> Result<(Snapshot<Blocks>, BaseSnapshot), awc_snapshot::Error> {
         let store = self.repository.tenant_store(tenant).await?;
         let opening = self.repository.open(tenant, name_or_id);
-        let (snapshot, identity) = with_store_identity(&store, opening).await?;
+        let (snapshot, identity) = store.with_identity(opening).await?;
         Blocks::fetch_metadata_ahead(&snapshot).await?;
         let base = BaseSnapshot {
             manifest: snapshot.manifest().encode(),
@@ -248,21 +248,4 @@ impl Workspaces {
         let gid = User::from_uid(Uid::from_raw(uid))?.map_or(uid, |user| user.gid.as_raw());
         Ok(Owner { uid, gid })
     }
-}
-
-/// Reads the store's identity while `work` runs, and creates one if `work` succeeds and there is
-/// none. An upper can do without the identity: its pin and its base also identify its store.
-async fn with_store_identity<T, E>(
-    store: &TenantStore,
-    work: impl Future<Output = Result<T, E>>,
-) -> Result<(T, Option<StoreId>), E> {
-    let first_read = async { Ok(store.clone().without_retries().identity().await) };
-    let (output, identity) = try_join(work, first_read).await?;
-    let identity = match identity {
-        Ok(None) => store.create_identity().await,
-        Err(error) if error.is_transient() => store.identity().await,
-        identity => identity,
-    };
-    let warn = |error: &_| tracing::warn!("cannot read or create the store's identity: {error}");
-    Ok((output, identity.inspect_err(warn).unwrap_or_default()))
 }

@@ -33,7 +33,6 @@ impl Runtimes {
         let runtime = Builder::new_multi_thread()
             .worker_threads(1)
             .thread_name("workspace-bulk")
-            .on_thread_start(awc_sys::process::take_usual_priority)
             .enable_all()
             .build()?;
         let (main, bulk) = (Handle::current(), runtime.handle().clone());

@@ -69,15 +69,18 @@ impl Workspaces {
         // This text is hashed into stored keys, so the names of `IfTaken`'s variants must stay.
         let arguments = naming.map(|(name, if_taken)| format!("{name} {if_taken:?}"));
         let key = request.key.as_ref().filter(|_| request.moves_head);
+        let record = workspace.intact_record()?;
+        // The gate opens first, because the lease may have to wait for the store to open.
+        *workspace.run_gate.lock() = true;
+        let close_gate = |_: &_| *workspace.run_gate.lock() = false;
         let job = Job {
             workspaces: self,
             workspace: &workspace,
-            record: workspace.intact_record()?,
-            lease: self.leases.of(&workspace)?,
+            record,
+            lease: self.leases.of(&workspace).inspect_err(close_gate)?,
             request,
             key: key.map(|key| RequestKey::new(key, arguments.unwrap_or_default().as_bytes())),
         };
-        *workspace.run_gate.lock() = true;
         self.settle_checkpoint(&workspace, Wait::Full)?;
         let mut result = match job.earlier_result()? {
             Some(result) => result,
