@@ -59,7 +59,9 @@ use crate::{
     fd_store::FdStore,
     history::{History, Recorder},
     state::{Keeper, State},
-    storage::{repository::Repository, store::StoreError, workspace},
+    storage::{
+        repository::Repository, store::StoreError, upper_directories::WorkspaceRoot, workspace,
+    },
 };
 use awc_sys::{
     mounts::MountWatch,
@@ -212,6 +214,7 @@ async fn start_watching(
     let containment = Containment::start(containment::Wiring {
         settings: config.containment.clone(),
         state_dir: config.state_dir.clone(),
+        uppers: Arc::new(WorkspaceRoot::new(&config.state_dir)),
         cgroup_parent: config.workspaces.cgroup_parent.clone(),
         relax_after: config.policy.relax_after,
         observer: observer.clone(),

@@ -7,4 +7,5 @@ pub(crate) mod fetch;
 pub(crate) mod lower;
 pub(crate) mod repository;
 pub(crate) mod store;
+pub(crate) mod upper_directories;
 pub(crate) mod workspace;

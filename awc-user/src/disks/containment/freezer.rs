@@ -1,9 +1,9 @@
-//! The one place that writes `cgroup.freeze`. A cgroup stays frozen for as long as a checkpoint pauses
-//! it or containment holds it, so neither lifts the other's freeze.
+//! The only code that writes `cgroup.freeze`. A cgroup stays frozen for as long as a checkpoint has
+//! paused it or containment has frozen it, so neither lifts the other's freeze.
 //!
-//! A cgroup that somebody else has frozen is left alone, and so is one that they freeze as well. A
-//! freeze is marked on the cgroup first. That takes no disk, and lets the next daemon lift a pause
-//! and take over a hold.
+//! A cgroup that another program has frozen, before awcd or after, is never thawed. Each freeze is
+//! first recorded in xattrs on the cgroup. That needs no disk, and lets the next daemon lift a
+//! checkpoint's pause and take over containment's freeze.
 
 use std::{
     collections::{HashMap, hash_map::Entry},
@@ -21,88 +21,88 @@ use rustix::fs::{
     inotify::{self, CreateFlags, WatchFlags},
 };
 
-use awc_sys::{
-    cgroup::{has_gone, write},
-    tree::path_of,
-};
+use awc_sys::cgroup::{has_gone, write};
+use awc_sys::tree::path_of;
 
-/// Holds the state directory of the daemon that froze it.
-const FROZEN: &str = "trusted.awc.frozen";
-/// Says why, if it is for containment.
-const HELD: &str = "trusted.awc.held";
+/// Names the state directory of the daemon that froze the cgroup.
+const OWNER_XATTR: &str = "trusted.awc.frozen";
+/// Has containment's record of why the cgroup is frozen. A checkpoint's pause has no record.
+const RECORD_XATTR: &str = "trusted.awc.held";
 
 #[derive(Default)]
 pub(crate) struct Freezer {
-    /// Set once an earlier daemon's freezes have been dealt with.
+    /// This is set only after recovery, so that a new pause waits until recovery is done.
     pub(super) state_dir: OnceLock<PathBuf>,
-    freezes: Mutex<Freezes>,
+    frozen: Mutex<FrozenCgroups>,
 }
 
 #[derive(Default)]
-struct Freezes {
-    events: Option<OwnedFd>,
-    /// By cgroup id. Workspaces can share a container, and so a freeze.
-    by_id: HashMap<u64, Freeze>,
+struct FrozenCgroups {
+    inotify: Option<OwnedFd>,
+    /// The key is the cgroup id. Workspaces that share a container share one freeze.
+    by_id: HashMap<u64, FrozenCgroup>,
     is_closed: bool,
 }
 
-struct Freeze {
+struct FrozenCgroup {
     cgroup: File,
     pauses: usize,
-    /// Containment's record.
-    held: Option<Vec<u8>>,
+    record: Option<Vec<u8>>,
     watch: Option<i32>,
-    is_taken_over: bool,
+    /// Whether another program has written `cgroup.freeze` since awcd did.
+    is_also_external: bool,
 }
 
+/// A checkpoint's pause of one cgroup, which ends when this is dropped.
 pub(crate) struct Paused<'a>(&'a Freezer, u64);
 
 impl Freezer {
-    /// Only asks: the kernel freezes each task when it can. `None` if somebody else has asked.
+    /// Starts to freeze a cgroup for a checkpoint, without waiting for its tasks to stop. Returns
+    /// `None` if another program has frozen the cgroup already.
     pub(crate) fn pause(&self, directory: &Path) -> io::Result<Option<Paused<'_>>> {
         let state_dir = self.state_dir.wait();
-        let freezes = &mut *self.freezes.lock();
-        if freezes.is_closed {
+        let frozen = &mut *self.frozen.lock();
+        if frozen.is_closed {
             return Err(io::Error::other("awcd is stopping"));
         }
-        Ok(freezes.freeze(directory, state_dir)?.map(|(id, freeze)| {
+        Ok(frozen.freeze(directory, state_dir)?.map(|(id, freeze)| {
             freeze.pauses += 1;
             Paused(self, id)
         }))
     }
 
-    /// Likewise, until the id that it returns is released. Holding again undoes anybody's thaw.
-    pub(super) fn hold(&self, directory: &Path, record: &[u8]) -> io::Result<Option<u64>> {
-        let freezes = &mut *self.freezes.lock();
-        let Some((id, freeze)) = freezes.freeze(directory, self.state_dir.wait())? else {
+    /// Like [`Self::pause`], but lasts until the returned id is released. A repeat undoes any thaw.
+    pub(super) fn freeze(&self, directory: &Path, record: &[u8]) -> io::Result<Option<u64>> {
+        let frozen = &mut *self.frozen.lock();
+        let Some((id, freeze)) = frozen.freeze(directory, self.state_dir.wait())? else {
             return Ok(None);
         };
-        if freeze.held.replace(record.into()).as_deref() != Some(record)
-            && let Err(error) = fsetxattr(&freeze.cgroup, HELD, record, XattrFlags::empty())
+        if freeze.record.replace(record.into()).as_deref() != Some(record)
+            && let Err(error) = fsetxattr(&freeze.cgroup, RECORD_XATTR, record, XattrFlags::empty())
         {
-            tracing::error!(cgroup = ?directory, %error, "a restart will forget this freeze");
+            tracing::error!(cgroup = ?directory, %error, "cannot record why the cgroup is frozen, so a restart of awcd will thaw it");
         }
         Ok(Some(id))
     }
 
     pub(super) fn release(&self, id: u64) {
-        self.freezes.lock().change(id, |freeze| {
-            freeze.held = None;
-            // It may have gone with its cgroup.
-            let _ = fremovexattr(&freeze.cgroup, HELD);
+        self.frozen.lock().change(id, |freeze| {
+            freeze.record = None;
+            // This fails if the cgroup has been removed, and then the record is gone too.
+            let _ = fremovexattr(&freeze.cgroup, RECORD_XATTR);
         });
     }
 
-    /// For a daemon that is stopping: lifts its pauses, and starts no more. Holds stay.
+    /// Lifts all pauses and refuses new ones, as the daemon stops. Containment's freezes stay.
     pub(crate) fn close(&self) {
-        let freezes = &mut *self.freezes.lock();
-        freezes.is_closed = true;
-        for id in Vec::from_iter(freezes.by_id.keys().copied()) {
-            freezes.change(id, |freeze| freeze.pauses = 0);
+        let frozen = &mut *self.frozen.lock();
+        frozen.is_closed = true;
+        for id in Vec::from_iter(frozen.by_id.keys().copied()) {
+            frozen.change(id, |freeze| freeze.pauses = 0);
         }
     }
 
-    /// Lifts a pause that an earlier daemon left, or takes over its hold and returns the record.
+    /// Lifts a pause that an earlier daemon left, or takes over its freeze and returns the record.
     pub(super) fn recover(&self, directory: &Path, state_dir: &Path) -> Option<(u64, Vec<u8>)> {
         let read = |name| {
             let length = rustix::fs::getxattr_query(directory, name).ok()?;
@@ -110,108 +110,115 @@ impl Freezer {
             rustix::fs::getxattr(directory, name, &mut value[..]).ok()?;
             Some(value)
         };
-        read(FROZEN).filter(|mark| mark == state_dir.as_os_str().as_encoded_bytes())?;
+        read(OWNER_XATTR).filter(|mark| mark == state_dir.as_os_str().as_encoded_bytes())?;
         let cgroup = File::open(directory).ok()?;
-        let Some(record) = read(HELD) else {
-            tracing::warn!(cgroup = ?directory, "thawing what an unfinished checkpoint froze");
+        let Some(record) = read(RECORD_XATTR) else {
+            tracing::warn!(cgroup = ?directory, "thawing a cgroup that an unfinished checkpoint froze");
             thaw(&cgroup, false);
             return None;
         };
-        let (id, freezes) = (cgroup.metadata().ok()?.ino(), &mut *self.freezes.lock());
-        let mut freeze = Freeze::watched(cgroup, &mut freezes.events);
-        freeze.held = Some(record.clone());
-        freezes.by_id.insert(id, freeze);
+        let (id, frozen) = (cgroup.metadata().ok()?.ino(), &mut *self.frozen.lock());
+        let mut freeze = FrozenCgroup::watched(cgroup, &mut frozen.inotify);
+        freeze.record = Some(record.clone());
+        frozen.by_id.insert(id, freeze);
         Some((id, record))
     }
 }
 
-impl Freeze {
-    fn watched(cgroup: File, events: &mut Option<OwnedFd>) -> Self {
-        if events.is_none() {
-            *events = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
+impl FrozenCgroup {
+    /// Without inotify the freeze still works, but a freeze by another program goes unnoticed.
+    fn watched(cgroup: File, inotify_fd: &mut Option<OwnedFd>) -> Self {
+        if inotify_fd.is_none() {
+            *inotify_fd = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
         }
-        let watch = |events| inotify::add_watch(events, switch(&cgroup), WatchFlags::MODIFY).ok();
+        let watch = |inotify_fd| {
+            inotify::add_watch(inotify_fd, freeze_file(&cgroup), WatchFlags::MODIFY).ok()
+        };
         Self {
-            watch: events.as_ref().and_then(watch),
+            watch: inotify_fd.as_ref().and_then(watch),
             cgroup,
             pauses: 0,
-            held: None,
-            is_taken_over: false,
+            record: None,
+            is_also_external: false,
         }
     }
 }
 
-impl Freezes {
+impl FrozenCgroups {
+    /// Returns the cgroup with its id, or `None` if it was another program that froze it.
     fn freeze(
         &mut self,
-        directory: &Path,
-        state_dir: &Path,
-    ) -> io::Result<Option<(u64, &mut Freeze)>> {
-        let cgroup = File::open(directory)?;
+        path: &Path,
+        owner: &Path,
+    ) -> io::Result<Option<(u64, &mut FrozenCgroup)>> {
+        let cgroup = File::open(path)?;
         let id = cgroup.metadata()?.ino();
-        if fs::read(switch(&cgroup))? == b"0\n" {
-            let mark = state_dir.as_os_str().as_encoded_bytes();
-            fsetxattr(&cgroup, FROZEN, mark, XattrFlags::empty())?;
-            write(&switch(&cgroup), "1").inspect_err(|_| thaw(&cgroup, false))?;
-            self.note_others_writes();
+        if fs::read(freeze_file(&cgroup))? == b"0\n" {
+            let mark = owner.as_os_str().as_encoded_bytes();
+            fsetxattr(&cgroup, OWNER_XATTR, mark, XattrFlags::empty())?;
+            write(&freeze_file(&cgroup), "1").inspect_err(|_| thaw(&cgroup, false))?;
+            self.detect_external_writes();
             match self.by_id.entry(id) {
-                Entry::Occupied(known) => known.into_mut().is_taken_over = false,
-                Entry::Vacant(new) => drop(new.insert(Freeze::watched(cgroup, &mut self.events))),
+                Entry::Occupied(known) => known.into_mut().is_also_external = false,
+                Entry::Vacant(new) => {
+                    drop(new.insert(FrozenCgroup::watched(cgroup, &mut self.inotify)))
+                }
             }
         }
         Ok(self.by_id.get_mut(&id).map(|freeze| (id, freeze)))
     }
 
-    fn note_others_writes(&mut self) {
-        let Some(events) = &self.events else { return };
+    fn detect_external_writes(&mut self) {
+        let Some(inotify_fd) = &self.inotify else {
+            return;
+        };
         let mut buffer = [MaybeUninit::uninit(); 1024];
-        let mut reader = inotify::Reader::new(events, &mut buffer);
+        let mut reader = inotify::Reader::new(inotify_fd, &mut buffer);
         while let Ok(event) = reader.next() {
             for freeze in self.by_id.values_mut() {
-                freeze.is_taken_over |= freeze.watch == Some(event.wd());
+                freeze.is_also_external |= freeze.watch == Some(event.wd());
             }
         }
     }
 
     /// Thaws the cgroup if nobody wants it frozen afterwards.
-    fn change(&mut self, id: u64, change: impl FnOnce(&mut Freeze)) {
-        self.note_others_writes();
+    fn change(&mut self, id: u64, change: impl FnOnce(&mut FrozenCgroup)) {
+        self.detect_external_writes();
         let Entry::Occupied(mut known) = self.by_id.entry(id) else {
             return;
         };
         change(known.get_mut());
-        if known.get().pauses == 0 && known.get().held.is_none() {
+        if known.get().pauses == 0 && known.get().record.is_none() {
             let freeze = known.remove();
-            if let Some((events, watch)) = self.events.as_ref().zip(freeze.watch) {
-                // It may have gone with its cgroup.
-                let _ = inotify::remove_watch(events, watch);
+            if let Some((inotify_fd, watch)) = self.inotify.as_ref().zip(freeze.watch) {
+                // This fails if the cgroup has been removed, and then the watch is gone too.
+                let _ = inotify::remove_watch(inotify_fd, watch);
             }
-            thaw(&freeze.cgroup, freeze.is_taken_over);
+            thaw(&freeze.cgroup, freeze.is_also_external);
         }
     }
 }
 
 impl Drop for Paused<'_> {
     fn drop(&mut self) {
-        let freezes = &mut *self.0.freezes.lock();
-        freezes.change(self.1, |freeze| {
-            freeze.pauses = freeze.pauses.saturating_sub(1)
-        });
+        let frozen = &mut *self.0.frozen.lock();
+        let unpause = |freeze: &mut FrozenCgroup| freeze.pauses = freeze.pauses.saturating_sub(1);
+        frozen.change(self.1, unpause);
     }
 }
 
-fn switch(cgroup: &File) -> PathBuf {
+fn freeze_file(cgroup: &File) -> PathBuf {
     path_of(cgroup).join("cgroup.freeze")
 }
 
-fn thaw(cgroup: &File, is_taken_over: bool) {
-    let thawed = match is_taken_over {
+fn thaw(cgroup: &File, is_also_external: bool) {
+    let thawed = match is_also_external {
         true => Ok(()),
-        false => write(&switch(cgroup), "0"),
+        false => write(&freeze_file(cgroup), "0"),
     };
-    if let Err(error) = thawed.and_then(|()| Ok(fremovexattr(cgroup, FROZEN)?))
+    if let Err(error) = thawed.and_then(|()| Ok(fremovexattr(cgroup, OWNER_XATTR)?))
         && !has_gone(&error)
     {
-        tracing::error!(%error, "cannot thaw a cgroup");
+        tracing::error!(%error, "cannot thaw a cgroup; if its processes stay frozen, write 0 to its cgroup.freeze");
     }
 }

@@ -1,29 +1,29 @@
 //! Stops the tenant that is filling a disk. `docs/containment.md` says what that promises.
 //!
 //! ```text
-//! monitor ──readings──► warden ──► policy ──► cgroups ──► freezer ◄── checkpoints
+//! monitor ──readings──► controller ──► policy ──► cgroups ──► freezer ◄── checkpoints
 //! probes ──growth────►    │ ▲
-//! API ──orders, asks─►    ▼ └── scans, each on a thread; project quotas, on another
+//! API ──requests─────►    ▼ └── scans, each on a thread; project quotas, on another
 //!                       report ──► API, metrics
 //! ```
 //!
-//! The warden's thread touches no watched filesystem and no database, so it acts on a disk that is
-//! full or hung. It deletes nothing.
+//! The controller's thread touches no watched filesystem and no database, so it can act while a
+//! disk is full or hung. Containment never deletes a tenant's files.
 
-mod announce;
-mod asks;
 mod cgroups;
+mod controller;
+mod events;
 mod freezer;
-mod hold;
 mod policy;
-mod projects;
+mod project_quotas;
+mod reason;
 mod report;
+mod scan;
 mod settings;
-mod survey;
-mod uppers;
+mod tenant_state;
+mod upper_directories;
+mod upper_usage;
 mod volume;
-mod ward;
-mod warden;
 
 use std::{
     io,
@@ -34,35 +34,31 @@ use std::{
 
 use tokio::sync::{oneshot, watch};
 
+use self::controller::{AdmissionRequest, Controller, Message};
+use self::project_quotas::{ProjectQuotas, Quota};
 pub(crate) use self::{
-    announce::describe_metrics,
+    events::describe_metrics,
     freezer::Freezer,
-    hold::{Hold, Reason},
-    policy::PROMISED_FOR,
-    policy::{Both, Resource},
+    policy::{PROMISED_FOR, PerResource, Resource},
+    reason::{Freeze, Reason},
     report::{Report, Standing},
     settings::{Bound, Entry, Limits, Settings},
+    upper_directories::{Layer, LayerVisitor, UpperDirectories, unless_gone},
     volume::Reading,
 };
-use self::{
-    asks::Ask,
-    projects::{Projects, Quota},
-    warden::{Message, Warden},
-};
 use crate::{disks::observe::Observer, history::Recorder, live::Live, tenant::TenantId};
-use awc_sys::{
-    block::DeviceNumber,
-    process::{monotonic, spawn_urgent, spawn_vital},
-};
+use awc_sys::block::DeviceNumber;
+use awc_sys::process::{monotonic, spawn_urgent, spawn_vital};
 
 pub(crate) struct Wiring {
     pub settings: Live<Settings>,
     pub state_dir: PathBuf,
+    pub uppers: Arc<dyn UpperDirectories>,
     pub cgroup_parent: PathBuf,
     pub relax_after: Duration,
     pub observer: Option<Arc<Observer>>,
     pub recorder: Recorder,
-    /// Asks for a reading of a volume, soon.
+    /// Asks the monitor to read a volume's free space soon.
     pub read_again: Box<dyn Fn(DeviceNumber) + Send>,
 }
 
@@ -80,41 +76,41 @@ pub(crate) enum Error {
     Incomplete,
 }
 
-/// Clones share the warden.
+/// A handle on the controller's thread, which all clones share.
 #[derive(Clone)]
 pub(crate) struct Containment {
     pub freezer: Arc<Freezer>,
-    warden: mpsc::Sender<Message>,
+    controller: mpsc::Sender<Message>,
     report: watch::Receiver<Arc<Report>>,
-    projects: Arc<Projects>,
+    quotas: Arc<ProjectQuotas>,
     settings: Live<Settings>,
 }
 
 impl Containment {
-    /// Waits for no disk.
+    /// Starts containment's threads, without waiting for any disk.
     pub(crate) fn start(wiring: Wiring) -> io::Result<Self> {
-        let (warden, inbox) = mpsc::channel();
-        let (publish, report) = watch::channel(Arc::default());
-        let (quotas, orders) = mpsc::channel::<(TenantId, Quota)>();
+        let (controller, inbox) = mpsc::channel();
+        let (publisher, report) = watch::channel(Arc::default());
+        let (quota_sender, quota_updates) = mpsc::channel::<(TenantId, Quota)>();
+        let quotas = Arc::new(ProjectQuotas::new(&wiring.state_dir, wiring.uppers.clone()));
         let containment = Self {
             freezer: Arc::default(),
-            warden,
+            controller,
             report,
-            projects: Arc::new(Projects::new(wiring.state_dir.clone())),
+            quotas: quotas.clone(),
             settings: wiring.settings.clone(),
         };
-        let projects = containment.projects.clone();
         spawn_vital("quotas", move || {
-            projects.look();
-            for (tenant, quota) in orders {
-                if let Err(error) = projects.set(&tenant, quota) {
-                    tracing::error!(%tenant, %error, "cannot set its project quota");
+            quotas.detect();
+            for (tenant, quota) in quota_updates {
+                if let Err(error) = quotas.set(&tenant, quota) {
+                    tracing::error!(%tenant, %error, "cannot set the tenant's project quota");
                 }
             }
         })?;
         let handle = containment.clone();
-        spawn_urgent("warden", move || {
-            Warden::new(wiring, handle, quotas, publish).run(&inbox)
+        spawn_urgent("containment", move || {
+            Controller::new(wiring, handle, quota_sender, publisher).run(&inbox)
         })?;
         Ok(containment)
     }
@@ -123,85 +119,80 @@ impl Containment {
         self.report.borrow().clone()
     }
 
-    /// The report, once it has the freezes that an earlier daemon left.
+    /// Waits until the report includes the freezes that an earlier daemon left, and returns it.
     pub(crate) async fn recovered(&self) -> Arc<Report> {
-        drop(
-            self.report
-                .clone()
-                .wait_for(|report| report.is_recovered)
-                .await,
-        );
+        let mut reports = self.report.clone();
+        // This fails only if the controller's thread has ended, which it never does.
+        drop(reports.wait_for(|report| report.is_recovered).await);
         self.report()
     }
 
+    /// Forgets all volumes but these, and lifts the freezes that the others caused.
     pub(crate) fn watching(&self, volumes: Vec<DeviceNumber>) {
-        self.tell(Message::Watching(volumes));
+        self.send(Message::WatchedVolumes(volumes));
     }
 
     pub(crate) fn note_reading(&self, reading: Reading) {
-        self.tell(Message::Reading(reading));
+        self.send(Message::Reading(reading));
     }
 
     pub(crate) fn settings_changed(&self) {
-        self.tell(Message::Reloaded);
+        self.send(Message::SettingsChanged);
     }
 
-    /// Counts a workspace's upper as the tenant's. `new_home` is its directory, if it has never been
-    /// mounted. It blocks while the disk hangs.
-    pub(crate) fn enlist(&self, tenant: &TenantId, new_home: Option<&Path>) {
-        if self.projects.look()
-            && let Some(home) = new_home
+    /// Counts one more upper as the tenant's. `new_workspace` is the workspace's directory, if the
+    /// workspace has never been mounted. This blocks while the disk hangs.
+    pub(crate) fn enlist(&self, tenant: &TenantId, new_workspace: Option<&Path>) {
+        if self.quotas.detect()
+            && let Some(workspace) = new_workspace
         {
             let quota = Quota::of(tenant, &self.settings.get(), false);
-            let adopted = self.projects.adopt(tenant, home);
-            if let Err(error) = adopted.and_then(|()| self.projects.set(tenant, quota)) {
-                tracing::error!(%tenant, %error, "cannot put an upper under its project quota, so it is only measured");
+            let assigned = self.quotas.assign(tenant, workspace);
+            if let Err(error) = assigned.and_then(|()| self.quotas.set(tenant, quota)) {
+                tracing::error!(%tenant, %error, "cannot put a new upper under the tenant's project quota, so its limits are enforced only by measuring");
             }
         }
-        self.tell(Message::Uppers(tenant.clone(), 1));
+        self.send(Message::UpperCountChanged(tenant.clone(), 1));
     }
 
     pub(crate) fn delist(&self, tenant: &TenantId) {
-        self.tell(Message::Uppers(tenant.clone(), -1));
+        self.send(Message::UpperCountChanged(tenant.clone(), -1));
     }
 
-    /// The daemon has made this cgroup for one of the tenant's commands.
+    /// Registers a cgroup that the daemon has made for one of the tenant's commands.
     pub(crate) fn joined(&self, tenant: &TenantId, cgroup: PathBuf) {
-        self.tell(Message::Joined(tenant.clone(), cgroup));
+        self.send(Message::CommandStarted(tenant.clone(), cgroup));
     }
 
-    /// Freezes the tenant, or lifts all of its holds.
+    /// Freezes the tenant for the operator, or lifts all of its freezes.
     pub(crate) async fn order(&self, tenant: TenantId, is_frozen: bool) -> Result<Standing, Error> {
         let (reply, done) = oneshot::channel();
-        self.tell(Message::Order(tenant, is_frozen, reply));
-        done.await.expect("the warden answers every order")
+        self.send(Message::SetFrozen(tenant, is_frozen, reply));
+        done.await.expect("the controller always replies")
     }
 
-    /// Whether the tenant may take `bytes` at once, which are then kept for it. Zero asks whether it
-    /// may run at all. `volume` is an `st_dev`, or `None` for its workspaces. A refusal waits for
-    /// fresh figures, and so for the disk.
+    /// Decides whether the tenant may allocate `bytes` at once, and if so sets them aside. Zero
+    /// bytes asks whether the tenant may run at all. `volume` is an `st_dev`, or `None` for the
+    /// tenant's workspaces. A refusal waits for fresh figures, and so for the disk.
     pub(crate) async fn ask(
         &self,
         tenant: TenantId,
         volume: Option<u64>,
         bytes: u64,
     ) -> Result<(), Reason> {
-        let (reply, verdict) = oneshot::channel();
-        let at = monotonic();
-        self.tell(Message::Ask(Ask {
+        let (reply, decision) = oneshot::channel();
+        self.send(Message::Admit(AdmissionRequest {
             tenant,
             volume,
             bytes,
-            at,
+            asked_at: monotonic(),
             reply,
         }));
-        verdict
-            .await
-            .expect("the warden keeps an ask until it is answered or abandoned")
+        decision.await.expect("the controller always replies")
     }
 
-    fn tell(&self, message: Message) {
-        // The warden's thread never ends.
-        let _ = self.warden.send(message);
+    fn send(&self, message: Message) {
+        // The controller's thread never ends, so this cannot fail.
+        let _ = self.controller.send(message);
     }
 }

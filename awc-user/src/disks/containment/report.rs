@@ -1,33 +1,34 @@
-//! What the warden publishes.
+//! The state of containment, as the controller publishes it for the API and the metrics.
 
-use super::{Both, Hold, Limits};
+use super::{Freeze, Limits, PerResource};
 use crate::tenant::TenantId;
 
 #[derive(Debug, Default)]
 pub(crate) struct Report {
+    /// Whether the freezes that an earlier daemon left have been taken over.
     pub(super) is_recovered: bool,
     pub has_project_quotas: bool,
     /// Whether the probes count writes to the state volume.
     pub has_probes: bool,
-    /// Why nothing can be frozen, if that is so.
+    /// Why no cgroup can be frozen, if none can.
     pub no_cgroups: Option<String>,
     pub dry_run: bool,
-    /// For every tenant with a workspace, while the state volume is at level 4 or 5.
+    /// The warning for every tenant with a workspace, while the state volume is at level 4 or 5.
     pub warning: Option<String>,
     pub tenants: Vec<Standing>,
 }
 
-/// One tenant that has workspaces, or cgroups that may be frozen.
+/// The status of one tenant that has workspaces, or has cgroups that may be frozen.
 #[derive(Clone, Debug)]
 pub(crate) struct Standing {
     pub tenant: TenantId,
-    /// The first reason that it is frozen for, or would be but for a dry run.
-    pub hold: Option<Hold>,
+    /// The tenant's oldest freeze in force or, failing that, the oldest that a dry run skips.
+    pub hold: Option<Freeze>,
     pub is_frozen: bool,
-    /// Kept only for a tenant that has a limit.
-    pub used: Option<Both<u64>>,
+    /// The size of the tenant's uppers, which are measured only if the tenant has a limit.
+    pub used: Option<PerResource<u64>>,
     pub limits: Limits,
-    /// About other volumes that it has written to.
+    /// Warnings about the volumes that the tenant has written to, other than the state volume.
     pub warnings: Vec<String>,
 }
 

@@ -2,14 +2,14 @@
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
-use super::Both;
+use super::{PerResource, Reason, Resource};
 use crate::{disks::observe::Subtrees, tenant::TenantId};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub dry_run: bool,
     pub scan_interval: Duration,
-    /// For a tenant without an entry.
+    /// The limits of a tenant that has no `[[tenants]]` entry.
     pub limits: Limits,
     pub tenants: BTreeMap<TenantId, Entry>,
 }
@@ -17,19 +17,36 @@ pub(crate) struct Settings {
 #[derive(Clone, Debug)]
 pub(crate) struct Entry {
     pub cgroups: Vec<PathBuf>,
-    /// Whether the daemon may freeze what is in them.
+    /// Whether the daemon may freeze those cgroups.
     pub freeze: bool,
     pub limits: Limits,
 }
 
-/// On all of one tenant's uppers together.
-pub(crate) type Limits = Both<Option<Bound>>;
+/// The limits on all of one tenant's uppers together.
+pub(crate) type Limits = PerResource<Option<Bound>>;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Bound {
     pub most: u64,
-    /// The key that set it.
+    /// The config key that set the limit.
     pub key: String,
+}
+
+impl Limits {
+    pub(super) fn max(&self, resource: Resource) -> Option<u64> {
+        Some(self[resource].as_ref()?.most)
+    }
+}
+
+impl Bound {
+    pub(super) fn exceeded(&self, resource: Resource, used: u64) -> Reason {
+        Reason::Upper {
+            resource,
+            used,
+            limit: self.most,
+            key: self.key.clone(),
+        }
+    }
 }
 
 impl Settings {

@@ -1,15 +1,11 @@
-//! A watched volume, as the warden knows it.
+//! A watched volume as containment sees it: its last two readings, and what the probes count on it.
 
 use std::{sync::Arc, time::Duration};
 
-use super::{
-    Both, Reason,
-    policy::{Step, Zone},
-};
-use crate::disks::{
-    observe::{Observer, Probe},
-    pressure::{Level, Thresholds},
-};
+use super::policy::{Headroom, Interval};
+use super::{Reason, Resource};
+use crate::disks::observe::{Observer, Probe};
+use crate::disks::pressure::{Level, Thresholds};
 use awc_sys::{block::DeviceNumber, space::Space};
 
 #[derive(Clone, Debug)]
@@ -19,87 +15,83 @@ pub(crate) struct Reading {
     pub filesystem: String,
     pub holds_state: bool,
     pub level: Level,
-    /// On the monotonic clock.
+    /// When free space was read, on the monotonic clock.
     pub at: Duration,
     pub space: Space,
     pub thresholds: Thresholds,
-    /// How much the ladder lets be written before the next reading.
+    /// How many bytes may be written before the pressure ladder needs the next reading.
     pub budget: u64,
 }
 
 pub(super) struct Volume {
-    pub now: Reading,
-    pub before: Reading,
-    /// Whether the probes count what is written to it.
+    pub latest: Reading,
+    pub previous: Reading,
+    /// Whether the probes count writes to this volume.
     pub is_measured: bool,
-    /// Whether they also count what is taken without being written.
+    /// Whether the probes also count space that is allocated without being written.
     pub sees_allocation: bool,
 }
 
 impl Volume {
-    pub(super) fn new(reading: Reading, observer: Option<&Observer>) -> Self {
-        let measuring = observer.filter(|observer| observer.measures(reading.device));
+    pub(super) fn new(latest: Reading, observer: Option<&Observer>) -> Self {
+        let measuring = observer.filter(|observer| observer.measures(latest.device));
         let probes = measuring.map(Observer::probes).unwrap_or_default();
+        let mut previous = latest.clone();
+        previous.level = Level::Normal;
         Self {
-            is_measured: Probe::DirtyPages.is_attached(&probes) && reading.filesystem != "tmpfs",
-            sees_allocation: match &*reading.filesystem {
+            is_measured: Probe::DirtyPages.is_attached(&probes) && latest.filesystem != "tmpfs",
+            sees_allocation: match &*latest.filesystem {
                 "ext4" => Probe::Ext4Allocation.is_attached(&probes),
                 "xfs" => Probe::XfsAllocation.is_attached(&probes),
                 _ => false,
             },
-            before: Reading {
-                level: Level::Normal,
-                ..reading.clone()
-            },
-            now: reading,
+            previous,
+            latest,
         }
     }
 
-    pub(super) fn zones(&self) -> Both<Option<Zone>> {
-        Zone::of(&self.now.space, &self.now.thresholds)
+    pub(super) fn holds_state(&self) -> bool {
+        self.latest.holds_state
     }
 
-    pub(super) fn steps(&self) -> Both<Option<Step>> {
-        let (now, before) = (
-            self.zones(),
-            Zone::of(&self.before.space, &self.before.thresholds),
-        );
-        Both::each(|resource| {
-            Some(Step {
-                now: self.now.at,
-                elapsed: self.now.at.saturating_sub(self.before.at),
-                free_before: before[resource]?.free,
-                zone: now[resource]?,
-                preallocates: self.now.filesystem == "xfs",
-                sees_releases: self.sees_allocation && self.now.filesystem == "ext4",
-            })
+    pub(super) fn headroom(&self, resource: Resource) -> Option<Headroom> {
+        Headroom::of(resource, &self.latest.space, &self.latest.thresholds)
+    }
+
+    pub(super) fn last_interval(&self, resource: Resource) -> Option<Interval> {
+        let (latest, previous) = (&self.latest, &self.previous);
+        Some(Interval {
+            now: latest.at,
+            elapsed: latest.at.saturating_sub(previous.at),
+            free_before: Headroom::of(resource, &previous.space, &previous.thresholds)?.free,
+            headroom: self.headroom(resource)?,
+            preallocates: latest.filesystem == "xfs",
+            sees_releases: self.sees_allocation && latest.filesystem == "ext4",
         })
     }
 
-    /// The reason to stop a tenant that has taken this much.
-    pub(super) fn shortage(&self, zone: &Zone, taken: u64) -> Reason {
+    pub(super) fn freeze_reason(&self, headroom: &Headroom, taken: u64) -> Reason {
         Reason::Volume {
-            resource: zone.resource,
-            device: self.now.device.0,
-            path: self.now.path.to_string(),
+            resource: headroom.resource,
+            device: self.latest.device.0,
+            path: self.latest.path.to_string(),
             taken,
-            free: zone.free,
-            emergency: zone.emergency,
+            free: headroom.free,
+            emergency: headroom.emergency,
         }
     }
 
-    /// It stays the same for as long as the level does.
+    /// The warning has no figures, because `awc run` prints it again whenever its text changes.
     pub(super) fn warning(&self) -> Option<String> {
-        let Reading { path, level, .. } = &self.now;
-        let outlook = match level {
-            Level::UpperWritesAtRisk => "writes to it may soon fail with ENOSPC",
-            Level::Emergency => {
-                "writes to it may fail with ENOSPC, and whoever adds to it is stopped"
-            }
+        let Reading { path, level, .. } = &self.latest;
+        let risk = match level {
+            Level::UpperWritesAtRisk => "may soon fail with ENOSPC",
+            Level::Emergency => "may fail with ENOSPC, and a tenant that adds data is stopped",
             _ => return None,
         };
+        let advice = "the volume is nearly full, so delete the files on it that you do not need";
         Some(format!(
-            "{path} is at {level}: {outlook}; delete what you can"
+            "{path} is at {level}: writes to it {risk}; {advice}"
         ))
     }
 }

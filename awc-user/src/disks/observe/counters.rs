@@ -54,24 +54,23 @@ impl Counters for Account {
     }
 }
 
-/// About how many bytes an account has put on its volume. A direct write into new space counts
+/// About how many bytes an account has added to its volume. A direct write into new space counts
 /// as both direct and allocated, so only the larger of the two is taken.
 pub(crate) fn bytes_put(account: &Account) -> u64 {
-    account
-        .dirtied
-        .saturating_add(account.direct.max(account.allocated))
+    let immediate = account.direct.max(account.allocated);
+    account.dirtied.saturating_add(immediate)
 }
 
 const SLICES: usize = 10;
 
 /// A sum over the last `SECONDS`, which forgets a tenth of that at a time.
 #[derive(Clone, Default)]
-pub(super) struct Recent<const SECONDS: u64> {
-    /// Each with the number of the slice of time that it is for.
+pub(super) struct SlidingSum<const SECONDS: u64> {
+    /// Each pair is the number of a slice of time, and the sum for that slice.
     slices: [(u64, u64); SLICES],
 }
 
-impl<const SECONDS: u64> Recent<SECONDS> {
+impl<const SECONDS: u64> SlidingSum<SECONDS> {
     fn slice(now: Duration) -> u64 {
         now.as_secs() * SLICES as u64 / SECONDS
     }
@@ -96,7 +95,7 @@ mod tests {
     #[test]
     fn a_recent_sum_forgets_what_is_older_than_its_window() {
         let at = Duration::from_secs;
-        let mut recent = Recent::<60>::default();
+        let mut recent = SlidingSum::<60>::default();
         recent.add(at(600), 1);
         recent.add(at(630), 10);
         assert_eq!(recent.sum(at(659)), 11);

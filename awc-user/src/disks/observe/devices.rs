@@ -36,7 +36,7 @@ pub(crate) struct Volume {
 }
 
 impl Volume {
-    /// Its name in metrics and in the API.
+    /// The volume's name in metrics and in the API.
     pub(crate) fn path(&self) -> Arc<str> {
         self.mount.point.to_string_lossy().into()
     }
@@ -51,15 +51,15 @@ pub(crate) struct DiskUsage {
 }
 
 #[derive(Clone)]
-struct Slot {
+struct VolumeSlot {
     path: Arc<str>,
     mount: Arc<Mount>,
     gone_at: Option<Duration>,
 }
 
-/// What each volume number stands for, and for a while what it stood for.
+/// The volume behind each number that the probes use. An unmounted volume is kept for a while.
 #[derive(Clone, Default)]
-pub(super) struct VolumeNames(BTreeMap<u16, Slot>);
+pub(super) struct VolumeNames(BTreeMap<u16, VolumeSlot>);
 
 impl VolumeNames {
     pub(super) fn get(&self, slot: u16) -> Option<(&Arc<str>, &Mount)> {
@@ -83,7 +83,7 @@ impl VolumeNames {
 pub(super) struct Devices {
     maps: DeviceMaps,
     cpus: usize,
-    /// What the kernel's map holds.
+    /// A copy of what the kernel's map of devices holds.
     published: HashMap<DeviceNumber, Device>,
     disks: BTreeMap<u16, Disk>,
     volumes: VolumeNames,
@@ -105,16 +105,11 @@ impl Devices {
 
     /// Measures these volumes and all `disks`, as far as there are numbers for them.
     pub(super) fn set(&mut self, now: Duration, volumes: &[Volume], disks: &[Disk]) {
-        let needed = || {
-            volumes
-                .iter()
-                .flat_map(|volume| &volume.stack.disks)
-                .chain(disks)
-        };
-        self.disks
-            .retain(|_, disk| needed().any(|needed| needed == disk));
+        let of_volumes = volumes.iter().flat_map(|volume| &volume.stack.disks);
+        let needed = Vec::from_iter(of_volumes.chain(disks));
+        self.disks.retain(|_, disk| needed.contains(&&*disk));
         let mut wanted = HashMap::new();
-        for disk in needed() {
+        for disk in needed {
             if let Some(device) = self.number_disk(disk) {
                 wanted.insert(disk.number, device);
             }
@@ -131,23 +126,15 @@ impl Devices {
             };
             wanted.entry(volume.mount.device).or_insert(diskless);
             for (number, disk) in &volume.stack.top {
-                let device = wanted.get(&disk.number).copied().unwrap_or(diskless);
-                wanted.insert(
-                    *number,
-                    Device {
-                        volume: slot,
-                        ..device
-                    },
-                );
+                let mut device = wanted.get(&disk.number).copied().unwrap_or(diskless);
+                device.volume = slot;
+                wanted.insert(*number, device);
             }
         }
 
-        for number in self
-            .published
-            .clone()
-            .into_keys()
-            .filter(|number| !wanted.contains_key(number))
-        {
+        let mut unwanted = Vec::from_iter(self.published.keys().copied());
+        unwanted.retain(|number| !wanted.contains_key(number));
+        for number in unwanted {
             self.publish(number, None);
         }
         for (number, device) in wanted {
@@ -162,10 +149,7 @@ impl Devices {
     fn publish(&mut self, number: DeviceNumber, device: Option<Device>) -> Option<()> {
         let index = device_set(number.0);
         let mut set: DeviceSet = self.maps.devices.get(&index, 0).ok()?;
-        let way = |number: u32| {
-            set.iter()
-                .position(|entry| entry >> 32 == u64::from(number))
-        };
+        let way = |number: u32| set.iter().position(|way| way >> 32 == u64::from(number));
         set[way(number.0).or_else(|| way(0))?] = device.map_or(0, |device| device.entry(number.0));
         self.maps.devices.set(index, set, 0).ok()?;
         match device {
@@ -216,9 +200,7 @@ impl Devices {
 
     fn counters(&self, disk: u16, op: Op) -> Vec<DiskCounters> {
         let cpus = self.maps.disks.get(&op.index(disk), 0);
-        cpus.iter()
-            .flat_map(|cpus| cpus.iter().map(|cpu| cpu.0))
-            .collect()
+        cpus.map_or(Vec::new(), |cpus| cpus.iter().map(|cpu| cpu.0).collect())
     }
 
     fn number_disk(&mut self, disk: &Disk) -> Option<Device> {
@@ -245,10 +227,8 @@ impl Devices {
 
     fn age_volumes(&mut self, now: Duration, present: &[Volume]) {
         self.volumes.0.retain(|_, slot| {
-            if !present
-                .iter()
-                .any(|volume| volume.mount.device == slot.mount.device)
-            {
+            let device = slot.mount.device;
+            if !present.iter().any(|volume| volume.mount.device == device) {
                 slot.gone_at.get_or_insert(now);
             }
             slot.gone_at.is_none_or(|at| now - at < KEPT_AFTER_UNMOUNT)
@@ -257,9 +237,9 @@ impl Devices {
 
     fn number_volume(&mut self, volume: &Volume) -> Option<u16> {
         let slots = &mut self.volumes.0;
-        // A filesystem that moves keeps its number, which its dirty pages' owners carry.
+        // A filesystem that moves keeps its number, which is in the records of its dirty pages.
         let is_same =
-            |slot: &Slot| slot.gone_at.is_none() && slot.mount.device == volume.mount.device;
+            |slot: &VolumeSlot| slot.gone_at.is_none() && slot.mount.device == volume.mount.device;
         let known = slots.iter().find(|(_, slot)| is_same(slot));
         let number = known.map(|(&number, _)| number).or_else(|| {
             let mut turn = (1..=MAX_VOLUMES).map(|step| (self.last_volume + step) % MAX_VOLUMES);
@@ -267,7 +247,7 @@ impl Devices {
                 turn.find(|number| slots.get(number).is_none_or(|slot| slot.gone_at.is_some()))?;
             Some(self.last_volume)
         })?;
-        let slot = Slot {
+        let slot = VolumeSlot {
             path: volume.path(),
             mount: volume.mount.clone().into(),
             gone_at: None,

@@ -6,10 +6,10 @@ use std::{
 
 use awc_common::WrittenFile;
 
-use super::counters::Recent;
+use super::counters::SlidingSum;
 use awc_sys::mounts::Mount;
 
-/// More are tracked than shown, so that a file can work its way up.
+/// More files are tracked than shown, so that a new file can build up its total.
 const TRACKED: usize = 32;
 const SHOWN: usize = 10;
 
@@ -21,6 +21,7 @@ pub(crate) struct HotFile {
     pub bytes: u64,
     pub pid: u32,
     pub deleted: bool,
+    /// The kernel address of the file's `struct inode`.
     pub(super) address: u64,
     pub(super) generation: u32,
 }
@@ -57,16 +58,15 @@ fn path(mount: &Mount, written: &WrittenFile) -> Option<PathBuf> {
 }
 
 #[derive(Default)]
-pub(super) struct HotFiles(Vec<(HotFile, Recent<60>)>);
+pub(super) struct HotFiles(Vec<(HotFile, SlidingSum<60>)>);
 
 impl HotFiles {
-    /// `file.bytes` is what it has been written since it was last recorded.
+    /// `file.bytes` is how much has been written to the file since it was last recorded.
     pub(super) fn record(&mut self, now: Duration, file: HotFile) {
-        let known = self
-            .0
-            .iter()
-            .position(|(known, _)| known.identity() == file.identity());
-        let mut recent = known.map_or_else(Recent::default, |index| self.0.swap_remove(index).1);
+        let mut tracked = self.0.iter();
+        let known = tracked.position(|(known, _)| known.identity() == file.identity());
+        let mut recent =
+            known.map_or_else(SlidingSum::default, |index| self.0.swap_remove(index).1);
         recent.add(now, file.bytes);
         if self.0.len() >= TRACKED
             && let Some(least) = (0..self.0.len()).min_by_key(|&index| self.0[index].1.sum(now))
@@ -76,7 +76,7 @@ impl HotFiles {
         self.0.push((file, recent));
     }
 
-    /// Forgets cold files, and asks about the rest until each is known to be deleted.
+    /// Forgets files that were not written in the last minute, and marks those that are deleted.
     pub(super) fn refresh(&mut self, now: Duration, is_deleted: impl Fn(&HotFile) -> bool) {
         self.0.retain(|(_, recent)| recent.sum(now) > 0);
         for (file, _) in &mut self.0 {
@@ -85,16 +85,12 @@ impl HotFiles {
     }
 
     pub(super) fn hottest(&self, now: Duration) -> Vec<HotFile> {
-        let with_sum = |(file, recent): &(HotFile, Recent<60>)| HotFile {
+        let with_sum = |(file, recent): &(HotFile, SlidingSum<60>)| HotFile {
             bytes: recent.sum(now),
             ..file.clone()
         };
-        let mut files: Vec<_> = self
-            .0
-            .iter()
-            .map(with_sum)
-            .filter(|file| file.bytes > 0)
-            .collect();
+        let mut files = Vec::from_iter(self.0.iter().map(with_sum));
+        files.retain(|file| file.bytes > 0);
         files.sort_by_key(|file| Reverse(file.bytes));
         files.truncate(SHOWN);
         files

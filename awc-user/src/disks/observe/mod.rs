@@ -1,48 +1,46 @@
 //! The probes, and the accounting that turns their counters into tenants' usage.
 //!
 //! Locks are taken in the order accounting, programs, devices. The ladder's thread never takes the
-//! first, and shares the others with every thread that serves a caller, so no caller can delay it.
+//! first, and threads that serve callers only read-lock the others, so no caller can delay it.
 
 mod accounting;
-mod carry;
-mod cgroups;
+mod activity;
 mod counters;
 mod devices;
-mod growth;
 mod hot_files;
-mod ledger;
 mod naming;
 mod outstanding;
 mod probes;
-mod wake;
+mod resolver;
+mod saved_totals;
+mod usage_table;
 
 use std::{
     io,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    os::fd::AsFd,
+    sync::Arc,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
     time::Duration,
 };
 
-use awc_common::{Account, MAX_KEYED_ACCOUNTS, NO_VOLUME, Tally};
+use awc_common::{Account, MAX_KEYED_ACCOUNTS, NO_VOLUME, Tally, WAKE_ACCOUNTING};
 use aya::maps::{Array, MapData};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use self::{
     accounting::Accounting,
-    cgroups::Cgroups,
     counters::Counters,
     devices::Devices,
-    ledger::{Ledger, Row},
     outstanding::Outstanding,
     probes::{Capacity, PendingMaps, Programs, WakeMaps},
-    wake::Ring,
+    resolver::TenantResolver,
+    usage_table::UsageTable,
 };
 pub(crate) use self::{
+    activity::ActivityMeter,
     counters::bytes_put,
     devices::{DiskUsage, Volume},
-    growth::Meter,
     hot_files::HotFile,
     naming::{OTHER, Subtrees, user_tenant},
     outstanding::Moment,
@@ -58,15 +56,15 @@ use awc_sys::{
 
 /// The accounts map has a copy for each CPU. It is sized to take this much kernel memory at most.
 const ACCOUNTS_BYTES: usize = 64 << 20;
-/// Callers that come closer together than this share a sample.
+/// A sample is reused for callers that come within this time of it.
 const FRESH_FOR: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub tenants: Vec<Subtrees>,
-    /// Tenants named from their cgroups that may have a row of their own.
+    /// How many tenants that are named after their cgroups may have their own totals.
     pub max_tenants: usize,
-    /// Files with dirty pages whose owners the kernel can remember.
+    /// For how many files with dirty pages the probes can remember who dirtied them.
     pub max_dirty_files: u32,
 }
 
@@ -85,8 +83,7 @@ pub(crate) struct TenantUsage {
     pub hot_files: Vec<HotFile>,
 }
 
-/// How the probes themselves are doing.
-pub(crate) struct Health {
+pub(crate) struct ProbeHealth {
     /// Each kind of event that was lost or not charged to its tenant, with its count.
     pub lost: Vec<(&'static str, u64)>,
     pub accounts: usize,
@@ -95,27 +92,28 @@ pub(crate) struct Health {
 
 pub(crate) struct Observer {
     programs: RwLock<Programs>,
-    /// Absent if cgroups cannot be named.
+    /// This is `None` if cgroups cannot be named.
     accounting: Option<Mutex<Accounting>>,
     devices: RwLock<Devices>,
     pending: PendingMaps,
-    tap: growth::Tap,
-    shares: Mutex<Array<MapData, u64>>,
+    account_reader: activity::AccountReader,
+    /// Each CPU's share of each volume's byte budget.
+    budgets: Mutex<Array<MapData, u64>>,
     tallies: Array<MapData, u64>,
-    unseen_ends: AtomicU64,
+    missed_completions: AtomicU64,
     max_accounts: usize,
     cpus: usize,
 }
 
-/// The rings, until [`Observer::listen`] takes them.
-pub(crate) struct Rings(WakeMaps);
+/// The probes' ring buffers for wake-ups and for their log, until [`Observer::listen`] takes them.
+pub(crate) struct WakeRings(WakeMaps);
 
 impl Observer {
-    /// If the object cannot be loaded at all, gives each probe's state, which says why.
+    /// If the eBPF object cannot be loaded at all, the error has the reason for each probe.
     pub(crate) fn start(
         settings: &Settings,
         mounts: &MountTable,
-    ) -> Result<(Self, Rings), Vec<ProbeState>> {
+    ) -> Result<(Self, WakeRings), Vec<ProbeState>> {
         let cpus = aya::util::nr_cpus()
             .map_err(|(path, error)| ProbeState::all_failed(&format!("{path}: {error}")))?;
         let max_accounts =
@@ -131,42 +129,48 @@ impl Observer {
                 .map_err(|reason| ProbeState::all_failed(&reason))?;
 
         let configured = settings.tenants.iter().map(|entry| entry.tenant.as_str());
-        let ledger = Ledger::new(configured, settings.max_tenants);
-        let cgroups = hierarchy
-            .ok()
-            .map(|hierarchy| Cgroups::new(hierarchy, settings.tenants.clone()));
+        let table = UsageTable::new(configured, settings.max_tenants);
+        let accounting = hierarchy.ok().map(|hierarchy| {
+            let resolver = TenantResolver::new(hierarchy, settings.tenants.clone());
+            Accounting::new(maps.accounts, resolver, table).into()
+        });
         let observer = Self {
             programs: programs.into(),
-            accounting: cgroups
-                .map(|cgroups| Accounting::new(maps.accounts, cgroups, ledger).into()),
+            accounting,
             devices: Devices::new(maps.devices, cpus).into(),
             pending: maps.pending,
-            tap: maps.tap,
-            shares: maps.shares.into(),
+            account_reader: maps.account_reader,
+            budgets: maps.budgets.into(),
             tallies: maps.tallies,
-            unseen_ends: AtomicU64::new(0),
+            missed_completions: AtomicU64::new(0),
             max_accounts,
             cpus,
         };
-        Ok((observer, Rings(maps.wake)))
+        Ok((observer, WakeRings(maps.wake)))
     }
 
-    /// Starts the thread that calls `woken`.
+    /// Starts a thread that calls `woken` for each wake-up, and passes on the probes' log.
     pub(crate) fn listen(
         self: Arc<Self>,
-        rings: Rings,
+        WakeRings(mut maps): WakeRings,
         woken: impl Fn(WakeUp) + Send + 'static,
     ) -> io::Result<()> {
         spawn_urgent("wake-ups", move || {
-            wake::listen(rings.0, |ring| match ring {
-                Ring::Accounting => woken(WakeUp::Accounting),
-                Ring::Volume(slot) => {
-                    let device = self.devices.read().volume_device(slot);
-                    device
-                        .into_iter()
-                        .for_each(|device| woken(WakeUp::Volume(device)));
+            loop {
+                let rings = [maps.wake_ups.as_fd(), maps.log.as_fd()];
+                let mut rings = rings.map(|ring| PollFd::new(ring, PollFlags::POLLIN));
+                // A signal may end the wait early, and nothing else can make it fail.
+                let _ = poll(&mut rings, PollTimeout::NONE);
+                while let Some(message) = maps.wake_ups.next() {
+                    let volume = |slot| self.devices.read().volume_device(slot);
+                    let wake_up = match message.first_chunk().copied().map(u32::from_ne_bytes) {
+                        Some(WAKE_ACCOUNTING) => Some(WakeUp::Accounting),
+                        slot => slot.and_then(volume).map(WakeUp::Volume),
+                    };
+                    wake_up.into_iter().for_each(&woken);
                 }
-            })
+                maps.log.flush();
+            }
         })
     }
 
@@ -181,39 +185,32 @@ impl Observer {
         self.programs.write().attach_loaded_modules();
     }
 
-    /// Whether writes to this filesystem are charged to tenants and ring wake-ups.
+    /// Whether writes to this filesystem are charged to tenants and can cause wake-ups.
     pub(crate) fn measures(&self, filesystem: DeviceNumber) -> bool {
         self.slot(filesystem).is_some()
     }
 
-    /// Asks for one wake-up, at the latest when `bytes` more have been put on this filesystem.
+    /// Asks for one wake-up, at the latest when `bytes` more have been added to this filesystem.
     pub(crate) fn wake_after(&self, filesystem: DeviceNumber, bytes: u64) {
         if let Some(slot) = self.slot(filesystem) {
+            let share = bytes / self.cpus as u64;
             // The index is in range, and nothing else can make this fail.
-            let _ = self
-                .shares
-                .lock()
-                .set(slot.into(), bytes / self.cpus as u64, 0);
+            let _ = self.budgets.lock().set(slot.into(), share, 0);
         }
     }
 
-    /// The state of each volume now, or `None` for one whose stall the probes cannot see.
+    /// Whether each volume is stalled now, or `None` for a volume whose disks are not measured.
     pub(crate) fn moments(&self, volumes: &[&Volume], threshold: Duration) -> Vec<Option<Moment>> {
         let programs = self.programs.read();
         if !programs.is_attached(Probe::BlockLatency) {
             return vec![None; volumes.len()];
         }
-        let outstanding = Outstanding::scan(
-            &self.pending,
-            &programs.peek(),
-            monotonic().saturating_sub(threshold),
-        );
-        self.unseen_ends.fetch_add(outstanding.cleared, Relaxed);
+        let deadline = monotonic().saturating_sub(threshold);
+        let outstanding = Outstanding::scan(&self.pending, &programs.kernel_reader(), deadline);
+        (self.missed_completions).fetch_add(outstanding.cleared, Relaxed);
         let devices = self.devices.read();
-        volumes
-            .iter()
-            .map(|volume| outstanding.on(volume, &devices))
-            .collect()
+        let sample = |volume: &&Volume| outstanding.stall_of(volume, &devices);
+        volumes.iter().map(sample).collect()
     }
 
     /// Brings the accounting up to date, which also empties the probes' maps.
@@ -221,82 +218,76 @@ impl Observer {
         self.sampled(Duration::ZERO);
     }
 
-    /// Adds the totals that an earlier daemon left in `memo`, and keeps them there from now on.
+    /// Adds the totals that an earlier daemon left in `memo`, and saves totals there from now on.
     pub(crate) fn carry_on(&self, memo: Memo) {
         if let Some(accounting) = &self.accounting {
             let (mut accounting, saved) = (accounting.lock(), memo.load().unwrap_or_default());
-            carry::restore(&mut accounting.ledger, &saved, monotonic());
+            saved_totals::restore(&mut accounting.table, &saved, monotonic());
             accounting.memo = Some(memo);
         }
     }
 
-    /// Finds out whose a cgroup is while its mark can still be read.
+    /// Looks up and remembers a cgroup's tenant, while the cgroup and its mark still exist.
     pub(crate) fn learn_cgroup(&self, id: u64) {
         if let Some(accounting) = &self.accounting {
-            accounting.lock().cgroups.tenancy(id);
+            accounting.lock().resolver.tenant_of(id);
         }
     }
 
-    /// Charges by these subtrees from now on. What has been charged stays where it is.
+    /// Names tenants by these subtrees from now on. What has been charged stays where it is.
     pub(crate) fn rename(&self, tenants: Vec<Subtrees>) {
         if let Some(mut accounting) = self.sampled(Duration::ZERO) {
-            (accounting.ledger).fix(tenants.iter().map(|entry| entry.tenant.as_str()));
-            accounting.cgroups.rename(tenants);
+            (accounting.table).add_configured(tenants.iter().map(|entry| entry.tenant.as_str()));
+            accounting.resolver.set_subtrees(tenants);
         }
     }
 
-    /// Who put most on a volume in the last ten seconds, as of the last sample.
+    /// The tenants that wrote most to a volume in the last ten seconds, as of the last sample.
     pub(crate) fn top_writers(&self, volume: &str) -> Vec<(Arc<str>, u64)> {
         let writers = |accounting: &Mutex<Accounting>| {
-            accounting.lock().ledger.top_writers(monotonic(), volume)
+            accounting.lock().table.top_writers(monotonic(), volume)
         };
         self.accounting.as_ref().map(writers).unwrap_or_default()
     }
 
     /// The tenants that `wanted` accepts, and when they were sampled.
     pub(crate) fn tenants(&self, wanted: impl Fn(&str) -> bool) -> (Duration, Vec<TenantUsage>) {
-        self.usage(wanted, |_, _| None)
+        self.usage(wanted, false)
     }
 
-    /// Every tenant, less what earlier daemons counted. That can be added at any moment.
+    /// Every tenant's usage without what earlier daemons counted. Those totals can be restored at
+    /// any moment, and would then look like new writes.
     pub(crate) fn tenants_in_this_run(&self) -> Vec<TenantUsage> {
-        let carried = |row: &Row, volume: Option<&str>| match volume {
-            Some(path) => row.carried.1.get(path).copied(),
-            None => Some(row.carried.0),
-        };
-        self.usage(|_| true, carried).1
+        self.usage(|_| true, true).1
     }
 
     fn usage(
         &self,
         wanted: impl Fn(&str) -> bool,
-        left_out: impl Fn(&Row, Option<&str>) -> Option<Account>,
+        only_this_run: bool,
     ) -> (Duration, Vec<TenantUsage>) {
         let Some(mut accounting) = self.sampled(FRESH_FOR) else {
             return (monotonic(), Vec::new());
         };
         let now = accounting.sampled_at;
-        let Accounting {
-            ledger, cgroups, ..
-        } = &mut *accounting;
-        let rows = ledger.rows.iter_mut().filter(|(name, _)| wanted(name));
-        let tenants = rows.map(|(name, row)| {
-            row.files.refresh(now, |file| {
-                let programs = self.programs.read();
-                programs
-                    .peek()
-                    .is_unlinked(file.address, file.inode, file.generation)
-                    == Some(true)
+        let accounting = &mut *accounting;
+        let is_deleted = |file: &HotFile| self.programs.read().kernel_reader().is_unlinked(file);
+        let without = |all: &Account, restored: Option<&Account>| match restored {
+            Some(restored) if only_this_run => all.since(restored),
+            _ => *all,
+        };
+        let rows = accounting.table.rows.iter_mut();
+        let tenants = rows.filter(|(name, _)| wanted(name)).map(|(name, row)| {
+            row.files
+                .refresh(now, |file| is_deleted(file) == Some(true));
+            let volumes = row.volumes.iter().map(|(path, (account, _))| {
+                (path.clone(), without(account, row.restored.1.get(&**path)))
             });
-            let volumes = row.volumes.iter();
-            let rest = |all: Account, volume| all.since(&left_out(row, volume).unwrap_or_default());
             TenantUsage {
                 name: name.clone(),
-                total: rest(row.total, None),
-                volumes: volumes
-                    .map(|(path, (account, _))| (path.clone(), rest(*account, Some(&**path))))
-                    .collect(),
-                frozen: cgroups.is_frozen(name, row.root.as_ref()),
+                total: without(&row.total, Some(&row.restored.0)),
+                volumes: volumes.collect(),
+                frozen: accounting.resolver.is_frozen(name, row.root.as_ref()),
                 hot_files: row.files.hottest(now),
             }
         });
@@ -307,7 +298,7 @@ impl Observer {
         self.devices.read().usage()
     }
 
-    pub(crate) fn health(&self) -> Health {
+    pub(crate) fn health(&self) -> ProbeHealth {
         let tallied = [
             ("account_overflow", Tally::AccountOverflow),
             ("owner", Tally::OwnerLost),
@@ -319,14 +310,12 @@ impl Observer {
         ];
         let count = |tally| self.tallies.get(&(tally as u32), 0).unwrap_or(0);
         let mut lost = tallied.map(|(kind, tally)| (kind, count(tally))).to_vec();
-        lost.push(("completion", self.unseen_ends.load(Relaxed)));
+        lost.push(("completion", self.missed_completions.load(Relaxed)));
         lost.push(("skipped_run", self.programs.read().skipped_runs()));
-        Health {
+        let accounting = self.accounting.as_ref();
+        ProbeHealth {
             lost,
-            accounts: self
-                .accounting
-                .as_ref()
-                .map_or(0, |accounting| accounting.lock().entries),
+            accounts: accounting.map_or(0, |accounting| accounting.lock().open_accounts),
             max_accounts: self.max_accounts,
         }
     }
@@ -335,6 +324,7 @@ impl Observer {
         Some(self.devices.read().find(filesystem)?.volume).filter(|&slot| slot != NO_VOLUME)
     }
 
+    /// Locks the accounting, after taking a sample unless the last is younger than `max_age`.
     fn sampled(&self, max_age: Duration) -> Option<MutexGuard<'_, Accounting>> {
         let asked_at = monotonic();
         let mut accounting = self.accounting.as_ref()?.lock();

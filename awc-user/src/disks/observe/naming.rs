@@ -10,11 +10,11 @@ use std::{
 
 use crate::tenant::TenantId;
 
-/// Owns the journal, metadata and whatever kernel threads do.
-pub(crate) const SYSTEM: &str = "_system";
-/// Takes what there is no room, or no name, for.
+/// The tenant for the journal, metadata and kernel threads' I/O.
+pub(super) const SYSTEM: &str = "_system";
+/// The tenant for I/O whose real tenant has no row in the usage table, or no known name.
 pub(crate) const OTHER: &str = "_other";
-/// The processes in the root cgroup itself.
+/// The tenant for the processes in the root cgroup itself.
 const ROOT: &str = "_root";
 
 /// Bounds the memory that a name can take. No component is longer, so the first always fits.
@@ -28,13 +28,13 @@ pub(crate) struct Subtrees {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Tenancy {
+pub(super) struct TenantName {
     pub name: Arc<str>,
     /// The cgroup that the name was made from, if it was not configured.
     pub root: Option<PathBuf>,
 }
 
-impl Tenancy {
+impl TenantName {
     pub(super) fn fixed(name: &str) -> Self {
         Self {
             name: name.into(),
@@ -43,13 +43,13 @@ impl Tenancy {
     }
 }
 
-pub(super) fn tenancy(configured: &[Subtrees], cgroup: &Path) -> Tenancy {
+pub(super) fn tenant_of(configured: &[Subtrees], cgroup: &Path) -> TenantName {
     let subtrees =
         (configured.iter()).flat_map(|entry| entry.cgroups.iter().map(move |path| (entry, path)));
     // The operator may carve one tenant out of another, so here the innermost wins.
     let within = subtrees.filter(|(_, subtree)| cgroup.starts_with(subtree));
     if let Some((entry, _)) = within.max_by_key(|(_, subtree)| subtree.as_os_str().len()) {
-        return Tenancy::fixed(entry.tenant.as_str());
+        return TenantName::fixed(entry.tenant.as_str());
     }
 
     let mut root = PathBuf::new();
@@ -63,14 +63,14 @@ pub(super) fn tenancy(configured: &[Subtrees], cgroup: &Path) -> Tenancy {
         root.push(component);
     }
     if root.as_os_str().is_empty() {
-        return Tenancy::fixed(ROOT);
+        return TenantName::fixed(ROOT);
     }
     let path = root.to_string_lossy();
     let mut name = readable.unwrap_or_else(|| path.to_string());
     if name.starts_with('_') || configured.iter().any(|entry| entry.tenant.as_str() == name) {
         name = format!("/{path}");
     }
-    Tenancy {
+    TenantName {
         name: name.into(),
         root: Some(root),
     }
@@ -81,13 +81,11 @@ pub(crate) fn user_tenant(uid: u32) -> String {
     format!("user-{uid}")
 }
 
-/// A name, if this cgroup is a pod, a container, a user or a systemd unit.
+/// Returns a tenant name if this cgroup is a pod, a container, a user or a systemd unit.
 fn recognise(parent: &str, name: &str) -> Option<String> {
     let is_pod_id = |id: &str| {
-        id.len() >= 32
-            && id
-                .chars()
-                .all(|c| c.is_ascii_hexdigit() || "-_".contains(c))
+        let is_allowed = |c: char| c.is_ascii_hexdigit() || "-_".contains(c);
+        id.len() >= 32 && id.chars().all(is_allowed)
     };
     let is_container_id = |id: &str| id.len() == 64 && id.chars().all(|c| c.is_ascii_hexdigit());
     let pod = |id: &str| is_pod_id(id).then(|| format!("pod-{}", id.replace('_', "-")));
@@ -104,10 +102,8 @@ fn recognise(parent: &str, name: &str) -> Option<String> {
             _ => unescape_dashes(name),
         });
     }
-    if [".service", ".mount", ".socket", ".swap"]
-        .iter()
-        .any(|kind| name.ends_with(kind))
-    {
+    let unit_kinds = [".service", ".mount", ".socket", ".swap"];
+    if unit_kinds.iter().any(|kind| name.ends_with(kind)) {
         return Some(unescape_dashes(name));
     }
     if let Some(container) = name.strip_prefix("lxc.payload.") {
@@ -120,7 +116,7 @@ fn recognise(parent: &str, name: &str) -> Option<String> {
     }
 }
 
-/// With the short id that `docker ps` and its kin print.
+/// Names a container by its runtime and the short id that `docker ps` prints.
 fn container(runtime: &str, id: &str) -> String {
     let runtime = match runtime {
         "" => "container",
@@ -148,7 +144,7 @@ mod tests {
             cgroups: vec![cgroup.into()],
         };
         let configured = [entry("inner", "ci/a/b"), entry("build", "ci/a")];
-        tenancy(&configured, Path::new(path)).name.to_string()
+        tenant_of(&configured, Path::new(path)).name.to_string()
     }
 
     #[test]

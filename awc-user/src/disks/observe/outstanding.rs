@@ -1,6 +1,6 @@
 //! What is outstanding at this instant: requests at each disk, and tasks in I/O wait.
 //!
-//! Looking at this, and not at what has completed, is what shows a hang while it lasts.
+//! Completed requests say nothing about a disk that has stopped, so only these show a hang.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -12,21 +12,22 @@ use awc_common::Device;
 
 use super::{
     devices::{Devices, Volume},
-    probes::{Peek, PendingMaps},
+    probes::{KernelReader, PendingMaps},
 };
 
-/// The state of one volume at one instant.
+/// Whether one volume is stalled at one instant.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Moment {
     /// A request has been outstanding for longer than the threshold.
     pub some: bool,
-    /// And none has completed for that long.
+    /// In addition, that disk has completed no request for as long.
     pub full: bool,
     /// A tenant's task that last used this volume has waited for longer than the threshold.
     pub long_wait: bool,
 }
 
-struct Entry<'a> {
+/// A copy of one slot of the table of requests, or of the table of waits.
+struct PendingIo<'a> {
     slot: &'a [AtomicU64; 4],
     address: u64,
     since: Duration,
@@ -34,8 +35,8 @@ struct Entry<'a> {
     device: Device,
 }
 
-impl Entry<'_> {
-    /// Frees the slot of something that ended unseen, unless it has just been used again.
+impl PendingIo<'_> {
+    /// Frees the slot after the probes have missed the completion, unless it has just been reused.
     fn clear(&self) -> bool {
         let [address, since, ..] = self.slot;
         let was = u64::try_from(self.since.as_nanos()).unwrap_or(0);
@@ -44,15 +45,15 @@ impl Entry<'_> {
     }
 }
 
-fn entries(table: &[[AtomicU64; 4]]) -> impl Iterator<Item = Entry<'_>> {
+fn read_table(table: &[[AtomicU64; 4]]) -> impl Iterator<Item = PendingIo<'_>> {
     table.iter().filter_map(|slot| {
         let since = slot[1].load(SeqCst);
         if since == 0 {
             return None;
         }
         let [address, _, account, device] = slot.each_ref().map(|word| word.load(SeqCst));
-        // The same time afterwards proves that the other words belong together.
-        (address != 0 && slot[1].load(SeqCst) == since).then(|| Entry {
+        // If the start time has not changed meanwhile, the other words belong together.
+        (address != 0 && slot[1].load(SeqCst) == since).then(|| PendingIo {
             slot,
             address,
             since: Duration::from_nanos(since),
@@ -65,10 +66,10 @@ fn entries(table: &[[AtomicU64; 4]]) -> impl Iterator<Item = Entry<'_>> {
 /// The accounts that have something outstanding, each with the nanoseconds that its unfinished
 /// waits have lasted.
 pub(super) fn in_use(maps: &PendingMaps, now: Duration) -> HashMap<u64, u64> {
-    let mut accounts: HashMap<_, _> = entries(maps.requests)
+    let mut accounts: HashMap<_, _> = read_table(maps.requests)
         .map(|request| (request.account, 0))
         .collect();
-    for wait in entries(maps.waits) {
+    for wait in read_table(maps.waits) {
         let ns = now.saturating_sub(wait.since).as_nanos();
         *accounts.entry(wait.account).or_default() += u64::try_from(ns).unwrap_or(0);
     }
@@ -77,30 +78,28 @@ pub(super) fn in_use(maps: &PendingMaps, now: Duration) -> HashMap<u64, u64> {
 
 #[derive(Default)]
 pub(super) struct Outstanding {
-    /// What began before this is overdue.
+    /// A request or wait that began before this time is overdue.
     deadline: Duration,
     busy_disks: HashSet<u16>,
     overdue_disks: HashSet<u16>,
     long_waits: HashSet<u16>,
-    /// Entries that turned out to have ended unseen.
+    /// How many slots were freed because the probes had missed their completion.
     pub cleared: u64,
 }
 
 impl Outstanding {
-    pub(super) fn scan(maps: &PendingMaps, peek: &Peek<'_>, deadline: Duration) -> Self {
+    pub(super) fn scan(maps: &PendingMaps, kernel: &KernelReader<'_>, deadline: Duration) -> Self {
         let mut found = Self {
             deadline,
             ..Self::default()
         };
-        for request in entries(maps.requests) {
-            let Device {
-                disk, bio_based, ..
-            } = request.device;
-            // One that is confirmed is enough for its disk.
+        for request in read_table(maps.requests) {
+            let disk = request.device.disk;
+            // One overdue request that the kernel confirms is enough for its disk.
             if request.since < deadline && !found.overdue_disks.contains(&disk) {
-                let is_real = match bio_based {
-                    false => peek.is_request_outstanding(request.address),
-                    true => peek.is_bio_outstanding(request.address),
+                let is_real = match request.device.bio_based {
+                    false => kernel.is_request_outstanding(request.address),
+                    true => kernel.is_bio_outstanding(request.address),
                 };
                 if !is_real {
                     found.cleared += u64::from(request.clear());
@@ -110,8 +109,8 @@ impl Outstanding {
             }
             found.busy_disks.insert(disk);
         }
-        for wait in entries(maps.waits).filter(|wait| wait.since < deadline) {
-            if !peek.is_task_waiting(wait.address) {
+        for wait in read_table(maps.waits).filter(|wait| wait.since < deadline) {
+            if !kernel.is_task_waiting(wait.address) {
                 found.cleared += u64::from(wait.clear());
             } else {
                 found.long_waits.insert(wait.device.volume);
@@ -120,29 +119,25 @@ impl Outstanding {
         found
     }
 
-    /// `None` if none of the volume's disks is measured.
-    pub(super) fn on(&self, volume: &Volume, devices: &Devices) -> Option<Moment> {
+    /// Returns `None` if none of the volume's disks is measured.
+    pub(super) fn stall_of(&self, volume: &Volume, devices: &Devices) -> Option<Moment> {
         let disks = (volume.stack.disks.iter()).filter_map(|disk| devices.find(disk.number));
         let disks: Vec<_> = disks.collect();
         // A bio at a stacked device also waits its turn in the queue of the disk beneath. While
-        // that disk has work, the wait is load, and the disk speaks for itself.
+        // that disk is busy, such a wait is only load. A stall would show on the disk itself.
         let is_queueing =
             (disks.iter()).any(|disk| !disk.bio_based && self.busy_disks.contains(&disk.disk));
-        let slot = devices
-            .find(volume.mount.device)
-            .map(|device| device.volume);
-        let mut moment = Moment {
-            long_wait: slot.is_some_and(|slot| self.long_waits.contains(&slot)),
+        let device = devices.find(volume.mount.device);
+        let mut sample = Moment {
+            long_wait: device.is_some_and(|device| self.long_waits.contains(&device.volume)),
             ..Moment::default()
         };
-        for disk in disks
-            .iter()
-            .filter(|disk| self.overdue_disks.contains(&disk.disk))
-        {
+        let is_overdue = |disk: &&Device| self.overdue_disks.contains(&disk.disk);
+        for disk in disks.iter().filter(is_overdue) {
             let full = devices.last_done(disk.disk) < self.deadline;
-            moment.full |= full;
-            moment.some |= full || !disk.bio_based || !is_queueing;
+            sample.full |= full;
+            sample.some |= full || !disk.bio_based || !is_queueing;
         }
-        (!disks.is_empty()).then_some(moment)
+        (!disks.is_empty()).then_some(sample)
     }
 }

@@ -23,7 +23,8 @@ pub(crate) struct Inputs<'a> {
     pub stalls: &'a [Stall],
 }
 
-/// A measurement, and the threshold that it has passed or is within the margin of.
+/// Why a volume is at its level. Each variant has the measurement, and then the threshold that the
+/// measurement has passed or is within the margin of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cause {
     FreeBytes(u64, u64),
@@ -61,22 +62,20 @@ impl Cause {
 
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (short, long) = match self.has_passed() {
+        let (below, above) = match self.has_passed() {
             true => ("at or below", "at or above"),
             false => ("barely above", "barely below"),
         };
         let mut stall = |what: &str, source: Source, share, at| {
             let (window, source) = (WINDOW.as_secs(), source.label());
-            write!(
-                f,
-                "I/O {what} for {share} of the last {window} s ({source}), {long} {at}"
-            )
+            write!(f, "I/O {what} for {share} of the last {window} s ")?;
+            write!(f, "({source}), {above} {at}")
         };
         match *self {
             Self::StallSome(source, share, at) => stall("was slow", source, share, at),
             Self::StallFull(source, share, at) => stall("stood still", source, share, at),
-            Self::FreeBytes(free, at) => write!(f, "{} free, {short} {}", Bytes(free), Bytes(at)),
-            Self::FreeInodes(free, at) => write!(f, "{free} inodes free, {short} {at}"),
+            Self::FreeBytes(free, at) => write!(f, "{} free, {below} {}", Bytes(free), Bytes(at)),
+            Self::FreeInodes(free, at) => write!(f, "{free} inodes free, {below} {at}"),
         }
     }
 }
@@ -84,7 +83,7 @@ impl fmt::Display for Cause {
 #[derive(Default)]
 pub(crate) struct Ladder {
     level: Level,
-    /// For each level, when something last called for it, and what.
+    /// For each level, the last time that a cause called for the level, and that cause.
     needed: [Option<(Duration, Cause)>; 6],
 }
 
@@ -93,7 +92,7 @@ impl Ladder {
         self.level
     }
 
-    /// `None` at `NORMAL`.
+    /// Returns `None` at `NORMAL`.
     pub(crate) fn cause(&self) -> Option<Cause> {
         Some(self.needed[self.level.number()]?.1)
     }
@@ -103,7 +102,7 @@ impl Ladder {
         let passed = rules.iter().filter(|(_, cause)| cause.has_passed());
         self.level = passed.fold(self.level, |level, &(other, _)| level.max(other));
 
-        // Where several call for one level, the last one written names the cause.
+        // If several rules call for one level the last wins, so those that have passed go last.
         rules.sort_by_key(|(_, cause)| cause.has_passed());
         for (level, cause) in rules {
             if level <= self.level && cause.holds() {
@@ -124,18 +123,16 @@ fn rules(policy: &Policy, inputs: &Inputs<'_>) -> Vec<(Level, Cause)> {
     for stall in inputs.stalls.iter().rev() {
         let some = Cause::StallSome(stall.source, stall.some, policy.stall_some);
         let full = Cause::StallFull(stall.source, stall.full, policy.stall_full);
-        rules.extend([
-            (Level::PrefetchDisabled, some),
-            (Level::NewMountsDisabled, full),
-        ]);
+        rules.push((Level::PrefetchDisabled, some));
+        rules.push((Level::NewMountsDisabled, full));
     }
     if let Some(inodes) = inputs.space.inodes {
         let cause = Cause::FreeInodes(inodes.free, policy.inode_floor(inodes.total));
         rules.push((Level::NewMountsDisabled, cause));
     }
     let free = inputs.space.free_bytes;
-    let steps = inputs.thresholds.steps();
-    rules.extend(steps.map(|(level, at)| (level, Cause::FreeBytes(free, at))));
+    let levels = inputs.thresholds.by_level();
+    rules.extend(levels.map(|(level, at)| (level, Cause::FreeBytes(free, at))));
     rules
 }
 

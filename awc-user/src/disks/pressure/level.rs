@@ -27,7 +27,6 @@ impl Level {
         Self::Emergency,
     ];
 
-    /// From 0 to 5.
     pub(crate) fn number(self) -> usize {
         self as usize
     }

@@ -1,25 +1,25 @@
 //! The pressure ladder: pure functions from readings and a time to a level.
 
-mod forecast;
 mod ladder;
 mod level;
 mod report;
 mod stall;
 mod thresholds;
+mod trend;
 
 use std::time::Duration;
 
-pub(crate) use forecast::Trend;
 pub(crate) use ladder::{Cause, Inputs, Ladder, clear_of};
 pub(crate) use level::Level;
 pub(crate) use report::{Report, Transition, VolumeReport};
 pub(crate) use stall::{BasisPoints, Source, Stall, StallMeter, StallSource, WINDOW};
 pub(crate) use thresholds::{Reserve, THRESHOLD_KEYS, Thresholds};
+pub(crate) use trend::Trend;
 
 /// The rules that are the same for every volume.
 #[derive(Clone, Debug)]
 pub(crate) struct Policy {
-    /// Unset, it depends on the volume: see [`Policy::inode_floor`].
+    /// Level 3 begins at this many free inodes. See [`Policy::inode_floor`] for the default.
     pub free_inodes: Option<u64>,
     pub stall_some: BasisPoints,
     pub stall_full: BasisPoints,
@@ -31,7 +31,7 @@ pub(crate) struct Policy {
 impl Policy {
     pub(crate) const DEFAULT_FREE_INODES: u64 = 1024;
 
-    /// The default shrinks for a volume with so few inodes that it would always be under it.
+    /// The default shrinks for a volume with so few inodes that it would always be at level 3.
     pub(crate) fn inode_floor(&self, total: u64) -> u64 {
         (self.free_inodes).unwrap_or(Self::DEFAULT_FREE_INODES.min(total / 2))
     }

@@ -1,20 +1,18 @@
 //! What the ladder publishes, for the API and for everything that acts on a level.
 
-use std::{
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use super::{Cause, Level, Stall, Thresholds};
 use awc_sys::{block::DeviceNumber, space::Space};
 
-/// Every watched volume that has answered `statvfs`, by path.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Report {
+    /// Every watched volume that has answered `statvfs`, sorted by path.
     pub volumes: Vec<VolumeReport>,
-    /// The paths of those that should have answered by now and never have.
+    /// The paths of the volumes that have never answered `statvfs`, and should have by now.
     pub silent: Vec<Arc<str>>,
-    /// Changes of level since the start.
+    /// The number of changes of level since the daemon started.
     pub transitions: u64,
 }
 
@@ -24,11 +22,12 @@ impl Report {
         (self.volumes.iter().map(|volume| volume.level).max()).unwrap_or_default()
     }
 
-    /// Whether those who wait for a report should be woken. On a calm host they sleep.
+    /// Whether to wake the tasks that watch the report. While the host stays at `NORMAL`, they are
+    /// woken only if the volumes or their thresholds change.
     pub(crate) fn is_news_after(&self, earlier: &Self) -> bool {
-        let terms = |volume: &VolumeReport| (volume.device, volume.holds_state, volume.thresholds);
+        let setup = |volume: &VolumeReport| (volume.device, volume.holds_state, volume.thresholds);
         self.level().max(earlier.level()) > Level::Normal
-            || (self.volumes.iter().map(terms)).ne(earlier.volumes.iter().map(terms))
+            || (self.volumes.iter().map(setup)).ne(earlier.volumes.iter().map(setup))
     }
 }
 
@@ -42,11 +41,11 @@ pub(crate) struct VolumeReport {
     pub level: Level,
     pub cause: Option<Cause>,
     pub space: Space,
-    /// On the monotonic clock.
+    /// When `space` was read, on the monotonic clock.
     pub read_at: Duration,
     pub thresholds: Thresholds,
     pub stalls: Vec<Stall>,
-    /// Bytes a second, while free space is falling.
+    /// The bytes lost each second, while free space is falling.
     pub fill_rate: Option<u64>,
     pub notes: Vec<String>,
 }
@@ -57,7 +56,7 @@ pub(crate) struct Transition {
     pub volume: Arc<str>,
     pub from: Level,
     pub to: Level,
-    /// `None` on a return to `NORMAL`.
+    /// There is no cause on a return to `NORMAL`.
     pub cause: Option<Cause>,
     pub free_bytes: u64,
     pub top_writers: Vec<(Arc<str>, u64)>,

@@ -24,7 +24,7 @@ impl fmt::Display for BasisPoints {
     }
 }
 
-/// Which inputs the config allows.
+/// Which sources of stall the config allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum StallSource {
     Auto,
@@ -73,16 +73,10 @@ impl StallMeter {
     ) {
         let probe = probe.filter(|_| allowed != StallSource::Only(Source::Psi));
         let psi = psi.filter(|_| allowed != StallSource::Only(Source::Ebpf));
-        // PSI covers the host, and any busy disk raises it. It is this volume's only while the
-        // probes corroborate it, or if there are none to ask.
+        // PSI covers the host, and any busy disk raises it. It counts for this volume only while
+        // the probes confirm it, or if there are no probes.
         let corroborated = probe.is_none_or(|probe| long_wait || !probe.some.is_zero());
-        let psi = psi.map(|psi| {
-            if corroborated {
-                psi
-            } else {
-                Stalled::default()
-            }
-        });
+        let psi = psi.map(|psi| Some(psi).filter(|_| corroborated).unwrap_or_default());
         for (window, stalled) in [(&mut self.ebpf, probe), (&mut self.psi, psi)] {
             match stalled {
                 Some(stalled) => window.get_or_insert_default().record(now, stalled),
@@ -117,11 +111,8 @@ impl Window {
         let share = |part: fn(&Stalled) -> Duration| {
             let total: Duration = self.0.iter().map(|(_, stalled)| part(stalled)).sum();
             let points = total.as_micros() * u128::from(BasisPoints::WHOLE) / WINDOW.as_micros();
-            BasisPoints(
-                u64::try_from(points)
-                    .unwrap_or(u64::MAX)
-                    .min(BasisPoints::WHOLE),
-            )
+            let points = u64::try_from(points).unwrap_or(u64::MAX);
+            BasisPoints(points.min(BasisPoints::WHOLE))
         };
         Stall {
             source,
@@ -176,13 +167,8 @@ mod tests {
     fn a_stall_leaves_the_window_after_ten_seconds() {
         let mut meter = StallMeter::default();
         let mut full_at = |second: u32, stalled| {
-            meter.record(
-                StallSource::Auto,
-                second * SECOND,
-                Some(stalled),
-                false,
-                None,
-            );
+            let now = second * SECOND;
+            meter.record(StallSource::Auto, now, Some(stalled), false, None);
             meter.stalls()[0].full.0
         };
         assert_eq!(full_at(1, HUNG), 1000);

@@ -20,14 +20,14 @@ pub(crate) struct Reserve {
     pub thresholds: [Option<u64>; 5],
 }
 
-/// Two thresholds that are not strictly ordered. Each is an index with its bytes.
+/// Two thresholds that are not strictly ordered. Each is given as its index and its bytes.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "{} ({} bytes) must be above {} ({} bytes); change one of them, or set min_free_bytes, from which unset thresholds follow",
     THRESHOLD_KEYS[upper.0], upper.1, THRESHOLD_KEYS[lower.0], lower.1
 )]
-pub(crate) struct Disorder {
-    /// One of the two that the config sets.
+pub(crate) struct OrderError {
+    /// The index of the threshold to report, which is one that the config sets.
     pub blamed: usize,
     upper: (usize, u64),
     lower: (usize, u64),
@@ -36,12 +36,12 @@ pub(crate) struct Disorder {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Thresholds {
     pub reserve: u64,
-    /// For levels 1 to 5.
+    /// The free bytes at which levels 1 to 5 begin.
     pub bytes: [u64; 5],
 }
 
 impl Reserve {
-    pub(crate) fn resolve(&self, total_bytes: u64) -> Result<Thresholds, Disorder> {
+    pub(crate) fn resolve(&self, total_bytes: u64) -> Result<Thresholds, OrderError> {
         let mut resolved = self.derived(total_bytes);
         for (bytes, set) in resolved.bytes.iter_mut().zip(self.thresholds) {
             *bytes = set.unwrap_or(*bytes);
@@ -51,24 +51,22 @@ impl Reserve {
     }
 
     /// For a volume of unknown size, checks only the thresholds that do not depend on it.
-    pub(crate) fn check(&self, total_bytes: Option<u64>) -> Result<(), Disorder> {
+    pub(crate) fn check(&self, total_bytes: Option<u64>) -> Result<(), OrderError> {
         match total_bytes.or(self.bytes) {
             Some(total_bytes) => self.resolve(total_bytes).map(drop),
             None => self.check_order(self.thresholds),
         }
     }
 
-    fn check_order(&self, thresholds: [Option<u64>; 5]) -> Result<(), Disorder> {
-        let known = (0..)
-            .zip(thresholds)
-            .filter_map(|(index, bytes)| Some((index, bytes?)));
+    fn check_order(&self, thresholds: [Option<u64>; 5]) -> Result<(), OrderError> {
+        let indexed = (0..).zip(thresholds);
+        let known = indexed.filter_map(|(index, bytes)| Some((index, bytes?)));
         for (upper, lower) in known.clone().zip(known.skip(1)) {
-            // Derived ones tie only with a reserve of about zero, which turns the levels off.
-            let set = [lower.0, upper.0]
-                .into_iter()
-                .find(|&index| self.thresholds[index].is_some());
+            // Two derived thresholds tie only if the reserve is about zero, which turns levels off.
+            let is_set = |&index: &usize| self.thresholds[index].is_some();
+            let set = [lower.0, upper.0].into_iter().find(is_set);
             if let Some(blamed) = set.filter(|_| upper.1 <= lower.1) {
-                return Err(Disorder {
+                return Err(OrderError {
                     blamed,
                     upper,
                     lower,
@@ -96,13 +94,13 @@ impl Thresholds {
     }
 
     /// Levels 1 to 5, each with the free bytes at which it begins.
-    pub(crate) fn steps(&self) -> impl Iterator<Item = (Level, u64)> + use<> {
+    pub(crate) fn by_level(&self) -> impl Iterator<Item = (Level, u64)> + use<> {
         Level::ALL.into_iter().skip(1).zip(self.bytes)
     }
 
     /// The first level above `level` that `free_bytes` has not reached, and the bytes until it.
     pub(crate) fn next_above(&self, level: Level, free_bytes: u64) -> Option<(Level, u64)> {
-        let (next, at) = (self.steps()).find(|&(next, at)| next > level && free_bytes > at)?;
+        let (next, at) = (self.by_level()).find(|&(next, at)| next > level && free_bytes > at)?;
         Some((next, free_bytes - at))
     }
 }
@@ -126,10 +124,8 @@ mod tests {
             bytes: Some(300),
             ..Reserve::default()
         };
-        assert_eq!(
-            reserve.resolve(10).unwrap().bytes,
-            [900, 600, 300, 200, 100]
-        );
+        let thresholds = reserve.resolve(10).unwrap();
+        assert_eq!(thresholds.bytes, [900, 600, 300, 200, 100]);
     }
 
     #[test]

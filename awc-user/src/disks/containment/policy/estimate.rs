@@ -1,96 +1,96 @@
 //! How much a tenant's uppers hold: the last scan, and what the probes have counted since.
 //!
 //! The probes do not know where on the volume a write went, so only a scan can put a tenant over
-//! its limit. The live figure says when to pause it for one.
+//! its limit. The live figure only says when to pause the tenant for a scan.
 
 use std::time::Duration;
 
-use super::Flow;
+use super::Delta;
 
-/// What has happened since a scan began.
+/// What the probes have counted since a scan began.
 #[derive(Clone, Copy, Debug, Default)]
-struct Since {
+struct SinceScan {
     added: u64,
-    /// Never below zero: what was deleted may have been outside the uppers.
+    /// Net growth, which stops at zero because the deleted files may have been outside the uppers.
     grown: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(in crate::disks::containment) struct Estimate {
     scanned: u64,
-    since_scan: Since,
-    since_next_scan: Since,
+    since_scan: SinceScan,
+    since_next_scan: SinceScan,
 }
 
 impl Estimate {
-    /// `grown` is the part of the flow that the volume's free space bears out.
-    pub(in crate::disks::containment) fn advance(&mut self, flow: Flow, grown: u64) {
-        let shrunk = flow.released.saturating_sub(flow.added);
+    /// `grown` is the part of `delta` that the volume's free space confirms.
+    pub(crate) fn advance(&mut self, delta: Delta, grown: u64) {
+        let shrunk = delta.released.saturating_sub(delta.added);
         for since in [&mut self.since_scan, &mut self.since_next_scan] {
-            since.added += flow.added;
+            since.added += delta.added;
             since.grown = (since.grown + grown).saturating_sub(shrunk);
         }
     }
 
-    /// A scan may miss what is written from here on, so that is counted on top of it.
-    pub(in crate::disks::containment) fn begin_scan(&mut self) {
-        self.since_next_scan = Since::default();
+    /// A scan may miss what is written from here on, so those writes are added to its result.
+    pub(crate) fn begin_scan(&mut self) {
+        self.since_next_scan = SinceScan::default();
     }
 
-    pub(in crate::disks::containment) fn end_scan(&mut self, found: u64) {
+    pub(crate) fn end_scan(&mut self, found: u64) {
         (self.scanned, self.since_scan) = (found, self.since_next_scan);
     }
 
-    pub(in crate::disks::containment) fn scanned(&self) -> u64 {
+    pub(crate) fn scanned(&self) -> u64 {
         self.scanned
     }
 
-    pub(in crate::disks::containment) fn used(&self) -> u64 {
+    pub(crate) fn used(&self) -> u64 {
         self.scanned + self.since_scan.grown
     }
 
-    /// What it would hold were every write growth. A deletion and a write that fall on either side
-    /// of one reading can leave [`Self::used`] too low, and never this.
-    pub(in crate::disks::containment) fn at_most(&self) -> u64 {
+    /// The size if every write were growth. Unlike [`Self::used`], this is never too low when a
+    /// deletion and a write fall on either side of one reading.
+    pub(crate) fn worst_case(&self) -> u64 {
         self.scanned + self.since_scan.added
     }
 
-    /// Whether it could have used half of the room that it had, were every write growth.
-    pub(in crate::disks::containment) fn is_stale(&self, limit: u64) -> bool {
+    /// Whether the tenant has written more than half of the room that it had at the last scan.
+    pub(crate) fn is_stale(&self, limit: u64) -> bool {
         self.since_scan.added > limit.saturating_sub(self.scanned) / 2
     }
 }
 
 /// Why a scan is wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::disks::containment) enum Urge {
-    /// There has been none, or the tenant is paused until there is.
-    Now,
-    /// A refusal is waiting for it.
-    Asked,
+pub(in crate::disks::containment) enum ScanTrigger {
+    /// There has been no scan yet, or the tenant is paused until there is one.
+    Immediate,
+    /// An admission request is waiting for fresh figures, or the number of uppers has changed.
+    Requested,
     Stale,
-    /// The tenant is frozen, and its files may have been deleted.
+    /// The tenant is frozen for its limit, and its files may have been deleted.
     Frozen,
-    /// Something on the volume has changed. This finds writers that are in none of its cgroups.
+    /// Something on the volume has changed. This finds writers outside the tenant's cgroups.
     Routine(Duration),
 }
 
-/// Spaces scans by what they cost, so that routine ones take a fiftieth of a core at most.
+/// The last scan's timing. It spaces scans so that routine ones take a fiftieth of a core at most.
 #[derive(Clone, Copy, Debug, Default)]
-pub(in crate::disks::containment) struct Pace {
+pub(in crate::disks::containment) struct ScanTiming {
     pub ended_at: Duration,
     pub took: Duration,
 }
 
-impl Pace {
-    pub(in crate::disks::containment) fn is_due(&self, urge: Urge, now: Duration) -> bool {
-        let (least, times) = match urge {
-            Urge::Now => return true,
-            Urge::Asked => (Duration::ZERO, 2),
-            Urge::Stale => (Duration::from_millis(50), 50),
-            Urge::Frozen => (Duration::from_millis(250), 10),
-            Urge::Routine(interval) => (interval, 50),
+impl ScanTiming {
+    pub(crate) fn is_next_due(&self, trigger: ScanTrigger, now: Duration) -> bool {
+        let (min_gap, factor) = match trigger {
+            ScanTrigger::Immediate => return true,
+            ScanTrigger::Requested => (Duration::ZERO, 2),
+            ScanTrigger::Stale => (Duration::from_millis(50), 50),
+            ScanTrigger::Frozen => (Duration::from_millis(250), 10),
+            ScanTrigger::Routine(interval) => (interval, 50),
         };
-        now >= self.ended_at + least.max(self.took * times)
+        now >= self.ended_at + min_gap.max(self.took * factor)
     }
 }

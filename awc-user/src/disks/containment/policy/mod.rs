@@ -1,9 +1,9 @@
-//! Who must stop, and when they may go on: pure functions of readings and a time.
+//! The rules for freezing and thawing tenants, as pure functions of readings and a time.
 //!
 //! Bytes and inodes follow the same rules, so each rule is written for one number.
 
 mod estimate;
-mod share;
+mod growth;
 #[cfg(test)]
 mod tests;
 
@@ -11,11 +11,9 @@ use std::ops::{Index, IndexMut};
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::share::PROMISED_FOR;
-pub(super) use self::{
-    estimate::{Estimate, Pace, Urge},
-    share::{Share, Step, Zone},
-};
+pub(super) use self::estimate::{Estimate, ScanTiming, ScanTrigger};
+pub(crate) use self::growth::PROMISED_FOR;
+pub(super) use self::growth::{Growth, Headroom, Interval};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -27,16 +25,23 @@ pub(crate) enum Resource {
 impl Resource {
     pub(crate) const ALL: [Self; 2] = [Self::Bytes, Self::Inodes];
 
-    /// What is too little to act on: deleting files in an overlay can take this much.
-    pub(super) fn trifle(self) -> u64 {
+    /// Growth this small is ignored, because even deleting files in an overlay can take this much.
+    pub(super) fn tolerance(self) -> u64 {
         match self {
             Self::Bytes => 1 << 20,
             Self::Inodes => 64,
         }
     }
 
-    /// What `amount` of it spends of the probes' byte budget.
-    pub(super) fn cost(self, amount: u64) -> u64 {
+    pub(super) fn show(self, amount: u64) -> String {
+        match self {
+            Self::Bytes => awc_text::Bytes(amount).to_string(),
+            Self::Inodes => format!("{amount} inodes"),
+        }
+    }
+
+    /// Converts an amount of this resource to what it uses of the probes' byte budget.
+    pub(super) fn in_budget_bytes(self, amount: u64) -> u64 {
         match self {
             Self::Bytes => amount,
             Self::Inodes => amount.saturating_mul(awc_common::INODE_COST),
@@ -44,14 +49,13 @@ impl Resource {
     }
 }
 
-/// A value for each resource.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Both<T> {
+pub(crate) struct PerResource<T> {
     pub bytes: T,
     pub inodes: T,
 }
 
-impl<T> Both<T> {
+impl<T> PerResource<T> {
     pub(crate) fn each(mut value: impl FnMut(Resource) -> T) -> Self {
         Self {
             bytes: value(Resource::Bytes),
@@ -60,7 +64,7 @@ impl<T> Both<T> {
     }
 }
 
-impl<T> Index<Resource> for Both<T> {
+impl<T> Index<Resource> for PerResource<T> {
     type Output = T;
 
     fn index(&self, resource: Resource) -> &T {
@@ -71,7 +75,7 @@ impl<T> Index<Resource> for Both<T> {
     }
 }
 
-impl<T> IndexMut<Resource> for Both<T> {
+impl<T> IndexMut<Resource> for PerResource<T> {
     fn index_mut(&mut self, resource: Resource) -> &mut T {
         match resource {
             Resource::Bytes => &mut self.bytes,
@@ -80,22 +84,22 @@ impl<T> IndexMut<Resource> for Both<T> {
     }
 }
 
-/// What the probes saw a tenant do.
+/// The bytes or inodes that the probes saw a tenant add and release.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Flow {
+pub(super) struct Delta {
     pub added: u64,
     pub released: u64,
 }
 
-impl Both<Flow> {
+impl PerResource<Delta> {
     /// `sees_allocation` is whether a probe counts the blocks that this filesystem hands out.
     /// Without one, every direct write is taken to be into new space.
     pub(super) fn count(&mut self, counters: &awc_common::Account, sees_allocation: bool) {
-        let at_once = match sees_allocation {
+        let allocated = match sees_allocation {
             true => counters.allocated,
             false => counters.direct,
         };
-        self.bytes.added += counters.dirtied.saturating_sub(counters.rewritten) + at_once;
+        self.bytes.added += counters.dirtied.saturating_sub(counters.rewritten) + allocated;
         self.bytes.released += counters.released;
         self.inodes.added += counters.inodes_created;
         self.inodes.released += counters.inodes_deleted;

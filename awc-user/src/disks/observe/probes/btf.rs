@@ -1,5 +1,5 @@
-//! Offsets and constants of the running kernel, looked up in its BTF where it lies. A parser that
-//! builds every type first takes ten times the file's size in memory, and most of the daemon's start.
+//! Looks up the running kernel's offsets and constants directly in the bytes of its BTF. A parser
+//! that first builds every type takes ten times the file's size in memory, and most of start-up.
 
 use std::{fs, io, path::PathBuf};
 
@@ -9,15 +9,15 @@ const MAGIC: u16 = 0xeb9f;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
 const ENUM: u32 = 6;
-/// A typedef, `volatile`, `const`, `restrict` and a tag.
+/// The kinds for a typedef, `volatile`, `const`, `restrict` and a tag.
 const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
 /// How many aliases and unnamed members may lie between two names of a path.
-const MOST_NESTING: u32 = 16;
+const MAX_NESTING: u32 = 16;
 
 type Word = [u8; 4];
 
 #[derive(Default)]
-pub(super) struct Types {
+pub(super) struct KernelTypes {
     words: Vec<Word>,
     strings: Vec<u8>,
     /// Where each type begins among the words. The first has id 1.
@@ -33,18 +33,18 @@ struct Type<'a> {
     has_bitfields: bool,
     /// What an alias stands for.
     target: u32,
-    /// Its members or values.
+    /// The type's members or values.
     tail: &'a [Word],
 }
 
-impl Types {
+impl KernelTypes {
     pub(super) fn of_kernel() -> io::Result<Self> {
-        Self::default().and_file("vmlinux")
+        Self::default().with_file("vmlinux")
     }
 
     /// A module's BTF continues the kernel's type ids and strings.
     pub(super) fn of_module(name: &str) -> io::Result<Self> {
-        Self::of_kernel()?.and_file(name)
+        Self::of_kernel()?.with_file(name)
     }
 
     pub(super) fn is_module_loaded(name: &str) -> bool {
@@ -58,24 +58,25 @@ impl Types {
     /// The offset in bits of a member such as `bio.bi_iter.bi_size`.
     pub(super) fn bit_offset(&self, member: &str) -> Option<u32> {
         let (name, path) = member.split_once('.')?;
-        (self.structs_named(name)).find_map(|found| self.offset_in(&found, path, MOST_NESTING))
+        (self.structs_named(name)).find_map(|found| self.offset_in(&found, path, MAX_NESTING))
     }
 
     pub(super) fn enumerator(&self, name: &str) -> Option<u32> {
         let enums = self.enums.iter().filter_map(|&start| self.type_at(start));
         let mut values = enums.flat_map(|found| found.tail.as_chunks::<2>().0);
-        let [_, value] = values.find(|[label, _]| self.is(u32::from_ne_bytes(*label), name))?;
+        let [_, value] =
+            values.find(|[label, _]| self.is_name(u32::from_ne_bytes(*label), name))?;
         Some(u32::from_ne_bytes(*value))
     }
 
-    fn and_file(self, name: &str) -> io::Result<Self> {
+    fn with_file(self, name: &str) -> io::Result<Self> {
         let unknown = || io::Error::other("its format is unknown");
-        let joined = fs::read(path(name)).and_then(|btf| self.and(&btf).ok_or_else(unknown));
+        let joined = fs::read(path(name)).and_then(|btf| self.with(&btf).ok_or_else(unknown));
         joined.map_err(|error| io::Error::new(error.kind(), format!("{DIRECTORY}/{name}: {error}")))
     }
 
     /// The header is a magic word, its own length, then an offset and a length for each section.
-    fn and(mut self, btf: &[u8]) -> Option<Self> {
+    fn with(mut self, btf: &[u8]) -> Option<Self> {
         let btf = Some(btf).filter(|btf| btf.starts_with(&MAGIC.to_ne_bytes()))?;
         let word = |index: usize| Some(u32::from_ne_bytes(*btf.as_chunks().0.get(index)?) as usize);
         let section = |index| btf.get(word(1)? + word(index)?..)?.get(..word(index + 1)?);
@@ -121,7 +122,7 @@ impl Types {
     }
 
     /// Whether the string at this offset is `name`.
-    fn is(&self, string: u32, name: &str) -> bool {
+    fn is_name(&self, string: u32, name: &str) -> bool {
         let (start, end) = (string as usize, string as usize + name.len());
         end < self.strings.len()
             && self.strings[end] == 0
@@ -130,7 +131,7 @@ impl Types {
 
     fn structs_named(&self, name: &str) -> impl Iterator<Item = Type<'_>> {
         let structs = self.structs.iter().filter_map(|&start| self.type_at(start));
-        structs.filter(move |found| self.is(found.name, name))
+        structs.filter(move |found| self.is_name(found.name, name))
     }
 
     fn offset_in(&self, outer: &Type<'_>, path: &str, nesting: u32) -> Option<u32> {
@@ -146,10 +147,10 @@ impl Types {
         let (first, rest) = path.split_once('.').unwrap_or((path, ""));
         outer.tail.as_chunks().0.iter().find_map(|member| {
             let [name, id, offset] = member.map(u32::from_ne_bytes);
-            let inner = match self.is(name, first) {
+            let inner = match self.is_name(name, first) {
                 true if rest.is_empty() => 0,
-                true => within(id, rest, MOST_NESTING)?,
-                false if self.is(name, "") => within(id, path, nesting)?,
+                true => within(id, rest, MAX_NESTING)?,
+                false if self.is_name(name, "") => within(id, path, nesting)?,
                 false => return None,
             };
             let width = if outer.has_bitfields { 0xff << 24 } else { 0 };
@@ -166,10 +167,10 @@ fn path(name: &str) -> PathBuf {
 mod tests {
     use super::*;
 
-    /// These are of the kernel's interface to programs, so they never move.
+    /// These members are part of the kernel's stable ABI, so their offsets never change.
     #[test]
     fn members_are_found_through_unions_aliases_and_bitfields() {
-        let types = Types::of_kernel().unwrap();
+        let types = KernelTypes::of_kernel().unwrap();
         for (member, bits) in [
             ("bpf_insn.imm", Some(32)),
             ("bpf_insn.src_reg", Some(12)),
@@ -200,7 +201,7 @@ mod tests {
         let kernel = file(&[1, STRUCT << 24 | 1, 8, 3, 0, 32], b"\0a\0b\0");
         let module = file(&[5, STRUCT << 24 | 1, 16, 3, 1, 64], b"c\0");
         let offset = |module: &[u8]| {
-            let types = Types::default().and(&kernel)?.and(module)?;
+            let types = KernelTypes::default().with(&kernel)?.with(module)?;
             types.bit_offset("c.b.b")
         };
         assert_eq!(offset(&module), Some(96));

@@ -2,8 +2,8 @@
 
 use awc_common::Field::{self, *};
 
-use self::Fact::*;
-use super::btf::Types;
+use self::Lookup::*;
+use super::btf::KernelTypes;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Probe {
@@ -16,34 +16,35 @@ pub(crate) enum Probe {
     XfsAllocation,
 }
 
-pub(super) struct Entry {
+pub(super) struct ProbeSpec {
     pub probe: Probe,
     pub name: &'static str,
     pub measures: &'static str,
-    /// Each program with its tracepoint. Programs that end things come before those that begin
-    /// them, so that nothing is left pending while they attach.
+    /// Each program with its tracepoint. Programs that record completions come before those that
+    /// record starts, so that no request is left pending while they attach.
     pub programs: &'static [(&'static str, &'static str)],
-    pub facts: &'static [Facts],
+    pub lookups: &'static [Lookups],
     pub module: Option<Module>,
-    /// Whether it charges cgroups, which is of no use unless they can be named.
+    /// Whether the probe charges cgroups, which is of no use unless they can be named.
     pub needs_cgroups: bool,
 }
 
 /// A filesystem that may be built in, loaded later or absent.
 pub(super) struct Module {
     pub name: &'static str,
-    /// A struct that only it defines.
+    /// A struct that only this filesystem defines, which shows whether it is built in.
     pub marker: &'static str,
-    pub facts: Facts,
+    pub lookups: Lookups,
 }
 
-pub(super) type Facts = &'static [(Field, Fact)];
+pub(super) type Lookups = &'static [(Field, Lookup)];
 
+/// How to find the value of a [`Field`] for the running kernel.
 #[derive(Debug)]
-pub(super) enum Fact {
+pub(super) enum Lookup {
     /// The byte offset of a member. Alternative spellings are separated by `|`.
     Member(&'static str),
-    /// The same, or zero. Only for a chain of reads whose end the probe checks.
+    /// Like `Member`, but zero if absent. Only for a chain of reads whose end the probe checks.
     Optional(&'static str),
     /// The mask of a one-bit member within its byte.
     Bit(&'static str),
@@ -52,17 +53,15 @@ pub(super) enum Fact {
     BytesInPage,
 }
 
-impl Fact {
-    pub(super) fn resolve(&self, types: &Types) -> Result<u32, String> {
+impl Lookup {
+    pub(super) fn resolve(&self, types: &KernelTypes) -> Result<u32, String> {
         let bits = |names: &str| names.split('|').find_map(|name| types.bit_offset(name));
+        let mask = |bit| 1u32.checked_shl(bit);
         let (found, name) = match *self {
             Member(name) => (bits(name).map(|bits| bits / 8), name),
             Optional(name) => (Some(bits(name).unwrap_or(0) / 8), name),
             Bit(name) => (bits(name).map(|bits| 1 << (bits % 8)), name),
-            Flag(name) => (
-                types.enumerator(name).and_then(|bit| 1u32.checked_shl(bit)),
-                name,
-            ),
+            Flag(name) => (types.enumerator(name).and_then(mask), name),
             BytesInPage => (rustix::param::page_size().try_into().ok(), "a page size"),
         };
         found.ok_or_else(|| {
@@ -71,7 +70,7 @@ impl Fact {
     }
 }
 
-const TASK: Facts = &[
+const TASK: Lookups = &[
     (TaskFlags, Member("task_struct.flags")),
     (TaskCgroups, Member("task_struct.cgroups")),
     (CgroupsDefault, Member("css_set.dfl_cgrp")),
@@ -79,18 +78,18 @@ const TASK: Facts = &[
     (NodeId, Member("kernfs_node.id")),
 ];
 
-const BIO: Facts = &[
+const BIO: Lookups = &[
     (BioOpFlags, Member("bio.bi_opf")),
     (BioVectors, Member("bio.bi_io_vec")),
 ];
 
-const SUPERBLOCK: Facts = &[
+const SUPERBLOCK: Lookups = &[
     (InodeSuperblock, Member("inode.i_sb")),
     (SuperblockDevice, Member("super_block.s_dev")),
     (SuperblockBlockBits, Member("super_block.s_blocksize_bits")),
 ];
 
-const FILE: Facts = &[
+const FILE: Lookups = &[
     (FolioIndex, Member("folio.index")),
     (InodeNumber, Member("inode.i_ino")),
     (InodeGeneration, Member("inode.i_generation")),
@@ -100,7 +99,7 @@ const FILE: Facts = &[
     (DentryName, Member("dentry.d_name.name")),
 ];
 
-const REQUESTS: Facts = &[
+const REQUESTS: Lookups = &[
     (RequestQueue, Member("request.q")),
     (RequestOpFlags, Member("request.cmd_flags")),
     (RequestBytesLeft, Member("request.__data_len")),
@@ -110,7 +109,7 @@ const REQUESTS: Facts = &[
     (DiskMinor, Member("gendisk.first_minor")),
 ];
 
-const QUEUED_BIOS: Facts = &[
+const QUEUED_BIOS: Lookups = &[
     (TaskBioList, Member("task_struct.bio_list")),
     (BioDevice, Member("bio.bi_bdev")),
     (BioSize, Member("bio.bi_iter.bi_size")),
@@ -131,7 +130,7 @@ const QUEUED_BIOS: Facts = &[
     (FileInode, Member("file.f_inode")),
 ];
 
-const FOLIOS: Facts = &[
+const FOLIOS: Lookups = &[
     (MappingHost, Member("address_space.host")),
     (InodeSize, Member("inode.i_size")),
     (InodeSectors, Member("inode.i_blocks")),
@@ -141,12 +140,12 @@ const FOLIOS: Facts = &[
     (PageSize, BytesInPage),
 ];
 
-const WAITS: Facts = &[
+const WAITS: Lookups = &[
     (TaskInIowait, Member("task_struct.in_iowait")),
     (TaskInIowaitMask, Bit("task_struct.in_iowait")),
 ];
 
-const CGROUPS: Facts = &[
+const CGROUPS: Lookups = &[
     (CgroupRoot, Member("cgroup.root")),
     (CgroupNode, Member("cgroup.kn")),
     (CgroupParentState, Member("cgroup.self.parent")),
@@ -156,8 +155,8 @@ const CGROUPS: Facts = &[
     (NodeName, Member("kernfs_node.name")),
 ];
 
-pub(super) const CATALOG: &[Entry] = &[
-    Entry {
+pub(super) const CATALOG: &[ProbeSpec] = &[
+    ProbeSpec {
         probe: Probe::BlockLatency,
         name: "block_latency",
         measures: "each device's bytes, latency and stall",
@@ -166,47 +165,47 @@ pub(super) const CATALOG: &[Entry] = &[
             ("awc_bio_done", "block_bio_complete"),
             ("awc_rq_issue", "block_rq_issue"),
         ],
-        facts: &[BIO, REQUESTS],
+        lookups: &[BIO, REQUESTS],
         module: None,
         needs_cgroups: false,
     },
-    Entry {
+    ProbeSpec {
         probe: Probe::CgroupRemoval,
         name: "cgroup_removal",
         measures: "the names of short-lived cgroups",
         programs: &[("awc_rmdir", "cgroup_rmdir")],
-        facts: &[CGROUPS],
+        lookups: &[CGROUPS],
         module: None,
         needs_cgroups: true,
     },
-    Entry {
+    ProbeSpec {
         probe: Probe::DirtyPages,
         name: "dirty_pages",
         measures: "bytes dirtied, hot files, and who owns writeback",
         programs: &[("awc_dirty", "writeback_dirty_folio")],
-        facts: &[TASK, SUPERBLOCK, FILE, FOLIOS],
+        lookups: &[TASK, SUPERBLOCK, FILE, FOLIOS],
         module: None,
         needs_cgroups: true,
     },
-    Entry {
+    ProbeSpec {
         probe: Probe::BlockIo,
         name: "block_io",
         measures: "each tenant's bytes read and written",
         programs: &[("awc_bio_queue", "block_bio_queue")],
-        facts: &[TASK, BIO, SUPERBLOCK, FILE, QUEUED_BIOS],
+        lookups: &[TASK, BIO, SUPERBLOCK, FILE, QUEUED_BIOS],
         module: None,
         needs_cgroups: true,
     },
-    Entry {
+    ProbeSpec {
         probe: Probe::IoWait,
         name: "io_wait",
         measures: "each tenant's time waiting for I/O",
         programs: &[("awc_switch", "sched_switch")],
-        facts: &[TASK, WAITS],
+        lookups: &[TASK, WAITS],
         module: None,
         needs_cgroups: true,
     },
-    Entry {
+    ProbeSpec {
         probe: Probe::Ext4Allocation,
         name: "ext4_allocation",
         measures: "new inodes, and space taken at once on ext4, as by fallocate",
@@ -217,11 +216,11 @@ pub(super) const CATALOG: &[Entry] = &[
             ("awc_ext4_drop", "ext4_da_release_space"),
             ("awc_ext4_delete", "ext4_free_inode"),
         ],
-        facts: &[TASK, SUPERBLOCK],
+        lookups: &[TASK, SUPERBLOCK],
         module: Some(Module {
             name: "ext4",
             marker: "ext4_allocation_request",
-            facts: &[
+            lookups: &[
                 (Ext4RequestInode, Member("ext4_allocation_request.inode")),
                 (Ext4RequestBlocks, Member("ext4_allocation_request.len")),
                 (Ext4RequestFlags, Member("ext4_allocation_request.flags")),
@@ -229,16 +228,16 @@ pub(super) const CATALOG: &[Entry] = &[
         }),
         needs_cgroups: true,
     },
-    Entry {
+    ProbeSpec {
         probe: Probe::XfsAllocation,
         name: "xfs_allocation",
         measures: "new inodes, and space taken at once on XFS, as by fallocate",
         programs: &[("awc_xfs_alloc", "xfs_trans_commit")],
-        facts: &[TASK, SUPERBLOCK],
+        lookups: &[TASK, SUPERBLOCK],
         module: Some(Module {
             name: "xfs",
             marker: "xfs_trans",
-            facts: &[
+            lookups: &[
                 (XfsTransactionMount, Member("xfs_trans.t_mountp")),
                 (
                     XfsTransactionFreeDelta,

@@ -11,16 +11,16 @@ use aya::{
 use aya_log::EbpfLogger;
 
 use super::Failure;
-use crate::disks::observe::growth::Tap;
+use crate::disks::observe::activity::AccountReader;
 use awc_sys::bpf::{Plain, share};
 
 pub(in crate::disks::observe) struct Maps {
     pub accounts: AccountMaps,
-    pub tap: Tap,
+    pub account_reader: AccountReader,
     pub devices: DeviceMaps,
     pub pending: PendingMaps,
     pub wake: WakeMaps,
-    pub shares: Array<MapData, u64>,
+    pub budgets: Array<MapData, u64>,
     pub tallies: Array<MapData, u64>,
 }
 
@@ -53,9 +53,9 @@ impl Maps {
             return Err(absent("ACCOUNTS"));
         };
         let accounts = MapData::from_fd(accounts.fd().as_fd().try_clone_to_owned()?)?;
-        let keys = words(ebpf, "ACCOUNT_KEYS")?;
+        let keys = mmap(ebpf, "ACCOUNT_KEYS")?;
         Ok(Self {
-            tap: Tap {
+            account_reader: AccountReader {
                 keys,
                 accounts: Map::PerCpuArray(accounts).try_into()?,
             },
@@ -70,14 +70,14 @@ impl Maps {
                 disks: take(ebpf, "DISKS")?,
             },
             pending: PendingMaps {
-                requests: words(ebpf, "REQUESTS")?.as_chunks().0,
-                waits: words(ebpf, "WAITS")?.as_chunks().0,
+                requests: mmap(ebpf, "REQUESTS")?.as_chunks().0,
+                waits: mmap(ebpf, "WAITS")?.as_chunks().0,
             },
             wake: WakeMaps {
                 wake_ups: take(ebpf, "WAKE_UPS")?,
                 log: EbpfLogger::init(ebpf)?,
             },
-            shares: take(ebpf, "SHARES")?,
+            budgets: take(ebpf, "SHARES")?,
             tallies: take(ebpf, "TALLIES")?,
         })
     }
@@ -91,15 +91,14 @@ pub(super) fn take<T: TryFrom<Map, Error = MapError>>(
     Ok(map.ok_or_else(|| absent(name))?.try_into()?)
 }
 
-fn words(ebpf: &Ebpf, name: &str) -> Result<&'static [AtomicU64], Failure> {
+/// Maps an array into the daemon's memory, where it can be read without a system call.
+fn mmap(ebpf: &Ebpf, name: &str) -> Result<&'static [AtomicU64], Failure> {
     let Some(Map::Array(map)) = ebpf.map(name) else {
         return Err(absent(name));
     };
     let info = map.info()?;
-    Ok(share(
-        map.fd(),
-        (info.max_entries() * info.value_size() / 8) as usize,
-    )?)
+    let words = info.max_entries() * info.value_size() / 8;
+    Ok(share(map.fd(), words as usize)?)
 }
 
 fn absent(name: &str) -> Failure {

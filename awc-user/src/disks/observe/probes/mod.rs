@@ -3,8 +3,8 @@
 
 mod btf;
 mod catalog;
+mod kernel_reader;
 mod maps;
-mod peek;
 
 use std::{error::Error, io};
 
@@ -15,19 +15,19 @@ use aya::{
     programs::{Program, ProgramError, RawTracePoint},
 };
 pub(crate) use catalog::Probe;
+pub(super) use kernel_reader::KernelReader;
 pub(super) use maps::{AccountMaps, DeviceMaps, Maps, PendingMaps, WakeMaps};
-pub(super) use peek::Peek;
 
-use self::{
-    btf::Types,
-    catalog::{CATALOG, Entry, Facts},
-};
+use self::btf::KernelTypes;
+use self::catalog::{CATALOG, Lookups, ProbeSpec};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("awc.bpf.o");
 
-const PEEK: &str = "awc_peek";
+/// The program through which [`KernelReader`] reads a word of kernel memory.
+const READER_PROGRAM: &str = "awc_peek";
 
 type Failure = Box<dyn Error + Send + Sync>;
+type Fields = [u32; Field::COUNT];
 
 /// Whether a probe is attached.
 #[derive(Clone, Debug)]
@@ -35,7 +35,7 @@ pub(crate) struct ProbeState {
     pub probe: Probe,
     pub name: &'static str,
     pub measures: &'static str,
-    /// Why it is not, with the fix.
+    /// Why the probe is not attached, with the fix.
     pub error: Option<String>,
 }
 
@@ -46,37 +46,37 @@ impl Probe {
 }
 
 impl ProbeState {
-    fn new(entry: &Entry, outcome: Result<(), String>) -> Self {
+    fn new(spec: &ProbeSpec, outcome: Result<(), String>) -> Self {
         Self {
-            probe: entry.probe,
-            name: entry.name,
-            measures: entry.measures,
+            probe: spec.probe,
+            name: spec.name,
+            measures: spec.measures,
             error: outcome.err(),
         }
     }
 
     /// The states when the object cannot be loaded at all.
     pub(super) fn all_failed(reason: &str) -> Vec<Self> {
-        let failed = |entry| Self::new(entry, Err(reason.into()));
+        let failed = |spec| Self::new(spec, Err(reason.into()));
         CATALOG.iter().map(failed).collect()
     }
 }
 
 /// How many entries the maps that grow with the host's load may hold.
 pub(super) struct Capacity {
-    /// A power of two.
+    /// This must be a power of two.
     pub accounts: u32,
     pub dirty_files: u32,
 }
 
 pub(super) struct Programs {
     ebpf: Ebpf,
-    offsets: peek::Offsets,
+    offsets: kernel_reader::Offsets,
     module_fields: Array<MapData, u32>,
     /// A filesystem's probe is here only once the kernel has that filesystem.
     pub states: Vec<ProbeState>,
     /// Probes whose module has not been loaded yet.
-    waiting: Vec<&'static Entry>,
+    waiting: Vec<&'static ProbeSpec>,
 }
 
 impl Programs {
@@ -91,42 +91,41 @@ impl Programs {
     }
 
     fn try_load(capacity: &Capacity, no_cgroups: Option<&str>) -> Result<(Self, Maps), Failure> {
-        let types = Types::of_kernel().map_err(|error| {
+        let types = KernelTypes::of_kernel().map_err(|error| {
             format!("cannot read {error}; use a kernel built with CONFIG_DEBUG_INFO_BTF")
         })?;
         let mut fields = [0; Field::COUNT];
         let (mut ready, mut waiting) = (Vec::new(), Vec::new());
-        for entry in CATALOG {
-            let mut resolve_all = |facts: &Facts| resolve(facts, &types, &mut fields);
-            let mut outcome = entry.facts.iter().try_for_each(&mut resolve_all);
-            if let Some(reason) = no_cgroups.filter(|_| entry.needs_cgroups) {
+        for spec in CATALOG {
+            let mut resolve_all = |lookups: &Lookups| resolve(lookups, &types, &mut fields);
+            let mut outcome = spec.lookups.iter().try_for_each(&mut resolve_all);
+            if let Some(reason) = no_cgroups.filter(|_| spec.needs_cgroups) {
                 outcome = Err(reason.into());
             }
-            match &entry.module {
+            match &spec.module {
                 Some(module) if outcome.is_ok() && !types.has_struct(module.marker) => {
-                    waiting.push(entry);
+                    waiting.push(spec);
                 }
-                Some(module) => ready.push((entry, outcome.and(resolve_all(&module.facts)))),
-                None => ready.push((entry, outcome)),
+                Some(module) => ready.push((spec, outcome.and(resolve_all(&module.lookups)))),
+                None => ready.push((spec, outcome)),
             }
         }
-        let offsets = peek::Offsets::resolve(&types)?;
+        let offsets = kernel_reader::Offsets::resolve(&types)?;
         drop(types);
 
         let key_sets = capacity.accounts / 8;
+        let accounts = u32::from(FIRST_KEYED_ACCOUNT) + capacity.accounts;
         let btf = Btf::from_sys_fs()?;
         let mut ebpf = EbpfLoader::new()
             .btf(Some(&btf))
             .override_global("FIELDS", &fields[..], true)
             .override_global("KEY_SETS", &key_sets, true)
             .map_max_entries("ACCOUNT_KEYS", key_sets)
-            .map_max_entries(
-                "ACCOUNTS",
-                u32::from(FIRST_KEYED_ACCOUNT) + capacity.accounts,
-            )
+            .map_max_entries("ACCOUNTS", accounts)
             .map_max_entries("OWNERS", capacity.dirty_files)
             .load(OBJECT)?;
-        <&mut RawTracePoint>::try_from(ebpf.program_mut(PEEK).ok_or(PEEK)?)?.load()?;
+        <&mut RawTracePoint>::try_from(ebpf.program_mut(READER_PROGRAM).ok_or(READER_PROGRAM)?)?
+            .load()?;
         // A program can be loaded only while its maps are open, so these must stay open.
         let maps = Maps::take(&mut ebpf)?;
         let mut programs = Self {
@@ -136,8 +135,8 @@ impl Programs {
             states: Vec::new(),
             waiting,
         };
-        for (entry, outcome) in ready {
-            programs.attach(entry, outcome.map(|()| fields), Some(&btf));
+        for (spec, outcome) in ready {
+            programs.attach(spec, outcome.map(|()| fields), Some(&btf));
         }
         programs.attach_loaded_modules();
         Ok((programs, maps))
@@ -145,19 +144,19 @@ impl Programs {
 
     /// Attaches to any filesystem whose module has appeared since the last call.
     pub(super) fn attach_loaded_modules(&mut self) {
-        for entry in std::mem::take(&mut self.waiting) {
-            let Some(module) = entry.module.as_ref() else {
+        for spec in std::mem::take(&mut self.waiting) {
+            let Some(module) = spec.module.as_ref() else {
                 continue;
             };
-            if !Types::is_module_loaded(module.name) {
-                self.waiting.push(entry);
+            if !KernelTypes::is_module_loaded(module.name) {
+                self.waiting.push(spec);
                 continue;
             }
             let mut fields = [0; Field::COUNT];
-            let resolved = Types::of_module(module.name)
+            let resolved = KernelTypes::of_module(module.name)
                 .map_err(|error| error.to_string())
-                .and_then(|types| resolve(module.facts, &types, &mut fields));
-            self.attach(entry, resolved.map(|()| fields), None);
+                .and_then(|types| resolve(module.lookups, &types, &mut fields));
+            self.attach(spec, resolved.map(|()| fields), None);
             awc_sys::process::release_freed_memory();
         }
     }
@@ -166,50 +165,43 @@ impl Programs {
         probe.is_attached(&self.states)
     }
 
-    pub(super) fn peek(&self) -> Peek<'_> {
-        let Some(Program::RawTracePoint(program)) = self.ebpf.program(PEEK) else {
-            unreachable!("`load` has found and loaded it");
+    pub(super) fn kernel_reader(&self) -> KernelReader<'_> {
+        let Some(Program::RawTracePoint(program)) = self.ebpf.program(READER_PROGRAM) else {
+            unreachable!("`load` has found and loaded this program");
         };
-        Peek {
+        KernelReader {
             program,
             offsets: &self.offsets,
         }
     }
 
-    /// Runs that the kernel skipped, over all programs.
+    /// How many times the kernel has skipped running a program, summed over all programs.
     pub(super) fn skipped_runs(&self) -> u64 {
-        let descriptors = self
-            .ebpf
-            .programs()
-            .filter_map(|(_, program)| program.fd().ok());
+        let programs = self.ebpf.programs();
+        let descriptors = programs.filter_map(|(_, program)| program.fd().ok());
         descriptors.filter_map(awc_sys::bpf::skipped_runs).sum()
     }
 
-    fn attach(
-        &mut self,
-        entry: &Entry,
-        fields: Result<[u32; Field::COUNT], String>,
-        btf: Option<&Btf>,
-    ) {
+    fn attach(&mut self, spec: &ProbeSpec, fields: Result<Fields, String>, btf: Option<&Btf>) {
         let outcome = fields.and_then(|fields| {
-            self.try_attach(entry, &fields, btf).map_err(|error| {
-                self.unload(entry);
+            self.try_attach(spec, &fields, btf).map_err(|error| {
+                self.unload(spec);
                 explain(&*error)
             })
         });
-        self.states.push(ProbeState::new(entry, outcome));
+        self.states.push(ProbeState::new(spec, outcome));
     }
 
     fn try_attach(
         &mut self,
-        entry: &Entry,
+        spec: &ProbeSpec,
         fields: &[u32],
         btf: Option<&Btf>,
     ) -> Result<(), Failure> {
-        for &(field, _) in entry.module.iter().flat_map(|module| module.facts) {
+        for &(field, _) in spec.module.iter().flat_map(|module| module.lookups) {
             (self.module_fields).set(field as u32, fields[field as usize], 0)?;
         }
-        for &(name, tracepoint) in entry.programs {
+        for &(name, tracepoint) in spec.programs {
             match (self.ebpf.program_mut(name), btf) {
                 (Some(Program::BtfTracePoint(program)), Some(btf)) => {
                     program.load(tracepoint, btf)?;
@@ -225,9 +217,9 @@ impl Programs {
         Ok(())
     }
 
-    fn unload(&mut self, entry: &Entry) {
-        for (name, _) in entry.programs {
-            // Fails only for a program that was not reached.
+    fn unload(&mut self, spec: &ProbeSpec) {
+        for (name, _) in spec.programs {
+            // This fails only for a program that had not been loaded yet.
             let _ = match self.ebpf.program_mut(name) {
                 Some(Program::BtfTracePoint(program)) => program.unload(),
                 Some(Program::RawTracePoint(program)) => program.unload(),
@@ -237,9 +229,9 @@ impl Programs {
     }
 }
 
-fn resolve(facts: Facts, types: &Types, fields: &mut [u32]) -> Result<(), String> {
-    for (field, fact) in facts {
-        fields[*field as usize] = fact.resolve(types)?;
+fn resolve(lookups: Lookups, types: &KernelTypes, fields: &mut [u32]) -> Result<(), String> {
+    for (field, lookup) in lookups {
+        fields[*field as usize] = lookup.resolve(types)?;
     }
     Ok(())
 }
@@ -259,12 +251,9 @@ fn explain(error: &(dyn Error + 'static)) -> String {
         let (steps, _summary) = log.split_once("\nverification time").unwrap_or((&log, ""));
         let verdict = steps.lines().next_back();
         return format!(
-            "the kernel's verifier refused it ({}); report this with the log of AWC_LOG=debug",
+            "the kernel's verifier refused the probe ({}); report this with the log of AWC_LOG=debug",
             verdict.unwrap_or("no reason given")
         );
     }
-    causes()
-        .map(ToString::to_string)
-        .collect::<Vec<_>>()
-        .join(": ")
+    Vec::from_iter(causes().map(ToString::to_string)).join(": ")
 }

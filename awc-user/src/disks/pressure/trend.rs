@@ -1,4 +1,4 @@
-//! How fast a volume is filling.
+//! Estimates how fast a volume is filling, from the last few seconds of readings.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -16,7 +16,7 @@ pub(crate) struct Trend {
 impl Trend {
     pub(crate) fn record(&mut self, now: Duration, free_bytes: u64) {
         self.latest = (now, free_bytes);
-        // One reading from before the window stays, for polls that are slower than it.
+        // One reading from before the window stays, for polls that are slower than the window.
         while (self.earlier.get(1)).is_some_and(|&(at, _)| at + WINDOW <= now) {
             self.earlier.pop_front();
         }
@@ -25,8 +25,8 @@ impl Trend {
         }
     }
 
-    /// Bytes lost each second since free space was last at its highest, so that neither a quiet
-    /// spell nor a deletion before a burst hides it. `None` unless space is being lost.
+    /// The bytes lost each second, or `None` unless space is being lost. It is measured from the
+    /// peak of free space, so that neither a quiet spell nor a deletion hides a burst that follows.
     pub(crate) fn fill_rate(&self) -> Option<u64> {
         let (now, free) = self.latest;
         let old_enough = self.earlier.iter().filter(|&&(at, _)| at + SPACING <= now);

@@ -1,4 +1,4 @@
-//! From cgroup ids to tenants, for cgroups that exist and for those that are gone.
+//! Resolves cgroup ids to tenants, both for cgroups that exist and for those that are gone.
 //!
 //! A cgroup's pages may reach the disk long after it was removed, so what was learned about an
 //! id is kept, within a bound. The kernel never reuses an id.
@@ -14,27 +14,27 @@ use std::{
 
 use awc_common::{RemovedCgroup, SYSTEM_CGROUP};
 
-use super::naming::{self, Subtrees, Tenancy};
+use super::naming::{self, Subtrees, TenantName};
 use awc_sys::cgroup::Hierarchy;
 
 /// Between this many ids and twice as many are remembered, the most recently used.
 const REMEMBERED: usize = 16_384;
 
-pub(super) struct Cgroups {
+pub(super) struct TenantResolver {
     pub hierarchy: Hierarchy,
     configured: Vec<Subtrees>,
-    known: Generations<Arc<Tenancy>>,
+    known: Generations<Arc<TenantName>>,
     /// The parent and name of each cgroup that was removed in the last few samples.
     removed: Generations<(u64, PathBuf)>,
 }
 
-impl Cgroups {
+impl TenantResolver {
     pub(super) fn new(hierarchy: Hierarchy, configured: Vec<Subtrees>) -> Self {
         Self {
             hierarchy,
             configured,
-            known: Generations::default(),
-            removed: Generations::default(),
+            known: Generations::new(),
+            removed: Generations::new(),
         }
     }
 
@@ -49,48 +49,44 @@ impl Cgroups {
         }
     }
 
-    /// Cgroups that are gone keep the names that they had.
-    pub(super) fn rename(&mut self, configured: Vec<Subtrees>) {
+    /// Existing cgroups are resolved anew. Cgroups that are gone keep the tenants that they had.
+    pub(super) fn set_subtrees(&mut self, configured: Vec<Subtrees>) {
         self.configured = configured;
         for known in [&mut self.known.young, &mut self.known.old] {
             known.retain(|&id, _| self.hierarchy.path_of(id).is_none());
         }
     }
 
-    pub(super) fn tenancy(&mut self, id: u64) -> Option<Arc<Tenancy>> {
+    pub(super) fn tenant_of(&mut self, id: u64) -> Option<Arc<TenantName>> {
         if let Some(known) = self.known.young.get(&id) {
             return Some(known.clone());
         }
-        let tenancy = match self.known.old.remove(&id) {
+        let tenant = match self.known.old.remove(&id) {
             Some(known) => known,
-            None if id == SYSTEM_CGROUP => Tenancy::fixed(naming::SYSTEM).into(),
+            None if id == SYSTEM_CGROUP => TenantName::fixed(naming::SYSTEM).into(),
             None => {
                 let path = self.path_of(id)?;
-                // What runs in a workspace is its tenant's, wherever it was started from.
+                // A command in a workspace belongs to the workspace's tenant, wherever it started.
                 match self.hierarchy.marks(&path).next() {
-                    Some(mark) => Tenancy::fixed(&mark.tenant).into(),
-                    None => naming::tenancy(&self.configured, &path).into(),
+                    Some(mark) => TenantName::fixed(&mark.tenant).into(),
+                    None => naming::tenant_of(&self.configured, &path).into(),
                 }
             }
         };
         if self.known.young.len() >= REMEMBERED {
             self.known.age();
         }
-        self.known.young.insert(id, tenancy.clone());
-        Some(tenancy)
+        self.known.young.insert(id, tenant.clone());
+        Some(tenant)
     }
 
     /// Whether a tenant has cgroups, and all of them are frozen.
     pub(super) fn is_frozen(&self, name: &str, root: Option<&PathBuf>) -> bool {
-        let configured = self
-            .configured
-            .iter()
-            .filter(|entry| entry.tenant.as_str() == name);
+        let all = self.configured.iter();
+        let configured = all.filter(|entry| entry.tenant.as_str() == name);
         let roots = configured.flat_map(|entry| &entry.cgroups).chain(root);
-        roots
-            .filter_map(|root| self.hierarchy.is_frozen(root))
-            .min()
-            == Some(true)
+        let states = roots.filter_map(|root| self.hierarchy.is_frozen(root));
+        states.min() == Some(true)
     }
 
     fn path_of(&self, mut id: u64) -> Option<PathBuf> {
@@ -105,22 +101,18 @@ impl Cgroups {
     }
 }
 
-/// A map that forgets whatever has not been renewed between two agings.
+/// A map that forgets each entry that is not inserted again between two calls of `age`.
 struct Generations<T> {
     young: HashMap<u64, T>,
     old: HashMap<u64, T>,
 }
 
-impl<T> Default for Generations<T> {
-    fn default() -> Self {
-        Self {
-            young: HashMap::new(),
-            old: HashMap::new(),
-        }
-    }
-}
-
 impl<T> Generations<T> {
+    fn new() -> Self {
+        let (young, old) = Default::default();
+        Self { young, old }
+    }
+
     fn age(&mut self) {
         self.old = mem::take(&mut self.young);
     }

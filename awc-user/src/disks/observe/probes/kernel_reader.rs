@@ -1,12 +1,11 @@
-//! Asks the kernel about objects whose addresses the probes recorded. An object may be gone by
-//! now; the read is safe all the same, and each question says how it copes.
+//! Reads fields of kernel objects whose addresses the probes recorded. An object may have been
+//! freed by now. The read is safe all the same, but may return whatever has reused that memory.
 
 use aya::programs::{RawTracePoint, RawTracePointRunOptions, TestRun};
 
-use super::{
-    btf::Types,
-    catalog::Fact::{Bit, Flag, Member},
-};
+use super::btf::KernelTypes;
+use super::catalog::Lookup::{Bit, Flag, Member};
+use crate::disks::observe::HotFile;
 
 pub(super) struct Offsets {
     request_references: u32,
@@ -20,7 +19,7 @@ pub(super) struct Offsets {
 }
 
 impl Offsets {
-    pub(super) fn resolve(types: &Types) -> Result<Self, String> {
+    pub(super) fn resolve(types: &KernelTypes) -> Result<Self, String> {
         Ok(Self {
             request_references: Member("request.ref").resolve(types)?,
             bio_flags: Member("bio.bi_flags").resolve(types)?,
@@ -34,12 +33,12 @@ impl Offsets {
     }
 }
 
-pub(in crate::disks::observe) struct Peek<'a> {
+pub(in crate::disks::observe) struct KernelReader<'a> {
     pub(super) program: &'a RawTracePoint,
     pub(super) offsets: &'a Offsets,
 }
 
-impl Peek<'_> {
+impl KernelReader<'_> {
     fn word(&self, address: u64, offset: u32) -> Option<u32> {
         let mut options = RawTracePointRunOptions::default();
         options.args[0] = address.wrapping_add(offset.into());
@@ -47,31 +46,27 @@ impl Peek<'_> {
     }
 
     /// Requests are allocated for the life of their disk, and a free one has no references.
-    pub(in crate::disks::observe) fn is_request_outstanding(&self, address: u64) -> bool {
+    pub(crate) fn is_request_outstanding(&self, address: u64) -> bool {
         self.word(address, self.offsets.request_references) != Some(0)
     }
 
     /// The kernel clears this flag as it completes a bio.
-    pub(in crate::disks::observe) fn is_bio_outstanding(&self, address: u64) -> bool {
+    pub(crate) fn is_bio_outstanding(&self, address: u64) -> bool {
         let flags = self.word(address, self.offsets.bio_flags);
         flags.is_none_or(|flags| flags & self.offsets.bio_traced != 0)
     }
 
-    pub(in crate::disks::observe) fn is_task_waiting(&self, address: u64) -> bool {
+    pub(crate) fn is_task_waiting(&self, address: u64) -> bool {
         let bits = self.word(address, self.offsets.task_in_iowait);
         bits.is_none_or(|bits| bits & self.offsets.task_in_iowait_mask != 0)
     }
 
-    /// `None` once that memory no longer holds this inode.
-    pub(in crate::disks::observe) fn is_unlinked(
-        &self,
-        address: u64,
-        number: u64,
-        generation: u32,
-    ) -> Option<bool> {
+    /// Returns `None` once the memory no longer holds this file's inode.
+    pub(crate) fn is_unlinked(&self, file: &HotFile) -> Option<bool> {
+        let address = file.address;
         let low_half = u64::from(self.word(address, self.offsets.inode_number)?);
-        let is_same = low_half == number & 0xffff_ffff
-            && self.word(address, self.offsets.inode_generation)? == generation;
+        let is_same = low_half == file.inode & 0xffff_ffff
+            && self.word(address, self.offsets.inode_generation)? == file.generation;
         is_same.then_some(self.word(address, self.offsets.inode_links)? == 0)
     }
 }

@@ -1,0 +1,275 @@
+//! The thread that owns containment's state, and carries out what each tenant's state calls for.
+
+mod admission;
+mod readings;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    mem,
+    path::{Path, PathBuf},
+    sync::{Arc, mpsc},
+    time::Duration,
+};
+
+use tokio::sync::{oneshot, watch};
+
+pub(super) use self::admission::AdmissionRequest;
+use super::{
+    Containment, Error, PerResource, Reading, Reason, Report, Settings, Standing, Wiring,
+    cgroups::TenantCgroups, project_quotas::Quota, tenant_state::TenantState,
+    upper_usage::Enforcement, volume::Volume,
+};
+use crate::{disks::observe::ActivityMeter, tenant::TenantId};
+use awc_sys::{block::DeviceNumber, cgroup::Hierarchy, mounts::MountTable, process::monotonic};
+
+/// Freezes are checked against the kernel, and the report is published, at least this often.
+const RECONCILE_INTERVAL: Duration = Duration::from_millis(500);
+/// The volumes are read this often while an admission request waits for fresh figures.
+const RETRY_INTERVAL: Duration = Duration::from_millis(20);
+
+pub(super) enum Message {
+    WatchedVolumes(Vec<DeviceNumber>),
+    Reading(Reading),
+    SettingsChanged,
+    /// The number of this tenant's uppers changed by this much.
+    UpperCountChanged(TenantId, isize),
+    CommandStarted(TenantId, PathBuf),
+    /// A scan found this much in the tenant's uppers, or `None` if it failed.
+    ScanEnded(TenantId, Option<PerResource<u64>>),
+    SetFrozen(TenantId, bool, oneshot::Sender<Result<Standing, Error>>),
+    Admit(AdmissionRequest),
+}
+
+pub(super) struct Controller {
+    settings: Arc<Settings>,
+    handle: Containment,
+    tenants: BTreeMap<TenantId, TenantState>,
+    volumes: HashMap<DeviceNumber, Volume>,
+    wiring: Wiring,
+    cgroups: Result<TenantCgroups, String>,
+    meter: Option<ActivityMeter>,
+    waiting: Vec<AdmissionRequest>,
+    quota_updates: mpsc::Sender<(TenantId, Quota)>,
+    report: watch::Sender<Arc<Report>>,
+    reconciled_at: Duration,
+}
+
+impl Controller {
+    pub(super) fn new(
+        wiring: Wiring,
+        handle: Containment,
+        quota_updates: mpsc::Sender<(TenantId, Quota)>,
+        report: watch::Sender<Arc<Report>>,
+    ) -> Self {
+        let mut this = Self {
+            settings: wiring.settings.get(),
+            handle,
+            tenants: BTreeMap::new(),
+            volumes: HashMap::new(),
+            cgroups: Err(String::new()),
+            meter: None,
+            waiting: Vec::new(),
+            wiring,
+            quota_updates,
+            report,
+            reconciled_at: Duration::ZERO,
+        };
+        this.find_cgroups();
+        let state_dir = canonical(&this.wiring.state_dir);
+        if let Ok(cgroups) = &this.cgroups {
+            cgroups.recover(&state_dir, &mut this.tenants);
+        }
+        this.handle.freezer.state_dir.get_or_init(|| state_dir);
+        this
+    }
+
+    pub(super) fn run(mut self, inbox: &mpsc::Receiver<Message>) -> ! {
+        loop {
+            if monotonic() >= self.reconciled_at + RECONCILE_INTERVAL {
+                self.reconcile();
+            }
+            let wait = match (self.waiting.is_empty(), self.tenants.is_empty()) {
+                (false, _) => RETRY_INTERVAL,
+                (true, false) => RECONCILE_INTERVAL,
+                (true, true) => Duration::MAX,
+            };
+            match inbox.recv_timeout(wait) {
+                Ok(message) => self.handle(message),
+                Err(_) if self.waiting.is_empty() => {}
+                Err(_) => self.reread_all_volumes(),
+            }
+            if self.enforce() {
+                self.publish();
+            }
+        }
+    }
+
+    fn find_cgroups(&mut self) {
+        let open = || Hierarchy::open(&MountTable::read().map_err(|error| error.to_string())?);
+        self.cgroups = open().map(|hierarchy| TenantCgroups {
+            hierarchy,
+            parent: self.wiring.cgroup_parent.clone(),
+            freezer: self.handle.freezer.clone(),
+        });
+        let subtrees = self.settings.subtrees();
+        let meter = |(observer, hierarchy)| ActivityMeter::new(observer, hierarchy, subtrees);
+        self.meter = self.wiring.observer.clone().zip(open().ok()).map(meter);
+    }
+
+    fn handle(&mut self, message: Message) {
+        match message {
+            Message::WatchedVolumes(watched) => self.retain_volumes(&watched),
+            Message::Reading(reading) => self.handle_reading(reading),
+            Message::SettingsChanged => self.reload(),
+            Message::UpperCountChanged(tenant, change) => {
+                let state = self.tenants.entry(tenant).or_default();
+                state.uppers.count = state.uppers.count.saturating_add_signed(change);
+                (state.uppers.is_scan_requested, state.quota) = (true, None);
+                self.reread_state_volume();
+            }
+            Message::CommandStarted(tenant, cgroup) => {
+                if self.cgroups.is_err() {
+                    self.find_cgroups();
+                }
+                let state = self.tenants.entry(tenant).or_default();
+                state.commands.push(cgroup);
+                state.needs_enforcing |= state.is_paused || !state.freezes.is_empty();
+                // The probes' budget ignored this tenant's limit if the tenant was running nothing.
+                self.reread_state_volume();
+            }
+            Message::ScanEnded(tenant, found) => {
+                if let Some(state) = self.tenants.get_mut(&tenant) {
+                    state.uppers.store_scan_result(found, monotonic());
+                }
+                self.reread_state_volume();
+            }
+            Message::SetFrozen(tenant, is_frozen, reply) => {
+                // The caller may have stopped waiting.
+                drop(reply.send(self.set_frozen(tenant, is_frozen)));
+            }
+            Message::Admit(request) => {
+                if let Some(request) = self.try_answer(request) {
+                    self.waiting.push(request);
+                    self.reread_all_volumes();
+                }
+            }
+        }
+    }
+
+    /// Scans start, and their results take effect, only at a reading of the state volume.
+    fn reread_state_volume(&self) {
+        for volume in self.volumes.values().filter(|volume| volume.holds_state()) {
+            (self.wiring.read_again)(volume.latest.device);
+        }
+    }
+
+    fn reread_all_volumes(&self) {
+        let devices = self.volumes.keys().copied();
+        devices.for_each(&self.wiring.read_again);
+    }
+
+    fn set_frozen(&mut self, tenant: TenantId, is_frozen: bool) -> Result<Standing, Error> {
+        if !self.tenants.contains_key(&tenant) && !self.settings.tenants.contains_key(&tenant) {
+            return Err(Error::Unknown(tenant));
+        }
+        let state = self.tenants.entry(tenant.clone()).or_default();
+        match &self.cgroups {
+            Err(why) if is_frozen => return Err(Error::NoCgroups(why.clone())),
+            _ if is_frozen => state.freeze(Reason::Operator, false),
+            _ => state.thaw_for_operator(self.settings.dry_run),
+        }
+        self.enforce();
+        self.publish();
+        self.reread_state_volume();
+        match &self.tenants[&tenant] {
+            state if is_frozen && state.last_freeze_failed => Err(Error::Incomplete),
+            state => Ok(self.status((&tenant, state))),
+        }
+    }
+
+    fn reload(&mut self) {
+        let before = mem::replace(&mut self.settings, self.wiring.settings.get());
+        if let Some(meter) = &mut self.meter {
+            meter.set_subtrees(self.settings.subtrees());
+        }
+        for (tenant, state) in &mut self.tenants {
+            if before.dry_run != self.settings.dry_run {
+                let is_automatic = |reason: &Reason| *reason != Reason::Operator;
+                state.lift("pressure.dry_run has changed", before.dry_run, is_automatic);
+            }
+            state.check_limits(Enforcement::of(tenant, &self.settings, &self.handle.quotas));
+        }
+        self.reconcile();
+        self.reread_all_volumes();
+    }
+
+    /// Freezes and thaws cgroups, and only then records events. Returns whether there were events.
+    fn enforce(&mut self) -> bool {
+        for (tenant, state) in &mut self.tenants {
+            if let (true, Ok(cgroups)) = (mem::take(&mut state.needs_enforcing), &self.cgroups) {
+                cgroups.enforce(tenant, state, &self.settings);
+            }
+        }
+        let mut had_events = false;
+        for (tenant, state) in &mut self.tenants {
+            for event in state.events.drain(..) {
+                event.record(&self.wiring.recorder, Some(tenant));
+                had_events = true;
+            }
+        }
+        had_events
+    }
+
+    /// Forgets idle tenants, and applies every freeze again in case somebody has undone it.
+    fn reconcile(&mut self) {
+        self.reconciled_at = monotonic();
+        let configured = self.settings.tenants.keys();
+        for tenant in configured.filter(|tenant| self.settings.may_freeze(tenant)) {
+            self.tenants.entry(tenant.clone()).or_default();
+        }
+        self.tenants.retain(|tenant, state| {
+            state.commands.retain(|cgroup| cgroup.exists());
+            state.needs_enforcing |= !state.is_thawed();
+            self.settings.may_freeze(tenant) || !state.is_idle()
+        });
+        self.enforce();
+        self.publish();
+    }
+
+    fn status(&self, (tenant, state): (&TenantId, &TenantState)) -> Standing {
+        let in_force = state.freezes_in_force(&self.settings).next();
+        let written_to = state.volumes.keys().filter_map(|id| self.volumes.get(id));
+        let others = written_to.filter(|volume| !volume.holds_state());
+        Standing {
+            tenant: tenant.clone(),
+            is_frozen: in_force.is_some(),
+            hold: in_force.or(state.freezes.first()).cloned(),
+            used: state.uppers.used(),
+            limits: self.settings.limits(tenant).clone(),
+            warnings: others.filter_map(Volume::warning).collect(),
+        }
+    }
+
+    fn publish(&self) {
+        let state_volume = self.volumes.values().find(|volume| volume.holds_state());
+        self.report.send_replace(Arc::new(Report {
+            is_recovered: true,
+            has_project_quotas: self.handle.quotas.are_enforced(),
+            has_probes: state_volume.is_some_and(|volume| volume.is_measured),
+            no_cgroups: self.cgroups.as_ref().err().cloned(),
+            dry_run: self.settings.dry_run,
+            warning: state_volume.and_then(Volume::warning),
+            tenants: self.tenants.iter().map(|each| self.status(each)).collect(),
+        }));
+    }
+}
+
+/// Returns the canonical path that the state directory will have, even if it does not exist yet.
+/// The workspaces mark their cgroups with that path.
+fn canonical(state_dir: &Path) -> PathBuf {
+    let resolved = state_dir.ancestors().find_map(|above| {
+        let rest = state_dir.strip_prefix(above).ok()?;
+        Some(above.canonicalize().ok()?.join(rest).components().collect())
+    });
+    resolved.unwrap_or_else(|| state_dir.into())
+}

@@ -1,0 +1,172 @@
+//! What the controller does with each reading of a volume: it charges growth to tenants, freezes
+//! and thaws them, starts scans, and tells the probes when to ask for the next reading.
+
+use std::{io, mem};
+
+use super::{Controller, Message};
+use crate::disks::containment::{
+    Containment, PerResource, Reading, Reason, Resource,
+    events::{Action, Event},
+    project_quotas::Quota,
+    scan,
+    upper_usage::Enforcement,
+    volume::Volume,
+};
+use crate::{disks::pressure::Level, tenant::TenantId};
+use awc_sys::block::DeviceNumber;
+use awc_sys::process::{monotonic, spawn_vital};
+
+impl Controller {
+    pub(super) fn retain_volumes(&mut self, watched: &[DeviceNumber]) {
+        self.volumes.retain(|device, _| watched.contains(device));
+        let is_gone = |reason: &Reason| reason.device().is_some_and(|id| !watched.contains(&id));
+        let why = "the volume that it was filling is no longer watched";
+        for state in self.tenants.values_mut() {
+            state.volumes.retain(|device, _| watched.contains(device));
+            state.lift(why, self.settings.dry_run, is_gone);
+        }
+    }
+
+    pub(super) fn handle_reading(&mut self, reading: Reading) {
+        let (device, holds_state) = (reading.device, reading.holds_state);
+        if let Some(volume) = self.volumes.get_mut(&device) {
+            volume.previous = mem::replace(&mut volume.latest, reading);
+        } else {
+            let volume = Volume::new(reading, self.wiring.observer.as_deref());
+            self.volumes.insert(device, volume);
+        }
+        self.read_probes();
+        let (volume, dry_run) = (&self.volumes[&device], self.settings.dry_run);
+        let level_changed = volume.latest.level != volume.previous.level;
+        for (tenant, state) in &mut self.tenants {
+            let can_freeze = !state.commands.is_empty() || self.settings.may_freeze(tenant);
+            state.check_volume(volume, can_freeze, dry_run, self.wiring.relax_after);
+            if holds_state {
+                let rules = Enforcement::of(tenant, &self.settings, &self.handle.quotas);
+                state.uppers.may_have_changed |= volume.latest.space != volume.previous.space;
+                state.uppers.apply_scan_result(rules);
+                state.check_limits(rules);
+            }
+        }
+        self.warn_if_level_rose(device);
+        let had_events = self.enforce();
+        self.set_budget(device);
+        if had_events || level_changed {
+            self.publish();
+        }
+        let waiting = mem::take(&mut self.waiting).into_iter();
+        self.waiting = waiting.filter_map(|each| self.try_answer(each)).collect();
+        if holds_state {
+            self.update_quotas(device);
+            self.start_scans();
+        }
+    }
+
+    fn read_probes(&mut self) {
+        let Some(meter) = self.meter.as_mut().filter(|_| !self.tenants.is_empty()) else {
+            return;
+        };
+        for activity in meter.read(|tenant| self.tenants.contains_key(tenant)) {
+            let state = self.tenants.get_mut(&*activity.tenant);
+            if let Some((state, volume)) = state.zip(self.volumes.get(&activity.volume)) {
+                let delta = &mut state.volumes.entry(activity.volume).or_default().delta;
+                delta.count(&activity.counters, volume.sees_allocation);
+            }
+        }
+    }
+
+    fn warn_if_level_rose(&mut self, device: DeviceNumber) {
+        let volume = &self.volumes[&device];
+        let has_risen = volume.latest.level > volume.previous.level;
+        let Some(message) = volume.warning().filter(|_| has_risen) else {
+            return;
+        };
+        let event = Event::new(Action::Warn, Some(&volume.latest.path), &message, false);
+        event.record(&self.wiring.recorder, None);
+        for state in self.tenants.values_mut() {
+            let has_uppers_here = volume.holds_state() && state.uppers.count > 0;
+            if has_uppers_here || state.volumes.contains_key(&device) {
+                state.events.push(event.clone());
+            }
+        }
+    }
+
+    /// A volume has only one budget, so it is set to the least that any running tenant needs.
+    fn set_budget(&self, device: DeviceNumber) {
+        let (volume, Some(observer)) = (&self.volumes[&device], &self.wiring.observer) else {
+            return;
+        };
+        let for_volume = Resource::ALL.map(|resource| Some(volume.headroom(resource)?.budget()));
+        let mut budget = volume.latest.budget;
+        for (tenant, state) in &self.tenants {
+            if !state.commands.is_empty() || self.settings.may_freeze(tenant) {
+                let is_limited =
+                    volume.holds_state() && state.uppers.count > 0 && state.freezes.is_empty();
+                let rules = Enforcement::of(tenant, &self.settings, &self.handle.quotas);
+                let for_limits = state.uppers.budget(rules).filter(|_| is_limited);
+                let needed = for_volume.into_iter().flatten().chain(for_limits);
+                budget = needed.fold(budget, u64::min);
+            }
+        }
+        if budget < volume.latest.budget {
+            observer.wake_after(device, budget);
+        }
+    }
+
+    fn update_quotas(&mut self, device: DeviceNumber) {
+        if !self.handle.quotas.are_enforced() {
+            return;
+        }
+        let Reading { path, level, .. } = &self.volumes[&device].latest;
+        for (tenant, state) in &mut self.tenants {
+            let quota = Quota::of(tenant, &self.settings, *level == Level::Emergency);
+            if state.uppers.count == 0 || state.quota.replace(quota) == Some(quota) {
+                continue;
+            }
+            // The thread that sets quotas never ends, so this cannot fail.
+            let _ = self.quota_updates.send((tenant.clone(), quota));
+            if quota.is_capped {
+                let text =
+                    format!("the tenant's workspaces cannot grow while {path} is at {level}");
+                let event = Event::new(Action::Cap, Some(path), &text, false);
+                state.events.push(event);
+            }
+        }
+    }
+
+    /// Each scan has its own thread, so that a tenant with millions of files keeps no other paused.
+    fn start_scans(&mut self) {
+        for (tenant, state) in &mut self.tenants {
+            let rules = Enforcement::of(tenant, &self.settings, &self.handle.quotas);
+            let (is_frozen, is_paused) = (state.is_over_limit(), state.is_paused);
+            let uppers = &mut state.uppers;
+            if !uppers.begin_scan_if_due(rules, is_frozen, is_paused, monotonic()) {
+                continue;
+            }
+            let cgroups = self.cgroups.as_ref().map_or(Vec::new(), |all| {
+                [all.subtrees(tenant, &self.settings), state.commands.clone()].concat()
+            });
+            let (handle, uppers) = (self.handle.clone(), self.wiring.uppers.clone());
+            let scanned = tenant.clone();
+            let scan = move || {
+                // The kernel's count misses files that have left the project, and a scan misses
+                // deleted files that another tenant holds open. So the larger figure is used.
+                let found = scan::measure(&*uppers, &scanned, &cgroups).and_then(|walked| {
+                    let counted = handle.quotas.usage(&scanned)?;
+                    Ok(PerResource::each(|each| walked[each].max(counted[each])))
+                });
+                report_scan(&handle, scanned, found);
+            };
+            if let Err(error) = spawn_vital("scan", scan) {
+                report_scan(&self.handle, tenant.clone(), Err(error));
+            }
+        }
+    }
+}
+
+fn report_scan(handle: &Containment, tenant: TenantId, found: io::Result<PerResource<u64>>) {
+    if let Err(error) = &found {
+        tracing::warn!(%tenant, %error, "cannot scan the tenant's workspaces, so their size is an estimate");
+    }
+    handle.send(Message::ScanEnded(tenant, found.ok()));
+}

@@ -1,0 +1,86 @@
+//! Records every action and warning of containment in the history, the log and the metrics.
+
+use crate::history::{Containment, HOST, Recorder};
+use crate::tenant::TenantId;
+use awc_text::Visible;
+
+const METRIC: &str = "awc_containment_actions_total";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Action {
+    Freeze,
+    Thaw,
+    /// A freeze that lasts for one scan of the tenant's uppers.
+    Pause,
+    Warn,
+    Cap,
+    RefuseAllocation,
+}
+
+impl Action {
+    fn label(self, dry_run: bool) -> &'static str {
+        match self {
+            Self::Freeze if dry_run => "would_freeze",
+            Self::Thaw if dry_run => "would_thaw",
+            Self::Freeze => "freeze",
+            Self::Thaw => "thaw",
+            Self::Pause => "pause",
+            Self::Warn => "warn",
+            Self::Cap => "cap",
+            Self::RefuseAllocation => "refuse_allocation",
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Event {
+    action: Action,
+    volume: Option<String>,
+    /// The tenant can read this message, so it must name no other tenant.
+    message: String,
+    dry_run: bool,
+}
+
+impl Event {
+    pub(super) fn new(action: Action, volume: Option<&str>, text: &str, dry_run: bool) -> Self {
+        Self {
+            action,
+            volume: volume.map(Into::into),
+            message: text.into(),
+            dry_run,
+        }
+    }
+
+    /// Never blocks. Without a tenant, the event is about the whole host.
+    pub(super) fn record(&self, recorder: &Recorder, tenant: Option<&TenantId>) {
+        let (action, volume) = (self.action.label(self.dry_run), self.volume.as_deref());
+        let (name, message) = (tenant.map(tracing::field::display), Visible(&self.message));
+        match self.action {
+            Action::Pause => tracing::debug!(tenant = name, action, volume, "{message}"),
+            // A warning is logged once for the host, and not again for each tenant.
+            Action::Warn if tenant.is_some() => {}
+            Action::Thaw => tracing::info!(tenant = name, action, "{message}"),
+            _ => tracing::warn!(tenant = name, action, "{message}"),
+        }
+        metrics::counter!(METRIC, "action" => action).increment(1);
+        recorder.containment(Containment {
+            tenant: tenant.map_or(HOST, TenantId::as_str),
+            action,
+            volume,
+            message: &self.message,
+            dry_run: self.dry_run,
+        });
+    }
+}
+
+/// Starts every series at zero, so that a first action shows as an increase.
+pub(crate) fn describe_metrics() {
+    use Action::*;
+    let help = "What containment has done, or would have in a dry run.";
+    metrics::describe_counter!(METRIC, help);
+    for action in [Freeze, Thaw, Pause, Warn, Cap, RefuseAllocation] {
+        for dry_run in [false, true] {
+            metrics::counter!(METRIC, "action" => action.label(dry_run)).absolute(0);
+        }
+    }
+}

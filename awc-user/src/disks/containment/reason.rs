@@ -1,0 +1,191 @@
+//! Why a tenant is frozen, and the messages that explain it. These types are stored on the frozen
+//! cgroups, so their fields are a stored format, which `docs/formats.md` describes.
+
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::Resource::{self, Bytes, Inodes};
+use crate::quota::{Refusal, limits};
+use awc_sys::block::DeviceNumber;
+
+/// One reason for which a tenant is frozen. A tenant can have several at once.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Freeze {
+    #[serde(flatten)]
+    pub reason: Reason,
+    /// When the freeze began, in seconds since 1970.
+    pub since: u64,
+}
+
+/// The figures in a reason are those of the moment of the freeze.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "reason", rename_all = "snake_case")]
+pub(crate) enum Reason {
+    /// The tenant's uppers are over their limit.
+    Upper {
+        resource: Resource,
+        used: u64,
+        limit: u64,
+        /// The config key that set the limit.
+        key: String,
+    },
+    /// The tenant is filling a volume.
+    Volume {
+        resource: Resource,
+        device: u32,
+        path: String,
+        taken: u64,
+        free: u64,
+        emergency: u64,
+    },
+    /// A reason that only a newer daemon knows is read as this one, which never ends by itself.
+    #[serde(other)]
+    Operator,
+}
+
+impl From<Reason> for Freeze {
+    fn from(reason: Reason) -> Self {
+        let now = SystemTime::UNIX_EPOCH.elapsed();
+        let since = now.unwrap_or_default().as_secs();
+        Self { reason, since }
+    }
+}
+
+impl Reason {
+    pub(crate) fn label(&self) -> &'static str {
+        match *self {
+            Self::Upper { resource, .. } if resource == Bytes => "upper_bytes",
+            Self::Upper { .. } => "upper_inodes",
+            Self::Volume { resource, .. } if resource == Bytes => "volume_bytes",
+            Self::Volume { .. } => "volume_inodes",
+            Self::Operator => "operator",
+        }
+    }
+
+    pub(super) fn volume(&self) -> Option<&str> {
+        match self {
+            Self::Volume { path, .. } => Some(path),
+            _ => None,
+        }
+    }
+
+    pub(super) fn device(&self) -> Option<DeviceNumber> {
+        match *self {
+            Self::Volume { device, .. } => Some(DeviceNumber(device)),
+            _ => None,
+        }
+    }
+
+    /// The limit on uppers that was exceeded, if this reason is about that limit for `of`.
+    pub(super) fn exceeded_limit(&self, of: Resource) -> Option<u64> {
+        match *self {
+            Self::Upper {
+                resource, limit, ..
+            } if resource == of => Some(limit),
+            _ => None,
+        }
+    }
+
+    /// Whether the two reasons differ at most in their figures.
+    pub(super) fn has_same_cause(&self, other: &Self) -> bool {
+        self.label() == other.label() && self.device() == other.device()
+    }
+
+    /// A dry run only simulates the daemon's own freezes. The operator's freeze is always real.
+    pub(super) fn is_simulated(&self, dry_run: bool) -> bool {
+        dry_run && *self != Self::Operator
+    }
+
+    /// Says why the tenant is frozen and what thaws it, in words that follow "TENANT is". The
+    /// tenant reads this message, so it names no other tenant.
+    pub(crate) fn explain(&self, dry_run: bool) -> String {
+        let why = match self {
+            Self::Upper {
+                resource,
+                used,
+                limit,
+                key,
+            } => format!(
+                "its workspaces hold {}, and its limit is {}. It thaws once they are within the \
+                 limit, so delete files from outside `awc run` (truncate a file that the tenant \
+                 has open), remove a workspace, or have {key} raised",
+                resource.show(*used),
+                resource.show(*limit),
+            ),
+            Self::Volume {
+                resource,
+                path,
+                taken,
+                free,
+                emergency,
+                ..
+            } => {
+                let enough = emergency.saturating_add(taken.saturating_mul(2));
+                let [taken, free, emergency, enough] =
+                    [*taken, *free, *emergency, enough].map(|amount| resource.show(amount));
+                format!(
+                    "it was filling {path}. It had recently added {taken}, the volume had {free} \
+                     free, and emergency begins at {emergency} free. It thaws once the volume is \
+                     5% above its level 3 threshold, or has a little over {enough} free \
+                     ({emergency} + 2 x {taken}), whichever comes first. Delete files from outside \
+                     the tenant's cgroups (truncate a file that the tenant has open)"
+                )
+            }
+            Self::Operator => "the operator asked for it, and `awc tenant thaw` thaws it".into(),
+        };
+        match dry_run {
+            true => format!("not frozen, but only because of pressure.dry_run: {why}"),
+            false => format!("frozen: {why}"),
+        }
+    }
+
+    pub(crate) fn explain_refusal_of(&self, bytes: u64) -> String {
+        let why = match self {
+            Self::Upper { limit, key, .. } => format!(
+                "the tenant's workspaces would pass their limit of {}; delete files, or have {key} raised",
+                Bytes.show(*limit)
+            ),
+            Self::Volume {
+                path, emergency, ..
+            } => format!(
+                "it would take {path} too near to its emergency threshold of {} free; allocate less, or free some space there",
+                Bytes.show(*emergency)
+            ),
+            Self::Operator => self.explain(false),
+        };
+        format!("an fallocate of {} was refused: {why}", Bytes.show(bytes))
+    }
+
+    /// Makes the refusal for the limit behind this reason, which also counts it in the metrics.
+    /// The operator's freeze is not a limit, so it has no refusal.
+    pub(crate) fn refusal(&self) -> Option<Refusal> {
+        Some(match *self {
+            Self::Upper {
+                resource,
+                used,
+                limit,
+                ref key,
+            } => {
+                let of = match resource {
+                    Bytes => limits::UPPER_BYTES,
+                    Inodes => limits::UPPER_INODES,
+                };
+                of.full(limit, used).set_by(key)
+            }
+            Self::Volume {
+                resource,
+                free,
+                emergency,
+                ..
+            } => {
+                let of = match resource {
+                    Bytes => limits::LEVEL_5,
+                    Inodes => limits::FREE_INODES,
+                };
+                (of.full(emergency, free).of_reserve()).set_by(limits::VOLUME_RESERVE.key)
+            }
+            Self::Operator => return None,
+        })
+    }
+}

@@ -1,0 +1,129 @@
+//! Measures a tenant's uppers as `du` would, and adds the deleted files that the tenant still has
+//! open. The tenant may be changing the uppers meanwhile. A scan blocks while the disk hangs.
+
+use std::{
+    collections::HashSet,
+    fs::{self, File},
+    io,
+    os::fd::AsFd,
+    path::{Path, PathBuf},
+};
+
+use rustix::fs::{AtFlags, CWD, FileType, OFlags, Statx, StatxFlags, statx};
+
+use super::{PerResource, UpperDirectories, unless_gone};
+use crate::tenant::TenantId;
+use awc_sys::{cgroup::descend, inode::Inode, mounts::MountTable, tree};
+
+/// `/proc` puts this at the end of a deleted file's name.
+const DELETED: &[u8] = b" (deleted)";
+
+/// Looks for deleted files among the processes in `cgroups` and in their descendants.
+pub(super) fn measure(
+    uppers: &dyn UpperDirectories,
+    tenant: &TenantId,
+    cgroups: &[PathBuf],
+) -> io::Result<PerResource<u64>> {
+    let mut counter = SizeCounter::default();
+    uppers.visit_layers(tenant, &mut |_, layer| counter.walk(&layer))?;
+    let cgroups = cgroups.iter().flat_map(|top| descend(top));
+    let mut processes = HashSet::new();
+    for list in cgroups.flat_map(|cgroup| fs::read_to_string(cgroup.join("cgroup.threads"))) {
+        for task in list.lines().map(|task| Path::new("/proc").join(task)) {
+            if process_of(&task).is_some_and(|process| processes.insert(process)) {
+                counter.count_deleted_files(&task, uppers);
+            }
+        }
+    }
+    Ok(counter.found)
+}
+
+#[derive(Default)]
+struct SizeCounter {
+    found: PerResource<u64>,
+    /// The inodes that were counted and could be met again, such as those with hard links.
+    counted: HashSet<u64>,
+}
+
+impl SizeCounter {
+    /// Returns false if the file has been counted already.
+    fn count(&mut self, file: &Statx) -> bool {
+        let is_only_name = file.stx_nlink == 1 && !is_directory(file);
+        let is_new = is_only_name || self.counted.insert(file.stx_ino);
+        if is_new {
+            self.found.bytes += file.stx_blocks * 512;
+            self.found.inodes += 1;
+        }
+        is_new
+    }
+
+    /// Directories are queued as file handles, so that a deep tree cannot use up descriptors.
+    fn walk(&mut self, top: &File) -> io::Result<()> {
+        let mut waiting = Vec::from_iter(unless_gone(Inode::at(top, c"."))?);
+        while let Some(next) = waiting.pop() {
+            let opened = unless_gone(next.open(top, OFlags::DIRECTORY))?;
+            let Some(directory) = opened.flatten() else {
+                continue;
+            };
+            if !self.count(&stat(&directory, c"", AtFlags::EMPTY_PATH)?) {
+                continue;
+            }
+            for name in unless_gone(tree::names(&directory))?.into_iter().flatten() {
+                let Some(name) = unless_gone(name)? else {
+                    break;
+                };
+                match unless_gone(stat(&directory, &name, AtFlags::SYMLINK_NOFOLLOW))? {
+                    Some(file) if is_directory(&file) => {
+                        waiting.extend(unless_gone(Inode::at(&directory, &name))?);
+                    }
+                    Some(file) => drop(self.count(&file)),
+                    None => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn count_deleted_files(&mut self, task: &Path, uppers: &dyn UpperDirectories) {
+        let lists = ["fd", "map_files"].map(|list| fs::read_dir(task.join(list)));
+        let mut mounts = None;
+        for entry in lists.into_iter().flatten().flatten().flatten() {
+            let link = entry.path();
+            let is_linked = |name: PathBuf| !name.as_os_str().as_encoded_bytes().ends_with(DELETED);
+            // A name that is too long to read must not hide a file, since the tenant chooses it.
+            if fs::read_link(&link).is_ok_and(is_linked) {
+                continue;
+            }
+            let Ok(file) = stat(CWD, &link, AtFlags::empty()) else {
+                continue;
+            };
+            let mounts = mounts.get_or_insert_with(|| {
+                MountTable::parse(&fs::read(task.join("mountinfo")).unwrap_or_default())
+            });
+            let is_in_workspace = (mounts.0.iter())
+                .any(|mount| mount.id == file.stx_mnt_id && uppers.is_workspace_mount(mount));
+            if is_in_workspace && file.stx_nlink == 0 {
+                self.count(&file);
+            }
+        }
+    }
+}
+
+/// Uses cached attributes, so that a file that is open on FUSE or NFS cannot hold the scan up.
+fn stat(directory: impl AsFd, name: impl rustix::path::Arg, flags: AtFlags) -> io::Result<Statx> {
+    let wanted = StatxFlags::BASIC_STATS | StatxFlags::MNT_ID;
+    let flags = flags | AtFlags::STATX_DONT_SYNC;
+    Ok(statx(directory, name, flags, wanted)?)
+}
+
+fn is_directory(file: &Statx) -> bool {
+    FileType::from_raw_mode(file.stx_mode.into()).is_dir()
+}
+
+/// Returns a thread's process id. A threaded cgroup lists only threads, and they share their files.
+fn process_of(task: &Path) -> Option<String> {
+    let status = fs::read(task.join("status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let id = status.lines().find_map(|line| line.strip_prefix("Tgid:"));
+    id.map(Into::into)
+}

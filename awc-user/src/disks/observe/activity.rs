@@ -1,0 +1,104 @@
+//! Reads what each tenant has added to each volume, for containment. A reading takes microseconds
+//! and never waits for the accounting's lock, which a caller of the API may hold.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, atomic::AtomicU64, atomic::Ordering::Relaxed},
+};
+
+use awc_common::{Account, AccountKey, FIRST_KEYED_ACCOUNT};
+use aya::maps::{MapData, PerCpuArray};
+
+use super::{Observer, Subtrees, counters::Counters, naming::TenantName, resolver::TenantResolver};
+use awc_sys::{block::DeviceNumber, bpf::Plain, cgroup::Hierarchy};
+
+/// A second, read-only handle on the probes' accounts.
+pub(super) struct AccountReader {
+    pub keys: &'static [AtomicU64],
+    pub accounts: PerCpuArray<MapData, Plain<Account>>,
+}
+
+/// What one cgroup did on one volume since the last reading.
+pub(crate) struct Activity {
+    pub tenant: Arc<str>,
+    pub volume: DeviceNumber,
+    pub counters: Account,
+}
+
+pub(crate) struct ActivityMeter {
+    observer: Arc<Observer>,
+    resolver: TenantResolver,
+    /// The key includes the account's own key, because account numbers are reused.
+    seen: HashMap<(u16, AccountKey), Box<LastReading>>,
+}
+
+#[derive(Default)]
+struct LastReading {
+    tenant: Option<Arc<TenantName>>,
+    counters: Account,
+}
+
+impl ActivityMeter {
+    pub(crate) fn new(
+        observer: Arc<Observer>,
+        hierarchy: Hierarchy,
+        tenants: Vec<Subtrees>,
+    ) -> Self {
+        Self {
+            observer,
+            resolver: TenantResolver::new(hierarchy, tenants),
+            seen: HashMap::new(),
+        }
+    }
+
+    pub(crate) fn set_subtrees(&mut self, tenants: Vec<Subtrees>) {
+        self.resolver.set_subtrees(tenants);
+        self.seen.values_mut().for_each(|seen| seen.tenant = None);
+    }
+
+    /// Reports only tenants that are configured or use a workspace, and that `is_wanted` accepts.
+    pub(crate) fn read(&mut self, is_wanted: impl Fn(&str) -> bool) -> Vec<Activity> {
+        let (observer, reader) = (&self.observer, &self.observer.account_reader);
+        let (mut before, mut found) = (std::mem::take(&mut self.seen), Vec::new());
+        for (index, key_slot) in reader.keys.iter().enumerate() {
+            let key = AccountKey(key_slot.load(Relaxed));
+            // An even key marks a slot that is free, or whose account is being closed.
+            if key.0 & 1 == 0 {
+                continue;
+            }
+            let number = FIRST_KEYED_ACCOUNT + u16::try_from(index).unwrap_or(0);
+            let seen = before.remove(&(number, key)).unwrap_or_default();
+            let seen = self.seen.entry((number, key)).or_insert(seen);
+            // Only the accounting learns the names of cgroups that have been removed.
+            let removed = || {
+                let mut accounting = observer.accounting.as_ref()?.try_lock()?;
+                accounting.resolver.tenant_of(key.cgroup())
+            };
+            if seen.tenant.is_none() {
+                seen.tenant = self.resolver.tenant_of(key.cgroup()).or_else(removed);
+            }
+            let wanted = (seen.tenant.as_ref())
+                .filter(|tenant| tenant.root.is_none() && is_wanted(&tenant.name));
+            let read = |tenant| Some((tenant, reader.accounts.get(&number.into(), 0).ok()?));
+            let Some((tenant, cpus)) = wanted.and_then(read) else {
+                continue;
+            };
+            let total = Account::sum(cpus.iter().map(|part| part.0));
+            let mut earlier = std::mem::replace(&mut seen.counters, total);
+            // A counter that went down means that the account was closed as idle, and reopened.
+            if earlier.since(&total) != Account::default() {
+                earlier = Account::default();
+            }
+            if total != earlier
+                && let Some(volume) = observer.devices.read().volume_device(key.volume().into())
+            {
+                found.push(Activity {
+                    tenant: tenant.name.clone(),
+                    volume,
+                    counters: total.since(&earlier),
+                });
+            }
+        }
+        found
+    }
+}

@@ -1,0 +1,68 @@
+//! Tells containment where the uppers are, so that it need not know the workspaces' layout.
+
+use std::{
+    fs::File,
+    io,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use crate::disks::containment::{Layer, LayerVisitor, UpperDirectories, unless_gone};
+use crate::tenant::TenantId;
+use awc_sys::{mounts::Mount, tree};
+
+const WORKSPACES: &str = "workspaces";
+const UPPER: &str = "upper";
+const WORK: &str = "work";
+/// The source of every workspace's mount starts with this.
+const SOURCE_PREFIX: &str = "awc:";
+
+/// The directory `workspaces` in the state directory. It has `<tenant>/<name>/{upper,work}`.
+pub(crate) struct WorkspaceRoot(PathBuf);
+
+impl WorkspaceRoot {
+    pub(crate) fn new(state_dir: &Path) -> Self {
+        Self(state_dir.join(WORKSPACES))
+    }
+}
+
+impl UpperDirectories for WorkspaceRoot {
+    fn tenants(&self) -> io::Result<Vec<TenantId>> {
+        let mut tenants = Vec::new();
+        for entry in unless_gone(self.0.read_dir())?.into_iter().flatten() {
+            let name = entry?.file_name();
+            tenants.extend(name.to_str().and_then(|name| name.parse().ok()));
+        }
+        Ok(tenants)
+    }
+
+    fn tenant_inode(&self, tenant: &TenantId) -> io::Result<u64> {
+        Ok(self.0.join(tenant.as_str()).metadata()?.ino())
+    }
+
+    fn visit_layers(&self, tenant: &TenantId, visit: LayerVisitor<'_>) -> io::Result<()> {
+        let Some(workspaces) = unless_gone(File::open(self.0.join(tenant.as_str())))? else {
+            return Ok(());
+        };
+        for name in tree::names(&workspaces)? {
+            let Some(workspace) = unless_gone(tree::open(&workspaces, name?))? else {
+                continue;
+            };
+            for (layer, name) in [(Layer::Upper, UPPER), (Layer::Work, WORK)] {
+                if let Some(directory) = unless_gone(tree::open(&workspace, name))? {
+                    visit(layer, directory.into())?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn open_layers(&self, workspace: &Path) -> io::Result<[File; 2]> {
+        let open = |name| File::open(workspace.join(name));
+        Ok([open(UPPER)?, open(WORK)?])
+    }
+
+    fn is_workspace_mount(&self, mount: &Mount) -> bool {
+        mount.filesystem == "overlay" && mount.source.to_string_lossy().starts_with(SOURCE_PREFIX)
+    }
+}
