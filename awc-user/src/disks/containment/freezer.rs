@@ -158,12 +158,9 @@ impl FrozenCgroups {
             fsetxattr(&cgroup, OWNER_XATTR, mark, XattrFlags::empty())?;
             write(&freeze_file(&cgroup), "1").inspect_err(|_| thaw(&cgroup, false))?;
             self.detect_external_writes();
-            match self.by_id.entry(id) {
-                Entry::Occupied(known) => known.into_mut().is_also_external = false,
-                Entry::Vacant(new) => {
-                    drop(new.insert(FrozenCgroup::watched(cgroup, &mut self.inotify)))
-                }
-            }
+            let watched = || FrozenCgroup::watched(cgroup, &mut self.inotify);
+            let freeze = self.by_id.entry(id).or_insert_with(watched);
+            freeze.is_also_external = false;
         }
         Ok(self.by_id.get_mut(&id).map(|freeze| (id, freeze)))
     }
