@@ -13,7 +13,7 @@ impl<T> Live<T> {
         self.0.read().clone()
     }
 
-    pub(crate) fn take_from(&self, newer: &Self) {
+    pub(crate) fn replace_with(&self, newer: &Self) {
         let value = newer.get();
         *self.0.write() = value;
     }

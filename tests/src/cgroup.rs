@@ -2,7 +2,7 @@
 //! empties and removes.
 
 use crate::environment::poll;
-use crate::{Process, patience, run};
+use crate::{Process, run, test_timeout};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
@@ -81,7 +81,7 @@ impl Cgroup {
 
     pub(crate) fn destroy(&self) -> io::Result<()> {
         fs::write(self.path.join("cgroup.kill"), "1")?;
-        poll(patience(), || remove_tree(&self.path).ok())
+        poll(test_timeout(), || remove_tree(&self.path).ok())
             .map_or_else(|| remove_tree(&self.path), Ok)
     }
 

@@ -33,11 +33,11 @@ pub fn require_root() -> bool {
 }
 
 /// How long to wait for something that should take a few seconds at most.
-pub fn patience() -> Duration {
+pub fn test_timeout() -> Duration {
     Duration::from_secs(if in_guest() { 180 } else { 60 })
 }
 
-/// Polls until `condition` holds, and fails the test after [`patience`].
+/// Polls until `condition` holds, and fails the test after [`test_timeout`].
 #[track_caller]
 pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
     eventually_some(what, || condition().then_some(()));
@@ -46,11 +46,11 @@ pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
 /// Like [`eventually`], returning the value that was waited for.
 #[track_caller]
 pub fn eventually_some<T>(what: &str, attempt: impl FnMut() -> Option<T>) -> T {
-    match poll(patience(), attempt) {
+    match poll(test_timeout(), attempt) {
         Some(value) => value,
         None => panic!(
             "timed out after {:?} while waiting until {what}",
-            patience()
+            test_timeout()
         ),
     }
 }

@@ -1,7 +1,7 @@
 //! Kills a daemon's holder when the test ends, as the holder is designed to outlive the daemon.
 
 use crate::environment::poll;
-use crate::{Cgroup, patience};
+use crate::{Cgroup, test_timeout};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::fs;
@@ -53,7 +53,7 @@ impl Holder {
     pub(crate) fn kill(&self) {
         let Some(id) = self.id() else { return };
         kill(Pid::from_raw(id.cast_signed()), Signal::SIGKILL).ok();
-        poll(patience(), || {
+        poll(test_timeout(), || {
             let members = fs::read_to_string(&self.procs_file).unwrap_or_default();
             (!members.lines().any(|member| member == id.to_string())).then_some(())
         });

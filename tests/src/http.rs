@@ -1,6 +1,6 @@
 //! Plain HTTP on the daemon's socket, as any user, for what `awc` would never send.
 
-use crate::{Daemon, patience};
+use crate::{Daemon, test_timeout};
 use rustix::process::{Gid, Uid};
 use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
 use serde_json::Value;
@@ -40,7 +40,7 @@ impl Connection {
             0 => connect(),
             _ => thread::scope(|scope| scope.spawn(connect).join().unwrap()),
         };
-        stream.set_read_timeout(Some(patience())).unwrap();
+        stream.set_read_timeout(Some(test_timeout())).unwrap();
         Self(BufReader::new(stream))
     }
 

@@ -23,7 +23,7 @@ mod volume;
 
 pub use cgroup::Cgroup;
 pub use daemon::{Daemon, DaemonBuilder};
-pub use environment::{eventually, eventually_some, in_guest, patience, require_root, skip};
+pub use environment::{eventually, eventually_some, in_guest, require_root, skip, test_timeout};
 pub use flood::Flood;
 pub use http::{Connection, Reply};
 pub use loop_device::{BlockStat, LoopDevice};

@@ -55,7 +55,7 @@ impl Process {
         self.0.try_wait().unwrap()
     }
 
-    /// Waits for the child to exit, for [`patience`](crate::patience) at most.
+    /// Waits for the child to exit, for [`test_timeout`](crate::test_timeout) at most.
     #[track_caller]
     pub fn wait(&mut self) -> ExitStatus {
         eventually_some("the child process exits", || self.exited())

@@ -112,20 +112,20 @@ impl Proxy {
     }
 
     /// Lifts the fault.
-    pub fn heal(&self) {
+    pub fn clear_fault(&self) {
         self.shared.lock().fault = None;
         self.shared.changed.notify_all();
     }
 
     /// The number of requests that have matched the latest fault.
-    pub fn struck(&self) -> u64 {
+    pub fn matched_requests(&self) -> u64 {
         self.shared.lock().matches
     }
 }
 
 impl Drop for Proxy {
     fn drop(&mut self) {
-        self.heal();
+        self.clear_fault();
         self.shared.lock().is_stopped = true;
         // Wakes the listener.
         TcpStream::connect(self.address).ok();

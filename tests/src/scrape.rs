@@ -1,6 +1,6 @@
 //! Fetches and parses Prometheus's text format. A line that does not parse fails the test.
 
-use crate::patience;
+use crate::test_timeout;
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -28,7 +28,7 @@ impl Scrape {
     pub(crate) fn fetch(address: SocketAddr) -> Self {
         assert!(address.ip().is_loopback(), "the daemon bound {address}");
         let mut stream = TcpStream::connect(address).unwrap();
-        stream.set_read_timeout(Some(patience())).unwrap();
+        stream.set_read_timeout(Some(test_timeout())).unwrap();
         // HTTP/1.0 rules out a chunked reply.
         stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
         let mut reply = String::new();

@@ -1,7 +1,7 @@
 //! A program on a real terminal: a tmux server of the test's own, with one window.
 
 use crate::environment::poll;
-use crate::{Process, Sandbox, eventually, eventually_some, patience, run, tool};
+use crate::{Process, Sandbox, eventually, eventually_some, run, test_timeout, tool};
 use nix::sys::signal::Signal;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -45,7 +45,9 @@ impl Terminal {
     #[track_caller]
     pub fn wait_for(&self, what: &str, is_wanted: impl Fn(&str) -> bool) -> String {
         let screen = || run(&mut self.client(&["capture-pane", "-p"]));
-        match poll(patience(), || Some(screen()).filter(|text| is_wanted(text))) {
+        match poll(test_timeout(), || {
+            Some(screen()).filter(|text| is_wanted(text))
+        }) {
             Some(text) => text,
             None => panic!("the screen never showed {what}:\n{}", screen()),
         }

@@ -29,7 +29,7 @@ use self::section::{Document, Section};
 pub(crate) use self::{
     admission::{Api, Governor, Shared},
     section::{Invalid, Setting},
-    tenants::{Roster, Tenant},
+    tenants::{Tenant, TenantTable},
     volumes::Volumes,
 };
 use crate::{
@@ -78,7 +78,7 @@ pub(crate) struct Config {
     pub repository: crate::storage::repository::Settings,
     pub workspaces: crate::storage::workspace::Settings,
     pub containment: Live<crate::disks::containment::Settings>,
-    pub tenants: Live<Roster>,
+    pub tenants: Live<TenantTable>,
     /// Every key, with its value and where that came from.
     pub settings: Live<Vec<Setting>>,
 }
@@ -150,7 +150,7 @@ impl Config {
             },
             workspaces: workspaces::read(root, &tenants, leasing)?,
             containment: containment::read(root, &tenants)?.into(),
-            tenants: Roster::new(tenants, api_rate).into(),
+            tenants: TenantTable::new(tenants, api_rate).into(),
             settings: Live::default(),
         })
     }

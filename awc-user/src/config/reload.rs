@@ -29,13 +29,13 @@ fn is_reloadable(Setting { key, .. }: &Setting) -> bool {
 impl Config {
     /// Applies the reloadable keys of `newer`. Returns the other keys that changed, which keep
     /// their old values until a restart.
-    pub(crate) fn take_from(&self, newer: &Self) -> Vec<String> {
-        self.containment.take_from(&newer.containment);
-        (self.workspaces.tenants).take_from(&newer.workspaces.tenants);
-        (self.workspaces.allowance).take_from(&newer.workspaces.allowance);
-        (self.repository.quotas.store_bytes).take_from(&newer.repository.quotas.store_bytes);
+    pub(crate) fn replace_with(&self, newer: &Self) -> Vec<String> {
+        self.containment.replace_with(&newer.containment);
+        (self.workspaces.tenants).replace_with(&newer.workspaces.tenants);
+        (self.workspaces.allowance).replace_with(&newer.workspaces.allowance);
+        (self.repository.quotas.store_bytes).replace_with(&newer.repository.quotas.store_bytes);
         // The tenants are replaced last, so that a new tenant finds its limits in place.
-        self.tenants.take_from(&newer.tenants);
+        self.tenants.replace_with(&newer.tenants);
 
         let (old, new) = (self.settings.get(), newer.settings.get());
         let kept = || old.iter().filter(|setting| !is_reloadable(setting));
@@ -48,7 +48,7 @@ impl Config {
         let is_gone = |old: &Setting| !new.iter().any(|setting| setting.key == old.key);
         let removed = kept().filter(|kept| kept.line.is_some() && is_gone(kept));
         let in_force: Vec<_> = kept().chain(reloaded).cloned().collect();
-        self.settings.take_from(&in_force.into());
+        self.settings.replace_with(&in_force.into());
         waiting.chain(removed).map(|one| one.key.clone()).collect()
     }
 }

@@ -22,7 +22,7 @@ pub(crate) struct Tenant {
 
 /// The configured tenants in the order of the file, with indexes by name and by uid.
 #[derive(Debug)]
-pub(crate) struct Roster {
+pub(crate) struct TenantTable {
     pub entries: Vec<Tenant>,
     by_name: HashMap<TenantId, usize>,
     by_uid: HashMap<u32, usize>,
@@ -30,7 +30,7 @@ pub(crate) struct Roster {
     api_rate: Rate,
 }
 
-impl Roster {
+impl TenantTable {
     pub(super) fn new(entries: Vec<Tenant>, api_rate: Rate) -> Self {
         let (mut by_name, mut by_uid) = (HashMap::new(), HashMap::new());
         for (index, tenant) in entries.iter().enumerate() {

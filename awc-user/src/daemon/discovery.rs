@@ -23,7 +23,7 @@ use crate::{
 use awc_sys::{
     block::{self, DeviceNumber},
     mounts::{Mount, MountTable, MountWatch},
-    process::spawn_vital,
+    process::spawn_critical,
 };
 
 /// Disks, device-mapper tables and directories can appear without the mount table changing.
@@ -50,7 +50,7 @@ impl Discovery {
     /// Returns after the first scan, with how many volumes that found.
     pub(super) fn start(mut self) -> io::Result<usize> {
         let found = self.scan()?;
-        spawn_vital("discovery", move || {
+        spawn_critical("discovery", move || {
             loop {
                 self.mounts.wait(RESCAN);
                 if let Err(error) = self.scan() {

@@ -11,7 +11,7 @@ use tokio::{
 
 use super::STOP_TIMEOUT;
 use crate::{
-    history::{Sight, Witness},
+    history::{HostSample, IncidentTracker},
     service::{Host, readings},
 };
 
@@ -22,16 +22,19 @@ const WAITERS_TIMEOUT: Duration = Duration::from_millis(500);
 pub(super) struct HistoryFeed {
     host: Arc<Host>,
     /// The recorder of incidents, and the number of changes of level that it has seen.
-    witness: Arc<Mutex<(Witness, u64)>>,
+    tracker: Arc<Mutex<(IncidentTracker, u64)>>,
 }
 
 impl HistoryFeed {
     pub(super) fn start(host: Arc<Host>) -> Self {
-        let (mut witness, sight) = (Witness::new(host.history.recorder.clone()), sight(&host));
-        (host.history).count_from(readings::totals(&host, &sight.tenants));
-        witness.look(&sight, &[]);
+        let (mut tracker, sample) = (
+            IncidentTracker::new(host.history.recorder.clone()),
+            sample(&host),
+        );
+        (host.history).count_from(readings::totals(&host, &sample.tenants));
+        tracker.look(&sample, &[]);
         let this = Self {
-            witness: Arc::new(Mutex::new((witness, 0))),
+            tracker: Arc::new(Mutex::new((tracker, 0))),
             host,
         };
         tokio::spawn(this.clone().run());
@@ -68,28 +71,28 @@ impl HistoryFeed {
 
     /// Returns how long to wait before the next call.
     async fn look(&self, is_last: bool) -> Duration {
-        let Self { host, witness } = self.clone();
+        let Self { host, tracker } = self.clone();
         let look = move || {
-            let (witness, seen) = &mut *witness.lock();
+            let (tracker, seen) = &mut *tracker.lock();
             let changes: Vec<_> = {
                 let recent = host.transitions.borrow();
                 let unseen = recent.count - std::mem::replace(seen, recent.count);
                 let old = (recent.latest.len()).saturating_sub(unseen.try_into().unwrap_or(0));
                 recent.latest.range(old..).cloned().collect()
             };
-            let sight = sight(&host);
-            let pause = witness.look(&sight, &changes);
-            (host.history).roll_up(|| readings::totals(&host, &sight.tenants), is_last);
+            let sample = sample(&host);
+            let pause = tracker.look(&sample, &changes);
+            (host.history).roll_up(|| readings::totals(&host, &sample.tenants), is_last);
             pause
         };
         (spawn_blocking(look).await).unwrap_or(Duration::from_secs(1))
     }
 }
 
-fn sight(host: &Host) -> Sight {
+fn sample(host: &Host) -> HostSample {
     let cached = host.repository.status().cache.tenants;
     let report = host.report.borrow().clone();
-    Sight {
+    HostSample {
         report,
         tenants: readings::tenants(host),
         evicted_bytes: cached.iter().map(|own| own.counters.evicted.bytes).sum(),

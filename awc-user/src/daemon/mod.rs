@@ -55,18 +55,22 @@ use crate::{
         pressure::Report,
     },
     fd_store::FdStore,
-    frontends::http::Server,
-    frontends::{http::SocketError, metrics},
+    frontends::{
+        http::{Server, SocketError},
+        metrics,
+    },
     history::{History, Recorder},
     service::{Admission, Coverage, Host, Members, RecentTransitions},
     state::{Keeper, State},
     storage::{
-        repository::Repository, store::StoreError, upper_directories::WorkspaceRoot, workspace,
+        repository::Repository,
+        store::StoreError,
+        workspace::{self, WorkspaceRoot},
     },
 };
 use awc_sys::{
     mounts::MountWatch,
-    process::{monotonic, spawn_urgent, spawn_vital},
+    process::{monotonic, spawn_critical, spawn_high_priority},
 };
 
 /// How long the first status waits for every volume's first reading. One of them may be hung.
@@ -103,12 +107,12 @@ async fn run(
     let config = Arc::new(config);
     raise_descriptor_limit()?;
     let (report, report_watch) = watch::channel(Arc::default());
-    let (keeper, state) = Keeper::new(config.state.clone());
+    let (database, state) = Keeper::new(config.state.clone());
     let Signals {
         claimed,
         held,
         mut failed,
-    } = state_dir::start(config.state_dir.clone(), keeper, report_watch.clone())?;
+    } = state_dir::start(config.state_dir.clone(), database, report_watch.clone())?;
     if let Ok(Err(_)) = timeout(DISK_WAIT, claimed).await {
         return Err(failed.await.map_err(io::Error::other)?.into());
     }
@@ -232,9 +236,9 @@ async fn start_threads(
         sampler,
         report,
     });
-    spawn_urgent("monitor", move || monitor.run(&event_queue))?;
+    spawn_high_priority("monitor", move || monitor.run(&event_queue))?;
     let sampled = observer.clone();
-    spawn_vital("sampler", move || {
+    spawn_critical("sampler", move || {
         sampler::run(sampled, &sampler_queue, &recent)
     })?;
     let discovery = Discovery {

@@ -47,7 +47,7 @@ fn reload(file: Option<PathBuf>, host: &Host) -> Result<Vec<String>, String> {
     let file = file.ok_or("awcd was started without a config; restart it with --config")?;
     let newer =
         Config::load(Some(&file)).map_err(|error| format!("{}: {error}", file.display()))?;
-    let waiting = host.config.take_from(&newer);
+    let waiting = host.config.replace_with(&newer);
     if let Some(observer) = &host.observer {
         observer.rename(newer.observe.tenants);
     }

@@ -12,7 +12,7 @@ use std::{
 use super::monitor::Event;
 use awc_sys::{
     mounts::Mount,
-    process::{monotonic, spawn_urgent},
+    process::{monotonic, spawn_high_priority},
     space,
 };
 
@@ -30,7 +30,7 @@ impl SpaceReader {
         monitor: Sender<Event>,
     ) -> io::Result<Self> {
         let (wake, woken) = mpsc::sync_channel(1);
-        spawn_urgent("statvfs", move || {
+        spawn_high_priority("statvfs", move || {
             let mut pause = poll_interval;
             loop {
                 let reading = space::of_mount(&mount);

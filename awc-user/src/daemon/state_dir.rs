@@ -16,7 +16,7 @@ use tokio::sync::{oneshot, watch};
 
 use crate::{disks::pressure::Report, state::Keeper};
 use awc_protocol::fallback_socket::{FallbackSocket, Taken, is_out_of_space};
-use awc_sys::process::spawn_vital;
+use awc_sys::process::spawn_critical;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const REPORT_POLL: Duration = Duration::from_millis(10);
@@ -45,14 +45,14 @@ pub(super) struct Signals {
 
 pub(super) fn start(
     path: PathBuf,
-    keeper: Keeper,
+    database: Keeper,
     report: watch::Receiver<Arc<Report>>,
 ) -> io::Result<Signals> {
     let (claim, claimed) = oneshot::channel();
     let (fail, failed) = oneshot::channel();
     let (hold, held) = watch::channel(false);
-    spawn_vital("state", move || {
-        let Err(error) = run(&path, &keeper, &report, claim, hold);
+    spawn_critical("state", move || {
+        let Err(error) = run(&path, &database, &report, claim, hold);
         // With nobody listening, the daemon is stopping anyway.
         let _ = fail.send(error);
     })?;
@@ -65,7 +65,7 @@ pub(super) fn start(
 
 fn run(
     path: &Path,
-    keeper: &Keeper,
+    database: &Keeper,
     report: &watch::Receiver<Arc<Report>>,
     claimed: oneshot::Sender<()>,
     held: watch::Sender<bool>,
@@ -81,7 +81,7 @@ fn run(
     }
     // The start stops listening if this took too long.
     let _ = claimed.send(());
-    keeper.check_version()?;
+    database.check_version()?;
     let emergency_bytes = loop {
         let report = report.borrow().clone();
         match report.volumes.iter().find(|volume| volume.holds_state) {
@@ -93,7 +93,7 @@ fn run(
         let held = lock.renew(path)?;
         let held =
             held.map_err(|error| io::Error::other(format!("cannot create {path:?}: {error}")));
-        keeper.tend(held, emergency_bytes)?;
+        database.tend(held, emergency_bytes)?;
         thread::sleep(CHECK_INTERVAL);
     }
 }

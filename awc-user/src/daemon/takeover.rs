@@ -16,7 +16,7 @@ use crate::{
     disks::observe::Observer,
     fd_store::{FdStore, Site},
     storage::{
-        lower::{Inheritance, Lowers},
+        lower::{InheritedConnections, Lowers},
         repository::{Blocks, Repository},
     },
 };
@@ -54,7 +54,7 @@ impl Takeover {
             let gathering = spawn_blocking(move || {
                 let dir = site.state_dir.join("lowers");
                 fd_store.take_over(site);
-                Inheritance::gather(dir, fd_store)
+                InheritedConnections::gather(dir, fd_store)
             });
             let inheritance = gathering.await.ok()?;
             // Reads of inherited mounts wait until the store opens, because otherwise they would fail.

@@ -24,7 +24,7 @@ use parking_lot::Mutex;
 
 pub(crate) use self::holder::{Site, hold};
 use self::holder_socket::{Files, HolderSocket, Message};
-use awc_sys::process::spawn_vital;
+use awc_sys::process::spawn_critical;
 
 /// A holder that dies is replaced no sooner than this after its start, to avoid a tight loop.
 const RESTART_INTERVAL: Duration = Duration::from_secs(1);
@@ -166,7 +166,7 @@ impl FdStore {
     ) -> io::Result<Arc<HolderSocket>> {
         let (socket, started) = (Arc::new(socket), Instant::now());
         let (fd_store, watched) = (self.clone(), socket.clone());
-        spawn_vital("fd_store", move || {
+        spawn_critical("fd_store", move || {
             watched.wait_for_end();
             reap();
             thread::sleep(RESTART_INTERVAL.saturating_sub(started.elapsed()));

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{HOST, Kind, Record, Recorder, millis, now};
 use crate::disks::{
-    observe::{TenantUsage, bytes_put},
+    observe::{TenantUsage, bytes_added},
     pressure::{Level, Report, Transition, VolumeReport},
 };
 use awc_text::Bytes;
@@ -29,7 +29,7 @@ const MAX_WRITERS: usize = 5;
 const MAX_FILES: usize = 5;
 
 /// The volumes' levels and the tenants' counters at one moment.
-pub(crate) struct Sight {
+pub(crate) struct HostSample {
     pub report: Arc<Report>,
     pub tenants: Vec<TenantUsage>,
     /// Bytes evicted from the cache since the daemon started.
@@ -101,12 +101,12 @@ struct VolumeState {
     incident: Option<(u64, Counters)>,
 }
 
-pub(crate) struct Witness {
+pub(crate) struct IncidentTracker {
     recorder: Recorder,
     volumes: BTreeMap<Arc<str>, VolumeState>,
 }
 
-impl Witness {
+impl IncidentTracker {
     pub(crate) fn new(recorder: Recorder) -> Self {
         let volumes = BTreeMap::new();
         Self { recorder, volumes }
@@ -114,7 +114,7 @@ impl Witness {
 
     /// Records `changes` of level, and the progress of each incident. Returns the time until the
     /// next sample, which grows with the age of the youngest incident.
-    pub(crate) fn look(&mut self, sample: &Sight, changes: &[Transition]) -> Duration {
+    pub(crate) fn look(&mut self, sample: &HostSample, changes: &[Transition]) -> Duration {
         let (recorder, volumes) = (&self.recorder, &sample.report.volumes);
         let is_watched = |path: &Arc<str>| volumes.iter().any(|volume| volume.path == *path);
         self.volumes.retain(|path, _| is_watched(path));
@@ -159,7 +159,7 @@ impl VolumeState {
 /// Makes the records of one volume from one sample.
 struct VolumeRecorder<'a> {
     recorder: &'a Recorder,
-    sample: &'a Sight,
+    sample: &'a HostSample,
     volume: &'a VolumeReport,
 }
 
@@ -261,7 +261,7 @@ impl VolumeRecorder<'_> {
     fn written_by(&self, tenant: &TenantUsage) -> Option<u64> {
         let mut volumes = tenant.volumes.iter();
         let (_, account) = volumes.find(|(path, _)| *path == self.volume.path)?;
-        Some(bytes_put(account))
+        Some(bytes_added(account))
     }
 
     fn evicted_bytes(&self) -> u64 {

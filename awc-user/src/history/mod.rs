@@ -48,19 +48,19 @@ use self::{
     writer::Writer,
 };
 pub(crate) use self::{
-    incidents::{Evidence, Fact, Sight, Witness, WrittenFile},
+    incidents::{Evidence, Fact, HostSample, IncidentTracker, WrittenFile},
     operations::{Facts, Operation, Operations, Stage},
     queue::GAP,
     reader::{Page, Selection},
     record::{HOST, Kind, Record, clip, millis, now, rfc3339},
-    recorder::{Bell, Containment, Recorder},
+    recorder::{Containment, Recorder, Subscription},
     settings::Settings,
     spill::expiry as spill_expiry,
     usage::{ByTenant, Totals},
     writer::Stores,
 };
 use crate::{state::State, tenant::TenantId};
-use awc_sys::process::spawn_vital;
+use awc_sys::process::spawn_critical;
 
 /// How long a reader that arrives just after the daemon starts waits for the databases to open.
 const OPENING_WAIT: Duration = Duration::from_secs(5);
@@ -91,7 +91,7 @@ impl History {
         let (published, stores) = watch::channel(Stores::default());
         let (writer, runtime) = (Arc::new(OnceLock::new()), Handle::current());
         let (slot, queue) = (writer.clone(), recorder.clone());
-        spawn_vital("history", move || {
+        spawn_critical("history", move || {
             let Some(policy) = runtime.block_on(state.policy()) else {
                 return;
             };

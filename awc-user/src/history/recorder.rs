@@ -54,9 +54,9 @@ pub(crate) struct Containment<'a> {
 }
 
 /// A subscription to the events of some tenants.
-pub(crate) struct Bell(Vec<watch::Receiver<()>>);
+pub(crate) struct Subscription(Vec<watch::Receiver<()>>);
 
-impl Bell {
+impl Subscription {
     /// Waits until there has been an event since the last call.
     pub(crate) async fn rung(&mut self) {
         // `changed` cannot fail while the recorder exists: it keeps every sender with a receiver.
@@ -144,7 +144,7 @@ impl Recorder {
     }
 
     /// Subscribes to the events of `tenants`, or of every tenant if that is `None`.
-    pub(crate) fn bell(&self, tenants: Option<&[String]>) -> Bell {
+    pub(crate) fn bell(&self, tenants: Option<&[String]>) -> Subscription {
         let followers = &mut self.lock().followers;
         followers.retain(|_, sender| !sender.is_closed());
         let names = match tenants {
@@ -152,7 +152,7 @@ impl Recorder {
             None => vec![None],
         };
         let subscribe = |name| followers.entry(name).or_default().subscribe();
-        Bell(names.into_iter().map(subscribe).collect())
+        Subscription(names.into_iter().map(subscribe).collect())
     }
 
     pub(super) fn settings(&self) -> &Settings {

@@ -10,7 +10,7 @@ use super::{Limit, Refusal};
 /// A limit with its value.
 type Bound = (&'static Limit, u64);
 
-pub(crate) struct Ceiling<K> {
+pub(crate) struct BoundedCounter<K> {
     each: Bound,
     all: Option<Bound>,
     counts: Arc<Mutex<Counts<K>>>,
@@ -35,7 +35,7 @@ pub(crate) struct Held<K: Hash + Eq> {
     index: usize,
 }
 
-impl<K: Hash + Eq + Clone> Ceiling<K> {
+impl<K: Hash + Eq + Clone> BoundedCounter<K> {
     pub(crate) fn new(each: Bound, all: Option<Bound>) -> Self {
         let counts = Arc::new(Mutex::new(Counts {
             total: 0,
@@ -132,7 +132,7 @@ mod tests {
 
     #[test]
     fn racing_claims_cannot_pass_either_bound_together() {
-        let counter = &Ceiling::new((TENANT_WAITERS, 40), Some((WAITERS, 100)));
+        let counter = &BoundedCounter::new((TENANT_WAITERS, 40), Some((WAITERS, 100)));
         let grab =
             |key| move || Vec::from_iter((0..99).filter_map(|_| counter.claim(&key, 1).ok()));
         let held = thread::scope(|scope| {
@@ -148,7 +148,7 @@ mod tests {
 
     #[test]
     fn a_number_is_reused_only_once_its_key_holds_nothing() {
-        let counter = Ceiling::new((TENANT_WAITERS, 9), None);
+        let counter = BoundedCounter::new((TENANT_WAITERS, 9), None);
         let claim = |key| counter.claim(&key, 1).unwrap();
         let (first, again, other) = (claim('a'), claim('a'), claim('b'));
         assert_eq!([&first, &again, &other].map(Held::number), [0, 0, 1]);

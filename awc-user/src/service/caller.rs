@@ -9,7 +9,7 @@ use super::{
     error::{Code, Error, Result},
     members::Members,
 };
-use crate::{config::Roster, disks::observe::user_tenant, live::Live, tenant::TenantId};
+use crate::{config::TenantTable, disks::observe::user_tenant, live::Live, tenant::TenantId};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Caller {
@@ -101,7 +101,7 @@ impl KnownUser {
     pub(crate) async fn caller(
         self,
         uid: u32,
-        roster: &Live<Roster>,
+        tenant_table: &Live<TenantTable>,
         members: &Arc<Members>,
     ) -> Result<Caller> {
         if let Self::Configured(name) = self {
@@ -110,7 +110,7 @@ impl KnownUser {
         // The user database may be on the network.
         let lookup = tokio::task::spawn_blocking(move || member_name(uid));
         let name = lookup.await.map_err(Error::internal)??;
-        if name.as_str() == OPERATOR || roster.get().named(name.as_str()).is_some() {
+        if name.as_str() == OPERATOR || tenant_table.get().named(name.as_str()).is_some() {
             return Err(Code::PermissionDenied.error(format!(
                 "the tenant {name} exists and uid {uid} is not one of its users; ask the operator to add it to a [[tenants]] entry"
             )));

@@ -72,7 +72,7 @@ pub(crate) async fn set_frozen(
     call.change(rules, Subject::tenant(&tenant), async move |_| {
         let tenant = tenant.parse().map_err(Error::invalid)?;
         match host.containment.order(tenant, is_frozen).await {
-            Ok(standing) => Ok(contained(&standing)),
+            Ok(status) => Ok(contained(&status)),
             Err(error @ containment::Error::Unknown(_)) => Err(Code::NotFound.error(error)),
             Err(error) => Err(Code::Unavailable.error(error)),
         }
@@ -95,9 +95,9 @@ pub(super) async fn refuse_if_frozen(host: &Host, tenant: &TenantId) -> Result<(
 }
 
 pub(crate) fn overview(report: &Report, scope: &Scope) -> Overview {
-    let is_shown = |standing: &&Standing| scope.owns(&standing.tenant);
+    let is_shown = |status: &&Standing| scope.owns(&status.tenant);
     let shown = || report.tenants.iter().filter(is_shown);
-    let own_warnings = shown().flat_map(|standing| &standing.warnings);
+    let own_warnings = shown().flat_map(|status| &status.warnings);
     let mut warnings = Vec::from_iter(report.warning.iter().chain(own_warnings).cloned());
     warnings.sort_unstable();
     warnings.dedup();
@@ -112,18 +112,18 @@ pub(crate) fn overview(report: &Report, scope: &Scope) -> Overview {
     }
 }
 
-fn contained(standing: &Standing) -> Contained {
-    let hold = standing.hold.as_ref();
+fn contained(status: &Standing) -> Contained {
+    let hold = status.hold.as_ref();
     let since = hold.map(|hold| SystemTime::UNIX_EPOCH + Duration::from_secs(hold.since));
-    let limit = |resource: Resource| Some(standing.limits[resource].as_ref()?.most);
+    let limit = |resource: Resource| Some(status.limits[resource].as_ref()?.most);
     Contained {
-        name: standing.tenant.to_string(),
-        frozen: standing.is_frozen,
+        name: status.tenant.to_string(),
+        frozen: status.is_frozen,
         reason: hold.map(|hold| hold.reason.label().into()),
-        message: standing.message(),
+        message: status.message(),
         since: since.map(|since| humantime::format_rfc3339_seconds(since).to_string()),
-        upper_bytes: standing.used.map(|used| used.bytes),
-        upper_inodes: standing.used.map(|used| used.inodes),
+        upper_bytes: status.used.map(|used| used.bytes),
+        upper_inodes: status.used.map(|used| used.inodes),
         max_upper_bytes: limit(Resource::Bytes),
         max_upper_inodes: limit(Resource::Inodes),
     }

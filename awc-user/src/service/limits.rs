@@ -88,12 +88,12 @@ pub(crate) fn usage(host: &Host, caller: &Caller, scope: &Scope) -> Vec<(&'stati
     ];
     used.extend(host.workspaces.usage(is_shown));
     used.extend(admission.connections.usage(|peer| peer.is(caller)));
-    for ceiling in [
+    for counter in [
         &admission.buffered,
         &admission.operations,
         &admission.waiters,
     ] {
-        used.extend(ceiling.usage(is_shown));
+        used.extend(counter.usage(is_shown));
     }
     let parked = admission.operations.numbers(is_shown).into_iter();
     let parked = parked.map(|number| admission.governor.tenant_load(tenant_key(number)).waiting);
@@ -263,8 +263,8 @@ fn ladder(config: &Config, volume: &VolumeReport) -> Vec<wire::Limit> {
 /// A row for each quota that a `[[tenants]]` entry overrides.
 fn overrides(config: &Config, scope: &Scope) -> Vec<wire::Limit> {
     let mut rows = Vec::new();
-    let roster = config.tenants.get();
-    let tenants = roster.entries.iter().enumerate();
+    let tenant_table = config.tenants.get();
+    let tenants = tenant_table.entries.iter().enumerate();
     for (index, tenant) in tenants.filter(|(_, tenant)| scope.includes(tenant.name.as_str())) {
         for limit in ALL.iter().filter(|limit| limit.key.starts_with("quota.")) {
             let mut row = configured(config, limit, &format!("tenants[{index}].{}", limit.name()));

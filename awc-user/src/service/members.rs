@@ -53,7 +53,7 @@ impl Members {
             retrier: OnceLock::new(),
         });
         let this = members.clone();
-        awc_sys::process::spawn_vital("users", move || this.run())?;
+        awc_sys::process::spawn_critical("users", move || this.run())?;
         Ok(members)
     }
 

@@ -165,8 +165,8 @@ impl Job {
         let forget = move |database: &_| idempotency::forget_tenant(database, &tenant, dry_run);
         let keys = self.host.state.run(forget).await?;
         self.removed("idempotency_keys", keys, "");
-        let roster = self.host.config.tenants.get();
-        let entries = u64::from(roster.named(self.tenant.as_str()).is_some());
+        let tenant_table = self.host.config.tenants.get();
+        let entries = u64::from(tenant_table.named(self.tenant.as_str()).is_some());
         self.kept(
             "config",
             entries,

@@ -99,7 +99,7 @@ fn of_snapshot(error: awc_snapshot::Error) -> Error {
             Some(too_slow) => too_slow.clone().into(),
             None => Error::invalid(error),
         },
-        Truncated { .. } | Malformed { .. } | Entry { .. } => Error::invalid(error),
+        Truncated { .. } | Malformed { .. } | BadEntry { .. } => Error::invalid(error),
         other => StoreError::try_from(other).map_or_else(Error::internal, of_store),
     }
 }

@@ -107,7 +107,7 @@ pub(crate) async fn export_workspace(
             let work = repository.export_live(&tenant, live, ignore_quota, out);
             Either::Right(work.await?)
         };
-        let work = work.map_ok(|is_disturbed| is_disturbed.then_some(DISTURBED));
+        let work = work.map_ok(|saw_changes| saw_changes.then_some(DISTURBED));
         download::start(context, (rules::EXPORT_WORKSPACE, &name), pieces, work).await
     })
     .await

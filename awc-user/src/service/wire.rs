@@ -68,7 +68,7 @@ impl From<workspace::Receipt> for checkpoints::Receipt {
 
 // The client relies on these two times.
 const _: () = {
-    use crate::{disks::containment::PROMISED_FOR, storage::store::MAX_DIAGNOSIS_TIME};
-    assert!(PROMISED_FOR.as_millis() == awc_protocol::containment::PROMISED_FOR.as_millis());
+    use crate::{disks::containment::GRANT_LIFETIME, storage::store::MAX_DIAGNOSIS_TIME};
+    assert!(GRANT_LIFETIME.as_millis() == awc_protocol::containment::GRANT_LIFETIME.as_millis());
     assert!(MAX_DIAGNOSIS_TIME.as_millis() == awc_protocol::store::MAX_DIAGNOSIS_TIME.as_millis());
 };

@@ -9,5 +9,4 @@ mod import_tests;
 pub(crate) mod lower;
 pub(crate) mod repository;
 pub(crate) mod store;
-pub(crate) mod upper_directories;
 pub(crate) mod workspace;

@@ -4,7 +4,7 @@
 use super::prometheus::Prometheus;
 use crate::manual::pages::{Page, assert_agree, checkout, read, spans};
 use crate::support::items;
-use awc_tests::{Daemon, Fs, MIB, Sandbox, Volume, eventually, patience, run, tool};
+use awc_tests::{Daemon, Fs, MIB, Sandbox, Volume, eventually, run, test_timeout, tool};
 use serde_json::Value;
 use std::collections::BTreeSet;
 use std::fs;
@@ -119,7 +119,7 @@ fn a_real_prometheus_has_data_for_every_panel_and_every_rule() {
     let instance = status["metrics_address"].as_str().unwrap();
     let mut wanted = [of_rules(), of_dashboard(instance)].concat();
     assert!(wanted.len() > 30, "{wanted:#?}");
-    let deadline = Instant::now() + patience();
+    let deadline = Instant::now() + test_timeout();
     while !wanted.is_empty() {
         assert!(Instant::now() < deadline, "no data for {wanted:#?}");
         work();

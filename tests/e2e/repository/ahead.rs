@@ -39,7 +39,7 @@ mod host {
             s3.proxy.inject(Fault::Count, "/packs/");
             (0..FILES).for_each(|seed| read(&mounted, seed, 2).unwrap());
             daemon.awc(&["rm", "job"]);
-            s3.proxy.struck()
+            s3.proxy.matched_requests()
         };
         let level_2 = "pressure.cache_eviction_free_bytes = \"9TiB\"\npressure.prefetch_disabled_free_bytes = \"8TiB\"";
         let counts = ["", "cache.max_read_ahead_bytes = 0", level_2].map(requests);
@@ -73,7 +73,7 @@ mod host {
         let before = attempts();
         s3.proxy.inject(Fault::IgnoreRange, "/packs/");
         (0..FILES).for_each(|seed| read(&mounted, seed, 2).unwrap());
-        s3.proxy.heal();
+        s3.proxy.clear_fault();
         let attempts = attempts() - before;
         let blocks = daemon.awc(&["prefetch", "base"])["blocks"]
             .as_f64()
@@ -105,7 +105,7 @@ mod host {
             fs::read_link(mounted.join("2500")).unwrap(),
             Path::new(&targets[2500])
         );
-        assert_eq!(s3.proxy.struck(), 0);
+        assert_eq!(s3.proxy.matched_requests(), 0);
         daemon.awc(&["rm", "job"]);
         daemon.awc(&["snapshot", "rm", "links"]);
     }
@@ -125,7 +125,7 @@ mod host {
         });
         s3.proxy.inject(Fault::Count, "/packs/");
         work(&mounted);
-        assert_eq!(s3.proxy.struck(), 0);
+        assert_eq!(s3.proxy.matched_requests(), 0);
 
         second.awc(&["rm", "job"]);
         second.awc(&["snapshot", "rm", "base"]);

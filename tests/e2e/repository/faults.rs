@@ -30,8 +30,8 @@ mod host {
         s3.proxy.inject(Fault::Busy, "PUT");
         let mounted = &thread::scope(|scope| {
             scope.spawn(|| {
-                eventually("the upload is retried", || s3.proxy.struck() >= 3);
-                s3.proxy.heal();
+                eventually("the upload is retried", || s3.proxy.matched_requests() >= 3);
+                s3.proxy.clear_fault();
             });
             workspace(&daemon, "default", &source, "base")
         });
@@ -39,26 +39,26 @@ mod host {
 
         s3.proxy.inject(Fault::IgnoreRange, PACKS);
         read(mounted, 2, 3).unwrap();
-        assert!(s3.proxy.struck() > 0);
+        assert!(s3.proxy.matched_requests() > 0);
 
         for (fault, seed) in [(Fault::ShortBody, 4), (Fault::Busy, 6), (Fault::Down, 8)] {
             s3.proxy.inject(fault, PACKS);
             thread::scope(|scope| {
                 let cold = scope.spawn(|| read(mounted, seed, 3));
-                eventually("the read is retried", || s3.proxy.struck() >= 5);
+                eventually("the read is retried", || s3.proxy.matched_requests() >= 5);
                 if fault == Fault::Down {
                     thread::sleep(OUTAGE);
                 }
                 read(mounted, 0, 3).unwrap();
                 assert!(!cold.is_finished(), "{fault:?}");
-                s3.proxy.heal();
+                s3.proxy.clear_fault();
                 cold.join().unwrap().unwrap();
             });
         }
 
         s3.proxy.inject(Fault::FlipBit, PACKS);
         assert_eio(read(mounted, 9, 3));
-        s3.proxy.heal();
+        s3.proxy.clear_fault();
         (0..10).for_each(|seed| read(mounted, seed, 3).unwrap());
         daemon.awc(&["verify", "base"]);
         // The cache must hold exactly the snapshot's blocks, with none of them corrupt.
@@ -106,15 +106,15 @@ mod host {
                 .sum("awc_refusals_total", &[("limit", "cache.fetch_deadline")])
                 >= 2.0
         );
-        s3.proxy.heal();
+        s3.proxy.clear_fault();
         eventually("cold reads are back", || read(mounted, 2, 3).is_ok());
     }
 
     fn a_start_while_the_store_is_down(sandbox: &Sandbox, s3: &S3) {
         s3.proxy.inject(Fault::Down, "");
         let daemon = s3.daemon().config(QUIET).start(sandbox);
-        assert_eq!(s3.proxy.struck(), 0);
-        s3.proxy.heal();
+        assert_eq!(s3.proxy.matched_requests(), 0);
+        s3.proxy.clear_fault();
         assert_eq!(snapshot_names(&daemon), ["base"]);
     }
 }

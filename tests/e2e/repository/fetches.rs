@@ -57,14 +57,14 @@ mod host {
             || Process::spawn(&mut daemon.client(&["--tenant", "other", "verify", "base"]));
         let clients = [(); 3].map(|()| verify());
         eventually("the third waits", || {
-            used(&daemon, "cache.max_queued_misses") == 1 && s3.proxy.struck() == 2
+            used(&daemon, "cache.max_queued_misses") == 1 && s3.proxy.matched_requests() == 2
         });
         assert_eq!(used(&daemon, "cache.max_bytes_in_flight"), 8 * MIB);
         drop(clients);
         eventually("clients that left hold nothing", || {
             used(&daemon, "cache.max_remote_fetches") == 0
         });
-        s3.proxy.heal();
+        s3.proxy.clear_fault();
 
         let daemon = start("max_prefetch_fetches = 1");
         daemon.awc(&["--tenant", "other", "prefetch", "base"]);
@@ -97,15 +97,15 @@ mod host {
                 scope.spawn(move || read(mounted, seed, 2).unwrap());
             }
             eventually("the rest wait", || {
-                s3.proxy.struck() >= most && used(daemon, "cache.max_queued_misses") >= 4
+                s3.proxy.matched_requests() >= most && used(daemon, "cache.max_queued_misses") >= 4
             });
-            assert_eq!(s3.proxy.struck(), most);
+            assert_eq!(s3.proxy.matched_requests(), most);
             meanwhile();
             assert_eq!(
                 daemon.scrape().value("awc_fetch_in_flight", &[]),
                 Some(most as f64)
             );
-            s3.proxy.heal();
+            s3.proxy.clear_fault();
         });
         daemon.awc(&["--tenant", "scanner", "rm", "base"]);
     }

@@ -5,7 +5,7 @@ use super::model::{Deletion, Files, Mounting, UpperKey};
 use super::plan::Outage;
 use super::reading;
 use super::world::{World, text};
-use awc_tests::patience;
+use awc_tests::test_timeout;
 use serde_json::Value;
 use std::path::Path;
 use std::thread;
@@ -27,7 +27,7 @@ impl World {
     /// Updates the model's uppers from `awc ls`. Unless an outage affects the host, waits until
     /// each upper is mounted or unmounted as the model expects.
     pub(super) fn refresh(&mut self, host: usize) {
-        let deadline = Instant::now() + patience();
+        let deadline = Instant::now() + test_timeout();
         loop {
             self.check_daemons_run();
             let listing = self.machines[host].awc(&["ls", "--workspaces"]);

@@ -70,7 +70,7 @@ impl Store {
             Backend::Bucket(s3) if is_slow => {
                 s3.proxy.inject(Fault::Slow(Duration::from_millis(40)), "");
             }
-            Backend::Bucket(s3) => s3.proxy.heal(),
+            Backend::Bucket(s3) => s3.proxy.clear_fault(),
         }
     }
 
@@ -90,7 +90,7 @@ impl Store {
                 sync_filesystem(directory);
             }
             Backend::Bucket(s3) if is_down => s3.proxy.inject(Fault::Down, ""),
-            Backend::Bucket(s3) => s3.proxy.heal(),
+            Backend::Bucket(s3) => s3.proxy.clear_fault(),
         }
     }
 

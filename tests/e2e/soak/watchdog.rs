@@ -3,7 +3,7 @@
 //! read.
 
 use super::machine::mount_points;
-use awc_tests::{Sandbox, patience};
+use awc_tests::{Sandbox, test_timeout};
 use nix::mount::{MntFlags, umount2};
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::thread;
@@ -14,7 +14,7 @@ pub(super) struct Watchdog(Sender<()>);
 impl Watchdog {
     pub(super) fn start(sandbox: &Sandbox) -> Self {
         let (sender, progress) = channel();
-        let (top, limit) = (sandbox.path().to_owned(), patience() * 2);
+        let (top, limit) = (sandbox.path().to_owned(), test_timeout() * 2);
         thread::spawn(move || {
             loop {
                 match progress.recv_timeout(limit) {

@@ -7,7 +7,7 @@ use super::model::{Deletion, Model};
 use super::plan::{Action, Plan, StoreKind};
 use super::store::Store;
 use super::watchdog::Watchdog;
-use awc_tests::{Sandbox, patience, require_s3};
+use awc_tests::{Sandbox, require_s3, test_timeout};
 use fastrand::Rng;
 use serde_json::Value;
 use std::thread;
@@ -123,7 +123,7 @@ impl World {
 
     /// Gives the daemons time to release leases, open their databases and the like after a fault.
     pub(super) fn allow_catching_up(&mut self) {
-        self.settled_at = Instant::now() + patience() / 3;
+        self.settled_at = Instant::now() + test_timeout() / 3;
     }
 
     /// Runs an `awc` command that may be refused only if `may_refuse` or during an outage.

@@ -1,4 +1,4 @@
-//! Moves the concurrency limit between its floor and its ceiling, as a pure function of the waits.
+//! Moves the concurrency limit between its floor and its counter, as a pure function of the waits.
 
 use std::time::Duration;
 
@@ -69,13 +69,13 @@ impl Controller {
     }
 
     /// Shrinks the limit, or raises it after a long stay at the floor. A low limit can itself keep
-    /// a queue standing under a load that the ceiling would serve, and then no short wait ever
+    /// a queue standing under a load that the counter would serve, and then no short wait ever
     /// arrives.
     fn step(&mut self) {
-        let (floor, ceiling) = (self.settings.floor(), self.settings.max_concurrency);
+        let (floor, counter) = (self.settings.floor(), self.settings.max_concurrency);
         if self.intervals_at_floor >= INTERVALS_BEFORE_PROBE {
-            self.limit = (self.limit * 2).min(ceiling);
-            if self.limit == ceiling {
+            self.limit = (self.limit * 2).min(counter);
+            if self.limit == counter {
                 self.intervals_at_floor = 0;
             }
         } else if self.limit == floor {

@@ -111,7 +111,7 @@ impl Gates<'_> {
             0 => self.usage.held_with_reserve(slots),
             reserve => u32::from(reserve) + 1,
         };
-        let limit = self.limit.max(least).min(self.usage.ceiling);
+        let limit = self.limit.max(least).min(self.usage.counter);
         concurrency(slots, limit, demand)?;
         let usable = limit - u32::from(demand.reserve);
         self.share(demand, usable)?;

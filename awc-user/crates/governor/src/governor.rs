@@ -121,7 +121,7 @@ impl Governor {
             if slots.is_queued() {
                 return Err(Refusal::new(Gate::Waiters, 0u64, 0u64));
             }
-            gates::concurrency(slots, usage.ceiling, demand)
+            gates::concurrency(slots, usage.counter, demand)
         });
         taken.is_ok()
     }
@@ -158,8 +158,8 @@ impl Governor {
         let (mut queue, usage) = (self.lock(), self.usage());
         usage.set_queued(true);
         let result = change(&mut queue, usage);
-        // Below the ceiling the controller must see zero waits too, so the flag stays set.
-        if queue.waiting.total() == 0 && queue.controller.limit() == usage.ceiling {
+        // Below the counter the controller must see zero waits too, so the flag stays set.
+        if queue.waiting.total() == 0 && queue.controller.limit() == usage.counter {
             usage.set_queued(false);
         }
         loop {

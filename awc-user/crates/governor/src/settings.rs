@@ -14,9 +14,9 @@ const MAX_DURATION: Duration = Duration::from_hours(24);
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Settings {
-    /// The ceiling, at which the limit starts and which is never passed. 1 to 32,767; default 100.
+    /// The counter, at which the limit starts and which is never passed. 1 to 32,767; default 100.
     pub max_concurrency: u32,
-    /// The floor of the limit. If it is unset, it is 10 or the ceiling, whichever is less.
+    /// The floor of the limit. If it is unset, it is 10 or the counter, whichever is less.
     pub min_concurrency: Option<u32>,
     /// The acceptable wait in the cheap lane. Default 5 ms.
     pub cheap_target: Duration,
@@ -76,12 +76,12 @@ impl Settings {
     ///
     /// Names a field that is out of range, with its value and what is allowed.
     pub fn validate(&self) -> Result<(), SettingsError> {
-        let (ceiling, waiters) = (self.max_concurrency, self.max_waiters);
+        let (counter, waiters) = (self.max_concurrency, self.max_waiters);
         let (floor, per_tenant) = (self.floor(), self.max_waiters_per_tenant);
         let of_waiters = " (max_waiters)";
         for (key, value, most, bound_by) in [
-            ("max_concurrency", ceiling, MAX_SLOTS, ""),
-            ("min_concurrency", floor, ceiling, " (max_concurrency)"),
+            ("max_concurrency", counter, MAX_SLOTS, ""),
+            ("min_concurrency", floor, counter, " (max_concurrency)"),
             ("max_waiters", waiters, MAX_WAITERS, ""),
             ("max_waiters_per_tenant", per_tenant, waiters, of_waiters),
         ] {

@@ -2,7 +2,7 @@
 //! and a slot is taken by one compare-and-swap on it, so a check of that word cannot go stale.
 //!
 //! The word also carries the `QUEUED` flag. While the flag is clear, nobody waits and the limit is
-//! at the ceiling, so claims come and go without the queue's lock. No wake-up is lost, because a
+//! at the counter, so claims come and go without the queue's lock. No wake-up is lost, because a
 //! claim sets the flag before it is checked and a release changes the word last: either the claim
 //! sees the whole release, or the release sees the flag and dispatches.
 
@@ -48,7 +48,7 @@ impl Slots {
 }
 
 pub(crate) struct Usage {
-    pub(crate) ceiling: u32,
+    pub(crate) counter: u32,
     pub(crate) budget: u64,
     slots: AtomicU64,
     bytes: AtomicU64,
@@ -59,9 +59,9 @@ pub(crate) struct Usage {
 }
 
 impl Usage {
-    pub(crate) fn new(ceiling: u32, budget: u64) -> Self {
+    pub(crate) fn new(counter: u32, budget: u64) -> Self {
         Self {
-            ceiling,
+            counter,
             budget,
             slots: AtomicU64::new(0),
             bytes: AtomicU64::new(0),

@@ -47,4 +47,4 @@ pub struct Room {
 }
 
 /// How long the daemon reserves the bytes that a [`Room`] has granted.
-pub const PROMISED_FOR: Duration = Duration::from_secs(1);
+pub const GRANT_LIFETIME: Duration = Duration::from_secs(1);

@@ -42,7 +42,7 @@ pub enum Error {
     #[error("not a valid tar at byte {offset}: {cause}")]
     Malformed { offset: u64, cause: &'static str },
     #[error("cannot import {path}: {cause}")]
-    Entry { path: String, cause: &'static str },
+    BadEntry { path: String, cause: &'static str },
     #[error("the export needs at least {observed} bytes and quota.max_export_bytes is {value}")]
     ExportQuota { value: u64, observed: u64 },
     #[error("cannot read {what}: {cause}")]
@@ -69,7 +69,7 @@ impl Error {
 
     pub(super) fn entry(path: &[u8], cause: &'static str) -> Self {
         let path = show(path);
-        Self::Entry { path, cause }
+        Self::BadEntry { path, cause }
     }
 
     pub(super) fn input(what: &str, cause: impl Into<io::Error>) -> Self {

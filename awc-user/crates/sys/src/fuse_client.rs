@@ -18,7 +18,7 @@ use rustix::{
     net::{self, SendAncillaryBuffer, SendAncillaryMessage, SendFlags},
 };
 
-use super::apart::in_child;
+use super::isolation::in_child;
 
 /// Keeps one dentry in the kernel's cache until it is dropped.
 pub struct CachedDentry {

@@ -94,7 +94,7 @@ pub fn may_have_writers(file: &File) -> bool {
 }
 
 /// Whether the first store through a new shared mapping moves a file's ctime. On tmpfs it need not.
-pub fn stamps_every_write(file: impl AsFd) -> io::Result<bool> {
+pub fn mmap_writes_update_ctime(file: impl AsFd) -> io::Result<bool> {
     use nix::sys::statfs::{BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, fstatfs};
     let kind = fstatfs(file)?.filesystem_type();
     Ok([EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC].contains(&kind))

@@ -2,15 +2,15 @@
 #![allow(unsafe_code)]
 #![allow(missing_docs, reason = "this crate is internal to AWC")]
 
-pub mod apart;
+pub mod alloc_meter;
 pub mod block;
 pub mod bpf;
 pub mod cgroup;
 pub mod fuse;
 pub mod fuse_client;
 pub mod inode;
+pub mod isolation;
 pub mod memory;
-pub mod meter;
 pub mod mounts;
 pub mod overlay;
 pub mod peer;

@@ -18,7 +18,7 @@ use rustix::{
     mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, UnmountFlags},
 };
 
-use super::{apart::in_child, mounts::MountTable, tree::path_of};
+use super::{isolation::in_child, mounts::MountTable, tree::path_of};
 
 /// Every option whose default depends on the kernel's build or version.
 const OPTIONS: [(&str, &str); 6] = [
@@ -133,9 +133,9 @@ pub fn is_in_use(upper: BorrowedFd<'_>) -> io::Result<bool> {
 }
 
 /// Tells whether a filesystem's last mount anywhere has gone, without keeping the filesystem busy.
-pub struct EndWatch(OwnedFd);
+pub struct UnmountWatch(OwnedFd);
 
-impl EndWatch {
+impl UnmountWatch {
     pub fn on(file: impl AsFd) -> io::Result<Self> {
         let watch = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK)?;
         // inotify always reports the unmount, but needs at least one event in the mask.

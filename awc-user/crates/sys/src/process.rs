@@ -10,9 +10,9 @@ use rustix::process::{getpid, getpriority_process, setpriority_process};
 
 /// Starts a thread that the daemon cannot do without. If the thread panics, the process aborts so
 /// that it is restarted: a daemon that went on would report a healthy host for ever.
-pub fn spawn_vital(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+pub fn spawn_critical(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     let run = move || {
-        take_usual_priority();
+        reset_priority();
         if panic::catch_unwind(panic::AssertUnwindSafe(work)).is_err() {
             std::process::abort();
         }
@@ -21,10 +21,10 @@ pub fn spawn_vital(name: &str, work: impl FnOnce() + Send + 'static) -> io::Resu
     Ok(())
 }
 
-/// Like [`spawn_vital`] at the highest priority, for the threads between a probe's wake-up and a
+/// Like [`spawn_critical`] at the highest priority, for the threads between a probe's wake-up and a
 /// freeze. They do little, and must not wait for a core behind the writers that they are to stop.
-pub fn spawn_urgent(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    spawn_vital(name, move || {
+pub fn spawn_high_priority(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    spawn_critical(name, move || {
         // This fails without CAP_SYS_NICE, and the thread then merely reacts later.
         let _ = setpriority_process(None, -20);
         work();
@@ -33,7 +33,7 @@ pub fn spawn_urgent(name: &str, work: impl FnOnce() + Send + 'static) -> io::Res
 
 /// Gives this thread the main thread's priority, in place of the one that it inherited from its
 /// parent thread. If that is not permitted, the thread merely keeps the inherited one.
-pub fn take_usual_priority() {
+pub fn reset_priority() {
     let usual = getpriority_process(Some(getpid()));
     let _ = usual.and_then(|usual| setpriority_process(None, usual));
 }

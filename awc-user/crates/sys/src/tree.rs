@@ -74,7 +74,8 @@ pub fn admit_only(directory: impl AsFd, users: &[u32]) -> io::Result<()> {
 
 /// Deletes the directory `name`, if there is one, with all that is in it. It needs no free
 /// space, and three descriptors at any depth.
-pub fn remove(parent: impl AsFd, name: &CStr) -> io::Result<()> {
+pub fn remove(parent: impl AsFd, name: impl Arg) -> io::Result<()> {
+    let name = &*name.into_c_str()?;
     let mut current = match open(&parent, name) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
         opened => opened?,

@@ -39,7 +39,7 @@ use self::project_quotas::{ProjectQuotas, Quota};
 pub(crate) use self::{
     events::describe_metrics,
     freezer::Freezer,
-    policy::{PROMISED_FOR, PerResource, Resource},
+    policy::{GRANT_LIFETIME, PerResource, Resource},
     reason::{Freeze, Reason},
     report::{Report, Standing},
     settings::{Bound, Entry, Limits, Settings},
@@ -48,7 +48,7 @@ pub(crate) use self::{
 };
 use crate::{disks::observe::Observer, history::Recorder, live::Live, tenant::TenantId};
 use awc_sys::block::DeviceNumber;
-use awc_sys::process::{monotonic, spawn_urgent, spawn_vital};
+use awc_sys::process::{monotonic, spawn_critical, spawn_high_priority};
 
 pub(crate) struct Wiring {
     pub settings: Live<Settings>,
@@ -100,7 +100,7 @@ impl Containment {
             quotas: quotas.clone(),
             settings: wiring.settings.clone(),
         };
-        spawn_vital("quotas", move || {
+        spawn_critical("quotas", move || {
             quotas.detect();
             for (tenant, quota) in quota_updates {
                 if let Err(error) = quotas.set(&tenant, quota) {
@@ -109,7 +109,7 @@ impl Containment {
             }
         })?;
         let handle = containment.clone();
-        spawn_urgent("containment", move || {
+        spawn_high_priority("containment", move || {
             Controller::new(wiring, handle, quota_sender, publisher).run(&inbox)
         })?;
         Ok(containment)

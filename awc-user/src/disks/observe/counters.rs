@@ -56,7 +56,7 @@ impl Counters for Account {
 
 /// About how many bytes an account has added to its volume. A direct write into new space counts
 /// as both direct and allocated, so only the larger of the two is taken.
-pub(crate) fn bytes_put(account: &Account) -> u64 {
+pub(crate) fn bytes_added(account: &Account) -> u64 {
     let immediate = account.direct.max(account.allocated);
     account.dirtied.saturating_add(immediate)
 }

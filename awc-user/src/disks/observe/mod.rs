@@ -39,7 +39,7 @@ use self::{
 };
 pub(crate) use self::{
     activity::ActivityMeter,
-    counters::bytes_put,
+    counters::bytes_added,
     devices::{DiskUsage, Volume},
     hot_files::HotFile,
     naming::{OTHER, Subtrees, user_tenant},
@@ -51,7 +51,7 @@ use awc_sys::{
     cgroup::Hierarchy,
     memory::Memo,
     mounts::MountTable,
-    process::{monotonic, spawn_urgent},
+    process::{monotonic, spawn_high_priority},
 };
 
 /// The accounts map has a copy for each CPU. It is sized to take this much kernel memory at most.
@@ -155,7 +155,7 @@ impl Observer {
         WakeRings(mut maps): WakeRings,
         woken: impl Fn(WakeUp) + Send + 'static,
     ) -> io::Result<()> {
-        spawn_urgent("wake-ups", move || {
+        spawn_high_priority("wake-ups", move || {
             loop {
                 let rings = [maps.wake_ups.as_fd(), maps.log.as_fd()];
                 let mut rings = rings.map(|ring| PollFd::new(ring, PollFlags::POLLIN));

@@ -14,7 +14,7 @@ use std::{
 use awc_common::Account;
 
 use super::{
-    counters::{Counters, SlidingSum, bytes_put},
+    counters::{Counters, SlidingSum, bytes_added},
     hot_files::HotFiles,
     naming::{OTHER, TenantName},
 };
@@ -85,7 +85,7 @@ impl UsageTable {
         if let Some(volume) = volume {
             let (account, recent) = row.volumes.entry(volume.clone()).or_default();
             account.add(amount);
-            recent.add(now, bytes_put(amount));
+            recent.add(now, bytes_added(amount));
         }
     }
 
@@ -150,7 +150,7 @@ impl UsageTable {
         }
         // Writeback alone weighs nothing, so an evicted tenant's last pages do not bring its name
         // back with smaller counters.
-        let weight = |account: &Account| bytes_put(account).saturating_add(account.read);
+        let weight = |account: &Account| bytes_added(account).saturating_add(account.read);
         if weight(amount) == 0 {
             return false;
         }

@@ -13,7 +13,7 @@ const SPACE_MARGIN: u64 = 20;
 const STALL_MARGIN: u64 = 5;
 
 /// The free bytes or inodes above which a level that begins at `threshold` no longer holds.
-pub(crate) fn clear_of(threshold: u64) -> u64 {
+pub(crate) fn recovery_threshold(threshold: u64) -> u64 {
     threshold.saturating_add(threshold / SPACE_MARGIN)
 }
 
@@ -52,7 +52,9 @@ impl Cause {
 
     fn holds(self) -> bool {
         match self {
-            Self::FreeBytes(free, at) | Self::FreeInodes(free, at) => free <= clear_of(at),
+            Self::FreeBytes(free, at) | Self::FreeInodes(free, at) => {
+                free <= recovery_threshold(at)
+            }
             Self::StallSome(_, share, at) | Self::StallFull(_, share, at) => {
                 share.0 >= at.0 - at.0 / STALL_MARGIN
             }

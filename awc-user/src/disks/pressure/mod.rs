@@ -9,7 +9,7 @@ mod trend;
 
 use std::time::Duration;
 
-pub(crate) use ladder::{Cause, Inputs, Ladder, clear_of};
+pub(crate) use ladder::{Cause, Inputs, Ladder, recovery_threshold};
 pub(crate) use level::Level;
 pub(crate) use report::{Report, Transition, VolumeReport};
 pub(crate) use stall::{BasisPoints, Source, Stall, StallMeter, StallSource, WINDOW};

@@ -1,6 +1,6 @@
 //! A volume's reserve, and the five amounts of free space at which its levels begin.
 
-use super::{Level, clear_of};
+use super::{Level, recovery_threshold};
 
 const MAX_DEFAULT_RESERVE: u64 = 50 << 30;
 
@@ -90,7 +90,7 @@ impl Reserve {
 impl Thresholds {
     /// The free bytes above which no level holds.
     pub(crate) fn clear_of_pressure(&self) -> u64 {
-        clear_of(self.bytes[0])
+        recovery_threshold(self.bytes[0])
     }
 
     /// Levels 1 to 5, each with the free bytes at which it begins.

@@ -8,7 +8,7 @@ use futures_util::{Stream, stream};
 
 use super::reading::{payload_of, read_page, ready, selection, stopping};
 use crate::{
-    history::{Bell, Kind, Record, Selection, clip, rfc3339},
+    history::{Kind, Record, Selection, Subscription, clip, rfc3339},
     quota::{Held, limits},
     service::{
         caller::Scope,
@@ -101,7 +101,7 @@ struct Follower {
     host: Arc<Host>,
     context: Context,
     _waiting: Held<TenantId>,
-    bell: Bell,
+    bell: Subscription,
     wanted: Selection,
     start: Start,
     is_caught_up: bool,

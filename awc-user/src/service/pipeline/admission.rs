@@ -9,10 +9,10 @@ use tokio::{sync::Semaphore, task::spawn_blocking};
 
 use super::idempotency::Keys;
 use crate::{
-    config::{self, Config, Roster, Shared},
+    config::{self, Config, Shared, TenantTable},
     history::{Operation, Operations, Recorder},
     live::Live,
-    quota::{Buckets, Ceiling, Class, Held, Limit, Refusal, limits},
+    quota::{BoundedCounter, Buckets, Class, Held, Limit, Refusal, limits},
     service::{
         caller::{Caller, KnownUser},
         error::{Error, Result},
@@ -26,26 +26,26 @@ pub(crate) struct Admission {
     pub settings: config::Api,
     pub governor: Governor,
     pub reserve: Reserve,
-    pub connections: Ceiling<KnownUser>,
+    pub connections: BoundedCounter<KnownUser>,
     pub refused_connections: Arc<AtomicUsize>,
     pub metrics_connections: Arc<AtomicUsize>,
-    pub(in crate::service) buffered: Ceiling<TenantId>,
-    pub operations: Ceiling<TenantId>,
-    pub(in crate::service) waiters: Ceiling<TenantId>,
+    pub(in crate::service) buffered: BoundedCounter<TenantId>,
+    pub operations: BoundedCounter<TenantId>,
+    pub(in crate::service) waiters: BoundedCounter<TenantId>,
     pub(in crate::service) buckets: Buckets<TenantId>,
     pub(in crate::service) keys: Arc<Keys>,
     pub(super) recorder: Recorder,
     pub running: Operations,
     /// Lets only one tenant's call sample the probes at a time.
     sampling: Arc<Semaphore>,
-    tenants: Live<Roster>,
+    tenants: Live<TenantTable>,
 }
 
-fn ceiling<K>(bound: Shared, each: &'static Limit, all: &'static Limit) -> Ceiling<K>
+fn counter<K>(bound: Shared, each: &'static Limit, all: &'static Limit) -> BoundedCounter<K>
 where
     K: std::hash::Hash + Eq + Clone,
 {
-    Ceiling::new((each, bound.each), Some((all, bound.all)))
+    BoundedCounter::new((each, bound.each), Some((all, bound.all)))
 }
 
 /// The governor knows a tenant by its number among those with operations under way.
@@ -72,23 +72,23 @@ impl Admission {
         Ok(Self {
             governor: Governor::new(config.governor.settings.clone())?,
             reserve: Reserve::new(config.governor.operator_reserve),
-            connections: ceiling(
+            connections: counter(
                 settings.connections,
                 limits::TENANT_CONNECTIONS,
                 limits::CONNECTIONS,
             ),
             refused_connections: Arc::default(),
             metrics_connections: Arc::default(),
-            buffered: ceiling(
+            buffered: counter(
                 settings.buffered_bytes,
                 limits::TENANT_BUFFERED_BYTES,
                 limits::BUFFERED_BYTES,
             ),
-            operations: Ceiling::new(
+            operations: BoundedCounter::new(
                 (limits::TENANT_OPERATIONS, settings.operations_per_tenant),
                 None,
             ),
-            waiters: ceiling(settings.waiters, limits::TENANT_WAITERS, limits::WAITERS),
+            waiters: counter(settings.waiters, limits::TENANT_WAITERS, limits::WAITERS),
             buckets: Buckets::new(limits::API_RATE),
             keys: Arc::new(Keys::new(state, &settings)),
             running: Operations::new(recorder.clone()),

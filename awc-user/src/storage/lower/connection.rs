@@ -26,7 +26,7 @@ use super::{
     wire::{Operation, REQUEST_BYTES, Request},
 };
 use awc_snapshot::BlockSource;
-use awc_sys::{fuse, process::take_usual_priority};
+use awc_sys::{fuse, process::reset_priority};
 
 /// How long the reader sleeps while the journal is full of requests that wait for the store.
 const FULL_JOURNAL_PAUSE: Duration = Duration::from_millis(5);
@@ -62,7 +62,7 @@ impl Connection {
         let reader = thread::Builder::new()
             .name("lower-reader".into())
             .spawn(move || {
-                take_usual_priority();
+                reset_priority();
                 let _context = runtime.enter();
                 for record in unanswered {
                     dispatch(&server, record);

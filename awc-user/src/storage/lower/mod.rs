@@ -41,7 +41,7 @@ use std::{
 
 pub(crate) use error::Error;
 use parking_lot::Mutex;
-pub(crate) use takeover::Inheritance;
+pub(crate) use takeover::InheritedConnections;
 use tokio::runtime::{self, Runtime};
 pub(crate) use view::{Owner, numbering};
 
@@ -201,7 +201,7 @@ fn start_runtime() -> io::Result<Runtime> {
     let cores = thread::available_parallelism().map_or(1, usize::from);
     runtime::Builder::new_multi_thread()
         .thread_name("lower")
-        .on_thread_start(awc_sys::process::take_usual_priority)
+        .on_thread_start(awc_sys::process::reset_priority)
         .worker_threads(cores.clamp(2, MAX_THREADS))
         .max_blocking_threads(MAX_BLOCKING_THREADS)
         .enable_all()

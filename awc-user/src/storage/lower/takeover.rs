@@ -18,13 +18,13 @@ use crate::{fd_store::FdStore, tenant::TenantId};
 use awc_snapshot::{BlockSource, Snapshot};
 
 /// The previous daemon's open connections. Their requests wait until [`Self::serve`] is called.
-pub(crate) struct Inheritance {
+pub(crate) struct InheritedConnections {
     dir: PathBuf,
     fd_store: FdStore,
     handovers: Vec<Arc<Handover>>,
 }
 
-impl Inheritance {
+impl InheritedConnections {
     /// Finds the usable connections in `dir`, and removes every other mount there. It blocks.
     pub(crate) fn gather(dir: PathBuf, fd_store: FdStore) -> Self {
         let mut handovers = Vec::new();

@@ -14,7 +14,7 @@ use std::{
 use tokio::sync::{SetOnce, watch};
 
 use crate::{
-    disks::pressure::{self, Cause, Level, Report, Thresholds, clear_of},
+    disks::pressure::{self, Cause, Level, Report, Thresholds, recovery_threshold},
     storage::cache::{Cache, KeptFree, Room},
 };
 use awc_sys::{block::DeviceNumber, mounts::MountTable, space};
@@ -188,7 +188,7 @@ impl Reading {
     /// Whether the level was raised for lack of bytes, and enough are free again for it to fall.
     fn is_level_about_to_fall(&self) -> bool {
         matches!(self.cause, Some(Cause::FreeBytes(..)))
-            && self.figures.free_bytes > clear_of(self.thresholds.bytes[2])
+            && self.figures.free_bytes > recovery_threshold(self.thresholds.bytes[2])
     }
 
     fn admits(&self, work: Work) -> bool {
@@ -204,12 +204,14 @@ impl Reading {
         let above_reserve = self.figures.reserve_bytes.saturating_add(1);
         let room = |bytes, inodes| Room { bytes, inodes };
         // Reaching level 3 would refuse the rest of the same upload.
-        let clear = above_reserve.max(clear_of(level_3).saturating_add(1));
+        let clear = above_reserve.max(recovery_threshold(level_3).saturating_add(1));
         match (self.is_level_too_high(), self.cause) {
             (false, _) if self.admits(Work::New) && self.figures.free_bytes > level_3 => Vec::new(),
             (false, _) => vec![room(clear, 0), room(above_reserve, 0)],
             (true, Some(Cause::FreeBytes(..))) => vec![room(clear, 0)],
-            (true, Some(Cause::FreeInodes(_, floor))) => vec![room(clear, clear_of(floor) + 1)],
+            (true, Some(Cause::FreeInodes(_, floor))) => {
+                vec![room(clear, recovery_threshold(floor) + 1)]
+            }
             // Eviction does not help a volume whose level is high because it is slow.
             (true, _) => Vec::new(),
         }

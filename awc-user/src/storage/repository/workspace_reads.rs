@@ -80,12 +80,12 @@ impl Repository {
         let max_bytes = if ignores_quota { u64::MAX } else { quota };
         slot.run(move |token| {
             let (upper, out) = (&live.upper, ChannelWriter { out, token });
-            let is_disturbed = match &base {
+            let saw_changes = match &base {
                 Some(base) => export_upper(upper, base, &Handle::current(), out, max_bytes)?,
                 None => export_changes(upper, SnapshotId::of(&live.base), out, max_bytes)?,
             };
             live.check_intact()?;
-            Ok(is_disturbed)
+            Ok(saw_changes)
         })
     }
 

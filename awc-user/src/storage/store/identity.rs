@@ -6,6 +6,8 @@ use std::{fmt, str::FromStr};
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 
+use futures_util::future::try_join;
+
 use super::{StoreError, TenantStore, key::random};
 use awc_snapshot::envelope;
 

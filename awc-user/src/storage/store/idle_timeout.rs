@@ -11,14 +11,14 @@ tokio::task_local! {
     static LAST_ANSWER: Cell<Instant>;
 }
 
-/// Restarts the time limit of the enclosing [`while_answering`], if there is one.
+/// Restarts the time limit of the enclosing [`with_idle_timeout`], if there is one.
 pub(super) fn note_answer() {
     // The error only says that the caller set no such limit.
     let _ = LAST_ANSWER.try_with(|last| last.set(Instant::now()));
 }
 
 /// Runs `requests`, and cancels them once none has succeeded for `idle_timeout`.
-pub(crate) async fn while_answering<T>(
+pub(crate) async fn with_idle_timeout<T>(
     idle_timeout: Duration,
     requests: impl Future<Output = Result<T, StoreError>>,
 ) -> Result<T, StoreError> {

@@ -36,7 +36,7 @@ pub(crate) use diagnosis::{Finding, MAX_DIAGNOSIS_TIME, Verdict, diagnose};
 pub(crate) use error::{StoreError, is_transient};
 pub(crate) use gc::{Collected, Kept, Sweep};
 pub(crate) use identity::StoreId;
-pub(crate) use idle_timeout::while_answering;
+pub(crate) use idle_timeout::with_idle_timeout;
 pub(crate) use lease::{
     Checkpoint, Entry, Lease, LeaseError, Origin, Phase, RequestKey, Status, Terms, Token,
 };

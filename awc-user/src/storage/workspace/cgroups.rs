@@ -25,7 +25,7 @@ use crate::{disks::observe::Observer, tenant::TenantId};
 use awc_sys::{
     cgroup::{Hierarchy, MARKED_PREFIX, Mark, descend, write},
     mounts::MountTable,
-    process::spawn_vital,
+    process::spawn_critical,
     task::Task,
     tree,
 };
@@ -84,7 +84,7 @@ impl LazyCgroups {
             }
         }
         let reaper = cgroups.clone();
-        spawn_vital("cgroups", move || reaper.reap_for_ever())?;
+        spawn_critical("cgroups", move || reaper.reap_for_ever())?;
         Ok(started.insert(cgroups).clone())
     }
 

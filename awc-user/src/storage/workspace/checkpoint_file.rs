@@ -42,7 +42,7 @@ pub(super) struct CheckpointHeader {
 
 pub(super) struct CheckpointFile {
     pub header: CheckpointHeader,
-    pub ledger: Ledger,
+    pub inventory: Ledger,
 }
 
 impl CheckpointHeader {
@@ -67,7 +67,7 @@ impl CheckpointFile {
     /// ctime in memory, so a power cut before this daemon started may have kept a write without it.
     pub(super) fn for_proof(mut self) -> Self {
         if self.header.run != Some(*THIS_RUN) {
-            self.ledger.distrust_stamps();
+            self.inventory.distrust_stamps();
         }
         self
     }
@@ -75,7 +75,7 @@ impl CheckpointFile {
     fn encode(&self) -> io::Result<Vec<u8>> {
         let mut bytes = serde_json::to_vec(&self.header)?;
         bytes.push(b'\n');
-        bytes.extend(self.ledger.encode());
+        bytes.extend(self.inventory.encode());
         bytes.extend(blake3::hash(&bytes).as_bytes());
         Ok(bytes)
     }
@@ -83,10 +83,10 @@ impl CheckpointFile {
     fn decode(bytes: &[u8]) -> Option<Self> {
         let (body, _) =
             (bytes.split_last_chunk::<32>()).filter(|(body, sum)| blake3::hash(body) == **sum)?;
-        let (header, ledger) = body.split_at(body.iter().position(|&byte| byte == b'\n')?);
+        let (header, inventory) = body.split_at(body.iter().position(|&byte| byte == b'\n')?);
         let header: CheckpointHeader = serde_json::from_slice(header).ok()?;
-        let ledger = (header.version == VERSION).then(|| Ledger::decode(&ledger[1..]))??;
-        Some(Self { header, ledger })
+        let inventory = (header.version == VERSION).then(|| Ledger::decode(&inventory[1..]))??;
+        Some(Self { header, inventory })
     }
 }
 
@@ -147,6 +147,6 @@ impl WorkspaceDir {
             (Some(last), Effort::Glance) => last,
             (Some(last), Effort::Proof) => last.for_proof(),
         };
-        Ok(!last.ledger.matches(&self.read_upper(record)?, effort)?)
+        Ok(!last.inventory.matches(&self.read_upper(record)?, effort)?)
     }
 }

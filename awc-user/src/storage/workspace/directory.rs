@@ -31,6 +31,9 @@ use crate::storage::{lower::Owner, store::StoreId};
 use awc_snapshot::Attributes;
 use awc_sys::tree;
 
+pub(super) const UPPER: &str = "upper";
+pub(super) const WORK: &str = "work";
+
 const RECORD: &str = "record";
 const REMOVED: &str = "removed";
 const MOUNTED: &str = "mounted";
@@ -62,8 +65,8 @@ impl WorkspaceDir {
     }
 
     fn fill(&self, base: &BaseSnapshot, owner: Owner) -> io::Result<Record> {
-        make_private(&self.0.join("work"))?;
-        make_private(&self.0.join("upper"))?;
+        make_private(&self.0.join(WORK))?;
+        make_private(&self.0.join(UPPER))?;
         let upper = File::from(self.upper()?);
         copy_root_attributes(&upper, base, owner)?;
         let record = Record {
@@ -105,11 +108,11 @@ impl WorkspaceDir {
     }
 
     pub(super) fn upper(&self) -> io::Result<OwnedFd> {
-        tree::open(File::open(&self.0)?, c"upper")
+        tree::open(File::open(&self.0)?, UPPER)
     }
 
     pub(super) fn work(&self) -> io::Result<OwnedFd> {
-        tree::open(File::open(&self.0)?, c"work")
+        tree::open(File::open(&self.0)?, WORK)
     }
 
     pub(super) fn has_index(&self) -> bool {
@@ -128,7 +131,7 @@ impl WorkspaceDir {
             Ok(false)
         };
         // overlayfs keeps its own temporary files in the index too.
-        Ok(unless_missing(holds("upper", |_| true))?
+        Ok(unless_missing(holds(UPPER, |_| true))?
             || unless_missing(holds("work/index", |name| !name.starts_with(b"#")))?)
     }
 
@@ -158,8 +161,8 @@ impl WorkspaceDir {
         if fs::rename(self.0.join(RECORD), self.0.join(REMOVED)).is_ok() {
             directory.sync_all()?;
         }
-        tree::remove(&directory, c"upper")?;
-        tree::remove(&directory, c"work")?;
+        tree::remove(&directory, UPPER)?;
+        tree::remove(&directory, WORK)?;
         let state_files = [SAVING_NEW, SAVING, SAVED, MOUNTED_NEW, MOUNTED];
         for file in state_files.into_iter().chain([RECORD, REMOVED]) {
             unless_missing(fs::remove_file(self.0.join(file)))?;

@@ -22,6 +22,8 @@ use super::{
 use crate::{storage::store::Name, tenant::TenantId};
 use awc_sys::tree;
 
+pub(super) const WORKSPACES: &str = "workspaces";
+
 pub(super) struct Layout {
     /// Has no symlinks, as the mount table would show it.
     pub state_dir: PathBuf,
@@ -51,7 +53,7 @@ impl Layout {
 
     fn entries<T: FromStr>(&self, kind: fn(&FileType) -> bool) -> io::Result<Vec<(TenantId, T)>> {
         let mut all = Vec::new();
-        for tenant in names::<TenantId>(&self.state_dir.join("workspaces"), FileType::is_dir)? {
+        for tenant in names::<TenantId>(&self.state_dir.join(WORKSPACES), FileType::is_dir)? {
             let names = names(&self.tenant_dir(&tenant), kind)?.into_iter();
             all.extend(names.map(|name| (tenant.clone(), name)));
         }
@@ -59,7 +61,7 @@ impl Layout {
     }
 
     pub(super) fn was_used(&self) -> bool {
-        self.state_dir.join("workspaces").exists()
+        self.state_dir.join(WORKSPACES).exists()
     }
 
     pub(super) fn create_tenant_dir(&self, tenant: &TenantId) -> io::Result<()> {
@@ -94,7 +96,7 @@ impl Layout {
     }
 
     pub(super) fn tenant_dir(&self, tenant: &TenantId) -> PathBuf {
-        self.state_dir.join("workspaces").join(tenant.as_str())
+        self.state_dir.join(WORKSPACES).join(tenant.as_str())
     }
 }
 

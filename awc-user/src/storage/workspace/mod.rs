@@ -41,6 +41,7 @@ mod spare_links;
 #[cfg(test)]
 mod tests;
 mod unmount;
+mod upper_directories;
 
 use std::{
     collections::BTreeMap,
@@ -75,6 +76,7 @@ pub(crate) use self::{
     mount_target::Offer,
     recovery::{Service, Wiring},
     settings::{Allowance, Checkpointing, Count, Entry, Leasing, Settings},
+    upper_directories::WorkspaceRoot,
 };
 use crate::{
     disks::containment::Containment,

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::{join, try_join};
+use futures_util::future::join;
 use nix::unistd::{Uid, User};
 
 use super::{
@@ -18,12 +18,12 @@ use crate::{
     disks::observe::user_tenant,
     storage::lower::{Attachment, Owner},
     storage::repository::Blocks,
-    storage::store::{Name, Origin, StoreId, TenantStore},
+    storage::store::{Name, Origin},
     tenant::TenantId,
 };
 use awc_snapshot::{NodeId, Snapshot};
 use awc_sys::{
-    apart::with_own_descriptors,
+    isolation::with_own_descriptors,
     mounts::MountTable,
     overlay::{self, Failure, Layers, Overlay},
     peer::Peer,

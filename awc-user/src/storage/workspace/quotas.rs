@@ -3,7 +3,7 @@
 
 use super::{Count, Settings};
 use crate::{
-    quota::{Buckets, Ceiling, Held, Limit, Refusal, limits::*},
+    quota::{BoundedCounter, Buckets, Held, Limit, Refusal, limits::*},
     storage::repository::Slots,
     tenant::TenantId,
 };
@@ -12,8 +12,8 @@ pub(super) type Claim = Held<TenantId>;
 
 pub(super) struct Quotas {
     settings: Settings,
-    mounts: Ceiling<TenantId>,
-    workspaces: Ceiling<TenantId>,
+    mounts: BoundedCounter<TenantId>,
+    workspaces: BoundedCounter<TenantId>,
     pub checkpoints: Slots,
     rates: Buckets<TenantId>,
 }
@@ -22,8 +22,11 @@ impl Quotas {
     pub(super) fn new(settings: Settings) -> Self {
         let (all, each) = (&settings.host_mounts, settings.allowance.get());
         Self {
-            mounts: Ceiling::new((TENANT_MOUNTS, each.mounts.most), Some((MOUNTS, all.most))),
-            workspaces: Ceiling::new((TENANT_WORKSPACES, each.workspaces.most), None),
+            mounts: BoundedCounter::new(
+                (TENANT_MOUNTS, each.mounts.most),
+                Some((MOUNTS, all.most)),
+            ),
+            workspaces: BoundedCounter::new((TENANT_WORKSPACES, each.workspaces.most), None),
             checkpoints: Slots::new(CHECKPOINTS.key, settings.checkpointing.max_concurrent),
             rates: Buckets::new(MOUNT_RATE),
             settings,
@@ -62,12 +65,12 @@ impl Quotas {
 }
 
 fn claim(
-    ceiling: &Ceiling<TenantId>,
+    counter: &BoundedCounter<TenantId>,
     tenant: &TenantId,
     limit: &Limit,
     allowed: &Count,
 ) -> Result<Claim, Refusal> {
-    let claim = ceiling.claim_up_to(tenant, 1, allowed.most);
+    let claim = counter.claim_up_to(tenant, 1, allowed.most);
     claim.map_err(|refusal| match refusal.facts().limit == limit {
         true => refusal.set_by(&allowed.key),
         false => refusal,

@@ -4,7 +4,7 @@ use std::{io, mem, time::Duration};
 
 use tokio::runtime::{Builder, Handle};
 
-use crate::storage::store::{StoreError, while_answering};
+use crate::storage::store::{StoreError, with_idle_timeout};
 
 pub(super) const BRIEF_WAIT: Duration = Duration::from_secs(2);
 
@@ -53,7 +53,7 @@ impl Runtimes {
     ) -> Result<T, StoreError> {
         match wait {
             Wait::Full => self.block_on(call),
-            Wait::Brief => self.block_on(while_answering(BRIEF_WAIT, call)),
+            Wait::Brief => self.block_on(with_idle_timeout(BRIEF_WAIT, call)),
         }
     }
 }

@@ -6,9 +6,9 @@ use std::{fs, io::ErrorKind, os::fd::AsFd, path::Path};
 use super::{Error, Event, Lifecycle, Summary, Workspace, WorkspaceId, Workspaces};
 use crate::{storage::store::Name, tenant::TenantId};
 use awc_sys::{
-    apart::with_own_descriptors,
+    isolation::with_own_descriptors,
     mounts::{Mount, MountTable},
-    overlay::{self, EndWatch},
+    overlay::{self, UnmountWatch},
     unmount::unmount,
 };
 
@@ -68,7 +68,7 @@ impl Workspaces {
                     // Watching any directory but the overlay's root could wait for the lower. If
                     // the watch fails, the caller asks the kernel whether the upper is in use.
                     if watch && end.is_none() && mount.root == Path::new("/") {
-                        end = EndWatch::on(root).ok();
+                        end = UnmountWatch::on(root).ok();
                     }
                 });
                 unmounted.map_err(|error| Error::Busy {
@@ -82,7 +82,7 @@ impl Workspaces {
             // Removing the mount point detaches the copies that other namespaces inherited. There
             // may be no mount point, and one that stays does no harm.
             let _ = fs::remove_dir(self.layout.mount_point(&workspace.tenant, record.id));
-            Ok(end.is_some_and(EndWatch::has_ended))
+            Ok(end.is_some_and(UnmountWatch::has_ended))
         })?
     }
 

@@ -29,7 +29,7 @@ fn a_slow_link_carries_an_upload_and_a_download() {
     let mut download = Process::spawn(&mut reader.client(&["verify", "small"]));
     run(&mut import(&sandbox, &writer, "large", 6 * MIB));
     assert!(download.wait().success());
-    assert_eq!(downlink.struck(), 1);
+    assert_eq!(downlink.matched_requests(), 1);
     reader.awc(&["verify", "large"]);
 }
 

@@ -86,7 +86,7 @@ fn doctor_names_what_a_bucket_lacks_and_leaves_nothing_in_it() {
         assert_one_gap(&mut doctor(), gap, words);
         assert!(!s3.has("probes"), "{fault:?}");
     }
-    s3.proxy.heal();
+    s3.proxy.clear_fault();
 
     let wrong = start(&sandbox, s3.daemon().env("AWS_SECRET_ACCESS_KEY", "wrong"));
     assert_one_gap(

@@ -32,7 +32,7 @@ fn with_keys_a_variable_gives_the_endpoint_unless_the_file_does() {
         "base",
         1000,
     ));
-    assert_eq!(other.struck(), 0);
+    assert_eq!(other.matched_requests(), 0);
 
     // This check sends no request, so it comes first. If the daemon ignores the environment, the
     // test must stop here, before the next step would fall back to Amazon's address.
@@ -44,7 +44,7 @@ fn with_keys_a_variable_gives_the_endpoint_unless_the_file_does() {
     assert!(refused.log().contains("AWS_REGION"), "{}", refused.log());
 
     with_variable(S3::daemon_without_endpoint()).awc(&["verify", "base"]);
-    assert!(other.struck() > 0);
+    assert!(other.matched_requests() > 0);
 }
 
 /// Starts a mock instance metadata service that hands out the test bucket's keys. It listens on
@@ -92,7 +92,7 @@ fn with_instance_credentials_the_files_endpoint_wins() {
         "base",
         1000,
     ));
-    assert_eq!(other.struck(), 0);
+    assert_eq!(other.matched_requests(), 0);
 }
 
 #[test]

@@ -36,7 +36,10 @@ fn the_inode_limit_covers_all_workspaces_and_a_reload_raises_it() {
         let labels = [("tenant", "bob"), ("reason", "upper_inodes")];
         assert_eq!(scrape.value("awc_tenant_frozen", &labels), Some(1.0));
         assert_promtool_accepts(&sandbox, &scrape);
-        assert!(!mentions(&site.awc(ALICE, &["status"]), "upper_inodes\":5"));
+        assert!(!mentions(
+            &site.awc(ALICE, &["status"])["containment"],
+            "bob"
+        ));
         assert!(!mentions(&site.awc(ALICE, &["tenant", "show"]), "bob"));
 
         site.reload("inodes = 500", "inodes = 5000\nnonsense = 1", "refused");

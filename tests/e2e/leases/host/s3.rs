@@ -56,7 +56,7 @@ fn paused_at(fleet: &Fleet<'_>, method: &str, key: &str, args: &[&str]) -> Child
         .proxy
         .inject(Fault::Hold, &format!("{method} {PREFIX}/{key}"));
     let command = spawn(&fleet.a, args);
-    eventually("the request is held", || fleet.proxy.struck() > 0);
+    eventually("the request is held", || fleet.proxy.matched_requests() > 0);
     command
 }
 
@@ -119,13 +119,16 @@ fn lost_replies_and_conflicts(Fleet { a, b, proxy, .. }: &mut Fleet<'_>) {
         proxy.inject_once(fault, &records);
         write(&mount(a, &["base", "--name", name]), "work", name);
         assert_eq!(
-            (proxy.struck(), &lease(b, name)["generation"]),
+            (proxy.matched_requests(), &lease(b, name)["generation"]),
             (1, &1.into())
         );
 
         proxy.inject_once(fault, &records);
         let head = snapshot(&a.awc(&["checkpoint", name]));
-        assert_eq!((proxy.struck(), &lease(b, name)["head"]), (1, &head.into()));
+        assert_eq!(
+            (proxy.matched_requests(), &lease(b, name)["head"]),
+            (1, &head.into())
+        );
     }
     assert_eq!(b.awc(&["ls"])["snapshots"].as_array().unwrap().len(), 3);
 }
@@ -172,7 +175,7 @@ fn paused_holder(fleet: &mut Fleet<'_>) {
             head = snapshot(&listed(b, name));
         }
 
-        fleet.proxy.heal();
+        fleet.proxy.clear_fault();
         let output = checkpoint.wait_with_output().unwrap();
         assert!(
             String::from_utf8_lossy(&output.stderr).contains("cannot publish"),
@@ -221,7 +224,7 @@ fn doubt_and_revocation(Fleet { a, b, proxy, .. }: &mut Fleet<'_>) {
         lease(b, "job")["state"] == "EXPIRED"
     });
 
-    proxy.heal();
+    proxy.clear_fault();
     eventually("it is held again", || listed(a, "job")["lease"] == "held");
     assert!(lease(b, "job")["generation"].as_u64() > Some(1));
     eventually("the other is released", || {
@@ -267,7 +270,7 @@ fn paused_collector(fleet: &mut Fleet<'_>) {
     write(&job, "work", "b's");
     b.awc(&["checkpoint", "job", "--name=child"]);
     b.awc(&["rm", "job"]);
-    fleet.proxy.heal();
+    fleet.proxy.clear_fault();
     assert!(gc.wait_with_output().unwrap().status.success());
     assert_eq!(b.awc(&["gc"])["snapshots"], 1);
     a.awc(&["verify", "child"]);
@@ -282,7 +285,7 @@ fn paused_import(fleet: &mut Fleet<'_>) {
         let import = paused_at(fleet, "PUT", "uploads/", &import);
         let collected = fleet.b.awc(&["gc", "--abandon-after", after]);
         assert_eq!(collected["unfinished_uploads"], u64::from(survives));
-        fleet.proxy.heal();
+        fleet.proxy.clear_fault();
         assert_eq!(
             import.wait_with_output().unwrap().status.success(),
             survives

@@ -13,7 +13,7 @@ use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
 
 use crate::output::warn;
 use awc_protocol::client::{CONTAINMENT, Client};
-use awc_protocol::containment::{PROMISED_FOR, Room};
+use awc_protocol::containment::{GRANT_LIFETIME, Room};
 use awc_sys::mounts::MountTable;
 use awc_sys::seccomp::{Allocation, Listener};
 
@@ -51,7 +51,7 @@ impl FallocateGuard {
             let earlier = unused.take_if(|(earlier, _)| call.repeats(earlier));
             let granted_at = earlier
                 .map(|(_, at)| at)
-                .filter(|at| at.elapsed() < PROMISED_FOR);
+                .filter(|at| at.elapsed() < GRANT_LIFETIME);
             let verdict = match granted_at.map_or_else(|| ask(client, &call), |_| Some(GRANTED)) {
                 Some(Room { granted: true, .. }) => Ok(()),
                 Some(refusal) => {

@@ -28,7 +28,7 @@ impl TarImport {
         let store = &self.0;
         let snapshot = match store.import(tar, Limits::default()) {
             Ok(imported) => store.open(imported.snapshot.id),
-            Err(Error::Entry { .. } | Error::Limit(_)) => return None,
+            Err(Error::BadEntry { .. } | Error::Limit(_)) => return None,
             Err(error) => panic!("the reader accepts this tar, and the import says: {error}"),
         };
         store.run(snapshot.verify());

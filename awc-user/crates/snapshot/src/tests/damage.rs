@@ -2,7 +2,7 @@
 
 use std::io;
 
-use awc_sys::meter::within;
+use awc_sys::alloc_meter::within;
 use bytes::Bytes;
 use zerocopy::{FromBytes, IntoBytes};
 

@@ -10,7 +10,7 @@ mod size_fields;
 
 use std::{iter, path::Path, process::Command};
 
-use awc_sys::meter::Meter;
+use awc_sys::alloc_meter::Meter;
 use tempfile::TempDir;
 
 use crate::{
@@ -19,7 +19,7 @@ use crate::{
     *,
 };
 
-/// Without this allocator, `awc_sys::meter::within` measures nothing and cannot fail.
+/// Without this allocator, `awc_sys::alloc_meter::within` measures nothing and cannot fail.
 #[global_allocator]
 static ALLOCATOR: Meter = Meter;
 

@@ -50,9 +50,9 @@ pub(super) struct UpperScan {
 #[derive(Clone, Copy, Default)]
 pub struct Pass {
     /// The bytes that were read from files that a further pass need not read again.
-    pub settled_bytes: u64,
+    pub stable_bytes: u64,
     /// Whether the upper changed during the pass, so that it may never have been as it was read.
-    pub is_disturbed: bool,
+    pub saw_changes: bool,
     /// The number of sockets and devices, which no snapshot holds.
     pub dropped: u64,
 }
@@ -216,7 +216,7 @@ impl<'a, 'u, S: BlockSource> Capture<'a, 'u, S> {
         }
         (self.scan, self.began) = (scan, began);
         Ok(Pass {
-            is_disturbed: walk.is_disturbed || reader.pass.is_disturbed,
+            saw_changes: walk.saw_changes || reader.pass.saw_changes,
             dropped: walk.dropped,
             ..reader.pass
         })

@@ -103,19 +103,19 @@ impl ContentReader<'_, '_> {
         let is_stable = is_unchanged
             && !has_writers
             && item.stamp.is_before(now)
-            && self.upper.stamps_every_write;
+            && self.upper.mmap_writes_update_ctime;
         let content = FileContent::new(item.stamp, is_stable, opened.size, extents);
-        self.pass.is_disturbed |= !is_unchanged;
+        self.pass.saw_changes |= !is_unchanged;
         if is_stable {
-            self.pass.settled_bytes += content.data_bytes();
+            self.pass.stable_bytes += content.data_bytes();
         }
         // A writer that uses a shared mapping can be detected only by reading the file twice.
         if has_writers && earlier.is_none_or(|earlier| earlier.digest != content.digest) {
             let mut buffer = Vec::new();
             for extent in &content.extents {
                 check()?;
-                self.pass.is_disturbed =
-                    self.pass.is_disturbed || !opened.is_unchanged_at(extent, &mut buffer)?;
+                self.pass.saw_changes =
+                    self.pass.saw_changes || !opened.is_unchanged_at(extent, &mut buffer)?;
             }
         }
         Ok(content)

@@ -28,7 +28,7 @@ pub fn export_upper<S: BlockSource>(
     out: impl Write,
     max_bytes: u64,
 ) -> Result<bool, Error> {
-    let (base, mut is_disturbed) = (base.for_one_pass(), false);
+    let (base, mut saw_changes) = (base.for_one_pass(), false);
     let mut view = View::new(&base, Some(upper))?;
     with_quota(out, max_bytes, |mut tar| {
         let mut first_names = FirstNames::new();
@@ -54,13 +54,13 @@ pub fn export_upper<S: BlockSource>(
                         Some(name) => entry.kind = EntryKind::HardLink(name),
                         None => entry.xattrs = xattrs,
                     }
-                    is_disturbed |= !write_item(upper, &mut tar, entry, item)?;
+                    saw_changes |= !write_item(upper, &mut tar, entry, item)?;
                 }
             }
         }
         tar.finish()
     })?;
-    Ok(is_disturbed || view.is_disturbed())
+    Ok(saw_changes || view.saw_changes())
 }
 
 /// Sets the entry's kind and writes it. Returns whether the item stayed unchanged meanwhile.

@@ -51,13 +51,13 @@ pub struct Upper {
     /// overlayfs's `work/index` directory, which exists only after the first mount.
     index: Option<OwnedFd>,
     mapping: Shown,
-    stamps_every_write: bool,
+    mmap_writes_update_ctime: bool,
 }
 
 impl Upper {
     pub fn new(root: OwnedFd, index: Option<OwnedFd>, mapping: Shown) -> io::Result<Self> {
         Ok(Self {
-            stamps_every_write: inode::stamps_every_write(&root)?,
+            mmap_writes_update_ctime: inode::mmap_writes_update_ctime(&root)?,
             root,
             index,
             mapping,

@@ -156,8 +156,8 @@ impl<'a, S: BlockSource> View<'a, S> {
         Ok(digest.finish())
     }
 
-    pub(super) fn is_disturbed(&self) -> bool {
-        matches!(&self.upper, Some((_, walk)) if walk.is_disturbed)
+    pub(super) fn saw_changes(&self) -> bool {
+        matches!(&self.upper, Some((_, walk)) if walk.saw_changes)
     }
 
     fn upper(&self) -> &Upper {

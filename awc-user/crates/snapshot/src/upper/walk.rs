@@ -46,7 +46,7 @@ pub(super) struct UpperWalk<'a> {
     entered: HashSet<Inode>,
     buffer: Vec<u8>,
     /// Whether anything was seen to change since `began`.
-    pub is_disturbed: bool,
+    pub saw_changes: bool,
     /// The number of sockets and devices so far.
     pub dropped: u64,
     /// The walk fails if it would list more names than this.
@@ -63,7 +63,7 @@ impl<'a> UpperWalk<'a> {
             open: None,
             entered: HashSet::new(),
             buffer: Vec::new(),
-            is_disturbed: false,
+            saw_changes: false,
             dropped: 0,
             names_left: usize::MAX,
         }
@@ -108,7 +108,7 @@ impl<'a> UpperWalk<'a> {
             let Some(directory) =
                 open.map_or_else(|| self.upper.open(inode), |open| Ok(Some(open)))?
             else {
-                self.is_disturbed = true;
+                self.saw_changes = true;
                 continue;
             };
             let found = self.read_item(&directory, &name)?;
@@ -131,7 +131,7 @@ impl<'a> UpperWalk<'a> {
                         .push((directory.inode.clone(), names.into_iter()));
                     self.open = Some(open);
                 }
-                _ => (item, self.is_disturbed) = (None, true),
+                _ => (item, self.saw_changes) = (None, true),
             }
         }
         Ok(WalkStep { depth, name, item })
@@ -147,7 +147,7 @@ impl<'a> UpperWalk<'a> {
             (self.names_left.checked_sub(names.len())).ok_or(ErrorKind::QuotaExceeded)?;
         names.sort_unstable();
         names.dedup();
-        self.is_disturbed |= ChangeStamp::of(&fs::fstat(directory)?).is_since(self.began);
+        self.saw_changes |= ChangeStamp::of(&fs::fstat(directory)?).is_since(self.began);
         Ok(names)
     }
 
@@ -159,13 +159,13 @@ impl<'a> UpperWalk<'a> {
     ) -> io::Result<Option<Option<Arc<UpperItem>>>> {
         let status = match fs::statat(&directory, name, AtFlags::SYMLINK_NOFOLLOW) {
             Err(Errno::NOENT) => {
-                self.is_disturbed = true;
+                self.saw_changes = true;
                 return Ok(None);
             }
             status => status?,
         };
         let stamp = ChangeStamp::of(&status);
-        self.is_disturbed |= stamp.is_since(self.began);
+        self.saw_changes |= stamp.is_since(self.began);
         match FileType::from_raw_mode(status.st_mode) {
             FileType::CharacterDevice if status.st_rdev == 0 => return Ok(Some(None)),
             FileType::CharacterDevice | FileType::BlockDevice | FileType::Socket => {
@@ -186,7 +186,7 @@ impl<'a> UpperWalk<'a> {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
             inode => UpperItem::read(self.upper, inode?, &mut self.buffer)?.map(Arc::new),
         };
-        self.is_disturbed |= item.as_ref().is_none_or(|item| item.stamp != stamp);
+        self.saw_changes |= item.as_ref().is_none_or(|item| item.stamp != stamp);
         if let (Some(cache), Some(item)) = (&mut self.cache, &item)
             && item.stamp.is_before(now)
         {

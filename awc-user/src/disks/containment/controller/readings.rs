@@ -14,7 +14,7 @@ use crate::disks::containment::{
 };
 use crate::{disks::pressure::Level, tenant::TenantId};
 use awc_sys::block::DeviceNumber;
-use awc_sys::process::{monotonic, spawn_vital};
+use awc_sys::process::{monotonic, spawn_critical};
 
 impl Controller {
     pub(super) fn retain_volumes(&mut self, watched: &[DeviceNumber]) {
@@ -157,7 +157,7 @@ impl Controller {
                 });
                 report_scan(&handle, scanned, found);
             };
-            if let Err(error) = spawn_vital("scan", scan) {
+            if let Err(error) = spawn_critical("scan", scan) {
                 report_scan(&self.handle, tenant.clone(), Err(error));
             }
         }

@@ -13,7 +13,7 @@ use awc_sys::space::Space;
 /// Recent growth decays by half in this time.
 const HALF_LIFE: Duration = Duration::from_secs(7);
 /// Space that was granted to an `fallocate` is set aside for this long, or until it is allocated.
-pub(crate) const PROMISED_FOR: Duration = Duration::from_secs(1);
+pub(crate) const GRANT_LIFETIME: Duration = Duration::from_secs(1);
 
 /// A volume's free bytes or inodes, with the two thresholds between which tenants are frozen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -173,7 +173,7 @@ impl Growth {
     }
 
     pub(crate) fn grant(&mut self, now: Duration, amount: u64) {
-        self.grants.push((now + PROMISED_FOR, amount));
+        self.grants.push((now + GRANT_LIFETIME, amount));
     }
 
     /// What the tenant has been granted or has written, and no reading of the volume shows yet.

@@ -12,7 +12,7 @@ use std::ops::{Index, IndexMut};
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::estimate::{Estimate, ScanTiming, ScanTrigger};
-pub(crate) use self::growth::PROMISED_FOR;
+pub(crate) use self::growth::GRANT_LIFETIME;
 pub(super) use self::growth::{Growth, Headroom, Interval};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -214,7 +214,7 @@ mod tests {
             }
             body.resize(length, 0);
             let sealed = envelope::seal(MAGIC, &body);
-            match awc_sys::meter::within(1024, || Entry::decode(&sealed, 1, "lease")) {
+            match awc_sys::alloc_meter::within(1024, || Entry::decode(&sealed, 1, "lease")) {
                 Ok(record) => {
                     prop_assert_eq!(record.encode(), sealed);
                     let next = Entry::after(Some(&record)).unwrap();

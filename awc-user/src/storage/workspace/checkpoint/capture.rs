@@ -37,22 +37,22 @@ impl Job<'_> {
         let last_manifest = last.as_ref().map(|last| &last.header.manifest[..]);
         let reopen = |manifest| bulk.block_on(repository.reopen(tenant, manifest));
         let earlier = last_manifest.map(reopen).transpose()?;
-        let ledger = last.as_ref().map(|last| &last.ledger);
+        let inventory = last.as_ref().map(|last| &last.inventory);
         let mut builds_on = vec![&record.manifest[..]];
         builds_on.extend(last_manifest);
         // This cannot overlap the capture, because its answer decides which chunks are reused.
         let loss = workspaces.find_loss(tenant, &builds_on)?;
-        let reuse = match (&loss, earlier.as_ref().zip(ledger)) {
+        let reuse = match (&loss, earlier.as_ref().zip(inventory)) {
             (Some(loss), _) => {
                 tracing::warn!(%tenant, workspace = %name, "{loss}; uploading the whole upper");
                 Reuse::Nothing
             }
-            (None, Some((earlier, ledger))) => Reuse::BaseAnd(earlier, ledger),
+            (None, Some((earlier, inventory))) => Reuse::BaseAnd(earlier, inventory),
             (None, None) => Reuse::Base,
         };
         let mut capture = Capture::begin(&upper, &base, reuse, upload, repository.limits(), check)?;
         for _ in 0..UNFROZEN_PASSES {
-            if capture.pass(check)?.settled_bytes < QUICK_PASS_BYTES {
+            if capture.pass(check)?.stable_bytes < QUICK_PASS_BYTES {
                 break;
             }
         }
@@ -72,9 +72,9 @@ impl Job<'_> {
             let Some(plan) = capture.plan()? else {
                 continue;
             };
-            capture.sync_upper(ledger)?;
-            let (mut upload, manifest, ledger) = capture.finish(plan, parent)?;
-            let header = CheckpointHeader::new(record, &manifest.encode(), !pass.is_disturbed);
+            capture.sync_upper(inventory)?;
+            let (mut upload, manifest, inventory) = capture.finish(plan, parent)?;
+            let header = CheckpointHeader::new(record, &manifest.encode(), !pass.saw_changes);
             // The tenant may have replaced or deleted every file that the loss touches.
             if loss.is_some() {
                 upload.wait_for_packs()?;
@@ -88,7 +88,7 @@ impl Job<'_> {
                 dropped: pass.dropped,
                 ..Receipt::default()
             };
-            return Ok((upload, CheckpointFile { header, ledger }, result));
+            return Ok((upload, CheckpointFile { header, inventory }, result));
         }
         Err(Error::Tangled(name.clone()))
     }

@@ -179,9 +179,9 @@ fn a_writer_that_is_not_frozen_is_reported_and_breaks_nothing() {
     thread::scope(|scope| {
         scope.spawn(|| {
             let started = std::time::Instant::now();
-            for round in (0u64..)
-                .take_while(|_| !is_done.load(Relaxed) && started.elapsed() < awc_tests::patience())
-            {
+            for round in (0u64..).take_while(|_| {
+                !is_done.load(Relaxed) && started.elapsed() < awc_tests::test_timeout()
+            }) {
                 big.set_len(round % 2 * 2 * MIB).unwrap();
                 big.write_all_at(&round.to_le_bytes(), 0).unwrap();
                 fs::create_dir_all(live.join("a/b")).unwrap();

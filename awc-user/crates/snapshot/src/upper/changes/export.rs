@@ -20,7 +20,7 @@ pub fn export_changes(
     out: impl Write,
     max_bytes: u64,
 ) -> Result<bool, Error> {
-    let (mut walk, mut is_disturbed) = (UpperWalk::new(upper, Tick::next(), None), false);
+    let (mut walk, mut saw_changes) = (UpperWalk::new(upper, Tick::next(), None), false);
     let index = walk.index()?;
     let shared: HashSet<_> = index.iter().map(|(_, item)| &item.inode).collect();
     let mut unnamed = shared.clone();
@@ -47,16 +47,16 @@ pub fn export_changes(
                 entry = TarEntry::new(&path, EntryKind::HardLink(first), item.attributes);
             }
             unnamed.remove(&item.inode);
-            is_disturbed |= !write_item(upper, &mut tar, entry, &item)?;
+            saw_changes |= !write_item(upper, &mut tar, entry, &item)?;
         }
         for (id, item) in (index.iter()).filter(|(_, item)| unnamed.contains(&item.inode)) {
             let mut entry = entry_of(format!(".wh..wh.link-{}", id.get()).as_bytes(), item, true);
             entry.xattrs.insert(UNNAMED.into(), b"y".into());
-            is_disturbed |= !write_item(upper, &mut tar, entry, item)?;
+            saw_changes |= !write_item(upper, &mut tar, entry, item)?;
         }
         tar.finish()
     })?;
-    Ok(is_disturbed || walk.is_disturbed)
+    Ok(saw_changes || walk.saw_changes)
 }
 
 /// Returns the entry for an item, with a placeholder kind that [`write_item`] replaces.

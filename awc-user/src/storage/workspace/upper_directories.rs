@@ -7,15 +7,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use super::{
+    directory::{UPPER, WORK},
+    layout::WORKSPACES,
+    record::SOURCE_PREFIX,
+};
 use crate::disks::containment::{Layer, LayerVisitor, UpperDirectories, unless_gone};
 use crate::tenant::TenantId;
 use awc_sys::{mounts::Mount, tree};
-
-const WORKSPACES: &str = "workspaces";
-const UPPER: &str = "upper";
-const WORK: &str = "work";
-/// The source of every workspace's mount starts with this.
-const SOURCE_PREFIX: &str = "awc:";
 
 /// The directory `workspaces` in the state directory. It has `<tenant>/<name>/{upper,work}`.
 pub(crate) struct WorkspaceRoot(PathBuf);
