@@ -24,7 +24,7 @@ mod tenant;
 
 #[cfg(test)]
 #[global_allocator]
-static ALLOCATOR: awc_sys::alloc_meter::Meter = awc_sys::alloc_meter::Meter;
+static ALLOCATOR: awc_sys::alloc_meter::MeteredAllocator = awc_sys::alloc_meter::MeteredAllocator;
 
 #[cfg(not(fuzzing))]
 #[doc(hidden)]

@@ -7,22 +7,22 @@ use crate::quota::Rate;
 
 /// A limit on all tenants together, and a limit on each tenant.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Shared {
+pub(crate) struct SharedLimit {
     pub all: u64,
     pub each: u64,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Api {
-    pub connections: Shared,
+    pub connections: SharedLimit,
     pub refused_connections: usize,
     pub read_timeout: Duration,
     pub write_timeout: Duration,
     pub request_bytes: u64,
-    pub buffered_bytes: Shared,
+    pub buffered_bytes: SharedLimit,
     pub operations_per_tenant: u64,
-    pub waiters: Shared,
-    pub keys: Shared,
+    pub waiters: SharedLimit,
+    pub keys: SharedLimit,
     pub key_retention: Duration,
 }
 
@@ -37,7 +37,7 @@ impl Api {
         let counts = |key: &str, all, each: u64, most| {
             let all = api.within(key, all, 1..=most)?;
             let each = api.within(&format!("{key}_per_tenant"), each.min(all), 1..=all)?;
-            Ok(Shared { all, each })
+            Ok(SharedLimit { all, each })
         };
         let timeout = |key| {
             let range = Duration::from_millis(100)..=Duration::from_hours(1);
@@ -56,7 +56,7 @@ impl Api {
             read_timeout: timeout("read_timeout")?,
             write_timeout: timeout("write_timeout")?,
             request_bytes,
-            buffered_bytes: Shared { all, each },
+            buffered_bytes: SharedLimit { all, each },
             operations_per_tenant: api.within("max_operations_per_tenant", 10_000, operations)?,
             waiters: counts("max_waiters", 1024, 128, 65_536)?,
             keys: counts("max_idempotency_keys", 100_000, 10_000, 10_000_000)?,

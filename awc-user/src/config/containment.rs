@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::{Invalid, Section, Tenant};
-use crate::disks::containment::{Bound, Entry, Limits, Settings};
+use crate::disks::containment::{Entry, Limits, Settings, UpperLimit};
 
 pub(super) fn read(root: &Section<'_>, tenants: &[Tenant]) -> Result<Settings, Invalid> {
     let limits = read_limits(&root.section("quota")?, &Limits::default())?;
@@ -29,11 +29,11 @@ pub(super) fn read(root: &Section<'_>, tenants: &[Tenant]) -> Result<Settings, I
 
 fn read_limits(section: &Section<'_>, inherited: &Limits) -> Result<Limits, Invalid> {
     let zero = "0 would stop every write; for no limit, remove this key";
-    let bound = |name, most: Option<u64>, inherited: &Option<Bound>| {
+    let bound = |name, most: Option<u64>, inherited: &Option<UpperLimit>| {
         let key = section.key(name);
         match most {
             Some(0) => Err(section.invalid(name, zero)),
-            Some(most) => Ok(Some(Bound { most, key })),
+            Some(most) => Ok(Some(UpperLimit { max: most, key })),
             None => Ok(inherited.clone()),
         }
     };

@@ -59,7 +59,7 @@ fn rules(history: &Section<'_>) -> Result<Vec<RetentionRule>, Invalid> {
     let mut rules: Vec<RetentionRule> = Vec::new();
     for entry in history.list("retention")? {
         let kind = entry.optional::<String>("kind")?;
-        let kind = kind.as_deref().map(Kind::of_event).transpose();
+        let kind = kind.as_deref().map(Kind::parse_event).transpose();
         let rule = RetentionRule {
             tenant: entry.optional("tenant")?,
             kind: kind.map_err(|problem| entry.invalid("kind", problem))?,

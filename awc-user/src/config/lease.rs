@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::{Invalid, Section};
-use crate::storage::workspace::Leasing;
+use crate::storage::workspace::LeaseTimings;
 
 const YEAR: u64 = 365 * 24 * 3600;
 
-pub(super) fn read(root: &Section<'_>, key_retention: Duration) -> Result<Leasing, Invalid> {
+pub(super) fn read(root: &Section<'_>, key_retention: Duration) -> Result<LeaseTimings, Invalid> {
     let seconds = |section: &Section<'_>, key, default| {
         let seconds = section.within(key, default, 1..=YEAR);
         seconds.map(Duration::from_secs)
@@ -25,7 +25,7 @@ pub(super) fn read(root: &Section<'_>, key_retention: Duration) -> Result<Leasin
             format!("renew_interval_seconds ({renew}) must be below expiry_seconds ({expiry})");
         return Err(lease.invalid(key, problem));
     }
-    Ok(Leasing {
+    Ok(LeaseTimings {
         renew_interval,
         expiry,
         disconnected_grace: seconds(&lease, "disconnected_grace_seconds", 60)?,

@@ -27,7 +27,7 @@ use std::{
 
 use self::section::{Document, Section};
 pub(crate) use self::{
-    admission::{Api, Governor, Shared},
+    admission::{Api, Governor, SharedLimit},
     section::{Invalid, Setting},
     tenants::{Tenant, TenantTable},
     volumes::Volumes,

@@ -32,7 +32,7 @@ impl Config {
     pub(crate) fn replace_with(&self, newer: &Self) -> Vec<String> {
         self.containment.replace_with(&newer.containment);
         (self.workspaces.tenants).replace_with(&newer.workspaces.tenants);
-        (self.workspaces.allowance).replace_with(&newer.workspaces.allowance);
+        (self.workspaces.limits).replace_with(&newer.workspaces.limits);
         (self.repository.quotas.store_bytes).replace_with(&newer.repository.quotas.store_bytes);
         // The tenants are replaced last, so that a new tenant finds its limits in place.
         self.tenants.replace_with(&newer.tenants);

@@ -85,7 +85,7 @@ impl Config {
         let Err(disorder) = reserve.check(total_bytes) else {
             return Ok(());
         };
-        let key = format!("{table}.{}", THRESHOLD_KEYS[disorder.blamed]);
+        let key = format!("{table}.{}", THRESHOLD_KEYS[disorder.key_index]);
         Err(Setting::invalid(&self.settings.get(), &key, disorder))
     }
 }

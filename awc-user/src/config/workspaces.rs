@@ -5,23 +5,25 @@ use std::collections::HashMap;
 use super::{Invalid, Section, Tenant, admission::read_rate, values::CgroupPath};
 use crate::{
     quota::Rate,
-    storage::workspace::{Allowance, Checkpointing, Count, Entry, Leasing, Settings},
+    storage::workspace::{
+        CheckpointSettings, CountLimit, Entry, LeaseTimings, Settings, TenantLimits,
+    },
 };
 
 pub(super) fn read(
     root: &Section<'_>,
     tenants: &[Tenant],
-    leasing: Leasing,
+    leasing: LeaseTimings,
 ) -> Result<Settings, Invalid> {
     let cgroups = root.section("cgroups")?;
     let CgroupPath(cgroup_parent) = cgroups.or("parent", CgroupPath("awc".into()))?;
     let quota = root.section("quota")?;
-    let default = |most| Count {
-        most,
+    let default = |most| CountLimit {
+        max: most,
         key: String::new(),
     };
     let host_mounts = read_count(&quota, "max_mounts_per_host", &default(256))?;
-    let defaults = Allowance {
+    let defaults = TenantLimits {
         mounts: default(64),
         workspaces: default(1024),
         rate: Rate {
@@ -36,7 +38,7 @@ pub(super) fn read(
             uids: tenant.uids.clone(),
             cgroups: tenant.cgroups.clone(),
             freeze: tenant.freeze,
-            allowance: read_allowance(&section, &allowance)?,
+            limits: read_allowance(&section, &allowance)?,
         };
         Ok((tenant.name.clone(), entry))
     };
@@ -47,31 +49,38 @@ pub(super) fn read(
         host_mounts,
         leasing,
         checkpointing: read_checkpointing(&root.section("checkpoint")?)?,
-        allowance: allowance.into(),
+        limits: allowance.into(),
     })
 }
 
-fn read_checkpointing(section: &Section<'_>) -> Result<Checkpointing, Invalid> {
+fn read_checkpointing(section: &Section<'_>) -> Result<CheckpointSettings, Invalid> {
     let seconds: u32 = section.within("freeze_timeout_seconds", 10, 1..=u32::MAX)?;
-    Ok(Checkpointing {
+    Ok(CheckpointSettings {
         max_concurrent: section.within("max_concurrent", 4, 1..=u32::MAX)?,
         freeze_timeout: std::time::Duration::from_secs(seconds.into()),
     })
 }
 
-fn read_allowance(section: &Section<'_>, inherited: &Allowance) -> Result<Allowance, Invalid> {
+fn read_allowance(
+    section: &Section<'_>,
+    inherited: &TenantLimits,
+) -> Result<TenantLimits, Invalid> {
     let rate_keys = ["max_mount_rate_per_second", "max_mount_burst"];
-    Ok(Allowance {
+    Ok(TenantLimits {
         mounts: read_count(section, "max_mounts_per_tenant", &inherited.mounts)?,
         workspaces: read_count(section, "max_workspaces_per_tenant", &inherited.workspaces)?,
         rate: read_rate(section, rate_keys, &inherited.rate)?,
     })
 }
 
-fn read_count(section: &Section<'_>, name: &str, inherited: &Count) -> Result<Count, Invalid> {
-    let most: u32 = section.or(name, inherited.most.try_into().unwrap_or(0))?;
-    Ok(Count {
-        most: if most == 0 { u64::MAX } else { most.into() },
+fn read_count(
+    section: &Section<'_>,
+    name: &str,
+    inherited: &CountLimit,
+) -> Result<CountLimit, Invalid> {
+    let most: u32 = section.or(name, inherited.max.try_into().unwrap_or(0))?;
+    Ok(CountLimit {
+        max: if most == 0 { u64::MAX } else { most.into() },
         key: section.key_in_force(name, &inherited.key),
     })
 }

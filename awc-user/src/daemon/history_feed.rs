@@ -31,8 +31,8 @@ impl HistoryFeed {
             IncidentTracker::new(host.history.recorder.clone()),
             sample(&host),
         );
-        (host.history).count_from(readings::totals(&host, &sample.tenants));
-        tracker.look(&sample, &[]);
+        (host.history).set_usage_baseline(readings::totals(&host, &sample.tenants));
+        tracker.observe(&sample, &[]);
         let this = Self {
             tracker: Arc::new(Mutex::new((tracker, 0))),
             host,
@@ -57,7 +57,7 @@ impl HistoryFeed {
             tracing::warn!("some clients are still waiting, and are cut off");
         }
         self.look(true).await;
-        history.recorder.settle(STOP_TIMEOUT).await;
+        history.recorder.flush(STOP_TIMEOUT).await;
     }
 
     async fn run(self) {
@@ -81,7 +81,7 @@ impl HistoryFeed {
                 recent.latest.range(old..).cloned().collect()
             };
             let sample = sample(&host);
-            let pause = tracker.look(&sample, &changes);
+            let pause = tracker.observe(&sample, &changes);
             (host.history).roll_up(|| readings::totals(&host, &sample.tenants), is_last);
             pause
         };

@@ -61,7 +61,7 @@ use crate::{
     },
     history::{History, Recorder},
     service::{Admission, Coverage, Host, Members, RecentTransitions},
-    state::{Keeper, State},
+    state::{DatabaseMonitor, State},
     storage::{
         repository::Repository,
         store::StoreError,
@@ -107,7 +107,7 @@ async fn run(
     let config = Arc::new(config);
     raise_descriptor_limit()?;
     let (report, report_watch) = watch::channel(Arc::default());
-    let (database, state) = Keeper::new(config.state.clone());
+    let (database, state) = DatabaseMonitor::new(config.state.clone());
     let Signals {
         claimed,
         held,
@@ -263,7 +263,7 @@ async fn start_threads(
         observer: observer.clone(),
     };
     Ok(Host {
-        workspaces: workspace::Service::start(wiring, takeover.lowers.clone()),
+        workspaces: workspace::WorkspacesHandle::start(wiring, takeover.lowers.clone()),
         repository,
         containment,
         reload_warning: Default::default(),

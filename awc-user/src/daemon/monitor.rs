@@ -18,7 +18,7 @@ use super::{
 };
 use crate::disks::{
     containment::Containment,
-    observe::{Moment, Observer},
+    observe::{Observer, StallSample},
     pressure::{Policy, Report, WINDOW},
 };
 use awc_sys::{
@@ -158,7 +158,7 @@ impl Monitor {
                 }
             }
         }
-        (self.wiring.containment).watching(self.volumes.keys().copied().collect());
+        (self.wiring.containment).set_volumes(self.volumes.keys().copied().collect());
         for gone in before.values() {
             tracing::info!(volume = ?gone.watched.volume.mount.point, "no longer watching");
         }
@@ -183,13 +183,13 @@ impl Monitor {
             .map(|volume| &volume.watched.volume)
             .collect();
         let moments = match &self.wiring.observer {
-            Some(observer) => observer.moments(&volumes, self.wiring.policy.stall_threshold),
+            Some(observer) => observer.stall_samples(&volumes, self.wiring.policy.stall_threshold),
             None => vec![None; volumes.len()],
         };
         if moments
             .iter()
             .flatten()
-            .any(|&moment| moment != Moment::default())
+            .any(|&moment| moment != StallSample::default())
         {
             self.fast_until = now + WINDOW;
         }
@@ -233,12 +233,12 @@ impl Monitor {
         let silent = (self.volumes.values()).filter(|volume| volume.is_silent(is_overdue));
         let report = Arc::new(Report {
             volumes,
-            silent: silent.map(|volume| volume.watched.volume.path()).collect(),
+            unresponsive: silent.map(|volume| volume.watched.volume.path()).collect(),
             transitions: self.transitions,
         });
         self.wiring.report.send_if_modified(|shown| {
             let earlier = std::mem::replace(shown, report);
-            shown.is_news_after(&earlier)
+            shown.should_wake_watchers(&earlier)
         });
     }
 }

@@ -49,7 +49,7 @@ fn reload(file: Option<PathBuf>, host: &Host) -> Result<Vec<String>, String> {
         Config::load(Some(&file)).map_err(|error| format!("{}: {error}", file.display()))?;
     let waiting = host.config.replace_with(&newer);
     if let Some(observer) = &host.observer {
-        observer.rename(newer.observe.tenants);
+        observer.set_subtrees(newer.observe.tenants);
     }
     host.containment.settings_changed();
     Ok(waiting)

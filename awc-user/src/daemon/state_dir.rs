@@ -14,7 +14,7 @@ use std::{
 
 use tokio::sync::{oneshot, watch};
 
-use crate::{disks::pressure::Report, state::Keeper};
+use crate::{disks::pressure::Report, state::DatabaseMonitor};
 use awc_protocol::fallback_socket::{FallbackSocket, Taken, is_out_of_space};
 use awc_sys::process::spawn_critical;
 
@@ -45,7 +45,7 @@ pub(super) struct Signals {
 
 pub(super) fn start(
     path: PathBuf,
-    database: Keeper,
+    database: DatabaseMonitor,
     report: watch::Receiver<Arc<Report>>,
 ) -> io::Result<Signals> {
     let (claim, claimed) = oneshot::channel();
@@ -65,7 +65,7 @@ pub(super) fn start(
 
 fn run(
     path: &Path,
-    database: &Keeper,
+    database: &DatabaseMonitor,
     report: &watch::Receiver<Arc<Report>>,
     claimed: oneshot::Sender<()>,
     held: watch::Sender<bool>,
@@ -93,7 +93,7 @@ fn run(
         let held = lock.renew(path)?;
         let held =
             held.map_err(|error| io::Error::other(format!("cannot create {path:?}: {error}")));
-        database.tend(held, emergency_bytes)?;
+        database.refresh(held, emergency_bytes)?;
         thread::sleep(CHECK_INTERVAL);
     }
 }

@@ -14,13 +14,13 @@ use super::DISK_WAIT;
 use crate::{
     config::Config,
     disks::observe::Observer,
-    fd_store::{FdStore, Site},
+    fd_store::{FdStore, HolderLocation},
     storage::{
         lower::{InheritedConnections, Lowers},
         repository::{Blocks, Repository},
     },
 };
-use awc_sys::memory::Memo;
+use awc_sys::memory::AtomicMemfd;
 
 /// The name of the tenants' counters in the fd store. The number is the version of their format.
 const COUNTERS: &str = "counters1";
@@ -44,7 +44,7 @@ impl Takeover {
             fd_store: fd_store.clone(),
             lowers: Arc::default(),
         };
-        let site = Site {
+        let site = HolderLocation {
             state_dir: config.state_dir.clone(),
             cgroup_parent: config.workspaces.cgroup_parent.clone(),
         };
@@ -54,7 +54,7 @@ impl Takeover {
             let gathering = spawn_blocking(move || {
                 let dir = site.state_dir.join("lowers");
                 fd_store.take_over(site);
-                InheritedConnections::gather(dir, fd_store)
+                InheritedConnections::find(dir, fd_store)
             });
             let inheritance = gathering.await.ok()?;
             // Reads of inherited mounts wait until the store opens, because otherwise they would fail.
@@ -80,11 +80,11 @@ impl Takeover {
             lowers.wait().await;
             let carry = move || {
                 let memo = match fd_store.get(COUNTERS) {
-                    Some(file) => Memo::open(file),
-                    None => Memo::new("awc-counters")
+                    Some(file) => AtomicMemfd::open(file),
+                    None => AtomicMemfd::new("awc-counters")
                         .inspect(|new| fd_store.keep(COUNTERS, new.file()))?,
                 };
-                observer.carry_on(memo);
+                observer.restore_totals(memo);
                 io::Result::Ok(())
             };
             if let Ok(Err(error)) = spawn_blocking(carry).await {

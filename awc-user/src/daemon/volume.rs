@@ -7,8 +7,8 @@ use std::{
 
 use super::{discovery::Watched, space_reader::SpaceReader};
 use crate::disks::{
-    containment::Reading,
-    observe::Moment,
+    containment::VolumeReading,
+    observe::StallSample,
     pressure::{
         Inputs, Ladder, Level, Policy, Source, StallMeter, StallSource, Thresholds, Transition,
         Trend, VolumeReport,
@@ -69,7 +69,7 @@ impl VolumeMonitor {
         policy: &Policy,
         now: Duration,
         elapsed: Duration,
-        moment: Option<Moment>,
+        moment: Option<StallSample>,
         psi: Option<Stalled>,
     ) {
         let during = |is_stalled| if is_stalled { elapsed } else { Duration::ZERO };
@@ -115,10 +115,10 @@ impl VolumeMonitor {
         distance.map_or(MAX_BUDGET, |(_, bytes)| MAX_BUDGET.min(bytes / 2))
     }
 
-    pub(super) fn for_containment(&self) -> Option<Reading> {
+    pub(super) fn for_containment(&self) -> Option<VolumeReading> {
         let (at, space) = self.reading?;
         let volume = &self.watched.volume;
-        Some(Reading {
+        Some(VolumeReading {
             device: volume.mount.device,
             path: volume.path(),
             filesystem: volume.mount.filesystem.clone(),

@@ -27,12 +27,12 @@ const SOCKET: &str = "socket";
 const CGROUP: &str = "holder";
 
 /// Locates a holder: its socket is in `state_dir`, and its cgroup is under `cgroup_parent`.
-pub(crate) struct Site {
+pub(crate) struct HolderLocation {
     pub state_dir: PathBuf,
     pub cgroup_parent: PathBuf,
 }
 
-impl Site {
+impl HolderLocation {
     pub(super) fn connect(&self) -> io::Result<HolderSocket> {
         let socket = HolderSocket::new(new_socket()?)?;
         self.with_address(|address| net::connect(&socket, address))?;

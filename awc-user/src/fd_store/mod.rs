@@ -22,7 +22,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-pub(crate) use self::holder::{Site, hold};
+pub(crate) use self::holder::{HolderLocation, hold};
 use self::holder_socket::{Files, HolderSocket, Message};
 use awc_sys::process::spawn_critical;
 
@@ -43,7 +43,7 @@ struct Shared {
 struct State {
     files: Files,
     /// `None` until this daemon has locked the state directory.
-    location: Option<Site>,
+    location: Option<HolderLocation>,
     holder: Option<Arc<HolderSocket>>,
 }
 
@@ -62,7 +62,7 @@ impl FdStore {
     }
 
     /// Adopts the previous daemon's holder and its descriptors. This call blocks.
-    pub(crate) fn take_over(&self, location: Site) {
+    pub(crate) fn take_over(&self, location: HolderLocation) {
         let state = &mut *self.0.state.lock();
         let stored = state.files.clone();
         let mut inherit = |socket: &HolderSocket| {

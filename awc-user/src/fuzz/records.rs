@@ -8,13 +8,13 @@ use std::{fs, iter, path::PathBuf, time::Duration};
 
 use super::ScratchStore;
 use crate::storage::{
-    store::{Lease, Name, Origin, RequestKey, Sweep, Terms, Token},
+    store::{BaseOrigin, GcOptions, Lease, LeaseSettings, Name, RequestKey, UpperToken},
     workspace,
 };
-use awc_snapshot::{Ledger, SnapshotId, envelope};
+use awc_snapshot::{SnapshotId, UpperInventory, envelope};
 
 const WORKSPACE: &str = "job";
-const HOLDER: Token = Token([1; 16]);
+const HOLDER: UpperToken = UpperToken([1; 16]);
 /// First bytes from here up give the rest of the input to the parsers of the state directory.
 const LOCAL_RECORD: u8 = 0x80;
 
@@ -42,7 +42,7 @@ impl Default for Records {
         };
         let lease = this.lease(HOLDER);
         this.scratch.runtime.block_on(async {
-            lease.pin(Origin::Snapshot).await.unwrap();
+            lease.pin(BaseOrigin::Snapshot).await.unwrap();
             lease.start().await.unwrap();
             lease.release().await.unwrap();
             lease.take().await.unwrap();
@@ -59,8 +59,8 @@ impl Default for Records {
 }
 
 impl Records {
-    fn lease(&self, token: Token) -> Lease {
-        let terms = Terms {
+    fn lease(&self, token: UpperToken) -> Lease {
+        let terms = LeaseSettings {
             host: "host".to_owned(),
             expiry: Duration::from_secs(24 * 3600),
             key_retention: Duration::from_secs(24 * 3600),
@@ -76,7 +76,12 @@ impl Records {
         let mut keep = |error: Option<_>| messages.extend(error.as_ref().map(ToString::to_string));
         keep(store.resolve("base").await.err());
         keep(store.is_published(self.base).await.err());
-        keep(lease.earlier(&RequestKey::new("key", b"")).await.err());
+        keep(
+            lease
+                .published_with_key(&RequestKey::new("key", b""))
+                .await
+                .err(),
+        );
         match lease.chain().status().await {
             Ok(Some(status)) => {
                 keep(lease.chain().check_free(status.entry).await.err());
@@ -84,7 +89,7 @@ impl Records {
             }
             other => keep(other.err()),
         }
-        let sweep = Sweep {
+        let sweep = GcOptions {
             dry_run: true,
             abandon_after: Duration::from_secs(24 * 3600),
         };
@@ -143,13 +148,13 @@ impl Object {
 fn local_seeds() -> Vec<Vec<u8>> {
     // An upper's inventory: a fingerprint, and the record of one file.
     let inventory = vec![1; 32 + 73];
-    assert!(Ledger::decode(&inventory).is_some());
+    assert!(UpperInventory::decode(&inventory).is_some());
     [vec![inventory], workspace::fuzz::seeds().into()].concat()
 }
 
 fn run_on_local_record(bytes: &[u8]) {
     workspace::fuzz::run(bytes);
-    if let Some(inventory) = Ledger::decode(bytes) {
+    if let Some(inventory) = UpperInventory::decode(bytes) {
         assert_eq!(inventory.encode(), bytes);
     }
     // The envelope of the store's objects, with its magic and version open to change.

@@ -38,15 +38,15 @@ pub(crate) struct HostSample {
 
 /// The data of a record of kind `incident`.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Evidence {
+pub(crate) struct IncidentData {
     pub volume: String,
     #[serde(flatten)]
-    pub fact: Fact,
+    pub fact: IncidentDetail,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
-pub(crate) enum Fact {
+pub(crate) enum IncidentDetail {
     Level {
         from: Level,
         to: Level,
@@ -114,7 +114,7 @@ impl IncidentTracker {
 
     /// Records `changes` of level, and the progress of each incident. Returns the time until the
     /// next sample, which grows with the age of the youngest incident.
-    pub(crate) fn look(&mut self, sample: &HostSample, changes: &[Transition]) -> Duration {
+    pub(crate) fn observe(&mut self, sample: &HostSample, changes: &[Transition]) -> Duration {
         let (recorder, volumes) = (&self.recorder, &sample.report.volumes);
         let is_watched = |path: &Arc<str>| volumes.iter().any(|volume| volume.path == *path);
         self.volumes.retain(|path, _| is_watched(path));
@@ -174,7 +174,7 @@ impl VolumeRecorder<'_> {
         let because = cause.as_deref().unwrap_or("recovered");
         let message = format!("{}: {}: {because}", change.volume, change.to);
         let earlier = lead_up.iter().filter(|past| past.at < at);
-        let fact = Fact::Level {
+        let fact = IncidentDetail::Level {
             from: change.from,
             to: change.to,
             cause,
@@ -204,7 +204,7 @@ impl VolumeRecorder<'_> {
         let has_moved = free_bytes.abs_diff(recorded.free_bytes) >= MIN_CHANGE_BYTES;
         if has_moved || evicted_bytes > 0 || has_run_out {
             let message = format!("{}: {} free", self.volume.path, Bytes(free_bytes));
-            let fact = Fact::Space {
+            let fact = IncidentDetail::Space {
                 free_bytes,
                 evicted_bytes,
             };
@@ -237,7 +237,7 @@ impl VolumeRecorder<'_> {
             let message = format!("{}: wrote {}", self.volume.path, Bytes(bytes));
 
             let files = files.collect();
-            let fact = Fact::Writer { bytes, files };
+            let fact = IncidentDetail::Writer { bytes, files };
             let record = self.new_record(&tenant.name, "wrote", &message, fact);
             self.recorder.record(record);
             recorded.written.insert(tenant.name.clone(), written);
@@ -268,8 +268,14 @@ impl VolumeRecorder<'_> {
         u64::from(self.volume.holds_state) * self.sample.evicted_bytes
     }
 
-    fn new_record(&self, tenant: &str, action: &str, message: &str, fact: Fact) -> Record {
+    fn new_record(
+        &self,
+        tenant: &str,
+        action: &str,
+        message: &str,
+        fact: IncidentDetail,
+    ) -> Record {
         let volume = self.volume.path.to_string();
-        Record::new(tenant, Kind::Incident, action, message).data(Evidence { volume, fact })
+        Record::new(tenant, Kind::Incident, action, message).data(IncidentData { volume, fact })
     }
 }

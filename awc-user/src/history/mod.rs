@@ -48,8 +48,8 @@ use self::{
     writer::Writer,
 };
 pub(crate) use self::{
-    incidents::{Evidence, Fact, HostSample, IncidentTracker, WrittenFile},
-    operations::{Facts, Operation, Operations, Stage},
+    incidents::{HostSample, IncidentData, IncidentDetail, IncidentTracker, WrittenFile},
+    operations::{Operation, OperationData, OperationState, Operations},
     queue::GAP,
     reader::{Page, Selection},
     record::{HOST, Kind, Record, clip, millis, now, rfc3339},
@@ -57,7 +57,7 @@ pub(crate) use self::{
     settings::Settings,
     spill::expiry as spill_expiry,
     usage::{ByTenant, Totals},
-    writer::Stores,
+    writer::HistoryStatus,
 };
 use crate::{state::State, tenant::TenantId};
 use awc_sys::process::spawn_critical;
@@ -70,13 +70,13 @@ pub(crate) struct History {
     pub recorder: Recorder,
     /// Set when the daemon starts to stop, to end every client's wait.
     pub stopping: SetOnce<()>,
-    stores: watch::Receiver<Stores>,
+    stores: watch::Receiver<HistoryStatus>,
     writer: Arc<OnceLock<Mutex<Writer>>>,
     rolled_up: Mutex<RolledUp>,
 }
 
 /// The size of the queue, for the metrics.
-pub(crate) struct Backlog {
+pub(crate) struct QueueStats {
     pub fullest_lane_bytes: u64,
     pub records: u64,
     /// Queued records that are not in the set-aside file, and so would be lost in a crash.
@@ -88,7 +88,7 @@ pub(crate) struct Backlog {
 impl History {
     /// Starts the writer thread, without waiting for the disk.
     pub(crate) fn start(recorder: Recorder, state: State) -> io::Result<Arc<Self>> {
-        let (published, stores) = watch::channel(Stores::default());
+        let (published, stores) = watch::channel(HistoryStatus::default());
         let (writer, runtime) = (Arc::new(OnceLock::new()), Handle::current());
         let (slot, queue) = (writer.clone(), recorder.clone());
         spawn_critical("history", move || {
@@ -117,13 +117,13 @@ impl History {
         matches!(timeout(OPENING_WAIT, tried).await, Ok(Ok(_)))
     }
 
-    pub(crate) fn stores(&self) -> Stores {
+    pub(crate) fn stores(&self) -> HistoryStatus {
         self.stores.borrow().clone()
     }
 
-    pub(crate) fn backlog(&self) -> Backlog {
+    pub(crate) fn queue_stats(&self) -> QueueStats {
         let (saved, state) = (self.stores.borrow().saved, self.recorder.lock());
-        Backlog {
+        QueueStats {
             fullest_lane_bytes: state.queue.fullest_lane_bytes(),
             records: state.queue.after(0).count() as u64,
             unsaved: state.queue.after(saved).count() as u64,
@@ -148,7 +148,7 @@ impl History {
     }
 
     /// Leaves the present values of `counters` out of the roll-ups: an earlier run counted them.
-    pub(crate) fn count_from(&self, counters: ByTenant) {
+    pub(crate) fn set_usage_baseline(&self, counters: ByTenant) {
         *self.rolled_up.lock() = RolledUp(counters);
     }
 
@@ -204,7 +204,7 @@ impl History {
     }
 
     /// Deletes a tenant's records, except the audit trail. Returns the number of payloads left.
-    pub(crate) fn forget(
+    pub(crate) fn delete_tenant(
         &self,
         tenant: &TenantId,
         counters: impl FnOnce() -> ByTenant,

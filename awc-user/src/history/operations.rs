@@ -22,7 +22,7 @@ const PROGRESS_EVERY_MS: u64 = 1000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Stage {
+pub(crate) enum OperationState {
     Running,
     Succeeded,
     Failed,
@@ -34,8 +34,8 @@ pub(crate) enum Stage {
 
 /// The data of each of an operation's records.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Facts {
-    pub state: Stage,
+pub(crate) struct OperationData {
+    pub state: OperationState,
     pub target: String,
     pub started_at: u64,
     pub done_bytes: u64,
@@ -86,7 +86,8 @@ impl Operations {
             end: SetOnce::new(),
         });
         self.running.lock().insert(id, running.clone());
-        let indexed = self.record_event(running.record(Kind::Progress, Stage::Running, "started"));
+        let indexed =
+            self.record_event(running.record(Kind::Progress, OperationState::Running, "started"));
         Operation {
             is_indexed: self.recorder.record(indexed).is_some(),
             running,
@@ -113,17 +114,17 @@ impl Operations {
 
 impl RunningOperation {
     /// Returns the operation's present state, as a record of the index.
-    pub(crate) fn entry(&self) -> Record {
-        let so_far = || self.record(Kind::Operation, Stage::Running, "running");
+    pub(crate) fn index_record(&self) -> Record {
+        let so_far = || self.record(Kind::Operation, OperationState::Running, "running");
         self.end.get().cloned().unwrap_or_else(so_far)
     }
 
-    fn record(&self, kind: Kind, state: Stage, status: &str) -> Record {
+    fn record(&self, kind: Kind, state: OperationState, status: &str) -> Record {
         let message = format!("{}: {status}", self.target);
         let record = Record::new(self.tenant.as_str(), kind, &self.action, &message);
         Record {
             operation: Some(self.id.clone()),
-            ..record.data(Facts {
+            ..record.data(OperationData {
                 state,
                 target: self.target.clone(),
                 started_at: self.started_at,
@@ -138,8 +139,8 @@ impl Operation {
         &self.running.id
     }
 
-    pub(crate) fn entry(&self) -> Record {
-        self.running.entry()
+    pub(crate) fn index_record(&self) -> Record {
+        self.running.index_record()
     }
 
     /// Counts `bytes` as done, and records a progress event at most once a second.
@@ -149,24 +150,24 @@ impl Operation {
         let if_due = |last: u64| (now.abs_diff(last) >= PROGRESS_EVERY_MS).then_some(now);
         if (running.reported_at.fetch_update(Relaxed, Relaxed, if_due)).is_ok() {
             let status = format!("{} done", Bytes(done));
-            let event = running.record(Kind::Progress, Stage::Running, &status);
+            let event = running.record(Kind::Progress, OperationState::Running, &status);
             self.operations.recorder.record(event);
         }
     }
 
     pub(crate) fn succeed(&self, result: &Value) {
-        self.end(Kind::Result, Stage::Succeeded, "succeeded", result);
+        self.end(Kind::Result, OperationState::Succeeded, "succeeded", result);
     }
 
     /// `failure` is the error document that the API returns.
     pub(crate) fn fail(&self, failure: &Value) {
         let message = failure["error"]["message"].as_str().unwrap_or("failed");
-        self.end(Kind::Error, Stage::Failed, message, failure);
+        self.end(Kind::Error, OperationState::Failed, message, failure);
     }
 
     /// Only the first call has an effect. The index gets the end before the operation leaves the
     /// running list, so a lookup always finds it.
-    fn end(&self, kind: Kind, state: Stage, status: &str, payload: &Value) {
+    fn end(&self, kind: Kind, state: OperationState, status: &str, payload: &Value) {
         let running = &self.running;
         if !running.end.initialized() {
             let event = running.record(kind, state, status).payload(payload);
@@ -176,7 +177,7 @@ impl Operation {
             // the end is queued even when the queue is full, without its payload.
             if !self.is_indexed {
                 recorder.record(indexed.clone());
-            } else if recorder.offer(indexed.clone()).is_err() {
+            } else if recorder.try_record(indexed.clone()).is_err() {
                 let mut bare = indexed.clone();
                 bare.payload = None;
                 recorder.lock().queue.append(bare);
@@ -190,7 +191,12 @@ impl Operation {
 
 impl Drop for Operation {
     fn drop(&mut self) {
-        self.end(Kind::Error, Stage::Interrupted, "interrupted", &json!(null));
+        self.end(
+            Kind::Error,
+            OperationState::Interrupted,
+            "interrupted",
+            &json!(null),
+        );
     }
 }
 
@@ -204,10 +210,13 @@ mod tests {
         let operations = Operations::new(recorder.clone());
         let operation = operations.begin("t".parse().unwrap(), "export", "base");
         let note = Record::new("t", Kind::Note, "note", "");
-        while recorder.offer(note.clone()).is_ok() {}
+        while recorder.try_record(note.clone()).is_ok() {}
         operation.succeed(&json!({"bytes": 1}));
         let last = recorder.lock().queue.after(0).last().unwrap().clone();
-        let Facts { state, .. } = serde_json::from_str(&last.data).unwrap();
-        assert_eq!((last.kind, state), (Kind::Operation, Stage::Succeeded));
+        let OperationData { state, .. } = serde_json::from_str(&last.data).unwrap();
+        assert_eq!(
+            (last.kind, state),
+            (Kind::Operation, OperationState::Succeeded)
+        );
     }
 }

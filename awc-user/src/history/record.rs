@@ -72,7 +72,7 @@ impl Kind {
     }
 
     /// Parses one of [`EVENTS`](Self::EVENTS), ignoring letter case and surrounding spaces.
-    pub(crate) fn of_event(typed: &str) -> Result<Self, String> {
+    pub(crate) fn parse_event(typed: &str) -> Result<Self, String> {
         let is_meant = |kind: &Self| kind.label().eq_ignore_ascii_case(typed.trim());
         Self::EVENTS.into_iter().find(is_meant).ok_or_else(|| {
             let known = Self::EVENTS.map(Self::label).join(", ");

@@ -58,7 +58,7 @@ pub(crate) struct Subscription(Vec<watch::Receiver<()>>);
 
 impl Subscription {
     /// Waits until there has been an event since the last call.
-    pub(crate) async fn rung(&mut self) {
+    pub(crate) async fn next_event(&mut self) {
         // `changed` cannot fail while the recorder exists: it keeps every sender with a receiver.
         drop(select_all(self.0.iter_mut().map(|one| one.changed().boxed())).await);
     }
@@ -78,7 +78,7 @@ impl Recorder {
     /// Queues a record and returns its sequence number. If the queue is full, the record is counted
     /// as lost, and its stream will show a gap.
     pub(crate) fn record(&self, record: Record) -> Option<u64> {
-        let lost = match self.offer(record) {
+        let lost = match self.try_record(record) {
             Ok(seq) => return Some(seq),
             Err(lost) => lost,
         };
@@ -103,7 +103,7 @@ impl Recorder {
     }
 
     /// Like [`record`](Self::record), but a full queue returns the record and counts no loss.
-    pub(crate) fn offer(&self, mut record: Record) -> Result<u64, Box<Record>> {
+    pub(crate) fn try_record(&self, mut record: Record) -> Result<u64, Box<Record>> {
         let settings = self.settings();
         let room = settings.max_queued_bytes;
         let most = match settings.spill.threshold_bytes {
@@ -133,7 +133,7 @@ impl Recorder {
 
     /// Waits until the writer has tried to store or set aside every record so far. Returns false if
     /// that takes longer than `limit`.
-    pub(crate) async fn settle(&self, limit: Duration) -> bool {
+    pub(crate) async fn flush(&self, limit: Duration) -> bool {
         let seq = {
             let mut state = self.lock();
             self.wake_writer(&mut state, Duration::ZERO);
@@ -144,7 +144,7 @@ impl Recorder {
     }
 
     /// Subscribes to the events of `tenants`, or of every tenant if that is `None`.
-    pub(crate) fn bell(&self, tenants: Option<&[String]>) -> Subscription {
+    pub(crate) fn subscribe(&self, tenants: Option<&[String]>) -> Subscription {
         let followers = &mut self.lock().followers;
         followers.retain(|_, sender| !sender.is_closed());
         let names = match tenants {

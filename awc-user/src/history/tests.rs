@@ -45,7 +45,7 @@ impl Fixture {
             at: self.now,
             ..Record::new(tenant, kind, "action", "message")
         };
-        let add = |_| self.recorder.offer(record.clone()).unwrap();
+        let add = |_| self.recorder.try_record(record.clone()).unwrap();
         (0..count).map(add).collect()
     }
 

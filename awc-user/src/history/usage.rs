@@ -59,7 +59,7 @@ impl RolledUp {
         for (name, gain) in self.increases(counters) {
             let record = Record::new(&name, Kind::Usage, "", "").data(gain.0);
             let is_due = all || gain.0.iter().any(|&amount| amount >= MIN_INCREASE);
-            if is_due && recorder.offer(record).is_ok() {
+            if is_due && recorder.try_record(record).is_ok() {
                 self.mark_done(&name, counters);
             }
         }

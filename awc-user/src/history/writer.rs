@@ -38,7 +38,7 @@ const WAL_MAX_BYTES: u64 = 16 << 20;
 #[derive(Clone, Default)]
 pub(crate) struct DbStatus {
     pub(super) db: Option<RecordDb>,
-    pub survey: DbStats,
+    pub stats: DbStats,
     /// The size of the database and its write-ahead log together.
     pub file_bytes: u64,
     /// Why the database cannot be written now.
@@ -50,7 +50,7 @@ pub(crate) struct DbStatus {
 
 /// The state of every store. The writer publishes a copy after each round of work.
 #[derive(Clone, Default)]
-pub(crate) struct Stores {
+pub(crate) struct HistoryStatus {
     pub history: DbStatus,
     pub audit: DbStatus,
     pub spilled: SpillStatus,
@@ -64,8 +64,8 @@ pub(super) struct Writer {
     recorder: Recorder,
     settings: Arc<Settings>,
     policy: Policy,
-    stores: Stores,
-    published: watch::Sender<Stores>,
+    stores: HistoryStatus,
+    published: watch::Sender<HistoryStatus>,
     set_aside: Option<SetAside>,
     /// The last sequence number and the count of lost records when the queue was last set aside.
     saved_version: Option<(Option<u64>, u64)>,
@@ -73,12 +73,16 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub(super) fn new(recorder: Recorder, policy: Policy, status: watch::Sender<Stores>) -> Self {
+    pub(super) fn new(
+        recorder: Recorder,
+        policy: Policy,
+        status: watch::Sender<HistoryStatus>,
+    ) -> Self {
         Self {
             settings: Arc::new(recorder.settings().clone()),
             recorder,
             policy,
-            stores: Stores::default(),
+            stores: HistoryStatus::default(),
             published: status,
             set_aside: None,
             saved_version: None,
@@ -99,8 +103,8 @@ impl Writer {
         self.published.send_replace(self.stores.clone());
         self.recorder.finish_round(settled, is_stored);
 
-        let Stores { history, audit, .. } = &self.stores;
-        let sweeps = [history.survey.sweep_at, audit.survey.sweep_at];
+        let HistoryStatus { history, audit, .. } = &self.stores;
+        let sweeps = [history.stats.sweep_at, audit.stats.sweep_at];
         let due = sweeps.into_iter().flatten().chain(self.spill_due()).min();
         match due.map(|due| Duration::from_millis(due.saturating_sub(now()))) {
             _ if !is_stored || !can_set_aside => RETRY_INTERVAL,
@@ -128,7 +132,7 @@ impl Writer {
     fn flush(&mut self, id: DbId) -> bool {
         let outcome = self.open(id).and_then(|db| {
             let written = self.write(&db, id);
-            self.status(id).survey = db.stats()?;
+            self.status(id).stats = db.stats()?;
             written
         });
         let path = self.path(id);
@@ -142,7 +146,7 @@ impl Writer {
         }
         // The file has been removed or replaced, so the next round must open it afresh.
         if (outcome.as_ref()).is_err_and(|error| error.phase() == Some(Phase::Identity)) {
-            (status.db, status.survey) = Default::default();
+            (status.db, status.stats) = Default::default();
         }
         let is_damage = |error: &Error| !error.is_out_of_space() && error.phase().is_none();
         status.is_unreadable = status.file_bytes > 0 && outcome.as_ref().is_err_and(is_damage);
@@ -163,7 +167,7 @@ impl Writer {
             let queue = &mut self.recorder.lock().queue;
             queue.remove(|record| record.kind.db() == id && record.seq <= last.seq);
         }
-        match self.status(id).survey.sweep_at {
+        match self.status(id).stats.sweep_at {
             Some(due) if due <= now() => db.sweep(now()),
             _ => Ok(()),
         }

@@ -28,7 +28,7 @@ struct Holder {
 }
 
 #[must_use = "dropping the permit releases its amount"]
-pub(crate) struct Held<K: Hash + Eq> {
+pub(crate) struct CounterGuard<K: Hash + Eq> {
     counts: Arc<Mutex<Counts<K>>>,
     key: K,
     amount: u64,
@@ -46,12 +46,17 @@ impl<K: Hash + Eq + Clone> BoundedCounter<K> {
     }
 
     /// Claims `amount` for `key`. An amount of zero counts as one.
-    pub(crate) fn claim(&self, key: &K, amount: u64) -> Result<Held<K>, Refusal> {
+    pub(crate) fn claim(&self, key: &K, amount: u64) -> Result<CounterGuard<K>, Refusal> {
         self.claim_up_to(key, amount, self.each.1)
     }
 
     /// Like [`claim`](Self::claim), for a key that has its own limit, `each`.
-    pub(crate) fn claim_up_to(&self, key: &K, amount: u64, each: u64) -> Result<Held<K>, Refusal> {
+    pub(crate) fn claim_up_to(
+        &self,
+        key: &K,
+        amount: u64,
+        each: u64,
+    ) -> Result<CounterGuard<K>, Refusal> {
         let amount = amount.max(1);
         let counts = &mut *self.counts.lock();
         let own = counts.holders.get(key).map_or(0, |holder| holder.amount);
@@ -65,11 +70,11 @@ impl<K: Hash + Eq + Clone> BoundedCounter<K> {
     }
 
     /// Claims one without checking the limits, for something that exists already.
-    pub(crate) fn assume(&self, key: &K) -> Held<K> {
+    pub(crate) fn claim_unchecked(&self, key: &K) -> CounterGuard<K> {
         self.hold(&mut self.counts.lock(), key, 1)
     }
 
-    fn hold(&self, counts: &mut Counts<K>, key: &K, amount: u64) -> Held<K> {
+    fn hold(&self, counts: &mut Counts<K>, key: &K, amount: u64) -> CounterGuard<K> {
         let next = counts.holders.len();
         let holder = counts.holders.entry(key.clone()).or_insert_with(|| Holder {
             amount: 0,
@@ -77,7 +82,7 @@ impl<K: Hash + Eq + Clone> BoundedCounter<K> {
         });
         holder.amount += amount;
         counts.total += amount;
-        Held {
+        CounterGuard {
             counts: self.counts.clone(),
             key: key.clone(),
             amount,
@@ -102,14 +107,14 @@ impl<K: Hash + Eq + Clone> BoundedCounter<K> {
     }
 }
 
-impl<K: Hash + Eq> Held<K> {
+impl<K: Hash + Eq> CounterGuard<K> {
     /// Returns a small index that no other key has while this permit's key holds any permit.
     pub(crate) fn number(&self) -> usize {
         self.index
     }
 }
 
-impl<K: Hash + Eq> Drop for Held<K> {
+impl<K: Hash + Eq> Drop for CounterGuard<K> {
     fn drop(&mut self) {
         let counts = &mut *self.counts.lock();
         counts.total -= self.amount;
@@ -151,10 +156,13 @@ mod tests {
         let counter = BoundedCounter::new((TENANT_WAITERS, 9), None);
         let claim = |key| counter.claim(&key, 1).unwrap();
         let (first, again, other) = (claim('a'), claim('a'), claim('b'));
-        assert_eq!([&first, &again, &other].map(Held::number), [0, 0, 1]);
+        assert_eq!(
+            [&first, &again, &other].map(CounterGuard::number),
+            [0, 0, 1]
+        );
         drop(first);
         let third = claim('c');
         drop(again);
-        assert_eq!([&third, &claim('d')].map(Held::number), [2, 0]);
+        assert_eq!([&third, &claim('d')].map(CounterGuard::number), [2, 0]);
     }
 }

@@ -6,7 +6,7 @@ mod refusal;
 mod token_bucket;
 
 pub(crate) use self::{
-    bounded_counter::{BoundedCounter, Held},
+    bounded_counter::{BoundedCounter, CounterGuard},
     limits::{Limit, Unit},
     refusal::{Class, Refusal, describe_metrics},
     token_bucket::{Buckets, Rate},

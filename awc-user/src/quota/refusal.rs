@@ -100,7 +100,7 @@ pub(crate) fn describe_metrics() {
 }
 
 impl Refusal {
-    pub(crate) fn facts(&self) -> &RefusalInfo {
+    pub(crate) fn info(&self) -> &RefusalInfo {
         &self.0
     }
 
@@ -130,7 +130,7 @@ impl Refusal {
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let facts = self.facts();
+        let facts = self.info();
         // Bytes are shown exactly, because one byte over a limit would round to the limit.
         let show = |number| match facts.limit.unit {
             Unit::Bytes => format!("{number} bytes"),

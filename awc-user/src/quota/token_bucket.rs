@@ -133,7 +133,7 @@ mod tests {
         assert_eq!(drain(&buckets, 2, 0), 3);
         let retry_after = Duration::from_millis(60);
         let refusal = take(&buckets, 1, 40).unwrap_err();
-        assert_eq!(refusal.facts().class, Class::Capacity { retry_after });
+        assert_eq!(refusal.info().class, Class::Capacity { retry_after });
         assert_eq!(drain(&buckets, 1, 100), 1);
         assert_eq!(drain(&buckets, 1, 100_000), 3);
     }

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::storage::{
     cache::{Segment, TenantStatus, Usage},
-    repository::{Part, Status},
+    repository::{SnapshotPart, Status},
 };
 
 pub(crate) async fn show(host: Arc<Host>, call: Call) -> Result<wire::Cache> {
@@ -101,7 +101,7 @@ pub(crate) async fn unpin(
     part: wire::Part,
 ) -> Changed<wire::Unpinned> {
     call.change(rules::UNPIN, subject(&part), async move |context| {
-        let pin = Part::from(part).pin_name();
+        let pin = SnapshotPart::from(part).pin_name();
         host.repository.unpin(&context.tenant()?, &pin).await?;
         Ok(wire::Unpinned { pin })
     })
@@ -120,7 +120,7 @@ fn covered((id, size): (SnapshotId, Usage)) -> Covered {
     }
 }
 
-impl From<wire::Part> for Part {
+impl From<wire::Part> for SnapshotPart {
     fn from(wire::Part { snapshot, path }: wire::Part) -> Self {
         Self { snapshot, path }
     }

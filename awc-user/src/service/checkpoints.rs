@@ -15,7 +15,7 @@ use super::{
 };
 use crate::storage::{
     repository,
-    workspace::{self, Order, Workspaces},
+    workspace::{self, CheckpointRequest, Workspaces},
 };
 
 pub(crate) async fn checkpoint(
@@ -34,7 +34,7 @@ pub(crate) async fn checkpoint(
             ));
         }
         let snapshot_name = save.name.as_deref().map(parse_name).transpose()?;
-        let order = Order {
+        let order = CheckpointRequest {
             name: snapshot_name.map(|name| (name, if_taken(save.replace))),
             moves_head: !save.keep_head,
             progress: Box::new(ticket.progress()),
@@ -54,7 +54,7 @@ pub(crate) async fn checkpoint(
         match ticket
             .blocking(checkpoint)
             .await?
-            .map_err(|error| error.unwrapped())
+            .map_err(|error| error.recover_refusal())
         {
             Ok(receipt) => Ok(receipt.into()),
             Err(error) if export_would_work(&error) => Err(Error::from(error).with_advice(&advice)),

@@ -43,7 +43,7 @@ pub(crate) async fn ask_for_room(
     call.read(rules::ASK_FOR_ROOM, async |context| {
         let tenant = context.tenant()?;
         let _waiter = context.ticket.wait_without_slot(&tenant)?;
-        let verdict = host.containment.ask(tenant, device, bytes.max(1));
+        let verdict = host.containment.admit(tenant, device, bytes.max(1));
         let late = |_| Code::Unavailable.error("the volume does not answer; see `awc status`");
         let reason = timeout(FRESH_FIGURES, verdict).await.map_err(late)?.err();
         // Making the refusal counts it in the metrics.
@@ -71,7 +71,7 @@ pub(crate) async fn set_frozen(
     };
     call.change(rules, Subject::tenant(&tenant), async move |_| {
         let tenant = tenant.parse().map_err(Error::invalid)?;
-        match host.containment.order(tenant, is_frozen).await {
+        match host.containment.set_frozen(tenant, is_frozen).await {
             Ok(status) => Ok(contained(&status)),
             Err(error @ containment::Error::Unknown(_)) => Err(Code::NotFound.error(error)),
             Err(error) => Err(Code::Unavailable.error(error)),
@@ -83,7 +83,11 @@ pub(crate) async fn set_frozen(
 /// Refuses a frozen tenant's next command. If containment does not answer in time the command is let
 /// in, and is frozen once it is in the tenant's cgroup.
 pub(super) async fn refuse_if_frozen(host: &Host, tenant: &TenantId) -> Result<()> {
-    let verdict = timeout(FRESH_FIGURES, host.containment.ask(tenant.clone(), None, 0)).await;
+    let verdict = timeout(
+        FRESH_FIGURES,
+        host.containment.admit(tenant.clone(), None, 0),
+    )
+    .await;
     let Ok(Err(reason)) = verdict else {
         return Ok(());
     };
@@ -113,9 +117,9 @@ pub(crate) fn overview(report: &Report, scope: &Scope) -> Overview {
 }
 
 fn contained(status: &Standing) -> Contained {
-    let hold = status.hold.as_ref();
+    let hold = status.freeze.as_ref();
     let since = hold.map(|hold| SystemTime::UNIX_EPOCH + Duration::from_secs(hold.since));
-    let limit = |resource: Resource| Some(status.limits[resource].as_ref()?.most);
+    let limit = |resource: Resource| Some(status.limits[resource].as_ref()?.max);
     Contained {
         name: status.tenant.to_string(),
         frozen: status.is_frozen,

@@ -93,7 +93,7 @@ impl Error {
 
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
-        let facts = refusal.facts();
+        let facts = refusal.info();
         let (code, retry_after) = match facts.class {
             Class::Structural => (Code::InvalidArgument, None),
             Class::TooSlow => (Code::DeadlineExceeded, None),

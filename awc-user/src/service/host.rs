@@ -26,7 +26,7 @@ pub(crate) struct Host {
     /// Absent if no probe could be loaded.
     pub observer: Option<Arc<Observer>>,
     pub repository: Arc<Repository>,
-    pub workspaces: crate::storage::workspace::Service,
+    pub workspaces: crate::storage::workspace::WorkspacesHandle,
     pub containment: crate::disks::containment::Containment,
     /// What the last SIGHUP could not do.
     pub reload_warning: parking_lot::Mutex<Option<String>>,

@@ -15,7 +15,7 @@ use super::{
     rules,
     workspaces::parse_name,
 };
-use crate::storage::store::{LeaseError, Name, Phase, Status, StoreError, TenantStore};
+use crate::storage::store::{LeaseError, LeasePhase, LeaseStatus, Name, StoreError, TenantStore};
 
 /// Requests are retried only briefly, because the caller may be asking whether the store is down.
 const RETRY_FOR: Duration = Duration::from_secs(3);
@@ -53,7 +53,7 @@ pub(crate) async fn revoke(host: Arc<Host>, call: Call, workspace: String) -> Ch
         let entry = store(&host, &context).await?.chain(&name).revoke().await?;
         tracing::info!(%tenant, workspace = %name, "the lease {entry}");
         let expires_at = 0;
-        describe_existing(name, Some(Status { entry, expires_at }))
+        describe_existing(name, Some(LeaseStatus { entry, expires_at }))
     })
     .await
 }
@@ -65,20 +65,20 @@ async fn store(host: &Host, context: &Context) -> Result<TenantStore> {
     Ok(store.retrying_for(RETRY_FOR))
 }
 
-fn describe_existing(name: Name, status: Option<Status>) -> Result<wire::Lease> {
+fn describe_existing(name: Name, status: Option<LeaseStatus>) -> Result<wire::Lease> {
     let lease = status.and_then(|status| describe(&name, &status));
     Ok(lease.ok_or(StoreError::from(LeaseError::Unknown(name)))?)
 }
 
 /// `None` for a workspace that has been removed.
-fn describe(name: &Name, status: &Status) -> Option<wire::Lease> {
+fn describe(name: &Name, status: &LeaseStatus) -> Option<wire::Lease> {
     let entry = &status.entry;
     let state = match entry.phase() {
-        Phase::Held if status.time_left().is_some() => LeaseState::Active,
-        Phase::Held => LeaseState::Expired,
-        Phase::Released => LeaseState::Released,
-        Phase::Revoked => LeaseState::Revoked,
-        Phase::Removed => return None,
+        LeasePhase::Held if status.time_left().is_some() => LeaseState::Active,
+        LeasePhase::Held => LeaseState::Expired,
+        LeasePhase::Released => LeaseState::Released,
+        LeasePhase::Revoked => LeaseState::Revoked,
+        LeasePhase::Removed => return None,
     };
     // RFC 3339 cannot spell a time after the year 9999.
     let seconds = (status.expires_at / 1000).min(253_402_300_799);
@@ -88,7 +88,7 @@ fn describe(name: &Name, status: &Status) -> Option<wire::Lease> {
         state,
         generation: entry.generation(),
         host: entry.host(),
-        expires: (entry.phase() == Phase::Held)
+        expires: (entry.phase() == LeasePhase::Held)
             .then(|| humantime::format_rfc3339_seconds(expires).to_string()),
         head: entry.head()?.to_string(),
     })

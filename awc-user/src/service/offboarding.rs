@@ -109,7 +109,7 @@ impl Job {
         }
         for running in self.host.admission.running.all() {
             if running.tenant == self.tenant {
-                let id = running.entry().operation.unwrap_or_default();
+                let id = running.index_record().operation.unwrap_or_default();
                 obstacles.push(format!(
                     "an operation is under way; `awc wait {id}` waits for it"
                 ));
@@ -135,11 +135,13 @@ impl Job {
 
     async fn store(&mut self, local: &[String]) -> Result<()> {
         let (repository, dry_run) = (self.host.repository.clone(), self.options.dry_run);
-        let cleared = repository.clear(&self.tenant, local, dry_run).await?;
+        let cleared = repository
+            .remove_tenant(&self.tenant, local, dry_run)
+            .await?;
         self.removed(
             "workspaces_elsewhere",
-            cleared.ended.len(),
-            cleared.ended.join(", "),
+            cleared.removed_workspaces.len(),
+            cleared.removed_workspaces.join(", "),
         );
         let freed = |bytes| format!("{}", Bytes(bytes));
         self.removed("snapshots", cleared.snapshots, freed(cleared.store_bytes));
@@ -157,7 +159,7 @@ impl Job {
         self.kept("unfinished_uploads", cleared.unfinished, why);
         let why =
             "never deleted, or a paused host could publish again; they hold names and no files";
-        self.kept("lease_records", cleared.chains, why);
+        self.kept("lease_records", cleared.lease_records, why);
         let why = "removals and outcomes of uploads are final; they hold only ids";
         self.kept("store_markers", cleared.markers, why);
 
@@ -207,7 +209,7 @@ impl Job {
             let is_counted = readings::now(host).contains_key(tenant.as_str());
             let stuck = match dry_run {
                 true => 0,
-                false => history.forget(&tenant, || readings::now(host))?,
+                false => history.delete_tenant(&tenant, || readings::now(host))?,
             };
             Ok((
                 counts,

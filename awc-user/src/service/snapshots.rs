@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     storage::{
-        repository::{Listed, Target},
+        repository::{ListedSnapshot, UploadTarget},
         store::IfTaken,
     },
     tenant::TenantId,
@@ -34,7 +34,7 @@ pub(crate) async fn list(host: Arc<Host>, call: Call) -> Result<wire::Snapshots>
     .await
 }
 
-fn describe(Listed { id, name, manifest }: Listed) -> wire::Snapshot {
+fn describe(ListedSnapshot { id, name, manifest }: ListedSnapshot) -> wire::Snapshot {
     let read = manifest.as_ref().ok();
     wire::Snapshot {
         snapshot: id.map(|id| id.to_string()),
@@ -111,15 +111,15 @@ pub(super) fn if_taken(replace: bool) -> IfTaken {
     }
 }
 
-pub(super) fn target(tenant: TenantId, name: &str, replace: bool) -> Result<Target> {
-    Ok(Target {
+pub(super) fn target(tenant: TenantId, name: &str, replace: bool) -> Result<UploadTarget> {
+    Ok(UploadTarget {
         tenant,
         name: parse_name(name)?,
         if_taken: if_taken(replace),
     })
 }
 
-pub(super) fn published(target: &Target, snapshot: &Published) -> wire::Published {
+pub(super) fn published(target: &UploadTarget, snapshot: &Published) -> wire::Published {
     wire::Published {
         snapshot: snapshot.id.to_string(),
         name: target.name.to_string(),

@@ -61,7 +61,7 @@ fn status(host: &Host, report: &Report, scope: &Scope) -> wire::Status {
         measures: state.measures.into(),
         error: state.error.clone(),
     };
-    let silent = report.silent.iter().map(|path| {
+    let silent = report.unresponsive.iter().map(|path| {
         format!("{path} has no level: it has never answered statvfs; check its device or server, and that awcd may open it")
     });
     // The warning may quote the config, so only the operator sees it.

@@ -132,13 +132,15 @@ impl From<workspace::Error> for Error {
             | Error::NotMounted(_)
             | Error::MountedOtherwise(_)
             | Error::Busy { .. }
-            | Error::Lingering(_)
-            | Error::Occupied(_)
+            | Error::UsedElsewhere(_)
+            | Error::LockTimeout(_)
             | Error::Unsaved(_)
-            | Error::Tangled(_)
-            | Error::Condemned(_) => Code::Conflict.error(error),
+            | Error::DirectoryInTwoPlaces(_)
+            | Error::PartlyDeleted(_) => Code::Conflict.error(error),
             Error::CheckpointLost(..) | Error::BaseLost(..) => Code::DataLoss.error(error),
-            Error::Place(_) | Error::Unusable(_) | Error::Unattachable(..) => Self::invalid(error),
+            Error::BadMountTarget(_) | Error::MountTargetIo(_) | Error::Unattachable(..) => {
+                Self::invalid(error)
+            }
             Error::NotOwned | Error::NotFreezable(_) => Code::PermissionDenied.error(error),
             Error::Unavailable(_) | Error::Lower(_) | Error::Base(_) => {
                 Code::Unavailable.error(error)

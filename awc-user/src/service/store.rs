@@ -9,7 +9,7 @@ use super::{
     pipeline::{Call, Changed, Subject},
     rules,
 };
-use crate::storage::store::{self, Finding, Kept, Sweep, Verdict};
+use crate::storage::store::{self, Finding, GcOptions, KeptSnapshot, Verdict};
 
 const ABANDON_AFTER: Duration = Duration::from_hours(24);
 
@@ -22,7 +22,7 @@ pub(crate) async fn gc(
     let subject = Subject::default().with(&options);
     call.change(rules::GC, subject, async move |context| {
         let abandon_after = options.abandon_after_seconds.map(Duration::from_secs);
-        let sweep = Sweep {
+        let sweep = GcOptions {
             dry_run: options.dry_run,
             abandon_after: abandon_after.unwrap_or(ABANDON_AFTER),
         };
@@ -42,7 +42,7 @@ pub(crate) async fn gc(
     .await
 }
 
-fn describe_kept(kept: Kept) -> wire::Kept {
+fn describe_kept(kept: KeptSnapshot) -> wire::Kept {
     let (host, pin) = kept.pin.unzip();
     wire::Kept {
         snapshot: kept.snapshot.to_string(),

@@ -97,7 +97,10 @@ pub(crate) async fn export_workspace(
             return Err(Code::PermissionDenied.error(advice));
         }
         let (owner, parsed) = (tenant.clone(), parse_name(&name)?);
-        let live = with_workspaces(&host, &context, move |all| all.live(&owner, &parsed)).await?;
+        let live = with_workspaces(&host, &context, move |all| {
+            all.open_for_reading(&owner, &parsed)
+        })
+        .await?;
         context.ticket.leave_slot();
         let (repository, (out, pieces)) = (&host.repository, mpsc::channel(QUEUED_PIECES));
         let work = if options.changes {

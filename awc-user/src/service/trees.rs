@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     storage::{
-        repository::{self, Live, Tree},
+        repository::{self, DiffSide, LiveWorkspace},
         workspace,
     },
     tenant::TenantId,
@@ -42,13 +42,13 @@ pub(crate) async fn diff(
     call.read(rules::DIFF, async |context| {
         let (tenant, repository) = (context.tenant()?, &host.repository);
         let new = match local_workspace(&host, &context, &to).await? {
-            Some(live) => Tree::Workspace(live),
-            None => Tree::Snapshot(repository.manifest(&tenant, &to).await?),
+            Some(live) => DiffSide::Workspace(live),
+            None => DiffSide::Snapshot(repository.manifest(&tenant, &to).await?),
         };
         let old = match (from, &new) {
             (Some(from), _) => repository.manifest(&tenant, &from).await?,
-            (None, Tree::Workspace(live)) => live.last.clone().into(),
-            (None, Tree::Snapshot(manifest)) => {
+            (None, DiffSide::Workspace(live)) => live.last.clone().into(),
+            (None, DiffSide::Snapshot(manifest)) => {
                 let manifest =
                     Manifest::decode_unlimited(manifest).map_err(repository::Error::from)?;
                 let orphan = || Error::invalid("that snapshot has no parent; name two to compare");
@@ -105,13 +105,19 @@ async fn head(host: &Host, tenant: &TenantId, name: &str) -> Result<Option<Snaps
     Ok(status.and_then(|status| status.entry.head()))
 }
 
-async fn local_workspace(host: &Host, context: &Context, name: &str) -> Result<Option<Live>> {
+async fn local_workspace(
+    host: &Host,
+    context: &Context,
+    name: &str,
+) -> Result<Option<LiveWorkspace>> {
     let (Ok(name), tenant) = (name.parse(), context.tenant()?) else {
         return Ok(None);
     };
-    with_workspaces(host, context, move |all| match all.live(&tenant, &name) {
-        Err(workspace::Error::Missing(_)) => Ok(None),
-        live => live.map(Some),
+    with_workspaces(host, context, move |all| {
+        match all.open_for_reading(&tenant, &name) {
+            Err(workspace::Error::Missing(_)) => Ok(None),
+            live => live.map(Some),
+        }
     })
     .await
 }

@@ -20,19 +20,19 @@ macro_rules! same_variants {
 
 same_variants!(history::Kind => wire_history::Kind:
     Progress Result Error State Note Containment Incident Operation Usage Change Refusal Intervention);
-same_variants!(history::Stage => wire_history::Stage: Running Succeeded Failed Interrupted);
-same_variants!(workspace::Standing => workspaces::Standing: Held Lost Doubtful);
-same_variants!(workspace::Condition => workspaces::Condition:
+same_variants!(history::OperationState => wire_history::Stage: Running Succeeded Failed Interrupted);
+same_variants!(workspace::LeaseHealth => workspaces::Standing: Held Lost Doubtful);
+same_variants!(workspace::ListedState => workspaces::Condition:
     Mounted Unmounted Recovering Detached Deleting Damaged);
 
-impl From<workspaces::Offer> for workspace::Offer {
+impl From<workspaces::Offer> for workspace::CallerDirectory {
     fn from(workspaces::Offer { descriptor, inode }: workspaces::Offer) -> Self {
         Self { descriptor, inode }
     }
 }
 
-impl From<workspace::Summary> for workspaces::Summary {
-    fn from(summary: workspace::Summary) -> Self {
+impl From<workspace::WorkspaceSummary> for workspaces::Summary {
+    fn from(summary: workspace::WorkspaceSummary) -> Self {
         Self {
             tenant: summary.tenant,
             name: summary.name,
@@ -52,8 +52,8 @@ impl From<workspace::Summary> for workspaces::Summary {
     }
 }
 
-impl From<workspace::Receipt> for checkpoints::Receipt {
-    fn from(receipt: workspace::Receipt) -> Self {
+impl From<workspace::CheckpointResult> for checkpoints::Receipt {
+    fn from(receipt: workspace::CheckpointResult) -> Self {
         Self {
             workspace: receipt.workspace,
             snapshot: receipt.snapshot,

@@ -13,7 +13,7 @@ use super::{
     pipeline::{Call, Changed, Context, Subject},
     rules,
 };
-use crate::storage::workspace::{self, Request, Workspaces};
+use crate::storage::workspace::{self, MountRequest, Workspaces};
 
 pub(crate) async fn list(host: Arc<Host>, call: Call) -> Result<Listing> {
     call.read(rules::LIST_WORKSPACES, async |context| {
@@ -36,7 +36,7 @@ pub(crate) async fn mount(
 ) -> Changed<Summary> {
     let subject = Subject::named(&name).with(&mount);
     call.change(rules::MOUNT, subject, async move |context| {
-        let request = Request {
+        let request = MountRequest {
             tenant: context.tenant()?,
             name: parse_name(&name)?,
             peer: process,
@@ -67,7 +67,7 @@ pub(crate) async fn enter(
             Ok(Entered {
                 path: mount.point.to_string_lossy().into(),
                 device: mount.device.as_stat(),
-                warning: all.warning(&tenant, &name),
+                warning: all.lease_warning(&tenant, &name),
             })
         })
         .await

@@ -22,7 +22,7 @@ use tokio::{sync::watch, task::spawn_blocking};
 pub(crate) use self::{
     error::Error,
     health::{Condition, Health, source},
-    monitor::Keeper,
+    monitor::DatabaseMonitor,
 };
 
 /// How long a request that arrives just after the daemon starts waits for the database to open.
@@ -101,7 +101,7 @@ impl State {
 
     /// Runs best-effort work. Unlike [`run`](Self::run), this does not wait for the database to
     /// open, and does not count a failure as a refusal.
-    pub(crate) async fn attempt<T: Send + 'static>(
+    pub(crate) async fn run_best_effort<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Database) -> Result<T, GuardError> + Send + 'static,
     ) -> Option<T> {

@@ -17,12 +17,12 @@ use awc_sys::process::monotonic;
 /// The cap on the default reserve, which is the guard's own default.
 const MAX_DEFAULT_RESERVE: u64 = 1 << 30;
 
-pub(crate) struct Keeper {
+pub(crate) struct DatabaseMonitor {
     settings: Settings,
     health: watch::Sender<Arc<Health>>,
 }
 
-impl Keeper {
+impl DatabaseMonitor {
     pub(crate) fn new(settings: Settings) -> (Self, State) {
         let (health, watch) = watch::channel(Arc::new(Health {
             read_at: monotonic(),
@@ -47,7 +47,7 @@ impl Keeper {
 
     /// Opens the database if needed, and publishes its health. `state_dir` is an error unless the
     /// daemon has locked the state directory. Fails only if trying again cannot help.
-    pub(crate) fn tend(&self, state_dir: io::Result<()>, emergency_bytes: u64) -> Result<()> {
+    pub(crate) fn refresh(&self, state_dir: io::Result<()>, emergency_bytes: u64) -> Result<()> {
         let before = self.health.borrow().clone();
         let policy = match &before.policy {
             Some(policy) => policy.clone(),

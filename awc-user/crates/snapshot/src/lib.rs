@@ -58,14 +58,14 @@ pub use name::{InvalidName, Name};
 pub use pack_index::PackIndex;
 pub use packer::{PACK_BYTES, Published};
 pub use profile::Profile;
-pub use reachable::Reach;
+pub use reachable::ReachablePacks;
 pub use reader::Snapshot;
 pub use records::{Attributes, Kind, Node, NodeId, Timestamp, is_shown_xattr};
 pub use sink::{Sink, SnapshotSink};
 pub use source::{stream_directory, stream_tar};
 pub use upper::{
-    Capture, Check, Effort, Ledger, Reuse, Shown, Upper, apply_changes, export_changes,
-    export_upper,
+    AbortCheck, Capture, CompareEffort, LowerMapping, Reuse, Upper, UpperInventory, apply_changes,
+    export_changes, export_upper,
 };
 pub use walk::Verified;
 

@@ -11,12 +11,12 @@ const READS_AT_ONCE: usize = 8;
 
 /// The set is incomplete after any error, and must then be thrown away.
 #[derive(Default)]
-pub struct Reach {
+pub struct ReachablePacks {
     pages: HashSet<BlockRef>,
     packs: HashSet<PackId>,
 }
 
-impl Reach {
+impl ReachablePacks {
     /// Adds a snapshot. The limits do not apply, because a snapshot over them still needs its
     /// packs.
     pub async fn add(&mut self, manifest: &[u8], source: &impl BlockSource) -> Result<(), Error> {

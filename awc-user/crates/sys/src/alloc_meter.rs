@@ -6,11 +6,11 @@ use std::{
 };
 
 /// A crate whose tests call [`within`] makes this its global allocator under `cfg(test)`.
-pub struct Meter;
+pub struct MeteredAllocator;
 
 #[cfg(test)]
 #[global_allocator]
-static METER: Meter = Meter;
+static METER: MeteredAllocator = MeteredAllocator;
 
 thread_local! {
     /// The bytes that this thread holds, and their peak, since the measurement began.
@@ -18,7 +18,7 @@ thread_local! {
 }
 
 // SAFETY: each call is passed to the system's allocator as it came.
-unsafe impl GlobalAlloc for Meter {
+unsafe impl GlobalAlloc for MeteredAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let (held, peak) = HELD.get();
         let held = held.saturating_add(layout.size());
@@ -37,7 +37,7 @@ unsafe impl GlobalAlloc for Meter {
 
 /// Fails if `work` at any moment holds more than `limit` bytes on this thread.
 #[track_caller]
-pub fn within<T>(limit: usize, work: impl FnOnce() -> T) -> T {
+pub fn assert_peak_heap<T>(limit: usize, work: impl FnOnce() -> T) -> T {
     HELD.set((0, 0));
     let outcome = work();
     let (_, peak) = HELD.get();
@@ -48,5 +48,5 @@ pub fn within<T>(limit: usize, work: impl FnOnce() -> T) -> T {
 #[test]
 #[should_panic = "it held 1001 bytes"]
 fn what_was_freed_again_counts() {
-    within(1000, || drop(std::hint::black_box(vec![0_u8; 1001])));
+    assert_peak_heap(1000, || drop(std::hint::black_box(vec![0_u8; 1001])));
 }

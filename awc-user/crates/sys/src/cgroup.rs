@@ -46,7 +46,7 @@ impl Mark {
         serde_json::from_slice(&value[..length]).ok()
     }
 
-    pub fn put_on(&self, cgroup: &File) -> io::Result<()> {
+    pub fn set_on(&self, cgroup: &File) -> io::Result<()> {
         let (value, flags) = (serde_json::to_vec(self)?, XattrFlags::empty());
         Ok(rustix::fs::fsetxattr(cgroup, MARK_XATTR, &value, flags)?)
     }
@@ -161,7 +161,7 @@ pub fn children(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 }
 
 /// Lists a cgroup's directory and its descendants, parents first. Any of them may vanish meanwhile.
-pub fn descend(top: &Path) -> Vec<PathBuf> {
+pub fn descendants(top: &Path) -> Vec<PathBuf> {
     let mut found = vec![top.to_owned()];
     let mut next = 0;
     while let Some(directory) = found.get(next) {
@@ -175,6 +175,6 @@ pub fn write(file: &Path, value: &str) -> io::Result<()> {
     (File::options().write(true).open(file)?).write_all(value.as_bytes())
 }
 
-pub fn has_gone(error: &io::Error) -> bool {
+pub fn is_removed_error(error: &io::Error) -> bool {
     error.kind() == ErrorKind::NotFound || error.raw_os_error() == Some(libc::ENODEV)
 }

@@ -78,9 +78,9 @@ pub fn read_into(file: &File, words: &[AtomicU64], rest: &mut [u8]) -> io::Resul
 
 /// A byte string in a memfd that is replaced atomically. A new value is written to the unused half
 /// of the file, and then one word at the start of the file is set to its offset and length.
-pub struct Memo(Arc<File>);
+pub struct AtomicMemfd(Arc<File>);
 
-impl Memo {
+impl AtomicMemfd {
     const HALF: u32 = 64 << 20;
     const STARTS: [u32; 2] = [8, 8 + Self::HALF];
 
@@ -129,7 +129,7 @@ mod tests {
 
     #[test]
     fn a_save_that_is_cut_short_leaves_the_value_before_it() {
-        let mut memo = Memo::new("test").unwrap();
+        let mut memo = AtomicMemfd::new("test").unwrap();
         assert_eq!(memo.load().unwrap(), b"");
         for [old, new] in [["first", "second"], ["third", "4"]] {
             memo.save(old.as_bytes()).unwrap();

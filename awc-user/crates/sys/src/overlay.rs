@@ -38,14 +38,14 @@ pub struct Layers<'a> {
 }
 
 #[derive(Debug)]
-pub enum Failure {
+pub enum OverlayError {
     /// The lower's root could not be looked up.
     Lower(io::Error),
     /// The mount failed: with `ResourceBusy` if another overlay, in any namespace, has this upper.
     Mount(io::Error),
 }
 
-impl<E: Into<io::Error>> From<E> for Failure {
+impl<E: Into<io::Error>> From<E> for OverlayError {
     fn from(error: E) -> Self {
         Self::Mount(error.into())
     }
@@ -56,7 +56,7 @@ pub struct Overlay(OwnedFd);
 
 impl Overlay {
     /// The step that waits for the lower runs in a child, and finishes even if `awcd` is killed.
-    pub fn new(source: &str, layers: &Layers<'_>, read_only: bool) -> Result<Self, Failure> {
+    pub fn new(source: &str, layers: &Layers<'_>, read_only: bool) -> Result<Self, OverlayError> {
         let context = configure(source, layers.upper, layers.work)?;
         let mut attributes = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
         if read_only {
@@ -65,9 +65,9 @@ impl Overlay {
         }
         let lower = CString::new(layers.lower.as_os_str().as_bytes())?;
         let create = || {
-            rustix::process::chdir(&*lower).map_err(|errno| Failure::Lower(errno.into()))?;
+            rustix::process::chdir(&*lower).map_err(|errno| OverlayError::Lower(errno.into()))?;
             mount::fsconfig_set_string(&context, c"lowerdir", c"/proc/thread-self/cwd")?;
-            mount::fsconfig_create(&context).map_err(Failure::from)
+            mount::fsconfig_create(&context).map_err(OverlayError::from)
         };
         // SAFETY: these are three system calls on strings that need no copy, and an error that is
         // only an errno allocates nothing.
@@ -90,7 +90,7 @@ impl Overlay {
     }
 
     /// Undoes [`Overlay::attach`].
-    pub fn withdraw(&self) -> io::Result<()> {
+    pub fn detach(&self) -> io::Result<()> {
         Ok(mount::unmount(path_of(&self.0), UnmountFlags::DETACH)?)
     }
 }

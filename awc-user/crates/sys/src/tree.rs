@@ -50,7 +50,7 @@ pub fn xattrs(file: impl AsFd) -> io::Result<Vec<(Vec<u8>, Vec<u8>)>> {
 
 /// Sets an ACL that lets only the owner and `users` enter and list a directory. `users` cannot
 /// change the directory, as they could if they owned it.
-pub fn admit_only(directory: impl AsFd, users: &[u32]) -> io::Result<()> {
+pub fn allow_only_users(directory: impl AsFd, users: &[u32]) -> io::Result<()> {
     const VERSION: u32 = 2;
     const OWNER: u16 = 0x01;
     const USER: u16 = 0x02;

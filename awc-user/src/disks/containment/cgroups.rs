@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Freeze, Freezer, Reason, Settings, tenant_state::TenantState};
 use crate::tenant::TenantId;
-use awc_sys::cgroup::{Hierarchy, Mark, children, descend, has_gone};
+use awc_sys::cgroup::{Hierarchy, Mark, children, descendants, is_removed_error};
 
 /// The JSON that is stored on each frozen cgroup, for the next daemon to find.
 #[derive(Serialize, Deserialize)]
@@ -31,7 +31,7 @@ pub(super) struct TenantCgroups {
 impl TenantCgroups {
     /// Adds the commands and the freezes that an earlier daemon left to `tenants`.
     pub(super) fn recover(&self, state_dir: &Path, tenants: &mut BTreeMap<TenantId, TenantState>) {
-        for directory in descend(&self.hierarchy.directory(Path::new(""))) {
+        for directory in descendants(&self.hierarchy.directory(Path::new(""))) {
             let is_ours = |mark: &Mark| mark.state_dir == state_dir.to_string_lossy();
             let mark = Mark::of(&directory).filter(is_ours);
             if let Some(tenant) = mark.and_then(|mark| mark.tenant.parse().ok()) {
@@ -78,7 +78,7 @@ impl TenantCgroups {
             for directory in directories {
                 match self.freezer.freeze(&directory, &json) {
                     Ok(id) => frozen.extend(id),
-                    Err(error) if has_gone(&error) => {}
+                    Err(error) if is_removed_error(&error) => {}
                     Err(error) => {
                         state.last_freeze_failed = true;
                         if !had_failed {

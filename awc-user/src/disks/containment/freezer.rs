@@ -21,7 +21,7 @@ use rustix::fs::{
     inotify::{self, CreateFlags, WatchFlags},
 };
 
-use awc_sys::cgroup::{has_gone, write};
+use awc_sys::cgroup::{is_removed_error, write};
 use awc_sys::tree::path_of;
 
 /// Names the state directory of the daemon that froze the cgroup.
@@ -214,7 +214,7 @@ fn thaw(cgroup: &File, is_also_external: bool) {
         false => write(&freeze_file(cgroup), "0"),
     };
     if let Err(error) = thawed.and_then(|()| Ok(fremovexattr(cgroup, OWNER_XATTR)?))
-        && !has_gone(&error)
+        && !is_removed_error(&error)
     {
         tracing::error!(%error, "cannot thaw a cgroup; if its processes stay frozen, write 0 to its cgroup.freeze");
     }

@@ -42,9 +42,9 @@ pub(crate) use self::{
     policy::{GRANT_LIFETIME, PerResource, Resource},
     reason::{Freeze, Reason},
     report::{Report, Standing},
-    settings::{Bound, Entry, Limits, Settings},
+    settings::{Entry, Limits, Settings, UpperLimit},
     upper_directories::{Layer, LayerVisitor, UpperDirectories, unless_gone},
-    volume::Reading,
+    volume::VolumeReading,
 };
 use crate::{disks::observe::Observer, history::Recorder, live::Live, tenant::TenantId};
 use awc_sys::block::DeviceNumber;
@@ -128,11 +128,11 @@ impl Containment {
     }
 
     /// Forgets all volumes but these, and lifts the freezes that the others caused.
-    pub(crate) fn watching(&self, volumes: Vec<DeviceNumber>) {
+    pub(crate) fn set_volumes(&self, volumes: Vec<DeviceNumber>) {
         self.send(Message::WatchedVolumes(volumes));
     }
 
-    pub(crate) fn note_reading(&self, reading: Reading) {
+    pub(crate) fn note_reading(&self, reading: VolumeReading) {
         self.send(Message::Reading(reading));
     }
 
@@ -142,7 +142,7 @@ impl Containment {
 
     /// Counts one more upper as the tenant's. `new_workspace` is the workspace's directory, if the
     /// workspace has never been mounted. This blocks while the disk hangs.
-    pub(crate) fn enlist(&self, tenant: &TenantId, new_workspace: Option<&Path>) {
+    pub(crate) fn add_upper(&self, tenant: &TenantId, new_workspace: Option<&Path>) {
         if self.quotas.detect()
             && let Some(workspace) = new_workspace
         {
@@ -155,17 +155,21 @@ impl Containment {
         self.send(Message::UpperCountChanged(tenant.clone(), 1));
     }
 
-    pub(crate) fn delist(&self, tenant: &TenantId) {
+    pub(crate) fn remove_upper(&self, tenant: &TenantId) {
         self.send(Message::UpperCountChanged(tenant.clone(), -1));
     }
 
     /// Registers a cgroup that the daemon has made for one of the tenant's commands.
-    pub(crate) fn joined(&self, tenant: &TenantId, cgroup: PathBuf) {
+    pub(crate) fn add_command_cgroup(&self, tenant: &TenantId, cgroup: PathBuf) {
         self.send(Message::CommandStarted(tenant.clone(), cgroup));
     }
 
     /// Freezes the tenant for the operator, or lifts all of its freezes.
-    pub(crate) async fn order(&self, tenant: TenantId, is_frozen: bool) -> Result<Standing, Error> {
+    pub(crate) async fn set_frozen(
+        &self,
+        tenant: TenantId,
+        is_frozen: bool,
+    ) -> Result<Standing, Error> {
         let (reply, done) = oneshot::channel();
         self.send(Message::SetFrozen(tenant, is_frozen, reply));
         done.await.expect("the controller always replies")
@@ -174,7 +178,7 @@ impl Containment {
     /// Decides whether the tenant may allocate `bytes` at once, and if so sets them aside. Zero
     /// bytes asks whether the tenant may run at all. `volume` is an `st_dev`, or `None` for the
     /// tenant's workspaces. A refusal waits for fresh figures, and so for the disk.
-    pub(crate) async fn ask(
+    pub(crate) async fn admit(
         &self,
         tenant: TenantId,
         volume: Option<u64>,

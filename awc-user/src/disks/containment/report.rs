@@ -23,7 +23,7 @@ pub(crate) struct Report {
 pub(crate) struct Standing {
     pub tenant: TenantId,
     /// The tenant's oldest freeze in force or, failing that, the oldest that a dry run skips.
-    pub hold: Option<Freeze>,
+    pub freeze: Option<Freeze>,
     pub is_frozen: bool,
     /// The size of the tenant's uppers, which are measured only if the tenant has a limit.
     pub used: Option<PerResource<u64>>,
@@ -34,6 +34,6 @@ pub(crate) struct Standing {
 
 impl Standing {
     pub(crate) fn message(&self) -> Option<String> {
-        Some(self.hold.as_ref()?.reason.explain(!self.is_frozen))
+        Some(self.freeze.as_ref()?.reason.explain(!self.is_frozen))
     }
 }

@@ -13,7 +13,7 @@ use rustix::fs::{AtFlags, CWD, FileType, OFlags, Statx, StatxFlags, statx};
 
 use super::{PerResource, UpperDirectories, unless_gone};
 use crate::tenant::TenantId;
-use awc_sys::{cgroup::descend, inode::Inode, mounts::MountTable, tree};
+use awc_sys::{cgroup::descendants, inode::Inode, mounts::MountTable, tree};
 
 /// `/proc` puts this at the end of a deleted file's name.
 const DELETED: &[u8] = b" (deleted)";
@@ -26,7 +26,7 @@ pub(super) fn measure(
 ) -> io::Result<PerResource<u64>> {
     let mut counter = SizeCounter::default();
     uppers.visit_layers(tenant, &mut |_, layer| counter.walk(&layer))?;
-    let cgroups = cgroups.iter().flat_map(|top| descend(top));
+    let cgroups = cgroups.iter().flat_map(|top| descendants(top));
     let mut processes = HashSet::new();
     for list in cgroups.flat_map(|cgroup| fs::read_to_string(cgroup.join("cgroup.threads"))) {
         for task in list.lines().map(|task| Path::new("/proc").join(task)) {

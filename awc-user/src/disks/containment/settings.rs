@@ -23,27 +23,27 @@ pub(crate) struct Entry {
 }
 
 /// The limits on all of one tenant's uppers together.
-pub(crate) type Limits = PerResource<Option<Bound>>;
+pub(crate) type Limits = PerResource<Option<UpperLimit>>;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Bound {
-    pub most: u64,
+pub(crate) struct UpperLimit {
+    pub max: u64,
     /// The config key that set the limit.
     pub key: String,
 }
 
 impl Limits {
     pub(super) fn max(&self, resource: Resource) -> Option<u64> {
-        Some(self[resource].as_ref()?.most)
+        Some(self[resource].as_ref()?.max)
     }
 }
 
-impl Bound {
+impl UpperLimit {
     pub(super) fn exceeded(&self, resource: Resource, used: u64) -> Reason {
         Reason::Upper {
             resource,
             used,
-            limit: self.most,
+            limit: self.max,
             key: self.key.clone(),
         }
     }

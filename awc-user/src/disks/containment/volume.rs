@@ -9,7 +9,7 @@ use crate::disks::pressure::{Level, Thresholds};
 use awc_sys::{block::DeviceNumber, space::Space};
 
 #[derive(Clone, Debug)]
-pub(crate) struct Reading {
+pub(crate) struct VolumeReading {
     pub device: DeviceNumber,
     pub path: Arc<str>,
     pub filesystem: String,
@@ -24,8 +24,8 @@ pub(crate) struct Reading {
 }
 
 pub(super) struct Volume {
-    pub latest: Reading,
-    pub previous: Reading,
+    pub latest: VolumeReading,
+    pub previous: VolumeReading,
     /// Whether the probes count writes to this volume.
     pub is_measured: bool,
     /// Whether the probes also count space that is allocated without being written.
@@ -33,7 +33,7 @@ pub(super) struct Volume {
 }
 
 impl Volume {
-    pub(super) fn new(latest: Reading, observer: Option<&Observer>) -> Self {
+    pub(super) fn new(latest: VolumeReading, observer: Option<&Observer>) -> Self {
         let measuring = observer.filter(|observer| observer.measures(latest.device));
         let probes = measuring.map(Observer::probes).unwrap_or_default();
         let mut previous = latest.clone();
@@ -83,7 +83,7 @@ impl Volume {
 
     /// The warning has no figures, because `awc run` prints it again whenever its text changes.
     pub(super) fn warning(&self) -> Option<String> {
-        let Reading { path, level, .. } = &self.latest;
+        let VolumeReading { path, level, .. } = &self.latest;
         let risk = match level {
             Level::UpperWritesAtRisk => "may soon fail with ENOSPC",
             Level::Emergency => "may fail with ENOSPC, and a tenant that adds data is stopped",

@@ -15,7 +15,7 @@ use super::{
     counters::Counters, devices::VolumeNames, hot_files::HotFile, probes::AccountMaps,
     resolver::TenantResolver, saved_totals, usage_table::UsageTable,
 };
-use awc_sys::{bpf::Plain, memory::Memo};
+use awc_sys::{bpf::Plain, memory::AtomicMemfd};
 
 /// An account is closed once idle, never while in use, because a probe that has looked it up
 /// may be about to add to it.
@@ -46,7 +46,7 @@ pub(super) struct Accounting {
     pub resolver: TenantResolver,
     pub table: UsageTable,
     /// The memory in which the totals are saved for the next daemon.
-    pub memo: Option<Memo>,
+    pub memo: Option<AtomicMemfd>,
     pub sampled_at: Duration,
     pub open_accounts: usize,
 }

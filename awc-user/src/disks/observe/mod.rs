@@ -43,13 +43,13 @@ pub(crate) use self::{
     devices::{DiskUsage, Volume},
     hot_files::HotFile,
     naming::{OTHER, Subtrees, user_tenant},
-    outstanding::Moment,
+    outstanding::StallSample,
     probes::{Probe, ProbeState},
 };
 use awc_sys::{
     block::{self, DeviceNumber},
     cgroup::Hierarchy,
-    memory::Memo,
+    memory::AtomicMemfd,
     mounts::MountTable,
     process::{monotonic, spawn_high_priority},
 };
@@ -200,7 +200,11 @@ impl Observer {
     }
 
     /// Whether each volume is stalled now, or `None` for a volume whose disks are not measured.
-    pub(crate) fn moments(&self, volumes: &[&Volume], threshold: Duration) -> Vec<Option<Moment>> {
+    pub(crate) fn stall_samples(
+        &self,
+        volumes: &[&Volume],
+        threshold: Duration,
+    ) -> Vec<Option<StallSample>> {
         let programs = self.programs.read();
         if !programs.is_attached(Probe::BlockLatency) {
             return vec![None; volumes.len()];
@@ -219,7 +223,7 @@ impl Observer {
     }
 
     /// Adds the totals that an earlier daemon left in `memo`, and saves totals there from now on.
-    pub(crate) fn carry_on(&self, memo: Memo) {
+    pub(crate) fn restore_totals(&self, memo: AtomicMemfd) {
         if let Some(accounting) = &self.accounting {
             let (mut accounting, saved) = (accounting.lock(), memo.load().unwrap_or_default());
             saved_totals::restore(&mut accounting.table, &saved, monotonic());
@@ -235,7 +239,7 @@ impl Observer {
     }
 
     /// Names tenants by these subtrees from now on. What has been charged stays where it is.
-    pub(crate) fn rename(&self, tenants: Vec<Subtrees>) {
+    pub(crate) fn set_subtrees(&self, tenants: Vec<Subtrees>) {
         if let Some(mut accounting) = self.sampled(Duration::ZERO) {
             (accounting.table).add_configured(tenants.iter().map(|entry| entry.tenant.as_str()));
             accounting.resolver.set_subtrees(tenants);

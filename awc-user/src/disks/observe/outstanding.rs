@@ -17,7 +17,7 @@ use super::{
 
 /// Whether one volume is stalled at one instant.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Moment {
+pub(crate) struct StallSample {
     /// A request has been outstanding for longer than the threshold.
     pub some: bool,
     /// In addition, that disk has completed no request for as long.
@@ -120,7 +120,7 @@ impl Outstanding {
     }
 
     /// Returns `None` if none of the volume's disks is measured.
-    pub(super) fn stall_of(&self, volume: &Volume, devices: &Devices) -> Option<Moment> {
+    pub(super) fn stall_of(&self, volume: &Volume, devices: &Devices) -> Option<StallSample> {
         let disks = (volume.stack.disks.iter()).filter_map(|disk| devices.find(disk.number));
         let disks: Vec<_> = disks.collect();
         // A bio at a stacked device also waits its turn in the queue of the disk beneath. While
@@ -128,9 +128,9 @@ impl Outstanding {
         let is_queueing =
             (disks.iter()).any(|disk| !disk.bio_based && self.busy_disks.contains(&disk.disk));
         let device = devices.find(volume.mount.device);
-        let mut sample = Moment {
+        let mut sample = StallSample {
             long_wait: device.is_some_and(|device| self.long_waits.contains(&device.volume)),
-            ..Moment::default()
+            ..StallSample::default()
         };
         let is_overdue = |disk: &&Device| self.overdue_disks.contains(&disk.disk);
         for disk in disks.iter().filter(is_overdue) {

@@ -11,7 +11,7 @@ pub(crate) struct Report {
     /// Every watched volume that has answered `statvfs`, sorted by path.
     pub volumes: Vec<VolumeReport>,
     /// The paths of the volumes that have never answered `statvfs`, and should have by now.
-    pub silent: Vec<Arc<str>>,
+    pub unresponsive: Vec<Arc<str>>,
     /// The number of changes of level since the daemon started.
     pub transitions: u64,
 }
@@ -24,7 +24,7 @@ impl Report {
 
     /// Whether to wake the tasks that watch the report. While the host stays at `NORMAL`, they are
     /// woken only if the volumes or their thresholds change.
-    pub(crate) fn is_news_after(&self, earlier: &Self) -> bool {
+    pub(crate) fn should_wake_watchers(&self, earlier: &Self) -> bool {
         let setup = |volume: &VolumeReport| (volume.device, volume.holds_state, volume.thresholds);
         self.level().max(earlier.level()) > Level::Normal
             || (self.volumes.iter().map(setup)).ne(earlier.volumes.iter().map(setup))

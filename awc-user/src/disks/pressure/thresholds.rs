@@ -28,7 +28,7 @@ pub(crate) struct Reserve {
 )]
 pub(crate) struct OrderError {
     /// The index of the threshold to report, which is one that the config sets.
-    pub blamed: usize,
+    pub key_index: usize,
     upper: (usize, u64),
     lower: (usize, u64),
 }
@@ -67,7 +67,7 @@ impl Reserve {
             let set = [lower.0, upper.0].into_iter().find(is_set);
             if let Some(blamed) = set.filter(|_| upper.1 <= lower.1) {
                 return Err(OrderError {
-                    blamed,
+                    key_index: blamed,
                     upper,
                     lower,
                 });
@@ -89,7 +89,7 @@ impl Reserve {
 
 impl Thresholds {
     /// The free bytes above which no level holds.
-    pub(crate) fn clear_of_pressure(&self) -> u64 {
+    pub(crate) fn free_bytes_for_normal(&self) -> u64 {
         recovery_threshold(self.bytes[0])
     }
 

@@ -21,7 +21,7 @@ use super::{
     socket::{self, Socket},
 };
 use crate::{
-    quota::{Held, limits},
+    quota::{CounterGuard, limits},
     service::{Caller, Code, Error, Host, KnownUser, Result, audit_refused_connection},
 };
 
@@ -184,7 +184,7 @@ impl Server {
         &self,
         stream: &UnixStream,
         socket: Option<&Path>,
-    ) -> Result<Option<(KnownUser, u32, Held<KnownUser>)>> {
+    ) -> Result<Option<(KnownUser, u32, CounterGuard<KnownUser>)>> {
         let credentials = stream.peer_cred().map_err(Error::internal)?;
         if is_operator(credentials.uid()) {
             return Ok(None);

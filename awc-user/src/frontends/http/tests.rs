@@ -16,7 +16,7 @@ use crate::{
     config::Config,
     history::Recorder,
     service::{Admission, Call, Caller, Result, rules::Rules},
-    state::Keeper,
+    state::DatabaseMonitor,
 };
 
 const fn streamed(action: &'static str) -> Rules {
@@ -66,7 +66,7 @@ async fn panics(Extension(call): Extension<Call>) -> Result<()> {
 
 fn connect() -> (DuplexStream, Arc<Admission>, JoinHandle<()>) {
     let config = Config::parse("api.read_timeout = \"1s\"").unwrap();
-    let (_, state) = Keeper::new(config.state.clone());
+    let (_, state) = DatabaseMonitor::new(config.state.clone());
     let recorder = Recorder::new(&config.history);
     let admission = Arc::new(Admission::new(&config, state, recorder, u64::MAX).unwrap());
     let (router, _) = Routes::new(admission.clone())

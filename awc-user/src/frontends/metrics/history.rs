@@ -10,7 +10,7 @@ use crate::{
 };
 
 pub(super) fn render(out: &mut Exposition, host: &Host) {
-    let (stores, backlog) = (host.history.stores(), host.history.backlog());
+    let (stores, backlog) = (host.history.stores(), host.history.queue_stats());
     let (spilled, of) = (&stores.spilled, |kinds| held(&stores, kinds));
     let sizes = [
         ("events", of(ROUTINE)),
@@ -37,7 +37,7 @@ pub(super) fn render(out: &mut Exposition, host: &Host) {
     let help = "How long the oldest expired record has waited to be deleted.";
     let mut family = out.family("awc_history_cleanup_lag_seconds", help);
     for (file, database) in files {
-        family.series(&[("file", file)], age(database.survey.expires_at));
+        family.series(&[("file", file)], age(database.stats.expires_at));
     }
     family.series(&[("file", "spill")], age(spilled.expires_at));
 

@@ -9,7 +9,7 @@ use futures_util::{Stream, stream};
 use super::reading::{payload_of, read_page, ready, selection, stopping};
 use crate::{
     history::{Kind, Record, Selection, Subscription, clip, rfc3339},
-    quota::{Held, limits},
+    quota::{CounterGuard, limits},
     service::{
         caller::Scope,
         error::{Code, Error, Result},
@@ -40,7 +40,7 @@ pub(crate) async fn page(
 
 fn select(scope: &Scope, kinds: Option<String>) -> Result<Selection> {
     let kinds = match kinds {
-        Some(typed) => typed.split(',').map(Kind::of_event).collect(),
+        Some(typed) => typed.split(',').map(Kind::parse_event).collect(),
         None => Ok(Kind::EVENTS.to_vec()),
     };
     Ok(selection(scope, &kinds.map_err(Error::invalid)?))
@@ -79,7 +79,7 @@ pub(crate) async fn follow(
         let (tenant, wanted) = (context.tenant()?, select(&context.scope, kinds)?);
         Ok(Follower {
             _waiting: context.ticket.wait_without_slot(&tenant)?,
-            bell: host.history.recorder.bell(wanted.tenants.as_deref()),
+            bell: host.history.recorder.subscribe(wanted.tenants.as_deref()),
             is_caught_up: false,
             reports_misses: start.after.is_some(),
             start,
@@ -100,7 +100,7 @@ pub(crate) async fn follow(
 struct Follower {
     host: Arc<Host>,
     context: Context,
-    _waiting: Held<TenantId>,
+    _waiting: CounterGuard<TenantId>,
     bell: Subscription,
     wanted: Selection,
     start: Start,
@@ -117,7 +117,7 @@ impl Follower {
             let news = async {
                 if was_caught_up {
                     tokio::time::sleep(FOLLOW_PAUSE).await;
-                    self.bell.rung().await;
+                    self.bell.next_event().await;
                 }
             };
             tokio::select! {
@@ -154,18 +154,18 @@ async fn add_notes(host: &Host, tenant: &TenantId, notes: &[wire::Note]) -> Resu
     let (recorder, mut cursor) = (&host.history.recorder, None);
     for (accepted, note) in notes.iter().enumerate() {
         let record = Record::new(tenant.as_str(), Kind::Note, "note", &note.message);
-        let mut offered = recorder.offer(record.payload(&note.payload));
+        let mut offered = recorder.try_record(record.payload(&note.payload));
         while let Err(record) = offered {
-            let is_settled = recorder.settle(ROOM_WAIT).await;
+            let is_settled = recorder.flush(ROOM_WAIT).await;
             if !is_settled || host.history.stores().history.problem.is_some() {
                 let room = host.config.history.max_queued_bytes;
                 let refusal =
-                    limits::QUEUED_BYTES.full(room, host.history.backlog().fullest_lane_bytes);
+                    limits::QUEUED_BYTES.full(room, host.history.queue_stats().fullest_lane_bytes);
                 let refusal =
                     refusal.note("one tenant has half of it, and the disk is full or slow");
                 return Err(refusal.detail("accepted", accepted).into());
             }
-            offered = recorder.offer(*record);
+            offered = recorder.try_record(*record);
         }
         cursor = offered.ok();
     }

@@ -8,7 +8,7 @@ use std::{
 use awc_protocol::incidents::{Action, File, Incident, Point, Step, Writer};
 
 use crate::disks::pressure::{Level, Report};
-use crate::history::{Evidence, Fact, Kind, Record, WrittenFile, rfc3339};
+use crate::history::{IncidentData, IncidentDetail, Kind, Record, WrittenFile, rfc3339};
 
 /// The most items of each kind in one answer. The oldest incidents and actions are left out first.
 const INCIDENTS: usize = 100;
@@ -50,11 +50,11 @@ impl IncidentBuilder {
         if record.kind == Kind::Containment {
             return self.action(record);
         }
-        let Ok(Evidence { volume, fact }) = serde_json::from_str(&record.data) else {
+        let Ok(IncidentData { volume, fact }) = serde_json::from_str(&record.data) else {
             return;
         };
         // If an incident is still open here, it ended while the daemon was not running.
-        if let Fact::Level {
+        if let IncidentDetail::Level {
             from: Level::Normal,
             at_start: false,
             ..
@@ -62,7 +62,7 @@ impl IncidentBuilder {
         {
             self.close(&volume);
         }
-        let is_over = matches!(fact, Fact::Level { to, .. } if to == Level::Normal);
+        let is_over = matches!(fact, IncidentDetail::Level { to, .. } if to == Level::Normal);
         let draft = self.open.entry(volume.clone()).or_insert_with(|| Draft {
             began: record.at,
             ..Draft::default()
@@ -137,10 +137,10 @@ impl IncidentBuilder {
 }
 
 impl Draft {
-    fn add(&mut self, at: u64, tenant: String, fact: Fact) {
+    fn add(&mut self, at: u64, tenant: String, fact: IncidentDetail) {
         let incident = &mut self.incident;
         match fact {
-            Fact::Level {
+            IncidentDetail::Level {
                 from,
                 to,
                 cause,
@@ -163,14 +163,14 @@ impl Draft {
                     at_start,
                 });
             }
-            Fact::Space {
+            IncidentDetail::Space {
                 free_bytes,
                 evicted_bytes,
             } => {
                 self.free.push((at, free_bytes));
                 incident.evicted_bytes += evicted_bytes;
             }
-            Fact::Writer { bytes, files } => {
+            IncidentDetail::Writer { bytes, files } => {
                 add_writes(self.writers.entry(tenant).or_default(), bytes, files)
             }
         }

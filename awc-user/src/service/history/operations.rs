@@ -6,7 +6,7 @@ use awc_protocol::history as wire;
 
 use super::reading::{payload_of, read_history, stopping};
 use crate::{
-    history::{Facts, Record, Stage, rfc3339},
+    history::{OperationData, OperationState, Record, rfc3339},
     service::{
         error::{Code, Result},
         host::Host,
@@ -17,7 +17,7 @@ use crate::{
 
 /// Describes an operation from its record in the index of operations.
 pub(crate) fn describe(entry: Record) -> wire::Operation {
-    let facts: Facts = serde_json::from_str(&entry.data).unwrap_or_default();
+    let facts: OperationData = serde_json::from_str(&entry.data).unwrap_or_default();
     wire::Operation {
         payload: payload_of(&entry),
         id: entry.operation.unwrap_or_default(),
@@ -26,7 +26,7 @@ pub(crate) fn describe(entry: Record) -> wire::Operation {
         target: facts.target,
         state: facts.state.into(),
         started_at: rfc3339(facts.started_at),
-        ended_at: (facts.state != Stage::Running).then(|| rfc3339(entry.at)),
+        ended_at: (facts.state != OperationState::Running).then(|| rfc3339(entry.at)),
         done_bytes: facts.done_bytes,
     }
 }
@@ -36,7 +36,7 @@ pub(crate) async fn list(host: Arc<Host>, call: Call) -> Result<wire::Operations
     call.read(rules::LIST_OPERATIONS, async |context| {
         let running = host.admission.running.all();
         let shown = running.iter().filter(|own| context.scope.owns(&own.tenant));
-        let operations = shown.map(|own| describe(own.entry())).collect();
+        let operations = shown.map(|own| describe(own.index_record())).collect();
         Ok(wire::Operations { operations })
     })
     .await
@@ -70,7 +70,7 @@ async fn find(
                 _ = host.history.stopping.wait() => return Err(stopping()),
             }
         }
-        return Ok(describe(running.entry()));
+        return Ok(describe(running.index_record()));
     }
     let entry = read_history(host, &context, move |_, all| all.operation(&id)).await?;
     let is_own = |entry: &Record| entry.tenant.parse().is_ok_and(|owner| scope.owns(&owner));

@@ -1,7 +1,7 @@
 //! How much each store of the history holds, as last published. Nothing here touches the disk.
 
 use crate::{
-    history::{Kind, Stores},
+    history::{HistoryStatus, Kind},
     quota::{Limit, limits},
     service::{caller::Scope, host::Host},
 };
@@ -17,8 +17,8 @@ pub(crate) const INCIDENTS: &[Kind] = &[Kind::Incident, Kind::Containment];
 const CHANGES: &[Kind] = &[Kind::Change, Kind::Intervention];
 
 /// Returns the records of these kinds, their bytes, and the records in their longest stream.
-pub(crate) fn held(stores: &Stores, kinds: &[Kind]) -> (u64, u64, u64) {
-    let all = (stores.history.survey.kinds.iter()).chain(&stores.audit.survey.kinds);
+pub(crate) fn held(stores: &HistoryStatus, kinds: &[Kind]) -> (u64, u64, u64) {
+    let all = (stores.history.stats.kinds.iter()).chain(&stores.audit.stats.kinds);
     let own = all.filter(|(kind, _)| kinds.contains(kind));
     own.fold((0, 0, 0), |sum, (_, own)| {
         (sum.0 + own.0, sum.1 + own.1, sum.2.max(own.2))
@@ -41,7 +41,7 @@ pub(in crate::service) fn limits_in_use(host: &Host, scope: &Scope) -> Vec<(&'st
         (limits::HISTORY_BYTES, of(&Kind::EVENTS).1 + index.1),
         (
             limits::QUEUED_BYTES,
-            host.history.backlog().fullest_lane_bytes,
+            host.history.queue_stats().fullest_lane_bytes,
         ),
         (limits::SET_ASIDE_BYTES, stores.set_aside_bytes),
         (limits::SPILL_BYTES, stores.spilled.bytes),

@@ -9,10 +9,10 @@ use tokio::{sync::Semaphore, task::spawn_blocking};
 
 use super::idempotency::Keys;
 use crate::{
-    config::{self, Config, Shared, TenantTable},
+    config::{self, Config, SharedLimit, TenantTable},
     history::{Operation, Operations, Recorder},
     live::Live,
-    quota::{BoundedCounter, Buckets, Class, Held, Limit, Refusal, limits},
+    quota::{BoundedCounter, Buckets, Class, CounterGuard, Limit, Refusal, limits},
     service::{
         caller::{Caller, KnownUser},
         error::{Error, Result},
@@ -41,7 +41,7 @@ pub(crate) struct Admission {
     tenants: Live<TenantTable>,
 }
 
-fn counter<K>(bound: Shared, each: &'static Limit, all: &'static Limit) -> BoundedCounter<K>
+fn counter<K>(bound: SharedLimit, each: &'static Limit, all: &'static Limit) -> BoundedCounter<K>
 where
     K: std::hash::Hash + Eq + Clone,
 {
@@ -62,7 +62,7 @@ impl Admission {
         descriptors: u64,
     ) -> Result<Self, SettingsError> {
         let mut settings = config.api.clone();
-        let Shared { all, each } = &mut settings.connections;
+        let SharedLimit { all, each } = &mut settings.connections;
         if *all > descriptors / 2 {
             (*all, *each) = (descriptors / 2, (*each).min(descriptors / 4));
             tracing::warn!(
@@ -158,8 +158,8 @@ pub(crate) struct Ticket(Arc<Guards>);
 struct Guards {
     tracked: OnceLock<Operation>,
     permit: Mutex<Option<Permit<'static>>>,
-    buffered: Mutex<Option<Held<TenantId>>>,
-    backlog: Option<Held<TenantId>>,
+    buffered: Mutex<Option<CounterGuard<TenantId>>>,
+    backlog: Option<CounterGuard<TenantId>>,
     admission: Arc<Admission>,
 }
 
@@ -188,7 +188,7 @@ impl Ticket {
     pub(in crate::service) fn wait_without_slot(
         &self,
         tenant: &TenantId,
-    ) -> Result<Held<TenantId>, Refusal> {
+    ) -> Result<CounterGuard<TenantId>, Refusal> {
         drop(self.0.permit.lock().take());
         self.0.admission.waiters.claim(tenant, 1)
     }

@@ -125,7 +125,7 @@ impl Auditor {
             let event = Record::new(tenant.as_str(), Kind::State, rules.action, &subject.name);
             self.recorder.record(event.payload(&document));
         }
-        self.recorder.settle(DURABLE_WAIT).await;
+        self.recorder.flush(DURABLE_WAIT).await;
     }
 
     fn audit(

@@ -16,8 +16,8 @@ use tokio::sync::watch;
 
 use super::outcome::Outcome;
 use crate::{
-    config::{self, Shared},
-    quota::{Held, Refusal, limits},
+    config::{self, SharedLimit},
+    quota::{CounterGuard, Refusal, limits},
     service::{
         caller::Caller,
         error::{Code, Error, Result},
@@ -56,7 +56,7 @@ impl IdempotencyKey {
 
 pub(crate) struct Keys {
     state: State,
-    most: Shared,
+    most: SharedLimit,
     retention: Duration,
     /// The keys that are in use. The channel of each closes when its turn ends.
     turns: Mutex<HashMap<Key, (RequestHash, watch::Sender<()>)>>,
@@ -97,7 +97,7 @@ impl Keys {
         rules: &Rules,
         caller: &Caller,
         tenant: &TenantId,
-        wait: impl Fn() -> Result<Held<TenantId>, Refusal>,
+        wait: impl Fn() -> Result<CounterGuard<TenantId>, Refusal>,
     ) -> Result<Turn> {
         let key = Key {
             tenant: tenant.clone(),
@@ -139,9 +139,9 @@ impl Keys {
             for (key, record) in unsaved {
                 self.save(key, record).await;
             }
-            let swept = self.state.attempt(table::sweep).await == Some(true);
+            let swept = self.state.run_best_effort(table::sweep).await == Some(true);
             if !self.is_counted.swap(true, Relaxed) || swept {
-                match self.state.attempt(table::count).await {
+                match self.state.run_best_effort(table::count).await {
                     Some(counts) => *self.counts.lock() = counts,
                     None => self.is_counted.store(false, Relaxed),
                 }
@@ -153,7 +153,7 @@ impl Keys {
         self.unsaved.lock().insert(key.clone(), record.clone());
         let (stored, retention) = (key.clone(), self.retention);
         let finish = move |database: &_| table::finish(database, (&stored, &record), retention);
-        if self.state.attempt(finish).await.is_some() {
+        if self.state.run_best_effort(finish).await.is_some() {
             self.unsaved.lock().remove(&key);
         }
     }
@@ -183,7 +183,7 @@ impl Keys {
         if !frees_space {
             return Ok(self.state.run(begin).await??);
         }
-        Ok(self.state.attempt(begin).await.unwrap_or_else(|| {
+        Ok(self.state.run_best_effort(begin).await.unwrap_or_else(|| {
             let unsaved = self.unsaved.lock();
             let own = unsaved.keys().filter(|other| other.tenant == key.tenant);
             has_room(Counts {
@@ -226,7 +226,7 @@ impl Turn {
             Err(error) => {
                 // If the row cannot be deleted, the next attempt takes it over.
                 keys.state
-                    .attempt(move |database| table::forget(database, &key))
+                    .run_best_effort(move |database| table::forget(database, &key))
                     .await;
                 return Err(error);
             }

@@ -165,7 +165,7 @@ impl Call {
             .ticket
             .tracked()
             .filter(|_| detaches)
-            .map(Operation::entry);
+            .map(Operation::index_record);
         let task = tokio::spawn(async move {
             let outcome = match turn {
                 Some(turn) => turn.once(work(context)).await,

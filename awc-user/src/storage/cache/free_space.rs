@@ -25,7 +25,7 @@ const ROUNDS: usize = 4;
 
 /// Free bytes and inodes on the cache's volume.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Room {
+pub(crate) struct FreeSpace {
     pub bytes: u64,
     pub inodes: u64,
 }
@@ -48,7 +48,7 @@ impl Cache {
 
     /// Evicts until the volume has `wanted` free, and returns what was evicted. If evicting every
     /// unpinned object would not be enough, it evicts nothing.
-    pub(crate) fn evict_until_free(&self, wanted: Room) -> io::Result<Usage> {
+    pub(crate) fn evict_until_free(&self, wanted: FreeSpace) -> io::Result<Usage> {
         let began = Instant::now();
         while !self.shared.is_reconciled() {
             if began.elapsed() > COUNTING_WAIT {
@@ -61,12 +61,12 @@ impl Cache {
 }
 
 impl DiskWriter<'_> {
-    fn evict_until_free(&mut self, wanted: Room) -> io::Result<Usage> {
+    fn evict_until_free(&mut self, wanted: FreeSpace) -> io::Result<Usage> {
         let mut freed = Usage::default();
         for _ in 0..ROUNDS {
             let (lacking, evictable) = (self.lacking(wanted)?, Status::of(self.cache).evictable());
             let quarantined = self.cache.tenants.sum(Index::quarantined_bytes);
-            if lacking == Room::default()
+            if lacking == FreeSpace::default()
                 || lacking.bytes > evictable.bytes + quarantined
                 || lacking.inodes > evictable.objects
             {
@@ -86,9 +86,9 @@ impl DiskWriter<'_> {
         Ok(freed)
     }
 
-    fn lacking(&self, wanted: Room) -> io::Result<Room> {
+    fn lacking(&self, wanted: FreeSpace) -> io::Result<FreeSpace> {
         let space = self.cache.files.space()?;
-        Ok(Room {
+        Ok(FreeSpace {
             bytes: wanted.bytes.saturating_sub(space.free_bytes),
             inodes: (space.free_inodes).map_or(0, |free| wanted.inodes.saturating_sub(free)),
         })
@@ -96,7 +96,7 @@ impl DiskWriter<'_> {
 
     /// XFS frees a deleted file in the background, and btrfs at its next commit. A sync forces that
     /// commit, but also writes out every tenant's dirty pages, so it is the last resort.
-    fn wait_until_freed(&self, wanted: Room) -> io::Result<()> {
+    fn wait_until_freed(&self, wanted: FreeSpace) -> io::Result<()> {
         let (began, mut is_synced) = (Instant::now(), false);
         while self.lacking(wanted)?.bytes > 0 && began.elapsed() < FREEING_WAIT {
             if !is_synced && began.elapsed() > SYNC_AFTER {

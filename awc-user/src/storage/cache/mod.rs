@@ -38,7 +38,7 @@ use tokio::sync::watch;
 
 pub(crate) use entry::Segment;
 pub(crate) use error::{Error, FetchError};
-pub(crate) use free_space::{KeptFree, Room};
+pub(crate) use free_space::{FreeSpace, KeptFree};
 pub(crate) use object::{Fetched, Kind, Object};
 pub(crate) use read::TenantCache;
 pub(crate) use settings::{Pressure, Settings};

@@ -35,7 +35,7 @@ impl TenantCache {
     }
 
     /// A permit to fetch bytes that no reader has asked for yet. The call never waits.
-    pub(crate) fn speculative_permit(&self, bytes: u64) -> Result<Permit, Error> {
+    pub(crate) fn prefetch_permit(&self, bytes: u64) -> Result<Permit, Error> {
         self.allowed_below(Level::PrefetchDisabled)?;
         Ok(self.cache.limiter.prefetch(&self.tenant.id, Some(bytes))?)
     }
@@ -200,7 +200,7 @@ impl TenantCache {
         let mut installed = None;
         // A failure is not shared: a demand read that was waiting goes on to make its own attempts.
         let lead = async {
-            let _permit = self.speculative_permit(object.size.into())?;
+            let _permit = self.prefetch_permit(object.size.into())?;
             let bytes;
             (bytes, installed) = self.download(object, fetch).await?;
             Ok::<_, Error>(Ok(bytes))

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Owner, connection_key::ConnectionKey, journal::Journal, wire::READ_AHEAD_BYTES};
 use crate::fd_store::FdStore;
-use awc_sys::{fuse, memory::Memo};
+use awc_sys::{fuse, memory::AtomicMemfd};
 
 /// The prefix of the files' names in the fd store, whatever their version.
 pub(super) const PREFIX: &str = "lower";
@@ -36,7 +36,7 @@ pub(super) struct Handover {
 }
 
 struct ViewList {
-    memfd: Memo,
+    memfd: AtomicMemfd,
     records: BTreeMap<u64, ViewRecord>,
 }
 
@@ -54,7 +54,7 @@ pub(super) struct ViewGuard(Arc<Handover>, u64);
 impl Handover {
     /// Mounts a new connection.
     pub(super) fn mount(fd_store: &FdStore, key: &ConnectionKey, path: &Path) -> io::Result<Self> {
-        let (journal, memfd) = (Journal::create()?, Memo::new("awc-views")?);
+        let (journal, memfd) = (Journal::create()?, AtomicMemfd::new("awc-views")?);
         let (records, device) = (BTreeMap::new(), fuse::mount(path)?.into());
         // If this fails, as it does without sysfs, large files are only slower to read.
         drop(fuse::set_read_ahead(path, READ_AHEAD_BYTES));
@@ -73,7 +73,7 @@ impl Handover {
     pub(super) fn find(fd_store: &FdStore, path: &Path) -> Option<Self> {
         let names = names(path).ok()?;
         let [journal, list, device] = names.each_ref().map(|name| fd_store.get(name));
-        let memfd = Memo::open(list?);
+        let memfd = AtomicMemfd::open(list?);
         let records: Vec<ViewRecord> = serde_json::from_slice(&memfd.load().ok()?).ok()?;
         let records = (!records.is_empty()).then(|| (0..).zip(records).collect())?;
         Some(Self {

@@ -43,7 +43,7 @@ pub(crate) use error::Error;
 use parking_lot::Mutex;
 pub(crate) use takeover::InheritedConnections;
 use tokio::runtime::{self, Runtime};
-pub(crate) use view::{Owner, numbering};
+pub(crate) use view::{Owner, node_id_base};
 
 use self::{
     connection::Connection,

@@ -26,7 +26,7 @@ pub(crate) struct InheritedConnections {
 
 impl InheritedConnections {
     /// Finds the usable connections in `dir`, and removes every other mount there. It blocks.
-    pub(crate) fn gather(dir: PathBuf, fd_store: FdStore) -> Self {
+    pub(crate) fn find(dir: PathBuf, fd_store: FdStore) -> Self {
         let mut handovers = Vec::new();
         for entry in fs::read_dir(&dir).into_iter().flatten().flatten() {
             match Handover::find(&fd_store, &entry.path()) {

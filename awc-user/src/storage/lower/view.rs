@@ -37,7 +37,7 @@ pub(super) struct View<S> {
 
 /// Returns a view's first node id (its base) and its generation. The base is in `2^62..2^63`, so
 /// that no id overflows or collides with the FUSE root's.
-pub(crate) fn numbering(snapshot: SnapshotId, owner: Owner) -> (u64, u32) {
+pub(crate) fn node_id_base(snapshot: SnapshotId, owner: Owner) -> (u64, u32) {
     let mut hash = blake3::Hasher::new()
         .update(&snapshot.0)
         .update(&owner.uid.to_le_bytes())
@@ -117,7 +117,7 @@ impl<S: BlockSource> Views<S> {
         snapshot: Arc<Snapshot<S>>,
         owner: Owner,
     ) -> Result<Arc<View<S>>, Error> {
-        let (base, generation) = numbering(snapshot.id(), owner);
+        let (base, generation) = node_id_base(snapshot.id(), owner);
         let view = Arc::new(View {
             name: format!("{}-{}-{}", snapshot.id(), owner.uid, owner.gid),
             snapshot,

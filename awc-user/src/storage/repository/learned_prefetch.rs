@@ -67,7 +67,7 @@ impl Accesses {
 
 impl Repository {
     /// Replays the snapshot's profile, and then keeps it up to date until the snapshot is closed.
-    pub(crate) fn learn(
+    pub(crate) fn run_learned_prefetch(
         self: &Arc<Self>,
         snapshot: &Snapshot<Blocks>,
     ) -> impl Future<Output = ()> + use<> {

@@ -15,7 +15,7 @@ use awc_snapshot::{Limits, Manifest, Snapshot, SnapshotId};
 
 const READS_AT_ONCE: usize = 8;
 
-pub(crate) struct Listed {
+pub(crate) struct ListedSnapshot {
     /// `None` for a name whose own record is damaged.
     pub id: Option<SnapshotId>,
     pub name: Option<Name>,
@@ -24,7 +24,11 @@ pub(crate) struct Listed {
 
 impl Repository {
     /// Lists the named snapshots in name order, and then the others. `timeout` limits each read.
-    pub(crate) async fn list(&self, tenant: &TenantId, timeout: Duration) -> Result<Vec<Listed>> {
+    pub(crate) async fn list(
+        &self,
+        tenant: &TenantId,
+        timeout: Duration,
+    ) -> Result<Vec<ListedSnapshot>> {
         let mut remote = self.remote(tenant).await?;
         remote.deadline = remote.deadline.min(timeout);
         let remote = &remote;
@@ -79,7 +83,7 @@ async fn describe(
     remote: &Remote,
     name: Option<Name>,
     found: Result<Option<SnapshotId>, StoreError>,
-) -> Result<Option<Listed>> {
+) -> Result<Option<ListedSnapshot>> {
     let read_manifest = |id| remote.read(None, move || remote.store.manifest(id));
     let (id, bytes) = match found {
         Ok(None) => return Ok(None),
@@ -87,12 +91,12 @@ async fn describe(
         Err(error) => (None, Err(error)),
     };
     let manifest = match bytes {
-        Err(error @ StoreError::Late { .. }) => return Err(error.into()),
+        Err(error @ StoreError::TimedOut { .. }) => return Err(error.into()),
         Err(StoreError::NoSuchSnapshot(_)) if name.is_none() => return Ok(None),
         Err(error) => Err(error.into()),
         Ok(bytes) => {
             Snapshot::open(&bytes, remote.clone(), Limits::NONE).map(|opened| *opened.manifest())
         }
     };
-    Ok(Some(Listed { id, name, manifest }))
+    Ok(Some(ListedSnapshot { id, name, manifest }))
 }

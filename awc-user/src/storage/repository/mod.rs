@@ -35,13 +35,13 @@ use tokio::{
 pub(crate) use self::{
     blocks::Blocks,
     error::Error,
-    listing::Listed,
-    prefetch::Part,
+    listing::ListedSnapshot,
+    prefetch::SnapshotPart,
     reserve::{Reserve, Shortage},
     settings::{Quotas, Settings, StoreQuota},
     slots::{Slot, Slots},
-    uploads::Target,
-    workspace_reads::{DiffFormat, Live, Tree},
+    uploads::UploadTarget,
+    workspace_reads::{DiffFormat, DiffSide, LiveWorkspace},
 };
 use self::{read_ahead::ReadAhead, remote::Remote, store_usage::StoreUsage};
 use crate::{
@@ -245,7 +245,7 @@ impl Repository {
 
     async fn cache(&self) -> Result<&Cache, StoreError> {
         let opened = timeout(OPENING_WAIT, self.cache.wait()).await;
-        opened.map_err(|_| StoreError::Late {
+        opened.map_err(|_| StoreError::TimedOut {
             deadline: OPENING_WAIT,
             last: "the state directory cannot be used; `awc status` and the log say why".into(),
         })

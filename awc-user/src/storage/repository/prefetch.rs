@@ -17,12 +17,12 @@ use awc_snapshot::{BlockKind, BlockRef, Snapshot, SnapshotId};
 const FETCHES_AT_ONCE: usize = 4;
 
 /// A snapshot by name or id, or only the subtree at `path` in it.
-pub(crate) struct Part {
+pub(crate) struct SnapshotPart {
     pub snapshot: String,
     pub path: Option<String>,
 }
 
-impl Part {
+impl SnapshotPart {
     /// Uses the name as typed, so that unpinning needs no store and works after the name has moved.
     pub(crate) fn pin_name(&self) -> String {
         match &self.path {
@@ -36,7 +36,7 @@ impl Repository {
     pub(crate) async fn prefetch(
         &self,
         tenant: &TenantId,
-        part: Part,
+        part: SnapshotPart,
         progress: impl Fn(u64) + Send + 'static,
     ) -> Result<(SnapshotId, Usage)> {
         let slot = self.downloads.take(tenant).await?;
@@ -62,7 +62,11 @@ impl Repository {
     }
 
     /// Pins the blocks and then fetches them. If the fetch fails, a new pin is removed again.
-    pub(crate) async fn pin(&self, tenant: &TenantId, part: Part) -> Result<(SnapshotId, Usage)> {
+    pub(crate) async fn pin(
+        &self,
+        tenant: &TenantId,
+        part: SnapshotPart,
+    ) -> Result<(SnapshotId, Usage)> {
         let slot = self.downloads.take(tenant).await?;
         let snapshot = self.open(tenant, &part.snapshot).await?;
         slot.run(move |token| {

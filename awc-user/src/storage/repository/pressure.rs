@@ -46,6 +46,6 @@ fn pressure(report: &Report) -> Option<Pressure> {
     Some(Pressure {
         level: volume.level,
         reserve_bytes: volume.thresholds.reserve,
-        target_free_bytes: volume.thresholds.clear_of_pressure(),
+        target_free_bytes: volume.thresholds.free_bytes_for_normal(),
     })
 }

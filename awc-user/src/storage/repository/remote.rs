@@ -57,7 +57,7 @@ impl Remote {
             return outcome;
         }
         limits::FETCH_DEADLINE.count();
-        Err(StoreError::Late { deadline, last })
+        Err(StoreError::TimedOut { deadline, last })
     }
 }
 

@@ -7,7 +7,7 @@ use super::{Repository, error::Result};
 use crate::{
     storage::{
         cache::Usage,
-        store::{Collected, LeaseError, StoreError, Sweep},
+        store::{GcOptions, GcReport, LeaseError, StoreError},
     },
     tenant::TenantId,
 };
@@ -20,7 +20,7 @@ const ABANDON_AFTER: Duration = Duration::from_hours(24);
 #[derive(Debug, Default)]
 pub(crate) struct TenantRemoval {
     /// The removed workspaces that were not on this host.
-    pub ended: Vec<String>,
+    pub removed_workspaces: Vec<String>,
     pub snapshots: usize,
     /// The bytes freed in the store. For a dry run, the most that could be freed.
     pub store_bytes: u64,
@@ -31,7 +31,7 @@ pub(crate) struct TenantRemoval {
     pub needed: usize,
     pub unfinished: u64,
     /// The number of workspaces that have lease records, which are never deleted.
-    pub chains: usize,
+    pub lease_records: usize,
     pub markers: usize,
 }
 
@@ -41,7 +41,7 @@ impl Repository {
     }
 
     /// Collects garbage. That reads all of the tenant's metadata, so it takes a download slot.
-    pub(crate) async fn collect(&self, tenant: &TenantId, sweep: Sweep) -> Result<Collected> {
+    pub(crate) async fn collect(&self, tenant: &TenantId, sweep: GcOptions) -> Result<GcReport> {
         let slot = self.downloads.take(tenant).await?;
         let (store, remote) = (self.tenant_store(tenant).await?, self.remote(tenant).await?);
         slot.run(move |token| Ok(token.block_on(store.collect(&remote, sweep))??))
@@ -50,7 +50,7 @@ impl Repository {
 
     /// Removes all of a tenant's data from the store and the cache. `local` names the tenant's
     /// workspaces on this host, which the caller must remove first.
-    pub(crate) async fn clear(
+    pub(crate) async fn remove_tenant(
         &self,
         tenant: &TenantId,
         local: &[String],
@@ -58,7 +58,7 @@ impl Repository {
     ) -> Result<TenantRemoval> {
         let (store, mut cleared) = (self.tenant_store(tenant).await?, TenantRemoval::default());
         for name in store.workspaces().await? {
-            cleared.chains += 1;
+            cleared.lease_records += 1;
             let (chain, name) = (store.chain(&name), name.to_string());
             let is_local = local.contains(&name);
             let outcome = match dry_run {
@@ -68,7 +68,7 @@ impl Repository {
             };
             match outcome {
                 Ok(()) if is_local => {}
-                Ok(()) => cleared.ended.push(name),
+                Ok(()) => cleared.removed_workspaces.push(name),
                 Err(StoreError::Lease(LeaseError::Unknown(_))) => {}
                 Err(StoreError::Lease(LeaseError::Held { .. })) => cleared.held.push(name),
                 Err(error) => return Err(error.into()),
@@ -80,7 +80,7 @@ impl Repository {
             cleared.markers = cleared.snapshots;
         } else {
             store.remove_all().await?;
-            let sweep = Sweep {
+            let sweep = GcOptions {
                 dry_run,
                 abandon_after: ABANDON_AFTER,
             };

@@ -15,7 +15,7 @@ use tokio::sync::{SetOnce, watch};
 
 use crate::{
     disks::pressure::{self, Cause, Level, Report, Thresholds, recovery_threshold},
-    storage::cache::{Cache, KeptFree, Room},
+    storage::cache::{Cache, FreeSpace, KeptFree},
 };
 use awc_sys::{block::DeviceNumber, mounts::MountTable, space};
 use awc_text::Bytes;
@@ -115,7 +115,7 @@ impl Reserve {
                 let _kept_free =
                     cache.keep_free(room.bytes.saturating_sub(reading.thresholds.reserve));
                 let bytes = room.bytes.saturating_add(reserved);
-                let has_evicted = evict(cache, Room { bytes, ..room });
+                let has_evicted = evict(cache, FreeSpace { bytes, ..room });
                 let began = Instant::now();
                 reading = self.read(reserved);
                 let will_fall = |now: &Reading| has_evicted || now.is_level_about_to_fall();
@@ -165,7 +165,7 @@ impl Reserve {
 }
 
 /// Returns whether anything was evicted.
-fn evict(cache: &Cache, wanted: Room) -> bool {
+fn evict(cache: &Cache, wanted: FreeSpace) -> bool {
     match cache.evict_until_free(wanted) {
         Ok(evicted) if evicted.objects > 0 => {
             let (objects, bytes) = (evicted.objects, evicted.bytes);
@@ -199,10 +199,10 @@ impl Reading {
 
     /// How much eviction should leave free after the write, in order of preference. The list is
     /// empty if the write needs no eviction, or if eviction would not help.
-    fn eviction_goals(&self) -> Vec<Room> {
+    fn eviction_goals(&self) -> Vec<FreeSpace> {
         let level_3 = self.thresholds.bytes[2];
         let above_reserve = self.figures.reserve_bytes.saturating_add(1);
-        let room = |bytes, inodes| Room { bytes, inodes };
+        let room = |bytes, inodes| FreeSpace { bytes, inodes };
         // Reaching level 3 would refuse the rest of the same upload.
         let clear = above_reserve.max(recovery_threshold(level_3).saturating_add(1));
         match (self.is_level_too_high(), self.cause) {

@@ -19,11 +19,11 @@ use crate::{
     },
     tenant::TenantId,
 };
-use awc_snapshot::{Check, Imported, Published, Sink, Snapshot};
+use awc_snapshot::{AbortCheck, Imported, Published, Sink, Snapshot};
 
 /// Where a new snapshot goes.
 #[derive(Clone)]
-pub(crate) struct Target {
+pub(crate) struct UploadTarget {
     pub tenant: TenantId,
     pub name: Name,
     pub if_taken: IfTaken,
@@ -33,7 +33,7 @@ impl Repository {
     /// Publishes the plain tar in `stream`, unless the stream fails or this future is dropped.
     pub(crate) async fn import(
         self: &Arc<Self>,
-        target: Target,
+        target: UploadTarget,
         stream: impl Stream<Item = io::Result<Bytes>> + Unpin + Send + 'static,
     ) -> Result<Imported> {
         let limits = self.settings.limits;
@@ -47,7 +47,7 @@ impl Repository {
     /// `pin` keeps that snapshot in the store, and is dropped once the upload has ended.
     pub(crate) async fn import_changes(
         self: &Arc<Self>,
-        target: Target,
+        target: UploadTarget,
         base: &[u8],
         pin: impl Send + 'static,
         stream: impl Stream<Item = io::Result<Bytes>> + Unpin + Send + 'static,
@@ -66,7 +66,7 @@ impl Repository {
         self: &Arc<Self>,
         from: &TenantId,
         name_or_id: &str,
-        target: Target,
+        target: UploadTarget,
     ) -> Result<Published> {
         let source = self.open_uncached(from, name_or_id).await?;
         self.upload(target, move |upload, _| awc_snapshot::copy(&source, upload))
@@ -75,7 +75,7 @@ impl Repository {
 
     async fn upload<T: Send + 'static>(
         self: &Arc<Self>,
-        target: Target,
+        target: UploadTarget,
         write: impl FnOnce(Sink<'_>, &CancelToken) -> Result<T, awc_snapshot::Error> + Send + 'static,
     ) -> Result<T> {
         let slot = self.uploads.take(&target.tenant).await?;
@@ -97,7 +97,7 @@ impl Repository {
         &self,
         tenant: &TenantId,
         callers_slot: &Slot,
-        write: impl FnOnce(WriteCheck<'_>, Check<'_>) -> Result<T, E>,
+        write: impl FnOnce(WriteCheck<'_>, AbortCheck<'_>) -> Result<T, E>,
     ) -> Result<T, E> {
         let slot = Handle::current().block_on(self.uploads.take(tenant))?;
         let token = &slot.token;

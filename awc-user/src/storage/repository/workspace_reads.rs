@@ -11,7 +11,7 @@ use crate::tenant::TenantId;
 use awc_snapshot::{Change, Limits, Snapshot, SnapshotId, Upper, export_changes, export_upper};
 
 /// What is needed to read the current files of a workspace on this host.
-pub(crate) struct Live {
+pub(crate) struct LiveWorkspace {
     pub upper: Upper,
     /// The manifests of the workspace's base, and of its last checkpoint (the base if it has none).
     pub base: Vec<u8>,
@@ -21,9 +21,9 @@ pub(crate) struct Live {
 }
 
 /// One side of a diff: a snapshot's manifest, or a workspace.
-pub(crate) enum Tree {
+pub(crate) enum DiffSide {
     Snapshot(Bytes),
-    Workspace(Live),
+    Workspace(LiveWorkspace),
 }
 
 /// Encodes the differences between two trees as a stream of bytes.
@@ -33,7 +33,7 @@ pub(crate) trait DiffFormat: Send + 'static {
     fn finish(self, out: &mut impl Write) -> io::Result<()>;
 }
 
-impl Live {
+impl LiveWorkspace {
     fn check_intact(&self) -> Result<(), awc_snapshot::Error> {
         let deleted = || awc_snapshot::Error::Upper(io::Error::other("the workspace was deleted"));
         (self.is_intact)().then_some(()).ok_or_else(deleted)
@@ -46,7 +46,7 @@ impl Repository {
     pub(crate) async fn export_live(
         &self,
         tenant: &TenantId,
-        live: Live,
+        live: LiveWorkspace,
         ignores_quota: bool,
         out: mpsc::Sender<Bytes>,
     ) -> Result<impl Future<Output = Result<bool>> + use<>> {
@@ -59,7 +59,7 @@ impl Repository {
     pub(crate) async fn export_changes(
         &self,
         tenant: &TenantId,
-        live: Live,
+        live: LiveWorkspace,
         ignores_quota: bool,
         out: mpsc::Sender<Bytes>,
     ) -> Result<impl Future<Output = Result<bool>> + use<>> {
@@ -71,7 +71,7 @@ impl Repository {
     fn start_export(
         &self,
         slot: Slot,
-        live: Live,
+        live: LiveWorkspace,
         base: Option<Snapshot<Remote>>,
         ignores_quota: bool,
         out: mpsc::Sender<Bytes>,
@@ -93,7 +93,7 @@ impl Repository {
     pub(crate) async fn diff<F: DiffFormat>(
         &self,
         tenant: &TenantId,
-        (old, new): (&[u8], Tree),
+        (old, new): (&[u8], DiffSide),
         mut format: F,
         out: mpsc::Sender<Bytes>,
     ) -> Result<impl Future<Output = Result<()>> + use<F>> {
@@ -102,8 +102,8 @@ impl Repository {
         let open = |manifest: &[u8]| Snapshot::open(manifest, remote.clone(), self.settings.limits);
         let old = open(old)?;
         let (new, live) = match new {
-            Tree::Snapshot(manifest) => (open(&manifest)?, None),
-            Tree::Workspace(live) => (open(&live.base)?, Some(live)),
+            DiffSide::Snapshot(manifest) => (open(&manifest)?, None),
+            DiffSide::Workspace(live) => (open(&live.base)?, Some(live)),
         };
         Ok(slot.run(move |token| {
             let mut out = BufWriter::with_capacity(64 << 10, ChannelWriter { out, token });
@@ -112,7 +112,7 @@ impl Repository {
                 token.check().map_err(io::Error::other)?;
                 change.map_or(Ok(()), |change| format.difference(&mut out, path, change))
             })?;
-            live.as_ref().map_or(Ok(()), Live::check_intact)?;
+            live.as_ref().map_or(Ok(()), LiveWorkspace::check_intact)?;
             let end = format.finish(&mut out).and_then(|()| out.flush());
             Ok(end.map_err(awc_snapshot::Error::Output)?)
         }))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use object_store::{Error, GetOptions, GetResult, PutMode, PutPayload, Result, path::Path};
 
-use super::{Collected, StoreError, TenantStore, directory::Directory, s3::Bucket};
+use super::{GcReport, StoreError, TenantStore, directory::Directory, s3::Bucket};
 
 #[derive(Clone)]
 pub(super) enum Backend {
@@ -59,9 +59,9 @@ impl TenantStore {
     /// files. For a bucket it reports whether deleting frees no space.
     pub(super) async fn finish_collection(
         &self,
-        mut report: Collected,
+        mut report: GcReport,
         dry_run: bool,
-    ) -> Result<Collected, StoreError> {
+    ) -> Result<GcReport, StoreError> {
         if let Backend::Directory(directory) = &self.backend {
             let swept = directory.sweep(&self.prefix, dry_run).await;
             let swept = swept.map_err(|error| StoreError::classify(&self.prefix, error))?;

@@ -13,7 +13,7 @@ pub(crate) enum StoreError {
     #[error("the store is unavailable for {object}: {}", Visible(.cause))]
     Transient { object: String, cause: String },
     #[error("the store did not answer within {deadline:?}: {last}")]
-    Late { deadline: Duration, last: String },
+    TimedOut { deadline: Duration, last: String },
     #[error("the store failed on {object}: {}", Visible(.cause))]
     Permanent { object: String, cause: String },
     #[error("the store has no space for {object}; free some there, or raise its quota")]

@@ -30,7 +30,7 @@ pub(crate) async fn with_idle_timeout<T>(
                 return outcome;
             }
             if LAST_ANSWER.with(Cell::get) == since {
-                return Err(StoreError::Late {
+                return Err(StoreError::TimedOut {
                     deadline: idle_timeout,
                     last: "the request was still running".into(),
                 });

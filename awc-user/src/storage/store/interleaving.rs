@@ -15,7 +15,7 @@ use super::{
 
 const SEEDS: u64 = 300;
 const CLIENTS: usize = 5;
-const GC_OPTIONS: Sweep = Sweep {
+const GC_OPTIONS: GcOptions = GcOptions {
     dry_run: false,
     abandon_after: Duration::ZERO,
 };
@@ -27,7 +27,7 @@ struct Observed {
     /// Each checkpoint that succeeded, with the generation that its writer had taken.
     heads: Vec<(Name, u64, SnapshotId)>,
     /// Uppers that were deleted while the store failed, so that their leases and pins may remain.
-    unreleased: Vec<(Name, Token, SnapshotId)>,
+    unreleased: Vec<(Name, UpperToken, SnapshotId)>,
     packs_collected: u64,
     /// Whether some base has used the packs of more than one upload.
     has_shared_packs: bool,
@@ -42,8 +42,8 @@ struct Client<'a> {
     observed: &'a Mutex<Observed>,
 }
 
-fn lease(store: &TenantStore, name: &Name, token: Token, base: SnapshotId) -> Lease {
-    let terms = Terms {
+fn lease(store: &TenantStore, name: &Name, token: UpperToken, base: SnapshotId) -> Lease {
+    let terms = LeaseSettings {
         host: "host".into(),
         expiry: Duration::from_secs(3600),
         key_retention: Duration::from_secs(3600),
@@ -94,10 +94,10 @@ impl Client<'_> {
 
     /// Plays the life of one upper: pins a base, takes the lease, makes checkpoints, and leaves.
     fn host(&mut self) {
-        let (name, token, runtime) = (self.workspace(), Token::new().unwrap(), self.runtime);
+        let (name, token, runtime) = (self.workspace(), UpperToken::new().unwrap(), self.runtime);
         let (base, origin) = match runtime.block_on(self.store.chain(&name).live()) {
-            Ok(last) => (last.head().unwrap(), Origin::Head),
-            Err(_) => (self.recent(), Origin::Snapshot),
+            Ok(last) => (last.head().unwrap(), BaseOrigin::Head),
+            Err(_) => (self.recent(), BaseOrigin::Snapshot),
         };
         let lease = Arc::new(lease(&self.store, &name, token, base));
         if runtime.block_on(lease.pin(origin)).is_ok() {
@@ -119,7 +119,10 @@ impl Client<'_> {
             self.observed.lock().has_shared_packs |= uploads > 1;
         }
         let ends_workspace = self.random.below(2) == 0;
-        if runtime.block_on(lease.leave(ends_workspace)).is_err() {
+        if runtime
+            .block_on(lease.release_and_unpin(ends_workspace))
+            .is_err()
+        {
             self.observed.lock().unreleased.push((name, token, base));
         }
     }
@@ -195,12 +198,12 @@ impl Client<'_> {
                 let at = records.iter().position(|record| record.head() == Some(*id));
                 let before = records[at.unwrap() - 1];
                 let before = (before.phase(), before.generation());
-                assert_eq!(before, (Phase::Held, *generation), "seed {seed}");
+                assert_eq!(before, (LeasePhase::Held, *generation), "seed {seed}");
             }
         }
         for (name, token, base) in &observed.unreleased {
-            let lease = lease(store, name, *token, *base).found();
-            runtime.block_on(lease.leave(true)).unwrap();
+            let lease = lease(store, name, *token, *base).after_restart();
+            runtime.block_on(lease.release_and_unpin(true)).unwrap();
         }
         for name in runtime.block_on(store.workspaces()).unwrap() {
             drop(runtime.block_on(store.chain(&name).remove()));

@@ -34,11 +34,12 @@ pub(crate) use awc_snapshot::Name;
 pub(crate) use config::{Store, StoreConfig};
 pub(crate) use diagnosis::{Finding, MAX_DIAGNOSIS_TIME, Verdict, diagnose};
 pub(crate) use error::{StoreError, is_transient};
-pub(crate) use gc::{Collected, Kept, Sweep};
+pub(crate) use gc::{GcOptions, GcReport, KeptSnapshot};
 pub(crate) use identity::StoreId;
 pub(crate) use idle_timeout::with_idle_timeout;
 pub(crate) use lease::{
-    Checkpoint, Entry, Lease, LeaseError, Origin, Phase, RequestKey, Status, Terms, Token,
+    BaseOrigin, Checkpoint, Lease, LeaseError, LeasePhase, LeaseRecord, LeaseSettings, LeaseStatus,
+    RequestKey, UpperToken,
 };
 pub(crate) use objects::TenantStore;
 pub(crate) use s3::{Credentials, Encryption, S3Access};

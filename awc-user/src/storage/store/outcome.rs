@@ -35,7 +35,7 @@ impl TenantStore {
 
     /// Stops an upload from publishing, unless it already has. Returns the final outcome.
     pub(super) async fn abandon(&self, upload: UploadId) -> Result<Outcome, StoreError> {
-        self.check_conditions().await?;
+        self.check_conditional_writes().await?;
         let key = Key::Outcome(upload);
         self.create(&key, &envelope::seal(MAGIC, &ABANDONED))
             .await?;
@@ -103,7 +103,7 @@ impl TenantStore {
     }
 
     /// Checks that the store refuses a create-only write to a taken key. A success is remembered.
-    pub(crate) async fn check_conditions(&self) -> Result<(), StoreError> {
+    pub(crate) async fn check_conditional_writes(&self) -> Result<(), StoreError> {
         let test = || async {
             let key = Key::Probe(random()?);
             self.create(&key, &"first".into()).await?;

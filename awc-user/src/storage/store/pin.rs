@@ -10,7 +10,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned, little_e
 use super::{
     StoreError, TenantStore,
     key::{Key, PINS},
-    lease::{PaddedText, Token},
+    lease::{PaddedText, UpperToken},
 };
 use awc_snapshot::{SnapshotId, UploadId, envelope};
 
@@ -19,7 +19,7 @@ const MAGIC: [u8; 4] = *b"AWCP";
 /// A pin's key, which holds all that gc needs. A key is never used again once it is deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Pin {
-    pub(super) holder: Token,
+    pub(super) holder: UpperToken,
     /// An upper's base, or the snapshot that a checkpoint is publishing.
     pub(super) snapshot: SnapshotId,
     /// For a checkpoint, the snapshot whose blocks it uses.

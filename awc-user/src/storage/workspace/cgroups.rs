@@ -23,7 +23,7 @@ use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use super::{Settings, directory::unless_missing, record::WorkspaceId};
 use crate::{disks::observe::Observer, tenant::TenantId};
 use awc_sys::{
-    cgroup::{Hierarchy, MARKED_PREFIX, Mark, descend, write},
+    cgroup::{Hierarchy, MARKED_PREFIX, Mark, descendants, write},
     mounts::MountTable,
     process::spawn_critical,
     task::Task,
@@ -77,7 +77,7 @@ impl LazyCgroups {
             events: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?,
             leaves: Mutex::default(),
         });
-        for directory in descend(&cgroups.hierarchy.directory(Path::new(""))) {
+        for directory in descendants(&cgroups.hierarchy.directory(Path::new(""))) {
             let mark = Mark::of(&directory).filter(|mark| mark.state_dir == self.context.state_dir);
             if let Some(Err(error)) = mark.map(|mark| cgroups.watch(&directory, mark.workspace)) {
                 tracing::warn!(?directory, %error, "cannot watch a cgroup");
@@ -149,7 +149,7 @@ impl Cgroups {
         if cgroup.metadata()?.uid() != 0 {
             return Err(io::Error::other("the new cgroup was replaced"));
         }
-        mark.put_on(&cgroup)?;
+        mark.set_on(&cgroup)?;
         self.tell_observer(directory);
         let file = |name| tree::path_of(&cgroup).join(name);
         // The type is invalid beneath a cgroup that has both processes and threaded controllers.
@@ -204,7 +204,7 @@ impl Cgroups {
             self.tell_observer(directory);
             unless_missing(fs::remove_dir(directory))
         };
-        match descend(&cgroup).iter().rev().try_for_each(remove) {
+        match descendants(&cgroup).iter().rev().try_for_each(remove) {
             Ok(()) => {
                 self.leaves.lock().remove(&watch);
                 // The kernel may have removed the watch together with its file.

@@ -17,8 +17,8 @@ use super::{
     Error, Record, WorkspaceDir,
     directory::{SAVED, SAVING, SAVING_NEW, remove_or_warn, sync, unless_missing, write},
 };
-use crate::{fault, storage::lower::numbering};
-use awc_snapshot::{Effort, Ledger, Shown, SnapshotId, Upper};
+use crate::{fault, storage::lower::node_id_base};
+use awc_snapshot::{CompareEffort, LowerMapping, SnapshotId, Upper, UpperInventory};
 use awc_sys::tree;
 
 const VERSION: u32 = 1;
@@ -42,7 +42,7 @@ pub(super) struct CheckpointHeader {
 
 pub(super) struct CheckpointFile {
     pub header: CheckpointHeader,
-    pub inventory: Ledger,
+    pub inventory: UpperInventory,
 }
 
 impl CheckpointHeader {
@@ -85,7 +85,8 @@ impl CheckpointFile {
             (bytes.split_last_chunk::<32>()).filter(|(body, sum)| blake3::hash(body) == **sum)?;
         let (header, inventory) = body.split_at(body.iter().position(|&byte| byte == b'\n')?);
         let header: CheckpointHeader = serde_json::from_slice(header).ok()?;
-        let inventory = (header.version == VERSION).then(|| Ledger::decode(&inventory[1..]))??;
+        let inventory =
+            (header.version == VERSION).then(|| UpperInventory::decode(&inventory[1..]))??;
         Some(Self { header, inventory })
     }
 }
@@ -129,23 +130,27 @@ impl WorkspaceDir {
 
     pub(super) fn read_upper(&self, record: &Record) -> io::Result<Upper> {
         let index = unless_missing(tree::open(self.work()?, c"index").map(Some))?;
-        let shown = Shown {
+        let shown = LowerMapping {
             uid: record.uid,
             gid: record.gid,
-            id_offset: numbering(record.snapshot(), record.owner()).0,
+            id_offset: node_id_base(record.snapshot(), record.owner()).0,
         };
         Upper::new(self.upper()?, index, shown)
     }
 
     /// Whether the upper may differ from its last checkpoint or, without one, from its base.
-    pub(super) fn has_unsaved(&self, record: &Record, effort: Effort) -> Result<bool, Error> {
+    pub(super) fn has_unsaved(
+        &self,
+        record: &Record,
+        effort: CompareEffort,
+    ) -> Result<bool, Error> {
         if self.is_saving()? {
             return Ok(true);
         }
         let last = match (self.last_checkpoint(record)?, effort) {
             (None, _) => return Ok(self.differs_from_base(record)?),
-            (Some(last), Effort::Glance) => last,
-            (Some(last), Effort::Proof) => last.for_proof(),
+            (Some(last), CompareEffort::Quick) => last,
+            (Some(last), CompareEffort::Exact) => last.for_proof(),
         };
         Ok(!last.inventory.matches(&self.read_upper(record)?, effort)?)
     }

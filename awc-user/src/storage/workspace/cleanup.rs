@@ -17,7 +17,7 @@ use super::{
     directory::remove_or_warn, runtimes::BRIEF_WAIT,
 };
 use crate::{
-    storage::store::{Lease, LeaseError, Name, StoreError, StoreId, Token},
+    storage::store::{Lease, LeaseError, Name, StoreError, StoreId, UpperToken},
     tenant::TenantId,
 };
 use awc_snapshot::SnapshotId;
@@ -144,7 +144,7 @@ impl Cleanups {
         let Cleanup { tenant, note, .. } = &**cleanup;
         let open = || async {
             let lease = self.leases.open(tenant, &note.name, note.token, note.base);
-            let lease = lease.await?.found();
+            let lease = lease.await?.after_restart();
             Ok::<_, StoreError>(Arc::new(match note.store {
                 Some(_) => lease.made_in(note.store),
                 // With no identity, another store looks like one where the clean-up is done.
@@ -152,7 +152,10 @@ impl Cleanups {
             }))
         };
         let lease = cleanup.lease.get_or_try_init(open).await?;
-        match lease.leave(note.scope == DeleteScope::Workspace).await {
+        match lease
+            .release_and_unpin(note.scope == DeleteScope::Workspace)
+            .await
+        {
             // If the file stays, the next start repeats the clean-up, which does no harm.
             Ok(()) => remove_or_warn(&cleanup.file),
             // The file stays for a daemon that is started on the upper's own store.
@@ -171,7 +174,7 @@ pub(super) struct CleanupNote {
     pub scope: DeleteScope,
     /// The store that the upper was made in, if that had an identity.
     pub store: Option<StoreId>,
-    pub token: Token,
+    pub token: UpperToken,
     pub base: SnapshotId,
     pub name: Name,
 }

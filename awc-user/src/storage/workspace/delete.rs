@@ -7,10 +7,10 @@ use super::{
     delete_policy::{Fact, Facts, Requirement, Trigger, Verdict, decide},
 };
 use crate::{
-    storage::store::{Entry, LeaseError, Name, StoreError},
+    storage::store::{LeaseError, LeaseRecord, Name, StoreError},
     tenant::TenantId,
 };
-use awc_snapshot::{Effort, SnapshotId};
+use awc_snapshot::{CompareEffort, SnapshotId};
 
 impl Workspaces {
     /// Unmounts and deletes a workspace. Returns whether changes were discarded.
@@ -61,7 +61,7 @@ impl Workspaces {
             (self.cleanups).delete_directory(workspace, trigger.scope(), permit)?;
             self.table.remove(workspace);
             workspace.apply(Event::DirectoryDeleted);
-            self.containment.delist(&workspace.tenant);
+            self.containment.remove_upper(&workspace.tenant);
         }
         Ok(verdict)
     }
@@ -73,7 +73,7 @@ struct LiveFacts<'a> {
     workspace: &'a Workspace,
     trigger: Trigger,
     /// The newest lease record, as read for `StoreHasWorkspace`.
-    newest: Option<Entry>,
+    newest: Option<LeaseRecord>,
     /// The last checkpoint's manifest, as read for `HasCheckpoint`.
     manifest: Vec<u8>,
 }
@@ -103,7 +103,9 @@ impl Facts for LiveFacts<'_> {
         Ok(match fact {
             Fact::DeletionHasBegun => dir.is_being_deleted(),
             Fact::RecordIsDamaged => workspace.record.is_err(),
-            Fact::HasUnsavedChanges => dir.has_unsaved(workspace.record()?, Effort::Proof)?,
+            Fact::HasUnsavedChanges => {
+                dir.has_unsaved(workspace.record()?, CompareEffort::Exact)?
+            }
             Fact::DiffersFromBase => dir.differs_from_base(workspace.record()?)?,
             Fact::HasCheckpoint => {
                 let Some(last) = dir.last_checkpoint(workspace.record()?)? else {
@@ -127,7 +129,8 @@ impl Facts for LiveFacts<'_> {
             Fact::HeadIsCheckpoint => head == Some(saved),
             Fact::UpperIncludesHead => {
                 let lease = lease()?;
-                self.newest.is_none_or(|newest| lease.follows(&newest))
+                self.newest
+                    .is_none_or(|newest| lease.contains_head(&newest))
             }
         })
     }

@@ -41,9 +41,9 @@ pub(crate) enum Error {
     #[error(
         "{0} is no longer mounted here, but is still in use: in a container or other mount namespace, or after a lazy unmount; stop what is using it, then try again"
     )]
-    Lingering(Name),
+    UsedElsewhere(Name),
     #[error("another operation on {0} has not finished; try again later")]
-    Occupied(Name),
+    LockTimeout(Name),
     #[error(
         "{0} has changes that are in no snapshot; to save them, run `awc checkpoint {0}` or, on a full volume, `awc export {0} -o FILE`; to delete them, add --discard"
     )]
@@ -59,11 +59,11 @@ pub(crate) enum Error {
     #[error("the record of {name} cannot be used: {problem}")]
     Damaged { name: Name, problem: String },
     #[error("{0} is partly deleted; finish with `awc rm {0}`")]
-    Condemned(Name),
+    PartlyDeleted(Name),
     #[error("cannot mount on that directory: {0}")]
-    Place(&'static str),
+    BadMountTarget(&'static str),
     #[error("cannot mount on that directory: {0}")]
-    Unusable(io::Error),
+    MountTargetIo(io::Error),
     #[error("cannot mount on that directory: it is not yours; choose one that you own")]
     NotOwned,
     #[error(
@@ -87,7 +87,7 @@ pub(crate) enum Error {
     #[error(
         "a directory of {0} shows in two places: something that is not frozen keeps renaming it, or the upper is damaged; stop the writers and try again, or save it with `awc export {0}`"
     )]
-    Tangled(Name),
+    DirectoryInTwoPlaces(Name),
     #[error("workspaces are not available: {0}")]
     Unavailable(String),
     #[error("cannot use the state directory: {0}")]
@@ -96,7 +96,7 @@ pub(crate) enum Error {
 
 impl Error {
     /// Recovers a refusal by the repository, which an upload wraps in a snapshot or store error.
-    pub(crate) fn unwrapped(self) -> Self {
+    pub(crate) fn recover_refusal(self) -> Self {
         match self {
             Self::Snapshot(error) => Self::Repository(error.into()),
             Self::Store(error) => Self::Repository(error.into()),

@@ -35,7 +35,7 @@ impl Workspaces {
                 // Retrying cannot help until the daemon is restarted on the workspace's own store.
                 Err(Error::Store(StoreError::Lease(LeaseError::OtherStore { .. }))) => {}
                 // The store is not answering, so every other workspace would time out too.
-                Err(Error::Store(StoreError::Late { .. })) => return Some(RETRY),
+                Err(Error::Store(StoreError::TimedOut { .. })) => return Some(RETRY),
                 Err(error) => {
                     tracing::debug!("the janitor will try again: {error}");
                     delays.push(RETRY);

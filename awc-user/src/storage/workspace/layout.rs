@@ -91,7 +91,7 @@ impl Layout {
         };
         let mounts = self.state_dir.join("mounts");
         ensure(&mounts)?.set_permissions(Permissions::from_mode(0o711))?;
-        tree::admit_only(ensure(&mounts.join(tenant.as_str()))?, users)?;
+        tree::allow_only_users(ensure(&mounts.join(tenant.as_str()))?, users)?;
         ensure(&self.mount_point(tenant, id))
     }
 

@@ -16,10 +16,10 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Error, Leasing, Runtimes, Wait, Workspace};
+use super::{Error, LeaseTimings, Runtimes, Wait, Workspace};
 use crate::{
     storage::repository::Repository,
-    storage::store::{Lease, LeaseError, Name, Origin, StoreError, Terms, Token},
+    storage::store::{BaseOrigin, Lease, LeaseError, LeaseSettings, Name, StoreError, UpperToken},
     tenant::TenantId,
 };
 use awc_snapshot::SnapshotId;
@@ -28,7 +28,7 @@ const RETRY: Duration = Duration::from_secs(5);
 
 /// What this host knows of a writable mount's lease.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(crate) enum LeaseHealth {
     Held,
     /// The lease has been revoked, or another host has taken it.
     Lost,
@@ -57,12 +57,12 @@ enum Duty {
     #[default]
     None,
     /// Has the renewing task, its last result, and the warning for the tenant.
-    Renew(JoinHandle<()>, Standing, Option<String>),
+    Renew(JoinHandle<()>, LeaseHealth, Option<String>),
     Release,
 }
 
 impl Upkeep {
-    pub(super) fn health(&self) -> (Option<Standing>, Option<String>) {
+    pub(super) fn health(&self) -> (Option<LeaseHealth>, Option<String>) {
         match &self.duty {
             Duty::Renew(_, health, warning) => (Some(*health), warning.clone()),
             _ => (None, None),
@@ -89,7 +89,7 @@ impl Upkeep {
 /// Opens, renews and releases the leases of all workspaces.
 pub(super) struct Leases {
     pub repository: Arc<Repository>,
-    pub settings: Leasing,
+    pub settings: LeaseTimings,
     pub runtimes: Runtimes,
     pub wake_janitor: Arc<Notify>,
 }
@@ -99,10 +99,10 @@ impl Leases {
         &self,
         tenant: &TenantId,
         name: &Name,
-        token: Token,
+        token: UpperToken,
         base: SnapshotId,
     ) -> Result<Lease, StoreError> {
-        let terms = Terms {
+        let terms = LeaseSettings {
             host: rustix::system::uname().nodename().to_string_lossy().into(),
             expiry: self.settings.expiry,
             key_retention: self.settings.key_retention,
@@ -124,7 +124,7 @@ impl Leases {
         let (tenant, name, base) = (&workspace.tenant, &workspace.name, record.snapshot());
         let mut lease = self.open(tenant, name, record.token(), base).await?;
         if state.is_inherited {
-            lease = lease.found().made_in(record.store);
+            lease = lease.after_restart().made_in(record.store);
         }
         Ok(state.opened.get_or_init(|| Arc::new(lease)).clone())
     }
@@ -134,7 +134,7 @@ impl Leases {
         let lease = self.of(workspace)?;
         if workspace.dir.was_never_mounted() {
             let pin = |origin| self.runtimes.block_on(lease.pin(origin));
-            pin(Origin::Snapshot).or_else(|error| pin(Origin::Head).map_err(|_| error))?;
+            pin(BaseOrigin::Snapshot).or_else(|error| pin(BaseOrigin::Head).map_err(|_| error))?;
         }
         Ok(())
     }
@@ -144,7 +144,7 @@ impl Leases {
         // Locked first, so that the task's first report finds its duty.
         let mut upkeep = workspace.lease.upkeep.lock();
         let task = self.runtimes.main.spawn(renewing);
-        upkeep.set_duty(Duty::Renew(task, Standing::Held, None));
+        upkeep.set_duty(Duty::Renew(task, LeaseHealth::Held, None));
     }
 
     /// Stops renewing, has the janitor release the lease, and starts the upper's grace period.
@@ -175,7 +175,7 @@ impl Leases {
             let warning = format!(
                 "the lease on {name} is doubtful: it has not been renewed for over {seconds} s ({cause}); another host may take it over, and changes here are kept"
             );
-            report(&workspace, Standing::Doubtful, Some(warning));
+            report(&workspace, LeaseHealth::Doubtful, Some(warning));
         };
         let mut failing_since = None;
         loop {
@@ -194,11 +194,11 @@ impl Leases {
             delay = match renewed {
                 Ok(_) => {
                     failing_since = None;
-                    report(&workspace, Standing::Held, None);
+                    report(&workspace, LeaseHealth::Held, None);
                     interval.saturating_sub(started.elapsed())
                 }
                 Err(Error::Store(lost @ StoreError::Lease(LeaseError::Lost { .. }))) => {
-                    return report(&workspace, Standing::Lost, Some(lost.to_string()));
+                    return report(&workspace, LeaseHealth::Lost, Some(lost.to_string()));
                 }
                 Err(error) => {
                     if Instant::now() >= doubt_at {
@@ -212,7 +212,7 @@ impl Leases {
 }
 
 /// Records a renewal's result and logs any change, unless the workspace has been unmounted since.
-fn report(workspace: &Workspace, health: Standing, warning: Option<String>) {
+fn report(workspace: &Workspace, health: LeaseHealth, warning: Option<String>) {
     let (tenant, name) = (&workspace.tenant, &workspace.name);
     if let Duty::Renew(_, shown, shown_warning) = &mut workspace.lease.upkeep.lock().duty {
         match &warning {

@@ -44,7 +44,7 @@ pub(super) enum Event<Q, L> {
 
 /// The state that `awc ls` shows. `docs/workspaces.md` explains each one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Condition {
+pub(crate) enum ListedState {
     Mounted,
     Unmounted,
     Recovering,
@@ -107,13 +107,13 @@ impl<Q, L> Lifecycle<Q, L> {
     }
 
     /// `is_listed` says whether the daemon's mount table has the overlay.
-    pub(super) fn condition(&self, is_listed: bool) -> Condition {
+    pub(super) fn condition(&self, is_listed: bool) -> ListedState {
         match self {
-            Unmounted | Deleted => Condition::Unmounted,
-            Unverified(None) | Detached(_, None, None) => Condition::Unmounted,
-            Recovering(..) => Condition::Recovering,
-            _ if is_listed => Condition::Mounted,
-            _ => Condition::Detached,
+            Unmounted | Deleted => ListedState::Unmounted,
+            Unverified(None) | Detached(_, None, None) => ListedState::Unmounted,
+            Recovering(..) => ListedState::Recovering,
+            _ if is_listed => ListedState::Mounted,
+            _ => ListedState::Detached,
         }
     }
 }

@@ -3,18 +3,18 @@
 
 use std::path::PathBuf;
 
-use super::{Condition, Error, Record, Standing, Workspace, Workspaces};
-use crate::{storage::repository::Live, storage::store::Name, tenant::TenantId};
-use awc_snapshot::Effort;
+use super::{Error, LeaseHealth, ListedState, Record, Workspace, Workspaces};
+use crate::{storage::repository::LiveWorkspace, storage::store::Name, tenant::TenantId};
+use awc_snapshot::CompareEffort;
 use awc_sys::mounts::MountTable;
 
 /// A workspace on this host. `awc_protocol::workspaces::Summary` documents the fields.
 #[derive(Clone, Debug)]
-pub(crate) struct Summary {
+pub(crate) struct WorkspaceSummary {
     pub tenant: String,
     pub name: String,
     pub id: Option<String>,
-    pub state: Condition,
+    pub state: ListedState,
     pub path: Option<String>,
     pub read_only: bool,
     pub snapshot: Option<String>,
@@ -23,31 +23,38 @@ pub(crate) struct Summary {
     pub changed: bool,
     pub cgroups: Vec<String>,
     pub problem: Option<String>,
-    pub lease: Option<Standing>,
+    pub lease: Option<LeaseHealth>,
     pub warning: Option<String>,
 }
 
 impl Workspaces {
-    pub(crate) fn list(&self, is_shown: impl Fn(&TenantId) -> bool) -> Result<Vec<Summary>, Error> {
+    pub(crate) fn list(
+        &self,
+        is_shown: impl Fn(&TenantId) -> bool,
+    ) -> Result<Vec<WorkspaceSummary>, Error> {
         let (all, mounts) = (self.table.all(), MountTable::read()?);
         let shown = all.iter().filter(|workspace| is_shown(&workspace.tenant));
         Ok(shown.map(|shown| self.summarise(shown, &mounts)).collect())
     }
 
     /// Says why the workspace's lease is doubtful or lost, if it is.
-    pub(crate) fn warning(&self, tenant: &TenantId, name: &Name) -> Option<String> {
+    pub(crate) fn lease_warning(&self, tenant: &TenantId, name: &Name) -> Option<String> {
         let workspace = self.table.find(tenant, name).ok()?;
         workspace.lease.upkeep.lock().health().1
     }
 
     /// Opens the workspace's current files for reading.
-    pub(crate) fn live(&self, tenant: &TenantId, name: &Name) -> Result<Live, Error> {
+    pub(crate) fn open_for_reading(
+        &self,
+        tenant: &TenantId,
+        name: &Name,
+    ) -> Result<LiveWorkspace, Error> {
         let workspace = self.table.find(tenant, name)?;
         let (dir, record) = (&workspace.dir, workspace.intact_record()?);
         // An export does not use the last checkpoint, and must not fail if that cannot be read.
         let last = dir.last_checkpoint(record).unwrap_or_default();
         let (id, base) = (record.id, record.manifest.clone());
-        Ok(Live {
+        Ok(LiveWorkspace {
             upper: dir.read_upper(record)?,
             last: last.map_or_else(|| base.clone(), |last| last.header.manifest),
             base,
@@ -56,13 +63,16 @@ impl Workspaces {
         })
     }
 
-    pub(super) fn summarise(&self, workspace: &Workspace, mounts: &MountTable) -> Summary {
+    pub(super) fn summarise(&self, workspace: &Workspace, mounts: &MountTable) -> WorkspaceSummary {
         let (dir, record) = (&workspace.dir, workspace.record.as_ref().ok());
         let source = record.map(|record| record.id.source());
         let mount = (source.as_ref()).and_then(|source| mounts.overlays(source).next());
         let cgroups = record.map_or_else(Vec::new, |record| self.cgroups.of(record.id));
         let is_being_deleted = dir.is_being_deleted();
-        let may_differ = |record: &Record| dir.has_unsaved(record, Effort::Glance).unwrap_or(true);
+        let may_differ = |record: &Record| {
+            dir.has_unsaved(record, CompareEffort::Quick)
+                .unwrap_or(true)
+        };
         let changed = !is_being_deleted && record.is_none_or(may_differ);
         let damage = (workspace.record.as_ref().err()).filter(|_| !is_being_deleted);
         let (lease, warning) = workspace.lease.upkeep.lock().health();
@@ -70,12 +80,12 @@ impl Workspaces {
 
         let lifecycle = workspace.lifecycle.lock();
         let state = match record {
-            _ if is_being_deleted => Condition::Deleting,
-            None => Condition::Damaged,
+            _ if is_being_deleted => ListedState::Deleting,
+            None => ListedState::Damaged,
             Some(_) => lifecycle.condition(mount.is_some()),
         };
-        let mount = mount.filter(|_| state == Condition::Mounted);
-        Summary {
+        let mount = mount.filter(|_| state == ListedState::Mounted);
+        WorkspaceSummary {
             tenant: workspace.tenant.to_string(),
             name: workspace.name.to_string(),
             id: record.map(|record| record.id.to_string()),

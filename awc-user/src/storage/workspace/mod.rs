@@ -67,15 +67,15 @@ use self::{
     runtimes::{Runtimes, Wait},
 };
 pub(crate) use self::{
-    checkpoint::{Order, Receipt},
+    checkpoint::{CheckpointRequest, CheckpointResult},
     error::Error,
-    lease::Standing,
-    lifecycle::Condition,
-    listing::Summary,
-    mount::Request,
-    mount_target::Offer,
-    recovery::{Service, Wiring},
-    settings::{Allowance, Checkpointing, Count, Entry, Leasing, Settings},
+    lease::LeaseHealth,
+    lifecycle::ListedState,
+    listing::WorkspaceSummary,
+    mount::MountRequest,
+    mount_target::CallerDirectory,
+    recovery::{Wiring, WorkspacesHandle},
+    settings::{CheckpointSettings, CountLimit, Entry, LeaseTimings, Settings, TenantLimits},
     upper_directories::WorkspaceRoot,
 };
 use crate::{
@@ -117,7 +117,7 @@ impl Workspaces {
         self.table.0.lock().insert(key, (workspace.clone(), quota));
         let dir = &workspace.dir;
         let new_dir = dir.was_never_mounted().then_some(&*dir.0);
-        self.containment.enlist(&workspace.tenant, new_dir);
+        self.containment.add_upper(&workspace.tenant, new_dir);
     }
 
     fn check_running(&self) -> Result<(), Error> {
@@ -181,7 +181,7 @@ impl Workspace {
 
     fn lock(&self) -> Result<MutexGuard<'_, ()>, Error> {
         let guard = self.operation.try_lock_for(LOCK_TIMEOUT);
-        self.unless_deleted(guard.ok_or_else(|| Error::Occupied(self.name.clone()))?)
+        self.unless_deleted(guard.ok_or_else(|| Error::LockTimeout(self.name.clone()))?)
     }
 
     /// Returns a guard of `operation`, or of the `run_gate` that a running checkpoint has opened.
@@ -195,7 +195,7 @@ impl Workspace {
                 return Ok((Some(self.unless_deleted(guard)?), None));
             }
         }
-        Err(Error::Occupied(self.name.clone()))
+        Err(Error::LockTimeout(self.name.clone()))
     }
 
     fn unless_deleted<T>(&self, guard: T) -> Result<T, Error> {
@@ -224,7 +224,7 @@ impl Workspace {
     /// Returns the record, unless the workspace is partly deleted.
     fn intact_record(&self) -> Result<&Record, Error> {
         match self.dir.is_being_deleted() {
-            true => Err(Error::Condemned(self.name.clone())),
+            true => Err(Error::PartlyDeleted(self.name.clone())),
             false => self.record(),
         }
     }

@@ -11,45 +11,49 @@ use futures_util::future::join;
 use nix::unistd::{Uid, User};
 
 use super::{
-    Claim, DeleteScope, Error, Event, Lifecycle, MountIntent, Offer, Summary, Trigger, Workspace,
-    Workspaces, directory::BaseSnapshot, mount_target::MountTarget, spare_links,
+    CallerDirectory, Claim, DeleteScope, Error, Event, Lifecycle, MountIntent, Trigger, Workspace,
+    WorkspaceSummary, Workspaces, directory::BaseSnapshot, mount_target::MountTarget, spare_links,
 };
 use crate::{
     disks::observe::user_tenant,
     storage::lower::{Attachment, Owner},
     storage::repository::Blocks,
-    storage::store::{Name, Origin},
+    storage::store::{BaseOrigin, Name},
     tenant::TenantId,
 };
 use awc_snapshot::{NodeId, Snapshot};
 use awc_sys::{
     isolation::with_own_descriptors,
     mounts::MountTable,
-    overlay::{self, Failure, Layers, Overlay},
+    overlay::{self, Layers, Overlay, OverlayError},
     peer::Peer,
 };
 
-pub(crate) struct Request {
+pub(crate) struct MountRequest {
     pub tenant: TenantId,
     pub name: Name,
     pub peer: Peer,
-    pub at: Option<Offer>,
+    pub at: Option<CallerDirectory>,
     pub read_only: bool,
 }
 
 impl Workspaces {
     /// Creates and mounts a new workspace on `snapshot`, which is a name or an id.
-    pub(crate) fn create(&self, snapshot: &str, request: &Request) -> Result<Summary, Error> {
-        self.create_upper(snapshot, Origin::Snapshot, request)
+    pub(crate) fn create(
+        &self,
+        snapshot: &str,
+        request: &MountRequest,
+    ) -> Result<WorkspaceSummary, Error> {
+        self.create_upper(snapshot, BaseOrigin::Snapshot, request)
     }
 
     /// The record is written before the base is pinned, so no crash leaves a pin without an owner.
     pub(super) fn create_upper(
         &self,
         snapshot: &str,
-        origin: Origin,
-        request: &Request,
-    ) -> Result<Summary, Error> {
+        origin: BaseOrigin,
+        request: &MountRequest,
+    ) -> Result<WorkspaceSummary, Error> {
         let (tenant, name, read_only) = (&request.tenant, &request.name, request.read_only);
         if !Uid::effective().is_root() {
             return Err(Error::Unavailable("awcd needs root to mount".into()));
@@ -67,7 +71,12 @@ impl Workspaces {
         // Test conditional writes early. Taking the lease needs that test, and reports its failure.
         let test_store = async {
             if !read_only && let Ok(store) = self.repository.tenant_store(tenant).await {
-                drop(store.retrying_for(Duration::ZERO).check_conditions().await);
+                drop(
+                    store
+                        .retrying_for(Duration::ZERO)
+                        .check_conditional_writes()
+                        .await,
+                );
             }
         };
         let opening = join(self.open_base(tenant, snapshot), test_store);
@@ -91,15 +100,15 @@ impl Workspaces {
                 lease.pin(origin).await?;
                 match origin {
                     _ if read_only => Ok(()),
-                    Origin::Snapshot => lease.start().await.map(drop),
-                    Origin::Head => lease.take().await.map(drop),
+                    BaseOrigin::Snapshot => lease.start().await.map(drop),
+                    BaseOrigin::Head => lease.take().await.map(drop),
                 }
             })?;
             self.mount(&workspace, snapshot, target, read_only, mount_quota)
         });
         let rollback = Trigger::Rollback(match origin {
-            Origin::Snapshot => DeleteScope::Workspace,
-            Origin::Head => DeleteScope::UpperOnly,
+            BaseOrigin::Snapshot => DeleteScope::Workspace,
+            BaseOrigin::Head => DeleteScope::UpperOnly,
         });
         if mounted.is_err()
             && let Err(error) = self.delete(&workspace, rollback)
@@ -117,7 +126,7 @@ impl Workspaces {
         target: Option<MountTarget>,
         read_only: bool,
         quota: Claim,
-    ) -> Result<Summary, Error> {
+    ) -> Result<WorkspaceSummary, Error> {
         let (tenant, name, dir) = (&workspace.tenant, &workspace.name, &workspace.dir);
         let at = target.as_ref().map(|target| target.identity.clone());
         let intent = MountIntent { read_only, at };
@@ -150,7 +159,10 @@ impl Workspaces {
     ) -> Result<Attachment, Error> {
         self.check_running()?;
         let (tenant, dir, record) = (&workspace.tenant, &workspace.dir, workspace.record()?);
-        let (name, prefetch) = (workspace.name.to_string(), self.repository.learn(&snapshot));
+        let (name, prefetch) = (
+            workspace.name.to_string(),
+            self.repository.run_learned_prefetch(&snapshot),
+        );
         let lower = (self.lowers).attach(tenant, &name, Arc::new(snapshot), record.owner())?;
         self.runtimes.bulk.spawn(prefetch);
         let source = record.id.source();
@@ -165,9 +177,9 @@ impl Workspaces {
             spare_links::add(dir, &workspace.name)?;
             let overlay = Overlay::new(&source, &layers, read_only);
             let overlay = overlay.map_err(|failure| match failure {
-                Failure::Lower(error) => Error::Base(error),
-                Failure::Mount(error) => match error.kind() {
-                    ErrorKind::ResourceBusy => Error::Lingering(workspace.name.clone()),
+                OverlayError::Lower(error) => Error::Base(error),
+                OverlayError::Mount(error) => match error.kind() {
+                    ErrorKind::ResourceBusy => Error::UsedElsewhere(workspace.name.clone()),
                     // The lower answers ENOMEM for a changed hard link that it cannot look up.
                     ErrorKind::OutOfMemory => Error::Base(error),
                     _ => Error::Overlay(error),
@@ -191,7 +203,7 @@ impl Workspaces {
                 }
             }
             if !read_only && had_index && !matches!(overlay::uses_index(&source), Ok(true)) {
-                overlay.withdraw()?;
+                overlay.detach()?;
                 return Err(degraded());
             }
             Ok(())
@@ -223,7 +235,11 @@ impl Workspaces {
         Ok((snapshot, base))
     }
 
-    pub(super) fn target(&self, request: &Request, uid: u32) -> Result<Option<MountTarget>, Error> {
+    pub(super) fn target(
+        &self,
+        request: &MountRequest,
+        uid: u32,
+    ) -> Result<Option<MountTarget>, Error> {
         let accept = |at| MountTarget::from_caller(at, &request.peer, uid, &self.layout.state_dir);
         request.at.map(accept).transpose()
     }

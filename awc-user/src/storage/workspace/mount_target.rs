@@ -23,7 +23,7 @@ const STICKY_OR_PUBLIC: u16 = 0o1002;
 
 /// A directory that the calling process holds open.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Offer {
+pub(crate) struct CallerDirectory {
     pub descriptor: i32,
     /// The inode that the caller expects the descriptor to refer to.
     pub inode: u64,
@@ -37,7 +37,7 @@ pub(super) struct MountTarget {
 impl MountTarget {
     /// The directory must belong to the caller, or to the `owner` that root is mounting for.
     pub(super) fn from_caller(
-        at: Offer,
+        at: CallerDirectory,
         peer: &Peer,
         owner: u32,
         state_dir: &Path,
@@ -56,14 +56,15 @@ impl MountTarget {
 
     fn with_inode(self, inode: u64) -> Result<Self, Error> {
         let is_same = self.identity.inode == inode;
-        let replaced = Error::Place("another directory has taken its place");
+        let replaced = Error::BadMountTarget("another directory has taken its place");
         is_same.then_some(self).ok_or(replaced)
     }
 
     fn check(directory: OwnedFd, owners: &[u32], state_dir: &Path) -> Result<Self, Error> {
-        let require = |holds: bool, problem| holds.then_some(()).ok_or(Error::Place(problem));
+        let require =
+            |holds: bool, problem| holds.then_some(()).ok_or(Error::BadMountTarget(problem));
         let (id, table) = (mount_id(&directory).map_err(unusable)?, MountTable::read()?);
-        let mount = (table.0.iter().find(|mount| mount.id == id)).ok_or(Error::Place(
+        let mount = (table.0.iter().find(|mount| mount.id == id)).ok_or(Error::BadMountTarget(
             "it is in another mount namespace than awcd; mount from the host, then bind it in",
         ))?;
         require(
@@ -115,14 +116,14 @@ impl MountTarget {
         let landed = MountTable::read()
             .map(|table| table.overlays(source).any(|mount| mount.parent == beneath));
         if !matches!(landed, Ok(true)) {
-            overlay.withdraw()?;
+            overlay.detach()?;
         }
-        landed?.then_some(()).ok_or(Error::Place(TAKEN))
+        landed?.then_some(()).ok_or(Error::BadMountTarget(TAKEN))
     }
 }
 
 const TAKEN: &str = "something is mounted there already; unmount it, or choose another";
 
 fn unusable(cause: impl Into<io::Error>) -> Error {
-    Error::Unusable(cause.into())
+    Error::MountTargetIo(cause.into())
 }

@@ -1,14 +1,14 @@
 //! The limits on workspaces, mounts, checkpoints and the rate of mounting. What a starting daemon
 //! finds is counted but never refused, so that a lowered limit takes away nobody's work.
 
-use super::{Count, Settings};
+use super::{CountLimit, Settings};
 use crate::{
-    quota::{BoundedCounter, Buckets, Held, Limit, Refusal, limits::*},
+    quota::{BoundedCounter, Buckets, CounterGuard, Limit, Refusal, limits::*},
     storage::repository::Slots,
     tenant::TenantId,
 };
 
-pub(super) type Claim = Held<TenantId>;
+pub(super) type Claim = CounterGuard<TenantId>;
 
 pub(super) struct Quotas {
     settings: Settings,
@@ -20,13 +20,10 @@ pub(super) struct Quotas {
 
 impl Quotas {
     pub(super) fn new(settings: Settings) -> Self {
-        let (all, each) = (&settings.host_mounts, settings.allowance.get());
+        let (all, each) = (&settings.host_mounts, settings.limits.get());
         Self {
-            mounts: BoundedCounter::new(
-                (TENANT_MOUNTS, each.mounts.most),
-                Some((MOUNTS, all.most)),
-            ),
-            workspaces: BoundedCounter::new((TENANT_WORKSPACES, each.workspaces.most), None),
+            mounts: BoundedCounter::new((TENANT_MOUNTS, each.mounts.max), Some((MOUNTS, all.max))),
+            workspaces: BoundedCounter::new((TENANT_WORKSPACES, each.workspaces.max), None),
             checkpoints: Slots::new(CHECKPOINTS.key, settings.checkpointing.max_concurrent),
             rates: Buckets::new(MOUNT_RATE),
             settings,
@@ -48,11 +45,11 @@ impl Quotas {
     }
 
     pub(super) fn count_mount(&self, tenant: &TenantId) -> Claim {
-        self.mounts.assume(tenant)
+        self.mounts.claim_unchecked(tenant)
     }
 
     pub(super) fn count_workspace(&self, tenant: &TenantId) -> Claim {
-        self.workspaces.assume(tenant)
+        self.workspaces.claim_unchecked(tenant)
     }
 
     pub(super) fn usage(&self, is_shown: impl Fn(&TenantId) -> bool) -> Vec<(&'static Limit, u64)> {
@@ -68,10 +65,10 @@ fn claim(
     counter: &BoundedCounter<TenantId>,
     tenant: &TenantId,
     limit: &Limit,
-    allowed: &Count,
+    allowed: &CountLimit,
 ) -> Result<Claim, Refusal> {
-    let claim = counter.claim_up_to(tenant, 1, allowed.most);
-    claim.map_err(|refusal| match refusal.facts().limit == limit {
+    let claim = counter.claim_up_to(tenant, 1, allowed.max);
+    claim.map_err(|refusal| match refusal.info().limit == limit {
         true => refusal.set_by(&allowed.key),
         false => refusal,
     })

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::storage::{
     lower::Owner,
-    store::{StoreId, Token},
+    store::{StoreId, UpperToken},
 };
 use awc_snapshot::SnapshotId;
 
@@ -76,9 +76,9 @@ impl Record {
     }
 
     /// Identifies this upper in the store's lease records and pins.
-    pub(super) fn token(&self) -> Token {
+    pub(super) fn token(&self) -> UpperToken {
         let id = u128::from(u64::from_be_bytes(self.id.0));
-        Token((id << 64 | u128::from(self.created_at)).to_be_bytes())
+        UpperToken((id << 64 | u128::from(self.created_at)).to_be_bytes())
     }
 
     pub(super) fn owner(&self) -> Owner {

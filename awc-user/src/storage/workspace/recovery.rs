@@ -49,12 +49,12 @@ pub(crate) struct Wiring {
 }
 
 /// Loads the workspaces in the background, and hands them out once they are loaded.
-pub(crate) struct Service {
+pub(crate) struct WorkspacesHandle {
     quotas: Arc<Quotas>,
     loaded: Arc<SetOnce<Result<Arc<Workspaces>, String>>>,
 }
 
-impl Service {
+impl WorkspacesHandle {
     /// Touches nothing until `lowers` is set, which shows that this daemon owns `state_dir`.
     pub(crate) fn start(wiring: Wiring, lowers: Arc<SetOnce<Arc<Lowers<Blocks>>>>) -> Self {
         let quotas = Arc::new(Quotas::new(wiring.settings.clone()));

@@ -3,14 +3,14 @@
 
 use std::sync::Arc;
 
-use super::{Error, Request, Summary, Trigger, Verdict, Workspace, Workspaces};
-use crate::storage::store::{Origin, StoreError};
+use super::{Error, MountRequest, Trigger, Verdict, Workspace, WorkspaceSummary, Workspaces};
+use crate::storage::store::{BaseOrigin, StoreError};
 use awc_sys::mounts::MountTable;
 
 impl Workspaces {
     /// If the workspace is already mounted as requested, this only returns its summary.
-    pub(crate) fn resume(&self, request: &Request) -> Result<Summary, Error> {
-        let Request { tenant, name, .. } = request;
+    pub(crate) fn resume(&self, request: &MountRequest) -> Result<WorkspaceSummary, Error> {
+        let MountRequest { tenant, name, .. } = request;
         let found = self.table.find(tenant, name);
         match found.and_then(|workspace| self.resume_upper(&workspace, request)) {
             Ok(Some(mounted)) => return Ok(mounted),
@@ -27,15 +27,15 @@ impl Workspaces {
             Ok::<_, StoreError>(newest.head())
         })?;
         let head = head.ok_or_else(|| Error::Missing(name.clone()))?;
-        self.create_upper(&head.to_string(), Origin::Head, request)
+        self.create_upper(&head.to_string(), BaseOrigin::Head, request)
     }
 
     /// Returns `None` if the upper has been deleted, so that a new one must be made on the head.
     fn resume_upper(
         &self,
         workspace: &Arc<Workspace>,
-        request: &Request,
-    ) -> Result<Option<Summary>, Error> {
+        request: &MountRequest,
+    ) -> Result<Option<WorkspaceSummary>, Error> {
         let _lock = workspace.lock()?;
         let record = workspace.intact_record()?;
         if let Some(intent) = workspace.intent() {

@@ -27,7 +27,7 @@ impl Workspaces {
         let cgroups = self.cgroups.start().map_err(Error::Cgroup)?;
         let created = cgroups.enter(&task, peer.uid == 0, tenant, id);
         if let Some(cgroup) = created.map_err(Error::Cgroup)? {
-            self.containment.joined(tenant, cgroup);
+            self.containment.add_command_cgroup(tenant, cgroup);
         }
         Ok(mount.clone())
     }

@@ -7,16 +7,16 @@ use crate::{live::Live, quota::Rate, tenant::TenantId};
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub cgroup_parent: PathBuf,
-    pub host_mounts: Count,
+    pub host_mounts: CountLimit,
     /// The limits of a tenant that has no `[[tenants]]` entry.
-    pub allowance: Live<Allowance>,
+    pub limits: Live<TenantLimits>,
     pub tenants: Live<HashMap<TenantId, Entry>>,
-    pub leasing: Leasing,
-    pub checkpointing: Checkpointing,
+    pub leasing: LeaseTimings,
+    pub checkpointing: CheckpointSettings,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Leasing {
+pub(crate) struct LeaseTimings {
     pub renew_interval: Duration,
     pub expiry: Duration,
     pub disconnected_grace: Duration,
@@ -26,7 +26,7 @@ pub(crate) struct Leasing {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Checkpointing {
+pub(crate) struct CheckpointSettings {
     pub max_concurrent: u32,
     pub freeze_timeout: Duration,
 }
@@ -37,20 +37,20 @@ pub(crate) struct Entry {
     pub cgroups: Vec<PathBuf>,
     /// Whether the daemon may freeze the processes in `cgroups`.
     pub freeze: bool,
-    pub allowance: Allowance,
+    pub limits: TenantLimits,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Allowance {
-    pub mounts: Count,
-    pub workspaces: Count,
+pub(crate) struct TenantLimits {
+    pub mounts: CountLimit,
+    pub workspaces: CountLimit,
     pub rate: Rate,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Count {
+pub(crate) struct CountLimit {
     /// `u64::MAX` if unlimited.
-    pub most: u64,
+    pub max: u64,
     /// The config key that set the limit.
     pub key: String,
 }
@@ -60,8 +60,8 @@ impl Settings {
         self.tenants.get().get(tenant).cloned()
     }
 
-    pub(super) fn limits(&self, tenant: &TenantId) -> Allowance {
-        let own = self.tenant(tenant).map(|tenant| tenant.allowance);
-        own.unwrap_or_else(|| Allowance::clone(&self.allowance.get()))
+    pub(super) fn limits(&self, tenant: &TenantId) -> TenantLimits {
+        let own = self.tenant(tenant).map(|tenant| tenant.limits);
+        own.unwrap_or_else(|| TenantLimits::clone(&self.limits.get()))
     }
 }

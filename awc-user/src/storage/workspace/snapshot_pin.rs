@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::{Cleanup, CleanupNote, Cleanups, DeleteScope, Error, Workspaces};
 use crate::{
-    storage::store::{Name, Origin, Token},
+    storage::store::{BaseOrigin, Name, UpperToken},
     tenant::TenantId,
 };
 use awc_snapshot::SnapshotId;
@@ -31,7 +31,7 @@ impl Workspaces {
     ) -> Result<(Bytes, SnapshotPin), Error> {
         let runtimes = &self.runtimes;
         let manifest = runtimes.block_on(self.repository.manifest(tenant, snapshot))?;
-        let mut token = Token([0; 16]);
+        let mut token = UpperToken([0; 16]);
         getrandom::fill(&mut token.0).map_err(std::io::Error::other)?;
         let note = CleanupNote {
             scope: DeleteScope::UpperOnly,
@@ -46,7 +46,7 @@ impl Workspaces {
         self.layout.create_tenant_dir(tenant)?;
         File::create(&cleanup.file)?.sync_all()?;
         let pin = SnapshotPin(self.cleanups.clone(), cleanup);
-        runtimes.block_on(lease.pin(Origin::Snapshot))?;
+        runtimes.block_on(lease.pin(BaseOrigin::Snapshot))?;
         match self.find_loss(tenant, &[&manifest])? {
             Some(loss) => Err(loss.into()),
             None => Ok((manifest, pin)),

@@ -24,7 +24,7 @@ pub(super) fn add(dir: &WorkspaceDir, name: &Name) -> Result<(), Error> {
     }
     // A running overlay would count the spare links among the file's names.
     if overlay::is_in_use(dir.upper()?.as_fd()).map_err(Error::Overlay)? {
-        return Err(Error::Lingering(name.clone()));
+        return Err(Error::UsedElsewhere(name.clone()));
     }
     let spares = dir.0.join("work/spare");
     let link = |entry: &PathBuf| {

@@ -3,7 +3,7 @@
 
 use std::{fs, io::ErrorKind, os::fd::AsFd, path::Path};
 
-use super::{Error, Event, Lifecycle, Summary, Workspace, WorkspaceId, Workspaces};
+use super::{Error, Event, Lifecycle, Workspace, WorkspaceId, WorkspaceSummary, Workspaces};
 use crate::{storage::store::Name, tenant::TenantId};
 use awc_sys::{
     isolation::with_own_descriptors,
@@ -14,7 +14,11 @@ use awc_sys::{
 
 impl Workspaces {
     /// Keeps the workspace's changes. Succeeds if the workspace is unmounted already.
-    pub(crate) fn unmount(&self, tenant: &TenantId, name: &Name) -> Result<Summary, Error> {
+    pub(crate) fn unmount(
+        &self,
+        tenant: &TenantId,
+        name: &Name,
+    ) -> Result<WorkspaceSummary, Error> {
         let workspace = self.table.find(tenant, name)?;
         let _lock = workspace.lock()?;
         if workspace.lifecycle.lock().counts_as_mount() {
@@ -42,7 +46,7 @@ impl Workspaces {
             upper => overlay::is_in_use(upper?.as_fd()),
         };
         if !has_ended && is_in_use().map_err(Error::Overlay)? {
-            let error = Error::Lingering(workspace.name.clone());
+            let error = Error::UsedElsewhere(workspace.name.clone());
             workspace.apply(Event::Failed(error.to_string()));
             return Err(error);
         }

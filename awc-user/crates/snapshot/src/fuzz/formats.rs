@@ -12,8 +12,8 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use super::sample_tars::sample_tar;
 use crate::{
-    BlockKind, BlockRef, BlockSource, Error, Kind, Limits, NodeId, Profile, Reach, Snapshot,
-    SnapshotId,
+    BlockKind, BlockRef, BlockSource, Error, Kind, Limits, NodeId, Profile, ReachablePacks,
+    Snapshot, SnapshotId,
     block::MAX_BLOCK_BYTES,
     envelope, export,
     memory_store::{MemoryStore, Objects},
@@ -58,7 +58,10 @@ impl SnapshotFormats {
         let exported = export(&snapshot, runtime.handle(), &mut tar, MAX_EXPORT_BYTES);
         let listed = runtime.block_on(listings_agree(&snapshot));
         let verified = runtime.block_on(snapshot.verify());
-        let (read, mut reach) = (snapshot.source.asked.lock().clone(), Reach::default());
+        let (read, mut reach) = (
+            snapshot.source.asked.lock().clone(),
+            ReachablePacks::default(),
+        );
         let reached = runtime.block_on(reach.add(manifest, &snapshot.source));
         // Any result will do, so long as the call does not panic.
         let _ = runtime.block_on(snapshot.top_pages());

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use awc_sys::alloc_meter::within;
+use awc_sys::alloc_meter::assert_peak_heap;
 use bytes::Bytes;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -87,7 +87,7 @@ fn forged_pages_and_manifests_cause_errors_in_bounded_memory() {
                     forged.verify().await
                 })
             };
-            let outcome = within(MAX_HELD_BYTES, || {
+            let outcome = assert_peak_heap(MAX_HELD_BYTES, || {
                 Snapshot::open(&manifest, source, Limits::default()).and_then(read)
             });
             refused += u32::from(outcome.is_err());
@@ -122,7 +122,7 @@ fn a_frame_cannot_decompress_past_its_stated_size() {
     let store = MemoryStore::default();
     let root = store.snapshot(&sample()).manifest().root;
     let frame = zstd::bulk::compress(&vec![0; 8 << 20], 1).unwrap();
-    let error = within(MAX_HELD_BYTES, || root.decode(&frame)).unwrap_err();
+    let error = assert_peak_heap(MAX_HELD_BYTES, || root.decode(&frame)).unwrap_err();
     assert!(error.to_string().contains("does not decompress"), "{error}");
 }
 
@@ -137,7 +137,7 @@ fn a_damaged_frame_of_a_pack_is_refused_or_gives_the_same_bytes() {
         // The header, which states the sizes, gets half of the damage.
         let end = [12, intact.len()][random.index(2)];
         mangle(&mut frame[..end], &mut random);
-        match within(MAX_HELD_BYTES, || root.decode(&frame)) {
+        match assert_peak_heap(MAX_HELD_BYTES, || root.decode(&frame)) {
             Ok(bytes) => assert_eq!(bytes, page),
             Err(_) => refused += 1,
         }
@@ -171,7 +171,7 @@ fn damaged_tars_cause_errors_in_bounded_memory() {
             }
             let mut reader = TarReader::new(&tar[..], Limits::default());
             let mut entries = iter::from_fn(|| reader.next().transpose());
-            refused += u32::from(within(MAX_HELD_BYTES, || {
+            refused += u32::from(assert_peak_heap(MAX_HELD_BYTES, || {
                 entries.any(|entry| entry.is_err())
             }));
         }

@@ -10,7 +10,7 @@ mod size_fields;
 
 use std::{iter, path::Path, process::Command};
 
-use awc_sys::alloc_meter::Meter;
+use awc_sys::alloc_meter::MeteredAllocator;
 use tempfile::TempDir;
 
 use crate::{
@@ -21,7 +21,7 @@ use crate::{
 
 /// Without this allocator, `awc_sys::alloc_meter::within` measures nothing and cannot fail.
 #[global_allocator]
-static ALLOCATOR: Meter = Meter;
+static ALLOCATOR: MeteredAllocator = MeteredAllocator;
 
 /// A repeatable source of random bytes.
 struct Seeded(blake3::OutputReader);

@@ -7,7 +7,7 @@ use std::{collections::HashMap, io, sync::Arc};
 use tokio::runtime::Handle;
 
 use super::{
-    Ledger, Upper,
+    Upper, UpperInventory,
     content_reader::{ContentReader, FileContent},
     inventory::{Fingerprint, InodeRecord},
     item::UpperItem,
@@ -58,7 +58,7 @@ pub struct Pass {
 }
 
 /// A pass calls this often, and stops with its error if it fails.
-pub type Check<'a> = &'a dyn Fn() -> Result<(), Error>;
+pub type AbortCheck<'a> = &'a dyn Fn() -> Result<(), Error>;
 
 pub struct Capture<'a, 'u, S> {
     upper: &'a Upper,
@@ -82,7 +82,7 @@ pub enum Reuse<'a, S> {
     /// The chunks of the base's changed and deleted files.
     Base,
     /// The same chunks as `Base`, and those of an earlier capture of this upper.
-    BaseAnd(&'a Snapshot<S>, &'a Ledger),
+    BaseAnd(&'a Snapshot<S>, &'a UpperInventory),
 }
 
 impl<'a, 'u, S: BlockSource> Capture<'a, 'u, S> {
@@ -93,7 +93,7 @@ impl<'a, 'u, S: BlockSource> Capture<'a, 'u, S> {
         reuse: Reuse<'_, S>,
         sink: Sink<'u>,
         limits: Limits,
-        check: Check<'_>,
+        check: AbortCheck<'_>,
     ) -> Result<Self, Error> {
         let numbered = match reuse {
             Reuse::BaseAnd(last, _) => last,
@@ -127,7 +127,7 @@ impl<'a, 'u, S: BlockSource> Capture<'a, 'u, S> {
 
     /// Makes one pass. It reads nothing of the base, and waits for the store only if it has several
     /// packs to send.
-    pub fn pass(&mut self, check: Check<'_>) -> Result<Pass, Error> {
+    pub fn pass(&mut self, check: AbortCheck<'_>) -> Result<Pass, Error> {
         self.walk(Tick::next(), true, check)
     }
 
@@ -138,7 +138,7 @@ impl<'a, 'u, S: BlockSource> Capture<'a, 'u, S> {
 
     /// Makes all that the last pass found durable in the upper. `synced` is the inventory of an
     /// earlier capture for which this was done.
-    pub fn sync_upper(&self, synced: Option<&Ledger>) -> io::Result<()> {
+    pub fn sync_upper(&self, synced: Option<&UpperInventory>) -> io::Result<()> {
         sync_changes(self.upper, &self.scan, synced)
     }
 
@@ -147,7 +147,7 @@ impl<'a, 'u, S: BlockSource> Capture<'a, 'u, S> {
         self,
         plan: Plan,
         parent: SnapshotId,
-    ) -> Result<(Sink<'u>, Manifest, Ledger), Error> {
+    ) -> Result<(Sink<'u>, Manifest, UpperInventory), Error> {
         let inventory = self.scan.inventory(&plan, self.began);
         let (sink, manifest) = plan.write(self.base, self.writer, &self.runtime)?;
         Ok((sink, manifest.child_of(parent), inventory))
@@ -158,7 +158,11 @@ impl<'a, 'u, S: BlockSource> Capture<'a, 'u, S> {
         (self.runtime).block_on(merge(&base, &self.scan, mapping, self.limits, self.next_id))
     }
 
-    async fn reuse_earlier(&mut self, last: &Snapshot<S>, inventory: &Ledger) -> Result<(), Error> {
+    async fn reuse_earlier(
+        &mut self,
+        last: &Snapshot<S>,
+        inventory: &UpperInventory,
+    ) -> Result<(), Error> {
         let last = last.for_one_pass();
         for record in &inventory.inodes {
             let Some(id) = NodeId::new(record.node.get()) else {
@@ -178,7 +182,7 @@ impl<'a, 'u, S: BlockSource> Capture<'a, 'u, S> {
         Ok(())
     }
 
-    fn walk(&mut self, began: Tick, reads: bool, check: Check<'_>) -> Result<Pass, Error> {
+    fn walk(&mut self, began: Tick, reads: bool, check: AbortCheck<'_>) -> Result<Pass, Error> {
         let mut walk = UpperWalk::new(self.upper, began, Some(&mut self.cache));
         let limits = self.limits;
         let mut reader = ContentReader {
@@ -231,7 +235,7 @@ impl UpperScan {
         named.chain(self.index.iter().map(|(_, item, _)| &**item))
     }
 
-    fn inventory(&self, plan: &Plan, began: Tick) -> Ledger {
+    fn inventory(&self, plan: &Plan, began: Tick) -> UpperInventory {
         let files = plan.files.iter();
         let ids = files.map(|(id, content)| (Arc::as_ptr(content), id.get()));
         let ids: HashMap<_, _> = ids.collect();
@@ -270,7 +274,7 @@ impl UpperScan {
         // This order lets the next capture read the snapshot's pages in sequence.
         inodes.sort_unstable_by_key(|record| record.node.get());
         let fingerprint = fingerprint.finish();
-        Ledger {
+        UpperInventory {
             fingerprint,
             inodes,
         }

@@ -10,7 +10,7 @@ use awc_sys::inode::{Inode, may_have_writers};
 
 use super::{
     Upper,
-    capture::{Check, Pass},
+    capture::{AbortCheck, Pass},
     file::{Digest, OpenFile},
     item::UpperItem,
     stamp::{ChangeStamp, Tick},
@@ -62,7 +62,7 @@ pub(super) struct ContentReader<'a, 'u> {
     /// The content that this pass has read of files with several names.
     pub linked: HashMap<Inode, Arc<FileContent>>,
     pub pass: Pass,
-    pub check: Check<'a>,
+    pub check: AbortCheck<'a>,
 }
 
 impl ContentReader<'_, '_> {

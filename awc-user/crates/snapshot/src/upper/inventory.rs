@@ -19,11 +19,11 @@ const QUICK_BYTES: u64 = 16 << 20;
 
 /// How much work may go into showing that an upper is unchanged.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Effort {
+pub enum CompareEffort {
     /// Do work in proportion to the last checkpoint only, however much the tenant has written
     /// since.
-    Glance,
-    Proof,
+    Quick,
+    Exact,
 }
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -38,7 +38,7 @@ pub(super) struct InodeRecord {
     pub digest: [u8; 32],
 }
 
-pub struct Ledger {
+pub struct UpperInventory {
     pub(super) fingerprint: [u8; 32],
     /// One record for each inode. Only a regular file's record has a size, a node and a digest.
     pub(super) inodes: Vec<InodeRecord>,
@@ -95,7 +95,7 @@ impl Fingerprint {
     }
 }
 
-impl Ledger {
+impl UpperInventory {
     pub fn encode(&self) -> Vec<u8> {
         [&self.fingerprint, self.inodes.as_bytes()].concat()
     }
@@ -116,10 +116,10 @@ impl Ledger {
     }
 
     /// Whether the upper is unchanged. This reads the files whose stamps do not prove that.
-    pub fn matches(&self, upper: &Upper, effort: Effort) -> Result<bool, Error> {
+    pub fn matches(&self, upper: &Upper, effort: CompareEffort) -> Result<bool, Error> {
         let (names_left, mut bytes_left) = match effort {
-            Effort::Glance => (2 * self.inodes.len() + QUICK_NAMES, QUICK_BYTES),
-            Effort::Proof => (usize::MAX, u64::MAX),
+            CompareEffort::Quick => (2 * self.inodes.len() + QUICK_NAMES, QUICK_BYTES),
+            CompareEffort::Exact => (usize::MAX, u64::MAX),
         };
         let inodes = self
             .inodes
@@ -141,7 +141,7 @@ impl Ledger {
             {
                 return Ok(Some(record.digest));
             }
-            if effort == Effort::Glance && item.size > bytes_left {
+            if effort == CompareEffort::Quick && item.size > bytes_left {
                 return Ok(None);
             }
             bytes_left = bytes_left.saturating_sub(item.size);

@@ -8,7 +8,7 @@ use rustix::{
     io::Errno,
 };
 
-use super::{Shown, Upper, stamp::ChangeStamp};
+use super::{LowerMapping, Upper, stamp::ChangeStamp};
 use crate::{
     Attributes, Kind, NodeId, Timestamp,
     draft::Xattrs,
@@ -95,7 +95,7 @@ impl UpperItem {
     }
 }
 
-impl Shown {
+impl LowerMapping {
     /// Decodes overlayfs's wrapping of a FUSE file handle: version, magic, length, flags, type and
     /// a UUID, then the node id's high and low halves and a generation.
     pub(super) fn node_of(self, handle: &[u8]) -> Option<NodeId> {

@@ -12,7 +12,7 @@ use std::{
 use awc_sys::inode::Inode;
 
 use super::{
-    Shown,
+    LowerMapping,
     capture::{ScannedStep, UpperScan},
     content_reader::FileContent,
     item::UpperItem,
@@ -40,7 +40,7 @@ struct Leaf {
 
 struct Merge<'a, S> {
     base: &'a Snapshot<S>,
-    mapping: Shown,
+    mapping: LowerMapping,
     plan: Plan,
     open: Vec<Directory>,
     path: Vec<u8>,
@@ -57,7 +57,7 @@ struct Merge<'a, S> {
 pub(super) async fn merge<S: BlockSource>(
     base: &Snapshot<S>,
     scan: &UpperScan,
-    mapping: Shown,
+    mapping: LowerMapping,
     limits: Limits,
     next_id: u64,
 ) -> Result<Plan, Error> {

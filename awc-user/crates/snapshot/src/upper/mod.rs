@@ -25,10 +25,10 @@ use awc_sys::inode::{self, Inode};
 use rustix::fs::OFlags;
 
 pub use self::{
-    capture::{Capture, Check, Reuse},
+    capture::{AbortCheck, Capture, Reuse},
     changes::{apply_changes, export_changes},
     export::export_upper,
-    inventory::{Effort, Ledger},
+    inventory::{CompareEffort, UpperInventory},
 };
 pub(super) use self::{
     changes::HEADER as CHANGES_HEADER,
@@ -38,7 +38,7 @@ use super::Error;
 
 /// How the lower presented the base's owners and node ids, which a capture must undo.
 #[derive(Clone, Copy)]
-pub struct Shown {
+pub struct LowerMapping {
     /// The owner that the lower showed for every file.
     pub uid: u32,
     pub gid: u32,
@@ -50,12 +50,12 @@ pub struct Upper {
     root: OwnedFd,
     /// overlayfs's `work/index` directory, which exists only after the first mount.
     index: Option<OwnedFd>,
-    mapping: Shown,
+    mapping: LowerMapping,
     mmap_writes_update_ctime: bool,
 }
 
 impl Upper {
-    pub fn new(root: OwnedFd, index: Option<OwnedFd>, mapping: Shown) -> io::Result<Self> {
+    pub fn new(root: OwnedFd, index: Option<OwnedFd>, mapping: LowerMapping) -> io::Result<Self> {
         Ok(Self {
             mmap_writes_update_ctime: inode::mmap_writes_update_ctime(&root)?,
             root,

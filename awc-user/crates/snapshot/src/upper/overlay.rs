@@ -1,6 +1,6 @@
 //! overlayfs's rules for which node of the base an item of the upper continues.
 
-use super::{Shown, item::UpperItem};
+use super::{LowerMapping, item::UpperItem};
 use crate::{
     Attributes, BlockSource, Error, Kind, Node, NodeId, Snapshot,
     draft::Xattrs,
@@ -64,7 +64,7 @@ impl<S: BlockSource> Snapshot<S> {
         &self,
         item: &UpperItem,
         original: Option<&Node>,
-        mapping: Shown,
+        mapping: LowerMapping,
     ) -> Result<(Attributes, Xattrs), Error> {
         let (mut attributes, mut xattrs) = (item.attributes, item.xattrs.clone());
         let Some(original) = original else {

@@ -7,7 +7,7 @@ use std::{collections::HashSet, fs::File, io, panic, thread};
 
 use awc_sys::writeback;
 
-use super::{Ledger, Upper, capture::UpperScan, item::UpperItem};
+use super::{Upper, UpperInventory, capture::UpperScan, item::UpperItem};
 use crate::Kind;
 
 /// A journal commit or a cache flush serves all the calls that are waiting for one.
@@ -18,7 +18,7 @@ const SYNCS_AT_ONCE: usize = 16;
 pub(super) fn sync_changes(
     upper: &Upper,
     scan: &UpperScan,
-    synced: Option<&Ledger>,
+    synced: Option<&UpperInventory>,
 ) -> io::Result<()> {
     let inodes = synced.iter().flat_map(|inventory| &inventory.inodes);
     let mut done: HashSet<_> = inodes

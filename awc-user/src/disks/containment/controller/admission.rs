@@ -94,7 +94,7 @@ impl Controller {
                 used += growth.pending();
             }
             let used = used.saturating_add(bytes);
-            if used > limit.most || uppers.scanned_at.is_none() {
+            if used > limit.max || uppers.scanned_at.is_none() {
                 return Err(limit.exceeded(Resource::Bytes, used));
             }
         }

@@ -15,7 +15,7 @@ use tokio::sync::{oneshot, watch};
 
 pub(super) use self::admission::AdmissionRequest;
 use super::{
-    Containment, Error, PerResource, Reading, Reason, Report, Settings, Standing, Wiring,
+    Containment, Error, PerResource, Reason, Report, Settings, Standing, VolumeReading, Wiring,
     cgroups::TenantCgroups, project_quotas::Quota, tenant_state::TenantState,
     upper_usage::Enforcement, volume::Volume,
 };
@@ -29,7 +29,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
 pub(super) enum Message {
     WatchedVolumes(Vec<DeviceNumber>),
-    Reading(Reading),
+    Reading(VolumeReading),
     SettingsChanged,
     /// The number of this tenant's uppers changed by this much.
     UpperCountChanged(TenantId, isize),
@@ -243,7 +243,7 @@ impl Controller {
         Standing {
             tenant: tenant.clone(),
             is_frozen: in_force.is_some(),
-            hold: in_force.or(state.freezes.first()).cloned(),
+            freeze: in_force.or(state.freezes.first()).cloned(),
             used: state.uppers.used(),
             limits: self.settings.limits(tenant).clone(),
             warnings: others.filter_map(Volume::warning).collect(),

@@ -5,7 +5,7 @@ use std::{io, mem};
 
 use super::{Controller, Message};
 use crate::disks::containment::{
-    Containment, PerResource, Reading, Reason, Resource,
+    Containment, PerResource, Reason, Resource, VolumeReading,
     events::{Action, Event},
     project_quotas::Quota,
     scan,
@@ -27,7 +27,7 @@ impl Controller {
         }
     }
 
-    pub(super) fn handle_reading(&mut self, reading: Reading) {
+    pub(super) fn handle_reading(&mut self, reading: VolumeReading) {
         let (device, holds_state) = (reading.device, reading.holds_state);
         if let Some(volume) = self.volumes.get_mut(&device) {
             volume.previous = mem::replace(&mut volume.latest, reading);
@@ -117,7 +117,7 @@ impl Controller {
         if !self.handle.quotas.are_enforced() {
             return;
         }
-        let Reading { path, level, .. } = &self.volumes[&device].latest;
+        let VolumeReading { path, level, .. } = &self.volumes[&device].latest;
         for (tenant, state) in &mut self.tenants {
             let quota = Quota::of(tenant, &self.settings, *level == Level::Emergency);
             if state.uppers.count == 0 || state.quota.replace(quota) == Some(quota) {

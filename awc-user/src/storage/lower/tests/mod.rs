@@ -104,7 +104,7 @@ impl Fixture {
     }
 
     fn lowers(&self) -> Lowers<Source> {
-        let nothing = InheritedConnections::gather(self.path("lowers"), FdStore::new(Vec::new()));
+        let nothing = InheritedConnections::find(self.path("lowers"), FdStore::new(Vec::new()));
         nothing.serve(|_, _| unreachable!())
     }
 
@@ -118,7 +118,7 @@ impl Fixture {
         earlier.close();
         // Waits for the old server's threads, as a supervisor waits for a process.
         drop(earlier.state.lock().runtime.take());
-        InheritedConnections::gather(self.path("lowers"), fd_store)
+        InheritedConnections::find(self.path("lowers"), fd_store)
             .serve(|_, manifest| Snapshot::open(manifest, source.clone(), Limits::default()))
     }
 

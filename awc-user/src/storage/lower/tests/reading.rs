@@ -5,7 +5,7 @@ use std::{fs::File, os::unix::fs::MetadataExt};
 use nix::unistd::{Whence, lseek};
 
 use super::*;
-use crate::storage::lower::view::numbering;
+use crate::storage::lower::view::node_id_base;
 use awc_snapshot::SnapshotId;
 
 const TREE: &str = "mkdir -p a/b empty; seq 200000 >a/b/long; echo x >a/one; ln a/one two
@@ -20,7 +20,7 @@ fn node_ids_follow_the_documented_format() {
     let hash = *blake3::hash(&input).as_bytes();
     let base = (1 << 62) + u64::from_le_bytes(hash[..8].try_into().unwrap()) / 4;
     let generation = u32::from_le_bytes(hash[8..12].try_into().unwrap());
-    assert_eq!(numbering(SnapshotId([9; 32]), OWNER), (base, generation));
+    assert_eq!(node_id_base(SnapshotId([9; 32]), OWNER), (base, generation));
 }
 
 #[test]

@@ -120,7 +120,7 @@ impl ReadAhead {
         for group in missing.chunk_by(follows) {
             let ((upload, first), bytes) = (group[0], group.len() as u64 * SEGMENT_BYTES);
             let pack = (first / SEGMENTS_IN_A_PACK).try_into();
-            let (Ok(pack), Ok(permit)) = (pack, cache.speculative_permit(bytes)) else {
+            let (Ok(pack), Ok(permit)) = (pack, cache.prefetch_permit(bytes)) else {
                 return;
             };
             let mut writer =

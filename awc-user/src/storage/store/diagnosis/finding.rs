@@ -62,7 +62,7 @@ impl Finding {
     /// The finding for a failed request. `if_refused` is the fix if the store answered and refused.
     pub(super) fn failed(name: &'static str, error: &StoreError, if_refused: &str) -> Self {
         let fix = match error {
-            StoreError::Transient { .. } | StoreError::Late { .. } => {
+            StoreError::Transient { .. } | StoreError::TimedOut { .. } => {
                 "Check that the store is up, and that store.url and store.endpoint name it."
             }
             StoreError::Config { .. } => "Correct the setting or the store, as that message says.",

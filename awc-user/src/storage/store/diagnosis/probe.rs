@@ -130,5 +130,5 @@ impl Probe {
 
 pub(super) fn timed_out(deadline: Duration) -> StoreError {
     let last = "the test ran out of time".into();
-    StoreError::Late { deadline, last }
+    StoreError::TimedOut { deadline, last }
 }

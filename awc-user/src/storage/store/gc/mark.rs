@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::{Collected, Kept, REQUESTS_AT_ONCE, Sweep};
+use super::{GcOptions, GcReport, KeptSnapshot, REQUESTS_AT_ONCE};
 use crate::storage::store::{
     Name, StoreError, TenantStore,
     key::{Key, MANIFESTS, PACKS},
@@ -13,7 +13,7 @@ use crate::storage::store::{
     pin::Pin,
 };
 use awc_snapshot::{
-    BlockSource, Error, FormatError, Manifest, PackId, Reach, SnapshotId, UploadId,
+    BlockSource, Error, FormatError, Manifest, PackId, ReachablePacks, SnapshotId, UploadId,
 };
 
 /// The objects that gc may delete.
@@ -21,7 +21,7 @@ use awc_snapshot::{
 pub(super) struct Garbage {
     pub manifests: Vec<Key>,
     pub packs: Vec<Key>,
-    pub report: Collected,
+    pub report: GcReport,
 }
 
 enum Root {
@@ -33,7 +33,7 @@ impl Garbage {
     pub(super) async fn read(
         store: &TenantStore,
         source: &impl BlockSource,
-        options: Sweep,
+        options: GcOptions,
     ) -> Result<Self, Error> {
         let removed = BTreeSet::from_iter(store.removed().await?);
         let mut roots = roots(store).await?;
@@ -70,7 +70,7 @@ impl Garbage {
         };
         let outcomes = read_each(uploads, decide).await?;
 
-        let (mut reach, mut marked) = (Reach::default(), BTreeSet::new());
+        let (mut reach, mut marked) = (ReachablePacks::default(), BTreeSet::new());
         let mut without_manifest = BTreeSet::new();
         for outcome in outcomes.values() {
             let id = match outcome {
@@ -165,24 +165,27 @@ async fn describe(
     store: &TenantStore,
     snapshot: SnapshotId,
     root: &Root,
-) -> Result<Option<Kept>, StoreError> {
+) -> Result<Option<KeptSnapshot>, StoreError> {
     Ok(match root {
         Root::Head(name) => {
             let last = store.chain(name).newest(None).await?;
-            (last.and_then(|last| last.head()) == Some(snapshot)).then(|| Kept {
+            (last.and_then(|last| last.head()) == Some(snapshot)).then(|| KeptSnapshot {
                 snapshot,
                 workspace: name.to_string(),
                 pin: None,
             })
         }
-        Root::Pin(pin) => store.pin_details(pin).await?.map(|pin_details| Kept {
-            snapshot,
-            workspace: pin_details.workspace.text(),
-            pin: Some((
-                pin_details.host.text(),
-                store.path(&Key::Pin(*pin)).to_string(),
-            )),
-        }),
+        Root::Pin(pin) => store
+            .pin_details(pin)
+            .await?
+            .map(|pin_details| KeptSnapshot {
+                snapshot,
+                workspace: pin_details.workspace.text(),
+                pin: Some((
+                    pin_details.host.text(),
+                    store.path(&Key::Pin(*pin)).to_string(),
+                )),
+            }),
     })
 }
 
@@ -202,7 +205,7 @@ async fn outcome(
     last_write: u64,
     snapshot: Option<&SnapshotId>,
     in_use: &BTreeSet<SnapshotId>,
-    options: Sweep,
+    options: GcOptions,
 ) -> Result<Option<Outcome>, StoreError> {
     if let Some(known) = store.outcome(upload).await? {
         return Ok(Some(known));

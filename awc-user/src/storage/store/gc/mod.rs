@@ -46,7 +46,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use self::mark::Garbage;
 use super::{
-    Name, Phase, StoreError, TenantStore,
+    LeasePhase, Name, StoreError, TenantStore,
     key::{Key, MANIFESTS, PROFILES, RENEWALS},
 };
 use awc_snapshot::{BlockSource, Error, SnapshotId};
@@ -55,7 +55,7 @@ const ATTEMPTS: usize = 5;
 const REQUESTS_AT_ONCE: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Sweep {
+pub(crate) struct GcOptions {
     pub dry_run: bool,
     /// How long an unfinished upload must have written nothing before gc abandons it.
     pub abandon_after: Duration,
@@ -63,7 +63,7 @@ pub(crate) struct Sweep {
 
 /// What was deleted, or in a dry run would be.
 #[derive(Debug, Default)]
-pub(crate) struct Collected {
+pub(crate) struct GcReport {
     pub snapshots: u64,
     pub packs: u64,
     /// Files that a killed writer left in a local store. `bytes` includes them.
@@ -73,12 +73,12 @@ pub(crate) struct Collected {
     pub is_versioned: bool,
     /// Uploads with no outcome that were left alone.
     pub unfinished: u64,
-    pub kept: Vec<Kept>,
+    pub kept: Vec<KeptSnapshot>,
 }
 
 /// A removed snapshot that a workspace still needs.
 #[derive(Debug)]
-pub(crate) struct Kept {
+pub(crate) struct KeptSnapshot {
     pub snapshot: SnapshotId,
     pub workspace: String,
     /// The host of the upper that pins the snapshot, and the pin's key. `None` for a head.
@@ -90,8 +90,8 @@ impl TenantStore {
     pub(crate) async fn collect(
         &self,
         source: &impl BlockSource,
-        options: Sweep,
-    ) -> Result<Collected, Error> {
+        options: GcOptions,
+    ) -> Result<GcReport, Error> {
         let may_have_raced =
             |cause: &StoreError| matches!(cause, StoreError::GcRaced | StoreError::Missing { .. });
         let mut attempt = 1;
@@ -133,9 +133,9 @@ impl TenantStore {
         let mut spent = Vec::new();
         for Renewal(name, generation) in self.list(RENEWALS).await? {
             let last = self.chain(&name).newest(None).await?;
-            if last
-                .is_some_and(|last| last.generation() > generation || last.phase() != Phase::Held)
-            {
+            if last.is_some_and(|last| {
+                last.generation() > generation || last.phase() != LeasePhase::Held
+            }) {
                 spent.push(Key::Renewal(name, generation));
             }
         }

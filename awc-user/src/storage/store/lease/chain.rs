@@ -10,7 +10,7 @@ use zerocopy::{IntoBytes, little_endian::U64};
 
 use super::{
     LeaseError,
-    record::{Entry, Phase, now},
+    record::{LeasePhase, LeaseRecord, now},
 };
 use crate::storage::store::{
     Name, StoreError, TenantStore,
@@ -29,29 +29,29 @@ pub(crate) struct RecordChain {
 
 /// A workspace's newest record, and its lease's expiry after the holder's renewals.
 #[derive(Clone, Debug)]
-pub(crate) struct Status {
-    pub entry: Entry,
+pub(crate) struct LeaseStatus {
+    pub entry: LeaseRecord,
     /// Milliseconds since 1970, on the holder's clock.
     pub expires_at: u64,
 }
 
-impl Status {
+impl LeaseStatus {
     /// The time until the lease expires, or `None` if the lease is not held or has expired.
     pub(crate) fn time_left(&self) -> Option<Duration> {
         let left = self.expires_at.checked_sub(now());
-        left.filter(|_| self.entry.phase() == Phase::Held)
+        left.filter(|_| self.entry.phase() == LeasePhase::Held)
             .map(Duration::from_millis)
     }
 }
 
-impl fmt::Display for Entry {
+impl fmt::Display for LeaseRecord {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (host, generation) = (self.host(), self.generation());
         let what = match self.phase() {
-            Phase::Held => "is held by",
-            Phase::Released => "was released by",
-            Phase::Revoked => "was revoked from",
-            Phase::Removed => return f.write_str("ended when the workspace was removed"),
+            LeasePhase::Held => "is held by",
+            LeasePhase::Released => "was released by",
+            LeasePhase::Revoked => "was revoked from",
+            LeasePhase::Removed => return f.write_str("ended when the workspace was removed"),
         };
         write!(f, "{what} {} at generation {generation}", Visible(&host))
     }
@@ -72,7 +72,7 @@ impl TenantStore {
 }
 
 impl RecordChain {
-    pub(crate) async fn status(&self) -> Result<Option<Status>, StoreError> {
+    pub(crate) async fn status(&self) -> Result<Option<LeaseStatus>, StoreError> {
         match self.newest(None).await? {
             Some(entry) => self.status_of(entry).await.map(Some),
             None => Ok(None),
@@ -80,14 +80,14 @@ impl RecordChain {
     }
 
     /// Ends the lease, whoever holds it. A lease that is not held stays as it is.
-    pub(crate) async fn revoke(&self) -> Result<Entry, StoreError> {
-        self.store.check_conditions().await?;
+    pub(crate) async fn revoke(&self) -> Result<LeaseRecord, StoreError> {
+        self.store.check_conditional_writes().await?;
         loop {
             let last = self.live().await?;
-            if last.phase() != Phase::Held {
+            if last.phase() != LeasePhase::Held {
                 return Ok(last);
             }
-            if let Some(revoked) = self.end(&last, Phase::Revoked).await? {
+            if let Some(revoked) = self.end(&last, LeasePhase::Revoked).await? {
                 return Ok(revoked);
             }
         }
@@ -97,23 +97,23 @@ impl RecordChain {
     pub(crate) async fn remove(&self) -> Result<(), StoreError> {
         loop {
             let last = self.live().await?;
-            self.store.check_conditions().await?;
+            self.store.check_conditional_writes().await?;
             self.check_free(last).await?;
-            if self.end(&last, Phase::Removed).await?.is_some() {
+            if self.end(&last, LeasePhase::Removed).await?.is_some() {
                 return Ok(());
             }
         }
     }
 
     /// The newest record. Fails if the workspace never existed or has been removed.
-    pub(crate) async fn live(&self) -> Result<Entry, StoreError> {
+    pub(crate) async fn live(&self) -> Result<LeaseRecord, StoreError> {
         let last = self.newest(None).await?;
         last.filter(|last| last.head().is_some())
             .ok_or_else(|| LeaseError::Unknown(self.name.clone()).into())
     }
 
     /// Fails while the lease in `last` is held and has not expired.
-    pub(crate) async fn check_free(&self, last: Entry) -> Result<(), StoreError> {
+    pub(crate) async fn check_free(&self, last: LeaseRecord) -> Result<(), StoreError> {
         let Some(left) = self.status_of(last).await?.time_left() else {
             return Ok(());
         };
@@ -125,8 +125,8 @@ impl RecordChain {
     /// `known`. It costs one read if `known` is still the newest.
     pub(crate) async fn newest(
         &self,
-        mut known: Option<Entry>,
-    ) -> Result<Option<Entry>, StoreError> {
+        mut known: Option<LeaseRecord>,
+    ) -> Result<Option<LeaseRecord>, StoreError> {
         let (mut stride, mut absent) = (1, None);
         loop {
             let present = known.map_or(0, |entry| entry.number.get());
@@ -143,7 +143,7 @@ impl RecordChain {
     }
 
     /// The records after number `after`, up to the newest.
-    pub(crate) async fn since(&self, mut after: u64) -> Result<Vec<Entry>, StoreError> {
+    pub(crate) async fn since(&self, mut after: u64) -> Result<Vec<LeaseRecord>, StoreError> {
         let mut records = Vec::new();
         while let Some(entry) = self.get(after + 1).await? {
             records.push(entry);
@@ -152,44 +152,48 @@ impl RecordChain {
         Ok(records)
     }
 
-    pub(super) async fn get(&self, number: u64) -> Result<Option<Entry>, StoreError> {
+    pub(super) async fn get(&self, number: u64) -> Result<Option<LeaseRecord>, StoreError> {
         let key = Key::Lease(self.name.clone(), number);
         let path = self.store.path(&key);
         let found = self.store.get_record_at(&path).await?;
-        let decode = |bytes: Bytes| Entry::decode(&bytes, number, path.as_ref());
+        let decode = |bytes: Bytes| LeaseRecord::decode(&bytes, number, path.as_ref());
         found.map(decode).transpose()
     }
 
     /// Creates a record. Returns false if another writer took its number first.
-    pub(super) async fn append(&self, entry: &Entry) -> Result<bool, StoreError> {
+    pub(super) async fn append(&self, entry: &LeaseRecord) -> Result<bool, StoreError> {
         let key = Key::Lease(self.name.clone(), entry.number.get());
         self.store.create(&key, &entry.encode()).await
     }
 
     /// Each generation has its own object, so a late renewal cannot shorten a newer lease.
-    pub(super) async fn renew(&self, entry: &Entry, until: u64) -> Result<(), StoreError> {
+    pub(super) async fn renew(&self, entry: &LeaseRecord, until: u64) -> Result<(), StoreError> {
         let renewal = envelope::seal(RENEWAL_MAGIC, U64::new(until).as_bytes());
         self.store.put(&self.renewal(entry), renewal.into()).await
     }
 
-    async fn end(&self, last: &Entry, phase: Phase) -> Result<Option<Entry>, StoreError> {
-        let mut next = Entry::after(Some(last))?;
+    async fn end(
+        &self,
+        last: &LeaseRecord,
+        phase: LeasePhase,
+    ) -> Result<Option<LeaseRecord>, StoreError> {
+        let mut next = LeaseRecord::after(Some(last))?;
         next.phase = phase as u8;
         Ok(self.append(&next).await?.then_some(next))
     }
 
-    pub(super) async fn status_of(&self, entry: Entry) -> Result<Status, StoreError> {
+    pub(super) async fn status_of(&self, entry: LeaseRecord) -> Result<LeaseStatus, StoreError> {
         let path = self.store.path(&self.renewal(&entry));
         let mut expires_at = entry.expires_at.get();
-        if entry.phase() == Phase::Held
+        if entry.phase() == LeasePhase::Held
             && let Some(renewed) = self.store.get_sealed::<U64>(RENEWAL_MAGIC, &path).await?
         {
             expires_at = expires_at.max(renewed.get());
         }
-        Ok(Status { entry, expires_at })
+        Ok(LeaseStatus { entry, expires_at })
     }
 
-    fn renewal(&self, entry: &Entry) -> Key {
+    fn renewal(&self, entry: &LeaseRecord) -> Key {
         Key::Renewal(self.name.clone(), entry.generation())
     }
 }

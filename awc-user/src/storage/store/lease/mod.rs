@@ -20,16 +20,16 @@ use tokio::sync::Mutex;
 
 pub(super) use self::record::{millis, now};
 pub(crate) use self::{
-    chain::{RecordChain, Status},
+    chain::{LeaseStatus, RecordChain},
     error::LeaseError,
     publish::Checkpoint,
-    record::{Entry, PaddedText, Phase, RequestKey, Token},
+    record::{LeasePhase, LeaseRecord, PaddedText, RequestKey, UpperToken},
 };
 use super::{Name, StoreError, TenantStore, pin::Pin};
 use awc_snapshot::SnapshotId;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Terms {
+pub(crate) struct LeaseSettings {
     pub host: String,
     pub expiry: Duration,
     /// How far back the records are searched for a checkpoint's idempotency key.
@@ -38,16 +38,16 @@ pub(crate) struct Terms {
 
 pub(crate) struct Lease {
     chain: RecordChain,
-    token: Token,
+    token: UpperToken,
     base: SnapshotId,
-    terms: Terms,
+    terms: LeaseSettings,
     state: Mutex<LeaseState>,
 }
 
 /// What this process knows of the workspace's records, and of its own unfinished writes.
 #[derive(Default)]
 struct LeaseState {
-    last: Option<Entry>,
+    last: Option<LeaseRecord>,
     /// When this upper's lease expires, as far as this process knows of its renewals.
     renewed_until: u64,
     /// A write of a record failed or was cancelled, so the record may still land.
@@ -60,7 +60,7 @@ struct LeaseState {
 
 /// Where an upper's base came from, which decides how [`Lease::pin`] checks it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Origin {
+pub(crate) enum BaseOrigin {
     /// The base is a published snapshot that has not been removed, for a new workspace.
     Snapshot,
     /// The base is the workspace's head.
@@ -69,7 +69,12 @@ pub(crate) enum Origin {
 
 impl Lease {
     /// The lease of a new upper, whose token has not been used.
-    pub(crate) fn new(chain: RecordChain, token: Token, base: SnapshotId, terms: Terms) -> Self {
+    pub(crate) fn new(
+        chain: RecordChain,
+        token: UpperToken,
+        base: SnapshotId,
+        terms: LeaseSettings,
+    ) -> Self {
         Self {
             chain,
             token,
@@ -80,7 +85,7 @@ impl Lease {
     }
 
     /// Marks the token as one that an earlier process used, and may have left work half done under.
-    pub(crate) fn found(mut self) -> Self {
+    pub(crate) fn after_restart(mut self) -> Self {
         let state = self.state.get_mut();
         (state.has_write_in_flight, state.needs_recovery) = (true, true);
         self
@@ -99,34 +104,34 @@ impl Lease {
     }
 
     /// Pins the base until [`Self::leave`]. Nothing may be built on the base before this succeeds.
-    pub(crate) async fn pin(&self, origin: Origin) -> Result<(), StoreError> {
+    pub(crate) async fn pin(&self, origin: BaseOrigin) -> Result<(), StoreError> {
         self.check_store().await?;
         self.put_pin(&self.base_pin(), 0, None).await?;
         match origin {
-            Origin::Snapshot if self.store().is_published(self.base).await? => Ok(()),
-            Origin::Snapshot => Err(StoreError::NoSuchSnapshot(self.base.to_string())),
-            Origin::Head if self.chain.live().await?.head() == Some(self.base) => Ok(()),
-            Origin::Head => Err(LeaseError::Moved(self.name()).into()),
+            BaseOrigin::Snapshot if self.store().is_published(self.base).await? => Ok(()),
+            BaseOrigin::Snapshot => Err(StoreError::NoSuchSnapshot(self.base.to_string())),
+            BaseOrigin::Head if self.chain.live().await?.head() == Some(self.base) => Ok(()),
+            BaseOrigin::Head => Err(LeaseError::Moved(self.name()).into()),
         }
     }
 
     /// Takes the lease of a workspace that does not exist yet.
-    pub(crate) async fn start(&self) -> Result<Entry, StoreError> {
+    pub(crate) async fn start(&self) -> Result<LeaseRecord, StoreError> {
         self.take_lease(true).await
     }
 
     /// Takes the lease, unless it is held or the head holds work that this upper lacks.
-    pub(crate) async fn take(&self) -> Result<Entry, StoreError> {
+    pub(crate) async fn take(&self) -> Result<LeaseRecord, StoreError> {
         self.take_lease(false).await
     }
 
     /// Whether this upper contains everything that is in the record's head.
-    pub(crate) fn follows(&self, last: &Entry) -> bool {
+    pub(crate) fn contains_head(&self, last: &LeaseRecord) -> bool {
         last.head() == Some(self.base) || last.author == self.token
     }
 
-    async fn take_lease(&self, is_new: bool) -> Result<Entry, StoreError> {
-        self.store().check_conditions().await?;
+    async fn take_lease(&self, is_new: bool) -> Result<LeaseRecord, StoreError> {
+        self.store().check_conditional_writes().await?;
         let state = &mut *self.state.lock().await;
         loop {
             self.refresh(state).await?;
@@ -137,7 +142,7 @@ impl Lease {
                     }
                     self.chain.check_free(last).await?;
                 }
-                if !self.follows(&last) {
+                if !self.contains_head(&last) {
                     return Err(LeaseError::Moved(self.name()).into());
                 }
             }
@@ -148,7 +153,7 @@ impl Lease {
     }
 
     /// Extends the lease, or fails with [`LeaseError::Lost`].
-    pub(crate) async fn renew(&self) -> Result<Entry, StoreError> {
+    pub(crate) async fn renew(&self) -> Result<LeaseRecord, StoreError> {
         let state = &mut *self.state.lock().await;
         let confirmed = self.confirm(state).await;
         // Records are never deleted, so a store with none is incomplete for now and may come back.
@@ -167,16 +172,16 @@ impl Lease {
     /// Lets other hosts take the lease at once. It does nothing unless this upper holds the lease.
     pub(crate) async fn release(&self) -> Result<(), StoreError> {
         let state = &mut *self.state.lock().await;
-        self.release_as(state, Phase::Released).await
+        self.release_as(state, LeasePhase::Released).await
     }
 
     /// Releases the lease and deletes the pins of an upper that has been deleted. With
     /// `ends_workspace` it frees the name too, unless another upper has held the lease since.
-    pub(crate) async fn leave(&self, ends_workspace: bool) -> Result<(), StoreError> {
+    pub(crate) async fn release_and_unpin(&self, ends_workspace: bool) -> Result<(), StoreError> {
         let state = &mut *self.state.lock().await;
         let phase = match ends_workspace {
-            true => Phase::Removed,
-            false => Phase::Released,
+            true => LeasePhase::Removed,
+            false => LeasePhase::Released,
         };
         self.fence(state).await?;
         self.release_as(state, phase).await?;
@@ -200,17 +205,21 @@ impl Lease {
             || self.store().is_published(snapshot).await?)
     }
 
-    async fn release_as(&self, state: &mut LeaseState, phase: Phase) -> Result<(), StoreError> {
+    async fn release_as(
+        &self,
+        state: &mut LeaseState,
+        phase: LeasePhase,
+    ) -> Result<(), StoreError> {
         loop {
             self.refresh(state).await?;
-            let is_due = |last: &Entry| match phase {
-                Phase::Removed => last.holder == self.token && last.head().is_some(),
+            let is_due = |last: &LeaseRecord| match phase {
+                LeasePhase::Removed => last.holder == self.token && last.head().is_some(),
                 _ => last.is_held_by(self.token),
             };
             if !state.last.as_ref().is_some_and(is_due) {
                 return Ok(());
             }
-            let mut next = Entry::after(state.last.as_ref())?;
+            let mut next = LeaseRecord::after(state.last.as_ref())?;
             next.phase = phase as u8;
             self.append(state, next).await?;
         }
@@ -218,8 +227,8 @@ impl Lease {
 
     /// Checks that this upper holds the lease, and returns the newest record. A lease that expired
     /// while nobody else took it is taken again, as a new generation.
-    async fn confirm(&self, state: &mut LeaseState) -> Result<Entry, StoreError> {
-        self.store().check_conditions().await?;
+    async fn confirm(&self, state: &mut LeaseState) -> Result<LeaseRecord, StoreError> {
+        self.store().check_conditional_writes().await?;
         loop {
             self.refresh(state).await?;
             match state.last {
@@ -253,13 +262,13 @@ impl Lease {
         if !state.has_write_in_flight {
             return Ok(());
         }
-        match self.store().check_conditions().await {
+        match self.store().check_conditional_writes().await {
             // No record was ever sent to such a server.
             Err(StoreError::Lease(LeaseError::Unconditional)) => Ok(()),
             checked => {
                 checked?;
                 self.refresh(state).await?;
-                let repeat = Entry::after(state.last.as_ref())?;
+                let repeat = LeaseRecord::after(state.last.as_ref())?;
                 self.append(state, repeat).await.map(drop)
             }
         }
@@ -275,8 +284,8 @@ impl Lease {
     async fn append(
         &self,
         state: &mut LeaseState,
-        next: Entry,
-    ) -> Result<Option<Entry>, StoreError> {
+        next: LeaseRecord,
+    ) -> Result<Option<LeaseRecord>, StoreError> {
         state.has_write_in_flight = true;
         let is_ours = self.chain.append(&next).await?;
         // Any earlier write was for this number or a lower one, so none can land any more.
@@ -287,12 +296,12 @@ impl Lease {
         Ok(is_ours.then_some(next))
     }
 
-    fn next_generation(&self, state: &LeaseState) -> Result<Entry, StoreError> {
-        let mut next = Entry::after(state.last.as_ref())?;
+    fn next_generation(&self, state: &LeaseState) -> Result<LeaseRecord, StoreError> {
+        let mut next = LeaseRecord::after(state.last.as_ref())?;
         if next.head().is_none() {
             (next.head, next.author) = (self.base.0, self.token);
         }
-        next.phase = Phase::Held as u8;
+        next.phase = LeasePhase::Held as u8;
         next.generation += 1;
         next.holder = self.token;
         next.host = PaddedText::new(&self.terms.host);

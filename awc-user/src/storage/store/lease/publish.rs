@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use futures_util::{StreamExt, stream};
 
-use super::{Entry, Lease, LeaseError, LeaseState, PaddedText, RequestKey, millis, now};
+use super::{Lease, LeaseError, LeaseRecord, LeaseState, PaddedText, RequestKey, millis, now};
 use crate::storage::store::{
     StoreError,
     key::Key,
@@ -39,7 +39,10 @@ pub(super) struct KeyIndex {
 impl Lease {
     /// The snapshot that a request with this key published, from any host and under any lease. It
     /// first completes or rolls back an interrupted checkpoint, so the answer is final.
-    pub(crate) async fn earlier(&self, key: &RequestKey) -> Result<Option<SnapshotId>, StoreError> {
+    pub(crate) async fn published_with_key(
+        &self,
+        key: &RequestKey,
+    ) -> Result<Option<SnapshotId>, StoreError> {
         let state = &mut *self.state.lock().await;
         self.recover_locked(state).await?;
         self.read_keys(state).await?;
@@ -181,7 +184,7 @@ impl Checkpoint {
         let state = &mut *lease.state.lock().await;
         if self.moves_head {
             loop {
-                let mut next = Entry::after(Some(&lease.confirm(state).await?))?;
+                let mut next = LeaseRecord::after(Some(&lease.confirm(state).await?))?;
                 (next.head, next.author) = (snapshot.0, lease.token);
                 next.key = self.key.unwrap_or_default();
                 if lease.append(state, next).await?.is_some() {

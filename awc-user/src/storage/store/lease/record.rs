@@ -19,16 +19,16 @@ const MAGIC: [u8; 4] = *b"AWCL";
     Clone, Copy, Debug, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
 )]
 #[repr(C)]
-pub(crate) struct Token(pub [u8; 16]);
+pub(crate) struct UpperToken(pub [u8; 16]);
 
 #[cfg(test)]
-impl Token {
+impl UpperToken {
     pub(crate) fn new() -> Result<Self, StoreError> {
         random().map(Self)
     }
 }
 
-impl FromStr for Token {
+impl FromStr for UpperToken {
     type Err = hex::FromHexError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -36,7 +36,7 @@ impl FromStr for Token {
     }
 }
 
-impl fmt::Display for Token {
+impl fmt::Display for UpperToken {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&hex::encode(self.0))
     }
@@ -61,7 +61,7 @@ impl PaddedText {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Phase {
+pub(crate) enum LeasePhase {
     Held = 1,
     Released = 2,
     Revoked = 3,
@@ -101,24 +101,24 @@ impl RequestKey {
 
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
-pub(crate) struct Entry {
+pub(crate) struct LeaseRecord {
     pub(super) number: U64,
     pub(super) phase: u8,
     pub(super) generation: U64,
-    pub(super) holder: Token,
+    pub(super) holder: UpperToken,
     pub(super) host: PaddedText,
     pub(super) written_at: U64,
     pub(super) expires_at: U64,
     pub(super) head: [u8; 32],
     /// The upper that published the head, or that started the workspace on it.
-    pub(super) author: Token,
+    pub(super) author: UpperToken,
     /// Zeros unless this record publishes the head for a request with a key.
     pub(super) key: RequestKey,
     /// Makes the record unique to its writer, which is how a lost reply is recognised.
     pub(super) nonce: [u8; 16],
 }
 
-impl Entry {
+impl LeaseRecord {
     pub(super) fn encode(&self) -> Bytes {
         envelope::seal(MAGIC, self.as_bytes())
     }
@@ -138,7 +138,7 @@ impl Entry {
     /// record, which says that the workspace does not exist.
     pub(super) fn after(last: Option<&Self>) -> Result<Self, StoreError> {
         let mut next = last.copied().unwrap_or_else(|| Self {
-            phase: Phase::Removed as u8,
+            phase: LeasePhase::Removed as u8,
             ..zerocopy::FromZeros::new_zeroed()
         });
         next.number += 1;
@@ -148,12 +148,12 @@ impl Entry {
         Ok(next)
     }
 
-    pub(crate) fn phase(&self) -> Phase {
+    pub(crate) fn phase(&self) -> LeasePhase {
         match self.phase {
-            1 => Phase::Held,
-            2 => Phase::Released,
-            3 => Phase::Revoked,
-            _ => Phase::Removed,
+            1 => LeasePhase::Held,
+            2 => LeasePhase::Released,
+            3 => LeasePhase::Revoked,
+            _ => LeasePhase::Removed,
         }
     }
 
@@ -165,7 +165,7 @@ impl Entry {
         self.generation.get()
     }
 
-    pub(crate) fn holder(&self) -> Token {
+    pub(crate) fn holder(&self) -> UpperToken {
         self.holder
     }
 
@@ -175,11 +175,11 @@ impl Entry {
 
     /// `None` once the workspace has been removed.
     pub(crate) fn head(&self) -> Option<SnapshotId> {
-        (self.phase() != Phase::Removed).then_some(SnapshotId(self.head))
+        (self.phase() != LeasePhase::Removed).then_some(SnapshotId(self.head))
     }
 
-    pub(super) fn is_held_by(&self, token: Token) -> bool {
-        self.phase() == Phase::Held && self.holder == token
+    pub(super) fn is_held_by(&self, token: UpperToken) -> bool {
+        self.phase() == LeasePhase::Held && self.holder == token
     }
 }
 
@@ -205,21 +205,21 @@ mod tests {
         #[test]
         fn a_forged_record_is_refused_or_can_be_shown_and_followed(
             runs in vec((any::<prop::sample::Index>(), 1..24usize, prop_oneof![Just(0xffu8), any::<u8>()]), 1..4),
-            length in prop_oneof![9 => Just(size_of::<Entry>()), 1 => 0..1000usize],
+            length in prop_oneof![9 => Just(size_of::<LeaseRecord>()), 1 => 0..1000usize],
         ) {
-            let mut body = Entry::after(None).unwrap().as_bytes().to_vec();
+            let mut body = LeaseRecord::after(None).unwrap().as_bytes().to_vec();
             for (at, count, byte) in runs {
                 let at = at.index(body.len());
                 body[at..].iter_mut().take(count).for_each(|own| *own = byte);
             }
             body.resize(length, 0);
             let sealed = envelope::seal(MAGIC, &body);
-            match awc_sys::alloc_meter::within(1024, || Entry::decode(&sealed, 1, "lease")) {
+            match awc_sys::alloc_meter::assert_peak_heap(1024, || LeaseRecord::decode(&sealed, 1, "lease")) {
                 Ok(record) => {
                     prop_assert_eq!(record.encode(), sealed);
-                    let next = Entry::after(Some(&record)).unwrap();
+                    let next = LeaseRecord::after(Some(&record)).unwrap();
                     prop_assert!(next.number() == 2 && next.generation() < 2);
-                    let shown = Entry { phase: Phase::Held as u8, ..record }.to_string();
+                    let shown = LeaseRecord { phase: LeasePhase::Held as u8, ..record }.to_string();
                     prop_assert!(!shown.contains(char::is_control), "{shown:?}");
                 }
                 Err(error) => prop_assert!(error.to_string().contains("lease is damaged"), "{error}"),

@@ -8,7 +8,7 @@ use rustix::{fs::XattrFlags, io::Errno};
 use super::{Error, Workspace, Workspaces};
 use crate::{storage::store::Name, tenant::TenantId};
 use awc_sys::{
-    cgroup::{Hierarchy, descend},
+    cgroup::{Hierarchy, descendants},
     mounts::MountTable,
 };
 
@@ -67,7 +67,7 @@ impl Workspaces {
             return Ok(Vec::new());
         }
         let cgroups = self.cgroups.start().map_err(Error::Freeze)?;
-        let beneath = |subtree: &PathBuf| descend(&cgroups.hierarchy.directory(subtree));
+        let beneath = |subtree: &PathBuf| descendants(&cgroups.hierarchy.directory(subtree));
         let mut found = Vec::from_iter(subtrees.iter().flat_map(beneath));
         found.retain(|directory| rustix::fs::getxattr(directory, &xattr, &mut [0; 1]).is_ok());
         found.sort_unstable();

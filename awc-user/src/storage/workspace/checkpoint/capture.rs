@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::{Job, Receipt};
+use super::{CheckpointResult, Job};
 use crate::{
     fault,
     storage::workspace::Error,
     storage::workspace::checkpoint_file::{CheckpointFile, CheckpointHeader},
 };
-use awc_snapshot::{Capture, Check, Error::Source, Reuse, Sink, SnapshotId};
+use awc_snapshot::{AbortCheck, Capture, Error::Source, Reuse, Sink, SnapshotId};
 
 /// A pass that read more than this took so long that another pass will shorten the freeze.
 const QUICK_PASS_BYTES: u64 = 16 << 20;
@@ -23,8 +23,8 @@ impl Job<'_> {
         last: Option<CheckpointFile>,
         parent: SnapshotId,
         upload: Sink<'u>,
-        check: Check<'_>,
-    ) -> Result<(Sink<'u>, CheckpointFile, Receipt), Error> {
+        check: AbortCheck<'_>,
+    ) -> Result<(Sink<'u>, CheckpointFile, CheckpointResult), Error> {
         let (workspaces, workspace, record) = (self.workspaces, self.workspace, self.record);
         let (tenant, name) = (&workspace.tenant, &workspace.name);
         let (repository, bulk) = (&workspaces.repository, &workspaces.runtimes.bulk);
@@ -82,14 +82,14 @@ impl Job<'_> {
                     return Err(Error::BaseLost(name.clone(), loss));
                 }
             }
-            let result = Receipt {
+            let result = CheckpointResult {
                 point_in_time: Some(header.point_in_time),
                 frozen_seconds: frozen.as_secs_f64(),
                 dropped: pass.dropped,
-                ..Receipt::default()
+                ..CheckpointResult::default()
             };
             return Ok((upload, CheckpointFile { header, inventory }, result));
         }
-        Err(Error::Tangled(name.clone()))
+        Err(Error::DirectoryInTwoPlaces(name.clone()))
     }
 }

@@ -11,7 +11,7 @@ use std::{
 
 use super::Job;
 use crate::{quota::limits::FREEZE_TIMEOUT, storage::workspace::Error};
-use awc_sys::cgroup::{descend, has_gone};
+use awc_sys::cgroup::{descendants, is_removed_error};
 use awc_text::Visible;
 
 const FIRST_POLL: Duration = Duration::from_micros(100);
@@ -36,7 +36,7 @@ impl Job<'_> {
         let (started, mut holds) = (Instant::now(), Vec::new());
         for cgroup in &cgroups {
             match workspaces.containment.freezer.pause(cgroup) {
-                Err(error) if has_gone(&error) => {}
+                Err(error) if is_removed_error(&error) => {}
                 hold => holds.push(hold.map_err(Error::Freeze)?),
             }
         }
@@ -80,7 +80,7 @@ impl Job<'_> {
 fn is_frozen(cgroup: &Path) -> bool {
     match fs::read_to_string(cgroup.join("cgroup.events")) {
         Ok(events) => events.contains("frozen 1"),
-        Err(error) => has_gone(&error),
+        Err(error) => is_removed_error(&error),
     }
 }
 
@@ -88,7 +88,7 @@ fn describe_unfrozen_task(cgroup: &Path) -> String {
     const STOPPED_IN: [&str; 3] = ["do_freezer_trap", "get_signal", "do_signal_stop"];
     let read = |path: PathBuf| fs::read_to_string(path).unwrap_or_default();
     let threads = |cgroup: &PathBuf| read(cgroup.join("cgroup.threads"));
-    for task in String::from_iter(descend(cgroup).iter().map(threads)).lines() {
+    for task in String::from_iter(descendants(cgroup).iter().map(threads)).lines() {
         let of_task = |file| read(format!("/proc/{task}/{file}").into());
         let (name, wchan) = (of_task("comm"), of_task("wchan"));
         if !name.is_empty() && !STOPPED_IN.contains(&&*wchan) {

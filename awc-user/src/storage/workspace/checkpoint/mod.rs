@@ -15,7 +15,7 @@ use crate::{
     tenant::TenantId,
 };
 
-pub(crate) struct Order {
+pub(crate) struct CheckpointRequest {
     pub name: Option<(Name, IfTaken)>,
     /// If false, the upper is saved only as a snapshot, which needs no lease.
     pub moves_head: bool,
@@ -27,7 +27,7 @@ pub(crate) struct Order {
 
 /// A published checkpoint. `awc_protocol::checkpoints::Receipt` documents the fields.
 #[derive(Debug, Default)]
-pub(crate) struct Receipt {
+pub(crate) struct CheckpointResult {
     pub workspace: String,
     pub snapshot: String,
     pub name: Option<String>,
@@ -43,7 +43,7 @@ struct Job<'a> {
     workspace: &'a Workspace,
     record: &'a Record,
     lease: Arc<Lease>,
-    request: &'a Order,
+    request: &'a CheckpointRequest,
     /// The idempotency key for the lease's record, if the head is to move.
     key: Option<RequestKey>,
 }
@@ -60,9 +60,9 @@ impl Workspaces {
         &self,
         tenant: &TenantId,
         name: &Name,
-        request: &Order,
+        request: &CheckpointRequest,
         on_start: impl FnOnce(),
-    ) -> Result<Receipt, Error> {
+    ) -> Result<CheckpointResult, Error> {
         let workspace = self.table.find(tenant, name)?;
         let _lock = workspace.lock()?;
         let naming = request.name.as_ref();

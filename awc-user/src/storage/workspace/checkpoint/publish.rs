@@ -1,6 +1,6 @@
 //! Uploads and publishes a checkpoint, at most once for each idempotency key.
 
-use super::{Job, Receipt};
+use super::{CheckpointResult, Job};
 use crate::{
     fault,
     storage::repository::Slot,
@@ -10,7 +10,7 @@ use crate::{
 
 impl Job<'_> {
     /// Returns the result of an earlier attempt with the same idempotency key, on any host.
-    pub(super) fn earlier_result(&self) -> Result<Option<Receipt>, Error> {
+    pub(super) fn earlier_result(&self) -> Result<Option<CheckpointResult>, Error> {
         let (workspaces, lease, request) = (self.workspaces, &self.lease, self.request);
         let runtimes = &workspaces.runtimes;
         if request.key.is_none() {
@@ -19,7 +19,7 @@ impl Job<'_> {
         let last = self.workspace.dir.last_checkpoint(self.record)?;
         let last = last.as_ref().map(|last| &last.header);
         let earlier = match self.key {
-            Some(key) => runtimes.block_on(lease.earlier(&key))?,
+            Some(key) => runtimes.block_on(lease.published_with_key(&key))?,
             None => (last.filter(|last| last.key == request.key)).map(|last| last.snapshot()),
         };
         let Some(snapshot) = earlier else {
@@ -34,14 +34,14 @@ impl Job<'_> {
             }
         }
         let last = last.filter(|last| last.snapshot() == snapshot);
-        Ok(Some(Receipt {
+        Ok(Some(CheckpointResult {
             snapshot: snapshot.to_string(),
             point_in_time: last.map(|last| last.point_in_time),
-            ..Receipt::default()
+            ..CheckpointResult::default()
         }))
     }
 
-    pub(super) fn save(&self, on_start: impl FnOnce()) -> Result<Receipt, Error> {
+    pub(super) fn save(&self, on_start: impl FnOnce()) -> Result<CheckpointResult, Error> {
         let (workspaces, workspace) = (self.workspaces, self.workspace);
         let (tenant, name) = (&workspace.tenant, &workspace.name);
         let (leases, runtimes) = (&workspaces.leases, &workspaces.runtimes);
@@ -70,7 +70,7 @@ impl Job<'_> {
         saved
     }
 
-    fn upload(&self, slot: &Slot) -> Result<Receipt, Error> {
+    fn upload(&self, slot: &Slot) -> Result<CheckpointResult, Error> {
         let (workspaces, record, request) = (self.workspaces, self.record, self.request);
         let (tenant, dir) = (&self.workspace.tenant, &self.workspace.dir);
         let (repository, runtimes) = (&workspaces.repository, &workspaces.runtimes);

@@ -1,7 +1,7 @@
 use std::rc::Rc;
 
 use crate::storage::workspace::{
-    lifecycle::{Condition, Event, Event::*, Lifecycle, Lifecycle::*},
+    lifecycle::{Event, Event::*, Lifecycle, Lifecycle::*, ListedState},
     record::MountIntent,
 };
 
@@ -150,17 +150,17 @@ fn only_a_mount_or_an_unmount_changes_the_intent() {
 fn the_condition_follows_the_state_and_the_mount_table() {
     let shown = |state: State| [false, true].map(|is_listed| state.condition(is_listed));
     for state in [Unmounted, Unverified(None), Detached(1, None, None)] {
-        assert_eq!(shown(state), [Condition::Unmounted; 2]);
+        assert_eq!(shown(state), [ListedState::Unmounted; 2]);
     }
     let state = Recovering(intent(), 1, None, why());
     assert_eq!(state.problem(), why().as_ref());
-    assert_eq!(shown(state), [Condition::Recovering; 2]);
+    assert_eq!(shown(state), [ListedState::Recovering; 2]);
     for state in [
         Mounted(intent(), 1, "lower", None),
         Detached(1, Some("lower"), None),
         Detached(1, None, why()),
         Unverified(why()),
     ] {
-        assert_eq!(shown(state), [Condition::Detached, Condition::Mounted]);
+        assert_eq!(shown(state), [ListedState::Detached, ListedState::Mounted]);
     }
 }

@@ -8,13 +8,13 @@ use crate::{
     Error, Kind, NodeId, SnapshotId,
     records::{is_trusted_xattr, is_valid_target, is_valid_xattr},
     tar::{EntryKind, TarEntry},
-    upper::{Shown, item::UpperItem, stamp::ChangeStamp},
+    upper::{LowerMapping, item::UpperItem, stamp::ChangeStamp},
 };
 
 /// What the root's entry says about the whole tar.
 pub(super) struct ChangesHeader {
     pub base: SnapshotId,
-    pub mapping: Shown,
+    pub mapping: LowerMapping,
 }
 
 impl ChangesHeader {
@@ -43,7 +43,7 @@ impl ChangesHeader {
         };
         Some(Self {
             base: base.parse().ok()?,
-            mapping: Shown {
+            mapping: LowerMapping {
                 uid: uid.parse().ok()?,
                 gid: gid.parse().ok()?,
                 id_offset: 0,

@@ -10,7 +10,9 @@ use crate::{
     export::with_quota,
     first_names::FirstNames,
     tar::{EntryKind, TarEntry},
-    upper::{Shown, Upper, export::write_item, item::UpperItem, stamp::Tick, walk::UpperWalk},
+    upper::{
+        LowerMapping, Upper, export::write_item, item::UpperItem, stamp::Tick, walk::UpperWalk,
+    },
 };
 
 /// Returns whether the upper changed during the export.
@@ -37,7 +39,7 @@ pub fn export_changes(
             let path = parents.join(&b'/');
             let mut entry = entry_of(&path, &item, shared.contains(&item.inode));
             if step.depth == 0 {
-                let Shown { uid, gid, .. } = upper.mapping;
+                let LowerMapping { uid, gid, .. } = upper.mapping;
                 let header = format!("{VERSION} {base} {uid} {gid}");
                 entry.xattrs.insert(HEADER.into(), header.into());
             }
