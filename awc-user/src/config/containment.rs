@@ -4,12 +4,12 @@
 use std::time::Duration;
 
 use super::{Invalid, Section, Tenant};
-use crate::disks::containment::{Entry, Limits, Settings, UpperLimit};
+use crate::disks::containment::{Limits, Settings, TenantSettings, UpperLimit};
 
 pub(super) fn read(root: &Section<'_>, tenants: &[Tenant]) -> Result<Settings, Invalid> {
     let limits = read_limits(&root.section("quota")?, &Limits::default())?;
     let entry = |(tenant, section): (&Tenant, Section<'_>)| {
-        let entry = Entry {
+        let entry = TenantSettings {
             cgroups: tenant.cgroups.clone(),
             freeze: tenant.freeze,
             limits: read_limits(&section, &limits)?,

@@ -6,7 +6,7 @@ use super::{Invalid, Section, Tenant, admission::read_rate, values::CgroupPath};
 use crate::{
     quota::Rate,
     storage::workspace::{
-        CheckpointSettings, CountLimit, Entry, LeaseTimings, Settings, TenantLimits,
+        CheckpointSettings, CountLimit, LeaseTimings, Settings, TenantLimits, TenantSettings,
     },
 };
 
@@ -34,7 +34,7 @@ pub(super) fn read(
     };
     let allowance = read_allowance(&quota, &defaults)?;
     let entry = |(tenant, section): (&Tenant, Section<'_>)| {
-        let entry = Entry {
+        let entry = TenantSettings {
             uids: tenant.uids.clone(),
             cgroups: tenant.cgroups.clone(),
             freeze: tenant.freeze,

@@ -84,8 +84,8 @@ impl Records {
         );
         match lease.chain().status().await {
             Ok(Some(status)) => {
-                keep(lease.chain().check_free(status.entry).await.err());
-                messages.push(status.entry.to_string());
+                keep(lease.chain().check_free(status.record).await.err());
+                messages.push(status.record.to_string());
             }
             other => keep(other.err()),
         }

@@ -16,7 +16,7 @@ use super::{
     rules,
 };
 use crate::{
-    disks::containment::{self, Reason, Report, Resource, Standing},
+    disks::containment::{self, Reason, Report, Resource, TenantStatus},
     tenant::TenantId,
 };
 
@@ -99,7 +99,7 @@ pub(super) async fn refuse_if_frozen(host: &Host, tenant: &TenantId) -> Result<(
 }
 
 pub(crate) fn overview(report: &Report, scope: &Scope) -> Overview {
-    let is_shown = |status: &&Standing| scope.owns(&status.tenant);
+    let is_shown = |status: &&TenantStatus| scope.owns(&status.tenant);
     let shown = || report.tenants.iter().filter(is_shown);
     let own_warnings = shown().flat_map(|status| &status.warnings);
     let mut warnings = Vec::from_iter(report.warning.iter().chain(own_warnings).cloned());
@@ -116,7 +116,7 @@ pub(crate) fn overview(report: &Report, scope: &Scope) -> Overview {
     }
 }
 
-fn contained(status: &Standing) -> Contained {
+fn contained(status: &TenantStatus) -> Contained {
     let hold = status.freeze.as_ref();
     let since = hold.map(|hold| SystemTime::UNIX_EPOCH + Duration::from_secs(hold.since));
     let limit = |resource: Resource| Some(status.limits[resource].as_ref()?.max);

@@ -53,7 +53,13 @@ pub(crate) async fn revoke(host: Arc<Host>, call: Call, workspace: String) -> Ch
         let entry = store(&host, &context).await?.chain(&name).revoke().await?;
         tracing::info!(%tenant, workspace = %name, "the lease {entry}");
         let expires_at = 0;
-        describe_existing(name, Some(LeaseStatus { entry, expires_at }))
+        describe_existing(
+            name,
+            Some(LeaseStatus {
+                record: entry,
+                expires_at,
+            }),
+        )
     })
     .await
 }
@@ -72,7 +78,7 @@ fn describe_existing(name: Name, status: Option<LeaseStatus>) -> Result<wire::Le
 
 /// `None` for a workspace that has been removed.
 fn describe(name: &Name, status: &LeaseStatus) -> Option<wire::Lease> {
-    let entry = &status.entry;
+    let entry = &status.record;
     let state = match entry.phase() {
         LeasePhase::Held if status.time_left().is_some() => LeaseState::Active,
         LeasePhase::Held => LeaseState::Expired,

@@ -102,7 +102,7 @@ async fn head(host: &Host, tenant: &TenantId, name: &str) -> Result<Option<Snaps
     };
     let store = host.repository.tenant_store(tenant).await?;
     let status = store.chain(&name).status().await?;
-    Ok(status.and_then(|status| status.entry.head()))
+    Ok(status.and_then(|status| status.record.head()))
 }
 
 async fn local_workspace(

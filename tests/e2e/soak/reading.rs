@@ -4,7 +4,7 @@
 //! kernel's caches in another way, and some faults show only at the second lookup of a name.
 
 use super::model::Files;
-use super::tree::{Content, Entry, Tree};
+use super::tree::{Content, Tree, TreeNode};
 use fastrand::Rng;
 use std::collections::BTreeSet;
 use std::fs;
@@ -60,7 +60,7 @@ pub(super) fn read(
     reading
 }
 
-fn read_entry(path: &Path) -> io::Result<Option<Entry>> {
+fn read_entry(path: &Path) -> io::Result<Option<TreeNode>> {
     let status = match path.symlink_metadata() {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             return Ok(None);
@@ -75,7 +75,7 @@ fn read_entry(path: &Path) -> io::Result<Option<Entry>> {
         Content::File(fs::read(path)?.into())
     };
     let (mode, inode) = (status.mode() & 0o7777, status.ino());
-    Ok(Some(Entry {
+    Ok(Some(TreeNode {
         content,
         mode,
         inode,

@@ -33,7 +33,7 @@ impl fmt::Debug for Content {
 }
 
 #[derive(Clone)]
-pub(super) struct Entry {
+pub(super) struct TreeNode {
     pub content: Content,
     pub mode: u32,
     /// Hard links share this number. It cannot be compared between trees.
@@ -42,10 +42,10 @@ pub(super) struct Entry {
 
 /// Entries by their paths from the root. The root itself has no entry.
 #[derive(Clone, Default)]
-pub(super) struct Tree(pub BTreeMap<PathBuf, Entry>);
+pub(super) struct Tree(pub BTreeMap<PathBuf, TreeNode>);
 
 impl Tree {
-    pub(super) fn paths_where(&self, is_wanted: impl Fn(&Entry) -> bool) -> Vec<PathBuf> {
+    pub(super) fn paths_where(&self, is_wanted: impl Fn(&TreeNode) -> bool) -> Vec<PathBuf> {
         let wanted = self.0.iter().filter(|(_, entry)| is_wanted(entry));
         wanted.map(|(path, _)| path.clone()).collect()
     }
@@ -71,7 +71,7 @@ impl Tree {
             .unwrap_or(0);
         self.0.insert(
             path.into(),
-            Entry {
+            TreeNode {
                 content,
                 mode,
                 inode,
@@ -80,7 +80,7 @@ impl Tree {
     }
 
     /// Changes the file at `path` under all of its names.
-    pub(super) fn update(&mut self, path: &Path, change: impl FnOnce(&mut Entry)) {
+    pub(super) fn update(&mut self, path: &Path, change: impl FnOnce(&mut TreeNode)) {
         let mut entry = self.0[path].clone();
         change(&mut entry);
         for link in self.links_of(path) {
@@ -101,11 +101,11 @@ impl Tree {
     }
 
     /// Describes how `found` differs in type, content or mode from this tree's entry at `path`.
-    pub(super) fn difference_at(&self, path: &Path, found: Option<&Entry>) -> Option<String> {
+    pub(super) fn difference_at(&self, path: &Path, found: Option<&TreeNode>) -> Option<String> {
         let expected = self.0.get(path);
         let [left, right] =
             [expected, found].map(|entry| entry.map(|entry| (&entry.content, entry.mode)));
-        let describe = |entry: Option<&Entry>| match entry {
+        let describe = |entry: Option<&TreeNode>| match entry {
             Some(entry) => format!("{:?} with mode {:o}", entry.content, entry.mode),
             None => "nothing".into(),
         };

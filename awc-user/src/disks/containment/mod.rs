@@ -41,8 +41,8 @@ pub(crate) use self::{
     freezer::Freezer,
     policy::{GRANT_LIFETIME, PerResource, Resource},
     reason::{Freeze, Reason},
-    report::{Report, Standing},
-    settings::{Entry, Limits, Settings, UpperLimit},
+    report::{Report, TenantStatus},
+    settings::{Limits, Settings, TenantSettings, UpperLimit},
     upper_directories::{Layer, LayerVisitor, UpperDirectories, unless_gone},
     volume::VolumeReading,
 };
@@ -169,7 +169,7 @@ impl Containment {
         &self,
         tenant: TenantId,
         is_frozen: bool,
-    ) -> Result<Standing, Error> {
+    ) -> Result<TenantStatus, Error> {
         let (reply, done) = oneshot::channel();
         self.send(Message::SetFrozen(tenant, is_frozen, reply));
         done.await.expect("the controller always replies")

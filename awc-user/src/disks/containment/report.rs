@@ -15,12 +15,12 @@ pub(crate) struct Report {
     pub dry_run: bool,
     /// The warning for every tenant with a workspace, while the state volume is at level 4 or 5.
     pub warning: Option<String>,
-    pub tenants: Vec<Standing>,
+    pub tenants: Vec<TenantStatus>,
 }
 
 /// The status of one tenant that has workspaces, or has cgroups that may be frozen.
 #[derive(Clone, Debug)]
-pub(crate) struct Standing {
+pub(crate) struct TenantStatus {
     pub tenant: TenantId,
     /// The tenant's oldest freeze in force or, failing that, the oldest that a dry run skips.
     pub freeze: Option<Freeze>,
@@ -32,7 +32,7 @@ pub(crate) struct Standing {
     pub warnings: Vec<String>,
 }
 
-impl Standing {
+impl TenantStatus {
     pub(crate) fn message(&self) -> Option<String> {
         Some(self.freeze.as_ref()?.reason.explain(!self.is_frozen))
     }

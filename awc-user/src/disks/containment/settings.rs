@@ -11,11 +11,11 @@ pub(crate) struct Settings {
     pub scan_interval: Duration,
     /// The limits of a tenant that has no `[[tenants]]` entry.
     pub limits: Limits,
-    pub tenants: BTreeMap<TenantId, Entry>,
+    pub tenants: BTreeMap<TenantId, TenantSettings>,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Entry {
+pub(crate) struct TenantSettings {
     pub cgroups: Vec<PathBuf>,
     /// Whether the daemon may freeze those cgroups.
     pub freeze: bool,

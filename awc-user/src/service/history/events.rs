@@ -79,7 +79,7 @@ pub(crate) async fn follow(
         let (tenant, wanted) = (context.tenant()?, select(&context.scope, kinds)?);
         Ok(Follower {
             _waiting: context.ticket.wait_without_slot(&tenant)?,
-            bell: host.history.recorder.subscribe(wanted.tenants.as_deref()),
+            subscription: host.history.recorder.subscribe(wanted.tenants.as_deref()),
             is_caught_up: false,
             reports_misses: start.after.is_some(),
             start,
@@ -101,7 +101,7 @@ struct Follower {
     host: Arc<Host>,
     context: Context,
     _waiting: CounterGuard<TenantId>,
-    bell: Subscription,
+    subscription: Subscription,
     wanted: Selection,
     start: Start,
     is_caught_up: bool,
@@ -117,7 +117,7 @@ impl Follower {
             let news = async {
                 if was_caught_up {
                     tokio::time::sleep(FOLLOW_PAUSE).await;
-                    self.bell.next_event().await;
+                    self.subscription.next_event().await;
                 }
             };
             tokio::select! {

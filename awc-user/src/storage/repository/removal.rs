@@ -63,7 +63,7 @@ impl Repository {
             let is_local = local.contains(&name);
             let outcome = match dry_run {
                 true if is_local => continue,
-                true => async { chain.check_free(chain.live().await?).await }.await,
+                true => async { chain.check_free(chain.newest_existing().await?).await }.await,
                 false => chain.remove().await,
             };
             match outcome {

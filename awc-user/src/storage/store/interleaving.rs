@@ -95,7 +95,7 @@ impl Client<'_> {
     /// Plays the life of one upper: pins a base, takes the lease, makes checkpoints, and leaves.
     fn host(&mut self) {
         let (name, token, runtime) = (self.workspace(), UpperToken::new().unwrap(), self.runtime);
-        let (base, origin) = match runtime.block_on(self.store.chain(&name).live()) {
+        let (base, origin) = match runtime.block_on(self.store.chain(&name).newest_existing()) {
             Ok(last) => (last.head().unwrap(), BaseOrigin::Head),
             Err(_) => (self.recent(), BaseOrigin::Snapshot),
         };

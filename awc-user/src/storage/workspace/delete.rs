@@ -119,7 +119,7 @@ impl Facts for LiveFacts<'_> {
             Fact::StoreHasCheckpointManifest => self.ask(lease()?.store().has_manifest(saved))?,
             Fact::StoreHasBaseManifest => self.ask(lease()?.store().has_manifest(base()?))?,
             Fact::StoreHasWorkspace => {
-                self.newest = match self.ask_lease(lease()?.chain().live()) {
+                self.newest = match self.ask_lease(lease()?.chain().newest_existing()) {
                     Err(Error::Store(StoreError::Lease(LeaseError::Unknown(_)))) => None,
                     newest => Some(newest?),
                 };

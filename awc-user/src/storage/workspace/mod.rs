@@ -75,7 +75,9 @@ pub(crate) use self::{
     mount::MountRequest,
     mount_target::CallerDirectory,
     recovery::{Wiring, WorkspacesHandle},
-    settings::{CheckpointSettings, CountLimit, Entry, LeaseTimings, Settings, TenantLimits},
+    settings::{
+        CheckpointSettings, CountLimit, LeaseTimings, Settings, TenantLimits, TenantSettings,
+    },
     upper_directories::WorkspaceRoot,
 };
 use crate::{

@@ -20,7 +20,7 @@ impl Workspaces {
         self.cleanups.finish_for(tenant, name)?;
         let head = self.runtimes.block_on(async {
             let chain = self.repository.tenant_store(tenant).await?.chain(name);
-            let newest = chain.live().await?;
+            let newest = chain.newest_existing().await?;
             if !request.read_only {
                 chain.check_free(newest).await?;
             }

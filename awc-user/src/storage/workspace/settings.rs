@@ -10,7 +10,7 @@ pub(crate) struct Settings {
     pub host_mounts: CountLimit,
     /// The limits of a tenant that has no `[[tenants]]` entry.
     pub limits: Live<TenantLimits>,
-    pub tenants: Live<HashMap<TenantId, Entry>>,
+    pub tenants: Live<HashMap<TenantId, TenantSettings>>,
     pub leasing: LeaseTimings,
     pub checkpointing: CheckpointSettings,
 }
@@ -32,7 +32,7 @@ pub(crate) struct CheckpointSettings {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Entry {
+pub(crate) struct TenantSettings {
     pub uids: Vec<u32>,
     pub cgroups: Vec<PathBuf>,
     /// Whether the daemon may freeze the processes in `cgroups`.
@@ -56,7 +56,7 @@ pub(crate) struct CountLimit {
 }
 
 impl Settings {
-    pub(super) fn tenant(&self, tenant: &TenantId) -> Option<Entry> {
+    pub(super) fn tenant(&self, tenant: &TenantId) -> Option<TenantSettings> {
         self.tenants.get().get(tenant).cloned()
     }
 

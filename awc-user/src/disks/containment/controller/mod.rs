@@ -15,7 +15,7 @@ use tokio::sync::{oneshot, watch};
 
 pub(super) use self::admission::AdmissionRequest;
 use super::{
-    Containment, Error, PerResource, Reason, Report, Settings, Standing, VolumeReading, Wiring,
+    Containment, Error, PerResource, Reason, Report, Settings, TenantStatus, VolumeReading, Wiring,
     cgroups::TenantCgroups, project_quotas::Quota, tenant_state::TenantState,
     upper_usage::Enforcement, volume::Volume,
 };
@@ -36,7 +36,7 @@ pub(super) enum Message {
     CommandStarted(TenantId, PathBuf),
     /// A scan found this much in the tenant's uppers, or `None` if it failed.
     ScanEnded(TenantId, Option<PerResource<u64>>),
-    SetFrozen(TenantId, bool, oneshot::Sender<Result<Standing, Error>>),
+    SetFrozen(TenantId, bool, oneshot::Sender<Result<TenantStatus, Error>>),
     Admit(AdmissionRequest),
 }
 
@@ -168,7 +168,7 @@ impl Controller {
         devices.for_each(&self.wiring.read_again);
     }
 
-    fn set_frozen(&mut self, tenant: TenantId, is_frozen: bool) -> Result<Standing, Error> {
+    fn set_frozen(&mut self, tenant: TenantId, is_frozen: bool) -> Result<TenantStatus, Error> {
         if !self.tenants.contains_key(&tenant) && !self.settings.tenants.contains_key(&tenant) {
             return Err(Error::Unknown(tenant));
         }
@@ -236,11 +236,11 @@ impl Controller {
         self.publish();
     }
 
-    fn status(&self, (tenant, state): (&TenantId, &TenantState)) -> Standing {
+    fn status(&self, (tenant, state): (&TenantId, &TenantState)) -> TenantStatus {
         let in_force = state.freezes_in_force(&self.settings).next();
         let written_to = state.volumes.keys().filter_map(|id| self.volumes.get(id));
         let others = written_to.filter(|volume| !volume.holds_state());
-        Standing {
+        TenantStatus {
             tenant: tenant.clone(),
             is_frozen: in_force.is_some(),
             freeze: in_force.or(state.freezes.first()).cloned(),

@@ -30,7 +30,7 @@ pub(crate) struct RecordChain {
 /// A workspace's newest record, and its lease's expiry after the holder's renewals.
 #[derive(Clone, Debug)]
 pub(crate) struct LeaseStatus {
-    pub entry: LeaseRecord,
+    pub record: LeaseRecord,
     /// Milliseconds since 1970, on the holder's clock.
     pub expires_at: u64,
 }
@@ -39,7 +39,7 @@ impl LeaseStatus {
     /// The time until the lease expires, or `None` if the lease is not held or has expired.
     pub(crate) fn time_left(&self) -> Option<Duration> {
         let left = self.expires_at.checked_sub(now());
-        left.filter(|_| self.entry.phase() == LeasePhase::Held)
+        left.filter(|_| self.record.phase() == LeasePhase::Held)
             .map(Duration::from_millis)
     }
 }
@@ -83,7 +83,7 @@ impl RecordChain {
     pub(crate) async fn revoke(&self) -> Result<LeaseRecord, StoreError> {
         self.store.check_conditional_writes().await?;
         loop {
-            let last = self.live().await?;
+            let last = self.newest_existing().await?;
             if last.phase() != LeasePhase::Held {
                 return Ok(last);
             }
@@ -96,7 +96,7 @@ impl RecordChain {
     /// Frees the name of a workspace that nobody holds. Its snapshots and uppers stay.
     pub(crate) async fn remove(&self) -> Result<(), StoreError> {
         loop {
-            let last = self.live().await?;
+            let last = self.newest_existing().await?;
             self.store.check_conditional_writes().await?;
             self.check_free(last).await?;
             if self.end(&last, LeasePhase::Removed).await?.is_some() {
@@ -106,7 +106,7 @@ impl RecordChain {
     }
 
     /// The newest record. Fails if the workspace never existed or has been removed.
-    pub(crate) async fn live(&self) -> Result<LeaseRecord, StoreError> {
+    pub(crate) async fn newest_existing(&self) -> Result<LeaseRecord, StoreError> {
         let last = self.newest(None).await?;
         last.filter(|last| last.head().is_some())
             .ok_or_else(|| LeaseError::Unknown(self.name.clone()).into())
@@ -190,7 +190,10 @@ impl RecordChain {
         {
             expires_at = expires_at.max(renewed.get());
         }
-        Ok(LeaseStatus { entry, expires_at })
+        Ok(LeaseStatus {
+            record: entry,
+            expires_at,
+        })
     }
 
     fn renewal(&self, entry: &LeaseRecord) -> Key {

@@ -110,7 +110,9 @@ impl Lease {
         match origin {
             BaseOrigin::Snapshot if self.store().is_published(self.base).await? => Ok(()),
             BaseOrigin::Snapshot => Err(StoreError::NoSuchSnapshot(self.base.to_string())),
-            BaseOrigin::Head if self.chain.live().await?.head() == Some(self.base) => Ok(()),
+            BaseOrigin::Head if self.chain.newest_existing().await?.head() == Some(self.base) => {
+                Ok(())
+            }
             BaseOrigin::Head => Err(LeaseError::Moved(self.name()).into()),
         }
     }
