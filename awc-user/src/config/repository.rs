@@ -2,6 +2,8 @@
 
 use std::{collections::HashMap, path::Path, time::Duration};
 
+use awc_snapshot::{Limit, Limits};
+
 use super::{Invalid, Section, Tenant};
 use crate::{
     disks::pressure::Policy,
@@ -10,7 +12,6 @@ use crate::{
         repository::{Quotas, Settings, StoreQuota},
     },
 };
-use awc_snapshot::{Limit, Limits};
 
 pub(super) fn read(
     root: &Section<'_>,

@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use awc_sys::{mounts::MountTable, space};
+
 use super::{Config, Invalid, Section, Setting};
 use crate::disks::pressure::{Reserve, THRESHOLD_KEYS};
-use awc_sys::{mounts::MountTable, space};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Volumes {

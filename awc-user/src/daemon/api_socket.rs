@@ -2,6 +2,7 @@
 
 use std::{io, sync::Arc};
 
+use awc_protocol::fallback_socket::{FallbackSocket, Taken};
 use tokio::{
     task::{JoinHandle, spawn_blocking},
     time::timeout,
@@ -12,7 +13,6 @@ use crate::{
     config::Config,
     frontends::http::{Server, Socket, SocketError},
 };
-use awc_protocol::fallback_socket::{FallbackSocket, Taken};
 
 pub(super) enum ApiSocket {
     Open(Socket),

@@ -9,6 +9,11 @@ use std::{
     time::Duration,
 };
 
+use awc_sys::{
+    block::{self, DeviceNumber},
+    mounts::{Mount, MountTable, MountWatch},
+    process::spawn_critical,
+};
 use tokio::sync::watch;
 
 use super::monitor::Event;
@@ -19,11 +24,6 @@ use crate::{
         pressure::Reserve,
     },
     service::Coverage,
-};
-use awc_sys::{
-    block::{self, DeviceNumber},
-    mounts::{Mount, MountTable, MountWatch},
-    process::spawn_critical,
 };
 
 /// Disks, device-mapper tables and directories can appear without the mount table changing.

@@ -28,6 +28,10 @@ use std::{
     time::Duration,
 };
 
+use awc_sys::{
+    mounts::MountWatch,
+    process::{monotonic, spawn_critical, spawn_high_priority},
+};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 pub(crate) use program::Arguments;
 pub use program::awcd_main;
@@ -67,10 +71,6 @@ use crate::{
         store::StoreError,
         workspace::{self, WorkspaceRoot},
     },
-};
-use awc_sys::{
-    mounts::MountWatch,
-    process::{monotonic, spawn_critical, spawn_high_priority},
 };
 
 /// How long the first status waits for every volume's first reading. One of them may be hung.

@@ -11,6 +11,12 @@ use std::{
     time::Duration,
 };
 
+use awc_sys::{
+    block::DeviceNumber,
+    process::monotonic,
+    psi::{self, Stalled},
+    space::Space,
+};
 use tokio::sync::watch;
 
 use super::{
@@ -20,12 +26,6 @@ use crate::disks::{
     containment::Containment,
     observe::{Observer, StallSample},
     pressure::{Policy, Report, WINDOW},
-};
-use awc_sys::{
-    block::DeviceNumber,
-    process::monotonic,
-    psi::{self, Stalled},
-    space::Space,
 };
 
 /// Stall is sampled slowly until some is seen, and then quickly until it leaves the stall window.

@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
+use awc_sys::{mounts::MountWatch, systemd};
 use clap::Parser;
 use tracing::level_filters::LevelFilter;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
@@ -16,7 +17,6 @@ use crate::{
     config::Config,
     fd_store::{self, FdStore},
 };
-use awc_sys::{mounts::MountWatch, systemd};
 
 const PACKAGED_CONFIG: &str = "/etc/awc/awcd.toml";
 

@@ -2,10 +2,10 @@
 
 use std::{path::PathBuf, sync::Arc};
 
+use awc_text::Visible;
 use tokio::{signal::unix::Signal, task::spawn_blocking};
 
 use crate::{config::Config, service::Host};
-use awc_text::Visible;
 
 const METRIC: &str = "awc_config_reloads_total";
 

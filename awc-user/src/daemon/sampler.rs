@@ -7,13 +7,13 @@ use std::{
     time::{Duration, Instant},
 };
 
+use awc_text::{Bytes, Visible};
 use tokio::sync::watch;
 
 use crate::{
     disks::{observe::Observer, pressure::Transition},
     service::RecentTransitions,
 };
-use awc_text::{Bytes, Visible};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 

@@ -9,12 +9,13 @@ use std::{
     time::Duration,
 };
 
-use super::monitor::Event;
 use awc_sys::{
     mounts::Mount,
     process::{monotonic, spawn_high_priority},
     space,
 };
+
+use super::monitor::Event;
 
 /// The least time between two readings, which bounds the cost of rewriting files just above a
 /// threshold.

@@ -12,11 +12,11 @@ use std::{
     time::Duration,
 };
 
+use awc_protocol::fallback_socket::{FallbackSocket, Taken, is_out_of_space};
+use awc_sys::process::spawn_critical;
 use tokio::sync::{oneshot, watch};
 
 use crate::{disks::pressure::Report, state::DatabaseMonitor};
-use awc_protocol::fallback_socket::{FallbackSocket, Taken, is_out_of_space};
-use awc_sys::process::spawn_critical;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const REPORT_POLL: Duration = Duration::from_millis(10);

@@ -3,6 +3,7 @@
 
 use std::{io, sync::Arc, time::Duration};
 
+use awc_sys::memory::AtomicMemfd;
 use tokio::{
     runtime::Handle,
     sync::{SetOnce, watch},
@@ -20,7 +21,6 @@ use crate::{
         repository::{Blocks, Repository},
     },
 };
-use awc_sys::memory::AtomicMemfd;
 
 /// The name of the tenants' counters in the fd store. The number is the version of their format.
 const COUNTERS: &str = "counters1";

@@ -5,6 +5,8 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use awc_sys::{process::monotonic, psi::Stalled, space::Space};
+
 use super::{discovery::Watched, space_reader::SpaceReader};
 use crate::disks::{
     containment::VolumeReading,
@@ -14,7 +16,6 @@ use crate::disks::{
         Trend, VolumeReport,
     },
 };
-use awc_sys::{process::monotonic, psi::Stalled, space::Space};
 
 /// Free space can fall faster than the probes count, as when XFS preallocates, so even a volume
 /// that is far from a threshold is read after this many bytes.

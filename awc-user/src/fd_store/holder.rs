@@ -13,6 +13,7 @@ use std::{
     sync::Arc,
 };
 
+use awc_sys::{cgroup::Hierarchy, fuse, mounts::MountTable, tree::path_of};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
@@ -20,7 +21,6 @@ use super::{
     holder_socket::{Files, HolderSocket},
     is_connection,
 };
-use awc_sys::{cgroup::Hierarchy, fuse, mounts::MountTable, tree::path_of};
 
 const DIRECTORY: &str = "holder";
 const SOCKET: &str = "socket";

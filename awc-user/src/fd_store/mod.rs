@@ -23,8 +23,9 @@ use std::{
 use parking_lot::Mutex;
 
 pub(crate) use self::holder::{HolderLocation, hold};
-use self::holder_socket::{Files, HolderSocket, Message};
 use awc_sys::process::spawn_critical;
+
+use self::holder_socket::{Files, HolderSocket, Message};
 
 /// A holder that dies is replaced no sooner than this after its start, to avoid a tight loop.
 const RESTART_INTERVAL: Duration = Duration::from_secs(1);

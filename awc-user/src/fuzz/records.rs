@@ -6,12 +6,13 @@
 
 use std::{fs, iter, path::PathBuf, time::Duration};
 
+use awc_snapshot::{SnapshotId, UpperInventory, envelope};
+
 use super::ScratchStore;
 use crate::storage::{
     store::{BaseOrigin, GcOptions, Lease, LeaseSettings, Name, RequestKey, UpperToken},
     workspace,
 };
-use awc_snapshot::{SnapshotId, UpperInventory, envelope};
 
 const WORKSPACE: &str = "job";
 const HOLDER: UpperToken = UpperToken([1; 16]);

@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use awc_text::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{HOST, Kind, Record, Recorder, millis, now};
@@ -17,7 +18,6 @@ use crate::disks::{
     observe::{TenantUsage, bytes_added},
     pressure::{Level, Report, Transition, VolumeReport},
 };
-use awc_text::Bytes;
 
 /// The time between samples outside an incident, and the longest time during one.
 const IDLE_INTERVAL: Duration = Duration::from_mins(1);

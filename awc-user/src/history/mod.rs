@@ -59,8 +59,9 @@ pub(crate) use self::{
     usage::{ByTenant, Totals},
     writer::HistoryStatus,
 };
-use crate::{state::State, tenant::TenantId};
 use awc_sys::process::spawn_critical;
+
+use crate::{state::State, tenant::TenantId};
 
 /// How long a reader that arrives just after the daemon starts waits for the databases to open.
 const OPENING_WAIT: Duration = Duration::from_secs(5);

@@ -9,6 +9,7 @@ use std::{
     },
 };
 
+use awc_text::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -16,7 +17,6 @@ use tokio::sync::SetOnce;
 
 use super::{Kind, Record, Recorder, clip, now};
 use crate::tenant::TenantId;
-use awc_text::Bytes;
 
 const PROGRESS_EVERY_MS: u64 = 1000;
 

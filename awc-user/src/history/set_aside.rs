@@ -5,8 +5,13 @@
 //! half is [`MAGIC`], the BLAKE3 of the rest, a generation and a length (u64 each, little-endian),
 //! and the records as JSON Lines.
 
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::{fs::File, io, path::Path, sync::Arc};
+use std::{
+    fs::File,
+    io,
+    os::unix::fs::{FileExt, OpenOptionsExt},
+    path::Path,
+    sync::Arc,
+};
 
 use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
 

@@ -9,9 +9,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use awc_sys::space;
+
 use super::{Record, Settings, millis, settings::Spill};
 use crate::tenant::TenantId;
-use awc_sys::space;
 
 const BLOCK_BYTES: u64 = 4096;
 

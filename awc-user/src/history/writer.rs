@@ -11,6 +11,7 @@ use std::{
 };
 
 use awc_sqlite_guard::{Database, Error, Phase, Policy, Result};
+use awc_sys::space;
 use tokio::sync::watch;
 
 use super::{
@@ -24,7 +25,6 @@ use crate::{
     state::{database_options, explain_lock},
     tenant::TenantId,
 };
-use awc_sys::space;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// Expiry follows the wall clock, which can be stepped during a sleep.

@@ -3,10 +3,10 @@
 
 use std::{collections::HashMap, hash::Hash, time::Duration};
 
+use awc_sys::process::monotonic;
 use parking_lot::Mutex;
 
 use super::{Class, Limit, Refusal};
-use awc_sys::process::monotonic;
 
 const SECOND: Duration = Duration::from_secs(1);
 /// Tokens are counted in billionths, so that each nanosecond refills a whole number of those.

@@ -2,6 +2,8 @@
 
 use std::{collections::VecDeque, net::SocketAddr, sync::Arc, time::Duration};
 
+use awc_sys::psi;
+use awc_text::Visible;
 use tokio::sync::watch;
 
 use super::{members::Members, pipeline::Admission};
@@ -14,8 +16,6 @@ use crate::{
     state::State,
     storage::repository::Repository,
 };
-use awc_sys::psi;
-use awc_text::Visible;
 
 const KEPT_TRANSITIONS: usize = 32;
 

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use awc_protocol::usage::OnBehalf;
+
 use super::host::Host;
 use crate::{
     disks::observe::TenantUsage,
     history::{ByTenant, Totals},
 };
-use awc_protocol::usage::OnBehalf;
 
 /// Samples the probes, so it can block briefly.
 pub(crate) fn tenants(host: &Host) -> Vec<TenantUsage> {

@@ -9,10 +9,10 @@ use std::{
 };
 
 use awc_sqlite_guard::{Database, Error, Phase, Policy, Result};
+use awc_sys::process::monotonic;
 use tokio::sync::watch;
 
 use super::{Condition, Health, Settings, State, database_options, explain_lock, schema};
-use awc_sys::process::monotonic;
 
 /// The cap on the default reserve, which is the guard's own default.
 const MAX_DEFAULT_RESERVE: u64 = 1 << 30;

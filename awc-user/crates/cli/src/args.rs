@@ -2,8 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::builder::NonEmptyStringValueParser;
-use clap::{Parser, Subcommand};
+use clap::{Parser, Subcommand, builder::NonEmptyStringValueParser};
 
 /// See who fills or stalls this host's disks, and work with snapshots and workspaces.
 #[derive(Debug, Parser)]

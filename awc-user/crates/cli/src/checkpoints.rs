@@ -1,19 +1,23 @@
 //! `awc checkpoint`, `log`, `diff`, `attach` and `detach`.
 
-use std::process::ExitCode;
-use std::time::{Duration, SystemTime};
+use std::{
+    process::ExitCode,
+    time::{Duration, SystemTime},
+};
 
+use awc_protocol::{
+    checkpoints::{Ancestor, Attach, Attached, Change, Changes, Lineage, Receipt, Save},
+    client::{Client, Document, escape},
+};
+use awc_text::{Bytes, Seconds, Visible};
 use clap::Subcommand;
 
-use super::error::Error;
-use super::layout::{Align, table};
-use super::workspaces::route;
-use super::{output, show};
-use awc_protocol::checkpoints::{
-    Ancestor, Attach, Attached, Change, Changes, Lineage, Receipt, Save,
+use crate::{
+    error::Error,
+    layout::{Align, table},
+    output, show,
+    workspaces::route,
 };
-use awc_protocol::client::{Client, Document, escape};
-use awc_text::{Bytes, Seconds, Visible};
 
 #[derive(Debug, Subcommand)]
 pub(super) enum Command {

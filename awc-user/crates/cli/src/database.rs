@@ -1,9 +1,9 @@
 //! Text about the daemon's database: its section of `awc status`, and `awc state compact`.
 
-use super::layout::paragraph;
-use super::status::field;
 use awc_protocol::status::{Compacted, Database};
 use awc_text::{Bytes, Seconds};
+
+use crate::{layout::paragraph, status::field};
 
 const STALE_SECONDS: f64 = 10.0;
 

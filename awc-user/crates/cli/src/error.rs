@@ -1,15 +1,17 @@
 //! Every way that a command fails, and the one place where that becomes a message
 //! and an exit status.
 
-use std::io::{self, Write};
-use std::path::PathBuf;
-use std::process::ExitCode;
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
 
-use serde_json::json;
-
-use super::output;
 use awc_protocol::client;
 use awc_text::Visible;
+use serde_json::json;
+
+use crate::output;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {

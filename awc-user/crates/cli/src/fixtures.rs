@@ -1,11 +1,10 @@
 //! Documents for the client's tests.
 
-use serde_json::{from_value, json};
-
 use awc_protocol::{
     status::Status,
     usage::{HotFile, Tenant, Usage},
 };
+use serde_json::{from_value, json};
 
 pub(super) const MIB: u64 = 1 << 20;
 pub(super) const HOSTILE: &str = "a\x1b[2J\n\u{202e}b";

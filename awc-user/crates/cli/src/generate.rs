@@ -1,15 +1,17 @@
 //! `awc generate`: man pages and shell completions, made from both programs' command lines.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::Path;
-use std::process::ExitCode;
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    path::Path,
+    process::ExitCode,
+};
 
 use clap::Command;
 use clap_complete::{Generator, Shell};
 use clap_mangen::Man;
 
-use super::error::Error;
+use crate::error::Error;
 
 /// The directory in which each shell finds completions, beneath one such as `/usr/local/share`.
 const SHELLS: [(Shell, &str); 3] = [

@@ -3,7 +3,7 @@
 
 use clap::{Command, CommandFactory};
 
-use super::args::Args;
+use crate::args::Args;
 
 /// Every command under the heading of its job, with the commands for an incident first.
 const GROUPS: [(&str, &str); 6] = [

@@ -1,10 +1,8 @@
 //! Paragraphs and tables of plain text. All text is escaped with [`Visible`] first, and is measured
 //! in terminal cells.
 
-use ratatui::style::Style;
-use ratatui::text::Span;
-
 use awc_text::Visible;
+use ratatui::{style::Style, text::Span};
 
 const PAGE_WIDTH: usize = 80;
 /// The length of the longest valid snapshot or workspace name. A wider cell, which only a path or

@@ -2,16 +2,20 @@
 
 use std::process::ExitCode;
 
+use awc_protocol::{
+    client::{Client, escape},
+    leases::{Lease, LeaseState, Leases},
+    store::{Collect, Collected},
+};
+use awc_text::Bytes;
 use clap::Subcommand;
 
-use super::args::non_empty;
-use super::error::Error;
-use super::layout::{Align, paragraph, table};
-use super::show;
-use awc_protocol::client::{Client, escape};
-use awc_protocol::leases::{Lease, LeaseState, Leases};
-use awc_protocol::store::{Collect, Collected};
-use awc_text::Bytes;
+use crate::{
+    args::non_empty,
+    error::Error,
+    layout::{Align, paragraph, table},
+    show,
+};
 
 const LEASES: &str = "/v1/leases";
 

@@ -30,12 +30,14 @@ mod workspaces;
 
 use std::process::ExitCode;
 
+use awc_protocol::{
+    client::{self, Client, Document},
+    status::Compact,
+};
 use clap::FromArgMatches;
 use serde::de::DeserializeOwned;
 
 use args::{Args, Command, StateCommand};
-use awc_protocol::client::{self, Client, Document};
-use awc_protocol::status::Compact;
 use error::Error;
 
 /// Runs `awc` with the arguments of this process. `awcd` describes the daemon's command line, for

@@ -1,7 +1,8 @@
 //! The text of `awc limits`: the limits for everyone, then those of each volume and tenant.
 
-use super::layout::{Align, paragraph, table};
 use awc_protocol::limits::{Limit, Limits};
+
+use crate::layout::{Align, paragraph, table};
 
 pub(super) fn render(Limits { limits }: &Limits) -> Vec<String> {
     let mut limits: Vec<_> = limits.iter().collect();

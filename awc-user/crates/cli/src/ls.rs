@@ -2,11 +2,10 @@
 
 use std::process::ExitCode;
 
+use awc_protocol::client::Client;
 use serde_json::{Map, Value};
 
-use super::error::Error;
-use super::{output, snapshots, workspaces};
-use awc_protocol::client::Client;
+use crate::{error::Error, output, snapshots, workspaces};
 
 #[derive(Debug, clap::Args)]
 #[group(multiple = false)]

@@ -2,8 +2,9 @@
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
 
-use super::error::Error;
 use awc_text::Visible;
+
+use crate::error::Error;
 
 pub(super) fn lines(lines: &[String]) -> Result<(), Error> {
     ignore_broken_pipe(writeln!(io::stdout(), "{}", lines.join("\n")))

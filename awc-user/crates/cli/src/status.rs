@@ -2,11 +2,13 @@
 
 use std::cmp::Reverse;
 
-use super::layout::paragraph;
-use super::{database, levels, phrases};
-use awc_protocol::level::Level;
-use awc_protocol::status::{Probe, Status, Transition, Volume};
+use awc_protocol::{
+    level::Level,
+    status::{Probe, Status, Transition, Volume},
+};
 use awc_text::{Bytes, Seconds};
+
+use crate::{database, layout::paragraph, levels, phrases};
 
 const TRANSITIONS_SHOWN: usize = 5;
 
@@ -141,8 +143,8 @@ fn transition(change: &Transition) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{fixtures, layout};
     use super::*;
+    use crate::{fixtures, layout};
 
     #[test]
     fn the_worst_volume_comes_first_with_its_cause_and_outlook() {

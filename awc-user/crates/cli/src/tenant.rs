@@ -2,17 +2,21 @@
 
 use std::process::ExitCode;
 
+use awc_protocol::{
+    client::{CONTAINMENT, Client, escape},
+    containment::{Contained, Overview},
+};
+use awc_text::Bytes;
 use clap::Subcommand;
 
-use super::args::non_empty;
-use super::error::Error;
-use super::history::offboard;
-use super::layout::{Align, paragraph, table};
-use super::phrases::or_unknown;
-use super::show;
-use awc_protocol::client::{CONTAINMENT, Client, escape};
-use awc_protocol::containment::{Contained, Overview};
-use awc_text::Bytes;
+use crate::{
+    args::non_empty,
+    error::Error,
+    history::offboard,
+    layout::{Align, paragraph, table},
+    phrases::or_unknown,
+    show,
+};
 
 #[derive(Debug, Subcommand)]
 pub(super) enum Command {

@@ -2,11 +2,16 @@
 
 use std::cmp::Reverse;
 
-use super::layout::Align::{Left, Right};
-use super::layout::{paragraph, table};
-use super::phrases::{self, UNKNOWN, or_unknown};
 use awc_protocol::usage::{OnBehalf, Tenant, Tenants};
 use awc_text::{Bytes, Seconds};
+
+use crate::{
+    layout::{
+        Align::{Left, Right},
+        paragraph, table,
+    },
+    phrases::{self, UNKNOWN, or_unknown},
+};
 
 const FILES_FOR_EACH_TENANT: usize = 3;
 
@@ -109,8 +114,8 @@ fn hot_files(tenants: &[&Tenant]) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::fixtures::{HOSTILE, HOSTILE_SHOWN, tenant};
     use super::*;
+    use crate::fixtures::{HOSTILE, HOSTILE_SHOWN, tenant};
 
     fn page(tenants: Vec<Tenant>) -> Vec<String> {
         render(&Tenants {

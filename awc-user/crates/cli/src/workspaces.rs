@@ -1,17 +1,23 @@
 //! `awc mount`, `unmount` and `rm`, and the workspaces' table in `awc ls`.
 
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::{
+    os::fd::{AsRawFd, OwnedFd},
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
+use awc_protocol::{
+    client::{Client, escape},
+    workspaces::{Condition, Listing, Mount, Offer, Remove, Removed, Summary},
+};
+use awc_text::Visible;
 use rustix::fs::{self, CWD, Mode, OFlags, ResolveFlags};
 
-use super::error::Error;
-use super::layout::{Align, paragraph, table};
-use super::show;
-use awc_protocol::client::{Client, escape};
-use awc_protocol::workspaces::{Condition, Listing, Mount, Offer, Remove, Removed, Summary};
-use awc_text::Visible;
+use crate::{
+    error::Error,
+    layout::{Align, paragraph, table},
+    show,
+};
 
 pub(super) const WORKSPACES: &str = "/v1/workspaces";
 

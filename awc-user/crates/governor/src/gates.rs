@@ -1,10 +1,12 @@
 //! The checks that a claim must pass, in order: concurrency (with the reserve and the tenant's
 //! share), lane and memory. The gates change nothing: [`Usage::take`] takes what they allow.
 
-use crate::claim::{Demand, LANES};
-use crate::sync::TENANT_CELLS;
-use crate::usage::{Slots, Usage};
-use crate::{Gate, Lane, Refusal};
+use crate::{
+    Gate, Lane, Refusal,
+    claim::{Demand, LANES},
+    sync::TENANT_CELLS,
+    usage::{Slots, Usage},
+};
 
 /// Whether `demand` fits under `limit` and still leaves its reserve.
 #[inline]

@@ -1,17 +1,20 @@
 //! The entry points. An uncontended claim touches only the atomics of [`Usage`]. Every other claim
 //! takes the queue's lock, which is never held while a waker runs.
 
-use std::fmt;
-use std::sync::{Arc, PoisonError};
-use std::task::Waker;
+use std::{
+    fmt,
+    sync::{Arc, PoisonError},
+    task::Waker,
+};
 
-use crate::claim::Demand;
-use crate::parked::Parked;
-use crate::queue::Queue;
-use crate::sync::{Mutex, MutexGuard};
-use crate::usage::Usage;
 use crate::{
-    Claim, Gate, Lane, Load, Permit, Refusal, Settings, SettingsError, Snapshot, TenantKey, gates,
+    Claim, Gate, Lane, Load, Permit, Refusal, Settings, SettingsError, Snapshot, TenantKey,
+    claim::Demand,
+    gates,
+    parked::Parked,
+    queue::Queue,
+    sync::{Mutex, MutexGuard},
+    usage::Usage,
 };
 
 const WAKE_BATCH: usize = 8;

@@ -2,16 +2,20 @@
 //! many as `LOOM_MAX_PREEMPTIONS` says. A lost wake-up shows as a deadlock, since no deadline
 //! rescues a waiter here.
 
-use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::SeqCst;
-use std::task::{Context, Waker};
+use std::{
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::SeqCst},
+    },
+    task::{Context, Waker},
+};
 
 use loom::{future::block_on, thread};
 
-use crate::parked::Parked;
-use crate::{Claim, Gate, Governor, Lane, Load, Permit, Reserve, Settings, TenantKey};
+use crate::{
+    Claim, Gate, Governor, Lane, Load, Permit, Reserve, Settings, TenantKey, parked::Parked,
+};
 
 const TENANTS: [TenantKey; 2] = [TenantKey::new(0), TenantKey::new(1)];
 const BUDGET: u64 = 10;

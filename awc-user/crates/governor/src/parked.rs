@@ -1,8 +1,10 @@
 //! A claim's place in the queue. The claim leaves exactly once: admitted, expired or dropped.
 //! Wakers are cloned and dropped outside the lock, because either may run the executor's code.
 
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::{
+    pin::Pin,
+    task::{Context, Poll},
+};
 
 use crate::{Claim, Governor, Permit, Refusal, queue::Ticket};
 

@@ -1,8 +1,9 @@
 //! The guard for an admitted operation. Dropping it is the only way to release what was claimed.
 
-use std::borrow::Cow;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::{
+    borrow::Cow,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use crate::{Governor, claim::Demand};
 

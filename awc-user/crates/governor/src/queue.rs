@@ -5,11 +5,13 @@ use std::task::Waker;
 
 use tokio::time::Instant;
 
-use crate::claim::Demand;
-use crate::controller::Controller;
-use crate::gates::{Gates, HeldBack, Waiting};
-use crate::usage::Usage;
-use crate::{Claim, Gate, Refusal, Settings, Snapshot};
+use crate::{
+    Claim, Gate, Refusal, Settings, Snapshot,
+    claim::Demand,
+    controller::Controller,
+    gates::{Gates, HeldBack, Waiting},
+    usage::Usage,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Ticket(u64);

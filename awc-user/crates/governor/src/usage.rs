@@ -8,9 +8,11 @@
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
-use crate::claim::{Demand, LANES};
-use crate::sync::{AtomicU16, AtomicU64, TENANT_CELLS};
-use crate::{Gate, Lane, Refusal, TenantKey};
+use crate::{
+    Gate, Lane, Refusal, TenantKey,
+    claim::{Demand, LANES},
+    sync::{AtomicU16, AtomicU64, TENANT_CELLS},
+};
 
 const COUNT_BITS: usize = 15;
 pub(crate) const MAX_SLOTS: u32 = (1 << COUNT_BITS) - 1;

@@ -14,10 +14,9 @@ use std::{
     path::Path,
 };
 
+use awc_sys::peer::is_operator;
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
-
-use awc_sys::peer::is_operator;
 
 pub struct FallbackSocket(pub UnixListener);
 

@@ -1,9 +1,9 @@
 //! The documents of `/v1/explain` and `/v1/usage`. Times are RFC 3339, in UTC.
 
-use crate::{level::Level, usage::OnBehalf};
-
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+
+use crate::{level::Level, usage::OnBehalf};
 
 /// The incidents of a period: which volumes were in trouble, and who was writing.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -1,9 +1,9 @@
 //! The documents of `/v1/status` and `/v1/state/compact`.
 
-use crate::level::Level;
-
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+
+use crate::level::Level;
 
 /// The level of every watched volume, and the health of the daemon.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

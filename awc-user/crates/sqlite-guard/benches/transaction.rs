@@ -1,12 +1,12 @@
 //! What the guard adds to a one-row transaction, and how many writes the writer task commits.
 //! The two sides alternate one transaction at a time, so that drift in the disk falls on both.
 
-use std::collections::VecDeque;
-use std::path::Path;
-use std::time::Instant;
+use std::{collections::VecDeque, path::Path, time::Instant};
 
-use awc_sqlite_guard::rusqlite::{Connection, TransactionBehavior};
-use awc_sqlite_guard::{Database, Options, Policy, Settings, Synchronous};
+use awc_sqlite_guard::{
+    Database, Options, Policy, Settings, Synchronous,
+    rusqlite::{Connection, TransactionBehavior},
+};
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 

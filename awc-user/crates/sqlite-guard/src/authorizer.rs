@@ -3,8 +3,10 @@
 
 use std::sync::{Arc, Mutex};
 
-use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
-use rusqlite::{Connection, ffi};
+use rusqlite::{
+    Connection, ffi,
+    hooks::{AuthAction, AuthContext, Authorization},
+};
 
 use crate::semaphore::lock;
 

@@ -1,17 +1,24 @@
 //! Migrations on a caller's own connection. The guard swaps that connection for an inert one while
 //! it works, so that a connection in an unknown state is never handed back.
 
-use std::io;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
-use rusqlite::hooks::{AuthContext, Authorization};
-use rusqlite::{Connection, FileControl, MAIN_DB};
+use rusqlite::{
+    Connection, FileControl, MAIN_DB,
+    hooks::{AuthContext, Authorization},
+};
 
-use crate::guard::{DatabaseFile, Guard, Location};
-use crate::session::Session;
-use crate::settle::{self, Settlement};
-use crate::{Error, Migrations, Phase, Policy, Result, volume};
+use crate::{
+    Error, Migrations, Phase, Policy, Result,
+    guard::{DatabaseFile, Guard, Location},
+    session::Session,
+    settle::{self, Settlement},
+    volume,
+};
 
 /// SQLite numbers `main` and `temp` first.
 const FIRST_ATTACHED: usize = 2;

@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::guard::Guard;
-use crate::pool::Pool;
-use crate::session::Session;
-use crate::{Error, Reader, Result, Transaction};
+use crate::{Error, Reader, Result, Transaction, guard::Guard, pool::Pool, session::Session};
 
 /// A guarded SQLite database. Clones share its connections, and every method blocks.
 ///

@@ -1,7 +1,6 @@
 //! A report of a database's state. Gathering it takes no lease and no connection, and cannot fail.
 
-use std::path::PathBuf;
-use std::sync::atomic::Ordering::SeqCst;
+use std::{path::PathBuf, sync::atomic::Ordering::SeqCst};
 
 use crate::{Database, Policy, Result, Space};
 

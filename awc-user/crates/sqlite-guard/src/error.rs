@@ -1,8 +1,10 @@
 //! Every way a call can fail. Codes are stable, and a refusal is never confused with SQLite's own failure.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::{fmt, io};
+use std::{
+    fmt, io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use rusqlite::{ErrorCode, ffi};
 

@@ -1,17 +1,23 @@
 //! Admits writes to one database file. In one process, every path to a file has the same policy.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, Weak};
-use std::{fs, io};
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    path::{Path, PathBuf},
+    sync::{
+        Arc, Mutex, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
 
 use rusqlite::ErrorCode;
 
-use crate::lease::Locker;
-use crate::semaphore::lock;
-use crate::volume::{FileId, Volume};
-use crate::{Error, Phase, Policy, Result, SettingsError, VolumeLease};
+use crate::{
+    Error, Phase, Policy, Result, SettingsError, VolumeLease,
+    lease::Locker,
+    semaphore::lock,
+    volume::{FileId, Volume},
+};
 
 /// A filesystem can fail an allocation while it still reports a few free blocks.
 const NEARLY_FULL_BYTES: u64 = 1 << 20;

@@ -1,20 +1,24 @@
 //! The volume lease: a queue within the process, then an advisory file lock between processes.
 //! Only the head of the queue touches the lock files, and the kernel frees them if the process dies.
 
-use std::collections::BTreeMap;
-use std::fs::{DirBuilder, File, TryLockError};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
-use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::{
+    collections::BTreeMap,
+    fs::{DirBuilder, File, TryLockError},
+    io,
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, OnceLock, Weak},
+    thread,
+    time::{Duration, Instant},
+};
 
-use nix::fcntl::OFlag;
-use nix::sys::stat::fstat;
+use nix::{fcntl::OFlag, sys::stat::fstat};
 
-use crate::semaphore::{Permit, Semaphore, lock};
-use crate::volume::{FileId, Volume};
-use crate::{Phase, Policy, Result};
+use crate::{
+    Phase, Policy, Result,
+    semaphore::{Permit, Semaphore, lock},
+    volume::{FileId, Volume},
+};
 
 /// `flock` has no timeout, so a waiter polls.
 const POLL: Duration = Duration::from_micros(500);

@@ -1,8 +1,7 @@
 //! Versioned migrations. A step is recorded in the transaction that completes it, so a step that is
 //! refused or fails is never recorded as done.
 
-use std::fmt;
-use std::path::Path;
+use std::{fmt, path::Path};
 
 use crate::{Database, Error, Reader, Result, Transaction};
 

@@ -1,17 +1,17 @@
 //! Opening a database. Creating one is a guarded write; opening one that exists writes nothing to
 //! it and takes no lease, so it works on a full volume.
 
-use std::path::Path;
-use std::sync::Arc;
-use std::{fs, io};
+use std::{fs, io, path::Path, sync::Arc};
 
 use rusqlite::{Connection, OpenFlags};
 
-use crate::guard::{DatabaseFile, Guard, Location};
-use crate::lease::Locker;
-use crate::pool::Pool;
-use crate::session::Session;
-use crate::{Database, Error, JournalMode, Options, Phase, Policy, Result};
+use crate::{
+    Database, Error, JournalMode, Options, Phase, Policy, Result,
+    guard::{DatabaseFile, Guard, Location},
+    lease::Locker,
+    pool::Pool,
+    session::Session,
+};
 
 impl Database {
     /// Opens a pool on `path`, whose directory must exist.

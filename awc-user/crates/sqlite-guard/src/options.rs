@@ -1,14 +1,10 @@
 //! How a database is opened, and the settings that each of its connections is given.
 
-use std::path::Path;
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
-use rusqlite::config::DbConfig;
-use rusqlite::{Connection, FileControl, MAIN_DB, OpenFlags};
+use rusqlite::{Connection, FileControl, MAIN_DB, OpenFlags, config::DbConfig};
 
-use crate::guard::Location;
-use crate::session::Session;
-use crate::{Database, Policy, Result};
+use crate::{Database, Policy, Result, guard::Location, session::Session};
 
 /// What a commit survives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,17 +1,21 @@
 //! Resolved settings and the admission rule. A policy is valid by construction and never changes.
 
-use std::fmt;
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::time::Duration;
-
-use crate::lease::Locker;
-use crate::settings::{
-    DEADLINE_KEY, DEADLINE_VAR, LOCK_DIR_KEY, LOCK_DIR_VAR, OLD_RESERVE_VAR, RESERVE_KEY,
-    RESERVE_VAR,
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    process::Command,
+    time::Duration,
 };
-use crate::volume::Volume;
-use crate::{Error, Result, VolumeLease};
+
+use crate::{
+    Error, Result, VolumeLease,
+    lease::Locker,
+    settings::{
+        DEADLINE_KEY, DEADLINE_VAR, LOCK_DIR_KEY, LOCK_DIR_VAR, OLD_RESERVE_VAR, RESERVE_KEY,
+        RESERVE_VAR,
+    },
+    volume::Volume,
+};
 
 /// Where a setting's value came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,20 +1,26 @@
 //! The connections of one database: one that writes and some that read.
 //! A write takes the lease, then the write connection, and gives them back in the reverse order.
 
-use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::{
+    path::Path,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::{Duration, Instant},
+};
 
 use rusqlite::OpenFlags;
 
-use crate::guard::{DatabaseFile, Guard};
-use crate::semaphore::{Semaphore, lock};
-use crate::session::Session;
-use crate::settings::DEFAULT_DEADLINE_MS;
-use crate::settle::{self, Settlement};
-use crate::wal::Wal;
-use crate::{Error, Options, Reader, Result};
+use crate::{
+    Error, Options, Reader, Result,
+    guard::{DatabaseFile, Guard},
+    semaphore::{Semaphore, lock},
+    session::Session,
+    settings::DEFAULT_DEADLINE_MS,
+    settle::{self, Settlement},
+    wal::Wal,
+};
 
 #[derive(Debug)]
 pub(crate) struct Pool {

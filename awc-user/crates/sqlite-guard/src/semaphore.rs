@@ -1,11 +1,13 @@
 //! A first-in first-out semaphore with deadlines. No caller overtakes one that is still waiting.
 
-use std::collections::VecDeque;
-use std::io;
-use std::path::Path;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, ThreadId};
-use std::time::Instant;
+use std::{
+    collections::VecDeque,
+    io,
+    path::Path,
+    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
+    thread::{self, ThreadId},
+    time::Instant,
+};
 
 use crate::{Error, Phase, Result};
 

@@ -2,12 +2,13 @@
 
 use std::cell::Cell;
 
-use rusqlite::fallible_iterator::FallibleIterator;
-use rusqlite::{Batch, Connection, ErrorCode};
+use rusqlite::{Batch, Connection, ErrorCode, fallible_iterator::FallibleIterator};
 
-use crate::authorizer::{Authorizer, Role};
-use crate::guard::Guard;
-use crate::{Error, Reader, Result, Transaction};
+use crate::{
+    Error, Reader, Result, Transaction,
+    authorizer::{Authorizer, Role},
+    guard::Guard,
+};
 
 /// The guard's statements that run on every call, and so are cached.
 #[derive(Clone, Copy)]

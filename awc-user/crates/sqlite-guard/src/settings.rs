@@ -1,11 +1,13 @@
 //! Turns what the caller and the environment ask for into a [`Policy`].
 //! Resolution is pure: the process's environment is read once, into an [`Environment`].
 
-use std::collections::HashMap;
-use std::ffi::OsString;
-use std::ops::RangeInclusive;
-use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::{
+    collections::HashMap,
+    ffi::OsString,
+    ops::RangeInclusive,
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
 
 use crate::{Policy, Setting, Source};
 

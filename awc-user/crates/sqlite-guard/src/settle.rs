@@ -1,11 +1,15 @@
 //! Settles a connection: ends any transaction that a piece of work left open, also after an error
 //! or a panic. Callers keep the lease until the connection is settled.
 
-use std::panic::{self, AssertUnwindSafe};
-use std::thread;
+use std::{
+    panic::{self, AssertUnwindSafe},
+    thread,
+};
 
-use rusqlite::ErrorCode;
-use rusqlite::hooks::{AuthContext, Authorization};
+use rusqlite::{
+    ErrorCode,
+    hooks::{AuthContext, Authorization},
+};
 
 use crate::session::Session;
 

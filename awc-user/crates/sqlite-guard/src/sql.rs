@@ -1,14 +1,19 @@
 //! What a caller's closure is given. These types borrow from the call that holds the lease, and
 //! hand out neither the connection nor a cursor, so nothing can still be running when it ends.
 
-use std::ops::Deref;
-use std::panic::{self, AssertUnwindSafe};
+use std::{
+    ops::Deref,
+    panic::{self, AssertUnwindSafe},
+};
 
 use rusqlite::{CachedStatement, OptionalExtension, Params, Row};
 
-use crate::authorizer::Role;
-use crate::session::{Session, Step};
-use crate::{Error, Result, settle};
+use crate::{
+    Error, Result,
+    authorizer::Role,
+    session::{Session, Step},
+    settle,
+};
 
 /// One consistent snapshot of the database. SQL that would write is refused.
 ///

@@ -1,13 +1,18 @@
 //! Tests that must reach inside: to stand in for the probe, to watch the queue, or to break a
 //! pooled connection. Everything else is in `tests/`.
 
-use std::cell::RefCell;
-use std::sync::{Arc, Mutex};
-use std::{fs, io, thread};
+use std::{
+    cell::RefCell,
+    fs, io,
+    sync::{Arc, Mutex},
+    thread,
+};
 
-use rusqlite::Connection;
-use rusqlite::hooks::{AuthAction, AuthContext, Authorization, TransactionOperation};
-use rusqlite::limits::Limit;
+use rusqlite::{
+    Connection,
+    hooks::{AuthAction, AuthContext, Authorization, TransactionOperation},
+    limits::Limit,
+};
 use tempfile::TempDir;
 
 use crate::{

@@ -1,9 +1,11 @@
 //! A directory's identity and its volume's free space.
 //! A sample counts only if the directory was the same one before and after it.
 
-use std::fs::File;
-use std::io;
-use std::path::{Path, PathBuf};
+use std::{
+    fs::File,
+    io,
+    path::{Path, PathBuf},
+};
 
 use nix::sys::stat::{FileStat, fstat, stat};
 

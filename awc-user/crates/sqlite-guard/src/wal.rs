@@ -4,19 +4,20 @@
 //! never leave such a moment. Pausing the writers makes one: once the log is copied back, new
 //! readers use the database file alone, and the older ones finish.
 
-use std::fs::File;
-use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::{
+    fs::File,
+    path::Path,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    thread,
+    time::{Duration, Instant},
+};
 
 use rusqlite::OpenFlags;
 
-use crate::pool::Pool;
-use crate::semaphore::lock;
-use crate::session::Session;
-use crate::{Database, Error, Options, Result};
+use crate::{Database, Error, Options, Result, pool::Pool, semaphore::lock, session::Session};
 
 /// SQLite's default threshold. A WAL hook turns off SQLite's own automatic checkpoints.
 const AUTO_CHECKPOINT_FRAMES: u64 = 1000;

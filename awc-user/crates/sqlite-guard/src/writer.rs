@@ -1,13 +1,16 @@
 //! The writer task: a thread that commits queued writes in batches, each write in its own savepoint.
 //! A write is answered only after its batch has committed or rolled back.
 
-use std::collections::VecDeque;
-use std::panic::{self, AssertUnwindSafe};
-use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::{
+    collections::VecDeque,
+    io,
+    panic::{self, AssertUnwindSafe},
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    thread,
+    time::{Duration, Instant},
+};
 
 use tokio::sync::{mpsc, oneshot};
 

@@ -6,8 +6,10 @@ use std::{
     time::Duration,
 };
 
-use nix::errno::Errno;
-use nix::time::{ClockId, clock_gettime};
+use nix::{
+    errno::Errno,
+    time::{ClockId, clock_gettime},
+};
 use tokio::net::UnixStream;
 
 #[derive(Clone, Copy, Debug)]

@@ -8,11 +8,11 @@ use std::{
     sync::Arc,
 };
 
+use awc_sys::cgroup::{Hierarchy, Mark, children, descendants, is_removed_error};
 use serde::{Deserialize, Serialize};
 
 use super::{Freeze, Freezer, Reason, Settings, tenant_state::TenantState};
 use crate::tenant::TenantId;
-use awc_sys::cgroup::{Hierarchy, Mark, children, descendants, is_removed_error};
 
 /// The JSON that is stored on each frozen cgroup, for the next daemon to find.
 #[derive(Serialize, Deserialize)]

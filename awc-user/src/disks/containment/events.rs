@@ -1,8 +1,11 @@
 //! Records every action and warning of containment in the history, the log and the metrics.
 
-use crate::history::{Containment, HOST, Recorder};
-use crate::tenant::TenantId;
 use awc_text::Visible;
+
+use crate::{
+    history::{Containment, HOST, Recorder},
+    tenant::TenantId,
+};
 
 const METRIC: &str = "awc_containment_actions_total";
 

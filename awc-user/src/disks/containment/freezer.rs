@@ -15,14 +15,15 @@ use std::{
     sync::OnceLock,
 };
 
+use awc_sys::{
+    cgroup::{is_removed_error, write},
+    tree::path_of,
+};
 use parking_lot::Mutex;
 use rustix::fs::{
     XattrFlags, fremovexattr, fsetxattr,
     inotify::{self, CreateFlags, WatchFlags},
 };
-
-use awc_sys::cgroup::{is_removed_error, write};
-use awc_sys::tree::path_of;
 
 /// Names the state directory of the daemon that froze the cgroup.
 const OWNER_XATTR: &str = "trusted.awc.frozen";

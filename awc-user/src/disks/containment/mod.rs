@@ -34,8 +34,10 @@ use std::{
 
 use tokio::sync::{oneshot, watch};
 
-use self::controller::{AdmissionRequest, Controller, Message};
-use self::project_quotas::{ProjectQuotas, Quota};
+use self::{
+    controller::{AdmissionRequest, Controller, Message},
+    project_quotas::{ProjectQuotas, Quota},
+};
 pub(crate) use self::{
     events::describe_metrics,
     freezer::Freezer,
@@ -46,9 +48,12 @@ pub(crate) use self::{
     upper_directories::{Layer, LayerVisitor, UpperDirectories, unless_gone},
     volume::VolumeReading,
 };
+use awc_sys::{
+    block::DeviceNumber,
+    process::{monotonic, spawn_critical, spawn_high_priority},
+};
+
 use crate::{disks::observe::Observer, history::Recorder, live::Live, tenant::TenantId};
-use awc_sys::block::DeviceNumber;
-use awc_sys::process::{monotonic, spawn_critical, spawn_high_priority};
 
 pub(crate) struct Wiring {
     pub settings: Live<Settings>,

@@ -3,11 +3,11 @@
 
 use std::time::SystemTime;
 
+use awc_sys::block::DeviceNumber;
 use serde::{Deserialize, Serialize};
 
 use super::Resource::{self, Bytes, Inodes};
 use crate::quota::{Refusal, limits};
-use awc_sys::block::DeviceNumber;
 
 /// One reason for which a tenant is frozen. A tenant can have several at once.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,11 +9,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use awc_sys::{cgroup::descendants, inode::Inode, mounts::MountTable, tree};
 use rustix::fs::{AtFlags, CWD, FileType, OFlags, Statx, StatxFlags, statx};
 
 use super::{PerResource, UpperDirectories, unless_gone};
 use crate::tenant::TenantId;
-use awc_sys::{cgroup::descendants, inode::Inode, mounts::MountTable, tree};
 
 /// `/proc` puts this at the end of a deleted file's name.
 const DELETED: &[u8] = b" (deleted)";

@@ -7,6 +7,8 @@ use std::{
     time::Duration,
 };
 
+use awc_sys::block::DeviceNumber;
+
 use super::{
     Freeze, PerResource, Reason, Resource, Settings,
     events::{Action, Event},
@@ -15,7 +17,6 @@ use super::{
     upper_usage::{Enforcement, UpperUsage},
     volume::Volume,
 };
-use awc_sys::block::DeviceNumber;
 
 #[derive(Default)]
 pub(super) struct TenantState {

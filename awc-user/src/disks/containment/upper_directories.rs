@@ -2,10 +2,10 @@
 
 use std::{fs::File, io, path::Path};
 
+use awc_sys::mounts::Mount;
 use rustix::io::Errno;
 
 use crate::tenant::TenantId;
-use awc_sys::mounts::Mount;
 
 /// The two directories in which overlayfs keeps a workspace's changes.
 #[derive(Clone, Copy, PartialEq, Eq)]

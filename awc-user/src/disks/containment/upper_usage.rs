@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
-use super::policy::{Estimate, ScanTiming, ScanTrigger};
-use super::{Limits, PerResource, Reason, Resource, Settings, project_quotas::ProjectQuotas};
+use super::{
+    Limits, PerResource, Reason, Resource, Settings,
+    policy::{Estimate, ScanTiming, ScanTrigger},
+    project_quotas::ProjectQuotas,
+};
 use crate::tenant::TenantId;
 
 /// A project quota stops a tenant at its limit. A tenant that gets this many times

@@ -2,11 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::policy::{Headroom, Interval};
-use super::{Reason, Resource};
-use crate::disks::observe::{Observer, Probe};
-use crate::disks::pressure::{Level, Thresholds};
 use awc_sys::{block::DeviceNumber, space::Space};
+
+use super::{
+    Reason, Resource,
+    policy::{Headroom, Interval},
+};
+use crate::disks::{
+    observe::{Observer, Probe},
+    pressure::{Level, Thresholds},
+};
 
 #[derive(Clone, Debug)]
 pub(crate) struct VolumeReading {

@@ -9,13 +9,13 @@ use std::{
 use awc_common::{
     Account, AccountKey, FIRST_KEYED_ACCOUNT, FileKey, NO_VOLUME, WrittenFile, overflow_account,
 };
+use awc_sys::{bpf::Plain, memory::AtomicMemfd};
 use aya::maps::PerCpuValues;
 
 use super::{
     counters::Counters, devices::VolumeNames, hot_files::HotFile, probes::AccountMaps,
     resolver::TenantResolver, saved_totals, usage_table::UsageTable,
 };
-use awc_sys::{bpf::Plain, memory::AtomicMemfd};
 
 /// An account is closed once idle, never while in use, because a probe that has looked it up
 /// may be about to add to it.

@@ -3,14 +3,17 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, atomic::AtomicU64, atomic::Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use awc_common::{Account, AccountKey, FIRST_KEYED_ACCOUNT};
+use awc_sys::{block::DeviceNumber, bpf::Plain, cgroup::Hierarchy};
 use aya::maps::{MapData, PerCpuArray};
 
 use super::{Observer, Subtrees, counters::Counters, naming::TenantName, resolver::TenantResolver};
-use awc_sys::{block::DeviceNumber, bpf::Plain, cgroup::Hierarchy};
 
 /// A second, read-only handle on the probes' accounts.
 pub(super) struct AccountReader {

@@ -9,14 +9,14 @@ use std::{
 use awc_common::{
     Device, DeviceSet, DiskCounters, Latencies, MAX_DISKS, MAX_VOLUMES, NO_VOLUME, Op, device_set,
 };
-use aya::maps::PerCpuValues;
-
-use super::{counters::Counters, probes::DeviceMaps};
 use awc_sys::{
     block::{DeviceNumber, Disk, Stack},
     bpf::Plain,
     mounts::Mount,
 };
+use aya::maps::PerCpuValues;
+
+use super::{counters::Counters, probes::DeviceMaps};
 
 const OPS: [(Op, &str); 4] = [
     (Op::Read, "read"),

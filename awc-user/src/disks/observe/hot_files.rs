@@ -5,9 +5,9 @@ use std::{
 };
 
 use awc_common::WrittenFile;
+use awc_sys::mounts::Mount;
 
 use super::counters::SlidingSum;
-use awc_sys::mounts::Mount;
 
 /// More files are tracked than shown, so that a new file can build up its total.
 const TRACKED: usize = 32;
@@ -100,9 +100,9 @@ impl HotFiles {
 #[cfg(test)]
 mod tests {
     use awc_common::{NAME_BYTES, PATH_BYTES};
+    use awc_sys::mounts::MountTable;
 
     use super::*;
-    use awc_sys::mounts::MountTable;
 
     fn file(inode: u64, bytes: u64, names: &[u8], path_complete: u32) -> HotFile {
         let mut written = WrittenFile {

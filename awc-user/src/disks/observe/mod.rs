@@ -18,8 +18,10 @@ mod usage_table;
 use std::{
     io,
     os::fd::AsFd,
-    sync::Arc,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 

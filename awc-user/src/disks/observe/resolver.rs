@@ -13,9 +13,9 @@ use std::{
 };
 
 use awc_common::{RemovedCgroup, SYSTEM_CGROUP};
+use awc_sys::cgroup::Hierarchy;
 
 use super::naming::{self, Subtrees, TenantName};
-use awc_sys::cgroup::Hierarchy;
 
 /// Between this many ids and twice as many are remembered, the most recently used.
 const REMEMBERED: usize = 16_384;

@@ -3,9 +3,10 @@
 
 use std::{fmt, time::Duration};
 
-use super::{BasisPoints, Level, Policy, Source, Stall, Thresholds, WINDOW};
 use awc_sys::space::Space;
 use awc_text::Bytes;
+
+use super::{BasisPoints, Level, Policy, Source, Stall, Thresholds, WINDOW};
 
 /// A level holds until free bytes or inodes are a twentieth above its threshold.
 const SPACE_MARGIN: u64 = 20;

@@ -1,10 +1,13 @@
 //! What the ladder publishes, for the API and for everything that acts on a level.
 
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use awc_sys::{block::DeviceNumber, space::Space};
 
 use super::{Cause, Level, Stall, Thresholds};
-use awc_sys::{block::DeviceNumber, space::Space};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Report {

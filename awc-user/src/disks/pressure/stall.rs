@@ -148,7 +148,8 @@ mod tests {
 
     #[test]
     fn psi_counts_only_while_the_probes_corroborate_it() {
-        use {Source::*, StallSource::Auto};
+        use Source::*;
+        use StallSource::Auto;
         assert_eq!(after(Auto, Some(QUIET), false), [(Ebpf, 0), (Psi, 0)]);
         assert_eq!(after(Auto, Some(QUIET), true), [(Ebpf, 0), (Psi, 4000)]);
         assert_eq!(after(Auto, Some(HUNG), false), [(Ebpf, 4000), (Psi, 4000)]);
@@ -157,7 +158,8 @@ mod tests {
 
     #[test]
     fn a_forced_source_stands_alone() {
-        use {Source::*, StallSource::Only};
+        use Source::*;
+        use StallSource::Only;
         assert_eq!(after(Only(Psi), Some(QUIET), false), [(Psi, 4000)]);
         assert_eq!(after(Only(Ebpf), Some(HUNG), true), [(Ebpf, 4000)]);
         assert_eq!(after(Only(Ebpf), None, true), []);

@@ -12,9 +12,8 @@ use std::{
     time::Duration,
 };
 
-use nix::unistd::{Group, geteuid};
-
 use awc_protocol::fallback_socket::is_out_of_space;
+use nix::unistd::{Group, geteuid};
 
 const DEFAULT_GROUP: &str = "awc";
 const RETRY: Duration = Duration::from_millis(500);

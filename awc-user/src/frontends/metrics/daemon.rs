@@ -1,13 +1,13 @@
 //! The daemon's metrics about itself: admission and the state database.
 
 use awc_governor::{Gate, Lane};
+use awc_sys::process::monotonic;
 
 use super::exposition::Exposition;
 use crate::{
     service::{Caller, Host, Scope, limits, status},
     state::Condition,
 };
-use awc_sys::process::monotonic;
 
 pub(super) fn render(out: &mut Exposition, host: &Host) {
     let help =

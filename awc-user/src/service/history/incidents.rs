@@ -7,8 +7,10 @@ use std::{
 
 use awc_protocol::incidents::{Action, File, Incident, Point, Step, Writer};
 
-use crate::disks::pressure::{Level, Report};
-use crate::history::{IncidentData, IncidentDetail, Kind, Record, WrittenFile, rfc3339};
+use crate::{
+    disks::pressure::{Level, Report},
+    history::{IncidentData, IncidentDetail, Kind, Record, WrittenFile, rfc3339},
+};
 
 /// The most items of each kind in one answer. The oldest incidents and actions are left out first.
 const INCIDENTS: usize = 100;

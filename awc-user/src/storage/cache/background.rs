@@ -1,22 +1,30 @@
 //! The cache's two threads. One installs objects on disk. The other reconciles the index with the
 //! files and then saves the index periodically, so that no install waits for SQLite.
 
-use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::{
+    io,
+    sync::{
+        Arc,
+        mpsc::{self, Receiver, RecvTimeoutError, Sender},
+    },
+    thread,
+    time::{Duration, Instant},
+};
 
+use awc_snapshot::Buffer;
 use awc_sqlite_guard::Policy;
+use awc_sys::process::release_freed_memory;
 use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-use super::disk_writer::DiskWriter;
-use super::entry::{self, Micros, SECOND};
-use super::index_db::IndexDb;
-use super::tenants::Tenant;
-use super::{Error, Fetched, Object, Shared, memory};
-use awc_snapshot::Buffer;
-use awc_sys::process::release_freed_memory;
+use super::{
+    Error, Fetched, Object, Shared,
+    disk_writer::DiskWriter,
+    entry::{self, Micros, SECOND},
+    index_db::IndexDb,
+    memory,
+    tenants::Tenant,
+};
 
 const SAVE_EVERY: Duration = Duration::from_secs(5);
 const COMPACT_EVERY: Duration = Duration::from_secs(60);

@@ -2,19 +2,22 @@
 //! the allocated bytes, so space that it has freed stays free. Nothing here needs SQLite or a free
 //! byte on the disk.
 
-use std::collections::{BTreeMap, HashMap};
-use std::io;
-use std::sync::MutexGuard;
+use std::{
+    collections::{BTreeMap, HashMap},
+    io,
+    sync::MutexGuard,
+};
 
-use super::entry::{IN_USE, Micros};
-use super::eviction::{self, EvictionGoal};
-use super::files::{self, CORRUPT};
-use super::index::Index;
-use super::object::Hash;
-use super::tenants::Tenant;
-use super::{Shared, Usage};
-use crate::storage::fetch::lock;
-use crate::tenant::TenantId;
+use super::{
+    Shared, Usage,
+    entry::{IN_USE, Micros},
+    eviction::{self, EvictionGoal},
+    files::{self, CORRUPT},
+    index::Index,
+    object::Hash,
+    tenants::Tenant,
+};
+use crate::{storage::fetch::lock, tenant::TenantId};
 
 /// The size of each pinned object of each tenant, whether or not the object is cached yet.
 pub(super) type PinnedObjects = HashMap<TenantId, BTreeMap<Hash, u32>>;

@@ -1,9 +1,11 @@
 //! The index's entry for one object. An object counts as reused only when some byte of it is read
 //! twice, so one pass is one hit, whatever its speed, its order and the number of files it covers.
 
-use std::ops::Range;
-use std::sync::LazyLock;
-use std::time::{Instant, UNIX_EPOCH};
+use std::{
+    ops::Range,
+    sync::LazyLock,
+    time::{Instant, UNIX_EPOCH},
+};
 
 /// Microseconds since 1970.
 pub(super) type Micros = u64;

@@ -1,13 +1,12 @@
 //! The errors of a fetch and of the cache. A program that reads a file sees each of them as EIO.
 
-use std::io;
-use std::ops::Range;
-use std::sync::Arc;
-use std::time::Duration;
+use std::{io, ops::Range, sync::Arc, time::Duration};
 
 use super::Object;
-use crate::disks::pressure::Level;
-use crate::storage::fetch::{Limit, Refusal};
+use crate::{
+    disks::pressure::Level,
+    storage::fetch::{Limit, Refusal},
+};
 
 /// How one attempt of the caller's fetch function failed, with the cause in words.
 #[derive(Clone, Debug)]

@@ -2,8 +2,10 @@
 
 use std::collections::BinaryHeap;
 
-use super::Segment;
-use super::entry::{CacheEntry, Micros};
+use super::{
+    Segment,
+    entry::{CacheEntry, Micros},
+};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct EvictionGoal {

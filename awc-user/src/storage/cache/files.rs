@@ -8,20 +8,26 @@
 //! index.db
 //! ```
 
-use std::fs::{self, DirBuilder, DirEntry, File, Metadata, Permissions};
-use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::{
+    fs::{self, DirBuilder, DirEntry, File, Metadata, Permissions},
+    io::{self, ErrorKind, Read, Write},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
 
-use bytes::Bytes;
-use nix::errno::Errno;
-use nix::fcntl::{FallocateFlags, fallocate};
-use nix::sys::statvfs::statvfs;
-
-use super::Object;
-use super::object::{Hash, unpack};
-use crate::tenant::TenantId;
 use awc_snapshot::Buffer;
+use bytes::Bytes;
+use nix::{
+    errno::Errno,
+    fcntl::{FallocateFlags, fallocate},
+    sys::statvfs::statvfs,
+};
+
+use super::{
+    Object,
+    object::{Hash, unpack},
+};
+use crate::tenant::TenantId;
 
 pub(super) const PARTIAL: &str = "part";
 pub(super) const CORRUPT: &str = "corrupt";

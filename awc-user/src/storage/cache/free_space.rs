@@ -1,16 +1,20 @@
 //! Frees cache space for another write, such as a checkpoint. Eviction blocks while the disk hangs.
 
-use std::fs::File;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::{
+    fs::File,
+    io,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    thread,
+    time::{Duration, Instant},
+};
 
-use super::disk_writer::{DiskWriter, EvictionReason};
-use super::entry::Micros;
-use super::eviction::EvictionGoal;
-use super::index::Index;
-use super::{Cache, Shared, Status, Usage};
+use super::{
+    Cache, Shared, Status, Usage,
+    disk_writer::{DiskWriter, EvictionReason},
+    entry::Micros,
+    eviction::EvictionGoal,
+    index::Index,
+};
 
 /// How long an eviction just after the start waits for the cache's files to be counted.
 const COUNTING_WAIT: Duration = Duration::from_secs(5);

@@ -1,12 +1,16 @@
 //! The index of one tenant's objects. Every change goes through it, so the totals always match the
 //! entries.
 
-use std::collections::{BTreeMap, HashMap};
-use std::ops::Bound;
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::Bound,
+};
 
-use super::entry::{CacheEntry, FileState, Micros, RereadDetector};
-use super::object::Hash;
-use super::{Kind, Object, Segment, Usage};
+use super::{
+    Kind, Object, Segment, Usage,
+    entry::{CacheEntry, FileState, Micros, RereadDetector},
+    object::Hash,
+};
 
 #[derive(Default)]
 pub(super) struct Index {

@@ -2,15 +2,22 @@
 
 use std::collections::HashMap;
 
-use awc_sqlite_guard::rusqlite::{ErrorCode, params};
-use awc_sqlite_guard::{Database, Error, Migrations, Policy, Result, Synchronous};
+use awc_sqlite_guard::{
+    Database, Error, Migrations, Policy, Result, Synchronous,
+    rusqlite::{ErrorCode, params},
+};
 
-use super::entry::{self, CacheEntry, FileState, Micros};
-use super::object::Hash;
-use super::tenants::Tenant;
-use super::{Segment, Shared, files};
-use crate::state::{database_options, explain_lock};
-use crate::storage::fetch::lock;
+use super::{
+    Segment, Shared,
+    entry::{self, CacheEntry, FileState, Micros},
+    files,
+    object::Hash,
+    tenants::Tenant,
+};
+use crate::{
+    state::{database_options, explain_lock},
+    storage::fetch::lock,
+};
 
 const SCHEMA: &str = "CREATE TABLE objects (
     tenant TEXT NOT NULL,

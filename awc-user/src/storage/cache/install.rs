@@ -1,16 +1,20 @@
 //! Writes an object to disk. Its space is freed and reserved before the first byte is written.
 
-use std::fs;
-use std::io::{self, ErrorKind};
-use std::sync::atomic::Ordering::Relaxed;
+use std::{
+    fs,
+    io::{self, ErrorKind},
+    sync::atomic::Ordering::Relaxed,
+};
 
-use super::disk_writer::{DiskWriter, EvictionReason};
-use super::entry::{self, FileState, Micros};
-use super::eviction::EvictionGoal;
-use super::files::{self, CORRUPT, VolumeSpace};
-use super::index::{Index, Quarantined};
-use super::tenants::Tenant;
-use super::{Error, Object};
+use super::{
+    Error, Object,
+    disk_writer::{DiskWriter, EvictionReason},
+    entry::{self, FileState, Micros},
+    eviction::EvictionGoal,
+    files::{self, CORRUPT, VolumeSpace},
+    index::{Index, Quarantined},
+    tenants::Tenant,
+};
 use crate::storage::fetch::Limit;
 
 /// An install that must evict also frees one part in this many of the cache. The cost of walking

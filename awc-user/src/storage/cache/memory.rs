@@ -3,8 +3,7 @@
 use bytes::Bytes;
 use lru::LruCache;
 
-use super::entry::Micros;
-use super::object::Hash;
+use super::{entry::Micros, object::Hash};
 
 /// Each object counts as at least this many bytes, which also bounds the number of objects.
 const MIN_CHARGE_BYTES: usize = 1024;

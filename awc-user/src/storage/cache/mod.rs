@@ -28,10 +28,11 @@ mod tenants;
 #[cfg(test)]
 mod tests;
 
-use std::path::Path;
-use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, OnceLock};
-use std::{io, panic};
+use std::{
+    io, panic,
+    path::Path,
+    sync::{Arc, Mutex, OnceLock, atomic::AtomicU64},
+};
 
 use awc_sqlite_guard::Policy;
 use tokio::sync::watch;
@@ -44,8 +45,10 @@ pub(crate) use read::TenantCache;
 pub(crate) use settings::{Pressure, Settings};
 pub(crate) use status::{Counters, Pin, Status, TenantStatus, Usage};
 
-use crate::storage::fetch::{Limiter, lock};
-use crate::tenant::TenantId;
+use crate::{
+    storage::fetch::{Limiter, lock},
+    tenant::TenantId,
+};
 use background::Background;
 use disk_writer::DiskWriter;
 use files::CacheDir;

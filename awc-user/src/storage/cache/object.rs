@@ -2,10 +2,9 @@
 
 use std::ops::Range;
 
+use awc_snapshot::Buffer;
 use bytes::Bytes;
 use zstd::zstd_safe::get_frame_content_size;
-
-use awc_snapshot::Buffer;
 
 pub(super) type Hash = [u8; 32];
 

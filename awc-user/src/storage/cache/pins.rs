@@ -4,21 +4,25 @@
 //! A pin's file holds [`MAGIC`], the name's length (u32, little-endian), the name, a hash and a
 //! size (u32) for each object, and the BLAKE3 hash of all that.
 
-use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io,
+    path::PathBuf,
+    sync::Arc,
+};
 
 use bytes::{Buf, BufMut};
 
-use super::disk_writer::DiskWriter;
-use super::entry::FileState;
-use super::files::{self, PARTIAL};
-use super::index::Index;
-use super::object::Hash;
-use super::tenants::Tenant;
-use super::{Error, Object, Pin, TenantCache, Usage};
+use super::{
+    Error, Object, Pin, TenantCache, Usage,
+    disk_writer::DiskWriter,
+    entry::FileState,
+    files::{self, PARTIAL},
+    index::Index,
+    object::Hash,
+    tenants::Tenant,
+};
 
 const MAGIC: &[u8] = b"awc pin 1\n";
 /// The space that an object's name takes in a directory whose blocks are half full.

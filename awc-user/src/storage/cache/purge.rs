@@ -1,13 +1,14 @@
 //! Deletes everything that one tenant has in the cache, pinned or not.
 
-use std::io;
-use std::sync::Arc;
+use std::{io, sync::Arc};
 
-use super::disk_writer::DiskWriter;
-use super::entry::{FileState, Micros};
-use super::files;
-use super::tenants::Tenant;
-use super::{Error, TenantCache, Usage};
+use super::{
+    Error, TenantCache, Usage,
+    disk_writer::DiskWriter,
+    entry::{FileState, Micros},
+    files,
+    tenants::Tenant,
+};
 
 impl TenantCache {
     /// Returns what was deleted, or in a dry run what would be.

@@ -1,21 +1,24 @@
 //! Reads through the cache. Every byte that is returned has been hashed since it last came from a
 //! disk or the network. Every call is safe to cancel.
 
-use std::convert::Infallible;
-use std::io::ErrorKind;
-use std::ops::Range;
-use std::sync::Arc;
+use std::{convert::Infallible, io::ErrorKind, ops::Range, sync::Arc};
 
 use backon::Retryable;
 use bytes::Bytes;
 use tokio::time::{Instant, timeout};
 
-use super::background::Installed;
-use super::tenants::{OpenFileGuard, Tenant, TenantState};
-use super::{Cache, Error, FetchError, Fetched, Kind, Object, Segment, Usage, entry, unblock};
-use crate::disks::pressure::Level;
-use crate::storage::fetch::{BACKOFF, Permit};
-use crate::tenant::TenantId;
+use super::{
+    Cache, Error, FetchError, Fetched, Kind, Object, Segment, Usage,
+    background::Installed,
+    entry,
+    tenants::{OpenFileGuard, Tenant, TenantState},
+    unblock,
+};
+use crate::{
+    disks::pressure::Level,
+    storage::fetch::{BACKOFF, Permit},
+    tenant::TenantId,
+};
 
 /// One tenant's view of the cache. Cheap to clone.
 #[derive(Clone)]

@@ -1,15 +1,14 @@
 //! Builds the index from the files at each start, and later drops what has expired.
 
-use std::io;
-use std::path::Path;
-use std::sync::Arc;
-use std::time::UNIX_EPOCH;
+use std::{io, path::Path, sync::Arc, time::UNIX_EPOCH};
 
-use super::disk_writer::{DiskWriter, EvictionReason};
-use super::entry::{self, CacheEntry, FileState, IN_USE, Micros, SECOND};
-use super::eviction::EvictionGoal;
-use super::files;
-use super::tenants::Tenant;
+use super::{
+    disk_writer::{DiskWriter, EvictionReason},
+    entry::{self, CacheEntry, FileState, IN_USE, Micros, SECOND},
+    eviction::EvictionGoal,
+    files,
+    tenants::Tenant,
+};
 use crate::storage::fetch::lock;
 
 const QUARANTINE: Micros = 3600 * SECOND;

@@ -1,13 +1,10 @@
 //! Reports what the cache holds and has done. A report does no I/O, and its cost does not depend on
 //! the number of objects.
 
-use std::iter::Sum;
-use std::ops::AddAssign;
+use std::{iter::Sum, ops::AddAssign};
 
-use super::tenants::Tenant;
-use super::{Segment, Shared};
-use crate::storage::fetch::lock;
-use crate::tenant::TenantId;
+use super::{Segment, Shared, tenants::Tenant};
+use crate::{storage::fetch::lock, tenant::TenantId};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Status {

@@ -1,21 +1,29 @@
 //! Each tenant's part of the cache, behind its own lock. Only the budgets are shared.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::iter;
-use std::ops::Bound;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    iter,
+    ops::Bound,
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError, RwLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
 
 use bytes::Bytes;
 use tokio::sync::Semaphore;
 
-use super::entry::{CacheEntry, Micros};
-use super::index::Index;
-use super::memory::MemoryTier;
-use super::object::Hash;
-use super::{Counters, Error, Pin};
-use crate::storage::fetch::{SingleFlight, lock};
-use crate::tenant::TenantId;
+use super::{
+    Counters, Error, Pin,
+    entry::{CacheEntry, Micros},
+    index::Index,
+    memory::MemoryTier,
+    object::Hash,
+};
+use crate::{
+    storage::fetch::{SingleFlight, lock},
+    tenant::TenantId,
+};
 
 /// Each load from disk takes a thread and an object's worth of memory.
 const CONCURRENT_LOADS: usize = 8;

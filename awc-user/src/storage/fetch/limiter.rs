@@ -2,15 +2,17 @@
 //! order, so a tenant never has more waiters for the host's slots than it has slots of its own. A
 //! semaphore hands released permits to its waiters, so prefetch cannot overtake a demand read.
 
-use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
 
 use tokio::sync::{Mutex as AsyncMutex, OwnedSemaphorePermit, Semaphore};
 
-use super::token_bucket::TokenBucket;
-use super::wait_queue::WaitQueue;
-use super::{Limit, Refusal, Settings, lock};
+use super::{Limit, Refusal, Settings, lock, token_bucket::TokenBucket, wait_queue::WaitQueue};
 use crate::tenant::TenantId;
 
 pub(crate) struct Limiter {

@@ -1,9 +1,11 @@
 //! Runs one piece of work at a time for each key, and gives its result to every caller that waited.
 //! If the caller that runs the work (the leader) is cancelled or fails, the next one runs its own.
 
-use std::collections::HashMap;
-use std::hash::Hash;
-use std::sync::{Arc, Mutex};
+use std::{
+    collections::HashMap,
+    hash::Hash,
+    sync::{Arc, Mutex},
+};
 
 use tokio::sync::OnceCell;
 

@@ -1,8 +1,10 @@
 //! The limiter and single flight, on paused time. Futures are polled by hand to fix their order.
 
-use std::pin::Pin;
-use std::task::{Context, Poll, Waker};
-use std::time::Duration;
+use std::{
+    pin::Pin,
+    task::{Context, Poll, Waker},
+    time::Duration,
+};
 
 use backon::BackoffBuilder;
 use tokio::time::{Instant, advance};

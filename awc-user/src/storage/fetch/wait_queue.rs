@@ -1,8 +1,10 @@
 //! Counts the cache misses that wait for the limiter, and keeps one tenant from filling the queue.
 //! In a full queue, a new miss displaces the latest miss of a tenant that has at least two more.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Mutex;
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Mutex,
+};
 
 use tokio::sync::oneshot;
 

@@ -15,9 +15,8 @@ use std::{
     time::Duration,
 };
 
-use tokio::sync::{Semaphore, oneshot};
-
 use awc_sys::fuse_client::{CachedDentry, cache_dentry};
+use tokio::sync::{Semaphore, oneshot};
 
 const PREFIX: &str = "node-";
 /// The limit for each connection, because a lookup takes a thread and a child process.

@@ -8,6 +8,8 @@ use std::{
     time::Duration,
 };
 
+use awc_snapshot::BlockSource;
+use awc_sys::{fuse, process::reset_priority};
 use bytes::Bytes;
 use fuse_backend_rs::abi::fuse_abi::OutHeader;
 use futures_util::FutureExt;
@@ -25,8 +27,6 @@ use super::{
     view::Views,
     wire::{Operation, REQUEST_BYTES, Request},
 };
-use awc_snapshot::BlockSource;
-use awc_sys::{fuse, process::reset_priority};
 
 /// How long the reader sleeps while the journal is full of requests that wait for the store.
 const FULL_JOURNAL_PAUSE: Duration = Duration::from_millis(5);

@@ -6,8 +6,9 @@
 
 use std::ffi::OsStr;
 
-use crate::tenant::TenantId;
 use awc_snapshot::Manifest;
+
+use crate::tenant::TenantId;
 
 /// No tenant's name has a `+`, so this suffix cannot cause a collision.
 const WITH_XATTRS: &str = "+xattrs";

@@ -2,8 +2,9 @@
 
 use std::{io, path::PathBuf};
 
-use super::wire::{Operation, Request};
 use awc_snapshot::SnapshotId;
+
+use super::wire::{Operation, Request};
 
 pub(super) type Result<T, E = RequestError> = std::result::Result<T, E>;
 

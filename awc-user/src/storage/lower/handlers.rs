@@ -1,6 +1,7 @@
 //! Computes the reply to one request. A reply is complete or an error, because the kernel would
 //! cache a short read as the end of the file, and a short listing as the end of the directory.
 
+use awc_snapshot::{BlockSource, Kind, Node, NodeId};
 use bytes::Bytes;
 use fuse_backend_rs::abi::fuse_abi::{Attr, AttrOut, EntryOut, Kstatfs, LseekOut, ROOT_ID};
 
@@ -11,7 +12,6 @@ use super::{
     wire::{self, BLOCK_BYTES, FOREVER, Listing, Operation, Request, encode},
     xattrs,
 };
-use awc_snapshot::{BlockSource, Kind, Node, NodeId};
 
 /// This future is safe to cancel and to run again.
 pub(super) async fn answer<S: BlockSource>(views: &Views<S>, request: &Request) -> Result<Bytes> {

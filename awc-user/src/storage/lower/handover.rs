@@ -12,12 +12,12 @@ use std::{
     sync::Arc,
 };
 
+use awc_sys::{fuse, memory::AtomicMemfd};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{Owner, connection_key::ConnectionKey, journal::Journal, wire::READ_AHEAD_BYTES};
 use crate::fd_store::FdStore;
-use awc_sys::{fuse, memory::AtomicMemfd};
 
 /// The prefix of the files' names in the fd store, whatever their version.
 pub(super) const PREFIX: &str = "lower";

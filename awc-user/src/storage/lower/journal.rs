@@ -16,10 +16,10 @@ use std::{
     },
 };
 
+use awc_sys::memory::{self, MappedWords};
 use parking_lot::Mutex;
 
 use super::wire::Request;
-use awc_sys::memory::{self, MappedWords};
 
 /// A record fits the longest name that overlayfs passes on. A longer request is malformed.
 const RECORD_WORDS: usize = 40;

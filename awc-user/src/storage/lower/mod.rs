@@ -45,6 +45,9 @@ pub(crate) use takeover::InheritedConnections;
 use tokio::runtime::{self, Runtime};
 pub(crate) use view::{Owner, node_id_base};
 
+use awc_snapshot::{BlockSource, Snapshot};
+use awc_sys::fuse;
+
 use self::{
     connection::Connection,
     connection_key::ConnectionKey,
@@ -52,8 +55,6 @@ use self::{
     view::{View, Views},
 };
 use crate::{fd_store::FdStore, tenant::TenantId};
-use awc_snapshot::{BlockSource, Snapshot};
-use awc_sys::fuse;
 
 const MAX_THREADS: usize = 8;
 /// The blocking threads read the cache's files.

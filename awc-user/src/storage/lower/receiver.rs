@@ -5,7 +5,11 @@
 
 use std::{
     fs::File,
-    io::{self, ErrorKind::Interrupted, ErrorKind::WouldBlock, PipeReader, Write},
+    io::{
+        self,
+        ErrorKind::{Interrupted, WouldBlock},
+        PipeReader, Write,
+    },
     os::fd::AsFd,
     sync::{
         Arc,

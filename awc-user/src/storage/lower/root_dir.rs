@@ -3,6 +3,8 @@
 
 use std::path::Path;
 
+use awc_snapshot::{BlockSource, Kind, NodeId};
+use awc_sys::fuse_client;
 use fuse_backend_rs::abi::fuse_abi::{Attr, EntryOut, ROOT_ID};
 
 use super::{
@@ -11,8 +13,6 @@ use super::{
     view::Views,
     wire::{BLOCK_BYTES, FOREVER},
 };
-use awc_snapshot::{BlockSource, Kind, NodeId};
-use awc_sys::fuse_client;
 
 const EMPTY_FILE: &str = "empty";
 const EMPTY_FILE_ID: u64 = ROOT_ID + 1;

@@ -8,6 +8,8 @@ use std::{
     sync::Arc,
 };
 
+use awc_snapshot::{BlockSource, Snapshot};
+
 use super::{
     Attachment, Lowers, State,
     handover::{self, Handover, ViewRecord},
@@ -15,7 +17,6 @@ use super::{
     view::Views,
 };
 use crate::{fd_store::FdStore, tenant::TenantId};
-use awc_snapshot::{BlockSource, Snapshot};
 
 /// The previous daemon's open connections. Their requests wait until [`Self::serve`] is called.
 pub(crate) struct InheritedConnections {

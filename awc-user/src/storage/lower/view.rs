@@ -8,6 +8,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
+use awc_snapshot::{BlockSource, Node, NodeId, Snapshot, SnapshotId};
 use fuse_backend_rs::abi::fuse_abi::{Attr, EntryOut};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
@@ -16,7 +17,6 @@ use super::{
     error::{Error, RequestError, Result},
     wire::{BLOCK_BYTES, FOREVER},
 };
-use awc_snapshot::{BlockSource, Node, NodeId, Snapshot, SnapshotId};
 
 /// The user and group that every file of a view appears to belong to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

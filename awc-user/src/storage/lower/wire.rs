@@ -3,14 +3,13 @@
 //! Only the message types come from `fuse-backend-rs`. Its server answers on the thread that read
 //! the request, so a few reads from a dead store would stop all the others.
 
+use awc_snapshot::{Kind, NodeId};
 use bytes::Bytes;
 use fuse_backend_rs::abi::fuse_abi::{
     Dirent, EntryOut, FsOptions, GetxattrIn, InHeader, InitIn, InitOut, KERNEL_MINOR_VERSION,
     KERNEL_VERSION, LseekIn, Opcode, ReadIn,
 };
 use vm_memory::ByteValued;
-
-use awc_snapshot::{Kind, NodeId};
 
 /// The longest time for which the kernel may cache a reply, in seconds: 136 years.
 pub(super) const FOREVER: u64 = u32::MAX as u64;

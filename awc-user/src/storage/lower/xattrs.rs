@@ -3,6 +3,7 @@
 //! A tenant's tar can hold any xattr, and overlayfs copies every xattr that it sees into the upper
 //! with root's rights. So capabilities and security labels stay in the snapshot, but are hidden.
 
+use awc_snapshot::{BlockSource, NodeId, is_shown_xattr};
 use bytes::Bytes;
 use fuse_backend_rs::abi::fuse_abi::GetxattrOut;
 
@@ -11,7 +12,6 @@ use super::{
     view::View,
     wire::encode,
 };
-use awc_snapshot::{BlockSource, NodeId, is_shown_xattr};
 
 pub(super) async fn get<S: BlockSource>(view: &View<S>, id: NodeId, name: &[u8]) -> Result<Bytes> {
     if !is_shown_xattr(name) {

@@ -8,6 +8,7 @@ use std::{
     },
 };
 
+use awc_snapshot::{BlockKind, BlockRef, BlockSource, Error, FormatError, Snapshot};
 use bytes::Bytes;
 
 use super::{learned_prefetch::AccessLog, read_ahead::ReadAhead};
@@ -18,7 +19,6 @@ use crate::{
         store::{self, TenantStore},
     },
 };
-use awc_snapshot::{BlockKind, BlockRef, BlockSource, Error, FormatError, Snapshot};
 
 #[derive(Clone)]
 pub(crate) struct Blocks {

@@ -3,12 +3,12 @@
 
 use std::io::{self, Write};
 
+use awc_snapshot::{PackIndex, PackLengths, Snapshot, SnapshotId, Verified};
 use bytes::Bytes;
 use tokio::{runtime::Handle, sync::mpsc};
 
 use super::{Repository, error::Result, remote::Remote, slots::CancelToken};
 use crate::tenant::TenantId;
-use awc_snapshot::{PackIndex, PackLengths, Snapshot, SnapshotId, Verified};
 
 impl Repository {
     /// Takes a slot and returns the export, which sends a pax tar to `out` at the receiver's pace.

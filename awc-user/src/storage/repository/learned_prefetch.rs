@@ -3,13 +3,13 @@
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
+use awc_snapshot::{BlockKind, BlockRef, Profile, Snapshot, SnapshotId};
 use futures_util::{TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::timeout};
 
 use super::{Blocks, Repository, error::Result};
 use crate::storage::cache;
-use awc_snapshot::{BlockKind, BlockRef, Profile, Snapshot, SnapshotId};
 
 const SAVE_EVERY: Duration = Duration::from_secs(30);
 /// A replay fills at most 1/4 of the cache, or its last blocks would evict its first.

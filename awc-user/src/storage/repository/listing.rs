@@ -3,6 +3,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use awc_snapshot::{Limits, Manifest, Snapshot, SnapshotId};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
@@ -11,7 +12,6 @@ use crate::{
     storage::store::{Name, StoreError},
     tenant::TenantId,
 };
-use awc_snapshot::{Limits, Manifest, Snapshot, SnapshotId};
 
 const READS_AT_ONCE: usize = 8;
 

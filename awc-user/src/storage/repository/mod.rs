@@ -43,6 +43,8 @@ pub(crate) use self::{
     uploads::UploadTarget,
     workspace_reads::{DiffFormat, DiffSide, LiveWorkspace},
 };
+use awc_snapshot::Snapshot;
+
 use self::{read_ahead::ReadAhead, remote::Remote, store_usage::StoreUsage};
 use crate::{
     disks::pressure::Report,
@@ -55,7 +57,6 @@ use crate::{
     },
     tenant::TenantId,
 };
-use awc_snapshot::Snapshot;
 
 /// How long a request waits for the state directory, just after the start or on a hung disk.
 const OPENING_WAIT: Duration = Duration::from_secs(5);

@@ -1,5 +1,6 @@
 //! Prefetch and pins: both bring a snapshot, or part of one, into the cache before it is read.
 
+use awc_snapshot::{BlockKind, BlockRef, Snapshot, SnapshotId};
 use futures_util::{TryFutureExt, TryStreamExt, stream};
 
 use super::{Blocks, Error, Repository, blocks::object, error::Result};
@@ -12,7 +13,6 @@ use crate::{
     },
     tenant::TenantId,
 };
-use awc_snapshot::{BlockKind, BlockRef, Snapshot, SnapshotId};
 
 const FETCHES_AT_ONCE: usize = 4;
 

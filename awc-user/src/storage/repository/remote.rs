@@ -3,6 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use awc_snapshot::{BlockKind, BlockRef, BlockSource, Error};
 use backon::Retryable;
 use bytes::Bytes;
 use tokio::time::timeout;
@@ -15,7 +16,6 @@ use crate::{
     },
     tenant::TenantId,
 };
-use awc_snapshot::{BlockKind, BlockRef, BlockSource, Error};
 
 #[derive(Clone)]
 pub(super) struct Remote {

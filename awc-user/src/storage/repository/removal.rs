@@ -3,6 +3,8 @@
 
 use std::time::Duration;
 
+use awc_snapshot::SnapshotId;
+
 use super::{Repository, error::Result};
 use crate::{
     storage::{
@@ -11,7 +13,6 @@ use crate::{
     },
     tenant::TenantId,
 };
-use awc_snapshot::SnapshotId;
 
 /// An unfinished upload that is younger than this may still be running on another host.
 const ABANDON_AFTER: Duration = Duration::from_hours(24);

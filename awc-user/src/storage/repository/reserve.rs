@@ -11,14 +11,14 @@ use std::{
     time::{Duration, Instant},
 };
 
+use awc_sys::{block::DeviceNumber, mounts::MountTable, space};
+use awc_text::Bytes;
 use tokio::sync::{SetOnce, watch};
 
 use crate::{
     disks::pressure::{self, Cause, Level, Report, Thresholds, recovery_threshold},
     storage::cache::{Cache, FreeSpace, KeptFree},
 };
-use awc_sys::{block::DeviceNumber, mounts::MountTable, space};
-use awc_text::Bytes;
 
 /// How long new work waits for a level that is about to fall: the default `relax_after`, and
 /// time for the readings before and after it.

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
+use awc_snapshot::Limits;
+
 use crate::{
     live::Live,
     storage::{cache, fetch, store::StoreConfig},
     tenant::TenantId,
 };
-use awc_snapshot::Limits;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {

@@ -7,6 +7,7 @@ use std::{
     sync::Arc,
 };
 
+use awc_snapshot::{AbortCheck, Imported, Published, Sink, Snapshot};
 use bytes::{Buf, Bytes};
 use futures_util::{Stream, StreamExt};
 use tokio::runtime::Handle;
@@ -19,7 +20,6 @@ use crate::{
     },
     tenant::TenantId,
 };
-use awc_snapshot::{AbortCheck, Imported, Published, Sink, Snapshot};
 
 /// Where a new snapshot goes.
 #[derive(Clone)]

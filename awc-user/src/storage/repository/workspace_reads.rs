@@ -3,12 +3,12 @@
 
 use std::io::{self, BufWriter, Write};
 
+use awc_snapshot::{Change, Limits, Snapshot, SnapshotId, Upper, export_changes, export_upper};
 use bytes::Bytes;
 use tokio::{runtime::Handle, sync::mpsc};
 
 use super::{Repository, Slot, downloads::ChannelWriter, error::Result, remote::Remote};
 use crate::tenant::TenantId;
-use awc_snapshot::{Change, Limits, Snapshot, SnapshotId, Upper, export_changes, export_upper};
 
 /// What is needed to read the current files of a workspace on this host.
 pub(crate) struct LiveWorkspace {

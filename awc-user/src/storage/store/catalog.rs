@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use awc_snapshot::{SnapshotId, envelope};
 use bytes::Bytes;
 use object_store::ObjectMeta;
 
@@ -9,7 +10,6 @@ use super::{
     IfTaken, Name, StoreError, TenantStore,
     key::{Key, MANIFESTS, NAMES, parse_name},
 };
-use awc_snapshot::{SnapshotId, envelope};
 
 pub(super) const NAME_MAGIC: [u8; 4] = *b"AWCN";
 

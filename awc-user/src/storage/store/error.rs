@@ -2,9 +2,10 @@
 
 use std::{error::Error, io, iter, time::Duration};
 
-use super::{LeaseError, Name, WriteRefusal};
 use awc_snapshot::FormatError;
 use awc_text::Visible;
+
+use super::{LeaseError, Name, WriteRefusal};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum StoreError {

@@ -3,13 +3,12 @@
 
 use std::{fmt, str::FromStr};
 
+use awc_snapshot::envelope;
+use futures_util::future::try_join;
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 
-use futures_util::future::try_join;
-
 use super::{StoreError, TenantStore, key::random};
-use awc_snapshot::envelope;
 
 const MAGIC: [u8; 4] = *b"AWCI";
 const OBJECT: &str = "identity";

@@ -3,6 +3,7 @@
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
+use awc_snapshot::{PackId, envelope};
 use backon::{ExponentialBuilder, Retryable};
 use bytes::{Bytes, BytesMut};
 use futures_util::{TryStreamExt, stream::BoxStream};
@@ -14,7 +15,6 @@ use tokio::{sync::OnceCell, time::Instant};
 use zerocopy::FromBytes;
 
 use super::{StoreError, backend::Backend, error::range_was_ignored, key::Key};
-use awc_snapshot::{PackId, envelope};
 
 const MAX_RECORD_BYTES: u64 = 64 << 10;
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()

@@ -1,6 +1,7 @@
 //! Records the two final events of a snapshot: its upload is published or abandoned, and it is
 //! removed. The objects that record them are never deleted.
 
+use awc_snapshot::{FormatError, Manifest, SnapshotId, UploadId, envelope};
 use bytes::Bytes;
 use futures_util::future::join;
 use object_store::PutPayload;
@@ -9,7 +10,6 @@ use super::{
     LeaseError, Name, StoreError, TenantStore,
     key::{Key, REMOVED, random},
 };
-use awc_snapshot::{FormatError, Manifest, SnapshotId, UploadId, envelope};
 
 const MAGIC: [u8; 4] = *b"AWCU";
 const ABANDONED: [u8; 32] = [0; 32];

@@ -5,6 +5,7 @@
 
 use std::{fmt, str::FromStr};
 
+use awc_snapshot::{SnapshotId, UploadId, envelope};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned, little_endian::U64};
 
 use super::{
@@ -12,7 +13,6 @@ use super::{
     key::{Key, PINS},
     lease::{PaddedText, UpperToken},
 };
-use awc_snapshot::{SnapshotId, UploadId, envelope};
 
 const MAGIC: [u8; 4] = *b"AWCP";
 

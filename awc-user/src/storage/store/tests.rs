@@ -1,8 +1,8 @@
 //! The store against a server that misbehaves.
 
-use awc_snapshot::{FormatError, PackId, SnapshotId, SnapshotSink, envelope};
 use std::time::Duration;
 
+use awc_snapshot::{FormatError, PackId, SnapshotId, SnapshotSink, envelope};
 use bytes::Bytes;
 use tokio::runtime::Runtime;
 

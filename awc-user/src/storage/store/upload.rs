@@ -7,6 +7,7 @@
 
 use std::{collections::VecDeque, error::Error, panic};
 
+use awc_snapshot::{PackId, SnapshotId, SnapshotSink, UploadId, envelope};
 use bytes::Bytes;
 use object_store::PutPayload;
 use tokio::{runtime::Handle, task::JoinHandle};
@@ -17,7 +18,6 @@ use super::{
     key::{Key, random},
     outcome::{self, Outcome},
 };
-use awc_snapshot::{PackId, SnapshotId, SnapshotSink, UploadId, envelope};
 
 pub(crate) const PACKS_IN_FLIGHT: usize = 3;
 

@@ -16,12 +16,6 @@ use std::{
     sync::Arc,
 };
 
-use nix::poll::{PollFd, PollFlags, poll};
-use parking_lot::Mutex;
-use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
-
-use super::{Settings, directory::unless_missing, record::WorkspaceId};
-use crate::{disks::observe::Observer, tenant::TenantId};
 use awc_sys::{
     cgroup::{Hierarchy, MARKED_PREFIX, Mark, descendants, write},
     mounts::MountTable,
@@ -29,6 +23,12 @@ use awc_sys::{
     task::Task,
     tree,
 };
+use nix::poll::{PollFd, PollFlags, poll};
+use parking_lot::Mutex;
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+
+use super::{Settings, directory::unless_missing, record::WorkspaceId};
+use crate::{disks::observe::Observer, tenant::TenantId};
 
 /// How often all cgroups are checked, because no event comes when somebody else removes one.
 const SWEEP_MILLISECONDS: u16 = 30_000;

@@ -11,6 +11,8 @@ use std::{
     sync::LazyLock,
 };
 
+use awc_snapshot::{CompareEffort, LowerMapping, SnapshotId, Upper, UpperInventory};
+use awc_sys::tree;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -18,8 +20,6 @@ use super::{
     directory::{SAVED, SAVING, SAVING_NEW, remove_or_warn, sync, unless_missing, write},
 };
 use crate::{fault, storage::lower::node_id_base};
-use awc_snapshot::{CompareEffort, LowerMapping, SnapshotId, Upper, UpperInventory};
-use awc_sys::tree;
 
 const VERSION: u32 = 1;
 

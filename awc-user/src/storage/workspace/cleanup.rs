@@ -5,6 +5,7 @@
 
 use std::{fmt, fs::File, io, path::PathBuf, str::FromStr, sync::Arc, time::Duration};
 
+use awc_snapshot::SnapshotId;
 use parking_lot::Mutex;
 use tokio::{
     sync::{OnceCell, Semaphore},
@@ -20,7 +21,6 @@ use crate::{
     storage::store::{Lease, LeaseError, Name, StoreError, StoreId, UpperToken},
     tenant::TenantId,
 };
-use awc_snapshot::SnapshotId;
 
 const MAX_RUNNING: usize = 16;
 const RETRY: Duration = Duration::from_secs(5);

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use awc_snapshot::{CompareEffort, SnapshotId};
+
 use super::{
     Error, Event, Wait, Workspace, Workspaces,
     delete_policy::{Fact, Facts, Requirement, Trigger, Verdict, decide},
@@ -10,7 +12,6 @@ use crate::{
     storage::store::{LeaseError, LeaseRecord, Name, StoreError},
     tenant::TenantId,
 };
-use awc_snapshot::{CompareEffort, SnapshotId};
 
 impl Workspaces {
     /// Unmounts and deletes a workspace. Returns whether changes were discarded.

@@ -20,6 +20,8 @@ use std::{
     time::UNIX_EPOCH,
 };
 
+use awc_snapshot::Attributes;
+use awc_sys::tree;
 use bytes::Bytes;
 use rustix::fs::{Timespec, Timestamps, XattrFlags};
 
@@ -28,8 +30,6 @@ use super::{
     record::{MountIntent, Record, VERSION, WorkspaceId},
 };
 use crate::storage::{lower::Owner, store::StoreId};
-use awc_snapshot::Attributes;
-use awc_sys::tree;
 
 pub(super) const UPPER: &str = "upper";
 pub(super) const WORK: &str = "work";

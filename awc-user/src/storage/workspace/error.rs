@@ -2,6 +2,8 @@
 
 use std::io;
 
+use awc_text::Visible;
+
 use crate::{
     quota::Refusal,
     storage::{
@@ -10,7 +12,6 @@ use crate::{
         store::{Name, StoreError},
     },
 };
-use awc_text::Visible;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {

@@ -13,6 +13,7 @@ use std::{
     str::FromStr,
 };
 
+use awc_sys::tree;
 use parking_lot::Mutex;
 
 use super::{
@@ -20,7 +21,6 @@ use super::{
     directory::{make_private, sync, unless_missing},
 };
 use crate::{storage::store::Name, tenant::TenantId};
-use awc_sys::tree;
 
 pub(super) const WORKSPACES: &str = "workspaces";
 

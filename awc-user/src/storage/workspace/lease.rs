@@ -9,6 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use awc_snapshot::SnapshotId;
 use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
@@ -18,11 +19,12 @@ use tokio::{
 
 use super::{Error, LeaseTimings, Runtimes, Wait, Workspace};
 use crate::{
-    storage::repository::Repository,
-    storage::store::{BaseOrigin, Lease, LeaseError, LeaseSettings, Name, StoreError, UpperToken},
+    storage::{
+        repository::Repository,
+        store::{BaseOrigin, Lease, LeaseError, LeaseSettings, Name, StoreError, UpperToken},
+    },
     tenant::TenantId,
 };
-use awc_snapshot::SnapshotId;
 
 const RETRY: Duration = Duration::from_secs(5);
 

@@ -3,10 +3,14 @@
 
 use std::path::PathBuf;
 
-use super::{Error, LeaseHealth, ListedState, Record, Workspace, Workspaces};
-use crate::{storage::repository::LiveWorkspace, storage::store::Name, tenant::TenantId};
 use awc_snapshot::CompareEffort;
 use awc_sys::mounts::MountTable;
+
+use super::{Error, LeaseHealth, ListedState, Record, Workspace, Workspaces};
+use crate::{
+    storage::{repository::LiveWorkspace, store::Name},
+    tenant::TenantId,
+};
 
 /// A workspace on this host. `awc_protocol::workspaces::Summary` documents the fields.
 #[derive(Clone, Debug)]

@@ -46,8 +46,10 @@ mod upper_directories;
 use std::{
     collections::BTreeMap,
     io, mem,
-    sync::Arc,
-    sync::atomic::{AtomicBool, Ordering::SeqCst},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
     time::{Duration, Instant},
 };
 
@@ -80,14 +82,17 @@ pub(crate) use self::{
     },
     upper_directories::WorkspaceRoot,
 };
+use awc_snapshot::PackIndex;
+
 use crate::{
     disks::containment::Containment,
-    storage::lower::{Attachment, Lowers},
-    storage::repository::{Blocks, Repository},
-    storage::store::Name,
+    storage::{
+        lower::{Attachment, Lowers},
+        repository::{Blocks, Repository},
+        store::Name,
+    },
     tenant::TenantId,
 };
-use awc_snapshot::PackIndex;
 
 /// How long an operation waits for the previous one, which may be waiting for the store.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(20);

@@ -7,6 +7,13 @@ use std::{
     time::Duration,
 };
 
+use awc_snapshot::{NodeId, Snapshot};
+use awc_sys::{
+    isolation::with_own_descriptors,
+    mounts::MountTable,
+    overlay::{self, Layers, Overlay, OverlayError},
+    peer::Peer,
+};
 use futures_util::future::join;
 use nix::unistd::{Uid, User};
 
@@ -16,17 +23,12 @@ use super::{
 };
 use crate::{
     disks::observe::user_tenant,
-    storage::lower::{Attachment, Owner},
-    storage::repository::Blocks,
-    storage::store::{BaseOrigin, Name},
+    storage::{
+        lower::{Attachment, Owner},
+        repository::Blocks,
+        store::{BaseOrigin, Name},
+    },
     tenant::TenantId,
-};
-use awc_snapshot::{NodeId, Snapshot};
-use awc_sys::{
-    isolation::with_own_descriptors,
-    mounts::MountTable,
-    overlay::{self, Layers, Overlay, OverlayError},
-    peer::Peer,
 };
 
 pub(crate) struct MountRequest {

@@ -3,9 +3,6 @@
 
 use std::{fs, io, os::fd::OwnedFd, path::Path};
 
-use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
-
-use super::{Error, record::SOURCE_PREFIX, record::TargetIdentity};
 use awc_sys::{
     mounts::MountTable,
     overlay::Overlay,
@@ -13,6 +10,12 @@ use awc_sys::{
     task::Task,
     tree,
     unmount::{locate, mount_id},
+};
+use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
+
+use super::{
+    Error,
+    record::{SOURCE_PREFIX, TargetIdentity},
 };
 
 /// Local filesystems, where the kernel vouches for the owner and owning gives no other power.

@@ -2,13 +2,13 @@
 
 use std::{fmt, io, path::PathBuf};
 
+use awc_snapshot::SnapshotId;
 use serde::{Deserialize, Serialize};
 
 use crate::storage::{
     lower::Owner,
     store::{StoreId, UpperToken},
 };
-use awc_snapshot::SnapshotId;
 
 pub(super) const VERSION: u32 = 1;
 

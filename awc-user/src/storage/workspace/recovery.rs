@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use awc_sys::mounts::MountTable;
 use tokio::{
     sync::{Notify, Semaphore, SetOnce},
     task::spawn_blocking,
@@ -24,12 +25,13 @@ use super::{
 use crate::{
     disks::{containment::Containment, observe::Observer},
     quota::Limit,
-    storage::lower::Lowers,
-    storage::repository::{Blocks, Repository},
-    storage::store::Name,
+    storage::{
+        lower::Lowers,
+        repository::{Blocks, Repository},
+        store::Name,
+    },
     tenant::TenantId,
 };
-use awc_sys::mounts::MountTable;
 
 /// How long a request waits for the workspaces to be read from a disk that may be hung.
 const LOAD_TIMEOUT: Duration = Duration::from_secs(5);

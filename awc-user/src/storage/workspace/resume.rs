@@ -3,9 +3,10 @@
 
 use std::sync::Arc;
 
+use awc_sys::mounts::MountTable;
+
 use super::{Error, MountRequest, Trigger, Verdict, Workspace, WorkspaceSummary, Workspaces};
 use crate::storage::store::{BaseOrigin, StoreError};
-use awc_sys::mounts::MountTable;
 
 impl Workspaces {
     /// If the workspace is already mounted as requested, this only returns its summary.

@@ -1,12 +1,13 @@
 //! `awc run`: lets a process into a workspace. Only the process that asks is ever moved.
 
-use super::{Error, Workspaces};
-use crate::{storage::store::Name, tenant::TenantId};
 use awc_sys::{
     mounts::{Mount, MountTable},
     peer::Peer,
     task::Task,
 };
+
+use super::{Error, Workspaces};
+use crate::{storage::store::Name, tenant::TenantId};
 
 impl Workspaces {
     /// Moves the caller into a cgroup of the workspace, and returns the workspace's mount.

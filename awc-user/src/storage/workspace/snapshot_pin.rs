@@ -2,6 +2,7 @@
 
 use std::{fs::File, sync::Arc};
 
+use awc_snapshot::SnapshotId;
 use bytes::Bytes;
 
 use super::{Cleanup, CleanupNote, Cleanups, DeleteScope, Error, Workspaces};
@@ -9,7 +10,6 @@ use crate::{
     storage::store::{BaseOrigin, Name, UpperToken},
     tenant::TenantId,
 };
-use awc_snapshot::SnapshotId;
 
 /// Dropping this removes the pin in the background. After a crash, the next start does.
 pub(crate) struct SnapshotPin(Arc<Cleanups>, Arc<Cleanup>);

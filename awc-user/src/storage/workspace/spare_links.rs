@@ -10,9 +10,10 @@ use std::{
     path::PathBuf,
 };
 
+use awc_sys::{overlay, tree};
+
 use super::{Error, WorkspaceDir, directory::unless_missing};
 use crate::storage::store::Name;
-use awc_sys::{overlay, tree};
 
 const NO_SPACE: [ErrorKind; 2] = [ErrorKind::StorageFull, ErrorKind::QuotaExceeded];
 

@@ -3,14 +3,15 @@
 
 use std::{fs, io::ErrorKind, os::fd::AsFd, path::Path};
 
-use super::{Error, Event, Lifecycle, Workspace, WorkspaceId, WorkspaceSummary, Workspaces};
-use crate::{storage::store::Name, tenant::TenantId};
 use awc_sys::{
     isolation::with_own_descriptors,
     mounts::{Mount, MountTable},
     overlay::{self, UnmountWatch},
     unmount::unmount,
 };
+
+use super::{Error, Event, Lifecycle, Workspace, WorkspaceId, WorkspaceSummary, Workspaces};
+use crate::{storage::store::Name, tenant::TenantId};
 
 impl Workspaces {
     /// Keeps the workspace's changes. Succeeds if the workspace is unmounted already.

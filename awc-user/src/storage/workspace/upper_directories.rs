@@ -7,14 +7,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use awc_sys::{mounts::Mount, tree};
+
 use super::{
     directory::{UPPER, WORK},
     layout::WORKSPACES,
     record::SOURCE_PREFIX,
 };
-use crate::disks::containment::{Layer, LayerVisitor, UpperDirectories, unless_gone};
-use crate::tenant::TenantId;
-use awc_sys::{mounts::Mount, tree};
+use crate::{
+    disks::containment::{Layer, LayerVisitor, UpperDirectories, unless_gone},
+    tenant::TenantId,
+};
 
 /// The directory `workspaces` in the state directory. It has `<tenant>/<name>/{upper,work}`.
 pub(crate) struct WorkspaceRoot(PathBuf);

@@ -1,10 +1,9 @@
 //! Judges a host and its daemon, without any I/O. Every check that fails carries a fix.
 
+use awc_protocol::{client::Error, status::Status};
 use serde::Serialize;
 
 use super::host::{BTF, Host, PSI};
-use awc_protocol::client::Error;
-use awc_protocol::status::Status;
 
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
 const CAP_DAC_READ_SEARCH: u64 = 1 << 2;

@@ -1,7 +1,9 @@
 //! What the kernel says about this host, as raw text. Nothing here judges it.
 
-use std::fs::{self, File};
-use std::io;
+use std::{
+    fs::{self, File},
+    io,
+};
 
 pub(super) const BTF: &str = "/sys/kernel/btf/vmlinux";
 pub(super) const PSI: &str = "/proc/pressure/io";

@@ -9,12 +9,10 @@ mod tests;
 
 use std::process::ExitCode;
 
+use awc_protocol::client::{self, Client};
 use serde_json::json;
 
-use super::error::Error;
-use super::layout::paragraph;
-use super::output;
-use awc_protocol::client::{self, Client};
+use crate::{error::Error, layout::paragraph, output};
 use checks::Check;
 
 pub(super) fn run(client: &Client, as_json: bool) -> Result<ExitCode, Error> {

@@ -1,8 +1,11 @@
 //! The checks of the store. The daemon runs them, because only it has the store's credentials.
 
+use awc_protocol::{
+    client::{Client, Error},
+    store::StoreChecks,
+};
+
 use super::checks::Check;
-use awc_protocol::client::{Client, Error};
-use awc_protocol::store::StoreChecks;
 
 /// Returns the checks, and a sentence that sums them up.
 pub(super) fn test(client: &Client, has_daemon: bool) -> (Vec<Check>, &'static str) {

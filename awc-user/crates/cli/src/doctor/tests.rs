@@ -2,10 +2,13 @@
 
 use std::io::ErrorKind;
 
-use super::checks::{self, Check};
-use super::host::Host;
-use crate::fixtures;
 use awc_protocol::client::Error;
+
+use super::{
+    checks::{self, Check},
+    host::Host,
+};
+use crate::fixtures;
 
 const ALL: u64 = (1 << 41) - 1;
 /// What Docker grants by default.

@@ -1,17 +1,20 @@
 //! `awc events` and `awc audit`: pages read by cursor, and printed as they come.
 
-use std::io::{self, ErrorKind, Write};
-use std::process::ExitCode;
+use std::{
+    io::{self, ErrorKind, Write},
+    process::ExitCode,
+};
 
+use awc_protocol::{
+    client::{self, Client, Document, escape},
+    history::{Event, Place},
+};
+use awc_text::{Bytes, Visible};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{StartArgs, short_time};
-use crate::error::Error;
-use crate::output;
-use awc_protocol::client::{self, Client, Document, escape};
-use awc_protocol::history::{Event, Place};
-use awc_text::{Bytes, Visible};
+use crate::{error::Error, output};
 
 const MISSED: &str = "some records after the cursor have been trimmed or have expired";
 

@@ -2,13 +2,20 @@
 
 use std::path::Path;
 
-use super::{chart, csv, epoch_millis, short_time, usage};
-use crate::layout::Align::{Left, Right};
-use crate::layout::{paragraph, table};
-use crate::levels;
-use awc_protocol::incidents::{Action, Explanation, File, Incident, Step};
-use awc_protocol::level::Level;
+use awc_protocol::{
+    incidents::{Action, Explanation, File, Incident, Step},
+    level::Level,
+};
 use awc_text::{Bytes, Seconds};
+
+use super::{chart, csv, epoch_millis, short_time, usage};
+use crate::{
+    layout::{
+        Align::{Left, Right},
+        paragraph, table,
+    },
+    levels,
+};
 
 /// The number of rows in the table for the whole period.
 const TENANTS: usize = 5;

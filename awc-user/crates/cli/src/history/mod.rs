@@ -8,15 +8,15 @@ pub(super) mod offboard;
 pub(super) mod operations;
 pub(super) mod usage;
 
-use std::process::ExitCode;
-use std::time::Duration;
+use std::{process::ExitCode, time::Duration};
 
+use awc_protocol::{
+    client::Client,
+    history::{Note, Noted, Notes},
+};
 use clap::Subcommand;
 
-use super::error::Error;
-use super::show;
-use awc_protocol::client::Client;
-use awc_protocol::history::{Note, Noted, Notes};
+use crate::{error::Error, show};
 
 #[derive(Debug, Subcommand)]
 pub(super) enum Command {

@@ -2,12 +2,12 @@
 
 use std::process::ExitCode;
 
-use crate::args::non_empty;
-use crate::error::Error;
-use crate::layout::paragraph;
-use crate::show;
-use awc_protocol::client::{Client, escape};
-use awc_protocol::offboarding::{Holding, Offboard, Offboarded};
+use awc_protocol::{
+    client::{Client, escape},
+    offboarding::{Holding, Offboard, Offboarded},
+};
+
+use crate::{args::non_empty, error::Error, layout::paragraph, show};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct OffboardArgs {

@@ -1,18 +1,23 @@
 //! `--no-wait`, `awc wait` and `awc operations`: long operations that outlive their client.
 
-use std::process::ExitCode;
-use std::time::Duration;
+use std::{process::ExitCode, time::Duration};
 
+use awc_protocol::{
+    client::{self, Client, Document, escape},
+    history::{Operation, Operations, Stage},
+};
+use awc_text::{Bytes, Visible};
 use serde::Serialize;
 
 use super::{millis, short_time};
-use crate::error::Error;
-use crate::layout::Align::{Left, Right};
-use crate::layout::table;
-use crate::show;
-use awc_protocol::client::{self, Client, Document, escape};
-use awc_protocol::history::{Operation, Operations, Stage};
-use awc_text::{Bytes, Visible};
+use crate::{
+    error::Error,
+    layout::{
+        Align::{Left, Right},
+        table,
+    },
+    show,
+};
 
 /// Starts an operation, and prints its id without waiting for it.
 pub(crate) fn start(

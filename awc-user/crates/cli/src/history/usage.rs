@@ -1,17 +1,23 @@
 //! `awc tenants`, and the text and CSV of its `--since` form, which gives usage over a period.
 
-use std::process::ExitCode;
-use std::time::Duration;
+use std::{process::ExitCode, time::Duration};
+
+use awc_protocol::{
+    client::{self, Client},
+    incidents::{Period, Used},
+};
+use awc_text::{Bytes, Seconds};
 
 use super::{csv, parse_duration, short_time, since_query};
-use crate::error::Error;
-use crate::layout::Align::{Left, Right};
-use crate::layout::table;
-use crate::phrases::or_unknown;
-use crate::{show, tenants};
-use awc_protocol::client::{self, Client};
-use awc_protocol::incidents::{Period, Used};
-use awc_text::{Bytes, Seconds};
+use crate::{
+    error::Error,
+    layout::{
+        Align::{Left, Right},
+        table,
+    },
+    phrases::or_unknown,
+    show, tenants,
+};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct TenantsArgs {

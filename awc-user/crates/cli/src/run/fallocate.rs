@@ -1,21 +1,29 @@
 //! Allows or refuses each large `fallocate` of the command, which a seccomp filter intercepts, by
 //! asking the daemon whether there is room.
 
-use std::os::fd::AsFd;
-use std::path::Path;
-use std::time::{Duration, Instant};
-use std::{fs, io};
+use std::{
+    fs, io,
+    os::fd::AsFd,
+    path::Path,
+    time::{Duration, Instant},
+};
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::statfs::{BTRFS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, statfs};
+use awc_protocol::{
+    client::{CONTAINMENT, Client},
+    containment::{GRANT_LIFETIME, Room},
+};
+use awc_sys::{
+    mounts::MountTable,
+    seccomp::{Allocation, Listener},
+};
+use nix::{
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+    sys::statfs::{BTRFS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, statfs},
+};
 use parking_lot::Mutex;
 use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
 
 use crate::output::warn;
-use awc_protocol::client::{CONTAINMENT, Client};
-use awc_protocol::containment::{GRANT_LIFETIME, Room};
-use awc_sys::mounts::MountTable;
-use awc_sys::seccomp::{Allocation, Listener};
 
 /// How long a thread may still count as a user of its filter after it has been joined.
 const FILTER_RELEASE_TIME: Duration = Duration::from_millis(20);

@@ -8,32 +8,44 @@
 mod fallocate;
 mod warnings;
 
-use std::ffi::OsString;
-use std::io::{self, ErrorKind, Write};
-use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
-use std::os::unix::process::{CommandExt, ExitStatusExt, parent_id};
-use std::process::{self, Child, Command, ExitCode, ExitStatus, Stdio};
-use std::sync::{Arc, mpsc};
-use std::{env, fs, thread};
+use std::{
+    env,
+    ffi::OsString,
+    fs,
+    io::{self, ErrorKind, Write},
+    os::{
+        fd::AsFd,
+        unix::{
+            fs::MetadataExt,
+            process::{CommandExt, ExitStatusExt, parent_id},
+        },
+    },
+    process::{self, Child, Command, ExitCode, ExitStatus, Stdio},
+    sync::{Arc, mpsc},
+    thread,
+};
 
-use nix::sys::prctl;
-use nix::sys::signal::{SigSet, Signal, Signal::*, kill, raise};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{Pid, geteuid};
-
-use self::fallocate::FallocateGuard;
-use self::warnings::WarningPrinter;
-use super::args::Args;
-use super::error::Error;
-use super::output::warn;
-use super::workspaces::route;
-use awc_protocol::OPERATOR;
-use awc_protocol::client::Client;
-use awc_protocol::workspaces::Entered;
-use awc_sys::process::keep_children_for_waiting;
-use awc_sys::seccomp::{self, Listener};
+use awc_protocol::{OPERATOR, client::Client, workspaces::Entered};
+use awc_sys::{
+    process::keep_children_for_waiting,
+    seccomp::{self, Listener},
+};
 use awc_text::Visible;
+use nix::{
+    sys::{
+        prctl,
+        signal::{
+            SigSet,
+            Signal::{self, *},
+            kill, raise,
+        },
+        signalfd::{SfdFlags, SignalFd},
+    },
+    unistd::{Pid, geteuid},
+};
+
+use self::{fallocate::FallocateGuard, warnings::WarningPrinter};
+use crate::{args::Args, error::Error, output::warn, workspaces::route};
 
 const FORWARDED: [Signal; 8] = [
     SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH,

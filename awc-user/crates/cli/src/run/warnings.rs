@@ -1,11 +1,13 @@
 //! Prints the daemon's warnings and freezes for the user of `awc run`, whose command may be frozen.
 
-use std::thread;
-use std::time::Duration;
+use std::{thread, time::Duration};
+
+use awc_protocol::{
+    client::{CONTAINMENT, Client},
+    containment::Overview,
+};
 
 use crate::output::warn;
-use awc_protocol::client::{CONTAINMENT, Client};
-use awc_protocol::containment::Overview;
 
 /// Polling holds no connection in the daemon, and carries on across the daemon's restarts.
 const INTERVAL: Duration = Duration::from_secs(1);

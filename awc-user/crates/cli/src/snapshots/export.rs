@@ -1,18 +1,18 @@
 //! `awc export`. The output file gets its name only once it is complete and synced.
 
-use std::fs::{File, Permissions};
-use std::io::{self, IsTerminal, Write};
-use std::os::fd::AsFd;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
-use std::process::ExitCode;
+use std::{
+    fs::{File, Permissions},
+    io::{self, IsTerminal, Write},
+    os::{fd::AsFd, unix::fs::PermissionsExt},
+    path::Path,
+    process::ExitCode,
+};
 
-use serde_json::json;
-
-use crate::error::Error;
-use crate::output;
 use awc_protocol::client::Client;
 use awc_text::{Bytes, Visible};
+use serde_json::json;
+
+use crate::{error::Error, output};
 
 /// Downloads `first` to the path `to`, or `fallback` if the daemon does not find `first`.
 pub(super) fn run(

@@ -1,18 +1,20 @@
 //! `awc import`: reads the source with the user's own rights, and streams it as a plain tar. If the
 //! source fails, the request is broken off, so that the daemon publishes nothing.
 
-use std::fs::File;
-use std::io::{self, IsTerminal, Write};
-use std::os::fd::AsFd;
-use std::path::Path;
-use std::thread;
+use std::{
+    fs::File,
+    io::{self, IsTerminal, Write},
+    os::fd::AsFd,
+    path::Path,
+    thread,
+};
 
+use awc_protocol::client::{self, Client, Document};
+use awc_snapshot::{stream_directory, stream_tar};
 use bytes::Bytes;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::error::Error;
-use awc_protocol::client::{self, Client, Document};
-use awc_snapshot::{stream_directory, stream_tar};
 
 pub(super) fn send(client: &Client, route: &str, source: &Path) -> Result<Document, Error> {
     let unreadable = |cause| Error::File("read", source.into(), cause);

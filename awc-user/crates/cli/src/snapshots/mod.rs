@@ -4,19 +4,19 @@ mod export;
 mod import;
 mod render;
 
-use std::path::PathBuf;
-use std::process::ExitCode;
-use std::time::Duration;
+use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use clap::Subcommand;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 pub(super) use self::render::snapshots;
-use super::args::non_empty;
-use super::error::Error;
-use super::show;
-use awc_protocol::client::{Client, escape};
-use awc_protocol::{cache::Part, snapshots::CopyTo};
+use awc_protocol::{
+    cache::Part,
+    client::{Client, escape},
+    snapshots::CopyTo,
+};
+
+use crate::{args::non_empty, error::Error, show};
 
 pub(super) const SNAPSHOTS: &str = "/v1/snapshots";
 const PREFETCH: &str = "/v1/cache/prefetch";

@@ -1,13 +1,16 @@
 //! The text that the commands for snapshots and the cache print.
 
-use crate::layout::Align::{Left, Right};
-use crate::layout::{paragraph, table};
 use awc_protocol::{
     cache::{Cache, TenantCache, Unpinned},
     snapshots::{Covered, Published, Snapshots},
     store::RemovedSnapshot,
 };
 use awc_text::{Bytes, Visible};
+
+use crate::layout::{
+    Align::{Left, Right},
+    paragraph, table,
+};
 
 pub(super) fn published(new: &Published) -> Vec<String> {
     let summary = format!(

@@ -1,20 +1,24 @@
 //! The hot files of the selected tenant, or of all tenants.
 
-use std::cmp::Reverse;
-use std::path::Path;
+use std::{cmp::Reverse, path::Path};
 
-use ratatui::Frame;
-use ratatui::layout::Constraint::{Fill, Length};
-use ratatui::layout::Rect;
-use ratatui::style::Stylize;
-use ratatui::text::Line;
-use ratatui::widgets::{Row, Table};
-
-use super::state::State;
-use super::view::{self, right};
-use crate::layout::shorten;
-use crate::phrases;
 use awc_text::Bytes;
+use ratatui::{
+    Frame,
+    layout::{
+        Constraint::{Fill, Length},
+        Rect,
+    },
+    style::Stylize,
+    text::Line,
+    widgets::{Row, Table},
+};
+
+use super::{
+    state::State,
+    view::{self, right},
+};
+use crate::{layout::shorten, phrases};
 
 const SIZE_WIDTH: u16 = 8;
 const OWNER_WIDTH: u16 = 26;

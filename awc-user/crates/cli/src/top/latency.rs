@@ -1,16 +1,16 @@
 //! A histogram of recent requests to the selected volume's devices. Latency doubles from
 //! each bar to the next, and a single slow request still shows.
 
-use ratatui::Frame;
-use ratatui::layout::Rect;
-use ratatui::style::{Color, Stylize};
-use ratatui::text::Line;
-use ratatui::widgets::Paragraph;
-
-use super::rates::LATENCY_POLLS;
-use super::state::State;
-use super::{bars, view};
 use awc_text::Seconds;
+use ratatui::{
+    Frame,
+    layout::Rect,
+    style::{Color, Stylize},
+    text::Line,
+    widgets::Paragraph,
+};
+
+use super::{bars, rates::LATENCY_POLLS, state::State, view};
 
 pub(super) fn draw(frame: &mut Frame, area: Rect, state: &State) {
     let devices = state

@@ -12,17 +12,20 @@ mod tests;
 mod view;
 mod volumes;
 
-use std::io::{self, IsTerminal};
-use std::process::ExitCode;
-use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::time::Duration;
-use std::{env, thread};
+use std::{
+    env,
+    io::{self, IsTerminal},
+    process::ExitCode,
+    sync::mpsc::{self, Receiver, SyncSender},
+    thread,
+    time::Duration,
+};
 
+use awc_protocol::client::{self, Client};
 use ratatui::crossterm::event::{self, Event};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::error::Error;
-use awc_protocol::client::{self, Client};
+use crate::error::Error;
 use state::{Sample, State};
 
 /// The first interval is short, so that there are rates to show almost at once.

@@ -3,13 +3,13 @@
 
 use std::cmp::Reverse;
 
-use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
-
-use super::rates::{History, total_write};
 use awc_protocol::{
     status::{Status, Volume},
     usage::{Devices, Tenant, Tenants},
 };
+use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+
+use super::rates::{History, total_write};
 
 /// The answers to one poll.
 pub(super) struct Sample {

@@ -1,20 +1,28 @@
 //! The table of tenants. All sparklines share one scale, so their heights compare.
 
-use ratatui::Frame;
-use ratatui::layout::Constraint::{Fill, Length};
-use ratatui::layout::{Offset, Rect};
-use ratatui::style::Stylize;
-use ratatui::text::Span;
-use ratatui::widgets::{Cell, Row, Table};
-
-use super::bars;
-use super::rates::{Rate, total_write};
-use super::state::{Sort, State};
-use super::view::{self, WIDE, right};
-use crate::layout::shorten;
-use crate::phrases::{self, or_unknown};
 use awc_protocol::usage::Tenant;
 use awc_text::Bytes;
+use ratatui::{
+    Frame,
+    layout::{
+        Constraint::{Fill, Length},
+        Offset, Rect,
+    },
+    style::Stylize,
+    text::Span,
+    widgets::{Cell, Row, Table},
+};
+
+use super::{
+    bars,
+    rates::{Rate, total_write},
+    state::{Sort, State},
+    view::{self, WIDE, right},
+};
+use crate::{
+    layout::shorten,
+    phrases::{self, or_unknown},
+};
 
 struct Column {
     heading: &'static str,

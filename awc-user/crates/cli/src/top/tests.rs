@@ -1,15 +1,19 @@
 //! `awc top` from polls and keys to the screen.
 
-use ratatui::Terminal;
-use ratatui::backend::TestBackend;
-use ratatui::buffer::Buffer;
-use ratatui::crossterm::event::KeyCode;
-use ratatui::style::{Color, Modifier};
-
-use super::state::{Sample, State};
-use super::view;
-use crate::fixtures::{self, HOSTILE, HOSTILE_SHOWN, MIB, tenant};
 use awc_protocol::usage::{Device, DeviceOp, Devices, Histogram, Tenant, Tenants};
+use ratatui::{
+    Terminal,
+    backend::TestBackend,
+    buffer::Buffer,
+    crossterm::event::KeyCode,
+    style::{Color, Modifier},
+};
+
+use super::{
+    state::{Sample, State},
+    view,
+};
+use crate::fixtures::{self, HOSTILE, HOSTILE_SHOWN, MIB, tenant};
 
 fn sample(seconds: f64, tenants: Vec<Tenant>) -> Sample {
     Sample {

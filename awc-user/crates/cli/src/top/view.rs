@@ -1,17 +1,20 @@
 //! Shares the screen out among the panes, and holds what they have in common.
 //! Drawing reads the state and never changes it.
 
-use ratatui::Frame;
-use ratatui::layout::Constraint::{Fill, Length};
-use ratatui::layout::{Layout, Rect};
-use ratatui::style::{Color, Modifier, Style, Stylize};
-use ratatui::text::{Line, Span};
-use ratatui::widgets::{Block, Borders, Cell, Clear, Paragraph, Row, Wrap};
-
-use super::state::State;
-use super::{files, latency, tenants, volumes};
 use awc_protocol::level::Level;
 use awc_text::{Seconds, Visible};
+use ratatui::{
+    Frame,
+    layout::{
+        Constraint::{Fill, Length},
+        Layout, Rect,
+    },
+    style::{Color, Modifier, Style, Stylize},
+    text::{Line, Span},
+    widgets::{Block, Borders, Cell, Clear, Paragraph, Row, Wrap},
+};
+
+use super::{files, latency, state::State, tenants, volumes};
 
 const SMALLEST: (u16, u16) = (68, 18);
 /// From this width, tables have more columns and levels have their full names.

@@ -1,20 +1,30 @@
 //! The ladder of the selected volume, and the table of all volumes.
 
-use ratatui::Frame;
-use ratatui::layout::Constraint::{Fill, Length};
-use ratatui::layout::{Layout, Rect};
-use ratatui::style::Stylize;
-use ratatui::text::{Line, Span};
-use ratatui::widgets::{Paragraph, Row, Table};
-
-use super::bars;
-use super::state::State;
-use super::view::{self, WIDE, colour_of, right, visible};
-use crate::layout::shorten;
-use crate::phrases::{self, or_unknown};
-use awc_protocol::level::Level;
-use awc_protocol::status::{Stall, Volume};
+use awc_protocol::{
+    level::Level,
+    status::{Stall, Volume},
+};
 use awc_text::{Bytes, Seconds};
+use ratatui::{
+    Frame,
+    layout::{
+        Constraint::{Fill, Length},
+        Layout, Rect,
+    },
+    style::Stylize,
+    text::{Line, Span},
+    widgets::{Paragraph, Row, Table},
+};
+
+use super::{
+    bars,
+    state::State,
+    view::{self, WIDE, colour_of, right, visible},
+};
+use crate::{
+    layout::shorten,
+    phrases::{self, or_unknown},
+};
 
 /// The six full names do not fit side by side in 80 columns.
 const SHORT_NAMES: [&str; 6] = [

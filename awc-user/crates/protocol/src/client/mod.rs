@@ -5,21 +5,30 @@ mod error;
 mod socket;
 mod streams;
 
-use std::io::{self, ErrorKind};
-use std::path::PathBuf;
-use std::time::Duration;
+use std::{
+    io::{self, ErrorKind},
+    path::PathBuf,
+    time::Duration,
+};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::{Body, Incoming};
-use hyper::http::request::Builder;
-use hyper::{Method, Request, Response, header};
+use hyper::{
+    Method, Request, Response,
+    body::{Body, Incoming},
+    header,
+    http::request::Builder,
+};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::Serialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
-use tokio::net::UnixStream;
-use tokio::runtime::{self, Runtime};
+use serde::{
+    Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+use tokio::{
+    net::UnixStream,
+    runtime::{self, Runtime},
+};
 
 pub use self::error::{Error, Refusal};
 use self::socket::Socket;
@@ -207,9 +216,11 @@ fn build<B>(request: Builder, body: B) -> Result<Request<B>, Error> {
 
 #[cfg(test)]
 mod tests {
-    use std::io::{BufRead, BufReader, Write};
-    use std::os::unix::net::UnixListener;
-    use std::thread;
+    use std::{
+        io::{BufRead, BufReader, Write},
+        os::unix::net::UnixListener,
+        thread,
+    };
 
     use super::*;
 

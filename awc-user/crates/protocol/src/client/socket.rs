@@ -1,12 +1,16 @@
 //! The client's end of a connection. A daemon that refuses an upload answers and hangs up. A write
 //! that then fails stays pending here, so that the concurrent read reports the answer, or the EOF.
 
-use std::io::{self, ErrorKind};
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::{
+    io::{self, ErrorKind},
+    pin::Pin,
+    task::{Context, Poll},
+};
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::UnixStream;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::UnixStream,
+};
 
 pub(super) struct Socket(pub UnixStream);
 

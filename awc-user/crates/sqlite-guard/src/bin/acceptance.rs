@@ -1,11 +1,14 @@
 //! Shows, on a disposable filesystem, that the guard refuses before SQLite fails and then recovers.
 //! It nearly fills that filesystem, so without proof of isolation it writes nothing and exits 77.
 
-use std::error::Error as StdError;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-use std::process::ExitCode;
-use std::{env, fs};
+use std::{
+    env,
+    error::Error as StdError,
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
 use awc_sqlite_guard::{CheckpointMode, Database, Error, Settings};
 

@@ -1,15 +1,21 @@
 //! Migrations on a caller's own connection.
 
-use std::panic::{self, AssertUnwindSafe};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::{
+    panic::{self, AssertUnwindSafe},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+};
 
 use assert_matches::assert_matches;
-use awc_sqlite_guard::rusqlite::hooks::{
-    AuthAction, AuthContext, Authorization, TransactionOperation,
+use awc_sqlite_guard::{
+    Error, Migrations, Phase,
+    rusqlite::{
+        Connection, OpenFlags,
+        hooks::{AuthAction, AuthContext, Authorization, TransactionOperation},
+    },
 };
-use awc_sqlite_guard::rusqlite::{Connection, OpenFlags};
-use awc_sqlite_guard::{Error, Migrations, Phase};
 
 use crate::{LONG_MS, NO_ROOM, SHORT_MS, Site};
 

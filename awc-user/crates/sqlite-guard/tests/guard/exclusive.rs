@@ -2,8 +2,7 @@
 
 use std::fs;
 
-use awc_sqlite_guard::rusqlite::ErrorCode;
-use awc_sqlite_guard::{CheckpointMode, Database, Error, Options};
+use awc_sqlite_guard::{CheckpointMode, Database, Error, Options, rusqlite::ErrorCode};
 
 use crate::{
     LONG_MS, SHORT_MS, Site, assert_passes, child, child_argument, insert, policy, rows, with_table,

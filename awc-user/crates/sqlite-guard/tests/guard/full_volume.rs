@@ -2,16 +2,20 @@
 
 #![cfg(target_os = "linux")]
 
-use std::fs::{self, File};
-use std::io::{ErrorKind, Write};
-use std::path::Path;
-use std::process::Command;
-use std::thread;
+use std::{
+    fs::{self, File},
+    io::{ErrorKind, Write},
+    path::Path,
+    process::Command,
+    thread,
+};
 
 use assert_matches::assert_matches;
 use awc_sqlite_guard::{Database, Error, Migrations, Phase};
-use nix::mount::{MsFlags, mount};
-use nix::sched::{CloneFlags, unshare};
+use nix::{
+    mount::{MsFlags, mount},
+    sched::{CloneFlags, unshare},
+};
 
 use crate::{LONG_MS, Site, insert, policy, rows, with_table};
 

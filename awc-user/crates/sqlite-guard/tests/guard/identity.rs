@@ -1,7 +1,6 @@
 //! A path that stops leading to what was opened.
 
-use std::fs;
-use std::os::unix::fs::symlink;
+use std::{fs, os::unix::fs::symlink};
 
 use awc_sqlite_guard::{CheckpointMode, Database, Error, Phase};
 

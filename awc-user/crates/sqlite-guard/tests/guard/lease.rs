@@ -1,10 +1,13 @@
 //! Who the lease excludes, within a process and between processes.
 
-use std::io::{BufRead, BufReader, Read};
-use std::process::Stdio;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::Duration;
-use std::{fs, thread};
+use std::{
+    fs,
+    io::{BufRead, BufReader, Read},
+    process::Stdio,
+    sync::atomic::{AtomicBool, Ordering::SeqCst},
+    thread,
+    time::Duration,
+};
 
 use awc_sqlite_guard::{Database, Error, Phase, Settings};
 

@@ -16,8 +16,7 @@ mod transactions;
 mod wal;
 mod writer;
 
-use std::path::PathBuf;
-use std::process::Command;
+use std::{path::PathBuf, process::Command};
 
 use awc_sqlite_guard::{Database, Environment, Policy, Result, Settings, Transaction};
 use tempfile::TempDir;

@@ -1,7 +1,6 @@
 //! With the reserve exhausted, every way of writing is refused and everything else works.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::{fs, os::unix::fs::MetadataExt};
 
 use assert_matches::assert_matches;
 use awc_sqlite_guard::{

@@ -1,7 +1,6 @@
 //! Precedence, validation and inheritance of settings.
 
-use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::{os::unix::fs::symlink, path::Path};
 
 use assert_matches::assert_matches;
 use awc_sqlite_guard::{Database, Error, Policy, Settings, SettingsError, Source};

@@ -1,7 +1,9 @@
 //! However a transaction ends, it is all or nothing, and the lease is free afterwards.
 
-use std::fs;
-use std::panic::{self, AssertUnwindSafe};
+use std::{
+    fs,
+    panic::{self, AssertUnwindSafe},
+};
 
 use assert_matches::assert_matches;
 use awc_sqlite_guard::{Database, Error, Result};

@@ -1,8 +1,6 @@
 //! The size of the write-ahead log while readers hold it.
 
-use std::sync::mpsc;
-use std::thread;
-use std::time::Duration;
+use std::{sync::mpsc, thread, time::Duration};
 
 use assert_matches::assert_matches;
 use awc_sqlite_guard::{CheckpointMode, Database, Error, Options, Result};

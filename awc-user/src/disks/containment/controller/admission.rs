@@ -5,16 +5,18 @@
 
 use std::time::Duration;
 
+use awc_sys::{block::DeviceNumber, process::monotonic};
 use tokio::sync::oneshot;
 
 use super::Controller;
-use crate::disks::containment::{
-    Reason, Resource,
-    events::{Action, Event},
-    policy::Delta,
+use crate::{
+    disks::containment::{
+        Reason, Resource,
+        events::{Action, Event},
+        policy::Delta,
+    },
+    tenant::TenantId,
 };
-use crate::tenant::TenantId;
-use awc_sys::{block::DeviceNumber, process::monotonic};
 
 /// A tenant's refusals make at most one event in this time, since a program may keep trying.
 const REFUSAL_EVENT_INTERVAL: Duration = Duration::from_secs(10);

@@ -14,13 +14,14 @@ use std::{
 use tokio::sync::{oneshot, watch};
 
 pub(super) use self::admission::AdmissionRequest;
+use awc_sys::{block::DeviceNumber, cgroup::Hierarchy, mounts::MountTable, process::monotonic};
+
 use super::{
     Containment, Error, PerResource, Reason, Report, Settings, TenantStatus, VolumeReading, Wiring,
     cgroups::TenantCgroups, project_quotas::Quota, tenant_state::TenantState,
     upper_usage::Enforcement, volume::Volume,
 };
 use crate::{disks::observe::ActivityMeter, tenant::TenantId};
-use awc_sys::{block::DeviceNumber, cgroup::Hierarchy, mounts::MountTable, process::monotonic};
 
 /// Freezes are checked against the kernel, and the report is published, at least this often.
 const RECONCILE_INTERVAL: Duration = Duration::from_millis(500);

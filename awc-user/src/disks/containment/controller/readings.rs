@@ -3,18 +3,26 @@
 
 use std::{io, mem};
 
-use super::{Controller, Message};
-use crate::disks::containment::{
-    Containment, PerResource, Reason, Resource, VolumeReading,
-    events::{Action, Event},
-    project_quotas::Quota,
-    scan,
-    upper_usage::Enforcement,
-    volume::Volume,
+use awc_sys::{
+    block::DeviceNumber,
+    process::{monotonic, spawn_critical},
 };
-use crate::{disks::pressure::Level, tenant::TenantId};
-use awc_sys::block::DeviceNumber;
-use awc_sys::process::{monotonic, spawn_critical};
+
+use super::{Controller, Message};
+use crate::{
+    disks::{
+        containment::{
+            Containment, PerResource, Reason, Resource, VolumeReading,
+            events::{Action, Event},
+            project_quotas::Quota,
+            scan,
+            upper_usage::Enforcement,
+            volume::Volume,
+        },
+        pressure::Level,
+    },
+    tenant::TenantId,
+};
 
 impl Controller {
     pub(super) fn retain_volumes(&mut self, watched: &[DeviceNumber]) {

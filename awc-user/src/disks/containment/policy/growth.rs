@@ -6,9 +6,10 @@
 
 use std::time::Duration;
 
+use awc_sys::space::Space;
+
 use super::{Delta, Resource};
 use crate::disks::pressure::Thresholds;
-use awc_sys::space::Space;
 
 /// Recent growth decays by half in this time.
 const HALF_LIFE: Duration = Duration::from_secs(7);

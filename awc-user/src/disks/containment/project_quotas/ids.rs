@@ -16,9 +16,12 @@ use std::{
     sync::Arc,
 };
 
-use crate::disks::containment::{Layer, UpperDirectories, unless_gone};
-use crate::tenant::TenantId;
 use awc_sys::project;
+
+use crate::{
+    disks::containment::{Layer, UpperDirectories, unless_gone},
+    tenant::TenantId,
+};
 
 /// The daemon uses the ids from this one up to twice this. Lower ids are left to the operator.
 const FIRST_ID: u32 = 1 << 30;

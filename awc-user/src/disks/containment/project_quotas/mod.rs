@@ -11,16 +11,18 @@ use std::{
     fs::File,
     io,
     path::{Path, PathBuf},
-    sync::Arc,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
+use awc_sys::project;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use self::ids::{IdRecords, ProjectIds};
 use super::{PerResource, Resource, Settings, UpperDirectories};
 use crate::tenant::TenantId;
-use awc_sys::project;
 
 pub(super) struct ProjectQuotas {
     state_dir: PathBuf,

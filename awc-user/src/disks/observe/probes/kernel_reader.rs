@@ -3,8 +3,10 @@
 
 use aya::programs::{RawTracePoint, RawTracePointRunOptions, TestRun};
 
-use super::btf::KernelTypes;
-use super::catalog::Lookup::{Bit, Flag, Member};
+use super::{
+    btf::KernelTypes,
+    catalog::Lookup::{Bit, Flag, Member},
+};
 use crate::disks::observe::HotFile;
 
 pub(super) struct Offsets {

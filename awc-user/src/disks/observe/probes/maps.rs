@@ -4,6 +4,7 @@
 use std::{os::fd::AsFd, sync::atomic::AtomicU64};
 
 use awc_common::{Account, DeviceSet, DiskCounters, FileKey, RemovedCgroup, WrittenFile};
+use awc_sys::bpf::{Plain, share};
 use aya::{
     Ebpf,
     maps::{Array, HashMap, Map, MapData, MapError, PerCpuArray, RingBuf},
@@ -12,7 +13,6 @@ use aya_log::EbpfLogger;
 
 use super::Failure;
 use crate::disks::observe::activity::AccountReader;
-use awc_sys::bpf::{Plain, share};
 
 pub(in crate::disks::observe) struct Maps {
     pub accounts: AccountMaps,

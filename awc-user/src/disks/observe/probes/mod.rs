@@ -18,8 +18,10 @@ pub(crate) use catalog::Probe;
 pub(super) use kernel_reader::KernelReader;
 pub(super) use maps::{AccountMaps, DeviceMaps, Maps, PendingMaps, WakeMaps};
 
-use self::btf::KernelTypes;
-use self::catalog::{CATALOG, Lookups, ProbeSpec};
+use self::{
+    btf::KernelTypes,
+    catalog::{CATALOG, Lookups, ProbeSpec},
+};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("awc.bpf.o");
 

@@ -1,8 +1,8 @@
+use awc_sys::space::Inodes;
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
 use crate::disks::pressure::Reserve;
-use awc_sys::space::Inodes;
 
 /// A volume whose levels begin at 9000, 6000, 3000, 2000 and 1000 free bytes.
 #[derive(Default)]

@@ -2,8 +2,10 @@
 
 use std::future::pending;
 
-use tokio::sync::Notify;
-use tokio::time::{Instant, pause, sleep};
+use tokio::{
+    sync::Notify,
+    time::{Instant, pause, sleep},
+};
 
 use super::*;
 

@@ -1,11 +1,8 @@
 //! Segments, the order of eviction, and `max_bytes`.
 
-use std::fs::File;
-use std::io::Read;
-use std::os::unix::fs::PermissionsExt;
+use std::{fs::File, io::Read, os::unix::fs::PermissionsExt};
 
-use super::super::tenants::OpenFileGuard;
-use super::*;
+use super::{super::tenants::OpenFileGuard, *};
 
 #[tokio::test]
 async fn a_pass_is_one_hit_in_any_order_and_a_prefetch_is_none() {

@@ -7,19 +7,20 @@ mod pinning;
 mod recovery;
 mod volume;
 
-use std::fs;
-use std::future::{Ready, ready};
-use std::ops::Deref;
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::{
+    fs,
+    future::{Ready, ready},
+    ops::Deref,
+    path::PathBuf,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use tempfile::TempDir;
 
 use super::*;
-use crate::disks::pressure::Level;
-use crate::storage::fetch;
+use crate::{disks::pressure::Level, storage::fetch};
 
 const SIZE: u32 = 64 << 10;
 const BYTES: u64 = SIZE as u64;

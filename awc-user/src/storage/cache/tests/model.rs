@@ -1,12 +1,12 @@
 //! The choice of victims, against a model that sorts everything.
 
-use proptest::prelude::*;
-use proptest::sample::select as one_of;
-use proptest::test_runner::RngSeed;
+use proptest::{prelude::*, sample::select as one_of, test_runner::RngSeed};
 
-use super::super::Segment;
-use super::super::entry::{CacheEntry, FileState};
-use super::super::eviction::{EvictionGoal, select};
+use super::super::{
+    Segment,
+    entry::{CacheEntry, FileState},
+    eviction::{EvictionGoal, select},
+};
 
 fn entry() -> impl Strategy<Value = CacheEntry> {
     use FileState::*;

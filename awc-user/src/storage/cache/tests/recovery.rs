@@ -1,7 +1,9 @@
 //! Damage, crashes and restarts, with and without SQLite.
 
-use super::super::entry::{IN_USE, SECOND};
-use super::*;
+use super::{
+    super::entry::{IN_USE, SECOND},
+    *,
+};
 use crate::state::database_options;
 
 fn states(fixture: &Fixture) -> Vec<String> {

@@ -1,10 +1,11 @@
 //! The reserve and a full disk, on a tmpfs that only the test's own threads can see. Needs root.
 
-use std::io::Write;
-use std::thread;
+use std::{io::Write, thread};
 
-use nix::mount::{MsFlags, mount};
-use nix::sched::{CloneFlags, unshare};
+use nix::{
+    mount::{MsFlags, mount},
+    sched::{CloneFlags, unshare},
+};
 
 use super::*;
 

@@ -2,10 +2,10 @@
 
 use std::{fs::File, thread, time::Instant};
 
+use awc_sys::fuse;
 use nix::fcntl::{PosixFadviseAdvice::POSIX_FADV_WILLNEED, posix_fadvise};
 
 use super::*;
-use awc_sys::fuse;
 
 #[test]
 fn a_failed_fetch_is_eio_and_is_not_remembered() {

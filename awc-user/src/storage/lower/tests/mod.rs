@@ -15,6 +15,7 @@ use std::{
     time::Duration,
 };
 
+use awc_snapshot::{BlockKind, BlockRef, BlockSource, Limits, Snapshot};
 use bytes::Bytes;
 use nix::{
     mount::{MntFlags, MsFlags, mount, umount, umount2},
@@ -28,7 +29,6 @@ use crate::{
     fd_store::FdStore,
     storage::store::{IfTaken, Store, StoreConfig, TenantStore, Upload},
 };
-use awc_snapshot::{BlockKind, BlockRef, BlockSource, Limits, Snapshot};
 
 const OWNER: Owner = Owner { uid: 7, gid: 8 };
 const NONE: Option<&str> = None;

@@ -2,11 +2,11 @@
 
 use std::{fs::File, os::unix::fs::MetadataExt};
 
+use awc_snapshot::SnapshotId;
 use nix::unistd::{Whence, lseek};
 
 use super::*;
 use crate::storage::lower::view::node_id_base;
-use awc_snapshot::SnapshotId;
 
 const TREE: &str = "mkdir -p a/b empty; seq 200000 >a/b/long; echo x >a/one; ln a/one two
     ln -s a/one link; mkfifo pipe; touch -d @-1.25 old; chmod 4750 old

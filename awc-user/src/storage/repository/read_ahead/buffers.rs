@@ -2,13 +2,13 @@
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
+use awc_snapshot::PackId;
 use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::segment::{Segment, covering};
 use crate::tenant::TenantId;
-use awc_snapshot::PackId;
 
 /// A buffer that has not been used within this time was a wrong guess.
 const LIFETIME: Duration = Duration::from_secs(10);

@@ -11,6 +11,7 @@ mod segment;
 
 use std::{collections::HashMap, ops::Range, sync::Arc, time::Duration};
 
+use awc_snapshot::{BlockRef, Buffer, PACK_BYTES, PackId};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::time::timeout;
@@ -23,7 +24,6 @@ use self::{
 };
 use super::Blocks;
 use crate::{storage::cache::Fetched, tenant::TenantId};
-use awc_snapshot::{BlockRef, Buffer, PACK_BYTES, PackId};
 
 const SEGMENTS_IN_A_PACK: u64 = PACK_BYTES as u64 / SEGMENT_BYTES;
 const SEGMENTS_IN_A_REQUEST: u64 = 4;

@@ -2,10 +2,9 @@
 
 use std::{collections::VecDeque, ops::Range, sync::Arc};
 
+use awc_snapshot::Buffer;
 use bytes::Bytes;
 use tokio::sync::SetOnce;
-
-use awc_snapshot::Buffer;
 
 pub(super) const LENGTH: usize = 1 << 20;
 pub(super) const SEGMENT_BYTES: u64 = LENGTH as u64;

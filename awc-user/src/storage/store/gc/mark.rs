@@ -2,6 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use awc_snapshot::{
+    BlockSource, Error, FormatError, Manifest, PackId, ReachablePacks, SnapshotId, UploadId,
+};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{GcOptions, GcReport, KeptSnapshot, REQUESTS_AT_ONCE};
@@ -11,9 +14,6 @@ use crate::storage::store::{
     lease::{millis, now},
     outcome::Outcome,
     pin::Pin,
-};
-use awc_snapshot::{
-    BlockSource, Error, FormatError, Manifest, PackId, ReachablePacks, SnapshotId, UploadId,
 };
 
 /// The objects that gc may delete.

@@ -42,6 +42,7 @@ mod mark;
 
 use std::{str::FromStr, time::Duration};
 
+use awc_snapshot::{BlockSource, Error, SnapshotId};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use self::mark::Garbage;
@@ -49,7 +50,6 @@ use super::{
     LeasePhase, Name, StoreError, TenantStore,
     key::{Key, MANIFESTS, PROFILES, RENEWALS},
 };
-use awc_snapshot::{BlockSource, Error, SnapshotId};
 
 const ATTEMPTS: usize = 5;
 const REQUESTS_AT_ONCE: usize = 8;

@@ -5,6 +5,8 @@
 
 use std::{fmt, time::Duration};
 
+use awc_snapshot::envelope;
+use awc_text::Visible;
 use bytes::Bytes;
 use zerocopy::{IntoBytes, little_endian::U64};
 
@@ -16,8 +18,6 @@ use crate::storage::store::{
     Name, StoreError, TenantStore,
     key::{Key, LEASES},
 };
-use awc_snapshot::envelope;
-use awc_text::Visible;
 
 const RENEWAL_MAGIC: [u8; 4] = *b"AWCR";
 

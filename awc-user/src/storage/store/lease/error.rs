@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use crate::storage::store::Name;
 use awc_text::Visible;
+
+use crate::storage::store::Name;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum LeaseError {

@@ -25,8 +25,9 @@ pub(crate) use self::{
     publish::Checkpoint,
     record::{LeasePhase, LeaseRecord, PaddedText, RequestKey, UpperToken},
 };
-use super::{Name, StoreError, TenantStore, pin::Pin};
 use awc_snapshot::SnapshotId;
+
+use super::{Name, StoreError, TenantStore, pin::Pin};
 
 #[derive(Clone, Debug)]
 pub(crate) struct LeaseSettings {

@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use awc_snapshot::{SnapshotId, UploadId};
 use futures_util::{StreamExt, stream};
 
 use super::{Lease, LeaseError, LeaseRecord, LeaseState, PaddedText, RequestKey, millis, now};
@@ -11,7 +12,6 @@ use crate::storage::store::{
     outcome::Outcome,
     pin::{Pin, PinDetails},
 };
-use awc_snapshot::{SnapshotId, UploadId};
 
 const READS_AT_ONCE: usize = 16;
 

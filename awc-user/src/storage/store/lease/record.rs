@@ -6,11 +6,11 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use awc_snapshot::{SnapshotId, envelope};
 use bytes::Bytes;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned, little_endian::U64};
 
 use crate::storage::store::{StoreError, key::random};
-use awc_snapshot::{SnapshotId, envelope};
 
 const MAGIC: [u8; 4] = *b"AWCL";
 

@@ -3,14 +3,14 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use rustix::{fs::XattrFlags, io::Errno};
-
-use super::{Error, Workspace, Workspaces};
-use crate::{storage::store::Name, tenant::TenantId};
 use awc_sys::{
     cgroup::{Hierarchy, descendants},
     mounts::MountTable,
 };
+use rustix::{fs::XattrFlags, io::Errno};
+
+use super::{Error, Workspace, Workspaces};
+use crate::{storage::store::Name, tenant::TenantId};
 
 impl Workspaces {
     /// Attaches or detaches `cgroup`, a path within the cgroup v2 mount. Returns all attachments.

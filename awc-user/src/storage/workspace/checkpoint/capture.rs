@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
+use awc_snapshot::{AbortCheck, Capture, Error::Source, Reuse, Sink, SnapshotId};
+
 use super::{CheckpointResult, Job};
 use crate::{
     fault,
-    storage::workspace::Error,
-    storage::workspace::checkpoint_file::{CheckpointFile, CheckpointHeader},
+    storage::workspace::{
+        Error,
+        checkpoint_file::{CheckpointFile, CheckpointHeader},
+    },
 };
-use awc_snapshot::{AbortCheck, Capture, Error::Source, Reuse, Sink, SnapshotId};
 
 /// A pass that read more than this took so long that another pass will shorten the freeze.
 const QUICK_PASS_BYTES: u64 = 16 << 20;

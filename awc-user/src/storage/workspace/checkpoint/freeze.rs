@@ -9,10 +9,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::Job;
-use crate::{quota::limits::FREEZE_TIMEOUT, storage::workspace::Error};
 use awc_sys::cgroup::{descendants, is_removed_error};
 use awc_text::Visible;
+
+use super::Job;
+use crate::{quota::limits::FREEZE_TIMEOUT, storage::workspace::Error};
 
 const FIRST_POLL: Duration = Duration::from_micros(100);
 const LONGEST_POLL: Duration = Duration::from_millis(10);

@@ -3,9 +3,11 @@
 use super::{CheckpointResult, Job};
 use crate::{
     fault,
-    storage::repository::Slot,
-    storage::store::{Checkpoint, Upload},
-    storage::workspace::{Error, Wait, checkpoint_file::CheckpointFile},
+    storage::{
+        repository::Slot,
+        store::{Checkpoint, Upload},
+        workspace::{Error, Wait, checkpoint_file::CheckpointFile},
+    },
 };
 
 impl Job<'_> {

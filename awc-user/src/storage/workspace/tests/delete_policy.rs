@@ -1,7 +1,10 @@
 use self::Query::{Check, Require};
 use crate::storage::workspace::delete_policy::{
-    DeleteScope, Fact, Fact::*, Facts, Requirement, Requirement::*, Trigger, Verdict, decide,
-    decide_without_record,
+    DeleteScope,
+    Fact::{self, *},
+    Facts,
+    Requirement::{self, *},
+    Trigger, Verdict, decide, decide_without_record,
 };
 
 const RM: Trigger = Trigger::Remove { discard: false };

@@ -1,7 +1,11 @@
 use std::rc::Rc;
 
 use crate::storage::workspace::{
-    lifecycle::{Event, Event::*, Lifecycle, Lifecycle::*, ListedState},
+    lifecycle::{
+        Event::{self, *},
+        Lifecycle::{self, *},
+        ListedState,
+    },
     record::MountIntent,
 };
 

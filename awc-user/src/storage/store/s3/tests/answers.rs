@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use awc_snapshot::{PackId, UploadId};
 use bytes::Bytes;
 
 use crate::storage::store::{
@@ -9,7 +10,6 @@ use crate::storage::store::{
     key::Key,
     mock::{Fault, MockS3},
 };
-use awc_snapshot::{PackId, UploadId};
 
 const IDLE: Duration = Duration::from_secs(2);
 
