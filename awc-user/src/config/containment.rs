@@ -29,11 +29,11 @@ pub(super) fn read(root: &Section<'_>, tenants: &[Tenant]) -> Result<Settings, I
 
 fn read_limits(section: &Section<'_>, inherited: &Limits) -> Result<Limits, Invalid> {
     let zero = "0 would stop every write; for no limit, remove this key";
-    let bound = |name, most: Option<u64>, inherited: &Option<UpperLimit>| {
+    let bound = |name, max: Option<u64>, inherited: &Option<UpperLimit>| {
         let key = section.key(name);
-        match most {
+        match max {
             Some(0) => Err(section.invalid(name, zero)),
-            Some(most) => Ok(Some(UpperLimit { max: most, key })),
+            Some(max) => Ok(Some(UpperLimit { max, key })),
             None => Ok(inherited.clone()),
         }
     };

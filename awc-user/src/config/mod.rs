@@ -128,7 +128,7 @@ impl Config {
         });
         let policy = read_policy(&pressure)?;
         let api = Api::read(&root.section("api")?)?;
-        let leasing = lease::read(root, api.key_retention)?;
+        let lease_timings = lease::read(root, api.key_retention)?;
         Ok(Self {
             repository: repository::read(root, &state_dir, &policy, &tenants)?,
             state: state::read(&root.section("state")?, &state_dir)?,
@@ -148,7 +148,7 @@ impl Config {
                 max_tenants: accounting.within("max_tenants", 256, 0..=10_000)?,
                 max_dirty_files: accounting.within("max_dirty_files", 1 << 18, dirty_files)?,
             },
-            workspaces: workspaces::read(root, &tenants, leasing)?,
+            workspaces: workspaces::read(root, &tenants, lease_timings)?,
             containment: containment::read(root, &tenants)?.into(),
             tenants: TenantTable::new(tenants, api_rate).into(),
             settings: Live::default(),

@@ -14,12 +14,11 @@ pub(super) fn read(section: &Section<'_>, state_dir: &Path) -> Result<Settings, 
         .lock_dir(state_dir.join("locks"));
     // This checks the guard's environment variables too, and its message names the one at fault.
     if let Err(error) = guard.resolve() {
-        return Err(
-            match error.to_string().to_lowercase().contains("deadline") {
-                true => section.invalid("disk_guard_deadline_ms", error),
-                false => section.invalid("disk_reserve_bytes", error),
-            },
-        );
+        let key = match error.to_string().to_lowercase().contains("deadline") {
+            true => "disk_guard_deadline_ms",
+            false => "disk_reserve_bytes",
+        };
+        return Err(section.invalid(key, error));
     }
     let least = 64 << 10;
     let wal_max_bytes = section.size("wal_max_bytes", 256 << 20, least..=1 << 40)?;

@@ -13,13 +13,13 @@ use crate::{
 pub(super) fn read(
     root: &Section<'_>,
     tenants: &[Tenant],
-    leasing: LeaseTimings,
+    lease_timings: LeaseTimings,
 ) -> Result<Settings, Invalid> {
     let cgroups = root.section("cgroups")?;
     let CgroupPath(cgroup_parent) = cgroups.or("parent", CgroupPath("awc".into()))?;
     let quota = root.section("quota")?;
-    let default = |most| CountLimit {
-        max: most,
+    let default = |max| CountLimit {
+        max,
         key: String::new(),
     };
     let host_mounts = read_count(&quota, "max_mounts_per_host", &default(256))?;
@@ -32,13 +32,13 @@ pub(super) fn read(
             key: String::new(),
         },
     };
-    let allowance = read_allowance(&quota, &defaults)?;
+    let limits = read_limits(&quota, &defaults)?;
     let entry = |(tenant, section): (&Tenant, Section<'_>)| {
         let entry = TenantSettings {
             uids: tenant.uids.clone(),
             cgroups: tenant.cgroups.clone(),
             freeze: tenant.freeze,
-            limits: read_allowance(&section, &allowance)?,
+            limits: read_limits(&section, &limits)?,
         };
         Ok((tenant.name.clone(), entry))
     };
@@ -47,9 +47,9 @@ pub(super) fn read(
         tenants: entries.collect::<Result<HashMap<_, _>, Invalid>>()?.into(),
         cgroup_parent,
         host_mounts,
-        leasing,
+        lease_timings,
         checkpointing: read_checkpointing(&root.section("checkpoint")?)?,
-        limits: allowance.into(),
+        limits: limits.into(),
     })
 }
 
@@ -61,10 +61,7 @@ fn read_checkpointing(section: &Section<'_>) -> Result<CheckpointSettings, Inval
     })
 }
 
-fn read_allowance(
-    section: &Section<'_>,
-    inherited: &TenantLimits,
-) -> Result<TenantLimits, Invalid> {
+fn read_limits(section: &Section<'_>, inherited: &TenantLimits) -> Result<TenantLimits, Invalid> {
     let rate_keys = ["max_mount_rate_per_second", "max_mount_burst"];
     Ok(TenantLimits {
         mounts: read_count(section, "max_mounts_per_tenant", &inherited.mounts)?,
@@ -78,9 +75,9 @@ fn read_count(
     name: &str,
     inherited: &CountLimit,
 ) -> Result<CountLimit, Invalid> {
-    let most: u32 = section.or(name, inherited.max.try_into().unwrap_or(0))?;
+    let max: u32 = section.or(name, inherited.max.try_into().unwrap_or(0))?;
     Ok(CountLimit {
-        max: if most == 0 { u64::MAX } else { most.into() },
+        max: if max == 0 { u64::MAX } else { max.into() },
         key: section.key_in_force(name, &inherited.key),
     })
 }

@@ -66,9 +66,8 @@ impl Discovery {
 
     fn scan(&mut self) -> io::Result<usize> {
         let table = self.mounts.read()?;
-        let (chosen, warnings) = self
-            .selector
-            .select(&table, |path| path.canonicalize().ok());
+        let resolve = |path: &Path| path.canonicalize().ok();
+        let (chosen, warnings) = self.selector.select(&table, resolve);
         let with_disks = |chosen: Chosen<'_>| Watched {
             volume: Volume {
                 mount: chosen.mount.clone(),
@@ -79,10 +78,8 @@ impl Discovery {
         };
         let watched: Vec<_> = chosen.into_iter().map(with_disks).collect();
         if let Some(observer) = &self.observer {
-            let volumes: Vec<_> = watched
-                .iter()
-                .map(|watched| watched.volume.clone())
-                .collect();
+            let volumes = watched.iter().map(|watched| watched.volume.clone());
+            let volumes: Vec<_> = volumes.collect();
             observer.watch(&volumes);
         }
         let probes = self.observer.as_ref().map(|observer| observer.probes());
@@ -134,19 +131,14 @@ impl Selector {
         if self.config.only.is_none() {
             let is_local =
                 |mount: &&Mount| !mount.device.is_anonymous() || mount.filesystem == "btrfs";
-            let local = table
-                .0
-                .iter()
-                .filter(is_local)
-                .filter(|mount| !mount.read_only);
+            let writable = table.0.iter().filter(|mount| !mount.read_only);
+            let local = writable.filter(is_local);
             wanted.extend(local.map(|mount| (mount.device, Reserve::default())));
         }
         for path in self.config.only.iter().flatten() {
             let Some(mount) = resolve(path).and_then(|path| table.containing(&path)) else {
-                skip(
-                    path,
-                    "it does not exist; create it, or take it out of pressure.volumes",
-                );
+                let why = "it does not exist; create it, or take it out of pressure.volumes";
+                skip(path, why);
                 continue;
             };
             let deepest = self.deepest.entry(path.clone()).or_default();
@@ -162,15 +154,12 @@ impl Selector {
         for (path, reserve) in &self.config.reserves {
             let at_point =
                 |path: PathBuf| table.containing(&path).filter(|mount| mount.point == path);
-            match resolve(path)
-                .and_then(at_point)
-                .filter(|mount| !mount.read_only)
-            {
+            let misplaced =
+                "a [[volumes]] entry needs a writable filesystem mounted at exactly its path";
+            let mount = resolve(path).and_then(at_point);
+            match mount.filter(|mount| !mount.read_only) {
                 Some(mount) => drop(wanted.insert(mount.device, *reserve)),
-                None => skip(
-                    path,
-                    "a [[volumes]] entry needs a writable filesystem mounted at exactly its path",
-                ),
+                None => skip(path, misplaced),
             }
         }
         let state_dir = self.state_dir.ancestors().find_map(&resolve);
@@ -189,11 +178,8 @@ impl Selector {
         }
 
         let choose = |(device, reserve)| {
-            let mut mounts: Vec<_> = table
-                .0
-                .iter()
-                .filter(|mount| mount.device == device)
-                .collect();
+            let mounts = table.0.iter().filter(|mount| mount.device == device);
+            let mut mounts: Vec<_> = mounts.collect();
             let is_new = |mount: &Mount| self.named.get(&device) != Some(&mount.id);
             mounts.sort_by_key(|mount| (is_new(mount), mount.root.as_os_str().len()));
             Some(Chosen {
@@ -205,10 +191,8 @@ impl Selector {
         let mut chosen: Vec<_> = wanted.into_iter().filter_map(choose).collect();
         // The probes measure only the first 256 volumes, so the state volume goes first.
         chosen.sort_by_key(|chosen| !chosen.holds_state);
-        self.named = chosen
-            .iter()
-            .map(|chosen| (chosen.mount.device, chosen.mount.id))
-            .collect();
+        let mounts = chosen.iter().map(|chosen| chosen.mount);
+        self.named = mounts.map(|mount| (mount.device, mount.id)).collect();
         (chosen, warnings)
     }
 }
@@ -231,10 +215,8 @@ mod tests {
         let table = MountTable::parse(table.as_bytes());
         let (chosen, _) = selector.select(&table, |path| Some(path.into()));
         let describe = |chosen: &Chosen<'_>| {
-            (
-                chosen.mount.point.display().to_string(),
-                chosen.reserve.bytes,
-            )
+            let point = chosen.mount.point.display().to_string();
+            (point, chosen.reserve.bytes)
         };
         chosen.iter().map(describe).collect()
     }
@@ -253,14 +235,9 @@ mod tests {
             ..Volumes::default()
         };
         let mut selector = Selector::new("/var/lib/awc".into(), config);
-        assert_eq!(
-            watched(&mut selector, &[HOST, DATA].concat()),
-            [
-                ("/".into(), Some(7)),
-                ("/home".into(), None),
-                ("/data".into(), None)
-            ]
-        );
+        let expected = [("/", Some(7)), ("/home", None), ("/data", None)];
+        let expected = expected.map(|(point, reserve)| (point.to_owned(), reserve));
+        assert_eq!(watched(&mut selector, &[HOST, DATA].concat()), expected);
     }
 
     #[test]

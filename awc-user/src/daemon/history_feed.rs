@@ -27,10 +27,8 @@ pub(super) struct HistoryFeed {
 
 impl HistoryFeed {
     pub(super) fn start(host: Arc<Host>) -> Self {
-        let (mut tracker, sample) = (
-            IncidentTracker::new(host.history.recorder.clone()),
-            sample(&host),
-        );
+        let mut tracker = IncidentTracker::new(host.history.recorder.clone());
+        let sample = sample(&host);
         (host.history).set_usage_baseline(readings::totals(&host, &sample.tenants));
         tracker.observe(&sample, &[]);
         let this = Self {
@@ -43,9 +41,7 @@ impl HistoryFeed {
 
     /// Ends the calls that are waiting, and records the tenants' last counters.
     pub(super) async fn stop(&self) {
-        let Host {
-            history, admission, ..
-        } = &*self.host;
+        let (history, admission) = (&self.host.history, &self.host.admission);
         // Setting fails only if it is set already.
         let _ = history.stopping.set(());
         let told = async {
@@ -56,7 +52,7 @@ impl HistoryFeed {
         if timeout(WAITERS_TIMEOUT, told).await.is_err() {
             tracing::warn!("some clients are still waiting, and are cut off");
         }
-        self.look(true).await;
+        self.feed(true).await;
         history.recorder.flush(STOP_TIMEOUT).await;
     }
 
@@ -64,15 +60,15 @@ impl HistoryFeed {
         let mut recent = self.host.transitions.clone();
         loop {
             recent.mark_unchanged();
-            let pause = self.look(false).await;
+            let pause = self.feed(false).await;
             drop(timeout(pause, recent.changed()).await);
         }
     }
 
     /// Returns how long to wait before the next call.
-    async fn look(&self, is_last: bool) -> Duration {
+    async fn feed(&self, is_last: bool) -> Duration {
         let Self { host, tracker } = self.clone();
-        let look = move || {
+        let feed = move || {
             let (tracker, seen) = &mut *tracker.lock();
             let changes: Vec<_> = {
                 let recent = host.transitions.borrow();
@@ -85,7 +81,7 @@ impl HistoryFeed {
             (host.history).roll_up(|| readings::totals(&host, &sample.tenants), is_last);
             pause
         };
-        (spawn_blocking(look).await).unwrap_or(Duration::from_secs(1))
+        (spawn_blocking(feed).await).unwrap_or(Duration::from_secs(1))
     }
 }
 

@@ -46,9 +46,8 @@ use self::{
     api_socket::ApiSocket,
     discovery::{Discovery, Selector},
     history_feed::HistoryFeed,
-    monitor::{Event, Monitor, Wiring},
+    monitor::{Dependencies, Event, Monitor},
     sampler::SamplerTask,
-    state_dir::Signals,
     takeover::Takeover,
 };
 use crate::{
@@ -108,12 +107,9 @@ async fn run(
     raise_descriptor_limit()?;
     let (report, report_watch) = watch::channel(Arc::default());
     let (database, state) = DatabaseMonitor::new(config.state.clone());
-    let Signals {
-        claimed,
-        held,
-        mut failed,
-    } = state_dir::start(config.state_dir.clone(), database, report_watch.clone())?;
-    if let Ok(Err(_)) = timeout(DISK_WAIT, claimed).await {
+    let signals = state_dir::start(config.state_dir.clone(), database, report_watch.clone())?;
+    let (held, mut failed) = (signals.held, signals.failed);
+    if let Ok(Err(_)) = timeout(DISK_WAIT, signals.claimed).await {
         return Err(failed.await.map_err(io::Error::other)?.into());
     }
     let exporter = metrics::install_exporter()?;
@@ -202,12 +198,11 @@ async fn start_threads(
         Ok((observer, rings)) => {
             let (observer, events, sampler) = (Arc::new(observer), events.clone(), sampler.clone());
             // Sending cannot fail, because neither receiver is ever dropped.
-            observer
-                .clone()
-                .listen(rings, move |wake_up| match wake_up {
-                    WakeUp::Volume(device) => drop(events.send(Event::BudgetSpent(device))),
-                    WakeUp::Accounting => drop(sampler.send(SamplerTask::Sample)),
-                })?;
+            let forward = move |wake_up| match wake_up {
+                WakeUp::Volume(device) => drop(events.send(Event::BudgetSpent(device))),
+                WakeUp::Accounting => drop(sampler.send(SamplerTask::Sample)),
+            };
+            observer.clone().listen(rings, forward)?;
             Some(observer)
         }
         Err(probes) => {
@@ -217,7 +212,7 @@ async fn start_threads(
     };
 
     let to_monitor = events.clone();
-    let containment = Containment::start(containment::Wiring {
+    let containment = Containment::start(containment::Dependencies {
         settings: config.containment.clone(),
         state_dir: config.state_dir.clone(),
         uppers: Arc::new(WorkspaceRoot::new(&config.state_dir)),
@@ -227,7 +222,7 @@ async fn start_threads(
         recorder: recorder.clone(),
         read_again: Box::new(move |device| drop(to_monitor.send(Event::BudgetSpent(device)))),
     })?;
-    let monitor = Monitor::new(Wiring {
+    let monitor = Monitor::new(Dependencies {
         containment: containment.clone(),
         policy: config.policy.clone(),
         poll_interval: config.poll_interval,
@@ -255,7 +250,7 @@ async fn start_threads(
     let all_read = report_watch.wait_for(|report| report.volumes.len() >= found);
     drop(timeout(FIRST_READINGS, all_read).await);
 
-    let wiring = workspace::Wiring {
+    let deps = workspace::Dependencies {
         settings: config.workspaces.clone(),
         state_dir: config.state_dir.clone(),
         repository: repository.clone(),
@@ -263,7 +258,7 @@ async fn start_threads(
         observer: observer.clone(),
     };
     Ok(Host {
-        workspaces: workspace::WorkspacesHandle::start(wiring, takeover.lowers.clone()),
+        workspaces: workspace::WorkspacesHandle::start(deps, takeover.lowers.clone()),
         repository,
         containment,
         reload_warning: Default::default(),

@@ -43,7 +43,7 @@ pub(super) enum Event {
     },
 }
 
-pub(super) struct Wiring {
+pub(super) struct Dependencies {
     pub policy: Policy,
     pub poll_interval: Duration,
     pub observer: Option<Arc<Observer>>,
@@ -55,7 +55,7 @@ pub(super) struct Wiring {
 }
 
 pub(super) struct Monitor {
-    wiring: Wiring,
+    deps: Dependencies,
     volumes: BTreeMap<DeviceNumber, VolumeMonitor>,
     transitions: u64,
     ticked_at: Duration,
@@ -64,9 +64,9 @@ pub(super) struct Monitor {
 }
 
 impl Monitor {
-    pub(super) fn new(wiring: Wiring) -> Self {
+    pub(super) fn new(deps: Dependencies) -> Self {
         Self {
-            wiring,
+            deps,
             volumes: BTreeMap::new(),
             transitions: 0,
             ticked_at: monotonic(),
@@ -95,11 +95,11 @@ impl Monitor {
                 self.set_volumes(watched);
                 self.tick();
             }
-            Event::BudgetSpent(device) => self
-                .volumes
-                .get(&device)
-                .into_iter()
-                .for_each(|volume| volume.reader.wake()),
+            Event::BudgetSpent(device) => {
+                if let Some(volume) = self.volumes.get(&device) {
+                    volume.reader.wake();
+                }
+            }
             Event::Reading {
                 device,
                 mount,
@@ -113,12 +113,12 @@ impl Monitor {
                 };
                 let is_first = !volume.has_answered();
                 volume.record_space(at, reading);
-                if let Some(observer) = &self.wiring.observer {
+                if let Some(observer) = &self.deps.observer {
                     observer.wake_after(device, volume.budget());
                 }
                 let has_changed = self.step(device);
                 if let Some(reading) = self.volumes[&device].for_containment() {
-                    self.wiring.containment.note_reading(reading);
+                    self.deps.containment.note_reading(reading);
                 }
                 if has_changed || is_first {
                     self.publish();
@@ -133,11 +133,8 @@ impl Monitor {
             let mount = &watched.volume.mount;
             let device = mount.device;
             let reader = || {
-                SpaceReader::start(
-                    mount.clone(),
-                    self.wiring.poll_interval,
-                    self.wiring.events.clone(),
-                )
+                let interval = self.deps.poll_interval;
+                SpaceReader::start(mount.clone(), interval, self.deps.events.clone())
             };
             let volume = match before.remove(&device) {
                 Some(known) if known.watched.volume.mount == *mount => Ok(known),
@@ -158,7 +155,7 @@ impl Monitor {
                 }
             }
         }
-        (self.wiring.containment).set_volumes(self.volumes.keys().copied().collect());
+        (self.deps.containment).set_volumes(self.volumes.keys().copied().collect());
         for gone in before.values() {
             tracing::info!(volume = ?gone.watched.volume.mount.point, "no longer watching");
         }
@@ -177,24 +174,18 @@ impl Monitor {
         });
         self.psi_total = total;
 
-        let volumes: Vec<_> = self
-            .volumes
-            .values()
-            .map(|volume| &volume.watched.volume)
-            .collect();
-        let moments = match &self.wiring.observer {
-            Some(observer) => observer.stall_samples(&volumes, self.wiring.policy.stall_threshold),
+        let volumes = self.volumes.values();
+        let volumes: Vec<_> = volumes.map(|volume| &volume.watched.volume).collect();
+        let samples = match &self.deps.observer {
+            Some(observer) => observer.stall_samples(&volumes, self.deps.policy.stall_threshold),
             None => vec![None; volumes.len()],
         };
-        if moments
-            .iter()
-            .flatten()
-            .any(|&moment| moment != StallSample::default())
-        {
+        let mut taken = samples.iter().flatten();
+        if taken.any(|&sample| sample != StallSample::default()) {
             self.fast_until = now + WINDOW;
         }
-        for (volume, moment) in self.volumes.values_mut().zip(moments) {
-            volume.record_stall(&self.wiring.policy, now, elapsed, moment, psi);
+        for (volume, sample) in self.volumes.values_mut().zip(samples) {
+            volume.record_stall(&self.deps.policy, now, elapsed, sample, psi);
         }
         for device in self.volumes.keys().copied().collect::<Vec<_>>() {
             self.step(device);
@@ -206,37 +197,35 @@ impl Monitor {
     fn step(&mut self, device: DeviceNumber) -> bool {
         let volume = self.volumes.get_mut(&device);
         let Some(transition) =
-            volume.and_then(|volume| volume.step(&self.wiring.policy, monotonic()))
+            volume.and_then(|volume| volume.step(&self.deps.policy, monotonic()))
         else {
             return false;
         };
         self.transitions += 1;
         // Sending cannot fail, because the sampler's thread never ends.
-        let _ = self.wiring.sampler.send(SamplerTask::Record(transition));
+        let _ = self.deps.sampler.send(SamplerTask::Record(transition));
         true
     }
 
     fn publish(&self) {
         let now = monotonic();
         let is_overdue = |read_at| {
-            now.saturating_sub(read_at) > self.wiring.poll_interval + Duration::from_secs(2)
+            now.saturating_sub(read_at) > self.deps.poll_interval + Duration::from_secs(2)
         };
         let report = |(&device, volume): (&DeviceNumber, &VolumeMonitor)| {
-            let observer = self.wiring.observer.as_ref();
-            volume.report(
-                is_overdue,
-                observer.is_some_and(|observer| !observer.measures(device)),
-            )
+            let observer = self.deps.observer.as_ref();
+            let is_unmeasured = observer.is_some_and(|observer| !observer.measures(device));
+            volume.report(is_overdue, is_unmeasured)
         };
         let mut volumes: Vec<_> = self.volumes.iter().filter_map(report).collect();
         volumes.sort_by(|a, b| a.path.cmp(&b.path));
-        let silent = (self.volumes.values()).filter(|volume| volume.is_silent(is_overdue));
+        let hung = (self.volumes.values()).filter(|volume| volume.is_unresponsive(is_overdue));
         let report = Arc::new(Report {
             volumes,
-            unresponsive: silent.map(|volume| volume.watched.volume.path()).collect(),
+            unresponsive: hung.map(|volume| volume.watched.volume.path()).collect(),
             transitions: self.transitions,
         });
-        self.wiring.report.send_if_modified(|shown| {
+        self.deps.report.send_if_modified(|shown| {
             let earlier = std::mem::replace(shown, report);
             shown.should_wake_watchers(&earlier)
         });

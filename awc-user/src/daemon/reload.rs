@@ -10,10 +10,8 @@ use crate::{config::Config, service::Host};
 const METRIC: &str = "awc_config_reloads_total";
 
 pub(super) async fn on_hangup(mut hangups: Signal, file: Option<PathBuf>, host: Arc<Host>) {
-    metrics::describe_counter!(
-        METRIC,
-        "Times that the config was read again, by what came of it."
-    );
+    let help = "Times that the config was read again, by what came of it.";
+    metrics::describe_counter!(METRIC, help);
     let [applied, refused] =
         ["applied", "refused"].map(|outcome| metrics::counter!(METRIC, "outcome" => outcome));
     while hangups.recv().await.is_some() {

@@ -55,9 +55,8 @@ fn log(transition: &Transition) {
     let Transition {
         volume, from, to, ..
     } = transition;
-    let cause = transition
-        .cause
-        .map_or_else(|| "recovered".into(), |cause| cause.to_string());
+    let cause = transition.cause.map(|cause| cause.to_string());
+    let cause = cause.unwrap_or_else(|| "recovered".into());
     let writers = transition.top_writers.iter();
     let writers: Vec<_> = writers
         .map(|(name, bytes)| format!("{} {}", Visible(name), Bytes(*bytes)))

@@ -51,19 +51,19 @@ impl Takeover {
         let (is_held, served) = (*held.borrow(), takeover.lowers.clone());
         let task = tokio::spawn(async move {
             held.wait_for(|&held| held).await.ok()?;
-            let gathering = spawn_blocking(move || {
+            let finding = spawn_blocking(move || {
                 let dir = site.state_dir.join("lowers");
                 fd_store.take_over(site);
                 InheritedConnections::find(dir, fd_store)
             });
-            let inheritance = gathering.await.ok()?;
+            let inherited = finding.await.ok()?;
             // Reads of inherited mounts wait until the store opens, because otherwise they would fail.
-            while !inheritance.is_empty() && !repository.is_open().await {
+            while !inherited.is_empty() && !repository.is_open().await {
                 sleep(DISK_WAIT).await;
             }
             let serving = spawn_blocking(move || {
                 let runtime = Handle::current();
-                inheritance
+                inherited
                     .serve(|tenant, manifest| runtime.block_on(repository.reopen(tenant, manifest)))
             });
             served.set(serving.await.ok()?.into()).ok()
@@ -79,12 +79,12 @@ impl Takeover {
         let task = tokio::spawn(async move {
             lowers.wait().await;
             let carry = move || {
-                let memo = match fd_store.get(COUNTERS) {
+                let memfd = match fd_store.get(COUNTERS) {
                     Some(file) => AtomicMemfd::open(file),
                     None => AtomicMemfd::new("awc-counters")
                         .inspect(|new| fd_store.keep(COUNTERS, new.file()))?,
                 };
-                observer.restore_totals(memo);
+                observer.restore_totals(memfd);
                 io::Result::Ok(())
             };
             if let Ok(Err(error)) = spawn_blocking(carry).await {

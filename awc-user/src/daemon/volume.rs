@@ -64,25 +64,25 @@ impl VolumeMonitor {
         }
     }
 
-    /// Counts the volume as stalled for all of `elapsed` if it is stalled at this `moment`.
+    /// Counts the volume as stalled for all of `elapsed` if it is stalled in this `sample`.
     pub(super) fn record_stall(
         &mut self,
         policy: &Policy,
         now: Duration,
         elapsed: Duration,
-        moment: Option<StallSample>,
+        sample: Option<StallSample>,
         psi: Option<Stalled>,
     ) {
         let during = |is_stalled| if is_stalled { elapsed } else { Duration::ZERO };
-        let probe = moment.map(|moment| Stalled {
-            some: during(moment.some),
-            full: during(moment.full),
+        let probe = sample.map(|sample| Stalled {
+            some: during(sample.some),
+            full: during(sample.full),
         });
         // The host's disks say nothing about a filesystem that is on none of them.
         let is_on_disk = !self.watched.volume.stack.disks.is_empty();
         let psi =
             psi.filter(|_| is_on_disk || policy.stall_source == StallSource::Only(Source::Psi));
-        let long_wait = moment.is_some_and(|moment| moment.long_wait);
+        let long_wait = sample.is_some_and(|sample| sample.long_wait);
         self.meter
             .record(policy.stall_source, now, probe, long_wait, psi);
     }
@@ -136,7 +136,7 @@ impl VolumeMonitor {
         self.reading.is_some() || self.failure.is_some()
     }
 
-    pub(super) fn is_silent(&self, is_overdue: impl Fn(Duration) -> bool) -> bool {
+    pub(super) fn is_unresponsive(&self, is_overdue: impl Fn(Duration) -> bool) -> bool {
         self.reading.is_none() && is_overdue(self.watched_since)
     }
 
@@ -150,47 +150,30 @@ impl VolumeMonitor {
         let stalls = self.meter.stalls();
         let mut notes = Vec::new();
         let mut note = |applies: bool, text: &str| notes.extend(applies.then(|| text.to_owned()));
-        note(
-            space.inodes.is_none(),
-            "it reports no inode total, so inodes do not raise its level",
-        );
-        note(
-            stalls.is_empty(),
-            "nothing measures its stall, so stall does not raise its level",
-        );
-        note(
-            volume.stack.disks.is_empty(),
-            "it is not on a block device, so writes to it are not charged to tenants",
-        );
-        note(
-            is_unmeasured,
-            "the probes measure 256 volumes and this is not one; list fewer in pressure.volumes",
-        );
-        note(
-            self.failure.is_none() && is_overdue(read_at),
-            "it has stopped answering statvfs; free space is the last known",
-        );
-        notes.extend(
-            self.failure
-                .as_ref()
-                .map(|error| format!("free space is the last known: {error}")),
-        );
-        let disorder = self.watched.reserve.resolve(space.total_bytes).err();
-        notes.extend(
-            disorder.map(|disorder| {
-                format!("its thresholds follow from its reserve alone: {disorder}")
-            }),
-        );
+        let text = "it reports no inode total, so inodes do not raise its level";
+        note(space.inodes.is_none(), text);
+        let text = "nothing measures its stall, so stall does not raise its level";
+        note(stalls.is_empty(), text);
+        let text = "it is not on a block device, so writes to it are not charged to tenants";
+        note(volume.stack.disks.is_empty(), text);
+        let text =
+            "the probes measure 256 volumes and this is not one; list fewer in pressure.volumes";
+        note(is_unmeasured, text);
+        let text = "it has stopped answering statvfs; free space is the last known";
+        note(self.failure.is_none() && is_overdue(read_at), text);
+        let failure = self.failure.as_ref();
+        notes.extend(failure.map(|error| format!("free space is the last known: {error}")));
+        if let Err(disorder) = self.watched.reserve.resolve(space.total_bytes) {
+            notes.push(format!(
+                "its thresholds follow from its reserve alone: {disorder}"
+            ));
+        }
+        let disks = volume.stack.disks.iter();
         Some(VolumeReport {
             path: volume.path(),
             device: volume.mount.device,
             filesystem: volume.mount.filesystem.clone(),
-            disks: volume
-                .stack
-                .disks
-                .iter()
-                .map(|disk| disk.name.clone())
-                .collect(),
+            disks: disks.map(|disk| disk.name.clone()).collect(),
             holds_state: self.watched.holds_state,
             level: self.ladder.level(),
             cause: self.ladder.cause(),

@@ -77,12 +77,8 @@ impl Records {
         let mut keep = |error: Option<_>| messages.extend(error.as_ref().map(ToString::to_string));
         keep(store.resolve("base").await.err());
         keep(store.is_published(self.base).await.err());
-        keep(
-            lease
-                .published_with_key(&RequestKey::new("key", b""))
-                .await
-                .err(),
-        );
+        let key = RequestKey::new("key", b"");
+        keep(lease.published_with_key(&key).await.err());
         match lease.chain().status().await {
             Ok(Some(status)) => {
                 keep(lease.chain().check_free(status.record).await.err());

@@ -41,7 +41,7 @@ pub(crate) struct HostSample {
 pub(crate) struct IncidentData {
     pub volume: String,
     #[serde(flatten)]
-    pub fact: IncidentDetail,
+    pub detail: IncidentDetail,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -174,7 +174,7 @@ impl VolumeRecorder<'_> {
         let because = cause.as_deref().unwrap_or("recovered");
         let message = format!("{}: {}: {because}", change.volume, change.to);
         let earlier = lead_up.iter().filter(|past| past.at < at);
-        let fact = IncidentDetail::Level {
+        let detail = IncidentDetail::Level {
             from: change.from,
             to: change.to,
             cause,
@@ -184,7 +184,7 @@ impl VolumeRecorder<'_> {
             at_start: !state.was_normal && state.incident.is_none(),
             lead_up: earlier.map(|past| (past.at, past.free_bytes)).collect(),
         };
-        let record = self.new_record(HOST, "level", &message, fact);
+        let record = self.new_record(HOST, "level", &message, detail);
         self.recorder.record(Record { at, ..record });
         if change.to == Level::Normal {
             (state.incident, state.was_normal) = (None, true);
@@ -204,11 +204,11 @@ impl VolumeRecorder<'_> {
         let has_moved = free_bytes.abs_diff(recorded.free_bytes) >= MIN_CHANGE_BYTES;
         if has_moved || evicted_bytes > 0 || has_run_out {
             let message = format!("{}: {} free", self.volume.path, Bytes(free_bytes));
-            let fact = IncidentDetail::Space {
+            let detail = IncidentDetail::Space {
                 free_bytes,
                 evicted_bytes,
             };
-            let record = self.new_record(HOST, "space", &message, fact);
+            let record = self.new_record(HOST, "space", &message, detail);
             self.recorder.record(record);
             (recorded.free_bytes, recorded.evicted_bytes) = (free_bytes, evicted);
         }
@@ -237,8 +237,8 @@ impl VolumeRecorder<'_> {
             let message = format!("{}: wrote {}", self.volume.path, Bytes(bytes));
 
             let files = files.collect();
-            let fact = IncidentDetail::Writer { bytes, files };
-            let record = self.new_record(&tenant.name, "wrote", &message, fact);
+            let detail = IncidentDetail::Writer { bytes, files };
+            let record = self.new_record(&tenant.name, "wrote", &message, detail);
             self.recorder.record(record);
             recorded.written.insert(tenant.name.clone(), written);
         }
@@ -273,9 +273,9 @@ impl VolumeRecorder<'_> {
         tenant: &str,
         action: &str,
         message: &str,
-        fact: IncidentDetail,
+        detail: IncidentDetail,
     ) -> Record {
         let volume = self.volume.path.to_string();
-        Record::new(tenant, Kind::Incident, action, message).data(IncidentData { volume, fact })
+        Record::new(tenant, Kind::Incident, action, message).data(IncidentData { volume, detail })
     }
 }

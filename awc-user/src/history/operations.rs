@@ -191,12 +191,8 @@ impl Operation {
 
 impl Drop for Operation {
     fn drop(&mut self) {
-        self.end(
-            Kind::Error,
-            OperationState::Interrupted,
-            "interrupted",
-            &json!(null),
-        );
+        let state = OperationState::Interrupted;
+        self.end(Kind::Error, state, "interrupted", &json!(null));
     }
 }
 
@@ -214,9 +210,7 @@ mod tests {
         operation.succeed(&json!({"bytes": 1}));
         let last = recorder.lock().queue.after(0).last().unwrap().clone();
         let OperationData { state, .. } = serde_json::from_str(&last.data).unwrap();
-        assert_eq!(
-            (last.kind, state),
-            (Kind::Operation, OperationState::Succeeded)
-        );
+        assert_eq!(last.kind, Kind::Operation);
+        assert_eq!(state, OperationState::Succeeded);
     }
 }

@@ -88,10 +88,8 @@ impl Fixture {
 #[test]
 fn a_cursor_is_told_only_if_it_fell_behind() {
     on_both_backends("history.max_messages = 3", |fixture| {
-        let (own, other) = (
-            fixture.add("a", Kind::Note, 5),
-            fixture.add("b", Kind::Note, 2),
-        );
+        let own = fixture.add("a", Kind::Note, 5);
+        let other = fixture.add("b", Kind::Note, 2);
         fixture.commit();
         assert_eq!(fixture.read("a", own[0]), (own[2..].to_vec(), true));
         assert_eq!(fixture.read("a", own[1]), (own[2..].to_vec(), false));

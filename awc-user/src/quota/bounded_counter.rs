@@ -99,8 +99,8 @@ impl<K: Hash + Eq + Clone> BoundedCounter<K> {
         all.into_iter().chain([(self.each.0, most)]).collect()
     }
 
-    /// Returns the [index](Held::number) of each key that `is_shown` accepts.
-    pub(crate) fn numbers(&self, is_shown: impl Fn(&K) -> bool) -> Vec<usize> {
+    /// Returns the [index](CounterGuard::index) of each key that `is_shown` accepts.
+    pub(crate) fn indexes(&self, is_shown: impl Fn(&K) -> bool) -> Vec<usize> {
         let counts = self.counts.lock();
         let shown = counts.holders.iter().filter(|(key, _)| is_shown(key));
         shown.map(|(_, holder)| holder.index).collect()
@@ -108,8 +108,8 @@ impl<K: Hash + Eq + Clone> BoundedCounter<K> {
 }
 
 impl<K: Hash + Eq> CounterGuard<K> {
-    /// Returns a small index that no other key has while this permit's key holds any permit.
-    pub(crate) fn number(&self) -> usize {
+    /// Returns a small index that no other key has while this guard's key holds any guard.
+    pub(crate) fn index(&self) -> usize {
         self.index
     }
 }
@@ -152,17 +152,15 @@ mod tests {
     }
 
     #[test]
-    fn a_number_is_reused_only_once_its_key_holds_nothing() {
+    fn an_index_is_reused_only_once_its_key_holds_nothing() {
         let counter = BoundedCounter::new((TENANT_WAITERS, 9), None);
         let claim = |key| counter.claim(&key, 1).unwrap();
         let (first, again, other) = (claim('a'), claim('a'), claim('b'));
-        assert_eq!(
-            [&first, &again, &other].map(CounterGuard::number),
-            [0, 0, 1]
-        );
+        let indexes = [&first, &again, &other].map(CounterGuard::index);
+        assert_eq!(indexes, [0, 0, 1]);
         drop(first);
         let third = claim('c');
         drop(again);
-        assert_eq!([&third, &claim('d')].map(CounterGuard::number), [2, 0]);
+        assert_eq!([&third, &claim('d')].map(CounterGuard::index), [2, 0]);
     }
 }

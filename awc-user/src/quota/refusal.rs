@@ -130,24 +130,24 @@ impl Refusal {
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let facts = self.info();
+        let info = self.info();
         // Bytes are shown exactly, because one byte over a limit would round to the limit.
-        let show = |number| match facts.limit.unit {
+        let show = |number| match info.limit.unit {
             Unit::Bytes => format!("{number} bytes"),
             unit => unit.show(number),
         };
-        let (observed, value) = (show(&facts.observed), show(&facts.value));
-        let of = facts.limit.of;
+        let (observed, value) = (show(&info.observed), show(&info.value));
+        let of = info.limit.of;
         write!(f, "{of}: {observed}, and the limit is {value}")?;
-        if let Some(note) = &facts.note {
+        if let Some(note) = &info.note {
             write!(f, " ({note})")?;
         }
-        let advice = match facts.class {
+        let advice = match info.class {
             Class::Capacity { .. } => "try again later",
             Class::Structural => "make it smaller",
             Class::TooSlow => "send it without pausing",
         };
-        write!(f, "; {advice}, or {} {}", facts.remedy, facts.key)
+        write!(f, "; {advice}, or {} {}", info.remedy, info.key)
     }
 }
 

@@ -48,6 +48,7 @@ fn status(host: &Host, scope: &Scope) -> wire::Cache {
 
 pub(crate) fn tenant(own: &TenantStatus, status: &Status) -> wire::TenantCache {
     let counters = own.counters;
+    let stored = status.store_written_bytes.get(&own.tenant);
     let pins = own.pins.iter().map(|pin| wire::Pin {
         name: pin.name.clone(),
         bytes: pin.size.bytes,
@@ -67,11 +68,7 @@ pub(crate) fn tenant(own: &TenantStatus, status: &Status) -> wire::TenantCache {
         fetched_bytes: counters.fetched.bytes,
         evicted_bytes: counters.evicted.bytes,
         cache_written_bytes: counters.written_bytes,
-        store_written_bytes: status
-            .store_written_bytes
-            .get(&own.tenant)
-            .copied()
-            .unwrap_or(0),
+        store_written_bytes: stored.copied().unwrap_or(0),
     }
 }
 

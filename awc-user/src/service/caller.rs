@@ -70,7 +70,7 @@ impl Caller {
             (Self::Operator, Some(tenant)) => Ok(Scope::Only(vec![tenant])),
             (Self::Tenant { name, .. }, Some(other)) if other != name.as_str() => {
                 Err(Code::PermissionDenied.error(format!(
-                    "you are the tenant {name}, and only root can act for another; leave out --tenant"
+                    "you are the tenant {name}, and only root can act for another; name no other tenant, or use sudo"
                 )))
             }
             (Self::Tenant { name, uid }, _) => {

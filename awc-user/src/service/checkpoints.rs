@@ -29,12 +29,11 @@ pub(crate) async fn checkpoint(
     call.change(rules::CHECKPOINT, subject, async move |context| {
         let (tenant, name, ticket) = (context.tenant()?, parse_name(&name)?, context.ticket);
         if save.keep_head && save.name.is_none() {
-            return Err(Error::invalid(
-                "a checkpoint that keeps the head needs a name; give one",
-            ));
+            let advice = "a checkpoint that keeps the head needs a name; give one";
+            return Err(Error::invalid(advice));
         }
         let snapshot_name = save.name.as_deref().map(parse_name).transpose()?;
-        let order = CheckpointRequest {
+        let request = CheckpointRequest {
             name: snapshot_name.map(|name| (name, if_taken(save.replace))),
             moves_head: !save.keep_head,
             progress: Box::new(ticket.progress()),
@@ -50,12 +49,9 @@ pub(crate) async fn checkpoint(
         let advice =
             format!("`awc export {name} -o FILE` saves it all, and needs no space on this volume");
         let workspaces = host.workspaces.ready().await?;
-        let checkpoint = move || workspaces.checkpoint(&tenant, &name, &order, on_start);
-        match ticket
-            .blocking(checkpoint)
-            .await?
-            .map_err(|error| error.recover_refusal())
-        {
+        let checkpoint = move || workspaces.checkpoint(&tenant, &name, &request, on_start);
+        let outcome = ticket.blocking(checkpoint).await?;
+        match outcome.map_err(|error| error.recover_refusal()) {
             Ok(receipt) => Ok(receipt.into()),
             Err(error) if export_would_work(&error) => Err(Error::from(error).with_advice(&advice)),
             Err(error) => Err(error.into()),

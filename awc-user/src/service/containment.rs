@@ -25,10 +25,8 @@ const FRESH_FIGURES: Duration = Duration::from_secs(10);
 
 pub(crate) async fn show(host: Arc<Host>, call: Call) -> Result<Overview> {
     call.read(rules::SHOW_CONTAINMENT, async |context| {
-        Ok(overview(
-            &*host.containment.recovered().await,
-            &context.scope,
-        ))
+        let report = host.containment.recovered().await;
+        Ok(overview(&*report, &context.scope))
     })
     .await
 }
@@ -64,10 +62,9 @@ pub(crate) async fn set_frozen(
     tenant: String,
     is_frozen: bool,
 ) -> Changed<Contained> {
-    let rules = if is_frozen {
-        rules::FREEZE
-    } else {
-        rules::THAW
+    let rules = match is_frozen {
+        true => rules::FREEZE,
+        false => rules::THAW,
     };
     call.change(rules, Subject::tenant(&tenant), async move |_| {
         let tenant = tenant.parse().map_err(Error::invalid)?;
@@ -83,11 +80,8 @@ pub(crate) async fn set_frozen(
 /// Refuses a frozen tenant's next command. If containment does not answer in time the command is let
 /// in, and is frozen once it is in the tenant's cgroup.
 pub(super) async fn refuse_if_frozen(host: &Host, tenant: &TenantId) -> Result<()> {
-    let verdict = timeout(
-        FRESH_FIGURES,
-        host.containment.admit(tenant.clone(), None, 0),
-    )
-    .await;
+    let verdict = host.containment.admit(tenant.clone(), None, 0);
+    let verdict = timeout(FRESH_FIGURES, verdict).await;
     let Ok(Err(reason)) = verdict else {
         return Ok(());
     };
@@ -117,13 +111,13 @@ pub(crate) fn overview(report: &Report, scope: &Scope) -> Overview {
 }
 
 fn contained(status: &TenantStatus) -> Contained {
-    let hold = status.freeze.as_ref();
-    let since = hold.map(|hold| SystemTime::UNIX_EPOCH + Duration::from_secs(hold.since));
+    let freeze = status.freeze.as_ref();
+    let since = freeze.map(|freeze| SystemTime::UNIX_EPOCH + Duration::from_secs(freeze.since));
     let limit = |resource: Resource| Some(status.limits[resource].as_ref()?.max);
     Contained {
         name: status.tenant.to_string(),
         frozen: status.is_frozen,
-        reason: hold.map(|hold| hold.reason.label().into()),
+        reason: freeze.map(|freeze| freeze.reason.label().into()),
         message: status.message(),
         since: since.map(|since| humantime::format_rfc3339_seconds(since).to_string()),
         upper_bytes: status.used.map(|used| used.bytes),

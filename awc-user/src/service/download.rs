@@ -44,9 +44,8 @@ pub(super) async fn start(
         return Err(Error::internal("the result is empty"));
     };
     if rules.records == Records::Operation {
-        context
-            .ticket
-            .track(context.tenant()?, rules.action, subject);
+        let tenant = context.tenant()?;
+        context.ticket.track(tenant, rules.action, subject);
     }
     let ticket = context.ticket;
     let data = stream::iter([first])

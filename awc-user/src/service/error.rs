@@ -93,21 +93,21 @@ impl Error {
 
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
-        let facts = refusal.info();
-        let (code, retry_after) = match facts.class {
+        let info = refusal.info();
+        let (code, retry_after) = match info.class {
             Class::Structural => (Code::InvalidArgument, None),
             Class::TooSlow => (Code::DeadlineExceeded, None),
             Class::Capacity { retry_after } => (Code::ResourceExhausted, Some(retry_after)),
         };
         let mut error = code.error(&refusal);
         error.failure.error = Problem {
-            limit: Some(facts.limit.key),
-            value: Some(facts.value.clone()),
-            observed: Some(facts.observed.clone()),
-            key: Some(facts.key.clone()),
+            limit: Some(info.limit.key),
+            value: Some(info.value.clone()),
+            observed: Some(info.observed.clone()),
+            key: Some(info.key.clone()),
             retry_after_seconds: retry_after
                 .map(|wait| wait.as_secs() + u64::from(wait.subsec_nanos() > 0)),
-            details: facts.details.clone(),
+            details: info.details.clone(),
             ..error.failure.error
         };
         error

@@ -50,16 +50,10 @@ pub(crate) async fn revoke(host: Arc<Host>, call: Call, workspace: String) -> Ch
     let subject = Subject::named(&workspace);
     call.change(rules::REVOKE_LEASE, subject, async move |context| {
         let (tenant, name) = (context.tenant()?, parse_name(&workspace)?);
-        let entry = store(&host, &context).await?.chain(&name).revoke().await?;
-        tracing::info!(%tenant, workspace = %name, "the lease {entry}");
+        let record = store(&host, &context).await?.chain(&name).revoke().await?;
+        tracing::info!(%tenant, workspace = %name, "the lease {record}");
         let expires_at = 0;
-        describe_existing(
-            name,
-            Some(LeaseStatus {
-                record: entry,
-                expires_at,
-            }),
-        )
+        describe_existing(name, Some(LeaseStatus { record, expires_at }))
     })
     .await
 }
@@ -78,8 +72,8 @@ fn describe_existing(name: Name, status: Option<LeaseStatus>) -> Result<wire::Le
 
 /// `None` for a workspace that has been removed.
 fn describe(name: &Name, status: &LeaseStatus) -> Option<wire::Lease> {
-    let entry = &status.record;
-    let state = match entry.phase() {
+    let record = &status.record;
+    let state = match record.phase() {
         LeasePhase::Held if status.time_left().is_some() => LeaseState::Active,
         LeasePhase::Held => LeaseState::Expired,
         LeasePhase::Released => LeaseState::Released,
@@ -92,10 +86,10 @@ fn describe(name: &Name, status: &LeaseStatus) -> Option<wire::Lease> {
     Some(wire::Lease {
         workspace: name.to_string(),
         state,
-        generation: entry.generation(),
-        host: entry.host(),
-        expires: (entry.phase() == LeasePhase::Held)
+        generation: record.generation(),
+        host: record.host(),
+        expires: (record.phase() == LeasePhase::Held)
             .then(|| humantime::format_rfc3339_seconds(expires).to_string()),
-        head: entry.head()?.to_string(),
+        head: record.head()?.to_string(),
     })
 }

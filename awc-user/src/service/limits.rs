@@ -35,15 +35,11 @@ pub(crate) async fn list(host: Arc<Host>, call: Call) -> Result<wire::Limits> {
 
 fn describe(host: &Host, caller: &Caller, scope: &Scope) -> wire::Limits {
     let config = &host.config;
-    let mut rows = Rows(
-        ALL.iter()
-            .map(|limit| configured(config, limit, limit.key))
-            .collect(),
-    );
-    for (limit, used) in usage(host, caller, scope) {
-        rows.of(limit).used = Some(used);
-    }
-    for (limit, used) in history::sizes::limits_in_use(host, scope) {
+    let rows = ALL.iter().map(|limit| configured(config, limit, limit.key));
+    let mut rows = Rows(rows.collect());
+    let mut in_use = usage(host, caller, scope);
+    in_use.extend(history::sizes::limits_in_use(host, scope));
+    for (limit, used) in in_use {
         rows.of(limit).used = Some(used);
     }
     connections(&mut rows, &host.admission);
@@ -52,11 +48,11 @@ fn describe(host: &Host, caller: &Caller, scope: &Scope) -> wire::Limits {
 
     let Rows(mut limits) = rows;
     let report = host.report.borrow().clone();
-    let volumes: Vec<_> = (report
+    let ladders = report
         .volumes
         .iter()
-        .flat_map(|volume| ladder(config, volume)))
-    .collect();
+        .flat_map(|volume| ladder(config, volume));
+    let volumes: Vec<_> = ladders.collect();
     limits.retain(|row| !volumes.iter().any(|own| own.key == row.key));
     limits.extend(volumes);
     limits.extend(overrides(config, scope));
@@ -88,22 +84,16 @@ pub(crate) fn usage(host: &Host, caller: &Caller, scope: &Scope) -> Vec<(&'stati
     ];
     used.extend(host.workspaces.usage(is_shown));
     used.extend(admission.connections.usage(|peer| peer.is(caller)));
-    for counter in [
-        &admission.buffered,
-        &admission.operations,
-        &admission.waiters,
-    ] {
-        used.extend(counter.usage(is_shown));
-    }
-    let parked = admission.operations.numbers(is_shown).into_iter();
-    let parked = parked.map(|number| admission.governor.tenant_load(tenant_key(number)).waiting);
+    used.extend(admission.buffered.usage(is_shown));
+    used.extend(admission.operations.usage(is_shown));
+    used.extend(admission.waiters.usage(is_shown));
+    let parked = admission.operations.indexes(is_shown).into_iter();
+    let parked = parked.map(|index| admission.governor.tenant_load(tenant_key(index)).waiting);
     used.push((TENANT_PARKED, parked.max().unwrap_or(0).into()));
     let keys = admission.keys.counts.lock();
     let shown = keys.iter().filter(|(tenant, _)| scope.includes(tenant));
-    used.push((
-        TENANT_KEYS,
-        shown.map(|(_, count)| *count).max().unwrap_or(0),
-    ));
+    let most_keys = shown.map(|(_, count)| *count).max().unwrap_or(0);
+    used.push((TENANT_KEYS, most_keys));
     used.push((KEYS, keys.iter().map(|(_, count)| count).sum()));
     used
 }
@@ -189,21 +179,14 @@ fn uppers(rows: &mut [wire::Limit], host: &Host, scope: &Scope) {
         (UPPER_INODES, Resource::Inodes),
     ] {
         for row in rows.iter_mut().filter(|row| row.key == limit.key) {
+            let only = row.applies_to.as_deref();
             let is_meant = |tenant: &TenantId| {
-                scope.owns(tenant)
-                    && row
-                        .applies_to
-                        .as_ref()
-                        .is_none_or(|name| name == tenant.as_str())
+                scope.owns(tenant) && only.is_none_or(|name| name == tenant.as_str())
             };
-            let meant = report
-                .tenants
-                .iter()
-                .filter(|standing| is_meant(&standing.tenant));
-            let used = meant
-                .filter_map(|standing| Some(standing.used?[resource]))
-                .max();
-            (row.used, row.enforced, row.how) = (used, enforced, how.into());
+            let tenants = report.tenants.iter();
+            let meant = tenants.filter(|status| is_meant(&status.tenant));
+            let used = meant.filter_map(|status| Some(status.used?[resource]));
+            (row.used, row.enforced, row.how) = (used.max(), enforced, how.into());
         }
     }
 }
@@ -219,9 +202,7 @@ fn ladder(config: &Config, volume: &VolumeReport) -> Vec<wire::Limit> {
     };
     let steps = [LEVEL_1, LEVEL_2, LEVEL_3, LEVEL_4, LEVEL_5].into_iter();
     let reserve = (VOLUME_RESERVE, volume.thresholds.reserve);
-    let free_space = [reserve]
-        .into_iter()
-        .chain(steps.zip(volume.thresholds.bytes));
+    let free_space = std::iter::once(reserve).chain(steps.zip(volume.thresholds.bytes));
     let mut rows = Vec::from_iter(free_space.map(|(limit, bytes)| {
         let key = match entry {
             Some(index) => format!("volumes[{index}].{}", limit.name()),
@@ -234,12 +215,8 @@ fn ladder(config: &Config, volume: &VolumeReport) -> Vec<wire::Limit> {
     let policy = &config.policy;
     let inodes = volume.space.inodes;
     let floor = inodes.map(|inodes| policy.inode_floor(inodes.total));
-    let mut free_inodes = row(
-        FREE_INODES,
-        FREE_INODES.key,
-        floor,
-        inodes.map(|inodes| inodes.free),
-    );
+    let free = inodes.map(|inodes| inodes.free);
+    let mut free_inodes = row(FREE_INODES, FREE_INODES.key, floor, free);
     if inodes.is_none() {
         unenforced(&mut free_inodes, "this filesystem does not count inodes");
     }

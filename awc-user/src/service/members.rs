@@ -143,20 +143,12 @@ impl Members {
         };
         for entry in entries.into_iter().flatten() {
             let entry = entry?;
-            if let Some(tenant) = entry
-                .file_name()
-                .to_str()
-                .and_then(|name| name.parse().ok())
-            {
+            let name = entry.file_name();
+            if let Some(tenant) = name.to_str().and_then(|name| name.parse().ok()) {
                 let target = fs::read_link(entry.path()).ok();
                 let uid = target.and_then(|target| target.to_str()?.parse().ok());
-                owners.insert(
-                    tenant,
-                    Owner {
-                        uid,
-                        is_saved: true,
-                    },
-                );
+                let is_saved = true;
+                owners.insert(tenant, Owner { uid, is_saved });
             }
         }
         // Setting cannot fail, because nothing else sets `owners`.
@@ -177,10 +169,8 @@ impl Members {
         for (tenant, uid) in unsaved {
             // Not recursive, because the state directory must get its own mode.
             unless_present(DirBuilder::new().mode(0o700).create(&self.directory))?;
-            unless_present(symlink(
-                uid.to_string(),
-                self.directory.join(tenant.as_str()),
-            ))?;
+            let link = self.directory.join(tenant.as_str());
+            unless_present(symlink(uid.to_string(), link))?;
             for directory in self.directory.ancestors().take(2) {
                 File::open(directory)?.sync_all()?;
             }

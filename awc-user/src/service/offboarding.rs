@@ -110,9 +110,8 @@ impl Job {
         for running in self.host.admission.running.all() {
             if running.tenant == self.tenant {
                 let id = running.index_record().operation.unwrap_or_default();
-                obstacles.push(format!(
-                    "an operation is under way; `awc wait {id}` waits for it"
-                ));
+                let obstacle = format!("an operation is under way; `awc wait {id}` waits for it");
+                obstacles.push(obstacle);
             }
         }
         if !obstacles.is_empty() && !self.options.dry_run {
@@ -124,8 +123,8 @@ impl Job {
 
     async fn workspaces(&mut self, names: &[String]) -> Result<()> {
         for name in names.iter().filter(|_| !self.options.dry_run) {
-            let (tenant, name, discard) =
-                (self.tenant.clone(), parse_name(name)?, self.options.discard);
+            let (tenant, name) = (self.tenant.clone(), parse_name(name)?);
+            let discard = self.options.discard;
             let remove = move |all: &Workspaces| all.remove(&tenant, &name, discard);
             with_workspaces(&self.host, &self.context, remove).await?;
         }
@@ -135,33 +134,26 @@ impl Job {
 
     async fn store(&mut self, local: &[String]) -> Result<()> {
         let (repository, dry_run) = (self.host.repository.clone(), self.options.dry_run);
-        let cleared = repository
-            .remove_tenant(&self.tenant, local, dry_run)
-            .await?;
-        self.removed(
-            "workspaces_elsewhere",
-            cleared.removed_workspaces.len(),
-            cleared.removed_workspaces.join(", "),
-        );
+        let removing = repository.remove_tenant(&self.tenant, local, dry_run);
+        let removal = removing.await?;
+        let names = &removal.removed_workspaces;
+        self.removed("workspaces_elsewhere", names.len(), names.join(", "));
         let freed = |bytes| format!("{}", Bytes(bytes));
-        self.removed("snapshots", cleared.snapshots, freed(cleared.store_bytes));
-        self.removed(
-            "cache_objects",
-            cleared.cached.objects,
-            freed(cleared.cached.bytes),
-        );
-        let held = cleared.held.join(", ");
+        self.removed("snapshots", removal.snapshots, freed(removal.store_bytes));
+        let cached = &removal.cached;
+        self.removed("cache_objects", cached.objects, freed(removal.cached.bytes));
+        let held = removal.held.join(", ");
         let why = format!("{held}: another host holds the lease; offboard the tenant there too");
-        self.kept("workspaces_elsewhere", cleared.held.len(), why);
+        self.kept("workspaces_elsewhere", removal.held.len(), why);
         let why = "an upper on some host, or a workspace that is kept, needs them";
-        self.kept("snapshots", cleared.needed, why);
+        self.kept("snapshots", removal.needed, why);
         let why = "they may still be running; `awc gc` deletes them after a day";
-        self.kept("unfinished_uploads", cleared.unfinished, why);
+        self.kept("unfinished_uploads", removal.unfinished, why);
         let why =
             "never deleted, or a paused host could publish again; they hold names and no files";
-        self.kept("lease_records", cleared.lease_records, why);
+        self.kept("lease_records", removal.lease_records, why);
         let why = "removals and outcomes of uploads are final; they hold only ids";
-        self.kept("store_markers", cleared.markers, why);
+        self.kept("store_markers", removal.markers, why);
 
         let tenant = self.tenant.clone();
         let forget = move |database: &_| idempotency::forget_tenant(database, &tenant, dry_run);
@@ -169,11 +161,8 @@ impl Job {
         self.removed("idempotency_keys", keys, "");
         let tenant_table = self.host.config.tenants.get();
         let entries = u64::from(tenant_table.named(self.tenant.as_str()).is_some());
-        self.kept(
-            "config",
-            entries,
-            "remove its [[tenants]] entry, or it can come back",
-        );
+        let why = "remove its [[tenants]] entry, or it can come back";
+        self.kept("config", entries, why);
         Ok(())
     }
 
@@ -211,30 +200,18 @@ impl Job {
                 true => 0,
                 false => history.delete_tenant(&tenant, || readings::now(host))?,
             };
-            Ok((
-                counts,
-                payloads.saturating_sub(stuck),
-                stuck,
-                is_counted,
-                sessions,
-            ))
+            Ok((counts, payloads, stuck, is_counted, sessions))
         });
         let (counts, payloads, stuck, is_counted, sessions) = work.await?;
         let of = |kinds: &[Kind]| -> u64 { kinds.iter().filter_map(|kind| counts.get(kind)).sum() };
         self.removed("events", of(&Kind::EVENTS), "");
         self.removed("operation_index", of(&[Kind::Operation]), "");
         self.removed("usage", of(&[Kind::Usage]), "");
-        self.removed("spill", payloads, "");
-        self.kept(
-            "spill",
-            stuck,
-            "spill.directory does not let them be deleted",
-        );
-        self.kept(
-            "audit",
-            of(&Kind::AUDIT),
-            "they expire after audit.retention",
-        );
+        self.removed("spill", payloads.saturating_sub(stuck), "");
+        let why = "spill.directory does not let them be deleted";
+        self.kept("spill", stuck, why);
+        let why = "they expire after audit.retention";
+        self.kept("audit", of(&Kind::AUDIT), why);
         for (session, records) in sessions {
             let why = format!(
                 "its user's work outside `awc run` is the tenant {session}; offboard that too"
@@ -251,12 +228,10 @@ impl Job {
 fn sessions_of(host: &Host, tenant: &TenantId) -> Vec<TenantId> {
     let uids = match host.config.tenants.get().named(tenant.as_str()) {
         Some(entry) => entry.uids.clone(),
-        None => Vec::from_iter(
-            User::from_name(tenant.as_str())
-                .ok()
-                .flatten()
-                .map(|user| user.uid.as_raw()),
-        ),
+        None => {
+            let user = User::from_name(tenant.as_str()).ok().flatten();
+            Vec::from_iter(user.map(|user| user.uid.as_raw()))
+        }
     };
     let sessions = uids
         .into_iter()

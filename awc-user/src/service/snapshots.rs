@@ -71,18 +71,15 @@ pub(crate) async fn copy(
 ) -> Changed<wire::Published> {
     let subject = Subject::named(&snapshot).with(&to);
     call.change(rules::COPY, subject, async move |context| {
-        let (from, tenant) = (
-            context.tenant()?,
-            to.to_tenant.parse().map_err(Error::invalid)?,
-        );
+        let from = context.tenant()?;
+        let tenant = to.to_tenant.parse().map_err(Error::invalid)?;
         let target = target(tenant, to.name.as_ref().unwrap_or(&snapshot), to.replace)?;
         context.ticket.leave_slot();
         if to.name.is_none() && SnapshotId::is_short(&snapshot) {
             let store = host.repository.tenant_store(&from).await?;
             if store.resolve(&snapshot).await?.is_abbreviated_by(&snapshot) {
-                return Err(Error::invalid(
-                    "the source is given by its id, so the copy needs a name; give one",
-                ));
+                let advice = "the source is given by its id, so the copy needs a name; give one";
+                return Err(Error::invalid(advice));
             }
         }
         let copy = host.repository.copy(&from, &snapshot, target.clone());

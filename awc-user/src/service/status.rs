@@ -61,7 +61,7 @@ fn status(host: &Host, report: &Report, scope: &Scope) -> wire::Status {
         measures: state.measures.into(),
         error: state.error.clone(),
     };
-    let silent = report.unresponsive.iter().map(|path| {
+    let unresponsive = report.unresponsive.iter().map(|path| {
         format!("{path} has no level: it has never answered statvfs; check its device or server, and that awcd may open it")
     });
     // The warning may quote the config, so only the operator sees it.
@@ -78,7 +78,7 @@ fn status(host: &Host, report: &Report, scope: &Scope) -> wire::Status {
         volumes: volumes.collect(),
         probes: coverage.probes.iter().map(probe).collect(),
         transitions: transitions.collect(),
-        warnings: (coverage.warnings.iter().cloned().chain(silent))
+        warnings: (coverage.warnings.iter().cloned().chain(unresponsive))
             .chain(reload_warning)
             .collect(),
         containment: containment::overview(&host.containment.report(), scope),
@@ -113,22 +113,20 @@ pub(crate) fn database(state: &State, now: Duration) -> wire::Database {
 }
 
 pub(crate) fn volume(host: &Host, report: &VolumeReport, now: Duration) -> wire::Volume {
-    let VolumeReport {
-        space, thresholds, ..
-    } = report;
+    let (space, thresholds) = (&report.space, &report.thresholds);
     let next = thresholds.next_above(report.level, space.free_bytes);
-    let forecast = next
-        .zip(report.fill_rate)
-        .map(|((next_state, bytes), rate)| wire::Forecast {
-            next_state: next_state.into(),
-            seconds: bytes as f64 / rate as f64,
-            bytes_per_second: rate,
-        });
+    let falling = next.zip(report.fill_rate);
+    let forecast = falling.map(|((next_state, bytes), rate)| wire::Forecast {
+        next_state: next_state.into(),
+        seconds: bytes as f64 / rate as f64,
+        bytes_per_second: rate,
+    });
     let stalls = report.stalls.iter().map(|stall| wire::Stall {
         source: stall.source.label().into(),
         some: stall.some.ratio(),
         full: stall.full.ratio(),
     });
+    let normal_from = thresholds.bytes[0].saturating_add(1);
     wire::Volume {
         path: report.path.to_string(),
         filesystem: report.filesystem.clone(),
@@ -145,9 +143,7 @@ pub(crate) fn volume(host: &Host, report: &VolumeReport, now: Duration) -> wire:
         thresholds_bytes: thresholds.bytes,
         stall: stalls.collect(),
         forecast,
-        missing_bytes: thresholds.bytes[0]
-            .saturating_add(1)
-            .saturating_sub(space.free_bytes),
+        missing_bytes: normal_from.saturating_sub(space.free_bytes),
         reclaimable_bytes: match report.holds_state {
             true => host.repository.status().cache.reclaimable_bytes(),
             false => 0,
@@ -164,10 +160,8 @@ fn cause(cause: Cause) -> wire::Cause {
 }
 
 fn transition(transition: &Transition, scope: &Scope) -> wire::Transition {
-    let writers = transition
-        .top_writers
-        .iter()
-        .filter(|(name, _)| scope.includes(name));
+    let writers = transition.top_writers.iter();
+    let writers = writers.filter(|(name, _)| scope.includes(name));
     let writers = writers.map(|(name, bytes)| wire::Writer {
         tenant: name.to_string(),
         bytes: *bytes,

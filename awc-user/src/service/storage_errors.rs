@@ -53,21 +53,24 @@ impl From<awc_snapshot::Error> for Error {
 }
 
 impl From<Shortage> for Error {
-    fn from(
-        Shortage {
-            free_bytes,
-            reserve_bytes,
-            level,
-        }: Shortage,
-    ) -> Self {
+    fn from(shortage: Shortage) -> Self {
+        let (free_bytes, reserve_bytes) = (shortage.free_bytes, shortage.reserve_bytes);
+        let level = shortage.level;
         let note = format!("the volume is at {level}, and new data needs level 2 or lower as well");
-        (limits::CHECKPOINT_RESERVE.full(reserve_bytes, free_bytes))
+        let refusal = (limits::CHECKPOINT_RESERVE.full(reserve_bytes, free_bytes))
             .of_reserve()
             .note(note)
             .detail("free_bytes", free_bytes)
             .detail("reserve_bytes", reserve_bytes)
-            .detail("level", level.label())
-            .into()
+            .detail("level", level.label());
+        if free_bytes <= reserve_bytes {
+            return refusal.into();
+        }
+        // The level is the only cause, so lowering the reserve would not help.
+        Self::from(refusal).with_message(format!(
+            "the volume is at {level} (level {}), and new data needs level 2 or lower; `awc status` shows what raised the level, so fix that and try again",
+level.number()
+))
     }
 }
 

@@ -22,14 +22,17 @@ pub(crate) async fn gc(
     let subject = Subject::default().with(&options);
     call.change(rules::GC, subject, async move |context| {
         let abandon_after = options.abandon_after_seconds.map(Duration::from_secs);
-        let sweep = GcOptions {
+        let settings = GcOptions {
             dry_run: options.dry_run,
             abandon_after: abandon_after.unwrap_or(ABANDON_AFTER),
         };
         context.ticket.leave_slot();
-        let collected = host.repository.collect(&context.tenant()?, sweep).await?;
+        let collected = host
+            .repository
+            .collect(&context.tenant()?, settings)
+            .await?;
         Ok(wire::Collected {
-            dry_run: sweep.dry_run,
+            dry_run: settings.dry_run,
             snapshots: collected.snapshots,
             packs: collected.packs,
             staging_files: collected.staging_files,

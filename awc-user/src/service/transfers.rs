@@ -22,7 +22,7 @@ use crate::storage::workspace::Workspaces;
 
 /// The most that an upload buffers: its blocks being compressed, and its packs being sent.
 pub(super) const UPLOAD_BUFFERS: u64 = 40 << 20;
-const DISTURBED: &str = "files changed while they were read, so the tar is not a point in time";
+const FILES_CHANGED: &str = "files changed while they were read, so the tar is not a point in time";
 
 /// With `onto`, the tar holds a workspace's changes, which are applied to that snapshot.
 pub(crate) async fn import(
@@ -73,13 +73,8 @@ pub(crate) async fn export_snapshot(
         let (tenant, (out, pieces)) = (context.tenant()?, mpsc::channel(QUEUED_PIECES));
         context.ticket.leave_slot();
         let work = host.repository.export(&tenant, &snapshot, out).await?;
-        download::start(
-            context,
-            (rules::EXPORT, &snapshot),
-            pieces,
-            work.map_ok(|_| None),
-        )
-        .await
+        let work = work.map_ok(|_| None);
+        download::start(context, (rules::EXPORT, &snapshot), pieces, work).await
     })
     .await
 }
@@ -97,10 +92,8 @@ pub(crate) async fn export_workspace(
             return Err(Code::PermissionDenied.error(advice));
         }
         let (owner, parsed) = (tenant.clone(), parse_name(&name)?);
-        let live = with_workspaces(&host, &context, move |all| {
-            all.open_for_reading(&owner, &parsed)
-        })
-        .await?;
+        let open = move |all: &Workspaces| all.open_for_reading(&owner, &parsed);
+        let live = with_workspaces(&host, &context, open).await?;
         context.ticket.leave_slot();
         let (repository, (out, pieces)) = (&host.repository, mpsc::channel(QUEUED_PIECES));
         let work = if options.changes {
@@ -110,7 +103,7 @@ pub(crate) async fn export_workspace(
             let work = repository.export_live(&tenant, live, ignore_quota, out);
             Either::Right(work.await?)
         };
-        let work = work.map_ok(|saw_changes| saw_changes.then_some(DISTURBED));
+        let work = work.map_ok(|saw_changes| saw_changes.then_some(FILES_CHANGED));
         download::start(context, (rules::EXPORT_WORKSPACE, &name), pieces, work).await
     })
     .await

@@ -146,10 +146,9 @@ impl repository::DiffFormat for JsonDiff {
     }
 
     fn finish(self, out: &mut impl Write) -> io::Result<()> {
-        out.write_all(if self.has_begun {
-            b"]}"
-        } else {
-            br#"{"changes":[]}"#
-        })
+        match self.has_begun {
+            true => out.write_all(b"]}"),
+            false => out.write_all(br#"{"changes":[]}"#),
+        }
     }
 }

@@ -33,10 +33,9 @@ pub(crate) fn sample_tenants(host: &Host, scope: &Scope) -> wire::Tenants {
         None => (monotonic(), Vec::new()),
     };
     let report = host.containment.report();
-    for held in report.tenants.iter().filter(|standing| standing.is_frozen) {
-        let row = tenants
-            .iter_mut()
-            .find(|usage| *usage.name == *held.tenant.as_str());
+    for frozen in report.tenants.iter().filter(|status| status.is_frozen) {
+        let name = frozen.tenant.as_str();
+        let row = tenants.iter_mut().find(|usage| *usage.name == *name);
         row.into_iter().for_each(|usage| usage.frozen = true);
     }
     let probes = host.coverage.borrow().probes.clone();
@@ -61,14 +60,12 @@ pub(crate) fn sample_tenants(host: &Host, scope: &Scope) -> wire::Tenants {
 
 fn tenant(tenant: &TenantUsage, probes: &[ProbeState]) -> wire::Tenant {
     let is_timed = Probe::BlockIo.is_attached(probes) && Probe::BlockLatency.is_attached(probes);
-    let volumes = tenant
-        .volumes
-        .iter()
-        .map(|(path, account)| wire::TenantVolume {
-            volume: path.to_string(),
-            usage: usage(account, probes),
-            latency: is_timed.then(|| histogram(&account.latencies)),
-        });
+    let accounts = tenant.volumes.iter();
+    let volumes = accounts.map(|(path, account)| wire::TenantVolume {
+        volume: path.to_string(),
+        usage: usage(account, probes),
+        latency: is_timed.then(|| histogram(&account.latencies)),
+    });
     wire::Tenant {
         name: tenant.name.to_string(),
         usage: usage(&tenant.total, probes),
@@ -97,13 +94,11 @@ pub(super) fn usage(account: &Account, probes: &[ProbeState]) -> wire::Usage {
 }
 
 fn hot_file(file: &HotFile) -> wire::HotFile {
+    let path = file.path.as_ref();
     wire::HotFile {
         volume: file.volume.to_string(),
         inode: file.inode,
-        path: file
-            .path
-            .as_ref()
-            .map(|path| path.to_string_lossy().into_owned()),
+        path: path.map(|path| path.to_string_lossy().into_owned()),
         bytes: file.bytes,
         pid: file.pid,
         deleted: file.deleted,
@@ -111,26 +106,21 @@ fn hot_file(file: &HotFile) -> wire::HotFile {
 }
 
 pub(crate) fn sample_devices(host: &Host) -> wire::Devices {
-    let usage = host
-        .observer
-        .as_ref()
-        .map(|observer| observer.disks())
-        .unwrap_or_default();
-    let disks = usage
-        .chunk_by(|a, b| a.disk == b.disk)
-        .map(|ops| wire::Device {
-            name: ops[0].disk.clone(),
-            ops: (ops.iter())
-                .map(|usage| wire::DeviceOp {
-                    op: usage.op.into(),
-                    bytes: usage.bytes,
-                    latency: histogram(&usage.latencies),
-                })
-                .collect(),
-        });
-    wire::Devices {
-        devices: disks.collect(),
-    }
+    let usage = host.observer.as_ref().map(|observer| observer.disks());
+    let usage = usage.unwrap_or_default();
+    let disks = usage.chunk_by(|a, b| a.disk == b.disk);
+    let disks = disks.map(|ops| wire::Device {
+        name: ops[0].disk.clone(),
+        ops: (ops.iter())
+            .map(|usage| wire::DeviceOp {
+                op: usage.op.into(),
+                bytes: usage.bytes,
+                latency: histogram(&usage.latencies),
+            })
+            .collect(),
+    });
+    let devices = disks.collect();
+    wire::Devices { devices }
 }
 
 fn histogram(latencies: &Latencies) -> wire::Histogram {

@@ -98,7 +98,6 @@ pub(super) fn non_empty() -> NonEmptyStringValueParser {
 
 /// Whether `flag` is among this process's own arguments, even if they cannot be parsed.
 pub(super) fn mention(flag: &str) -> bool {
-    std::env::args_os()
-        .take_while(|arg| arg != "--")
-        .any(|arg| arg == flag)
+    let mut options = std::env::args_os().take_while(|arg| arg != "--");
+    options.any(|arg| arg == flag)
 }

@@ -14,7 +14,7 @@ use clap::Subcommand;
 
 use crate::{
     error::Error,
-    layout::{Align, table},
+    layout::{Left, Right, table},
     output, show,
     workspaces::route,
 };
@@ -22,21 +22,7 @@ use crate::{
 #[derive(Debug, Subcommand)]
 pub(super) enum Command {
     /// Save a workspace as a snapshot, while it stays mounted
-    Checkpoint {
-        workspace: String,
-        /// Give the snapshot this name
-        #[arg(long, group = "naming")]
-        name: Option<String>,
-        /// Save under this name, and do not move the workspace's head; this needs no lease
-        #[arg(long, value_name = "NAME", group = "naming")]
-        save_as: Option<String>,
-        /// If the name is taken, move it; the old snapshot stays under its id
-        #[arg(long, requires = "naming")]
-        replace: bool,
-        /// Print the operation's id at once, for `awc wait`
-        #[arg(long)]
-        no_wait: bool,
-    },
+    Checkpoint(CheckpointArgs),
     /// List a workspace's checkpoints, or a snapshot's ancestors
     Log {
         #[arg(value_name = "WORKSPACE_OR_SNAPSHOT")]
@@ -57,6 +43,23 @@ pub(super) enum Command {
 }
 
 #[derive(Debug, clap::Args)]
+pub(super) struct CheckpointArgs {
+    workspace: String,
+    /// Give the snapshot this name
+    #[arg(long, group = "naming")]
+    name: Option<String>,
+    /// Save under this name, and do not move the workspace's head; this needs no lease
+    #[arg(long, value_name = "NAME", group = "naming")]
+    save_as: Option<String>,
+    /// If the name is taken, move it; the old snapshot stays under its id
+    #[arg(long, requires = "naming")]
+    replace: bool,
+    /// Print the operation's id at once, for `awc wait`
+    #[arg(long)]
+    no_wait: bool,
+}
+
+#[derive(Debug, clap::Args)]
 pub(super) struct Container {
     workspace: String,
     /// The cgroup, as /proc/PID/cgroup shows it. The config must mark it `freeze = true`
@@ -66,20 +69,14 @@ pub(super) struct Container {
 pub(super) fn run(command: &Command, client: Client, json: bool) -> Result<ExitCode, Error> {
     let client = client.without_deadline();
     match command {
-        Command::Checkpoint {
-            workspace,
-            name,
-            save_as,
-            replace,
-            no_wait,
-        } => {
+        Command::Checkpoint(args) => {
             let save = Save {
-                name: name.clone().or(save_as.clone()),
-                replace: *replace,
-                keep_head: save_as.is_some(),
+                name: args.name.clone().or(args.save_as.clone()),
+                replace: args.replace,
+                keep_head: args.save_as.is_some(),
             };
-            let route = route(workspace, "checkpoint");
-            match no_wait {
+            let route = route(&args.workspace, "checkpoint");
+            match args.no_wait {
                 true => super::history::operations::start(client, &route, &save, json),
                 false => show(&client.post(&route, &save)?, json, receipt),
             }
@@ -126,10 +123,9 @@ fn receipt(saved: &Receipt) -> Vec<String> {
         format!("Stored {stored}; frozen for {frozen}."),
     ];
     if saved.point_in_time == Some(false) {
-        lines.push(
-            "It is not a point in time: writers that were not frozen changed files meanwhile."
-                .into(),
-        );
+        let warning =
+            "It is not a point in time: writers that were not frozen changed files meanwhile.";
+        lines.push(warning.into());
         lines.push("Start them with `awc run`, or attach their cgroup with `awc attach`.".into());
     }
     if let count @ 1.. = saved.dropped {
@@ -156,10 +152,10 @@ fn log(client: &Client, of: &str, json: bool) -> Result<ExitCode, Error> {
         ]
     };
     let columns = [
-        ("SNAPSHOT", Align::Left),
-        ("CREATED", Align::Left),
-        ("OBJECTS", Align::Right),
-        ("SIZE", Align::Right),
+        ("SNAPSHOT", Left),
+        ("CREATED", Left),
+        ("OBJECTS", Right),
+        ("SIZE", Right),
     ];
     match json {
         true => output::json(&serde_json::json!(whole).to_string())?,

@@ -14,14 +14,10 @@ pub(super) fn render(database: &Database) -> Vec<String> {
     let size = database.bytes.zip(database.wal_bytes);
     let size = size.map(|(bytes, log)| format!("{}, and {} of log", Bytes(bytes), Bytes(log)));
     let guard = database.guard.as_ref().map(|guard| {
-        format!(
-            "reserve {} ({}), deadline {} ms ({}), writes refused: {}",
-            Bytes(guard.reserve_bytes),
-            guard.reserve_source,
-            guard.deadline_ms,
-            guard.deadline_source,
-            guard.refusals
-        )
+        let reserve = format!("{} ({})", Bytes(guard.reserve_bytes), guard.reserve_source);
+        let deadline = format!("{} ms ({})", guard.deadline_ms, guard.deadline_source);
+        let refusals = guard.refusals;
+        format!("reserve {reserve}, deadline {deadline}, writes refused: {refusals}")
     });
     let age = database.reading_age_seconds;
     let stale = (age >= STALE_SECONDS).then(|| format!("no answer for {}", Seconds(age)));

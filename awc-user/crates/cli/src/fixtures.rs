@@ -65,9 +65,6 @@ pub(super) fn tenant(name: &str, bytes: u64) -> Tenant {
             stall_seconds: Some(0.0),
             ..Usage::default()
         },
-        on_behalf: Default::default(),
-        frozen: false,
-        volumes: Vec::new(),
         hot_files: vec![HotFile {
             volume: "/srv".to_owned(),
             inode: 12,
@@ -76,5 +73,6 @@ pub(super) fn tenant(name: &str, bytes: u64) -> Tenant {
             pid: 42,
             deleted: true,
         }],
+        ..Tenant::default()
     }
 }

@@ -4,6 +4,8 @@
 use awc_text::Visible;
 use ratatui::{style::Style, text::Span};
 
+pub(super) use self::Align::{Left, Right};
+
 const PAGE_WIDTH: usize = 80;
 /// The length of the longest valid snapshot or workspace name. A wider cell, which only a path or
 /// a cgroup's name can be, does not stretch its column: the rest of its row goes on the next line.
@@ -70,16 +72,13 @@ pub(super) fn table<const N: usize>(
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> Vec<String> {
     let mut cells = vec![columns.map(|(heading, _)| heading.to_owned())];
-    cells.extend(
-        rows.into_iter()
-            .map(|row| row.map(|cell| Visible(&cell).to_string())),
-    );
+    for row in rows {
+        cells.push(row.map(|cell| Visible(&cell).to_string()));
+    }
     let widths: [usize; N] = std::array::from_fn(|column| {
         let widths = cells.iter().map(|row| width(&row[column]));
-        widths
-            .filter(|&width| width <= MAX_COLUMN_WIDTH)
-            .max()
-            .unwrap_or(0)
+        let fitting = widths.filter(|&width| width <= MAX_COLUMN_WIDTH);
+        fitting.max().unwrap_or(0)
     });
     let mut lines = Vec::new();
     for row in &cells {
@@ -87,8 +86,8 @@ pub(super) fn table<const N: usize>(
         for (column, cell) in row.iter().enumerate() {
             let padding = " ".repeat(widths[column].saturating_sub(width(cell)));
             line += &match columns[column].1 {
-                Align::Left => format!("{cell}{padding}  "),
-                Align::Right => format!("{padding}{cell}  "),
+                Left => format!("{cell}{padding}  "),
+                Right => format!("{padding}{cell}  "),
             };
             if width(cell) > widths[column] && column + 1 < N {
                 lines.push(line.trim_end().to_owned());
@@ -107,23 +106,21 @@ mod tests {
     #[test]
     fn wide_characters_keep_columns_in_line() {
         let rows = [["构建", "1"], ["a\n", "22"]].map(|row| row.map(str::to_owned));
-        assert_eq!(
-            table([("NAME", Align::Left), ("N", Align::Right)], rows),
-            ["NAME   N", "构建   1", r"a\n   22"]
-        );
+        let lines = table([("NAME", Left), ("N", Right)], rows);
+        assert_eq!(lines, ["NAME   N", "构建   1", r"a\n   22"]);
     }
 
     #[test]
     fn the_longest_valid_name_widens_its_column() {
         let rows = [["x".repeat(128), "1".into()], ["a".into(), "2".into()]];
-        let lines = table([("NAME", Align::Left), ("N", Align::Right)], rows);
+        let lines = table([("NAME", Left), ("N", Right)], rows);
         assert_eq!(Vec::from_iter(lines.iter().map(String::len)), [131; 3]);
     }
 
     #[test]
     fn a_longer_cell_moves_the_rest_of_its_row_down_and_stretches_no_other() {
         let rows = [["x".repeat(500), "1".into()], ["a".into(), "2".into()]];
-        let lines = table([("NAME", Align::Left), ("N", Align::Right)], rows);
+        let lines = table([("NAME", Left), ("N", Right)], rows);
         assert_eq!(lines[1..], [&*"x".repeat(500), "      1", "a     2"]);
     }
 

@@ -13,7 +13,7 @@ use clap::Subcommand;
 use crate::{
     args::non_empty,
     error::Error,
-    layout::{Align, paragraph, table},
+    layout::{Left, paragraph, table},
     show,
 };
 
@@ -112,7 +112,7 @@ fn leases(leases: &[Lease]) -> Vec<String> {
         "EXPIRES",
         "HEAD",
     ];
-    let columns = columns.map(|heading| (heading, Align::Left));
+    let columns = columns.map(|heading| (heading, Left));
     table(columns, leases.iter().map(row))
 }
 
@@ -128,16 +128,13 @@ fn collected(done: &Collected) -> Vec<String> {
         lines.push(format!("Staging files of interrupted writes: {count}."));
     }
     if done.versioned {
-        lines.extend(paragraph(
-            "",
-            "The bucket has versioning on, so deleting frees no space until a lifecycle rule \
-             expires the old versions. `sudo awc doctor` gives the rule.",
-        ));
+        let advice = "The bucket has versioning on, so deleting frees no space until a lifecycle rule \
+             expires the old versions. `sudo awc doctor` gives the rule.";
+        lines.extend(paragraph("", advice));
     }
-    if done.unfinished_uploads > 0 {
+    if let count @ 1.. = done.unfinished_uploads {
         lines.push(format!(
-            "Unfinished uploads left alone: {}. See --abandon-after.",
-            done.unfinished_uploads
+            "Unfinished uploads left alone: {count}. See --abandon-after."
         ));
     }
     for kept in &done.kept {

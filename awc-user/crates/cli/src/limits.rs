@@ -2,17 +2,17 @@
 
 use awc_protocol::limits::{Limit, Limits};
 
-use crate::layout::{Align, paragraph, table};
+use crate::layout::{Left, Right, paragraph, table};
 
 pub(super) fn render(Limits { limits }: &Limits) -> Vec<String> {
     let mut limits: Vec<_> = limits.iter().collect();
     limits.sort_by_key(|limit| &limit.applies_to);
     let columns = [
-        ("KEY", Align::Left),
-        ("VALUE", Align::Right),
-        ("NOW", Align::Right),
-        ("SOURCE", Align::Left),
-        ("AT THE LIMIT", Align::Left),
+        ("KEY", Left),
+        ("VALUE", Right),
+        ("NOW", Right),
+        ("SOURCE", Left),
+        ("AT THE LIMIT", Left),
     ];
     let groups = limits.chunk_by(|a, b| a.applies_to == b.applies_to);
     let sections = groups.map(|group| {

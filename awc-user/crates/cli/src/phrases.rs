@@ -28,12 +28,8 @@ pub(super) fn free_ratio(volume: &Volume) -> f64 {
 }
 
 pub(super) fn forecast(forecast: &Forecast) -> String {
-    format!(
-        "{} in {} at {}/s",
-        forecast.next_state,
-        Seconds(forecast.seconds),
-        Bytes(forecast.bytes_per_second)
-    )
+    let (time, rate) = (Seconds(forecast.seconds), Bytes(forecast.bytes_per_second));
+    format!("{} in {time} at {rate}/s", forecast.next_state)
 }
 
 pub(super) fn stall(volume: &Volume) -> String {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use awc_protocol::{
     level::Level,
-    status::{Probe, Status, Transition, Volume},
+    status::{Probe, Status, Transition, Volume, Writer},
 };
 use awc_text::{Bytes, Seconds};
 
@@ -77,13 +77,10 @@ fn volume(volume: &Volume) -> Vec<String> {
     if volume.holds_state {
         about += "; holds awcd's state";
     }
-    let mut free = format!(
-        "{} of {} ({}), reserve {}",
-        Bytes(volume.free_bytes),
-        Bytes(volume.total_bytes),
-        phrases::percent(phrases::free_ratio(volume)),
-        Bytes(volume.reserve_bytes)
-    );
+    let (free, total) = (Bytes(volume.free_bytes), Bytes(volume.total_bytes));
+    let share = phrases::percent(phrases::free_ratio(volume));
+    let reserve = Bytes(volume.reserve_bytes);
+    let mut free = format!("{free} of {total} ({share}), reserve {reserve}");
     if let Some(inodes) = volume.free_inodes {
         free += &format!("; {inodes} inodes");
     }
@@ -131,10 +128,8 @@ fn transition(change: &Transition) -> Vec<String> {
     let why = levels::with_problem(problem, &change.cause.message);
     let what = format!("{why}: {} -> {}", change.from, change.to);
     let mut lines = [paragraph("  ", &when_and_where), paragraph("    ", &what)].concat();
-    let writers = change.top_writers.iter();
-    let writers: Vec<_> = writers
-        .map(|writer| format!("{} {}", writer.tenant, Bytes(writer.bytes)))
-        .collect();
+    let describe = |writer: &Writer| format!("{} {}", writer.tenant, Bytes(writer.bytes));
+    let writers: Vec<_> = change.top_writers.iter().map(describe).collect();
     if !writers.is_empty() {
         lines.extend(paragraph("    top writers: ", &writers.join(", ")));
     }

@@ -13,7 +13,7 @@ use crate::{
     args::non_empty,
     error::Error,
     history::offboard,
-    layout::{Align, paragraph, table},
+    layout::{Left, Right, paragraph, table},
     phrases::or_unknown,
     show,
 };
@@ -80,12 +80,12 @@ fn overview(overview: &Overview, asked_for: Option<&str>) -> Vec<String> {
         ]
     });
     let columns = [
-        ("TENANT", Align::Left),
-        ("UPPERS", Align::Right),
-        ("LIMIT", Align::Right),
-        ("INODES", Align::Right),
-        ("LIMIT", Align::Right),
-        ("STATE", Align::Left),
+        ("TENANT", Left),
+        ("UPPERS", Right),
+        ("LIMIT", Right),
+        ("INODES", Right),
+        ("LIMIT", Right),
+        ("STATE", Left),
     ];
     [table(columns, rows), freeze_reasons(overview)].concat()
 }

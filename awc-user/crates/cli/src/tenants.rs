@@ -6,10 +6,7 @@ use awc_protocol::usage::{OnBehalf, Tenant, Tenants};
 use awc_text::{Bytes, Seconds};
 
 use crate::{
-    layout::{
-        Align::{Left, Right},
-        paragraph, table,
-    },
+    layout::{Left, Right, paragraph, table},
     phrases::{self, UNKNOWN, or_unknown},
 };
 
@@ -22,10 +19,8 @@ pub(super) fn render(document: &Tenants) -> Vec<String> {
     let mut tenants: Vec<_> = document.tenants.iter().collect();
     tenants.sort_by_key(|tenant| {
         let usage = &tenant.usage;
-        (
-            Reverse((usage.written_bytes, usage.dirtied_bytes)),
-            &tenant.name,
-        )
+        let written = (usage.written_bytes, usage.dirtied_bytes);
+        (Reverse(written), &tenant.name)
     });
     let mut sections = vec![totals(&tenants)];
     sections.extend(on_behalf(&tenants));
@@ -48,10 +43,8 @@ fn totals(tenants: &[&Tenant]) -> Vec<String> {
         ]
     };
     let rows: Vec<_> = tenants.iter().map(row).collect();
-    let has_gaps = rows
-        .iter()
-        .flat_map(|row| &row[1..])
-        .any(|cell| cell == UNKNOWN);
+    let mut figures = rows.iter().flat_map(|row| &row[1..]);
+    let has_gaps = figures.any(|cell| cell == UNKNOWN);
     let columns = [
         ("TENANT", Left),
         ("WRITTEN", Right),
@@ -87,13 +80,11 @@ fn on_behalf(tenants: &[&Tenant]) -> Option<Vec<String>> {
 }
 
 fn hot_files(tenants: &[&Tenant]) -> Vec<String> {
-    let mut files: Vec<_> = tenants
-        .iter()
-        .flat_map(|tenant| {
-            let files = tenant.hot_files.iter().take(FILES_FOR_EACH_TENANT);
-            files.map(move |file| (tenant, file))
-        })
-        .collect();
+    let mut files = Vec::new();
+    for tenant in tenants {
+        let hottest = tenant.hot_files.iter().take(FILES_FOR_EACH_TENANT);
+        files.extend(hottest.map(|file| (tenant, file)));
+    }
     files.sort_by_key(|(_, file)| Reverse(file.bytes));
     let rows = files.into_iter().map(|(tenant, file)| {
         [

@@ -10,12 +10,13 @@ use awc_protocol::{
     client::{Client, escape},
     workspaces::{Condition, Listing, Mount, Offer, Remove, Removed, Summary},
 };
+use awc_snapshot::SnapshotId;
 use awc_text::Visible;
 use rustix::fs::{self, CWD, Mode, OFlags, ResolveFlags};
 
 use crate::{
     error::Error,
-    layout::{Align, paragraph, table},
+    layout::{Left, paragraph, table},
     show,
 };
 
@@ -122,15 +123,13 @@ pub(super) fn render(Listing { workspaces }: &Listing) -> Vec<String> {
             Condition::Damaged => "damaged",
         };
         let snapshot = workspace.snapshot.as_deref().unwrap_or("-");
+        let short_id = snapshot.chars().take(SnapshotId::SHORT_DIGITS);
         [
             workspace.name.clone(),
             workspace.tenant.clone(),
             state.into(),
             if workspace.changed { "yes" } else { "no" }.into(),
-            snapshot
-                .chars()
-                .take(awc_snapshot::SnapshotId::SHORT_DIGITS)
-                .collect(),
+            short_id.collect(),
             workspace.path.clone().unwrap_or_else(|| "-".into()),
         ]
     };
@@ -142,7 +141,7 @@ pub(super) fn render(Listing { workspaces }: &Listing) -> Vec<String> {
         "SNAPSHOT",
         "PATH",
     ];
-    let columns = columns.map(|heading| (heading, Align::Left));
+    let columns = columns.map(|heading| (heading, Left));
     let mut lines = table(columns, workspaces.iter().map(row));
     for workspace in workspaces {
         for text in workspace.problem.iter().chain(&workspace.warning) {

@@ -47,10 +47,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let semaphore = Arc::new(Semaphore::new(100));
     let reserve = Reserve::new(4);
     // The dearest kind of claim: it has a tenant, memory and a reserve.
-    let claim = Claim::new(Lane::Read)
-        .tenant(TenantKey::new(1))
-        .memory(4096)
-        .leaving(&reserve);
+    let claim = Claim::new(Lane::Read).tenant(TenantKey::new(1));
+    let claim = claim.memory(4096).leaving(&reserve);
 
     // Unconstrained, or the semaphore would also pay for yielding to the scheduler.
     tokio::task::unconstrained(async {
@@ -69,10 +67,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         compare(
             "governor admit and release, owned permit",
             async || {
-                governor
-                    .admit(black_box(claim))
-                    .await
-                    .map(Permit::into_owned)
+                let permit = governor.admit(black_box(claim)).await;
+                permit.map(Permit::into_owned)
             },
             async || Arc::clone(&semaphore).acquire_owned().await,
         )

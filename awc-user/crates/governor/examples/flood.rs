@@ -9,10 +9,8 @@ use tokio::{task::JoinSet, time::sleep};
 static OPERATOR_RESERVE: Reserve = Reserve::new(2);
 
 fn write_by(tenant: u16) -> Claim<'static> {
-    Claim::new(Lane::Write)
-        .tenant(TenantKey::new(tenant))
-        .memory(1 << 20)
-        .leaving(&OPERATOR_RESERVE)
+    let claim = Claim::new(Lane::Write).tenant(TenantKey::new(tenant));
+    claim.memory(1 << 20).leaving(&OPERATOR_RESERVE)
 }
 
 #[tokio::main(flavor = "current_thread")]

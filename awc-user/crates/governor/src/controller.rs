@@ -115,9 +115,8 @@ mod tests {
         }
 
         fn overload(&mut self, intervals: usize) -> Vec<u32> {
-            (0..intervals)
-                .map(|_| self.after(1000, Lane::ALL, SLOW))
-                .collect()
+            let limits = (0..intervals).map(|_| self.after(1000, Lane::ALL, SLOW));
+            limits.collect()
         }
     }
 

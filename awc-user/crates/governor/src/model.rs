@@ -36,10 +36,8 @@ fn check(slots: u32, scenario: fn(&Governor)) {
         scenario(&governor);
         let end = governor.snapshot();
         assert_eq!((end.running, end.waiting, end.memory_bytes), (0, 0, 0));
-        assert_eq!(
-            TENANTS.map(|t| governor.tenant_load(t)),
-            [Load::default(); 2]
-        );
+        let loads = TENANTS.map(|t| governor.tenant_load(t));
+        assert_eq!(loads, [Load::default(); 2]);
         assert!(!governor.usage().slots().is_queued());
     });
 }

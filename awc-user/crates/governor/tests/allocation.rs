@@ -69,10 +69,8 @@ async fn nothing_allocates_after_construction() {
         assert_eq!(refused.gate(), Gate::TenantWaiters);
         let mut cancelled = pin!(governor.admit(tenant(u16::MAX)));
         assert!(cancelled.as_mut().poll(cx).is_pending());
-        assert_eq!(
-            governor.admit(plain).await.unwrap_err().gate(),
-            Gate::Waiters
-        );
+        let refusal = governor.admit(plain).await.unwrap_err();
+        assert_eq!(refusal.gate(), Gate::Waiters);
         drop((first, second));
         drop(admitted.await.unwrap());
     }

@@ -54,10 +54,8 @@ fn name(path: &Path) -> Option<String> {
         (path.ancestors().skip(1)).find_map(|above| Some((above, above.canonicalize().ok()?)))?;
     let device = real.metadata().ok()?.dev();
     let whole = real.join(path.strip_prefix(above).ok()?);
-    Some(format!(
-        "awcd/{device}/{}",
-        blake3::hash(whole.as_os_str().as_bytes())
-    ))
+    let hash = blake3::hash(whole.as_os_str().as_bytes());
+    Some(format!("awcd/{device}/{hash}"))
 }
 
 pub fn is_out_of_space(error: &io::Error) -> bool {

@@ -26,8 +26,8 @@ pub fn body<'a>(magic: [u8; 4], record: &'a [u8], object: &str) -> Result<&'a [u
         .split_last_chunk::<32>()
         .filter(|(signed, sum)| blake3::hash(signed) == **sum)
         .ok_or_else(|| damaged("its checksum does not match"))?;
-    let (version, body) = signed
-        .strip_prefix(&magic)
+    let unprefixed = signed.strip_prefix(&magic);
+    let (version, body) = unprefixed
         .and_then(<[u8]>::split_first_chunk)
         .ok_or_else(|| damaged("it is another kind of object"))?;
     match u32::from_le_bytes(*version) {

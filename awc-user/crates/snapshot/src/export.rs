@@ -95,11 +95,8 @@ async fn describe<S: BlockSource>(
 ) -> Result<TarEntry, Error> {
     let kind = match (first_name, node.kind) {
         (Some(name), _) => {
-            return Ok(TarEntry::new(
-                path,
-                EntryKind::HardLink(name),
-                node.attributes,
-            ));
+            let kind = EntryKind::HardLink(name);
+            return Ok(TarEntry::new(path, kind, node.attributes));
         }
         (None, Kind::Directory) => EntryKind::Directory,
         (None, Kind::Symlink) => EntryKind::Symlink(node.target.to_vec()),

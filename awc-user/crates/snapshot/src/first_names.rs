@@ -68,10 +68,8 @@ mod tests {
             assert_eq!(names.get_or_record(file, path.as_bytes()), None);
         }
         for (file, path) in paths.iter().enumerate() {
-            assert_eq!(
-                names.get_or_record(file, b"other").unwrap(),
-                path.as_bytes()
-            );
+            let recorded = names.get_or_record(file, b"other").unwrap();
+            assert_eq!(recorded, path.as_bytes());
         }
         assert_eq!(names.parts.len(), 10);
     }

@@ -59,9 +59,8 @@ impl<S: BlockSource> Snapshot<S> {
     pub async fn top_pages(&self) -> Result<Vec<BlockRef>, Error> {
         let page = Page::load(&self.source, self.manifest.root, self.manifest.root_level).await?;
         let children = if page.level == 0 { 0 } else { page.len };
-        (0..children)
-            .map(|index| Ok(page.child(index)?.block))
-            .collect()
+        let blocks = (0..children).map(|index| Ok(page.child(index)?.block));
+        blocks.collect()
     }
 
     /// Looks up one name in a directory. `.` and `..` are not entries: see [`Node::parent`].

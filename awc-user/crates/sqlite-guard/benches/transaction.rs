@@ -22,10 +22,8 @@ const IN_FLIGHT: usize = 1000;
 fn main() -> Outcome {
     // Not the system's temporary directory, which may be in memory and sync for free.
     let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
-    let policy = Settings::new()
-        .disk_reserve_bytes(1 << 20)
-        .lock_dir(dir.path().join("locks"))
-        .resolve()?;
+    let settings = Settings::new().disk_reserve_bytes(1 << 20);
+    let policy = settings.lock_dir(dir.path().join("locks")).resolve()?;
     row(["what", "ours", "peer", "ratio", "target", "result"]);
     compare(dir.path(), &policy, Synchronous::Full, "FULL", Some(1.15))?;
     compare(dir.path(), &policy, Synchronous::Normal, "NORMAL", None)?;
@@ -99,9 +97,8 @@ fn throughput(dir: &Path, policy: &Policy) -> Outcome {
             pending.pop_front().map(|write| write.wait()).transpose()?;
         }
     }
-    pending
-        .into_iter()
-        .try_for_each(|write| write.wait().map(drop))?;
+    let mut pending = pending.into_iter();
+    pending.try_for_each(|write| write.wait().map(drop))?;
     let rate = f64::from(EVENTS) / started.elapsed().as_secs_f64();
     let what = "writer task, one-row writes, synchronous=FULL";
     row([

@@ -47,9 +47,8 @@ impl Migrations {
         })?);
         let read_only = conn.is_readonly(MAIN_DB)?;
         let unguarded = read_only || path.as_os_str().is_empty();
-        let guard = (!unguarded)
-            .then(|| guard(conn, &path, policy))
-            .transpose()?;
+        let guard = (!unguarded).then(|| guard(conn, &path, policy));
+        let guard = guard.transpose()?;
 
         let mut version = with_borrowed(conn, |session| {
             session.read(|reader| self.version(reader, &path))

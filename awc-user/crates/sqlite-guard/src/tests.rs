@@ -51,10 +51,8 @@ fn open(reserve: u64) -> (TempDir, Policy, Database) {
     let settings = Settings::new()
         .disk_reserve_bytes(reserve)
         .disk_guard_deadline_ms(10_000);
-    let policy = settings
-        .lock_dir(dir.path().join("locks"))
-        .resolve_in(&Environment::default())
-        .unwrap();
+    let settings = settings.lock_dir(dir.path().join("locks"));
+    let policy = settings.resolve_in(&Environment::default()).unwrap();
     fs::create_dir(dir.path().join("data")).unwrap();
     pretend_free(u64::MAX);
     let db = Database::open(dir.path().join("data/db"), &policy).unwrap();
@@ -130,10 +128,8 @@ fn a_zero_reserve_keeps_the_probe_and_vacuums_headroom() {
 
     on_probe(|_| Err(io::Error::other("no answer")));
     let error = db.write(insert).unwrap_err();
-    assert_eq!(
-        (error.phase(), error.is_retryable()),
-        (Some(Phase::Probe), false)
-    );
+    assert_eq!(error.phase(), Some(Phase::Probe));
+    assert_eq!(error.is_retryable(), false);
     let report = db.diagnostics().guard.unwrap();
     assert!(!report.has_room && report.probe.unwrap_err().to_string().contains("no answer"));
     assert_eq!(rows(&db), 1);
@@ -175,10 +171,8 @@ fn a_backfill_refused_midway_is_not_stamped_and_resumes() {
             Backfill::More
         })
     });
-    assert!(matches!(
-        db.migrate(&migrations),
-        Err(Error::CapacityRefused { .. })
-    ));
+    let migrated = db.migrate(&migrations);
+    assert!(matches!(migrated, Err(Error::CapacityRefused { .. })));
     assert_eq!((rows(&db), db.migrate(&Migrations::new()).unwrap()), (1, 0));
     pretend_free(u64::MAX);
     assert_eq!((db.migrate(&migrations).unwrap(), rows(&db)), (1, 2));
@@ -189,19 +183,16 @@ fn a_batch_stops_where_the_reserve_is_reached() {
     let (_dir, _, db) = open(0);
     let writer = db.writer().unwrap();
     let (release, held) = std::sync::mpsc::channel();
-    let first = writer
-        .submit(move |_| held.recv().map_err(Error::aborted))
-        .unwrap();
+    let first = writer.submit(move |_| held.recv().map_err(Error::aborted));
+    let first = first.unwrap();
     let last_in =
         writer.submit(|tx| insert(tx).inspect(|_| on_probe(|_| Err(io::Error::other("gone")))));
     let first_out = writer.submit(insert);
     release.send(()).unwrap();
     first.wait().unwrap();
     last_in.unwrap().wait().unwrap();
-    assert_eq!(
-        first_out.unwrap().wait().unwrap_err().phase(),
-        Some(Phase::Probe)
-    );
+    let error = first_out.unwrap().wait().unwrap_err();
+    assert_eq!(error.phase(), Some(Phase::Probe));
     assert_eq!(rows(&db), 1);
 }
 
@@ -210,10 +201,8 @@ fn waiters_are_served_in_arrival_order() {
     let (dir, policy, _db) = open(0);
     let order = Mutex::new(Vec::new());
     let take = |place| {
-        policy
-            .lease(dir.path())
-            .map(|_lease| order.lock().unwrap().push(place))
-            .unwrap()
+        let _lease = policy.lease(dir.path()).unwrap();
+        order.lock().unwrap().push(place);
     };
     thread::scope(|scope| {
         let lease = policy.lease(dir.path()).unwrap();
@@ -242,14 +231,10 @@ fn a_connection_whose_authorizer_had_to_be_cleared_is_replaced() {
     };
     session.conn.authorizer(Some(no_rollback)).unwrap();
     db.pool.keep_writer(session);
-    assert!(matches!(
-        db.write(|tx| insert(tx).and(Err::<(), _>(Error::aborted("stop")))),
-        Err(Error::Aborted(_))
-    ));
-    assert!(matches!(
-        db.write(|tx| tx.execute("COMMIT", [])),
-        Err(Error::Forbidden(_))
-    ));
+    let outcome = db.write(|tx| insert(tx).and(Err::<(), _>(Error::aborted("stop"))));
+    assert!(matches!(outcome, Err(Error::Aborted(_))));
+    let outcome = db.write(|tx| tx.execute("COMMIT", []));
+    assert!(matches!(outcome, Err(Error::Forbidden(_))));
     assert_eq!(rows(&db), 0);
 }
 
@@ -270,14 +255,10 @@ fn a_connection_that_cannot_close_either_retires_the_pool() {
     });
     assert!(matches!(outcome, Err(Error::WriterSettlementUnknown)));
     let _released = policy.lease(dir.path()).unwrap();
-    assert!(matches!(
-        db.write(insert),
-        Err(Error::WriterSettlementUnknown)
-    ));
-    assert!(matches!(
-        db.execute_script("DROP TABLE t"),
-        Err(Error::WriterSettlementUnknown)
-    ));
+    let outcome = db.write(insert);
+    assert!(matches!(outcome, Err(Error::WriterSettlementUnknown)));
+    let outcome = db.execute_script("DROP TABLE t");
+    assert!(matches!(outcome, Err(Error::WriterSettlementUnknown)));
     assert!(db.diagnostics().retired);
     assert_eq!(rows(&db), 0);
 }
@@ -287,10 +268,8 @@ fn a_savepoint_that_cannot_be_undone_stops_the_commit() {
     let (_dir, _, db) = open(0);
     let outcome = db.write(|tx| {
         assert!(tx.savepoint(break_rollback).is_err());
-        Ok(tx
-            .session()
-            .conn
-            .set_limit(Limit::SQLITE_LIMIT_SQL_LENGTH, 1000)?)
+        let conn = &tx.session().conn;
+        Ok(conn.set_limit(Limit::SQLITE_LIMIT_SQL_LENGTH, 1000)?)
     });
     assert!(matches!(outcome, Err(Error::RolledBack)));
     db.write(insert).unwrap();

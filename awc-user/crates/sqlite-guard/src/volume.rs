@@ -29,9 +29,8 @@ impl From<FileStat> for FileId {
 
 impl FileId {
     pub(crate) fn of(path: &Path) -> Result<Self> {
-        stat(path)
-            .map(Self::from)
-            .map_err(|cause| Phase::Identity.error(path, cause.into()))
+        let identity = stat(path).map(Self::from);
+        identity.map_err(|cause| Phase::Identity.error(path, cause.into()))
     }
 
     pub(crate) fn verify(self, path: &Path) -> Result<()> {

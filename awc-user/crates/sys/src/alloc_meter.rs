@@ -5,7 +5,7 @@ use std::{
     cell::Cell,
 };
 
-/// A crate whose tests call [`within`] makes this its global allocator under `cfg(test)`.
+/// A crate whose tests call [`assert_peak_heap`] makes this its global allocator under `cfg(test)`.
 pub struct MeteredAllocator;
 
 #[cfg(test)]

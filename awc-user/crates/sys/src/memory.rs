@@ -129,16 +129,16 @@ mod tests {
 
     #[test]
     fn a_save_that_is_cut_short_leaves_the_value_before_it() {
-        let mut memo = AtomicMemfd::new("test").unwrap();
-        assert_eq!(memo.load().unwrap(), b"");
+        let mut memfd = AtomicMemfd::new("test").unwrap();
+        assert_eq!(memfd.load().unwrap(), b"");
         for [old, new] in [["first", "second"], ["third", "4"]] {
-            memo.save(old.as_bytes()).unwrap();
+            memfd.save(old.as_bytes()).unwrap();
             let mut header = [0; 8];
-            memo.0.read_exact_at(&mut header, 0).unwrap();
-            memo.save(new.as_bytes()).unwrap();
-            assert_eq!(memo.load().unwrap(), new.as_bytes());
-            memo.0.write_all_at(&header, 0).unwrap();
-            assert_eq!(memo.load().unwrap(), old.as_bytes());
+            memfd.0.read_exact_at(&mut header, 0).unwrap();
+            memfd.save(new.as_bytes()).unwrap();
+            assert_eq!(memfd.load().unwrap(), new.as_bytes());
+            memfd.0.write_all_at(&header, 0).unwrap();
+            assert_eq!(memfd.load().unwrap(), old.as_bytes());
         }
     }
 }

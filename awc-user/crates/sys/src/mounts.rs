@@ -175,10 +175,8 @@ mod tests {
               2 x 0:2 / /bad rw - tmpfs bad rw\n3 1 0:3 / /cut rw - tmpfs\n\
               4 1 0:4 / /b rw - tmpfs  ro\n5 1 0:5 / /c rw - overlay - rw,index=off",
         );
-        let sources = table
-            .0
-            .iter()
-            .map(|one| one.source.as_os_str().as_encoded_bytes());
+        let mounts = table.0.iter();
+        let sources = mounts.map(|one| one.source.as_os_str().as_encoded_bytes());
         assert_eq!(Vec::from_iter(sources), [&b"#\xfe\\040"[..], b"", b"-"]);
         assert_eq!(table.0[0].point, Path::new("/a\n-\t"));
         assert!(table.0[1].read_only);

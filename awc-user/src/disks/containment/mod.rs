@@ -55,7 +55,7 @@ use awc_sys::{
 
 use crate::{disks::observe::Observer, history::Recorder, live::Live, tenant::TenantId};
 
-pub(crate) struct Wiring {
+pub(crate) struct Dependencies {
     pub settings: Live<Settings>,
     pub state_dir: PathBuf,
     pub uppers: Arc<dyn UpperDirectories>,
@@ -93,17 +93,17 @@ pub(crate) struct Containment {
 
 impl Containment {
     /// Starts containment's threads, without waiting for any disk.
-    pub(crate) fn start(wiring: Wiring) -> io::Result<Self> {
+    pub(crate) fn start(deps: Dependencies) -> io::Result<Self> {
         let (controller, inbox) = mpsc::channel();
         let (publisher, report) = watch::channel(Arc::default());
         let (quota_sender, quota_updates) = mpsc::channel::<(TenantId, Quota)>();
-        let quotas = Arc::new(ProjectQuotas::new(&wiring.state_dir, wiring.uppers.clone()));
+        let quotas = Arc::new(ProjectQuotas::new(&deps.state_dir, deps.uppers.clone()));
         let containment = Self {
             freezer: Arc::default(),
             controller,
             report,
             quotas: quotas.clone(),
-            settings: wiring.settings.clone(),
+            settings: deps.settings.clone(),
         };
         spawn_critical("quotas", move || {
             quotas.detect();
@@ -115,7 +115,7 @@ impl Containment {
         })?;
         let handle = containment.clone();
         spawn_high_priority("containment", move || {
-            Controller::new(wiring, handle, quota_sender, publisher).run(&inbox)
+            Controller::new(deps, handle, quota_sender, publisher).run(&inbox)
         })?;
         Ok(containment)
     }

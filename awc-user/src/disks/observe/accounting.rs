@@ -46,7 +46,7 @@ pub(super) struct Accounting {
     pub resolver: TenantResolver,
     pub table: UsageTable,
     /// The memory in which the totals are saved for the next daemon.
-    pub memo: Option<AtomicMemfd>,
+    pub memfd: Option<AtomicMemfd>,
     pub sampled_at: Duration,
     pub open_accounts: usize,
 }
@@ -58,7 +58,7 @@ impl Accounting {
             seen: HashMap::new(),
             resolver,
             table,
-            memo: None,
+            memfd: None,
             sampled_at: Duration::ZERO,
             open_accounts: 0,
         }
@@ -99,9 +99,9 @@ impl Accounting {
         for row in self.table.rows.values_mut() {
             row.volumes.retain(|path, _| volumes.has_path(path));
         }
-        if let Some(memo) = self.memo.as_mut().filter(|_| self.table.has_changed(now)) {
+        if let Some(memfd) = self.memfd.as_mut().filter(|_| self.table.has_changed(now)) {
             // If this fails the earlier totals stay, and the next change is saved with these.
-            drop(memo.save(&saved_totals::encode(&self.table)));
+            drop(memfd.save(&saved_totals::encode(&self.table)));
         }
 
         for (key, file) in files {

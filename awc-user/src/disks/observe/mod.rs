@@ -224,12 +224,12 @@ impl Observer {
         self.sampled(Duration::ZERO);
     }
 
-    /// Adds the totals that an earlier daemon left in `memo`, and saves totals there from now on.
-    pub(crate) fn restore_totals(&self, memo: AtomicMemfd) {
+    /// Adds the totals that an earlier daemon left in `memfd`, and saves totals there from now on.
+    pub(crate) fn restore_totals(&self, memfd: AtomicMemfd) {
         if let Some(accounting) = &self.accounting {
-            let (mut accounting, saved) = (accounting.lock(), memo.load().unwrap_or_default());
+            let (mut accounting, saved) = (accounting.lock(), memfd.load().unwrap_or_default());
             saved_totals::restore(&mut accounting.table, &saved, monotonic());
-            accounting.memo = Some(memo);
+            accounting.memfd = Some(memfd);
         }
     }
 

@@ -66,9 +66,8 @@ fn read_table(table: &[[AtomicU64; 4]]) -> impl Iterator<Item = PendingIo<'_>> {
 /// The accounts that have something outstanding, each with the nanoseconds that its unfinished
 /// waits have lasted.
 pub(super) fn in_use(maps: &PendingMaps, now: Duration) -> HashMap<u64, u64> {
-    let mut accounts: HashMap<_, _> = read_table(maps.requests)
-        .map(|request| (request.account, 0))
-        .collect();
+    let accounts = read_table(maps.requests).map(|request| (request.account, 0));
+    let mut accounts: HashMap<_, _> = accounts.collect();
     for wait in read_table(maps.waits) {
         let ns = now.saturating_sub(wait.since).as_nanos();
         *accounts.entry(wait.account).or_default() += u64::try_from(ns).unwrap_or(0);

@@ -86,10 +86,9 @@ impl StallMeter {
     }
 
     pub(crate) fn stalls(&self) -> Vec<Stall> {
-        [(Source::Ebpf, &self.ebpf), (Source::Psi, &self.psi)]
-            .into_iter()
-            .filter_map(|(source, window)| Some(window.as_ref()?.stall(source)))
-            .collect()
+        let windows = [(Source::Ebpf, &self.ebpf), (Source::Psi, &self.psi)].into_iter();
+        let stalls = windows.filter_map(|(source, window)| Some(window.as_ref()?.stall(source)));
+        stalls.collect()
     }
 }
 

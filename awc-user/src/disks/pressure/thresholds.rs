@@ -65,9 +65,9 @@ impl Reserve {
             // Two derived thresholds tie only if the reserve is about zero, which turns levels off.
             let is_set = |&index: &usize| self.thresholds[index].is_some();
             let set = [lower.0, upper.0].into_iter().find(is_set);
-            if let Some(blamed) = set.filter(|_| upper.1 <= lower.1) {
+            if let Some(key_index) = set.filter(|_| upper.1 <= lower.1) {
                 return Err(OrderError {
-                    key_index: blamed,
+                    key_index,
                     upper,
                     lower,
                 });
@@ -144,10 +144,8 @@ mod tests {
         let thresholds = Reserve::default().derived(6000);
         let next = |level, free| thresholds.next_above(level, free);
         assert_eq!(next(Level::Normal, 1000), Some((Level::CacheEviction, 100)));
-        assert_eq!(
-            next(Level::NewMountsDisabled, 1000),
-            Some((Level::UpperWritesAtRisk, 800))
-        );
+        let expected = Some((Level::UpperWritesAtRisk, 800));
+        assert_eq!(next(Level::NewMountsDisabled, 1000), expected);
         assert_eq!(next(Level::Normal, 100), None);
     }
 }

@@ -50,11 +50,10 @@ impl<T: Serialize> IntoResponse for Outcome<T> {
     fn into_response(self) -> Response {
         match self {
             Self::Done(result) => Json(result).into_response(),
-            Self::Replayed(json) => (
-                [("content-type", JSON), ("idempotency-replayed", "true")],
-                json,
-            )
-                .into_response(),
+            Self::Replayed(json) => {
+                let head = [("content-type", JSON), ("idempotency-replayed", "true")];
+                (head, json).into_response()
+            }
             Self::Started(record) => {
                 (StatusCode::ACCEPTED, Json(operations::describe(*record))).into_response()
             }

@@ -99,12 +99,11 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for WriteTimeout<S> {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let polled = Pin::new(&mut self.stream).poll_write_vectored(context, slices);
-        Poll::Ready(
-            ready!(self.timer.watch(context, polled)).unwrap_or_else(|_| {
-                limits::WRITE_TIMEOUT.count();
-                Err(io::ErrorKind::TimedOut.into())
-            }),
-        )
+        let watched = ready!(self.timer.watch(context, polled));
+        Poll::Ready(watched.unwrap_or_else(|_| {
+            limits::WRITE_TIMEOUT.count();
+            Err(io::ErrorKind::TimedOut.into())
+        }))
     }
 
     fn is_write_vectored(&self) -> bool {

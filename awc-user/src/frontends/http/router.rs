@@ -47,11 +47,8 @@ impl<S: Clone + Send + Sync + 'static> Routes<S> {
     pub(super) fn add_from(mut self, all: &[&'static Rules], route: UtoipaMethodRouter<S>) -> Self {
         let (schemas, mut paths, methods) = route;
         let item = paths.paths.values_mut().next().expect("a route has a path");
-        let operation = item
-            .get
-            .as_mut()
-            .or(item.post.as_mut())
-            .or(item.put.as_mut());
+        let operation = item.get.as_mut().or(item.post.as_mut());
+        let operation = operation.or(item.put.as_mut());
         let operation = operation.expect("a route has a method");
         let is_own = |rules: &&&Rules| operation.operation_id.as_deref() == Some(rules.action);
         let rules = *all.iter().find(is_own).expect("a route has rules");
@@ -78,12 +75,9 @@ impl<S: Clone + Send + Sync + 'static> Routes<S> {
 fn describe(operation: &mut Operation, rules: &Rules) {
     let parameter = |name: &str, place, description: &str| {
         let parameter = ParameterBuilder::new().name(name).parameter_in(place);
-        (parameter
-            .required(Required::False)
-            .description(Some(description)))
-        .schema(Some(String::schema()))
-        .build()
-        .into()
+        let parameter = parameter.required(Required::False);
+        let parameter = parameter.description(Some(description));
+        parameter.schema(Some(String::schema())).build().into()
     };
     let parameters = operation.parameters.get_or_insert_default();
     let acting_for = "The tenant that the operator acts for.";

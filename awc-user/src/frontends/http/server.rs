@@ -72,10 +72,8 @@ impl Threads {
 
 impl Drop for Threads {
     fn drop(&mut self) {
-        self.1
-            .take()
-            .into_iter()
-            .for_each(Runtime::shutdown_background);
+        let runtime = self.1.take().into_iter();
+        runtime.for_each(Runtime::shutdown_background);
     }
 }
 
@@ -171,9 +169,8 @@ impl Server {
                     }
                 }),
                 Err(error) => {
-                    connections
-                        .spawn(refuse_connection(stream, host, refuse, uid, error))
-                        .await;
+                    let refusal = refuse_connection(stream, host, refuse, uid, error);
+                    connections.spawn(refusal).await;
                 }
             }
         }
@@ -202,10 +199,8 @@ impl Server {
 /// Refuses a peer that is not in the socket's group.
 fn group_member(stream: &UnixStream, credentials: UCred, socket: &Path) -> Result<KnownUser> {
     let group = socket::group_of(socket).map_err(Error::internal)?;
-    let (uid, groups) = (
-        credentials.uid(),
-        peer::groups(stream).map_err(Error::internal)?,
-    );
+    let uid = credentials.uid();
+    let groups = peer::groups(stream).map_err(Error::internal)?;
     if credentials.gid() == group || groups.contains(&group) {
         return Ok(KnownUser::Member(uid));
     }

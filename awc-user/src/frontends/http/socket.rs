@@ -57,11 +57,9 @@ impl Socket {
             None => gid(DEFAULT_GROUP).filter(|_| geteuid().is_root()),
         };
         if let Some(directory) = path.parent() {
-            (DirBuilder::new()
-                .recursive(true)
-                .mode(0o755)
-                .create(directory))
-            .map_err(io)?;
+            let mut builder = DirBuilder::new();
+            builder.recursive(true).mode(0o755);
+            builder.create(directory).map_err(io)?;
         }
         if let Ok(existing) = fs::symlink_metadata(path) {
             if !existing.file_type().is_socket() {

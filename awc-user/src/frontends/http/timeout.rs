@@ -35,9 +35,8 @@ impl ProgressTimer {
             self.timer = None;
             return polled.map(Ok);
         }
-        let timer = self
-            .timer
-            .get_or_insert_with(|| Box::pin(sleep(self.limit)));
+        let start = || Box::pin(sleep(self.limit));
+        let timer = self.timer.get_or_insert_with(start);
         timer.as_mut().poll(context).map(|()| Err(self.limit))
     }
 }

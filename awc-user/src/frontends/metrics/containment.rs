@@ -2,7 +2,7 @@
 
 use awc_protocol::containment::Contained;
 
-use super::exposition::{Column, Exposition};
+use super::exposition::{Column, Exposition, columns};
 use crate::service::{Host, Scope, containment::overview};
 
 pub(super) fn render(out: &mut Exposition, host: &Host) {
@@ -13,23 +13,14 @@ pub(super) fn render(out: &mut Exposition, host: &Host) {
         family.series(&[("tenant", &tenant.name), ("reason", reason)], 1);
     }
     let rows = tenants.iter().map(|own| ([("tenant", &*own.name)], own));
-    out.table(&UPPERS, rows);
+    out.table(UPPERS, rows);
 }
 
-const UPPERS: [Column<Contained, u64>; 3] = [
-    (
-        "awc_tenant_upper_bytes",
-        "What the tenant's uppers hold, if it has a limit.",
-        |tenant| tenant.upper_bytes,
-    ),
-    (
-        "awc_tenant_upper_inodes",
-        "Inodes in the tenant's uppers, if it has a limit.",
-        |tenant| tenant.upper_inodes,
-    ),
-    (
-        "awc_tenant_upper_limit_bytes",
-        "What the tenant's uppers may hold.",
-        |tenant| tenant.max_upper_bytes,
-    ),
-];
+const UPPERS: &[Column<Contained, u64>] = columns! {
+    "awc_tenant_upper_bytes" = |tenant| tenant.upper_bytes,
+        "What the tenant's uppers hold, if it has a limit.";
+    "awc_tenant_upper_inodes" = |tenant| tenant.upper_inodes,
+        "Inodes in the tenant's uppers, if it has a limit.";
+    "awc_tenant_upper_limit_bytes" = |tenant| tenant.max_upper_bytes,
+        "What the tenant's uppers may hold.";
+};

@@ -35,21 +35,12 @@ fn governor(out: &mut Exposition, host: &Host) {
         family.series(&[("gate", gate.name())], load.sheds(gate));
     }
     let help = "Tenants' operations refused because only the operator's slots were free.";
-    out.single(
-        "awc_governor_reserve_refusals_total",
-        help,
-        host.admission.reserve.refusals(),
-    );
-    out.single(
-        "awc_governor_limit",
-        "How many operations may run now.",
-        load.limit,
-    );
-    out.single(
-        "awc_governor_overdrawn_bytes",
-        "Memory charged past the budget.",
-        load.overdrawn_bytes,
-    );
+    let refusals = host.admission.reserve.refusals();
+    out.single("awc_governor_reserve_refusals_total", help, refusals);
+    let help = "How many operations may run now.";
+    out.single("awc_governor_limit", help, load.limit);
+    let help = "Memory charged past the budget.";
+    out.single("awc_governor_overdrawn_bytes", help, load.overdrawn_bytes);
 }
 
 fn database(out: &mut Exposition, host: &Host) {
@@ -60,11 +51,8 @@ fn database(out: &mut Exposition, host: &Host) {
         family.series(&[("state", state)], u8::from(state == database.state));
     }
     let help = "Time since the database was last looked at.";
-    out.single(
-        "awc_database_reading_age_seconds",
-        help,
-        database.reading_age_seconds,
-    );
+    let age = database.reading_age_seconds;
+    out.single("awc_database_reading_age_seconds", help, age);
     let mut optional =
         |name, help, value: Option<u64>| value.inspect(|value| out.single(name, help, value));
     let help = "The size of the state database.";

@@ -21,6 +21,12 @@ pub(super) type Labels<'a> = &'a [(&'a str, &'a str)];
 /// A metric's name, its help, and how to get its value from a row.
 pub(super) type Column<T, V> = (&'static str, &'static str, fn(&T) -> Option<V>);
 
+/// Lists [`Column`]s, each as `name = value, help;`.
+macro_rules! columns {
+    ($($name:literal = $value:expr, $help:literal;)*) => { &[$(($name, $help, $value)),*] };
+}
+pub(super) use columns;
+
 impl Exposition {
     /// Starts a counter if `name` ends in `_total`, and a gauge otherwise.
     pub(super) fn family<'a>(&'a mut self, name: &'a str, help: &'a str) -> Family<'a> {

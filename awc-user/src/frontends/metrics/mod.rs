@@ -13,7 +13,7 @@ use awc_protocol::{status::Volume, usage::Usage};
 use awc_sys::process::monotonic;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 
-use self::exposition::{Column, Exposition};
+use self::exposition::{Column, Exposition, columns};
 use crate::{
     disks::pressure::Level,
     quota,
@@ -25,15 +25,11 @@ pub(crate) fn install_exporter() -> io::Result<PrometheusHandle> {
     let exporter = PrometheusBuilder::new()
         .install_recorder()
         .map_err(io::Error::other)?;
-    metrics::describe_gauge!(
-        "awc_build_info",
-        "Always 1; the label is the daemon's version."
-    );
+    let help = "Always 1; the label is the daemon's version.";
+    metrics::describe_gauge!("awc_build_info", help);
     metrics::gauge!("awc_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
-    metrics::describe_counter!(
-        "awc_pressure_transitions_total",
-        "Changes of level on any volume, by the level reached."
-    );
+    let help = "Changes of level on any volume, by the level reached.";
+    metrics::describe_counter!("awc_pressure_transitions_total", help);
     for level in Level::ALL {
         metrics::counter!("awc_pressure_transitions_total", "to" => level.label()).absolute(0);
     }
@@ -55,87 +51,46 @@ pub(super) fn render(exporter: &PrometheusHandle, host: &Host) -> String {
     out.0
 }
 
-const VOLUME_GAUGES: [Column<Volume, f64>; 7] = [
-    (
-        "awc_volume_pressure_state",
-        "The volume's level, from 0 (NORMAL) to 5 (EMERGENCY).",
-        |volume| Some(volume.state.number() as f64),
-    ),
-    (
-        "awc_volume_free_bytes",
-        "Bytes available to unprivileged users.",
-        |volume| Some(volume.free_bytes as f64),
-    ),
-    (
-        "awc_volume_size_bytes",
-        "The size of the filesystem.",
-        |volume| Some(volume.total_bytes as f64),
-    ),
-    (
-        "awc_volume_reserve_bytes",
-        "The reserve that the thresholds follow from.",
-        |volume| Some(volume.reserve_bytes as f64),
-    ),
-    (
-        "awc_volume_free_inodes",
-        "Free inodes, where there is a fixed number.",
-        |volume| Some(volume.free_inodes? as f64),
-    ),
-    (
-        "awc_volume_next_level_seconds",
-        "Time until the next level, while free space is falling.",
-        |volume| Some(volume.forecast.as_ref()?.seconds),
-    ),
-    (
-        "awc_volume_reading_age_seconds",
-        "Time since the filesystem last answered statvfs.",
-        |volume| Some(volume.reading_age_seconds),
-    ),
-];
+const VOLUME_GAUGES: &[Column<Volume, f64>] = columns! {
+    "awc_volume_pressure_state" = |volume| Some(volume.state.number() as f64),
+        "The volume's level, from 0 (NORMAL) to 5 (EMERGENCY).";
+    "awc_volume_free_bytes" = |volume| Some(volume.free_bytes as f64),
+        "Bytes available to unprivileged users.";
+    "awc_volume_size_bytes" = |volume| Some(volume.total_bytes as f64),
+        "The size of the filesystem.";
+    "awc_volume_reserve_bytes" = |volume| Some(volume.reserve_bytes as f64),
+        "The reserve that the thresholds follow from.";
+    "awc_volume_free_inodes" = |volume| Some(volume.free_inodes? as f64),
+        "Free inodes, where there is a fixed number.";
+    "awc_volume_next_level_seconds" = |volume| Some(volume.forecast.as_ref()?.seconds),
+        "Time until the next level, while free space is falling.";
+    "awc_volume_reading_age_seconds" = |volume| Some(volume.reading_age_seconds),
+        "Time since the filesystem last answered statvfs.";
+};
 
-const TENANT_COUNTERS: [Column<Usage, u64>; 7] = [
-    (
-        "awc_tenant_dirtied_bytes_total",
-        "Bytes that entered the page cache.",
-        |usage| usage.dirtied_bytes,
-    ),
-    (
-        "awc_tenant_written_bytes_total",
-        "Bytes sent to the device, direct I/O included.",
-        |usage| usage.written_bytes,
-    ),
-    (
-        "awc_tenant_direct_bytes_total",
-        "Bytes written past the page cache.",
-        |usage| usage.direct_bytes,
-    ),
-    (
-        "awc_tenant_read_bytes_total",
-        "Bytes read from the device.",
-        |usage| usage.read_bytes,
-    ),
-    (
-        "awc_tenant_allocated_bytes_total",
-        "Space taken at once, as by fallocate.",
-        |usage| usage.allocated_bytes,
-    ),
-    (
-        "awc_tenant_read_operations_total",
-        "Reads sent to the device.",
-        |usage| usage.read_ops,
-    ),
-    (
-        "awc_tenant_write_operations_total",
-        "Writes sent to the device.",
-        |usage| usage.write_ops,
-    ),
-];
+const TENANT_COUNTERS: &[Column<Usage, u64>] = columns! {
+    "awc_tenant_dirtied_bytes_total" = |usage| usage.dirtied_bytes,
+        "Bytes that entered the page cache.";
+    "awc_tenant_written_bytes_total" = |usage| usage.written_bytes,
+        "Bytes sent to the device, direct I/O included.";
+    "awc_tenant_direct_bytes_total" = |usage| usage.direct_bytes,
+        "Bytes written past the page cache.";
+    "awc_tenant_read_bytes_total" = |usage| usage.read_bytes,
+        "Bytes read from the device.";
+    "awc_tenant_allocated_bytes_total" = |usage| usage.allocated_bytes,
+        "Space taken at once, as by fallocate.";
+    "awc_tenant_read_operations_total" = |usage| usage.read_ops,
+        "Reads sent to the device.";
+    "awc_tenant_write_operations_total" = |usage| usage.write_ops,
+        "Writes sent to the device.";
+};
 
 fn pressure(out: &mut Exposition, host: &Host) {
     let report = host.report.borrow().clone();
+    let help = "The worst level of any volume, from 0 to 5.";
     out.single(
         "awc_host_disk_pressure_state",
-        "The worst level of any volume, from 0 to 5.",
+        help,
         report.level().number(),
     );
 
@@ -143,11 +98,9 @@ fn pressure(out: &mut Exposition, host: &Host) {
         .map(|volume| status::volume(host, volume, monotonic()))
         .collect();
     let rows = volumes.iter().map(|own| ([("volume", &*own.path)], own));
-    out.table(&VOLUME_GAUGES, rows);
-    let mut family = out.family(
-        "awc_volume_stall_ratio",
-        "The share of the last 10 s spent stalled, as it counts towards the level.",
-    );
+    out.table(VOLUME_GAUGES, rows);
+    let help = "The share of the last 10 s spent stalled, as it counts towards the level.";
+    let mut family = out.family("awc_volume_stall_ratio", help);
     for volume in &volumes {
         for stall in &volume.stall {
             for (kind, ratio) in [("some", stall.some), ("full", stall.full)] {
@@ -168,20 +121,16 @@ fn tenants(out: &mut Exposition, host: &Host) {
         })
     };
     let usages = rows().map(|(labels, row)| (labels, &row.usage));
-    out.table(&TENANT_COUNTERS, usages);
-    let mut family = out.family(
-        "awc_tenant_io_stall_seconds_total",
-        "Time that the tenant's threads waited for I/O, added up.",
-    );
+    out.table(TENANT_COUNTERS, usages);
+    let help = "Time that the tenant's threads waited for I/O, added up.";
+    let mut family = out.family("awc_tenant_io_stall_seconds_total", help);
     for tenant in &tenants {
         if let Some(seconds) = tenant.usage.stall_seconds {
             family.series(&[("tenant", &tenant.name)], seconds);
         }
     }
-    let mut family = out.family(
-        "awc_tenant_io_latency_seconds",
-        "How long the device took over the tenant's requests.",
-    );
+    let help = "How long the device took over the tenant's requests.";
+    let mut family = out.family("awc_tenant_io_latency_seconds", help);
     for (labels, row) in rows() {
         if let Some(latency) = &row.latency {
             family.histogram(&labels, latency);
@@ -196,44 +145,30 @@ fn devices(out: &mut Exposition, host: &Host) {
             (device.ops.iter()).map(|row| ([("device", &*device.name), ("op", &*row.op)], row))
         })
     };
-    let mut family = out.family(
-        "awc_block_io_bytes_total",
-        "Bytes that the device has transferred or discarded.",
-    );
+    let help = "Bytes that the device has transferred or discarded.";
+    let mut family = out.family("awc_block_io_bytes_total", help);
     rows().for_each(|(labels, row)| family.series(&labels, row.bytes));
-    let mut family = out.family(
-        "awc_block_io_latency_seconds",
-        "Time from a request's issue to its completion.",
-    );
+    let help = "Time from a request's issue to its completion.";
+    let mut family = out.family("awc_block_io_latency_seconds", help);
     rows().for_each(|(labels, row)| family.histogram(&labels, &row.latency));
 }
 
 fn probes(out: &mut Exposition, host: &Host) {
-    let mut family = out.family(
-        "awc_probe_attached",
-        "1 if the probe is attached, and 0 if it is not.",
-    );
+    let help = "1 if the probe is attached, and 0 if it is not.";
+    let mut family = out.family("awc_probe_attached", help);
     for probe in &host.coverage.borrow().probes {
         family.series(&[("probe", probe.name)], u8::from(probe.error.is_none()));
     }
     let Some(health) = host.observer.as_ref().map(|observer| observer.health()) else {
         return;
     };
-    let mut family = out.family(
-        "awc_probe_lost_events_total",
-        "Events that were missed, or not charged to their own tenant.",
-    );
+    let help = "Events that were missed, or not charged to their own tenant.";
+    let mut family = out.family("awc_probe_lost_events_total", help);
     for (kind, count) in &health.lost {
         family.series(&[("kind", kind)], count);
     }
-    out.single(
-        "awc_probe_accounts",
-        "Pairs of a cgroup and a volume that the kernel is counting for.",
-        health.accounts,
-    );
-    out.single(
-        "awc_probe_accounts_limit",
-        "How many such pairs the kernel can count for before it charges _other.",
-        health.max_accounts,
-    );
+    let help = "Pairs of a cgroup and a volume that the kernel is counting for.";
+    out.single("awc_probe_accounts", help, health.accounts);
+    let help = "How many such pairs the kernel can count for before it charges _other.";
+    out.single("awc_probe_accounts_limit", help, health.max_accounts);
 }

@@ -159,10 +159,9 @@ async fn add_notes(host: &Host, tenant: &TenantId, notes: &[wire::Note]) -> Resu
             let is_settled = recorder.flush(ROOM_WAIT).await;
             if !is_settled || host.history.stores().history.problem.is_some() {
                 let room = host.config.history.max_queued_bytes;
-                let refusal =
-                    limits::QUEUED_BYTES.full(room, host.history.queue_stats().fullest_lane_bytes);
-                let refusal =
-                    refusal.note("one tenant has half of it, and the disk is full or slow");
+                let queued = host.history.queue_stats().fullest_lane_bytes;
+                let note = "one tenant has half of it, and the disk is full or slow";
+                let refusal = limits::QUEUED_BYTES.full(room, queued).note(note);
                 return Err(refusal.detail("accepted", accepted).into());
             }
             offered = recorder.try_record(*record);

@@ -31,33 +31,28 @@ pub(crate) async fn explain(
     call: Call,
     since_seconds: Option<u64>,
 ) -> Result<wire::Explanation> {
-    read_period(
-        host,
-        call,
-        rules::EXPLAIN,
-        since_seconds,
-        |host, scope, since| {
-            let mut wanted = selection(scope, &[Kind::Incident, Kind::Containment]);
-            (wanted.tenants.iter_mut()).for_each(|tenants| tenants.push(HOST.into()));
-            // Reading starts at the oldest record, because an incident may have begun long before the period.
-            let (mut builder, mut next) = (IncidentBuilder::since(since), Some(0));
-            while let Some(after) = next {
-                let page = host.history.page(&wanted, after)?;
-                next = page.has_more.then_some(page.next);
-                (page.records.into_iter()).for_each(|record| builder.read(record));
-            }
-            let report = host.report.borrow().clone();
-            let (incidents, actions, left_out) = builder.finish(&report);
-            Ok(wire::Explanation {
-                since: rfc3339(since),
-                incidents,
-                actions,
-                left_out,
-                usage: period(host, scope, since)?,
-            })
-        },
-    )
-    .await
+    read_period(host, call, rules::EXPLAIN, since_seconds, explanation).await
+}
+
+fn explanation(host: &Host, scope: &Scope, since: u64) -> Read<wire::Explanation> {
+    let mut wanted = selection(scope, &[Kind::Incident, Kind::Containment]);
+    (wanted.tenants.iter_mut()).for_each(|tenants| tenants.push(HOST.into()));
+    // Reading starts at the oldest record, because an incident may be older than the period.
+    let (mut builder, mut next) = (IncidentBuilder::since(since), Some(0));
+    while let Some(after) = next {
+        let page = host.history.page(&wanted, after)?;
+        next = page.has_more.then_some(page.next);
+        (page.records.into_iter()).for_each(|record| builder.read(record));
+    }
+    let report = host.report.borrow().clone();
+    let (incidents, actions, left_out) = builder.finish(&report);
+    Ok(wire::Explanation {
+        since: rfc3339(since),
+        incidents,
+        actions,
+        left_out,
+        usage: period(host, scope, since)?,
+    })
 }
 
 pub(crate) async fn usage(

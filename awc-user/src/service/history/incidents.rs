@@ -52,7 +52,7 @@ impl IncidentBuilder {
         if record.kind == Kind::Containment {
             return self.action(record);
         }
-        let Ok(IncidentData { volume, fact }) = serde_json::from_str(&record.data) else {
+        let Ok(IncidentData { volume, detail }) = serde_json::from_str(&record.data) else {
             return;
         };
         // If an incident is still open here, it ended while the daemon was not running.
@@ -60,17 +60,17 @@ impl IncidentBuilder {
             from: Level::Normal,
             at_start: false,
             ..
-        } = fact
+        } = detail
         {
             self.close(&volume);
         }
-        let is_over = matches!(fact, IncidentDetail::Level { to, .. } if to == Level::Normal);
+        let is_over = matches!(detail, IncidentDetail::Level { to, .. } if to == Level::Normal);
         let draft = self.open.entry(volume.clone()).or_insert_with(|| Draft {
             began: record.at,
             ..Draft::default()
         });
         draft.incident.volume.clone_from(&volume);
-        draft.add(record.at, record.tenant, fact);
+        draft.add(record.at, record.tenant, detail);
         if is_over {
             self.close(&volume);
         }
@@ -139,9 +139,9 @@ impl IncidentBuilder {
 }
 
 impl Draft {
-    fn add(&mut self, at: u64, tenant: String, fact: IncidentDetail) {
+    fn add(&mut self, at: u64, tenant: String, detail: IncidentDetail) {
         let incident = &mut self.incident;
-        match fact {
+        match detail {
             IncidentDetail::Level {
                 from,
                 to,
@@ -152,8 +152,8 @@ impl Draft {
                 at_start,
                 lead_up,
             } => {
-                (incident.worst, incident.total_bytes) =
-                    (incident.worst.max(from.max(to).into()), total_bytes);
+                incident.worst = incident.worst.max(from.max(to).into());
+                incident.total_bytes = total_bytes;
                 self.free
                     .extend(lead_up.into_iter().chain([(at, free_bytes)]));
                 incident.levels.push(Step {
@@ -205,10 +205,8 @@ fn add_writes(writer: &mut Writer, bytes: u64, files: Vec<WrittenFile>) {
     writer.bytes += bytes;
     for file in files {
         let is_same = |known: &mut File| known.inode == file.inode && known.path == file.path;
-        let known = writer
-            .files
-            .extract_if(.., is_same)
-            .map(|known| known.bytes);
+        let known = writer.files.extract_if(.., is_same);
+        let known = known.map(|known| known.bytes);
         let bytes = known.fold(file.bytes, u64::max);
         writer.files.push(File {
             path: file.path,

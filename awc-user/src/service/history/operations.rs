@@ -16,18 +16,18 @@ use crate::{
 };
 
 /// Describes an operation from its record in the index of operations.
-pub(crate) fn describe(entry: Record) -> wire::Operation {
-    let facts: OperationData = serde_json::from_str(&entry.data).unwrap_or_default();
+pub(crate) fn describe(record: Record) -> wire::Operation {
+    let data: OperationData = serde_json::from_str(&record.data).unwrap_or_default();
     wire::Operation {
-        payload: payload_of(&entry),
-        id: entry.operation.unwrap_or_default(),
-        tenant: entry.tenant,
-        action: entry.action,
-        target: facts.target,
-        state: facts.state.into(),
-        started_at: rfc3339(facts.started_at),
-        ended_at: (facts.state != OperationState::Running).then(|| rfc3339(entry.at)),
-        done_bytes: facts.done_bytes,
+        payload: payload_of(&record),
+        id: record.operation.unwrap_or_default(),
+        tenant: record.tenant,
+        action: record.action,
+        target: data.target,
+        state: data.state.into(),
+        started_at: rfc3339(data.started_at),
+        ended_at: (data.state != OperationState::Running).then(|| rfc3339(record.at)),
+        done_bytes: data.done_bytes,
     }
 }
 
@@ -72,9 +72,9 @@ async fn find(
         }
         return Ok(describe(running.index_record()));
     }
-    let entry = read_history(host, &context, move |_, all| all.operation(&id)).await?;
-    let is_own = |entry: &Record| entry.tenant.parse().is_ok_and(|owner| scope.owns(&owner));
-    let mut found = entry.filter(is_own).map(describe).ok_or_else(|| {
+    let record = read_history(host, &context, move |_, all| all.operation(&id)).await?;
+    let is_own = |record: &Record| record.tenant.parse().is_ok_and(|owner| scope.owns(&owner));
+    let mut found = record.filter(is_own).map(describe).ok_or_else(|| {
         Code::NotFound.error(
             "there is no such operation; it may be past history.operation_retention, and `awc operations` lists those under way",
         )

@@ -17,8 +17,8 @@ pub(crate) const INCIDENTS: &[Kind] = &[Kind::Incident, Kind::Containment];
 const CHANGES: &[Kind] = &[Kind::Change, Kind::Intervention];
 
 /// Returns the records of these kinds, their bytes, and the records in their longest stream.
-pub(crate) fn held(stores: &HistoryStatus, kinds: &[Kind]) -> (u64, u64, u64) {
-    let all = (stores.history.stats.kinds.iter()).chain(&stores.audit.stats.kinds);
+pub(crate) fn held(status: &HistoryStatus, kinds: &[Kind]) -> (u64, u64, u64) {
+    let all = (status.history.stats.kinds.iter()).chain(&status.audit.stats.kinds);
     let own = all.filter(|(kind, _)| kinds.contains(kind));
     own.fold((0, 0, 0), |sum, (_, own)| {
         (sum.0 + own.0, sum.1 + own.1, sum.2.max(own.2))
@@ -30,8 +30,8 @@ pub(in crate::service) fn limits_in_use(host: &Host, scope: &Scope) -> Vec<(&'st
     let Scope::All = scope else {
         return Vec::new();
     };
-    let stores = host.history.stores();
-    let of = |kinds| held(&stores, kinds);
+    let (status, queue) = (host.history.stores(), host.history.queue_stats());
+    let of = |kinds| held(&status, kinds);
     let index = of(&[Kind::Operation]);
     vec![
         (limits::MESSAGES, of(ROUTINE).2),
@@ -39,12 +39,9 @@ pub(in crate::service) fn limits_in_use(host: &Host, scope: &Scope) -> Vec<(&'st
         (limits::INDEXED_OPERATIONS, index.2.div_ceil(2)),
         (limits::USAGE_ROWS, of(&[Kind::Usage]).0),
         (limits::HISTORY_BYTES, of(&Kind::EVENTS).1 + index.1),
-        (
-            limits::QUEUED_BYTES,
-            host.history.queue_stats().fullest_lane_bytes,
-        ),
-        (limits::SET_ASIDE_BYTES, stores.set_aside_bytes),
-        (limits::SPILL_BYTES, stores.spilled.bytes),
+        (limits::QUEUED_BYTES, queue.fullest_lane_bytes),
+        (limits::SET_ASIDE_BYTES, status.set_aside_bytes),
+        (limits::SPILL_BYTES, status.spilled.bytes),
         (limits::AUDIT_RECORDS, of(CHANGES).2),
         (limits::AUDIT_REFUSALS, of(&[Kind::Refusal]).2),
         (limits::AUDIT_BYTES, of(&Kind::AUDIT).1),

@@ -12,7 +12,7 @@ use crate::{
     config::{self, Config, SharedLimit, TenantTable},
     history::{Operation, Operations, Recorder},
     live::Live,
-    quota::{BoundedCounter, Buckets, Class, CounterGuard, Limit, Refusal, limits},
+    quota::{BoundedCounter, Buckets, Class, CounterGuard, Limit, Refusal, limits::*},
     service::{
         caller::{Caller, KnownUser},
         error::{Error, Result},
@@ -49,8 +49,8 @@ where
 }
 
 /// The governor knows a tenant by its number among those with operations under way.
-pub(in crate::service) fn tenant_key(number: usize) -> TenantKey {
-    TenantKey::new(number.try_into().unwrap_or(u16::MAX))
+pub(in crate::service) fn tenant_key(index: usize) -> TenantKey {
+    TenantKey::new(index.try_into().unwrap_or(u16::MAX))
 }
 
 impl Admission {
@@ -69,27 +69,21 @@ impl Admission {
                 "only {descriptors} descriptors are allowed, so tenants get {all} connections; raise LimitNOFILE"
             );
         }
+        let operations = (TENANT_OPERATIONS, settings.operations_per_tenant);
         Ok(Self {
             governor: Governor::new(config.governor.settings.clone())?,
             reserve: Reserve::new(config.governor.operator_reserve),
-            connections: counter(
-                settings.connections,
-                limits::TENANT_CONNECTIONS,
-                limits::CONNECTIONS,
-            ),
+            connections: counter(settings.connections, TENANT_CONNECTIONS, CONNECTIONS),
             refused_connections: Arc::default(),
             metrics_connections: Arc::default(),
             buffered: counter(
                 settings.buffered_bytes,
-                limits::TENANT_BUFFERED_BYTES,
-                limits::BUFFERED_BYTES,
+                TENANT_BUFFERED_BYTES,
+                BUFFERED_BYTES,
             ),
-            operations: BoundedCounter::new(
-                (limits::TENANT_OPERATIONS, settings.operations_per_tenant),
-                None,
-            ),
-            waiters: counter(settings.waiters, limits::TENANT_WAITERS, limits::WAITERS),
-            buckets: Buckets::new(limits::API_RATE),
+            operations: BoundedCounter::new(operations, None),
+            waiters: counter(settings.waiters, TENANT_WAITERS, WAITERS),
+            buckets: Buckets::new(API_RATE),
             keys: Arc::new(Keys::new(state, &settings)),
             running: Operations::new(recorder.clone()),
             recorder,
@@ -129,19 +123,19 @@ impl Admission {
 
     fn refusal(&self, refused: awc_governor::Refusal) -> Refusal {
         let (value, observed) = (refused.limit(), refused.observed());
-        let concurrency = |note| limits::CONCURRENCY.full(value, observed).note(note);
+        let concurrency = |note| CONCURRENCY.full(value, observed).note(note);
         let refusal = match refused.gate() {
             Gate::Reserve => {
                 let slots = self.reserve.slots();
                 let free = (value + u64::from(slots)).saturating_sub(observed);
-                limits::OPERATOR_RESERVE.full(slots, free).of_reserve()
+                OPERATOR_RESERVE.full(slots, free).of_reserve()
             }
             Gate::Memory if refused.is_permanent() => {
-                limits::MEMORY.refuse(Class::Structural, value, observed)
+                MEMORY.refuse(Class::Structural, value, observed)
             }
-            Gate::Memory => limits::MEMORY.full(value, observed),
-            Gate::Waiters => limits::PARKED.full(value, observed),
-            Gate::TenantWaiters => limits::TENANT_PARKED.full(value, observed),
+            Gate::Memory => MEMORY.full(value, observed),
+            Gate::Waiters => PARKED.full(value, observed),
+            Gate::TenantWaiters => TENANT_PARKED.full(value, observed),
             Gate::TenantShare => concurrency("that is one tenant's share while others wait"),
             Gate::Lane => concurrency("the other slots are held for lighter requests"),
             _ => concurrency("it shrinks while requests wait"),
@@ -154,7 +148,7 @@ impl Admission {
 #[derive(Clone)]
 pub(crate) struct Ticket(Arc<Guards>);
 
-// `permit` must drop before `backlog`, whose number is the governor's key for the tenant.
+// `permit` must drop before `backlog`, whose index is the governor's key for the tenant.
 struct Guards {
     tracked: OnceLock<Operation>,
     permit: Mutex<Option<Permit<'static>>>,
@@ -174,7 +168,7 @@ impl Ticket {
         let admission = &self.0.admission;
         let mut claim = Claim::new(lane);
         if let Some(backlog) = &self.0.backlog {
-            let key = tenant_key(backlog.number());
+            let key = tenant_key(backlog.index());
             claim = claim.tenant(key).memory(memory).leaving(&admission.reserve);
         }
         let permit = admission.governor.admit(claim).await;
@@ -202,9 +196,8 @@ impl Ticket {
     /// Makes the call an operation, which is recorded as interrupted if the ticket is dropped first.
     pub(in crate::service) fn track(&self, tenant: TenantId, action: &str, subject: &str) {
         let running = &self.0.admission.running;
-        self.0
-            .tracked
-            .get_or_init(|| running.begin(tenant, action, subject));
+        let begin = || running.begin(tenant, action, subject);
+        self.0.tracked.get_or_init(begin);
     }
 
     pub(in crate::service) fn tracked(&self) -> Option<&Operation> {

@@ -161,11 +161,8 @@ impl Call {
         let (context, turn) =
             admitted.inspect_err(|error| self.audit_failure(rules, tenant, error))?;
         let detaches = self.detach && !rules.streams_input;
-        let started = self
-            .ticket
-            .tracked()
-            .filter(|_| detaches)
-            .map(Operation::index_record);
+        let operation = self.ticket.tracked();
+        let started = operation.filter(|_| detaches).map(Operation::index_record);
         let task = tokio::spawn(async move {
             let outcome = match turn {
                 Some(turn) => turn.once(work(context)).await,
@@ -196,9 +193,8 @@ impl Call {
         let tenant = self.caller.tenant(self.acting_for.as_deref())?;
         let turn = match &self.idempotency_key {
             Some(key) => {
-                let (keys, wait) = (&self.ticket.admission().keys, || {
-                    self.ticket.wait_without_slot(&tenant)
-                });
+                let keys = &self.ticket.admission().keys;
+                let wait = || self.ticket.wait_without_slot(&tenant);
                 Some(keys.turn(key, rules, &self.caller, &tenant, wait).await?)
             }
             None => None,
@@ -211,9 +207,8 @@ impl Call {
     }
 
     async fn admit(&self, rules: &Rules, scope: Scope) -> Result<Context> {
-        self.ticket
-            .admit(rules.lane, BASE_MEMORY + self.input_bytes)
-            .await?;
+        let memory = BASE_MEMORY + self.input_bytes;
+        self.ticket.admit(rules.lane, memory).await?;
         let (ticket, call) = (self.ticket.clone(), self.clone());
         Ok(Context {
             scope,

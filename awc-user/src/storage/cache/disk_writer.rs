@@ -97,9 +97,8 @@ impl<'c> DiskWriter<'c> {
                 continue;
             }
             let mut locked = tenant.lock();
-            locked
-                .index
-                .mark_evicted(hash, reason == EvictionReason::Pressure);
+            let is_under_pressure = reason == EvictionReason::Pressure;
+            locked.index.mark_evicted(hash, is_under_pressure);
             locked.counters.evicted += Usage::one(victim.bytes);
             freed += Usage::one(victim.bytes);
         }

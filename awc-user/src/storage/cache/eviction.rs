@@ -37,9 +37,8 @@ pub(super) fn select<K: Ord>(
     let most = goal.bytes.saturating_add(goal.extra_bytes);
     let (mut chosen, mut total) = (BinaryHeap::new(), 0);
     for (key, entry) in index {
-        let in_use = goal
-            .spare_since
-            .is_some_and(|since| entry.last_used >= since);
+        let is_used_since = |since| entry.last_used >= since;
+        let in_use = goal.spare_since.is_some_and(is_used_since);
         if !entry.is_evictable() || (in_use && entry.unpinned_segment != Segment::OneHit) {
             continue;
         }

@@ -58,10 +58,8 @@ impl DiskWriter<'_> {
             };
             let written = metadata.modified()?.duration_since(UNIX_EPOCH);
             let written = written.unwrap_or_default().as_micros();
-            let mut entry = CacheEntry::new(
-                FileState::Present,
-                written.try_into().unwrap_or(now).min(now),
-            );
+            let last_used = written.try_into().unwrap_or(now).min(now);
+            let mut entry = CacheEntry::new(FileState::Present, last_used);
             entry.bytes = bytes;
             tenant.lock().index.insert(hash.into(), entry);
         }

@@ -107,16 +107,12 @@ fn prefetch_has_its_own_bound_which_demand_ignores() {
     let ([a, ..], limiter) = (tenants(), limiter(|s| s.max_prefetch_fetches = 0));
     let _held = limiter.prefetch(&a, None).unwrap();
     let refusal = limiter.prefetch(&a, None).err().unwrap();
-    assert_eq!(
-        refusal.to_string(),
-        "prefetch is throttled: cache.max_prefetch_fetches is 1, observed 2"
-    );
+    let expected = "prefetch is throttled: cache.max_prefetch_fetches is 1, observed 2";
+    assert_eq!(refusal.to_string(), expected);
     let _demand = at_once(limiter.demand(&a, None)).unwrap();
     let counters = limiter.counters();
-    assert_eq!(
-        (counters.prefetch_admitted, counters.bytes_in_flight),
-        (1, 2 << 20)
-    );
+    assert_eq!(counters.prefetch_admitted, 1);
+    assert_eq!(counters.bytes_in_flight, 2 << 20);
 }
 
 #[test]
@@ -200,10 +196,8 @@ async fn the_rate_is_per_tenant_and_charges_nothing_for_a_cancelled_wait() {
 #[test]
 fn pauses_grow_to_two_seconds() {
     let pauses = Vec::from_iter(BACKOFF.build().take(12).map(|pause| pause.as_millis()));
-    assert!(
-        (10..=21).contains(&pauses[0]) && (1000..=2001).contains(&pauses[11]),
-        "{pauses:?}"
-    );
+    let is_in_range = (10..=21).contains(&pauses[0]) && (1000..=2001).contains(&pauses[11]);
+    assert!(is_in_range, "{pauses:?}");
 }
 
 #[test]
@@ -219,10 +213,8 @@ fn a_flight_passes_from_a_cancelled_leader_and_its_result_is_not_kept() {
     let [quitter, mut next_leader, mut follower] =
         [1, 2, 3].map(|n| waiting(participants[usize::from(n)].share(answer(n))));
     drop((quitter, leader));
-    assert_eq!(
-        (poll(&mut next_leader), poll(&mut follower)),
-        (Some(Ok(2)), Some(Ok(2)))
-    );
+    assert_eq!(poll(&mut next_leader), Some(Ok(2)));
+    assert_eq!(poll(&mut follower), Some(Ok(2)));
     drop(flights.join(0));
     assert_eq!(at_once(flights.join(0).share(answer(9))), Ok(9));
 }

@@ -40,10 +40,8 @@ impl WaitQueue {
             waiters.length += 1;
         } else {
             let own = waiters.tenants.get(tenant).map_or(0, BTreeMap::len);
-            let longest = waiters
-                .tenants
-                .values_mut()
-                .max_by_key(|misses| misses.len());
+            let queues = waiters.tenants.values_mut();
+            let longest = queues.max_by_key(|misses| misses.len());
             longest.filter(|misses| misses.len() > own + 1)?.pop_last();
         }
         waiters.last_ticket += 1;

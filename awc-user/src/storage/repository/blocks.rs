@@ -44,9 +44,8 @@ impl Blocks {
         kind: BlockKind,
     ) -> Result<(), cache::Error> {
         let object = object(block, kind);
-        self.cache
-            .warm(&object, || self.fetch_directly(block))
-            .await
+        let fetch = || self.fetch_directly(block);
+        self.cache.warm(&object, fetch).await
     }
 
     /// Fetches the block into the cache's files, yielding to reads and to disk pressure.

@@ -74,9 +74,8 @@ pub(super) struct ChannelWriter<'a> {
 
 impl Write for ChannelWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let sent = self
-            .token
-            .block_on(self.out.send(Bytes::copy_from_slice(bytes)));
+        let piece = Bytes::copy_from_slice(bytes);
+        let sent = self.token.block_on(self.out.send(piece));
         sent.map_err(io::Error::other)?.map_err(io::Error::other)?;
         Ok(bytes.len())
     }

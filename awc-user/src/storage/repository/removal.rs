@@ -17,7 +17,7 @@ use crate::{
 /// An unfinished upload that is younger than this may still be running on another host.
 const ABANDON_AFTER: Duration = Duration::from_hours(24);
 
-/// What [`Repository::clear`] removed, or in a dry run would remove, and what has to stay.
+/// What [`Repository::remove_tenant`] removed, or in a dry run would remove, and what has to stay.
 #[derive(Debug, Default)]
 pub(crate) struct TenantRemoval {
     /// The removed workspaces that were not on this host.

@@ -143,10 +143,8 @@ impl Reserve {
         let report = self.report.borrow().clone();
         // A volume that is not watched has no level, and the default reserve.
         let watched = (report.volumes.iter()).find(|volume| Some(volume.device) == device);
-        let thresholds = watched.map_or_else(
-            || pressure::Reserve::default().derived(total_bytes),
-            |volume| volume.thresholds,
-        );
+        let derived = || pressure::Reserve::default().derived(total_bytes);
+        let thresholds = watched.map_or_else(derived, |volume| volume.thresholds);
         Reading {
             figures: Shortage {
                 free_bytes: free_bytes.saturating_sub(reserved),

@@ -119,10 +119,8 @@ impl Client<'_> {
             self.observed.lock().has_shared_packs |= uploads > 1;
         }
         let ends_workspace = self.random.below(2) == 0;
-        if runtime
-            .block_on(lease.release_and_unpin(ends_workspace))
-            .is_err()
-        {
+        let release = lease.release_and_unpin(ends_workspace);
+        if runtime.block_on(release).is_err() {
             self.observed.lock().unreleased.push((name, token, base));
         }
     }
@@ -271,8 +269,6 @@ fn no_interleaving_loses_a_needed_pack_or_lets_a_stale_holder_publish() {
         has_shared_packs |= observed.lock().has_shared_packs;
     }
     assert!(has_shared_packs);
-    assert!(
-        heads > SEEDS && packs_collected > SEEDS,
-        "{heads} heads, {packs_collected} packs"
-    );
+    let is_varied = heads > SEEDS && packs_collected > SEEDS;
+    assert!(is_varied, "{heads} heads, {packs_collected} packs");
 }

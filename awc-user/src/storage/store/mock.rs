@@ -106,11 +106,8 @@ impl MockS3 {
 
 fn serve(mut connection: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
     let mut input = BufReader::new(connection);
-    let head: Vec<String> = (&mut input)
-        .lines()
-        .map_while(Result::ok)
-        .take_while(|line| !line.is_empty())
-        .collect();
+    let lines = (&mut input).lines().map_while(Result::ok);
+    let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
     let header = |name: &str| head.iter().find_map(|line| line.strip_prefix(name));
     let request = head.first().ok_or(io::ErrorKind::UnexpectedEof)?;
     let words: Vec<&str> = request.split([' ', '?']).collect();

@@ -114,9 +114,7 @@ impl TenantStore {
                 false => Ok(()),
             }
         };
-        self.conditional_writes_work
-            .get_or_try_init(test)
-            .await
-            .copied()
+        let works = self.conditional_writes_work.get_or_try_init(test);
+        works.await.copied()
     }
 }

@@ -45,10 +45,8 @@ fn ranged_reads_give_the_right_bytes_or_say_whether_to_retry() {
     }
     for status in [301, 400, 404, 416, 501] {
         let error = read(Fault::Status(status)).unwrap_err();
-        assert!(
-            !error.is_transient() && error.to_string().contains(&id.to_string()),
-            "{error}"
-        );
+        let names_snapshot = error.to_string().contains(&id.to_string());
+        assert!(!error.is_transient() && names_snapshot, "{error}");
     }
     let past_the_end = runtime.block_on(s3.store.read_pack(id, 1_000_000..1_300_000));
     assert!(matches!(
@@ -100,10 +98,8 @@ fn an_upload_that_loses_a_race_removes_only_its_own() {
     let refused = publish(&runtime, &s3);
     assert!(matches!(refused, Err(StoreError::NameTaken(_))));
     assert!(is_left_to_the_collector(&s3));
-    assert_eq!(
-        s3.state().objects["/bucket/tenants/t/names/base"],
-        b"another writer's"
-    );
+    let key = "/bucket/tenants/t/names/base";
+    assert_eq!(s3.state().objects[key], b"another writer's");
 }
 
 #[test]
@@ -138,10 +134,8 @@ fn a_newer_record_is_told_from_a_damaged_one() {
     }
     let mut newer = b"TEST\x02\0\0\0a longer body".to_vec();
     newer.extend(blake3::hash(&newer).as_bytes());
-    assert!(matches!(
-        open(&newer),
-        Err(FormatError::Version { found: 2, .. })
-    ));
+    let opened = open(&newer);
+    assert!(matches!(opened, Err(FormatError::Version { found: 2, .. })));
 }
 
 #[test]

@@ -152,10 +152,8 @@ impl Cleanups {
             }))
         };
         let lease = cleanup.lease.get_or_try_init(open).await?;
-        match lease
-            .release_and_unpin(note.scope == DeleteScope::Workspace)
-            .await
-        {
+        let ends_workspace = note.scope == DeleteScope::Workspace;
+        match lease.release_and_unpin(ends_workspace).await {
             // If the file stays, the next start repeats the clean-up, which does no harm.
             Ok(()) => remove_or_warn(&cleanup.file),
             // The file stays for a daemon that is started on the upper's own store.

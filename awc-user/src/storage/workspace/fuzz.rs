@@ -23,10 +23,8 @@ pub(crate) fn seeds() -> [Vec<u8>; 2] {
 pub(crate) fn run(bytes: &[u8]) {
     if let Ok(record) = Record::parse(bytes) {
         let again = Record::parse(&serde_json::to_vec(&record).unwrap()).unwrap();
-        assert_eq!(
-            (again.token(), again.snapshot()),
-            (record.token(), record.snapshot())
-        );
+        assert_eq!(again.token(), record.token());
+        assert_eq!(again.snapshot(), record.snapshot());
     }
     if let Ok(intent) = serde_json::from_slice::<MountIntent>(bytes) {
         let written = serde_json::to_vec(&intent).unwrap();

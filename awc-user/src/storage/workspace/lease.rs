@@ -168,10 +168,8 @@ impl Leases {
     }
 
     async fn keep_renewing(self: Arc<Self>, workspace: Arc<Workspace>, mut delay: Duration) {
-        let (interval, grace) = (
-            self.settings.renew_interval,
-            self.settings.disconnected_grace,
-        );
+        let interval = self.settings.renew_interval;
+        let grace = self.settings.disconnected_grace;
         let doubt = |cause: &dyn Display| {
             let (name, seconds) = (&workspace.name, grace.as_secs());
             let warning = format!(

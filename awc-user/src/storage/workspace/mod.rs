@@ -76,7 +76,7 @@ pub(crate) use self::{
     listing::WorkspaceSummary,
     mount::MountRequest,
     mount_target::CallerDirectory,
-    recovery::{Wiring, WorkspacesHandle},
+    recovery::{Dependencies, WorkspacesHandle},
     settings::{
         CheckpointSettings, CountLimit, LeaseTimings, Settings, TenantLimits, TenantSettings,
     },

@@ -73,12 +73,8 @@ impl Workspaces {
         // Test conditional writes early. Taking the lease needs that test, and reports its failure.
         let test_store = async {
             if !read_only && let Ok(store) = self.repository.tenant_store(tenant).await {
-                drop(
-                    store
-                        .retrying_for(Duration::ZERO)
-                        .check_conditional_writes()
-                        .await,
-                );
+                let no_retries = store.retrying_for(Duration::ZERO);
+                drop(no_retries.check_conditional_writes().await);
             }
         };
         let opening = join(self.open_base(tenant, snapshot), test_store);
@@ -87,12 +83,11 @@ impl Workspaces {
         self.cleanups.finish_for(tenant, name)?;
         self.layout.create_tenant_dir(tenant)?;
         let dir = self.layout.workspace_dir(tenant, name);
-        let record = dir
-            .create(&base, owner)
-            .map_err(|error| match error.kind() {
-                ErrorKind::AlreadyExists => Error::Exists(name.clone()),
-                _ => error.into(),
-            })?;
+        let created = dir.create(&base, owner);
+        let record = created.map_err(|error| match error.kind() {
+            ErrorKind::AlreadyExists => Error::Exists(name.clone()),
+            _ => error.into(),
+        })?;
         let key = (tenant.clone(), name.clone());
         let workspace = Arc::new(Workspace::new(key, dir, Ok(record), Lifecycle::Unmounted));
         let _lock = workspace.lock()?;
@@ -144,7 +139,7 @@ impl Workspaces {
             }
         }
         if !read_only {
-            let interval = self.settings.leasing.renew_interval;
+            let interval = self.settings.lease_timings.renew_interval;
             self.leases.start_renewing(workspace, interval);
         }
         tracing::info!(%tenant, workspace = %name, "mounted");
@@ -161,10 +156,8 @@ impl Workspaces {
     ) -> Result<Attachment, Error> {
         self.check_running()?;
         let (tenant, dir, record) = (&workspace.tenant, &workspace.dir, workspace.record()?);
-        let (name, prefetch) = (
-            workspace.name.to_string(),
-            self.repository.run_learned_prefetch(&snapshot),
-        );
+        let name = workspace.name.to_string();
+        let prefetch = self.repository.run_learned_prefetch(&snapshot);
         let lower = (self.lowers).attach(tenant, &name, Arc::new(snapshot), record.owner())?;
         self.runtimes.bulk.spawn(prefetch);
         let source = record.id.source();

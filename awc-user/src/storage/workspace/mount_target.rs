@@ -70,36 +70,30 @@ impl MountTarget {
         let mount = (table.0.iter().find(|mount| mount.id == id)).ok_or(Error::BadMountTarget(
             "it is in another mount namespace than awcd; mount from the host, then bind it in",
         ))?;
-        require(
-            FILESYSTEMS.contains(&mount.filesystem.as_str()),
-            "it is not on a local disk or tmpfs; choose one that is",
-        )?;
-        require(
-            !mount.source.to_string_lossy().starts_with(SOURCE_PREFIX),
-            "it is a workspace, or inside one; choose another",
-        )?;
+        let is_local = FILESYSTEMS.contains(&mount.filesystem.as_str());
+        let problem = "it is not on a local disk or tmpfs; choose one that is";
+        require(is_local, problem)?;
+        let source = mount.source.to_string_lossy();
+        let problem = "it is a workspace, or inside one; choose another";
+        require(!source.starts_with(SOURCE_PREFIX), problem)?;
 
         let status = statx(&directory, "", AtFlags::EMPTY_PATH, StatxFlags::BASIC_STATS);
         let status = status.map_err(unusable)?;
         if !owners.contains(&status.stx_uid) {
             return Err(Error::NotOwned);
         }
-        require(
-            status.stx_mode & STICKY_OR_PUBLIC == 0,
-            "it is sticky or writable by everyone; use `chmod o-w,-t`, or choose another",
-        )?;
+        let is_private = status.stx_mode & STICKY_OR_PUBLIC == 0;
+        let problem = "it is sticky or writable by everyone; use `chmod o-w,-t`, or choose another";
+        require(is_private, problem)?;
         let path = fs::read_link(tree::path_of(&directory)).map_err(unusable)?;
         let is_covered = (table.0.iter()).any(|mount| mount.parent == id && mount.point == path);
         let is_mount_root = status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT);
         require(!is_covered && !is_mount_root, TAKEN)?;
-        require(
-            tree::names(&directory).map_err(unusable)?.next().is_none(),
-            "it is not empty; make an empty directory to mount on",
-        )?;
-        require(
-            !path.starts_with(state_dir),
-            "it is inside the daemon's state_dir; choose another",
-        )?;
+        let is_empty = tree::names(&directory).map_err(unusable)?.next().is_none();
+        let problem = "it is not empty; make an empty directory to mount on";
+        require(is_empty, problem)?;
+        let advice = "it is inside the daemon's state_dir; choose another";
+        require(!path.starts_with(state_dir), advice)?;
         require(path.to_str().is_some(), "its path is not UTF-8; rename it")?;
         let identity = TargetIdentity {
             path,

@@ -42,7 +42,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(5);
 /// Each recovery may hold a thread while it waits for the store.
 const MAX_RECOVERIES: usize = 32;
 
-pub(crate) struct Wiring {
+pub(crate) struct Dependencies {
     pub settings: Settings,
     pub state_dir: PathBuf,
     pub repository: Arc<Repository>,
@@ -58,8 +58,8 @@ pub(crate) struct WorkspacesHandle {
 
 impl WorkspacesHandle {
     /// Touches nothing until `lowers` is set, which shows that this daemon owns `state_dir`.
-    pub(crate) fn start(wiring: Wiring, lowers: Arc<SetOnce<Arc<Lowers<Blocks>>>>) -> Self {
-        let quotas = Arc::new(Quotas::new(wiring.settings.clone()));
+    pub(crate) fn start(deps: Dependencies, lowers: Arc<SetOnce<Arc<Lowers<Blocks>>>>) -> Self {
+        let quotas = Arc::new(Quotas::new(deps.settings.clone()));
         let loaded = Arc::new(SetOnce::new());
         let service = Self {
             quotas: quotas.clone(),
@@ -67,7 +67,7 @@ impl WorkspacesHandle {
         };
         tokio::spawn(async move {
             let lowers = lowers.wait().await.clone();
-            let outcome = spawn_blocking(|| Workspaces::load(wiring, lowers, quotas)).await;
+            let outcome = spawn_blocking(|| Workspaces::load(deps, lowers, quotas)).await;
             let outcome = outcome.unwrap_or_else(|panic| Err(panic.into()));
             match &outcome {
                 Ok(workspaces) => workspaces.start_background_work(),
@@ -103,24 +103,24 @@ impl WorkspacesHandle {
 
 impl Workspaces {
     fn load(
-        wiring: Wiring,
+        deps: Dependencies,
         lowers: Arc<Lowers<Blocks>>,
         quotas: Arc<Quotas>,
     ) -> io::Result<Arc<Self>> {
-        let layout = Arc::new(Layout::new(&wiring.state_dir)?);
+        let layout = Arc::new(Layout::new(&deps.state_dir)?);
         let (runtimes, wake_janitor) = (Runtimes::start()?, Arc::new(Notify::new()));
         let leases = Arc::new(Leases {
-            repository: wiring.repository.clone(),
-            settings: wiring.settings.leasing,
+            repository: deps.repository.clone(),
+            settings: deps.settings.lease_timings,
             runtimes: runtimes.clone(),
             wake_janitor: wake_janitor.clone(),
         });
         let workspaces = Arc::new(Self {
-            cgroups: LazyCgroups::new(&wiring.settings, &layout.state_dir, wiring.observer),
+            cgroups: LazyCgroups::new(&deps.settings, &layout.state_dir, deps.observer),
             cleanups: Cleanups::new(leases.clone(), layout.clone()),
-            settings: wiring.settings,
-            repository: wiring.repository,
-            containment: wiring.containment,
+            settings: deps.settings,
+            repository: deps.repository,
+            containment: deps.containment,
             table: Default::default(),
             pack_index: Default::default(),
             is_stopping: false.into(),

@@ -11,7 +11,7 @@ pub(crate) struct Settings {
     /// The limits of a tenant that has no `[[tenants]]` entry.
     pub limits: Live<TenantLimits>,
     pub tenants: Live<HashMap<TenantId, TenantSettings>>,
-    pub leasing: LeaseTimings,
+    pub lease_timings: LeaseTimings,
     pub checkpointing: CheckpointSettings,
 }
 

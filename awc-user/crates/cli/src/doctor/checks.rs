@@ -94,23 +94,17 @@ fn kernel(host: &Host) -> Check {
         Check::pass("kernel", detail)
     } else {
         let (major, minor) = OLDEST_KERNEL;
-        Check::fail(
-            "kernel",
-            detail,
-            &format!("Boot Linux {major}.{minor} or later."),
-        )
+        let fix = format!("Boot Linux {major}.{minor} or later.");
+        Check::fail("kernel", detail, &fix)
     }
 }
 
 fn btf(host: &Host) -> Check {
+    let fix = "Boot a kernel built with CONFIG_DEBUG_INFO_BTF=y. In a container, mount the \
+               host's /sys/kernel/btf.";
     match &host.btf {
         Ok(()) => Check::pass("btf", BTF),
-        Err(error) => Check::fail(
-            "btf",
-            format!("{BTF}: {error}"),
-            "Boot a kernel built with CONFIG_DEBUG_INFO_BTF=y. In a container, mount the \
-             host's /sys/kernel/btf.",
-        ),
+        Err(error) => Check::fail("btf", format!("{BTF}: {error}"), fix),
     }
 }
 
@@ -127,11 +121,9 @@ fn privileges(host: &Host, probes_loaded: bool) -> Check {
     };
     let maps_every_user = |map: &String| map.split_whitespace().eq(["0", "0", "4294967295"]);
     if !host.uid_map.as_ref().is_none_or(maps_every_user) {
-        return Check::fail(
-            NAME,
-            "capabilities in a user namespace cannot load probes",
-            "Run awcd on the host, or in a container that shares the host's users.",
-        );
+        let detail = "capabilities in a user namespace cannot load probes";
+        let fix = "Run awcd on the host, or in a container that shares the host's users.";
+        return Check::fail(NAME, detail, fix);
     }
     match (lacking(status, "CapEff:"), lacking(status, "CapBnd:")) {
         (None, _) => Check::pass(NAME, "an awcd started from here may load probes"),
@@ -175,25 +167,20 @@ fn cgroups(host: &Host) -> Check {
         let path = fields.next()?;
         (fields.next()? == "cgroup2").then_some(path)
     });
+    let fix = "Boot with `systemd.unified_cgroup_hierarchy=1`, or run `mount -t cgroup2 none DIR`. \
+             It may sit beside cgroup v1.";
     match mount_point {
         Some(path) => Check::pass("cgroup2", format!("mounted at {path}")),
-        None => Check::fail(
-            "cgroup2",
-            "no cgroup v2 filesystem is mounted",
-            "Boot with `systemd.unified_cgroup_hierarchy=1`, or run `mount -t cgroup2 none DIR`. \
-             It may sit beside cgroup v1.",
-        ),
+        None => Check::fail("cgroup2", "no cgroup v2 filesystem is mounted", fix),
     }
 }
 
 fn psi(host: &Host) -> Check {
+    let fix = "Add `psi=1` to the kernel's command line. The kernel needs CONFIG_PSI=y.";
+    let detail = |error| format!("{PSI}: {error}; only the probes can see stalls");
     match &host.psi {
         Ok(()) => Check::pass("psi", PSI),
-        Err(error) => Check::fail(
-            "psi",
-            format!("{PSI}: {error}; only the probes can see stalls"),
-            "Add `psi=1` to the kernel's command line. The kernel needs CONFIG_PSI=y.",
-        ),
+        Err(error) => Check::fail("psi", detail(error), fix),
     }
 }
 

@@ -29,11 +29,10 @@ pub(super) fn run(client: &Client, as_json: bool) -> Result<ExitCode, Error> {
         lines.extend(["", host_summary, store_summary].map(String::from));
         output::lines(&lines)?;
     }
-    Ok(if ok {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    })
+    match ok {
+        true => Ok(ExitCode::SUCCESS),
+        false => Ok(ExitCode::FAILURE),
+    }
 }
 
 fn render(checks: &[Check]) -> Vec<String> {

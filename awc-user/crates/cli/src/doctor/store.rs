@@ -10,10 +10,8 @@ use super::checks::Check;
 /// Returns the checks, and a sentence that sums them up.
 pub(super) fn test(client: &Client, has_daemon: bool) -> (Vec<Check>, &'static str) {
     if !has_daemon {
-        return not_tested(
-            "only a running awcd can test the store, and none answers",
-            "Start awcd, then run `sudo awc doctor`.",
-        );
+        let detail = "only a running awcd can test the store, and none answers";
+        return not_tested(detail, "Start awcd, then run `sudo awc doctor`.");
     }
     let found: StoreChecks = match client.check_store().and_then(|answer| answer.parse()) {
         Ok(found) => found,

@@ -45,28 +45,19 @@ fn each_gap_that_ends_attribution_fails_alone() {
     };
     assert_eq!(fatal(|host| host.release = Ok("6.0.19".into())), "kernel");
     assert_eq!(fatal(|host| host.release = Ok("10.0-rc1".into())), "");
-    assert_eq!(
-        fatal(|host| host.btf = Err(ErrorKind::NotFound.into())),
-        "btf"
-    );
-    assert_eq!(
-        fatal(|host| host.uid_map = Some("0 1000 1".into())),
-        "privileges"
-    );
-    assert_eq!(
-        fatal(|host| host.mounts = Ok("cgroup2 /x tmpfs rw".into())),
-        "cgroup2"
-    );
+    let failed = fatal(|host| host.btf = Err(ErrorKind::NotFound.into()));
+    assert_eq!(failed, "btf");
+    let failed = fatal(|host| host.uid_map = Some("0 1000 1".into()));
+    assert_eq!(failed, "privileges");
+    let failed = fatal(|host| host.mounts = Ok("cgroup2 /x tmpfs rw".into()));
+    assert_eq!(failed, "cgroup2");
 }
 
 #[test]
 fn either_way_of_loading_probes_is_enough() {
     let (read, admin, perfmon, bpf) = (1 << 2, 1 << 21, 1 << 38, 1 << 39);
-    let works = |held| {
-        !without_daemon(&host(held, held))
-            .iter()
-            .any(Check::is_fatal)
-    };
+    let fatal = |held| names(&without_daemon(&host(held, held)), Check::is_fatal);
+    let works = |held| fatal(held).is_empty();
     assert!(works(read | admin) && works(read | bpf | perfmon));
     assert!(!works(read | bpf) && !works(admin) && !works(CONTAINER));
 }
@@ -76,10 +67,8 @@ fn an_ordinary_user_without_psi_or_a_daemon_is_only_warned() {
     let mut host = host(0, ALL);
     host.psi = Err(ErrorKind::Unsupported.into());
     let checks = without_daemon(&host);
-    assert_eq!(
-        names(&checks, |check| !check.ok),
-        ["privileges", "psi", "daemon"]
-    );
+    let failed = names(&checks, |check| !check.ok);
+    assert_eq!(failed, ["privileges", "psi", "daemon"]);
     assert!(!checks.iter().any(Check::is_fatal));
 }
 

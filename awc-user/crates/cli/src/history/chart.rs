@@ -30,10 +30,8 @@ pub(super) fn draw(points: &[(u64, u64)], until: u64, labels: [&str; 2]) -> Vec<
             |height: &u128| EIGHTHS[height.saturating_sub((row * 8).into()).min(8) as usize];
         let label = (row + 1 == ROWS).then(|| Bytes(top).to_string());
         let label = label.unwrap_or_default();
-        let line = format!(
-            "{label:>LABEL_WIDTH$} │{}",
-            String::from_iter(heights.iter().map(filled))
-        );
+        let bars = String::from_iter(heights.iter().map(filled));
+        let line = format!("{label:>LABEL_WIDTH$} │{bars}");
         line.trim_end().to_owned()
     };
     let (width, [left, right]) = (heights.len(), labels);

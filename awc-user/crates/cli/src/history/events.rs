@@ -149,10 +149,8 @@ fn text_line(event: Value) -> Result<(), Error> {
     let event: Event =
         serde_json::from_value(event).map_err(|error| client::Error::Answer(error.to_string()))?;
     let (at, kind) = (short_time(&event.at), event.kind);
-    let mut line = format!(
-        "{at}  {}  {kind}  {}  {}",
-        event.tenant, event.action, event.message
-    );
+    let (tenant, action, message) = (&event.tenant, &event.action, &event.message);
+    let mut line = format!("{at}  {tenant}  {kind}  {action}  {message}");
     line.extend(event.operation.map(|id| format!("  (operation {id})")));
     let size = Bytes(event.payload.payload_bytes);
     let spilled = event.payload.spilled;

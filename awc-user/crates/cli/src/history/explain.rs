@@ -3,17 +3,14 @@
 use std::path::Path;
 
 use awc_protocol::{
-    incidents::{Action, Explanation, File, Incident, Step},
+    incidents::{Action, Explanation, File, Incident, Point, Step},
     level::Level,
 };
 use awc_text::{Bytes, Seconds};
 
 use super::{chart, csv, epoch_millis, short_time, usage};
 use crate::{
-    layout::{
-        Align::{Left, Right},
-        paragraph, table,
-    },
+    layout::{Left, Right, paragraph, table},
     levels,
 };
 
@@ -26,10 +23,9 @@ pub(super) fn render(document: &Explanation) -> Vec<String> {
         0 => format!("No volume has been short of space or slow since {since}. Times are UTC."),
         count => format!("Incidents since {since}: {count}. Times are UTC."),
     };
-    if document.left_out > 0 {
+    if let count @ 1.. = document.left_out {
         summary += &format!(
-            " Older incidents and actions left out: {}; `awc events --kind incident,containment` has them.",
-            document.left_out
+            " Older incidents and actions left out: {count}; `awc events --kind incident,containment` has them."
         );
     }
     let mut sections = vec![paragraph("", &summary)];
@@ -85,10 +81,8 @@ fn describe(incident: &Incident, now: &str) -> Vec<Vec<String>> {
         Some(_) => format!("lasted {lasted}"),
         None => format!("has lasted {lasted} and is not over"),
     };
-    let free = incident.free.iter();
-    let points: Vec<_> = free
-        .map(|point| (epoch_millis(&point.at), point.free_bytes))
-        .collect();
+    let point = |point: &Point| (epoch_millis(&point.at), point.free_bytes);
+    let points: Vec<_> = incident.free.iter().map(point).collect();
     let least = points.iter().map(|point| point.1).min().unwrap_or(0);
     let worst = incident.levels.iter().max_by_key(|step| step.level);
     let problem = worst.and_then(|step| problem(step, least).or(step.cause.as_deref()));
@@ -105,23 +99,14 @@ fn describe(incident: &Incident, now: &str) -> Vec<Vec<String>> {
         headline += &format!(" {} wrote most: {}.", writer.tenant, Bytes(writer.bytes));
     }
     let from = incident.free.first().map_or(until, |point| &point.at);
-    let mut sections = vec![
-        paragraph("", &headline),
-        chart::draw(
-            &points,
-            epoch_millis(until),
-            [&short_time(from), &short_time(until)],
-        ),
-        timeline(incident),
-    ];
-    sections.push(match incident.writers.is_empty() {
-        true => paragraph(
-            "  ",
-            "No writes were measured, or only those of other tenants.",
-        ),
+    let (start, end) = (short_time(from), short_time(until));
+    let chart = chart::draw(&points, epoch_millis(until), [&start, &end]);
+    let no_writers = "No writes were measured, or only those of other tenants.";
+    let who = match incident.writers.is_empty() {
+        true => paragraph("  ", no_writers),
         false => indented(writers(incident)),
-    });
-    sections
+    };
+    vec![paragraph("", &headline), chart, timeline(incident), who]
 }
 
 fn timeline(incident: &Incident) -> Vec<String> {
@@ -167,10 +152,8 @@ fn writers(incident: &Incident) -> Vec<String> {
         let mut own = [writer.tenant.clone(), Bytes(writer.bytes).to_string()];
         let files = writer.files.iter().map(|file| {
             let mark = if file.deleted { "(deleted) " } else { "" };
-            [
-                Bytes(file.bytes).to_string(),
-                format!("{mark}{}", file_name(file)),
-            ]
+            let name = format!("{mark}{}", file_name(file));
+            [Bytes(file.bytes).to_string(), name]
         });
         for [peak, name] in files.chain(writer.files.is_empty().then(Default::default)) {
             let [tenant, bytes] = std::mem::take(&mut own);
@@ -203,13 +186,8 @@ pub(super) fn csv(document: &Explanation) -> Vec<String> {
                 [directory, name, file.bytes.to_string()]
             });
             let (worst, bytes) = (incident.worst.to_string(), writer.bytes.to_string());
-            let shared = [
-                &incident.began,
-                &incident.volume,
-                &worst,
-                &writer.tenant,
-                &bytes,
-            ];
+            let (began, volume) = (&incident.began, &incident.volume);
+            let shared = [began, volume, &worst, &writer.tenant, &bytes];
             let files = files.chain(writer.files.is_empty().then(Default::default));
             lines.extend(files.map(|file| csv::row(shared.into_iter().chain(&file))));
         }

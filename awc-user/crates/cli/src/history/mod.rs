@@ -93,9 +93,8 @@ fn parse_duration(typed: &str) -> Result<Duration, String> {
 }
 
 fn since_query(since: Duration) -> String {
-    let seconds = since
-        .as_secs()
-        .saturating_add((since.subsec_nanos() > 0).into());
+    let whole = since.as_secs();
+    let seconds = whole.saturating_add((since.subsec_nanos() > 0).into());
     format!("since_seconds={seconds}")
 }
 

@@ -12,10 +12,7 @@ use serde::Serialize;
 use super::{millis, short_time};
 use crate::{
     error::Error,
-    layout::{
-        Align::{Left, Right},
-        table,
-    },
+    layout::{Left, Right, table},
     show,
 };
 
@@ -53,10 +50,8 @@ pub(super) fn wait(
         (Stage::Succeeded, _) => return show(&document, json, result),
         (Stage::Running, _) => {
             let done = Bytes(operation.done_bytes);
-            failure(
-                "DEADLINE_EXCEEDED",
-                format!("{what} is still running, with {done} done; wait again"),
-            )
+            let message = format!("{what} is still running, with {done} done; wait again");
+            failure("DEADLINE_EXCEEDED", message)
         }
         (Stage::Interrupted, _) => failure(
             "ABORTED",
@@ -75,10 +70,8 @@ pub(super) fn wait(
 }
 
 fn result(operation: &Operation) -> Vec<String> {
-    let mut lines = vec![format!(
-        "The {} of {} succeeded.",
-        operation.action, operation.target
-    )];
+    let (action, target) = (&operation.action, &operation.target);
+    let mut lines = vec![format!("The {action} of {target} succeeded.")];
     let fields = operation.payload.payload.as_object().into_iter().flatten();
     for (name, value) in fields.filter(|(_, value)| !value.is_null()) {
         let value = (value.as_str()).map_or_else(|| value.to_string(), Into::into);

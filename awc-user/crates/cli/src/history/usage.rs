@@ -11,10 +11,7 @@ use awc_text::{Bytes, Seconds};
 use super::{csv, parse_duration, short_time, since_query};
 use crate::{
     error::Error,
-    layout::{
-        Align::{Left, Right},
-        table,
-    },
+    layout::{Left, Right, table},
     phrases::or_unknown,
     show, tenants,
 };
@@ -91,8 +88,6 @@ fn as_csv(period: &Period) -> Vec<String> {
             used.on_behalf.store_written_bytes.to_string(),
         ])
     };
-    [heading.into()]
-        .into_iter()
-        .chain(period.tenants.iter().map(row))
-        .collect()
+    let rows = period.tenants.iter().map(row);
+    std::iter::once(heading.into()).chain(rows).collect()
 }

@@ -57,9 +57,8 @@ impl FallocateGuard {
             };
             // The kernel restarts an interrupted call, and asking again would reserve it twice.
             let earlier = unused.take_if(|(earlier, _)| call.repeats(earlier));
-            let granted_at = earlier
-                .map(|(_, at)| at)
-                .filter(|at| at.elapsed() < GRANT_LIFETIME);
+            let granted_at = earlier.map(|(_, at)| at);
+            let granted_at = granted_at.filter(|at| at.elapsed() < GRANT_LIFETIME);
             let verdict = match granted_at.map_or_else(|| ask(client, &call), |_| Some(GRANTED)) {
                 Some(Room { granted: true, .. }) => Ok(()),
                 Some(refusal) => {
@@ -96,9 +95,8 @@ impl FallocateGuard {
         let mut listener = [PollFd::new(self.listener.as_fd(), events)];
         while poll(&mut listener, timeout) == Err(nix::Error::EINTR) {}
         let ended = PollFlags::POLLHUP | PollFlags::POLLERR | PollFlags::POLLNVAL;
-        listener[0]
-            .revents()
-            .is_none_or(|events| events.intersects(ended))
+        let events = listener[0].revents();
+        events.is_none_or(|events| events.intersects(ended))
     }
 }
 

@@ -176,32 +176,28 @@ fn become_command(client: &Client, run: &RunArgs, parent: u32) -> Result<ExitCod
         return Ok(ExitCode::FAILURE);
     }
     let entered = client.post(&route(&run.workspace, "enter"), &())?;
-    let Entered {
-        path,
-        device,
-        warning,
-    } = entered.parse()?;
-    if let Some(warning) = warning {
-        warn(&warning);
+    let entered: Entered = entered.parse()?;
+    if let Some(warning) = &entered.warning {
+        warn(warning);
     }
     let enter = || {
-        env::set_current_dir(&path)?;
+        env::set_current_dir(&entered.path)?;
         let elsewhere = "it is not mounted in this mount namespace";
-        (fs::metadata(".")?.dev() == device)
-            .then_some(())
-            .ok_or_else(|| io::Error::other(elsewhere))
+        match fs::metadata(".")?.dev() == entered.device {
+            true => Ok(()),
+            false => Err(io::Error::other(elsewhere)),
+        }
     };
     enter().map_err(|error| Error::Local("enter the workspace's directory", error))?;
 
     let (program, arguments) = run.command.split_first().expect("clap requires one");
-    let error = (Command::new(program).args(arguments).env("PWD", &path)).exec();
-    let program = program.to_string_lossy();
+    let error = (Command::new(program)
+        .args(arguments)
+        .env("PWD", &entered.path))
+    .exec();
+    let program = Visible(&program.to_string_lossy()).to_string();
     // If stderr is gone, the exit status still says what happened.
-    let _ = writeln!(
-        io::stderr(),
-        "awc: cannot run {}: {error}",
-        Visible(&program)
-    );
+    let _ = writeln!(io::stderr(), "awc: cannot run {program}: {error}");
     Ok(ExitCode::from(match error.kind() {
         ErrorKind::NotFound => 127,
         _ => 126,

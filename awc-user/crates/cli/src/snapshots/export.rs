@@ -24,9 +24,8 @@ pub(super) fn run(
     let failed = |cause| Error::File("write", to.into(), cause);
     let receive = |mut file: &File| {
         if file.is_terminal() {
-            return Err(Error::Usage(
-                "a tar cannot go to a terminal; pipe it on, or name a file".into(),
-            ));
+            let advice = "a tar cannot go to a terminal; pipe it on, or name a file";
+            return Err(Error::Usage(advice.into()));
         }
         let bar = super::progress(None);
         let mut download = |route| {
@@ -66,9 +65,8 @@ pub(super) fn run(
         .map_err(failed)?;
     let bytes = receive(partial.as_file())?;
     partial.as_file().sync_all().map_err(failed)?;
-    partial
-        .persist(&real)
-        .map_err(|error| failed(error.error))?;
+    let persisted = partial.persist(&real);
+    persisted.map_err(|error| failed(error.error))?;
     // The rename must be durable too, since the user may delete the workspace next. A directory
     // that the user may write but not read cannot be synced.
     if let Ok(directory) = File::open(real.parent().unwrap_or(&real)) {

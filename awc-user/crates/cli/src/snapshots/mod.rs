@@ -13,48 +13,21 @@ pub(super) use self::render::snapshots;
 use awc_protocol::{
     cache::Part,
     client::{Client, escape},
-    snapshots::CopyTo,
+    snapshots::{CopyTo, Covered},
 };
 
 use crate::{args::non_empty, error::Error, show};
 
 pub(super) const SNAPSHOTS: &str = "/v1/snapshots";
 const PREFETCH: &str = "/v1/cache/prefetch";
+const PIN: &str = "/v1/cache/pin";
 
 #[derive(Debug, Subcommand)]
 pub(super) enum Command {
     /// Make a snapshot of a directory or a tar
-    Import {
-        /// A directory, a tar (plain, gzip or zstd), or - for a tar on stdin
-        source: PathBuf,
-        /// The snapshot's name
-        #[arg(long, value_parser = non_empty())]
-        name: String,
-        /// If the name is taken, move it; the old snapshot stays under its id
-        #[arg(long)]
-        replace: bool,
-        /// Apply a tar from `awc export --changes` to this snapshot
-        #[arg(long, value_name = "SNAPSHOT", value_parser = non_empty())]
-        onto: Option<String>,
-    },
+    Import(ImportArgs),
     /// Write a workspace or a snapshot as a pax tar
-    Export {
-        /// A workspace on this host or, if there is none of that name, a snapshot
-        #[arg(value_name = "WORKSPACE_OR_SNAPSHOT", value_parser = non_empty())]
-        which: String,
-        /// Export the snapshot, even if a workspace has the same name
-        #[arg(long)]
-        snapshot: bool,
-        /// Export only the workspace's changes and deletions; this works without the store
-        #[arg(long, conflicts_with = "snapshot")]
-        changes: bool,
-        /// Export a workspace even if it is above quota.max_export_bytes (root only)
-        #[arg(long, conflicts_with = "snapshot")]
-        ignore_quota: bool,
-        /// The file to write, or - for stdout
-        #[arg(short, long, value_name = "FILE")]
-        output: PathBuf,
-    },
+    Export(ExportArgs),
     /// Read a whole snapshot from the store, and check every hash
     Verify(SnapshotArg),
     /// Fetch a snapshot into this host's cache
@@ -90,19 +63,56 @@ pub(super) enum SnapshotCommand {
     /// Remove a snapshot and its name; `awc gc` then frees the space
     Rm(SnapshotArg),
     /// Give another tenant its own copy of a snapshot (root only)
-    Copy {
-        #[command(flatten)]
-        which: SnapshotArg,
-        /// The tenant that gets the copy
-        #[arg(long, value_name = "TENANT")]
-        to_tenant: String,
-        /// The copy's name [default: the snapshot's name]
-        #[arg(long)]
-        name: Option<String>,
-        /// If that tenant already uses the name, move it to the copy
-        #[arg(long)]
-        replace: bool,
-    },
+    Copy(CopyArgs),
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct ImportArgs {
+    /// A directory, a tar (plain, gzip or zstd), or - for a tar on stdin
+    source: PathBuf,
+    /// The snapshot's name
+    #[arg(long, value_parser = non_empty())]
+    name: String,
+    /// If the name is taken, move it; the old snapshot stays under its id
+    #[arg(long)]
+    replace: bool,
+    /// Apply a tar from `awc export --changes` to this snapshot
+    #[arg(long, value_name = "SNAPSHOT", value_parser = non_empty())]
+    onto: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct ExportArgs {
+    /// A workspace on this host or, if there is none of that name, a snapshot
+    #[arg(value_name = "WORKSPACE_OR_SNAPSHOT", value_parser = non_empty())]
+    which: String,
+    /// Export the snapshot, even if a workspace has the same name
+    #[arg(long)]
+    snapshot: bool,
+    /// Export only the workspace's changes and deletions; this works without the store
+    #[arg(long, conflicts_with = "snapshot")]
+    changes: bool,
+    /// Export a workspace even if it is above quota.max_export_bytes (root only)
+    #[arg(long, conflicts_with = "snapshot")]
+    ignore_quota: bool,
+    /// The file to write, or - for stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct CopyArgs {
+    #[command(flatten)]
+    which: SnapshotArg,
+    /// The tenant that gets the copy
+    #[arg(long, value_name = "TENANT")]
+    to_tenant: String,
+    /// The copy's name [default: the snapshot's name]
+    #[arg(long)]
+    name: Option<String>,
+    /// If that tenant already uses the name, move it to the copy
+    #[arg(long)]
+    replace: bool,
 }
 
 #[derive(Debug, clap::Args)]
@@ -135,58 +145,45 @@ pub(super) fn run(command: &Command, client: Client, json: bool) -> Result<ExitC
         } => client,
         _ => client.without_deadline(),
     };
+    let covered = |verb| move |done: &Covered| render::covered(verb, done);
     let post = |route, part: &PartArgs| client.post(route, &Part::from(part));
     match command {
-        Command::Import {
-            source,
-            name,
-            replace,
-            onto,
-        } => {
-            let mut route = route(name, &format!("?replace={replace}"));
-            if let Some(onto) = onto {
+        Command::Import(args) => {
+            let mut route = route(&args.name, &format!("?replace={}", args.replace));
+            if let Some(onto) = &args.onto {
                 route += &format!("&onto={}", escape(onto));
             }
-            let answer = import::send(&client, &route, source)?;
+            let answer = import::send(&client, &route, &args.source)?;
             show(&answer, json, render::published)
         }
-        Command::Export {
-            which,
-            snapshot,
-            changes,
-            ignore_quota,
-            output,
-        } => {
+        Command::Export(args) => {
+            let (which, changes, ignore_quota) = (&args.which, args.changes, args.ignore_quota);
             let query = format!("tar?ignore_quota={ignore_quota}&changes={changes}");
             let of_workspace = super::workspaces::route(which, &query);
             let of_snapshot = route(which, "/tar");
             // A short id is also a valid name, so it is tried as a workspace first, like any name.
-            let routes = if *ignore_quota || *changes {
+            let routes = if ignore_quota || changes {
                 (&of_workspace, None)
-            } else if *snapshot || which.parse::<awc_snapshot::Name>().is_err() {
+            } else if args.snapshot || which.parse::<awc_snapshot::Name>().is_err() {
                 (&of_snapshot, None)
             } else {
                 (&of_workspace, Some(&of_snapshot))
             };
-            export::run(&client, routes, output, json)
+            export::run(&client, routes, &args.output, json)
         }
         Command::Verify(which) => {
             let answer = client.get(&route(&which.snapshot, "/verify"))?;
-            show(&answer, json, |done| render::covered("Verified", done))
+            show(&answer, json, covered("Verified"))
         }
         Command::Prefetch { part, no_wait } if *no_wait => {
             super::history::operations::start(client, PREFETCH, &Part::from(part), json)
         }
-        Command::Prefetch { part, .. } => show(&post(PREFETCH, part)?, json, |done| {
-            render::covered("Cached", done)
-        }),
+        Command::Prefetch { part, .. } => show(&post(PREFETCH, part)?, json, covered("Cached")),
         Command::Cache { command } => match command {
             None | Some(CacheCommand::Status) => {
                 show(&client.get("/v1/cache")?, json, render::cache)
             }
-            Some(CacheCommand::Pin(part)) => show(&post("/v1/cache/pin", part)?, json, |done| {
-                render::covered("Pinned", done)
-            }),
+            Some(CacheCommand::Pin(part)) => show(&post(PIN, part)?, json, covered("Pinned")),
             Some(CacheCommand::Unpin(part)) => {
                 show(&post("/v1/cache/unpin", part)?, json, render::unpinned)
             }
@@ -195,18 +192,13 @@ pub(super) fn run(command: &Command, client: Client, json: bool) -> Result<ExitC
             let answer = client.post(&route(&which.snapshot, "/remove"), &())?;
             show(&answer, json, render::removed)
         }
-        Command::Snapshot(SnapshotCommand::Copy {
-            which,
-            to_tenant,
-            name,
-            replace,
-        }) => {
+        Command::Snapshot(SnapshotCommand::Copy(args)) => {
             let to = CopyTo {
-                to_tenant: to_tenant.clone(),
-                name: name.clone(),
-                replace: *replace,
+                to_tenant: args.to_tenant.clone(),
+                name: args.name.clone(),
+                replace: args.replace,
             };
-            let answer = client.post(&route(&which.snapshot, "/copy"), &to)?;
+            let answer = client.post(&route(&args.which.snapshot, "/copy"), &to)?;
             show(&answer, json, render::published)
         }
     }
@@ -218,15 +210,10 @@ fn route(snapshot: &str, rest: &str) -> String {
 
 /// A progress bar on stderr, if that is a terminal. The bar clears itself when it is dropped.
 fn progress(total: Option<u64>) -> ProgressBar {
-    let (bar, template) = match total {
-        Some(total) => (
-            ProgressBar::new(total),
-            "{wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left",
-        ),
-        None => (
-            ProgressBar::new_spinner(),
-            "{spinner} {bytes}, {bytes_per_sec}, {elapsed}",
-        ),
+    let bar = total.map_or_else(ProgressBar::new_spinner, ProgressBar::new);
+    let template = match total {
+        Some(_) => "{wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left",
+        None => "{spinner} {bytes}, {bytes_per_sec}, {elapsed}",
     };
     bar.set_style(ProgressStyle::with_template(template).expect("the templates are valid"));
     bar.enable_steady_tick(Duration::from_millis(100));

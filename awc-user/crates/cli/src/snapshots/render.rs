@@ -7,20 +7,13 @@ use awc_protocol::{
 };
 use awc_text::{Bytes, Visible};
 
-use crate::layout::{
-    Align::{Left, Right},
-    paragraph, table,
-};
+use crate::layout::{Left, Right, paragraph, table};
 
 pub(super) fn published(new: &Published) -> Vec<String> {
-    let summary = format!(
-        "Published {} for {}: {} objects, {}, stored as {}.",
-        new.name,
-        new.tenant,
-        new.objects,
-        Bytes(new.bytes),
-        Bytes(new.stored_bytes)
-    );
+    let (name, tenant, objects) = (&new.name, &new.tenant, new.objects);
+    let (bytes, stored) = (Bytes(new.bytes), Bytes(new.stored_bytes));
+    let summary =
+        format!("Published {name} for {tenant}: {objects} objects, {bytes}, stored as {stored}.");
     let mut lines = paragraph("", &summary);
     lines.extend(paragraph("Its id is ", &new.snapshot));
     for dropped in &new.dropped {
@@ -47,10 +40,9 @@ pub(super) fn covered(verb: &str, done: &Covered) -> Vec<String> {
 }
 
 pub(super) fn removed(done: &RemovedSnapshot) -> Vec<String> {
-    vec![format!(
-        "Removed {}. `awc gc` frees its space once no workspace needs it.",
-        Visible(&done.snapshot)
-    )]
+    let id = Visible(&done.snapshot);
+    let text = format!("Removed {id}. `awc gc` frees its space once no workspace needs it.");
+    vec![text]
 }
 
 pub(super) fn unpinned(done: &Unpinned) -> Vec<String> {

@@ -27,44 +27,37 @@ pub(super) fn draw(frame: &mut Frame, area: Rect, state: &State) {
     let tenants = &state.sample.tenants.tenants;
     let selected = tenants.iter().find(|tenant| state.is_selected(tenant));
     let whose = selected.map_or_else(String::new, |tenant| {
-        format!(
-            " of {}",
-            shorten(&tenant.name, usize::from(area.width.saturating_sub(28)))
-        )
+        let cells = usize::from(area.width.saturating_sub(28));
+        format!(" of {}", shorten(&tenant.name, cells))
     });
     let area = view::pane(frame, area, &format!("Hot files{whose}, last minute"));
 
-    let mut files: Vec<_> = selected
-        .map_or(&tenants[..], std::slice::from_ref)
-        .iter()
-        .flat_map(|tenant| tenant.hot_files.iter().map(move |file| (tenant, file)))
-        .collect();
+    let mut files = Vec::new();
+    for tenant in selected.map_or(&tenants[..], std::slice::from_ref) {
+        files.extend(tenant.hot_files.iter().map(|file| (tenant, file)));
+    }
     if files.is_empty() {
         return view::note(frame, area, "None seen.");
     }
     files.sort_by_key(|(_, file)| Reverse(file.bytes));
     let owner_width = if area.width < 72 { 0 } else { OWNER_WIDTH };
     let path_width = usize::from(area.width.saturating_sub(SIZE_WIDTH + owner_width + 2));
-    let rows = files
-        .into_iter()
-        .take(usize::from(area.height))
-        .map(|(tenant, file)| {
-            let mark = phrases::file_mark(file);
-            let path = phrases::file_name(file);
-            let path = in_workspace(state, &path).unwrap_or(path);
-            let path = shorten(&path, path_width.saturating_sub(mark.len()));
-            let pid = format!(" {:>7}", file.pid);
-            let owner = shorten(&tenant.name, usize::from(OWNER_WIDTH) - pid.len());
-            Row::new([
-                right(Bytes(file.bytes).to_string()),
-                Line::from(vec![mark.red(), path.into()]).into(),
-                right(vec![owner.into(), pid.dim()]),
-            ])
-        });
-    frame.render_widget(
-        Table::new(rows, [Length(SIZE_WIDTH), Fill(1), Length(owner_width)]),
-        area,
-    );
+    files.truncate(usize::from(area.height));
+    let rows = files.into_iter().map(|(tenant, file)| {
+        let mark = phrases::file_mark(file);
+        let path = phrases::file_name(file);
+        let path = in_workspace(state, &path).unwrap_or(path);
+        let path = shorten(&path, path_width.saturating_sub(mark.len()));
+        let pid = format!(" {:>7}", file.pid);
+        let owner = shorten(&tenant.name, usize::from(OWNER_WIDTH) - pid.len());
+        Row::new([
+            right(Bytes(file.bytes).to_string()),
+            Line::from(vec![mark.red(), path.into()]).into(),
+            right(vec![owner.into(), pid.dim()]),
+        ])
+    });
+    let table = Table::new(rows, [Length(SIZE_WIDTH), Fill(1), Length(owner_width)]);
+    frame.render_widget(table, area);
 }
 
 /// Shows a file in an upper as `TENANT/WORKSPACE: PATH`. Shortening its whole path would cut out

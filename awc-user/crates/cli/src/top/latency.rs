@@ -13,9 +13,8 @@ use ratatui::{
 use super::{bars, rates::LATENCY_POLLS, state::State, view};
 
 pub(super) fn draw(frame: &mut Frame, area: Rect, state: &State) {
-    let devices = state
-        .volume()
-        .map_or(&[][..], |(_, volume)| &volume.devices);
+    let volume = state.volume();
+    let devices = volume.map_or(&[][..], |(_, volume)| &volume.devices);
     let title = format!("Latency, {LATENCY_POLLS} s: {}", devices.join(" "));
     let area = view::pane(frame, area, &title);
     if let Err(reason) = &state.sample.devices {
@@ -26,10 +25,8 @@ pub(super) fn draw(frame: &mut Frame, area: Rect, state: &State) {
         return view::note(frame, area, "No requests seen.");
     };
 
-    let (width, rows) = (
-        usize::from(area.width),
-        usize::from(area.height.saturating_sub(2)),
-    );
+    let width = usize::from(area.width);
+    let rows = usize::from(area.height.saturating_sub(2));
     let pitch = (width / counts.len()).max(1);
     let bar_width = if pitch > 2 { pitch - 1 } else { pitch };
     let bar_row = |row| {

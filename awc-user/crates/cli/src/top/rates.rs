@@ -104,10 +104,8 @@ fn buckets(devices: &Devices) -> HashMap<String, Vec<u64>> {
     let devices = devices.devices.iter();
     devices
         .map(|device| {
-            (
-                device.name.clone(),
-                sum(device.ops.iter().map(|op| &op.latency.counts)),
-            )
+            let counts = device.ops.iter().map(|op| &op.latency.counts);
+            (device.name.clone(), sum(counts))
         })
         .collect()
 }

@@ -88,40 +88,33 @@ fn bytes(value: Option<f64>) -> Option<(String, bool)> {
 
 pub(super) fn draw(frame: &mut Frame, area: Rect, state: &State) {
     let tenants = state.tenants();
-    let columns: Vec<_> = COLUMNS
-        .iter()
-        .filter(|column| area.width >= column.min_screen_width)
-        .collect();
+    let fits = |column: &&Column| area.width >= column.min_screen_width;
+    let columns: Vec<_> = COLUMNS.iter().filter(fits).collect();
     let name_width = (area.width * 2 / 7).min(48);
     let taken: u16 = columns.iter().map(|column| column.width + 1).sum();
     let polls = usize::from(area.width.saturating_sub(name_width + taken + 2));
 
     let rows = usize::from(area.height.saturating_sub(1));
-    let first = view::scroll(
-        tenants.iter().position(|tenant| state.is_selected(tenant)),
-        rows,
-    );
+    let selected = tenants.iter().position(|tenant| state.is_selected(tenant));
+    let first = view::scroll(selected, rows);
     let writes = |tenant: &Tenant| -> Vec<f64> {
         let rates = state.history.rates(&tenant.name).take(polls);
         rates.map(|rate| rate.write.unwrap_or_default()).collect()
     };
     let shown = || tenants.iter().skip(first).take(rows);
-    let peak = shown()
-        .flat_map(|tenant| writes(tenant))
-        .fold(0.0, f64::max);
+    let all_writes = shown().flat_map(|tenant| writes(tenant));
+    let peak = all_writes.fold(0.0, f64::max);
 
     let row = |tenant: &&Tenant| {
         let rate = state.history.rate(&tenant.name);
         let name = shorten(&phrases::tenant_name(tenant), usize::from(name_width));
         let mut cells = vec![Cell::from(name)];
-        cells.extend(
-            columns
-                .iter()
-                .map(|column| match (column.value)(tenant, rate) {
-                    Some((figure, true)) => right(figure),
-                    quiet => right(or_unknown(quiet.map(|(figure, _)| figure)).dim()),
-                }),
-        );
+        for column in &columns {
+            cells.push(match (column.value)(tenant, rate) {
+                Some((figure, true)) => right(figure),
+                quiet => right(or_unknown(quiet.map(|(figure, _)| figure)).dim()),
+            });
+        }
         let writes = writes(tenant).into_iter().rev();
         let sparkline: String = writes
             .map(|write| bars::block(write / peak, 0, 1))
@@ -144,17 +137,12 @@ pub(super) fn draw(frame: &mut Frame, area: Rect, state: &State) {
     };
     let heading = view::counted("TENANT", first, rows, tenants.len());
     let mut headings = vec![sorted(&heading, Some(Sort::Name)).into()];
-    headings.extend(
-        columns
-            .iter()
-            .map(|column| right(sorted(column.heading, column.sort))),
-    );
+    for column in &columns {
+        headings.push(right(sorted(column.heading, column.sort)));
+    }
     let scale = format!("PEAK {}/s", Bytes(bars::whole(peak)));
-    headings.push(right(if peak > 0.0 && scale.len() <= polls {
-        scale
-    } else {
-        String::new()
-    }));
+    let shows_scale = peak > 0.0 && scale.len() <= polls;
+    headings.push(right(if shows_scale { scale } else { String::new() }));
 
     let mut widths = vec![Length(name_width)];
     widths.extend(columns.iter().map(|column| Length(column.width)));

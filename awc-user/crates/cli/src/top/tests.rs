@@ -16,15 +16,14 @@ use super::{
 use crate::fixtures::{self, HOSTILE, HOSTILE_SHOWN, MIB, tenant};
 
 fn sample(seconds: f64, tenants: Vec<Tenant>) -> Sample {
+    let devices = Vec::new();
     Sample {
         status: fixtures::status(),
         tenants: Tenants {
             sampled_at_seconds: seconds,
             tenants,
         },
-        devices: Ok(Devices {
-            devices: Vec::new(),
-        }),
+        devices: Ok(Devices { devices }),
     }
 }
 
@@ -51,13 +50,10 @@ fn device(name: &str, buckets: &[(usize, u64)]) -> Device {
 /// and `vdb` completes quick requests, after slow ones earlier.
 fn running() -> State {
     let mut before = sample(10.0, vec![tenant("idle", 900 * MIB), tenant("busy", MIB)]);
-    before.devices = Ok(Devices {
-        devices: vec![device("vdb", &[(20, 5000)])],
-    });
-    let mut now = sample(
-        12.0,
-        vec![tenant("idle", 900 * MIB), tenant("busy", 5 * MIB)],
-    );
+    let devices = vec![device("vdb", &[(20, 5000)])];
+    before.devices = Ok(Devices { devices });
+    let tenants = vec![tenant("idle", 900 * MIB), tenant("busy", 5 * MIB)];
+    let mut now = sample(12.0, tenants);
     now.tenants.tenants[1].usage.direct_bytes = Some(2 * MIB);
     let devices = vec![
         device("vda", &[(21, 9)]),
@@ -71,9 +67,8 @@ fn running() -> State {
 
 fn buffer(state: &State, width: u16, height: u16, colour: bool) -> Buffer {
     let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
-    terminal
-        .draw(|frame| view::draw(frame, state, colour))
-        .unwrap();
+    let drawn = terminal.draw(|frame| view::draw(frame, state, colour));
+    drawn.unwrap();
     terminal.backend().buffer().clone()
 }
 
@@ -93,11 +88,8 @@ fn assert_shows(state: &State, facts: &[&str]) -> String {
 }
 
 fn order(state: &State) -> Vec<&str> {
-    state
-        .tenants()
-        .iter()
-        .map(|tenant| tenant.name.as_str())
-        .collect()
+    let tenants = state.tenants();
+    tenants.iter().map(|tenant| tenant.name.as_str()).collect()
 }
 
 #[test]
@@ -110,10 +102,8 @@ fn a_standard_terminal_shows_every_pane() {
         "p50 <64us  p99 <1ms",
     ];
     let screen = assert_shows(&running(), &facts);
-    let busy = screen
-        .lines()
-        .find(|line| line.starts_with("busy"))
-        .unwrap();
+    let busy = screen.lines().find(|line| line.starts_with("busy"));
+    let busy = busy.unwrap();
     assert!(busy.contains("3.0 MiB") && busy.ends_with('█'), "{busy}");
 }
 
@@ -123,10 +113,8 @@ fn without_colour_the_current_step_is_still_lit() {
     let cells = || buffer.content.iter();
     assert!(cells().all(|cell| cell.fg == Color::Reset && cell.bg == Color::Reset));
     let lit = cells().filter(|cell| cell.modifier.contains(Modifier::REVERSED));
-    assert_eq!(
-        lit.map(|cell| cell.symbol()).collect::<String>().trim(),
-        "[PREFETCH_DISABLED]"
-    );
+    let lit = lit.map(|cell| cell.symbol()).collect::<String>();
+    assert_eq!(lit.trim(), "[PREFETCH_DISABLED]");
 }
 
 #[test]

@@ -23,14 +23,10 @@ pub(super) const WIDE: u16 = 132;
 pub(super) fn draw(frame: &mut Frame, state: &State, colour: bool) {
     let area = frame.area();
     if area.width < SMALLEST.0 || area.height < SMALLEST.1 {
-        let level = state
-            .disconnected
-            .as_ref()
-            .map_or(state.sample.status.state.label(), |_| "DISCONNECTED");
-        let text = format!(
-            "{level}. awc top needs {}x{}; q quits.",
-            SMALLEST.0, SMALLEST.1
-        );
+        let lost = state.disconnected.as_ref();
+        let level = lost.map_or(state.sample.status.state.label(), |_| "DISCONNECTED");
+        let (width, height) = SMALLEST;
+        let text = format!("{level}. awc top needs {width}x{height}; q quits.");
         return note(frame, area, &text);
     }
     let tall = area.height >= 32;
@@ -48,9 +44,8 @@ pub(super) fn draw(frame: &mut Frame, state: &State, colour: bool) {
     let [tenants, bottom] = Layout::vertical([Fill(1), Length(rest.height * 4 / 9)])
         .spacing(u16::from(tall))
         .areas(rest);
-    let [files, latency] = Layout::horizontal([Fill(1), Length(area.width * 3 / 8)])
-        .spacing(2)
-        .areas(bottom);
+    let halves = Layout::horizontal([Fill(1), Length(area.width * 3 / 8)]).spacing(2);
+    let [files, latency] = halves.areas(bottom);
 
     draw_header(frame, header, state);
     volumes::draw_ladder(frame, ladder, state);
@@ -64,9 +59,8 @@ pub(super) fn draw(frame: &mut Frame, state: &State, colour: bool) {
         draw_disconnected(frame, header.union(ladder), reason);
     }
     if !colour {
-        frame
-            .buffer_mut()
-            .set_style(area, Style::new().fg(Color::Reset));
+        let plain = Style::new().fg(Color::Reset);
+        frame.buffer_mut().set_style(area, plain);
     }
 }
 
@@ -143,10 +137,8 @@ pub(super) fn pane(frame: &mut Frame, area: Rect, title: &str) -> Rect {
 
 /// Draws a sentence that says why a pane has nothing to show.
 pub(super) fn note(frame: &mut Frame, area: Rect, text: &str) {
-    frame.render_widget(
-        Paragraph::new(visible(text)).wrap(Wrap { trim: true }),
-        area,
-    );
+    let paragraph = Paragraph::new(visible(text)).wrap(Wrap { trim: true });
+    frame.render_widget(paragraph, area);
 }
 
 /// The first row to show, so that the selected one is among `rows`.

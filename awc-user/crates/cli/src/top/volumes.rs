@@ -1,9 +1,6 @@
 //! The ladder of the selected volume, and the table of all volumes.
 
-use awc_protocol::{
-    level::Level,
-    status::{Stall, Volume},
-};
+use awc_protocol::{level::Level, status::Volume};
 use awc_text::{Bytes, Seconds};
 use ratatui::{
     Frame,
@@ -38,17 +35,11 @@ const SHORT_NAMES: [&str; 6] = [
 
 pub(super) fn draw_ladder(frame: &mut Frame, area: Rect, state: &State) {
     let Some((_, volume)) = state.volume() else {
-        return view::note(
-            frame,
-            area,
-            "No volume is watched. `awc status` may say why.",
-        );
+        let text = "No volume is watched. `awc status` may say why.";
+        return view::note(frame, area, text);
     };
-    let title = format!(
-        "Ladder of {}",
-        shorten(&volume.path, usize::from(area.width / 2))
-    );
-    let area = view::pane(frame, area, &title);
+    let path = shorten(&volume.path, usize::from(area.width / 2));
+    let area = view::pane(frame, area, &format!("Ladder of {path}"));
     let roomy = area.height > 3;
     let [steps, outlook] = Layout::vertical([Length(1 + u16::from(roomy)), Fill(1)]).areas(area);
     let names = if area.width < WIDE {
@@ -57,18 +48,15 @@ pub(super) fn draw_ladder(frame: &mut Frame, area: Rect, state: &State) {
         Level::ALL.map(Level::label)
     };
     let widths = names.map(|name| Fill(u16::try_from(name.len() + 2).unwrap_or(1)));
-    let (cells, gaps) = Layout::horizontal(widths)
-        .spacing(1)
-        .split_with_spacers(steps);
+    let steps_layout = Layout::horizontal(widths).spacing(1);
+    let (cells, gaps) = steps_layout.split_with_spacers(steps);
     for &gap in gaps.iter() {
         frame.render_widget("›".dim(), gap);
     }
     for ((level, name), &cell) in Level::ALL.into_iter().zip(names).zip(cells.iter()) {
         let step = if level == volume.state {
-            Line::from(format!("[{name}]"))
-                .fg(colour_of(level))
-                .reversed()
-                .bold()
+            let current = Line::from(format!("[{name}]"));
+            current.fg(colour_of(level)).reversed().bold()
         } else {
             Line::from(name).dim()
         };
@@ -94,20 +82,16 @@ fn outlook_of(volume: &Volume) -> Vec<Line<'static>> {
         None if volume.state == Level::Emergency => "none: this is the last level".to_owned(),
         None => "none in sight: free space is not falling".to_owned(),
     };
+    let cause = volume.cause.as_ref().map(|cause| cause.message.clone());
     let facts = [
         ("stale", phrases::stale_reading(volume)),
-        (
-            "cause",
-            volume.cause.as_ref().map(|cause| cause.message.clone()),
-        ),
+        ("cause", cause),
         ("next", Some(next)),
         ("space", phrases::missing(volume)),
     ];
     let line = |(label, text): (&str, Option<String>)| {
-        Some(Line::from(vec![
-            format!("{label:<6}").dim(),
-            visible(&text?),
-        ]))
+        let label = format!("{label:<6}").dim();
+        Some(Line::from(vec![label, visible(&text?)]))
     };
     facts.into_iter().filter_map(line).collect()
 }
@@ -138,19 +122,15 @@ pub(super) fn draw_table(frame: &mut Frame, area: Rect, state: &State) {
             Span::raw(format!("  {name}"))
         };
         let (used, free) = bars::gauge(1.0 - phrases::free_ratio(volume), usize::from(gauge.width));
-        let next = volume
-            .forecast
-            .as_ref()
-            .map(|next| Seconds(next.seconds).to_string());
+        let forecast = volume.forecast.as_ref();
+        let next = forecast.map(|next| Seconds(next.seconds).to_string());
         Row::new([
             name.into(),
             volume.state.label().fg(colour).into(),
             Line::from(vec![used.fg(colour), free.dim()]).into(),
             right(Bytes(volume.free_bytes).to_string()),
             right(next.unwrap_or_default()),
-            right(or_unknown(stall(volume).map(|stall| {
-                format!("{} {}", phrases::percent(stall.some), stall.source)
-            }))),
+            right(or_unknown(stall(volume))),
         ])
     });
     let headings = view::headings(vec![
@@ -165,9 +145,8 @@ pub(super) fn draw_table(frame: &mut Frame, area: Rect, state: &State) {
 }
 
 /// The probe's stall figure if there is one. It is preferred because PSI covers the whole host.
-fn stall(volume: &Volume) -> Option<&Stall> {
-    volume
-        .stall
-        .iter()
-        .min_by_key(|stall| stall.source != "ebpf")
+fn stall(volume: &Volume) -> Option<String> {
+    let stalls = volume.stall.iter();
+    let stall = stalls.min_by_key(|stall| stall.source != "ebpf")?;
+    Some(format!("{} {}", phrases::percent(stall.some), stall.source))
 }

@@ -62,14 +62,10 @@ async fn no_lane_starves_when_all_are_flooded() {
     // The last reserve leaves fewer slots than the floors add up to.
     for (slots, reserved) in [(1, 0), (2, 0), (10, 0), (10, 4), (32, 4), (16, 14)] {
         let reserve = Reserve::new(reserved);
-        let admitted = flood(
-            &governor(slots),
-            [CHEAP, READ, WRITE].map(|c| c.leaving(&reserve)),
-        );
-        assert!(
-            admitted.iter().all(|&n| n >= 20),
-            "{slots} less {reserved}: {admitted:?}"
-        );
+        let claims = [CHEAP, READ, WRITE].map(|c| c.leaving(&reserve));
+        let admitted = flood(&governor(slots), claims);
+        let is_fair = admitted.iter().all(|&n| n >= 20);
+        assert!(is_fair, "{slots} less {reserved}: {admitted:?}");
         assert_eq!(admitted.iter().sum::<u32>(), 600, "a slot was left idle");
     }
 }
@@ -95,10 +91,8 @@ async fn a_share_refusal_names_the_share() {
     let governor = governor(6);
     let _held = hold(&governor, WRITE.tenant(ALICE).memory(250), 4);
     let bob = Waiter::park(&governor, WRITE.tenant(BOB).memory(1));
-    assert_eq!(
-        facts(governor.try_admit(WRITE.tenant(ALICE))),
-        (Gate::TenantShare, 3, 4)
-    );
+    let refused = facts(governor.try_admit(WRITE.tenant(ALICE)));
+    assert_eq!(refused, (Gate::TenantShare, 3, 4));
     drop(bob);
     assert!(governor.try_admit(WRITE.tenant(ALICE)).is_ok());
 }

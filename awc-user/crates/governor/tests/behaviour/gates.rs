@@ -98,14 +98,11 @@ async fn growth_overdraws_blocks_claims_and_is_returned() {
     let transfer = transfer.into_owned();
     transfer.grow(50);
     let now = governor.snapshot();
-    assert_eq!(
-        (now.memory_bytes, now.overdrawn_bytes, now.overdrafts),
-        (1250, 250, 1)
-    );
-    assert_eq!(
-        facts(governor.try_admit(READ.memory(1))),
-        (Gate::Memory, BUDGET, 1251)
-    );
+    assert_eq!(now.memory_bytes, 1250);
+    assert_eq!(now.overdrawn_bytes, 250);
+    assert_eq!(now.overdrafts, 1);
+    let refused = facts(governor.try_admit(READ.memory(1)));
+    assert_eq!(refused, (Gate::Memory, BUDGET, 1251));
     assert!(governor.try_admit(CHEAP).is_ok(), "it claims no memory");
 
     let mut waiter = Waiter::park(&governor, READ.memory(BUDGET));
@@ -137,10 +134,8 @@ fn the_largest_ceiling_is_exact() {
     let (governor, reserve) = (governor(32_767), Reserve::new(1));
     let mut held = hold(&governor, WRITE.tenant(ALICE).leaving(&reserve), 32_766);
     held.extend(hold(&governor, WRITE, 1));
-    assert_eq!(
-        facts(governor.try_admit(CHEAP)),
-        (Gate::Concurrency, 32_767, 32_767)
-    );
+    let refused = facts(governor.try_admit(CHEAP));
+    assert_eq!(refused, (Gate::Concurrency, 32_767, 32_767));
     drop(held);
     assert_idle(&governor);
 }
@@ -152,8 +147,9 @@ fn bad_settings_are_refused_by_name() {
         change(&mut settings);
         Governor::new(settings).unwrap_err()
     };
+    let refusal = refused(|s| s.min_concurrency = Some(101)).to_string();
     assert_eq!(
-        refused(|s| s.min_concurrency = Some(101)).to_string(),
+        refusal,
         "min_concurrency is 101, but must be from 1 to 100 (max_concurrency)"
     );
     for (error, key) in [

@@ -37,10 +37,8 @@ async fn the_limit_falls_in_an_overload_and_climbs_back_after_it() {
         assert_eq!(governor.snapshot().limit, expected);
     }
     let _held = hold(&governor, WRITE, 100);
-    assert_eq!(
-        facts(governor.try_admit(WRITE)),
-        (Gate::Concurrency, 100, 100)
-    );
+    let refused = facts(governor.try_admit(WRITE));
+    assert_eq!(refused, (Gate::Concurrency, 100, 100));
 }
 
 #[tokio::test(start_paused = true)]
@@ -71,10 +69,8 @@ async fn the_operator_gets_in_at_once_all_the_way_to_the_floor() {
             sleep(SECOND).await;
             assert!(governor.snapshot().waiting > 0);
             let _operator = [CHEAP, WRITE].map(|claim| hold(&governor, claim, 2));
-            assert!(
-                governor.try_admit(CHEAP).is_err(),
-                "the reserve is four slots"
-            );
+            let is_refused = governor.try_admit(CHEAP).is_err();
+            assert!(is_refused, "the reserve is four slots");
         }
         assert_eq!(governor.snapshot().limit, 10);
     }

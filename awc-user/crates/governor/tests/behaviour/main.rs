@@ -34,9 +34,8 @@ fn governor(slots: u32) -> Governor {
 }
 
 fn hold<'g>(governor: &'g Governor, claim: Claim<'_>, count: usize) -> Vec<Permit<'g>> {
-    (0..count)
-        .map(|_| governor.try_admit(claim).unwrap())
-        .collect()
+    let permits = (0..count).map(|_| governor.try_admit(claim).unwrap());
+    permits.collect()
 }
 
 fn facts(result: Result<Permit<'_>, Refusal>) -> (Gate, u64, u64) {
@@ -73,11 +72,8 @@ impl<'g> Waiter<'g> {
     }
 
     fn admitted(&mut self) -> Option<Permit<'g>> {
-        match self
-            .0
-            .as_mut()
-            .poll(&mut Context::from_waker(Waker::noop()))
-        {
+        let mut context = Context::from_waker(Waker::noop());
+        match self.0.as_mut().poll(&mut context) {
             Poll::Ready(result) => Some(result.unwrap()),
             Poll::Pending => None,
         }

@@ -44,10 +44,9 @@ async fn cancelled_waiters_leave_exact_counts_and_no_shed() {
     let held = hold(&governor, WRITE, 1);
     let mut waiters = Waiter::many(&governor, READ.tenant(ALICE).memory(10), 3);
     let now = governor.snapshot();
-    assert_eq!(
-        (now.running, now.memory_bytes, now.lane(Lane::Read).waiting),
-        (1, 0, 3)
-    );
+    assert_eq!(now.running, 1);
+    assert_eq!(now.memory_bytes, 0);
+    assert_eq!(now.lane(Lane::Read).waiting, 3);
     waiters.remove(1);
     assert_eq!(governor.tenant_load(ALICE).waiting, 2);
     drop(held);
@@ -55,10 +54,8 @@ async fn cancelled_waiters_leave_exact_counts_and_no_shed() {
     waiters.remove(0);
     assert!(waiters[0].admitted().is_some());
     assert_idle(&governor);
-    assert_eq!(
-        (governor.snapshot().cancelled, sheds(&governor)),
-        (2, vec![])
-    );
+    let cancelled = governor.snapshot().cancelled;
+    assert_eq!((cancelled, sheds(&governor)), (2, vec![]));
 }
 
 #[tokio::test(start_paused = true)]
@@ -67,17 +64,13 @@ async fn full_queues_refuse_at_once() {
     let (_held, start) = (hold(&governor, WRITE, 1), Instant::now());
     let (alice, bob) = (WRITE.tenant(ALICE), WRITE.tenant(BOB));
     let mut waiters = Waiter::many(&governor, alice, 2);
-    assert_eq!(
-        facts(governor.admit(alice).await),
-        (Gate::TenantWaiters, 2, 2)
-    );
+    let refused = facts(governor.admit(alice).await);
+    assert_eq!(refused, (Gate::TenantWaiters, 2, 2));
     waiters.push(Waiter::park(&governor, bob));
     assert_eq!(facts(governor.admit(bob).await), (Gate::Waiters, 3, 3));
     assert_eq!(start.elapsed(), Duration::ZERO);
-    assert_eq!(
-        sheds(&governor),
-        [(Gate::Waiters, 1), (Gate::TenantWaiters, 1)]
-    );
+    let expected = [(Gate::Waiters, 1), (Gate::TenantWaiters, 1)];
+    assert_eq!(sheds(&governor), expected);
     waiters.remove(0);
     Waiter::park(&governor, alice);
 }

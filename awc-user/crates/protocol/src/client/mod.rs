@@ -179,10 +179,8 @@ impl Client {
 
     async fn read(&self, answer: Response<Incoming>) -> Result<Document, Error> {
         let (head, body) = answer.into_parts();
-        let body = Limited::new(body, MAX_ANSWER_BYTES)
-            .collect()
-            .await
-            .map_err(|error| self.broken(error))?;
+        let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await;
+        let body = body.map_err(|error| self.broken(error))?;
         let document = String::from_utf8(body.to_bytes().into())
             .map(Document)
             .map_err(|error| Error::Answer(error.to_string()))?;
@@ -248,10 +246,8 @@ mod tests {
     fn a_tenants_name_is_encoded_and_the_answer_is_untouched() {
         let body = r#"{"z": 1.50, "unknown": []}"#;
         let (answer, request) = ask(Some("a b&c/é\n"), 200, body);
-        assert_eq!(
-            request,
-            "GET /v1/tenants?tenant=a%20b%26c%2F%C3%A9%0A HTTP/1.1"
-        );
+        let expected = "GET /v1/tenants?tenant=a%20b%26c%2F%C3%A9%0A HTTP/1.1";
+        assert_eq!(request, expected);
         assert_eq!(answer.unwrap().text(), body);
     }
 
@@ -265,10 +261,8 @@ mod tests {
     #[test]
     fn an_answer_that_is_not_json_is_an_error() {
         for status in [200, 502] {
-            assert!(matches!(
-                ask(None, status, "<html>").0,
-                Err(Error::Answer(_))
-            ));
+            let answer = ask(None, status, "<html>").0;
+            assert!(matches!(answer, Err(Error::Answer(_))));
         }
     }
 

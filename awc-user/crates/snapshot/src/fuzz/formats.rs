@@ -38,9 +38,8 @@ impl BlockSource for Blocks {
         assert!(block.in_bounds(), "a parser let {block:?} through");
         self.asked.lock().insert(*block);
         let found = self.blocks.get(block.offset.get() as usize);
-        found
-            .cloned()
-            .ok_or_else(|| Error::damaged(block, "the input has no such block"))
+        let found = found.cloned();
+        found.ok_or_else(|| Error::damaged(block, "the input has no such block"))
     }
 }
 
@@ -58,10 +57,8 @@ impl SnapshotFormats {
         let exported = export(&snapshot, runtime.handle(), &mut tar, MAX_EXPORT_BYTES);
         let listed = runtime.block_on(listings_agree(&snapshot));
         let verified = runtime.block_on(snapshot.verify());
-        let (read, mut reach) = (
-            snapshot.source.asked.lock().clone(),
-            ReachablePacks::default(),
-        );
+        let read = snapshot.source.asked.lock().clone();
+        let mut reach = ReachablePacks::default();
         let reached = runtime.block_on(reach.add(manifest, &snapshot.source));
         // Any result will do, so long as the call does not panic.
         let _ = runtime.block_on(snapshot.top_pages());

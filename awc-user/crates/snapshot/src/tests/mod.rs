@@ -19,7 +19,7 @@ use crate::{
     *,
 };
 
-/// Without this allocator, `awc_sys::alloc_meter::within` measures nothing and cannot fail.
+/// Without this allocator, `assert_peak_heap` measures nothing and cannot fail.
 #[global_allocator]
 static ALLOCATOR: MeteredAllocator = MeteredAllocator;
 

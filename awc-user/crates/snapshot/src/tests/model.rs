@@ -52,13 +52,11 @@ pub(super) fn of_directory(root: &Path) -> Model {
         };
         let (mut names, mut value) = ([0; 4096], [0; 4096]);
         let length = rustix::fs::llistxattr(&full, &mut names).unwrap();
-        let xattrs = names[..length]
-            .split(|&byte| byte == 0)
-            .filter(|name| name.starts_with(b"user."))
-            .map(|name| {
-                let length = rustix::fs::lgetxattr(&full, name, &mut value).unwrap();
-                (name.to_vec(), value[..length].to_vec())
-            });
+        let names = names[..length].split(|&byte| byte == 0);
+        let xattrs = names.filter(|name| name.starts_with(b"user.")).map(|name| {
+            let length = rustix::fs::lgetxattr(&full, name, &mut value).unwrap();
+            (name.to_vec(), value[..length].to_vec())
+        });
         let first = first_names.entry(stat.ino()).or_insert(path.clone());
         let item = Item {
             mode: stat.mode(),
@@ -126,9 +124,9 @@ pub(super) fn generate(root: &Path, seed: u64) {
                 let sparse = File::create(&path).unwrap();
                 sparse.set_len(random.below(2 << 20).into()).unwrap();
                 for _ in 0..random.below(40) {
-                    sparse
-                        .write_all_at(&random.bytes(700), random.below(2 << 20).into())
-                        .unwrap();
+                    let written =
+                        sparse.write_all_at(&random.bytes(700), random.below(2 << 20).into());
+                    written.unwrap();
                 }
             }
             5 => fs::hard_link(&others[random.index(others.len())], &path).unwrap(),

@@ -126,10 +126,10 @@ fn only_a_hard_link_may_carry_data_that_gnu_tar_does_not_expect() {
         for entry in with_size(path, flag, 700) {
             match read(&surrounded(&[entry, padded(&[b'x'; 700])])) {
                 Ok(names) => assert_eq!((flag, names.len()), (b'1', 4)),
-                Err(error) => assert!(
-                    flag != b'1' && error.to_string().contains("can have none"),
-                    "{flag}: {error}"
-                ),
+                Err(error) => {
+                    let is_expected = flag != b'1' && error.to_string().contains("can have none");
+                    assert!(is_expected, "{flag}: {error}");
+                }
             }
         }
     }

@@ -121,10 +121,8 @@ impl UpperInventory {
             CompareEffort::Quick => (2 * self.inodes.len() + QUICK_NAMES, QUICK_BYTES),
             CompareEffort::Exact => (usize::MAX, u64::MAX),
         };
-        let inodes = self
-            .inodes
-            .iter()
-            .map(|record| (record.stamp.inode.get(), record));
+        let inodes = self.inodes.iter();
+        let inodes = inodes.map(|record| (record.stamp.inode.get(), record));
         let (inodes, mut chunker): (HashMap<_, _>, _) = (inodes.collect(), Chunker::new());
         let mut verified = HashMap::new();
         // Returns `None` for a file that is not known to be unchanged.
@@ -148,10 +146,8 @@ impl UpperInventory {
             let is_same = OpenFile::new(upper, item)?.digest(&mut chunker)? == record.digest;
             Ok::<_, Error>(is_same.then_some(record.digest))
         };
-        let (mut walk, mut fingerprint) = (
-            UpperWalk::new(upper, Tick::now(), None),
-            Fingerprint::default(),
-        );
+        let mut walk = UpperWalk::new(upper, Tick::now(), None);
+        let mut fingerprint = Fingerprint::default();
         walk.names_left = names_left;
         while let Some(step) = walk.next()? {
             let item = step.item.as_deref();

@@ -21,10 +21,8 @@ pub(super) fn sync_changes(
     synced: Option<&UpperInventory>,
 ) -> io::Result<()> {
     let inodes = synced.iter().flat_map(|inventory| &inventory.inodes);
-    let mut done: HashSet<_> = inodes
-        .filter(|record| record.is_stable == 1)
-        .map(|record| record.stamp)
-        .collect();
+    let stable = inodes.filter(|record| record.is_stable == 1);
+    let mut done: HashSet<_> = stable.map(|record| record.stamp).collect();
     // Inserting also skips the further names of a hard link.
     let mut changed = Vec::from_iter(scan.items().filter(|item| done.insert(item.stamp)));
     if changed.is_empty() {

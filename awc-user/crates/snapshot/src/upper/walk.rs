@@ -174,10 +174,8 @@ impl<'a> UpperWalk<'a> {
             }
             _ => {}
         }
-        let known = self
-            .cache
-            .as_ref()
-            .and_then(|cache| cache.get(&status.st_ino));
+        let cache = self.cache.as_ref();
+        let known = cache.and_then(|cache| cache.get(&status.st_ino));
         if let Some(item) = known.filter(|item| item.stamp == stamp) {
             return Ok(Some(Some(item.clone())));
         }

@@ -32,29 +32,18 @@ fn on_own_volume(mib: u64, test: impl FnOnce(&Path) + Send) {
     let site = Site::new();
     let isolated = || {
         if let Err(error) = unshare(CloneFlags::CLONE_NEWNS) {
-            assert!(
-                std::env::var_os("CI").is_none(),
-                "CI must run this test as root: {error}"
-            );
+            let may_skip = std::env::var_os("CI").is_none();
+            assert!(may_skip, "CI must run this test as root: {error}");
             // Not `eprintln`, which the harness hides when a test passes.
             return writeln!(std::io::stderr(), "skipped: {name} needs root ({error})").unwrap();
         }
-        mount(
-            None::<&str>,
-            "/",
-            None::<&str>,
-            MsFlags::MS_REC | MsFlags::MS_PRIVATE,
-            None::<&str>,
-        )
-        .unwrap();
+        let flags = MsFlags::MS_REC | MsFlags::MS_PRIVATE;
+        mount(None::<&str>, "/", None::<&str>, flags, None::<&str>).unwrap();
         let (image, dir) = (site.join("image"), site.join("data"));
         File::create(&image).unwrap().set_len(mib << 20).unwrap();
         // No blocks are kept for root, so that full means the same as for anyone else.
-        succeed(
-            Command::new("mkfs.ext4")
-                .args(["-q", "-m0", "-b4096", "-N128"])
-                .arg(&image),
-        );
+        let options = ["-q", "-m0", "-b4096", "-N128"];
+        succeed(Command::new("mkfs.ext4").args(options).arg(&image));
         succeed(Command::new("mount").arg("-oloop").args([&image, &dir]));
         test(&dir);
     };
@@ -113,14 +102,10 @@ fn acceptance_exits_77_without_isolation() {
         assert_eq!(exit(Command::new(ACCEPTANCE).arg(too_small)), Some(77))
     });
     on_own_volume(128, |dir| {
-        assert_eq!(
-            exit(Command::new(ACCEPTANCE).arg(dir).env("HOME", dir)),
-            Some(77)
-        );
-        assert_eq!(
-            exit(Command::new(ACCEPTANCE).arg(dir).current_dir(dir)),
-            Some(77)
-        );
+        let as_home = exit(Command::new(ACCEPTANCE).arg(dir).env("HOME", dir));
+        assert_eq!(as_home, Some(77));
+        let as_working_dir = exit(Command::new(ACCEPTANCE).arg(dir).current_dir(dir));
+        assert_eq!(as_working_dir, Some(77));
     });
 }
 
@@ -138,14 +123,11 @@ fn creating_a_database_fails_cleanly_and_can_be_retried() {
             }
         }
         free();
-        let db = with_table(Database::open(
-            dir.join("db"),
-            &policy(dir.join("locks"), 1 << 20, LONG_MS),
-        ));
-        assert_eq!(
-            crate::number(&db, "SELECT journal_mode = 'wal' FROM pragma_journal_mode"),
-            1
-        );
+        let policy = policy(dir.join("locks"), 1 << 20, LONG_MS);
+        let db = with_table(Database::open(dir.join("db"), &policy));
+        let mode_is_wal =
+            crate::number(&db, "SELECT journal_mode = 'wal' FROM pragma_journal_mode");
+        assert_eq!(mode_is_wal, 1);
     });
 }
 
@@ -170,9 +152,8 @@ fn an_existing_database_opens_reads_and_recovers() {
 fn a_database_without_its_log_files_names_the_shortage() {
     on_each_shortage(|dir, exhaust, free| {
         let plain = awc_sqlite_guard::rusqlite::Connection::open(dir.join("db")).unwrap();
-        plain
-            .execute_batch("PRAGMA journal_mode = WAL; CREATE TABLE t (x)")
-            .unwrap();
+        let script = "PRAGMA journal_mode = WAL; CREATE TABLE t (x)";
+        plain.execute_batch(script).unwrap();
         drop(plain);
         exhaust();
         let open = || Database::open(dir.join("db"), &policy(dir.join("locks"), 0, LONG_MS));
@@ -185,10 +166,8 @@ fn a_database_without_its_log_files_names_the_shortage() {
 #[test]
 fn one_admitted_transaction_can_still_fill_the_volume() {
     on_own_volume(32, |dir| {
-        let db = with_table(Database::open(
-            dir.join("db"),
-            &policy(dir.join("locks"), 1 << 20, LONG_MS),
-        ));
+        let policy = policy(dir.join("locks"), 1 << 20, LONG_MS);
+        let db = with_table(Database::open(dir.join("db"), &policy));
         let outcome = db.write(|tx| tx.execute("INSERT INTO t VALUES (zeroblob(40000000))", []));
         assert_matches!(
             outcome,
@@ -207,18 +186,10 @@ fn one_admitted_transaction_can_still_fill_the_volume() {
 fn a_volume_mounted_over_the_directory_is_refused() {
     on_own_volume(32, |dir| {
         let elsewhere = Site::new();
-        let db = with_table(Database::open(
-            dir.join("db"),
-            &elsewhere.policy(0, LONG_MS),
-        ));
-        mount(
-            Some("tmpfs"),
-            dir,
-            Some("tmpfs"),
-            MsFlags::empty(),
-            Some("size=1m"),
-        )
-        .unwrap();
+        let policy = elsewhere.policy(0, LONG_MS);
+        let db = with_table(Database::open(dir.join("db"), &policy));
+        let tmpfs = Some("tmpfs");
+        mount(tmpfs, dir, tmpfs, MsFlags::empty(), Some("size=1m")).unwrap();
         assert_eq!(db.write(insert).unwrap_err().phase(), Some(Phase::Identity));
     });
 }
@@ -229,11 +200,7 @@ fn each_volume_has_its_own_lease() {
         let elsewhere = Site::new();
         let policy = elsewhere.policy(0, LONG_MS);
         let _lease = policy.lease(elsewhere.join("data")).unwrap();
-        assert_eq!(
-            with_table(Database::open(dir.join("db"), &policy))
-                .write(insert)
-                .unwrap(),
-            1
-        );
+        let db = with_table(Database::open(dir.join("db"), &policy));
+        assert_eq!(db.write(insert).unwrap(), 1);
     });
 }

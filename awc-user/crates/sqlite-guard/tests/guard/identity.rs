@@ -15,18 +15,14 @@ fn assert_lost(db: &Database) {
             .unwrap_err(),
         db.diagnostics().guard.unwrap().probe.unwrap_err(),
     ] {
-        assert_eq!(
-            (error.phase(), error.is_retryable()),
-            (Some(Phase::Identity), false),
-            "{error}"
-        );
+        assert_eq!(error.phase(), Some(Phase::Identity), "{error}");
+        assert_eq!(error.is_retryable(), false, "{error}");
     }
 }
 
 #[test]
 fn a_replaced_directory_is_refused_until_it_is_back() {
-    let site = Site::new();
-    let db = site.open(LONG_MS);
+    let (site, db) = Site::with_database(LONG_MS);
     assert_eq!(rows(&db), 0);
     fs::rename(site.join("data"), site.join("old")).unwrap();
     assert_lost(&db);
@@ -43,8 +39,7 @@ fn a_replaced_directory_is_refused_until_it_is_back() {
 
 #[test]
 fn a_replaced_file_is_refused_at_checkout() {
-    let site = Site::new();
-    let db = site.open(LONG_MS);
+    let (site, db) = Site::with_database(LONG_MS);
     let standalone = Database::open_standalone(site.path(), &site.policy(0, LONG_MS)).unwrap();
     assert_eq!(rows(&db), 0);
     fs::write(site.join("other"), "").unwrap();
@@ -59,10 +54,8 @@ fn a_symlink_is_probed_at_its_target_and_may_not_move() {
     drop(site.open(LONG_MS));
     symlink(site.path(), site.join("link")).unwrap();
     let db = Database::open(site.join("link"), &site.policy(0, LONG_MS)).unwrap();
-    assert_eq!(
-        db.diagnostics().guard.unwrap().probe_path,
-        site.join("data").canonicalize().unwrap()
-    );
+    let data_dir = site.join("data").canonicalize().unwrap();
+    assert_eq!(db.diagnostics().guard.unwrap().probe_path, data_dir);
     fs::remove_file(site.join("link")).unwrap();
     fs::write(site.join("link"), "").unwrap();
     assert_lost(&db);
@@ -80,9 +73,7 @@ fn a_path_that_cannot_hold_a_database_is_named() {
     ] {
         let error = Database::open(&path, &site.policy(0, LONG_MS)).unwrap_err();
         assert_eq!(error.phase(), Some(Phase::Identity));
-        assert!(
-            error.to_string().contains(path.to_str().unwrap()),
-            "{error}"
-        );
+        let names_path = error.to_string().contains(path.to_str().unwrap());
+        assert!(names_path, "{error}");
     }
 }

@@ -21,14 +21,11 @@ fn elsewhere<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 
 #[test]
 fn a_waiter_times_out_retryably_and_leaves_the_queue() {
-    let site = Site::new();
-    let db = site.open(SHORT_MS);
+    let (site, db) = Site::with_database(SHORT_MS);
     let lease = site.policy(0, SHORT_MS).lease(site.join("data")).unwrap();
     let error = elsewhere(|| db.write(insert)).unwrap_err();
-    assert_eq!(
-        (error.code(), error.is_retryable()),
-        ("sqlite_capacity_unavailable", true)
-    );
+    assert_eq!(error.code(), "sqlite_capacity_unavailable");
+    assert_eq!(error.is_retryable(), true);
     assert_eq!(error.phase().unwrap().to_string(), "lock_contended");
     drop(lease);
     db.write(insert).unwrap();
@@ -37,30 +34,24 @@ fn a_waiter_times_out_retryably_and_leaves_the_queue() {
 
 #[test]
 fn reentry_fails_without_waiting_also_through_another_database() {
-    let site = Site::new();
-    let db = site.open(LONG_MS);
+    let (site, db) = Site::with_database(LONG_MS);
     let sidecar = with_table(db.open_sidecar(site.join("data/sidecar")));
     let memory = with_table(Database::open_in_memory());
     for (outer, inner) in [(&db, &db), (&db, &sidecar), (&memory, &memory)] {
         // Had it waited, the phase would be `LockContended`.
         let error = outer.write(|_| inner.write(insert)).unwrap_err();
-        assert_eq!(
-            (error.phase(), error.is_retryable()),
-            (Some(Phase::Lock), false)
-        );
+        assert_eq!(error.phase(), Some(Phase::Lock));
+        assert_eq!(error.is_retryable(), false);
         inner.write(insert).unwrap();
     }
 }
 
 #[test]
 fn a_lease_moved_to_another_thread_still_excludes() {
-    let site = Site::new();
-    let db = site.open(SHORT_MS);
+    let (site, db) = Site::with_database(SHORT_MS);
     let lease = elsewhere(|| site.policy(0, SHORT_MS).lease(site.join("data"))).unwrap();
-    assert_eq!(
-        db.write(insert).unwrap_err().phase(),
-        Some(Phase::LockContended)
-    );
+    let error = db.write(insert).unwrap_err();
+    assert_eq!(error.phase(), Some(Phase::LockContended));
     drop(lease);
     db.write(insert).unwrap();
 }
@@ -71,23 +62,19 @@ fn lock_directories_are_isolated_and_aliases_are_not() {
     let _lease = site.policy(0, SHORT_MS).lease(site.join("data")).unwrap();
     assert_eq!(Site::new().open(SHORT_MS).write(insert).unwrap(), 1);
     std::os::unix::fs::symlink(site.join("locks"), site.join("alias")).unwrap();
-    let error = policy(site.join("alias"), 0, SHORT_MS)
-        .lease(site.join("data"))
-        .unwrap_err();
+    let lease = policy(site.join("alias"), 0, SHORT_MS).lease(site.join("data"));
+    let error = lease.unwrap_err();
     assert_eq!(error.phase(), Some(Phase::Lock));
 }
 
 #[test]
 fn an_unusable_lock_directory_refuses_writes_but_not_reads() {
-    let site = Site::new();
-    let db = site.open(SHORT_MS);
+    let (site, db) = Site::with_database(SHORT_MS);
     fs::remove_dir_all(site.join("locks")).unwrap();
     fs::write(site.join("locks"), "").unwrap();
     let error = db.write(insert).unwrap_err();
-    assert_eq!(
-        (error.phase(), error.is_retryable()),
-        (Some(Phase::Lock), false)
-    );
+    assert_eq!(error.phase(), Some(Phase::Lock));
+    assert_eq!(error.is_retryable(), false);
     assert_eq!(rows(&db), 0);
     fs::remove_file(site.join("locks")).unwrap();
     db.write(insert).unwrap();
@@ -104,25 +91,18 @@ fn killing_the_holder_frees_the_lease() {
         });
         panic!("not killed: {hold:?}");
     }
-    let site = Site::new();
-    let db = site.open(SHORT_MS);
+    let (site, db) = Site::with_database(SHORT_MS);
     let sidecar = with_table(db.open_sidecar(site.join("data/sidecar")));
     // The child will lock a new file, not the one that this process has open.
     fs::remove_dir_all(site.join("locks")).unwrap();
     let mut command = child(site.join("data"));
-    let mut holder = site
-        .policy(0, LONG_MS)
-        .pass_to(&mut command)
-        .stdin(Stdio::piped())
-        .spawn()
-        .unwrap();
+    site.policy(0, LONG_MS).pass_to(&mut command);
+    let mut holder = command.stdin(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(holder.stdout.take().unwrap()).lines();
     assert!(lines.any(|line| line.unwrap().ends_with("holding")));
 
-    assert_eq!(
-        sidecar.write(insert).unwrap_err().phase(),
-        Some(Phase::LockContended)
-    );
+    let error = sidecar.write(insert).unwrap_err();
+    assert_eq!(error.phase(), Some(Phase::LockContended));
     holder.kill().unwrap();
     holder.wait().unwrap();
     sidecar.write(insert).unwrap();
@@ -148,16 +128,10 @@ fn processes_with_separate_databases_take_turns() {
     }
     let site = Site::new();
     fs::write(site.join("counter"), "0").unwrap();
-    let spawn = |name| {
-        site.policy(0, LONG_MS)
-            .pass_to(&mut child(site.join(name)))
-            .spawn()
-            .unwrap()
-    };
-    ["a", "b", "c", "d"]
-        .map(spawn)
-        .into_iter()
-        .for_each(assert_passes);
+    let policy = site.policy(0, LONG_MS);
+    let spawn = |name| policy.pass_to(&mut child(site.join(name))).spawn().unwrap();
+    let children = ["a", "b", "c", "d"].map(spawn);
+    children.into_iter().for_each(assert_passes);
     assert_eq!(fs::read_to_string(site.join("counter")).unwrap(), "100");
 }
 
@@ -179,10 +153,8 @@ fn a_process_that_never_pauses_does_not_starve_another() {
                     .unwrap();
             }
         });
-        let status = site
-            .policy(0, LONG_MS)
-            .pass_to(&mut child(site.join("data")))
-            .output();
+        let policy = site.policy(0, LONG_MS);
+        let status = policy.pass_to(&mut child(site.join("data"))).output();
         done.store(true, SeqCst);
         assert!(status.unwrap().status.success());
     });

@@ -35,6 +35,12 @@ impl Site {
         site
     }
 
+    fn with_database(deadline_ms: u64) -> (Self, Database) {
+        let site = Self::new();
+        let db = site.open(deadline_ms);
+        (site, db)
+    }
+
     fn join(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
@@ -57,10 +63,8 @@ fn policy(lock_dir: PathBuf, reserve: u64, deadline_ms: u64) -> Policy {
     let settings = Settings::new()
         .disk_reserve_bytes(reserve)
         .disk_guard_deadline_ms(deadline_ms);
-    settings
-        .lock_dir(lock_dir)
-        .resolve_in(&Environment::default())
-        .unwrap()
+    let settings = settings.lock_dir(lock_dir);
+    settings.resolve_in(&Environment::default()).unwrap()
 }
 
 fn with_table(db: Result<Database>) -> Database {
@@ -86,14 +90,10 @@ fn rows(db: &Database) -> u64 {
 /// Runs the calling test again in a child process, where [`child_argument`] gives `argument`.
 fn child(argument: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new(std::env::current_exe().unwrap());
-    command.args([
-        "--exact",
-        std::thread::current().name().unwrap(),
-        "--nocapture",
-    ]);
-    command
-        .env("GUARD_TEST_CHILD", argument)
-        .stdout(std::process::Stdio::piped());
+    let test = std::thread::current();
+    command.args(["--exact", test.name().unwrap(), "--nocapture"]);
+    command.env("GUARD_TEST_CHILD", argument);
+    command.stdout(std::process::Stdio::piped());
     command
 }
 
@@ -104,8 +104,6 @@ fn child_argument() -> Option<PathBuf> {
 fn assert_passes(child: std::process::Child) {
     let output = child.wait_with_output().unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
-    assert!(
-        output.status.success() && report.contains("1 passed"),
-        "{report}"
-    );
+    let has_passed = output.status.success() && report.contains("1 passed");
+    assert!(has_passed, "{report}");
 }

@@ -14,10 +14,8 @@ fn first() -> Migrations {
 #[test]
 fn each_step_runs_once_when_migrators_race() {
     let site = Site::new();
-    let migrations = first().sql(
-        "two",
-        "ALTER TABLE u ADD y CHECK (y > 0); INSERT INTO t VALUES (2)",
-    );
+    let script = "ALTER TABLE u ADD y CHECK (y > 0); INSERT INTO t VALUES (2)";
+    let migrations = first().sql("two", script);
     thread::scope(|scope| {
         for _ in 0..4 {
             scope.spawn(|| assert_eq!(site.open(LONG_MS).migrate(&migrations).unwrap(), 2));
@@ -28,12 +26,9 @@ fn each_step_runs_once_when_migrators_race() {
 
 #[test]
 fn a_failed_step_is_undone_and_earlier_ones_stay() {
-    let site = Site::new();
-    let db = site.open(LONG_MS);
-    assert!(
-        db.migrate(&first().sql("two", "INSERT INTO t VALUES (2); nonsense"))
-            .is_err()
-    );
+    let (_site, db) = Site::with_database(LONG_MS);
+    let broken = first().sql("two", "INSERT INTO t VALUES (2); nonsense");
+    assert!(db.migrate(&broken).is_err());
     assert_eq!((db.migrate(&first()).unwrap(), rows(&db)), (1, 1));
 }
 
@@ -42,17 +37,14 @@ fn without_room_a_current_schema_passes_and_a_step_is_not_stamped() {
     let site = Site::new();
     site.open(LONG_MS).migrate(&first()).unwrap();
     let db = Database::open(site.path(), &site.policy(NO_ROOM, LONG_MS)).unwrap();
-    assert_matches!(
-        db.migrate(&first().sql("two", "")),
-        Err(Error::CapacityRefused { .. })
-    );
+    let outcome = db.migrate(&first().sql("two", ""));
+    assert_matches!(outcome, Err(Error::CapacityRefused { .. }));
     assert_eq!(db.migrate(&first()).unwrap(), 1);
 }
 
 #[test]
 fn a_newer_or_diverged_database_is_refused_by_name() {
-    let site = Site::new();
-    let db = site.open(LONG_MS);
+    let (_site, db) = Site::with_database(LONG_MS);
     db.migrate(&first().sql("from the future", "")).unwrap();
     let error = db.migrate(&first()).unwrap_err();
     assert_matches!(
@@ -65,9 +57,7 @@ fn a_newer_or_diverged_database_is_refused_by_name() {
     );
     assert!(error.to_string().contains("from the future") && error.to_string().contains("data/db"));
     let other = first().sql("two", "").sql("three", "DELETE FROM t");
-    assert_matches!(
-        db.migrate(&other),
-        Err(Error::DivergedSchema { version: 2, .. })
-    );
+    let outcome = db.migrate(&other);
+    assert_matches!(outcome, Err(Error::DivergedSchema { version: 2, .. }));
     assert_eq!(rows(&db), 1);
 }

@@ -59,21 +59,13 @@ fn reads_checkpoints_and_diagnostics_need_neither_room_nor_the_lease() {
     for open in [Database::open, Database::open_standalone] {
         let db = open(site.path(), &policy).unwrap();
         assert_eq!(rows(&db), 1);
-        assert!(
-            !db.checkpointer()
-                .checkpoint(CheckpointMode::Truncate)
-                .unwrap()
-                .busy
-        );
+        let done = db.checkpointer().checkpoint(CheckpointMode::Truncate);
+        assert!(!done.unwrap().busy);
         let report = db.diagnostics().guard.unwrap();
-        assert_eq!(
-            report.policy.reserve_bytes().source,
-            Source::Key("disk_reserve_bytes")
-        );
-        assert_eq!(
-            report.volume,
-            fs::metadata(site.join("data")).unwrap().dev()
-        );
+        let source = report.policy.reserve_bytes().source;
+        assert_eq!(source, Source::Key("disk_reserve_bytes"));
+        let device = fs::metadata(site.join("data")).unwrap().dev();
+        assert_eq!(report.volume, device);
         assert!(report.probe.is_ok() && !report.has_room);
     }
 }
@@ -96,8 +88,7 @@ fn read_only_and_in_memory_databases_have_no_guard() {
 
 #[test]
 fn vacuum_is_refused_without_an_estimate() {
-    let site = Site::new();
-    let db = site.open(LONG_MS);
+    let (site, db) = Site::with_database(LONG_MS);
     let wal = site.join("data/db-wal");
     fs::remove_file(&wal).unwrap();
     std::os::unix::fs::symlink(&wal, &wal).unwrap();
@@ -106,16 +97,13 @@ fn vacuum_is_refused_without_an_estimate() {
 
 #[test]
 fn the_journal_mode_changes_both_ways_when_admitted() {
-    let site = Site::new();
-    let db = site.open(LONG_MS);
+    let (_site, db) = Site::with_database(LONG_MS);
     for (mode, is_wal) in [(JournalMode::Delete, 0), (JournalMode::Wal, 1)] {
         db.write(insert).unwrap();
         rows(&db);
         db.set_journal_mode(mode).unwrap();
-        assert_eq!(
-            number(&db, "SELECT journal_mode = 'wal' FROM pragma_journal_mode"),
-            is_wal
-        );
+        let mode_is_wal = number(&db, "SELECT journal_mode = 'wal' FROM pragma_journal_mode");
+        assert_eq!(mode_is_wal, is_wal);
     }
     assert_eq!(rows(&db), 2);
 }
@@ -123,15 +111,11 @@ fn the_journal_mode_changes_both_ways_when_admitted() {
 #[test]
 fn read_connections_are_bounded() {
     let site = Site::new();
-    let db = with_table(
-        Options::new()
-            .readers(1)
-            .open(site.path(), &site.policy(0, SHORT_MS)),
-    );
+    let policy = site.policy(0, SHORT_MS);
+    let db = with_table(Options::new().readers(1).open(site.path(), &policy));
     let read = || db.read(|_| Ok::<_, Error>(()));
-    let error = db
-        .read(|_| std::thread::scope(|scope| scope.spawn(read).join().unwrap()))
-        .unwrap_err();
+    let outcome = db.read(|_| std::thread::scope(|scope| scope.spawn(read).join().unwrap()));
+    let error = outcome.unwrap_err();
     assert!(error.is_retryable());
     read().unwrap();
 }

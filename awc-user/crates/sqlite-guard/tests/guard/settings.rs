@@ -28,26 +28,16 @@ fn the_reserve_comes_from_the_first_source_that_has_one() {
     };
     let own = || base().default_reserve_bytes(7);
     assert_eq!(reserve(base(), &[]), (1 << 30, Source::Default));
-    assert_eq!(
-        reserve(own().disk_reserve_bytes(None), &[]),
-        (7, Source::ApplicationDefault)
-    );
-    assert_eq!(
-        reserve(own(), &[(OLDER, "5")]),
-        (5, Source::Environment(OLDER))
-    );
-    assert_eq!(
-        reserve(own(), &[(RESERVE, "0")]),
-        (0, Source::Environment(RESERVE))
-    );
-    assert_eq!(
-        reserve(own(), &[(RESERVE, " 5\r\n"), (OLDER, "05")]),
-        (5, Source::Environment(RESERVE))
-    );
-    assert_eq!(
-        reserve(own().disk_reserve_bytes(0), &[(RESERVE, "5")]),
-        (0, Source::Key("disk_reserve_bytes"))
-    );
+    let resolved = reserve(own().disk_reserve_bytes(None), &[]);
+    assert_eq!(resolved, (7, Source::ApplicationDefault));
+    let resolved = reserve(own(), &[(OLDER, "5")]);
+    assert_eq!(resolved, (5, Source::Environment(OLDER)));
+    let resolved = reserve(own(), &[(RESERVE, "0")]);
+    assert_eq!(resolved, (0, Source::Environment(RESERVE)));
+    let resolved = reserve(own(), &[(RESERVE, " 5\r\n"), (OLDER, "05")]);
+    assert_eq!(resolved, (5, Source::Environment(RESERVE)));
+    let resolved = reserve(own().disk_reserve_bytes(0), &[(RESERVE, "5")]);
+    assert_eq!(resolved, (0, Source::Key("disk_reserve_bytes")));
 }
 
 #[test]
@@ -88,14 +78,10 @@ fn the_deadline_has_a_precedence_and_a_range() {
     };
     assert_eq!(deadline(None, &[]), Some((2000, Source::Default)));
     for ms in [100, 10_000] {
-        assert_eq!(
-            deadline(None, &[(DEADLINE, &ms.to_string())]),
-            Some((ms, Source::Environment(DEADLINE)))
-        );
-        assert_eq!(
-            deadline(Some(ms), &[(DEADLINE, "500")]),
-            Some((ms, Source::Key("disk_guard_deadline_ms")))
-        );
+        let resolved = deadline(None, &[(DEADLINE, &ms.to_string())]);
+        assert_eq!(resolved, Some((ms, Source::Environment(DEADLINE))));
+        let resolved = deadline(Some(ms), &[(DEADLINE, "500")]);
+        assert_eq!(resolved, Some((ms, Source::Key("disk_guard_deadline_ms"))));
     }
     for ms in [0, 99, 10_001] {
         assert_eq!(deadline(Some(ms), &[]), None);
@@ -110,10 +96,8 @@ fn the_lock_directory_skips_empty_values() {
         ("HOME", "/home"),
         ("USERPROFILE", "/profile"),
     ];
-    assert_eq!(
-        resolve(base(), &env).unwrap().lock_dir().value,
-        Path::new("/locks")
-    );
+    let resolved = resolve(base(), &env).unwrap();
+    assert_eq!(resolved.lock_dir().value, Path::new("/locks"));
     let expected = [
         "/var",
         "/home/.awc/sqlite-volume-locks",
@@ -125,10 +109,8 @@ fn the_lock_directory_skips_empty_values() {
         assert_eq!(policy.lock_dir().source, Source::Environment(env[place].0));
         env[place].1 = "";
     }
-    assert_eq!(
-        resolve(Settings::new(), &env),
-        Err(SettingsError::NoLockDir)
-    );
+    let resolved = resolve(Settings::new(), &env);
+    assert_eq!(resolved, Err(SettingsError::NoLockDir));
 }
 
 #[test]
@@ -147,33 +129,25 @@ fn a_relative_lock_directory_is_an_error_and_not_skipped() {
 fn a_child_process_inherits_the_resolved_policy() {
     if let Some(locks) = child_argument() {
         let policy = Settings::new().default_reserve_bytes(9).resolve().unwrap();
-        assert_eq!(
-            (policy.reserve_bytes().value, policy.deadline_ms().value),
-            (123, 456)
-        );
+        assert_eq!(policy.reserve_bytes().value, 123);
+        assert_eq!(policy.deadline_ms().value, 456);
         return assert_eq!(policy.lock_dir().value, locks);
     }
     let mut command = child("/locks");
     command.env(OLDER, "1").env(DEADLINE, "nonsense");
-    assert_passes(
-        policy("/locks".into(), 123, 456)
-            .pass_to(&mut command)
-            .spawn()
-            .unwrap(),
-    );
+    let child = policy("/locks".into(), 123, 456)
+        .pass_to(&mut command)
+        .spawn();
+    assert_passes(child.unwrap());
 }
 
 #[test]
 fn a_sidecar_inherits_the_resolved_policy() {
     let site = Site::new();
-    let sidecar = site
-        .open(456)
-        .open_sidecar(site.join("data/sidecar"))
-        .unwrap();
-    assert_eq!(
-        sidecar.diagnostics().guard.unwrap().policy,
-        site.policy(0, 456)
-    );
+    let sidecar = site.open(456).open_sidecar(site.join("data/sidecar"));
+    let sidecar = sidecar.unwrap();
+    let guard = sidecar.diagnostics().guard.unwrap();
+    assert_eq!(guard.policy, site.policy(0, 456));
 }
 
 #[test]
@@ -197,11 +171,8 @@ fn two_names_for_one_file_must_agree_while_it_is_open() {
     let same_values = Settings::new()
         .default_reserve_bytes(0)
         .lock_dir(site.join("data/../locks"));
-    Database::open(
-        site.join("symlink"),
-        &resolve(same_values, &[(DEADLINE, "10000")]).unwrap(),
-    )
-    .unwrap();
+    let resolved = resolve(same_values, &[(DEADLINE, "10000")]).unwrap();
+    Database::open(site.join("symlink"), &resolved).unwrap();
     drop(first);
     Database::open(site.join("symlink"), &site.policy(1, SHORT_MS)).unwrap();
 }
@@ -210,12 +181,10 @@ fn two_names_for_one_file_must_agree_while_it_is_open() {
 #[allow(unsafe_code, reason = "changing the environment is the point")]
 fn the_environment_is_read_once() {
     if child_argument().is_none() {
-        return assert_passes(
-            policy("/locks".into(), 1, 456)
-                .pass_to(&mut child("once"))
-                .spawn()
-                .unwrap(),
-        );
+        let child = policy("/locks".into(), 1, 456)
+            .pass_to(&mut child("once"))
+            .spawn();
+        return assert_passes(child.unwrap());
     }
     let first = Settings::new().resolve().unwrap();
     // SAFETY: this process runs one test, and its only other thread is waiting for that test.

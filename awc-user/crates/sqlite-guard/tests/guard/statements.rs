@@ -84,24 +84,15 @@ fn a_reader_cannot_write() {
             "PRAGMA incremental_vacuum",
             "SELECT * FROM pragma_optimize",
         ];
-        let fixed = cached
-            .into_iter()
-            .chain(writes)
-            .chain(TRANSACTION_CONTROL)
-            .map(String::from);
+        let fixed = cached.into_iter().chain(writes);
+        let fixed = fixed.chain(TRANSACTION_CONTROL).map(String::from);
         for sql in fixed.chain(never_allowed(site)).chain(vacuums(site)) {
-            assert_matches!(
-                db.read(|reader| run(reader, &sql)),
-                Err(Error::Forbidden(_)),
-                "{sql}"
-            );
+            let outcome = db.read(|reader| run(reader, &sql));
+            assert_matches!(outcome, Err(Error::Forbidden(_)), "{sql}");
         }
         assert_eq!((rows(db), number(db, "PRAGMA user_version")), (1, 7));
-        assert_eq!(
-            db.read(|reader| run(reader, "PRAGMA table_info(t)"))
-                .unwrap(),
-            1
-        );
+        let read = db.read(|reader| run(reader, "PRAGMA table_info(t)"));
+        assert_eq!(read.unwrap(), 1);
     });
 }
 
@@ -113,15 +104,11 @@ fn a_reader_can_search_virtual_tables_but_not_write_through_them() {
              INSERT INTO words VALUES ('one'); INSERT INTO words VALUES ('two')",
         )
         .unwrap();
-        assert_eq!(
-            number(db, "SELECT count(*) FROM words WHERE words MATCH 'one'"),
-            1
-        );
+        let found = number(db, "SELECT count(*) FROM words WHERE words MATCH 'one'");
+        assert_eq!(found, 1);
         assert_eq!(number(db, "SELECT count(*) FROM boxes"), 0);
-        assert!(
-            db.read(|reader| run(reader, "SELECT optimize(words) FROM words LIMIT 1"))
-                .is_err()
-        );
+        let optimize = "SELECT optimize(words) FROM words LIMIT 1";
+        assert!(db.read(|reader| run(reader, optimize)).is_err());
         assert_eq!(number(db, "SELECT count(*) FROM words_segdir"), 2);
     });
 }
@@ -132,8 +119,8 @@ fn a_transaction_cannot_end_itself_or_reach_outside() {
         db.execute_script("BEGIN; COMMIT").unwrap();
         let control = TRANSACTION_CONTROL
             .into_iter()
-            .chain(["PRAGMA foreign_keys = OFF"])
-            .map(String::from);
+            .chain(["PRAGMA foreign_keys = OFF"]);
+        let control = control.map(String::from);
         for sql in control.chain(never_allowed(site)) {
             let single = db.write(|tx| insert(tx).and_then(|_| run(tx, &sql)));
             assert_matches!(single, Err(Error::Forbidden(_)), "{sql}");
@@ -163,9 +150,8 @@ fn a_script_commits_as_it_goes_and_leaves_nothing_behind() {
         let script = "\u{feff}PRAGMA foreign_keys = OFF;\r\nINSERT INTO t VALUES (1);\r\nBEGIN; DELETE FROM t; -- end";
         assert_matches!(db.execute_script(script), Err(Error::OpenTransaction));
         assert_eq!(rows(db), 1);
-        assert!(
-            db.write(|tx| tx.query_row("PRAGMA foreign_keys", [], |row| row.get::<_, bool>(0)))
-                .unwrap()
-        );
+        let pragma = "PRAGMA foreign_keys";
+        let read = db.write(|tx| tx.query_row(pragma, [], |row| row.get::<_, bool>(0)));
+        assert!(read.unwrap());
     });
 }

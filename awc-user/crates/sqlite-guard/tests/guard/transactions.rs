@@ -17,11 +17,8 @@ fn a_panic_rolls_back_and_frees_the_lease() {
         let db = with_table(open(site.path(), &site.policy(0, LONG_MS)));
         let panicked = panic::catch_unwind(AssertUnwindSafe(|| {
             db.write(|tx| {
-                tx.query_row(
-                    "INSERT INTO t VALUES (1) RETURNING x",
-                    [],
-                    |_| -> Result<(), _> { panic!("boom") },
-                )
+                let sql = "INSERT INTO t VALUES (1) RETURNING x";
+                tx.query_row(sql, [], |_| -> Result<(), _> { panic!("boom") })
             })
         }));
         assert_eq!(panicked.unwrap_err().downcast_ref(), Some(&"boom"));
@@ -32,8 +29,7 @@ fn a_panic_rolls_back_and_frees_the_lease() {
 
 #[test]
 fn a_leaked_statement_holds_no_lock() {
-    let site = Site::new();
-    let db = site.open(LONG_MS);
+    let (site, db) = Site::with_database(LONG_MS);
     db.write(|tx| {
         let mut statement = tx.prepare("INSERT INTO t VALUES (1), (2) RETURNING x")?;
         statement.query_row([], |_| Ok(()))?;
@@ -49,20 +45,15 @@ fn a_leaked_statement_holds_no_lock() {
 
 #[test]
 fn nothing_runs_after_sqlite_rolls_back_by_itself() {
-    let site = Site::new();
-    let db = site.open(LONG_MS);
+    let (_site, db) = Site::with_database(LONG_MS);
     let outcome = db.write(|tx| {
         let mut early = tx.prepare("INSERT INTO t (rowid) VALUES (?1)")?;
         early.execute([1])?;
-        assert!(
-            tx.execute("INSERT OR ROLLBACK INTO t (rowid) VALUES (1)", [])
-                .is_err()
-        );
+        let conflict = "INSERT OR ROLLBACK INTO t (rowid) VALUES (1)";
+        assert!(tx.execute(conflict, []).is_err());
         assert_matches!(early.execute([2]), Err(Error::RolledBack));
-        assert_matches!(
-            tx.execute_batch("INSERT INTO t VALUES (3)"),
-            Err(Error::RolledBack)
-        );
+        let outcome = tx.execute_batch("INSERT INTO t VALUES (3)");
+        assert_matches!(outcome, Err(Error::RolledBack));
         Ok(())
     });
     assert_matches!(outcome, Err(Error::RolledBack));
@@ -71,8 +62,7 @@ fn nothing_runs_after_sqlite_rolls_back_by_itself() {
 
 #[test]
 fn a_failed_commit_is_rolled_back() {
-    let site = Site::new();
-    let db = site.open(LONG_MS);
+    let (_site, db) = Site::with_database(LONG_MS);
     let schema =
         "CREATE TABLE n (id INTEGER PRIMARY KEY, up REFERENCES n DEFERRABLE INITIALLY DEFERRED)";
     db.execute_script(schema).unwrap();
@@ -98,16 +88,13 @@ fn savepoints_nest_and_undo_only_themselves() {
 
 #[test]
 fn a_reader_keeps_one_snapshot_and_can_stop_a_stream() {
-    let site = Site::new();
-    let db = site.open(LONG_MS);
+    let (_site, db) = Site::with_database(LONG_MS);
     db.execute_script("INSERT INTO t VALUES (1), (2), (3)")
         .unwrap();
     let mut seen = Vec::new();
     let outcome = db.read(|reader| {
-        assert_eq!(
-            reader.query_optional("SELECT 1 FROM t WHERE x = 9", [], |_| Ok(()))?,
-            None
-        );
+        let absent = reader.query_optional("SELECT 1 FROM t WHERE x = 9", [], |_| Ok(()))?;
+        assert_eq!(absent, None);
         db.write(|tx| tx.execute("DELETE FROM t", []))?;
         reader.prepare("SELECT x FROM t")?.for_each([], |row| {
             seen.push(row.get::<_, u8>(0)?);
@@ -129,19 +116,15 @@ fn a_native_full_keeps_its_codes_and_is_logged() {
     let Some(log) = child_argument() else {
         assert_passes(child(site.join("log")).spawn().unwrap());
         let log = fs::read_to_string(site.join("log")).unwrap();
-        return assert!(
-            log.contains("SQLITE_FULL") && log.contains("data/db"),
-            "{log}"
-        );
+        let is_logged = log.contains("SQLITE_FULL") && log.contains("data/db");
+        return assert!(is_logged, "{log}");
     };
-    tracing_subscriber::fmt()
-        .with_writer(fs::File::create(log).unwrap())
-        .init();
+    let file = fs::File::create(log).unwrap();
+    tracing_subscriber::fmt().with_writer(file).init();
     let db = site.open(LONG_MS);
     db.execute_script("PRAGMA max_page_count = 8").unwrap();
-    let error = db
-        .write(|tx| tx.execute("INSERT INTO t VALUES (zeroblob(100000))", []))
-        .unwrap_err();
+    let outcome = db.write(|tx| tx.execute("INSERT INTO t VALUES (zeroblob(100000))", []));
+    let error = outcome.unwrap_err();
     assert_matches!(
         error,
         Error::Full {
@@ -150,9 +133,7 @@ fn a_native_full_keeps_its_codes_and_is_logged() {
             ..
         }
     );
-    assert_eq!(
-        (error.code(), db.diagnostics().guard.unwrap().refusals),
-        ("sqlite_full", 0)
-    );
+    assert_eq!(error.code(), "sqlite_full");
+    assert_eq!(db.diagnostics().guard.unwrap().refusals, 0);
     db.write(insert).unwrap();
 }

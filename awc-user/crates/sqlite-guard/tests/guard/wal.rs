@@ -13,19 +13,16 @@ const STEP: u64 = 64 << 10;
 
 fn grow(db: &Database) -> Result<u64> {
     db.write(|tx| {
-        tx.execute(
-            "REPLACE INTO t (rowid, x) VALUES (1, randomblob(32768))",
-            [],
-        )
+        let sql = "REPLACE INTO t (rowid, x) VALUES (1, randomblob(32768))";
+        tx.execute(sql, [])
     })?;
     Ok(db.diagnostics().wal_bytes.unwrap())
 }
 
 fn holding<T>(db: &Database, work: impl FnOnce() -> T) -> T {
     db.read(|reader| {
-        reader
-            .query_all("SELECT 1 FROM t", [], |_| Ok(()))
-            .map(|_| work())
+        reader.query_all("SELECT 1 FROM t", [], |_| Ok(()))?;
+        Ok(work())
     })
     .unwrap()
 }
@@ -70,10 +67,8 @@ fn a_stuck_reader_lets_the_log_pass_its_target_but_not_its_limit() {
         .wal_max_bytes(3 * TARGET);
     let db = with_table(options.open(site.path(), &site.policy(0, SHORT_MS)));
     holding(&db, || {
-        assert_matches!(
-            (0..100).find_map(|_| grow(&db).err()),
-            Some(Error::WalLimit { .. })
-        );
+        let refusal = (0..100).find_map(|_| grow(&db).err());
+        assert_matches!(refusal, Some(Error::WalLimit { .. }));
         assert!((3 * TARGET..3 * TARGET + STEP).contains(&db.diagnostics().wal_bytes.unwrap()));
     });
     assert!(grow(&db).unwrap() < STEP);
@@ -81,26 +76,17 @@ fn a_stuck_reader_lets_the_log_pass_its_target_but_not_its_limit() {
 
 #[test]
 fn a_checkpoint_reports_a_reader_in_its_way() {
-    let site = Site::new();
-    let db = site.open(SHORT_MS);
+    let (_site, db) = Site::with_database(SHORT_MS);
     let checkpointer = db.checkpointer();
     holding(&db, || {
         db.write(insert).unwrap();
         let partial = checkpointer.checkpoint(CheckpointMode::Passive).unwrap();
         assert!(partial.checkpointed_frames < partial.wal_frames);
-        assert!(
-            checkpointer
-                .checkpoint(CheckpointMode::Truncate)
-                .unwrap()
-                .busy
-        );
+        let truncated = checkpointer.checkpoint(CheckpointMode::Truncate);
+        assert!(truncated.unwrap().busy);
     });
-    assert!(
-        !checkpointer
-            .checkpoint(CheckpointMode::Truncate)
-            .unwrap()
-            .busy
-    );
+    let truncated = checkpointer.checkpoint(CheckpointMode::Truncate);
+    assert!(!truncated.unwrap().busy);
     assert_eq!((db.diagnostics().wal_bytes, rows(&db)), (Some(0), 1));
 }
 
@@ -125,11 +111,8 @@ fn a_rolled_back_spill_is_trimmed_and_every_commit_survives() {
     });
     // What a crash would leave: the log, and no index to it.
     for suffix in ["", "-wal"] {
-        std::fs::copy(
-            site.join(&format!("data/db{suffix}")),
-            site.join(&format!("copy{suffix}")),
-        )
-        .unwrap();
+        let original = site.join(&format!("data/db{suffix}"));
+        std::fs::copy(original, site.join(&format!("copy{suffix}"))).unwrap();
     }
     assert_eq!(rows(&db.open_sidecar(site.join("copy")).unwrap()), 2);
     db.write(insert).unwrap();

@@ -12,10 +12,8 @@ fn stall(writer: &Writer) -> mpsc::Sender<()> {
     let ((release, held), (started, running)) = (mpsc::channel(), mpsc::channel());
     writer
         .submit(move |_| {
-            started
-                .send(())
-                .map(|()| held.recv())
-                .map_err(Error::aborted)
+            started.send(()).map_err(Error::aborted)?;
+            Ok(held.recv())
         })
         .unwrap();
     running.recv().unwrap();
@@ -24,8 +22,7 @@ fn stall(writer: &Writer) -> mpsc::Sender<()> {
 
 #[tokio::test]
 async fn an_awaited_write_is_committed_and_may_fail_with_its_own_error() {
-    let site = Site::new();
-    let db = site.open(LONG_MS);
+    let (_site, db) = Site::with_database(LONG_MS);
     let writer = db.writer().unwrap();
     assert_eq!(writer.write(insert).await.unwrap(), 1);
     let own: Result<(), Box<dyn std::error::Error + Send + Sync>> = writer
@@ -37,8 +34,7 @@ async fn an_awaited_write_is_committed_and_may_fail_with_its_own_error() {
 
 #[test]
 fn a_full_queue_refuses_then_drains_in_order_in_few_commits() {
-    let site = Site::new();
-    let db = site.open(LONG_MS);
+    let (_site, db) = Site::with_database(LONG_MS);
     let writer = db.writer().unwrap();
     let release = stall(&writer);
     let submit =
@@ -55,8 +51,7 @@ fn a_full_queue_refuses_then_drains_in_order_in_few_commits() {
 
 #[test]
 fn a_failure_or_panic_spares_the_rest_of_its_batch() {
-    let site = Site::new();
-    let db = site.open(LONG_MS);
+    let (_site, db) = Site::with_database(LONG_MS);
     let writer = db.writer().unwrap();
     let release = stall(&writer);
     let pending = [
@@ -76,15 +71,14 @@ fn a_failure_or_panic_spares_the_rest_of_its_batch() {
 
 #[test]
 fn no_write_is_acknowledged_from_a_batch_that_rolled_back() {
-    let site = Site::new();
-    let db = site.open(LONG_MS);
+    let (_site, db) = Site::with_database(LONG_MS);
     db.write(insert).unwrap();
     let writer = db.writer().unwrap();
     let release = stall(&writer);
     let before = writer.submit(insert).unwrap();
-    let culprit = writer
-        .submit(|tx| tx.execute("INSERT OR ROLLBACK INTO t (rowid) VALUES (1)", []))
-        .unwrap();
+    let culprit =
+        writer.submit(|tx| tx.execute("INSERT OR ROLLBACK INTO t (rowid) VALUES (1)", []));
+    let culprit = culprit.unwrap();
     let after = writer.submit(insert).unwrap();
     drop(release);
     // On a slow machine the first write's batch can time out, and commit, before the culprit runs.

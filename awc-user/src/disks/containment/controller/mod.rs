@@ -17,8 +17,8 @@ pub(super) use self::admission::AdmissionRequest;
 use awc_sys::{block::DeviceNumber, cgroup::Hierarchy, mounts::MountTable, process::monotonic};
 
 use super::{
-    Containment, Error, PerResource, Reason, Report, Settings, TenantStatus, VolumeReading, Wiring,
-    cgroups::TenantCgroups, project_quotas::Quota, tenant_state::TenantState,
+    Containment, Dependencies, Error, PerResource, Reason, Report, Settings, TenantStatus,
+    VolumeReading, cgroups::TenantCgroups, project_quotas::Quota, tenant_state::TenantState,
     upper_usage::Enforcement, volume::Volume,
 };
 use crate::{disks::observe::ActivityMeter, tenant::TenantId};
@@ -46,7 +46,7 @@ pub(super) struct Controller {
     handle: Containment,
     tenants: BTreeMap<TenantId, TenantState>,
     volumes: HashMap<DeviceNumber, Volume>,
-    wiring: Wiring,
+    deps: Dependencies,
     cgroups: Result<TenantCgroups, String>,
     meter: Option<ActivityMeter>,
     waiting: Vec<AdmissionRequest>,
@@ -57,26 +57,26 @@ pub(super) struct Controller {
 
 impl Controller {
     pub(super) fn new(
-        wiring: Wiring,
+        deps: Dependencies,
         handle: Containment,
         quota_updates: mpsc::Sender<(TenantId, Quota)>,
         report: watch::Sender<Arc<Report>>,
     ) -> Self {
         let mut this = Self {
-            settings: wiring.settings.get(),
+            settings: deps.settings.get(),
             handle,
             tenants: BTreeMap::new(),
             volumes: HashMap::new(),
             cgroups: Err(String::new()),
             meter: None,
             waiting: Vec::new(),
-            wiring,
+            deps,
             quota_updates,
             report,
             reconciled_at: Duration::ZERO,
         };
         this.find_cgroups();
-        let state_dir = canonical(&this.wiring.state_dir);
+        let state_dir = canonical(&this.deps.state_dir);
         if let Ok(cgroups) = &this.cgroups {
             cgroups.recover(&state_dir, &mut this.tenants);
         }
@@ -109,12 +109,12 @@ impl Controller {
         let open = || Hierarchy::open(&MountTable::read().map_err(|error| error.to_string())?);
         self.cgroups = open().map(|hierarchy| TenantCgroups {
             hierarchy,
-            parent: self.wiring.cgroup_parent.clone(),
+            parent: self.deps.cgroup_parent.clone(),
             freezer: self.handle.freezer.clone(),
         });
         let subtrees = self.settings.subtrees();
         let meter = |(observer, hierarchy)| ActivityMeter::new(observer, hierarchy, subtrees);
-        self.meter = self.wiring.observer.clone().zip(open().ok()).map(meter);
+        self.meter = self.deps.observer.clone().zip(open().ok()).map(meter);
     }
 
     fn handle(&mut self, message: Message) {
@@ -160,13 +160,13 @@ impl Controller {
     /// Scans start, and their results take effect, only at a reading of the state volume.
     fn reread_state_volume(&self) {
         for volume in self.volumes.values().filter(|volume| volume.holds_state()) {
-            (self.wiring.read_again)(volume.latest.device);
+            (self.deps.read_again)(volume.latest.device);
         }
     }
 
     fn reread_all_volumes(&self) {
         let devices = self.volumes.keys().copied();
-        devices.for_each(&self.wiring.read_again);
+        devices.for_each(&self.deps.read_again);
     }
 
     fn set_frozen(&mut self, tenant: TenantId, is_frozen: bool) -> Result<TenantStatus, Error> {
@@ -189,7 +189,7 @@ impl Controller {
     }
 
     fn reload(&mut self) {
-        let before = mem::replace(&mut self.settings, self.wiring.settings.get());
+        let before = mem::replace(&mut self.settings, self.deps.settings.get());
         if let Some(meter) = &mut self.meter {
             meter.set_subtrees(self.settings.subtrees());
         }
@@ -214,7 +214,7 @@ impl Controller {
         let mut had_events = false;
         for (tenant, state) in &mut self.tenants {
             for event in state.events.drain(..) {
-                event.record(&self.wiring.recorder, Some(tenant));
+                event.record(&self.deps.recorder, Some(tenant));
                 had_events = true;
             }
         }

@@ -40,7 +40,7 @@ impl Controller {
         if let Some(volume) = self.volumes.get_mut(&device) {
             volume.previous = mem::replace(&mut volume.latest, reading);
         } else {
-            let volume = Volume::new(reading, self.wiring.observer.as_deref());
+            let volume = Volume::new(reading, self.deps.observer.as_deref());
             self.volumes.insert(device, volume);
         }
         self.read_probes();
@@ -48,7 +48,7 @@ impl Controller {
         let level_changed = volume.latest.level != volume.previous.level;
         for (tenant, state) in &mut self.tenants {
             let can_freeze = !state.commands.is_empty() || self.settings.may_freeze(tenant);
-            state.check_volume(volume, can_freeze, dry_run, self.wiring.relax_after);
+            state.check_volume(volume, can_freeze, dry_run, self.deps.relax_after);
             if holds_state {
                 let rules = Enforcement::of(tenant, &self.settings, &self.handle.quotas);
                 state.uppers.may_have_changed |= volume.latest.space != volume.previous.space;
@@ -90,7 +90,7 @@ impl Controller {
             return;
         };
         let event = Event::new(Action::Warn, Some(&volume.latest.path), &message, false);
-        event.record(&self.wiring.recorder, None);
+        event.record(&self.deps.recorder, None);
         for state in self.tenants.values_mut() {
             let has_uppers_here = volume.holds_state() && state.uppers.count > 0;
             if has_uppers_here || state.volumes.contains_key(&device) {
@@ -101,7 +101,7 @@ impl Controller {
 
     /// A volume has only one budget, so it is set to the least that any running tenant needs.
     fn set_budget(&self, device: DeviceNumber) {
-        let (volume, Some(observer)) = (&self.volumes[&device], &self.wiring.observer) else {
+        let (volume, Some(observer)) = (&self.volumes[&device], &self.deps.observer) else {
             return;
         };
         let for_volume = Resource::ALL.map(|resource| Some(volume.headroom(resource)?.budget()));
@@ -154,7 +154,7 @@ impl Controller {
             let cgroups = self.cgroups.as_ref().map_or(Vec::new(), |all| {
                 [all.subtrees(tenant, &self.settings), state.commands.clone()].concat()
             });
-            let (handle, uppers) = (self.handle.clone(), self.wiring.uppers.clone());
+            let (handle, uppers) = (self.handle.clone(), self.deps.uppers.clone());
             let scanned = tenant.clone();
             let scan = move || {
                 // The kernel's count misses files that have left the project, and a scan misses

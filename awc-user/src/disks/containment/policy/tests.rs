@@ -60,10 +60,8 @@ fn a_fast_writer_stops_at_level_3_and_a_slow_one_at_level_4() {
 fn rewriting_is_not_growth_even_where_the_probes_cannot_tell() {
     let mut growth = Growth::default();
     for _ in 0..1000 {
-        assert_eq!(
-            growth.advance(&interval(100 * MIB, 100 * MIB), adding(MIB)),
-            0
-        );
+        let charged = growth.advance(&interval(100 * MIB, 100 * MIB), adding(MIB));
+        assert_eq!(charged, 0);
     }
     assert!(!growth.is_to_blame(&headroom(100 * MIB)));
 }
@@ -95,10 +93,8 @@ fn a_neighbours_temporary_files_do_not_clear_a_slow_hog() {
             growth.advance(&interval, adding(MIB / 8));
             growth.is_to_blame(&headroom(free))
         });
-        assert!(
-            is_stopped && free > headroom(0).emergency,
-            "{lifetime}: {free}"
-        );
+        let is_safe = is_stopped && free > headroom(0).emergency;
+        assert!(is_safe, "{lifetime}: {free}");
     }
 }
 

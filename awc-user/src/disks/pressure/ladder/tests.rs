@@ -94,8 +94,9 @@ fn stall_escalates_at_its_thresholds_and_names_itself() {
     assert_eq!(Volume::with_stall(5000, 0).at(0, 50_000), 2);
     let mut hung = Volume::with_stall(8000, 8000);
     assert_eq!(hung.at(0, 3100), 3);
+    let cause = hung.ladder.cause().unwrap().to_string();
     assert_eq!(
-        hung.ladder.cause().unwrap().to_string(),
+        cause,
         "I/O stood still for 80% of the last 10 s (ebpf), at or above 80%"
     );
 }

@@ -82,17 +82,14 @@ async fn misses_share_one_fetch_which_outlives_its_leader_and_its_waiters() {
     let next_leader = begin(a.read(&one, 2..3, gated)).await;
     let follower = begin(a.read(&one, 3..4, gated)).await;
     let counters = cache.limiter.counters();
-    assert_eq!(
-        (counters.in_flight, counters.queued, one.fetches()),
-        (1, 0, 0)
-    );
+    assert_eq!(counters.in_flight, 1);
+    assert_eq!(counters.queued, 0);
+    assert_eq!(one.fetches(), 0);
     drop((quitter, leader));
     gate.notify_one();
     let (follower, next_leader) = tokio::join!(follower, next_leader);
-    assert_eq!(
-        [next_leader.unwrap(), follower.unwrap()].concat(),
-        one.bytes[2..4]
-    );
+    let read = [next_leader.unwrap(), follower.unwrap()].concat();
+    assert_eq!(read, one.bytes[2..4]);
     assert_eq!((one.fetches(), cache.limiter.counters().in_flight), (1, 0));
 }
 
@@ -160,19 +157,16 @@ async fn wrong_bytes_from_the_store_are_neither_served_nor_kept() {
     let fixture = Fixture::holding(4);
     let ((cache, a), [one, other]) = (fixture.open().await, stored());
     let error = a.read(&one, 0..1, || other.fetch()).await.unwrap_err();
-    assert!(
-        matches!(error, Error::Corrupt { .. })
-            && error.to_string().contains(&one.name().to_string())
-    );
+    let is_corrupt = matches!(error, Error::Corrupt { .. });
+    assert!(is_corrupt && error.to_string().contains(&one.name().to_string()));
     let missing = || ready(Err(FetchError::Permanent("404".into())));
     let gone = a.read(&one, 0..1, missing).await;
     assert!(matches!(gone, Err(Error::Permanent { .. })));
     cache.flush().await;
     let failed_reads = status(&a).counters.failed_reads;
-    assert_eq!(
-        (other.fetches(), fixture.allocated(), failed_reads),
-        (2, 0, 2)
-    );
+    assert_eq!(other.fetches(), 2);
+    assert_eq!(fixture.allocated(), 0);
+    assert_eq!(failed_reads, 2);
     one.read(&a).await;
 }
 
@@ -206,10 +200,8 @@ async fn pressure_stops_prefetch_and_then_cold_reads_but_never_warm_ones() {
         let prefetched = a.prefetch(&ahead, || ahead.fetch()).await;
         assert_eq!(prefetched.is_ok(), level.number() < 2);
         assert_eq!(cold.try_read(&a).await.is_ok(), level.number() < 5);
-        assert_eq!(
-            (ahead.fetches() == 1, cold.fetches() == 1),
-            (level.number() < 2, level.number() < 5)
-        );
+        assert_eq!(ahead.fetches() == 1, level.number() < 2);
+        assert_eq!(cold.fetches() == 1, level.number() < 5);
         warm.read(&a).await;
     }
     let refused = status(&a).counters.pressure_refused;
@@ -225,10 +217,9 @@ async fn reads_go_on_while_an_install_is_stuck() {
     for object in [&warm, &cold, &cold] {
         object.try_read(&a).await.unwrap();
     }
-    assert_eq!(
-        (warm.fetches(), cold.fetches(), cold.segment(&a)),
-        (1, 1, None)
-    );
+    assert_eq!(warm.fetches(), 1);
+    assert_eq!(cold.fetches(), 1);
+    assert_eq!(cold.segment(&a), None);
     drop(stalled);
     cache.flush().await;
     assert_eq!(cold.segment(&a), Some(Segment::Hot));

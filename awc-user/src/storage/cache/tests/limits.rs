@@ -40,9 +40,8 @@ async fn eviction_takes_one_hit_then_hot_then_metadata_oldest_first() {
     }
     let order = [&once, &older, &newer, &metadata];
     for gone in 1..=4 {
-        TestObject::new(10 + gone, SIZE, Kind::Metadata)
-            .read(&a)
-            .await;
+        let metadata = TestObject::new(10 + gone, SIZE, Kind::Metadata);
+        metadata.read(&a).await;
         let is_evicted = order.map(|object| object.segment(&a).is_none());
         assert_eq!(is_evicted, [0, 1, 2, 3].map(|n| n < gone));
     }
@@ -72,20 +71,17 @@ async fn an_evicted_object_stays_readable_and_counted_until_it_is_closed() {
     let mut file = File::open(one.path(&a)).unwrap();
     assert_eq!(reclaim_all(&cache).await, Usage::one(BYTES));
     two.read(&a).await;
-    assert_eq!(
-        (one.segment(&a), two.segment(&a), status(&a).closing_bytes),
-        (None, None, BYTES)
-    );
+    assert_eq!(one.segment(&a), None);
+    assert_eq!(two.segment(&a), None);
+    assert_eq!(status(&a).closing_bytes, BYTES);
 
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes).unwrap();
     assert!(bytes == one.bytes);
     drop((file, guard));
     two.read(&a).await;
-    assert_eq!(
-        (two.segment(&a), status(&a).closing_bytes),
-        (Some(Segment::OneHit), 0)
-    );
+    assert_eq!(two.segment(&a), Some(Segment::OneHit));
+    assert_eq!(status(&a).closing_bytes, 0);
 }
 
 #[tokio::test]
@@ -95,10 +91,8 @@ async fn an_object_that_cannot_fit_is_served_and_evicts_nothing() {
     one.read(&a).await;
     let large = TestObject::new(1, 3 * SIZE, Kind::Content);
     large.read(&a).await;
-    assert_eq!(
-        (one.segment(&a), status(&a).counters.not_cached),
-        (Some(Segment::OneHit), 1)
-    );
+    assert_eq!(one.segment(&a), Some(Segment::OneHit));
+    assert_eq!(status(&a).counters.not_cached, 1);
     let refused = a.warm(&large, || large.fetch()).await.unwrap_err();
     assert_eq!(refused.limit().unwrap().key, "cache.max_bytes");
 }

@@ -134,8 +134,8 @@ impl Fixture {
 
     fn policy(&self) -> Policy {
         let settings = awc_sqlite_guard::Settings::new().disk_reserve_bytes(self.sqlite_reserve);
+        let settings = settings.disk_guard_deadline_ms(10_000);
         settings
-            .disk_guard_deadline_ms(10_000)
             .lock_dir(self.temp.path().join("locks"))
             .resolve()
             .unwrap()

@@ -48,10 +48,8 @@ async fn pins_that_cannot_fit_together_are_refused_before_they_are_fetched() {
     a.pin("again", &objects[..2]).await.unwrap();
     let refused = b.pin("base", &objects[..2]).await.unwrap_err();
     let limit = refused.limit().unwrap();
-    assert_eq!(
-        (limit.key, limit.value),
-        ("cache.max_bytes", fixture.settings.max_bytes)
-    );
+    assert_eq!(limit.key, "cache.max_bytes");
+    assert_eq!(limit.value, fixture.settings.max_bytes);
     assert!(limit.observed >= 4 * BYTES && status(&b).pins.is_empty());
 
     cache.set_pressure(Pressure::normal(u64::MAX / 2));

@@ -34,10 +34,8 @@ async fn a_damaged_file_is_quarantined_fetched_again_and_later_removed() {
         assert!(fs::read(object.path(&a).with_extension("corrupt")).unwrap() == bytes);
     }
     DiskWriter::of(&cache.shared).compact(entry::now());
-    assert_eq!(
-        (status(&a).counters.corrupt, status(&a).quarantined_bytes),
-        (3, 3 * BYTES)
-    );
+    assert_eq!(status(&a).counters.corrupt, 3);
+    assert_eq!(status(&a).quarantined_bytes, 3 * BYTES);
     DiskWriter::of(&cache.shared).compact(entry::now() + 3601 * SECOND);
     let paths = walk(&fixture.dir.join("objects/a"));
     assert_eq!((status(&a).quarantined_bytes, paths.len()), (0, 4));
@@ -99,10 +97,8 @@ async fn a_restart_reconciles_the_index_with_what_a_crash_left() {
 
     let (_cache, a) = fixture.open().await;
     assert!(!partial_at.with_extension("part").exists());
-    assert_eq!(
-        (hot.segment(&a), states(&fixture).len()),
-        (Some(Segment::Hot), 3)
-    );
+    assert_eq!(hot.segment(&a), Some(Segment::Hot));
+    assert_eq!(states(&fixture).len(), 3);
     let all = [hot, lost, unrecorded, partial, torn];
     for object in &all {
         object.read(&a).await;
@@ -128,10 +124,8 @@ async fn reads_do_not_wait_for_reconciliation() {
     assert!(!cache.status().reconciled && !cold.path(&a).exists());
     fs::write(&fifo, "").unwrap();
     cache.flush().await;
-    assert_eq!(
-        (warm.fetches(), cold.segment(&a)),
-        (1, Some(Segment::OneHit))
-    );
+    assert_eq!(warm.fetches(), 1);
+    assert_eq!(cold.segment(&a), Some(Segment::OneHit));
 }
 
 #[tokio::test]
@@ -202,10 +196,8 @@ async fn a_ruined_index_is_rebuilt_from_the_files() {
     files::remove(&fixture.dir.join("index.db-wal")).unwrap();
     fs::write(fixture.dir.join("index.db"), &one.bytes).unwrap();
     let (cache, _) = fixture.open().await;
-    assert_eq!(
-        (cache.status().index_error, states(&fixture)),
-        (None, vec!["Present".into()])
-    );
+    assert_eq!(cache.status().index_error, None);
+    assert_eq!(states(&fixture), ["Present"]);
 }
 
 #[tokio::test]

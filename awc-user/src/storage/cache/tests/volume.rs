@@ -16,10 +16,8 @@ fn on_own_volume(test: impl AsyncFnOnce(&mut Fixture) + Send) {
     let mut fixture = Fixture::holding(1024);
     let isolated = || {
         if let Err(error) = unshare(CloneFlags::CLONE_NEWNS) {
-            assert!(
-                std::env::var_os("CI").is_none(),
-                "{name} cannot be skipped in CI: {error}"
-            );
+            let may_skip = std::env::var_os("CI").is_none();
+            assert!(may_skip, "{name} cannot be skipped in CI: {error}");
             return writeln!(io::stderr(), "skipped: {name} needs root ({error})").unwrap();
         }
         let none = None::<&str>;
@@ -119,10 +117,8 @@ fn above_the_reserve_reclaim_spares_what_is_reread_and_below_it_does_not() {
         fill(fixture, &cache, 2 * MIB - BYTES);
         assert_eq!(cache.reclaim().await.unwrap().objects, 2);
         let idle = entry::now() + entry::IN_USE + 1;
-        assert_eq!(
-            DiskWriter::of(&cache.shared).reclaim(idle).unwrap().objects,
-            6
-        );
+        let reclaimed = DiskWriter::of(&cache.shared).reclaim(idle).unwrap();
+        assert_eq!(reclaimed.objects, 6);
     });
 }
 
@@ -160,15 +156,12 @@ fn with_no_free_byte_it_starts_reads_unpins_and_evicts_and_then_recovers() {
         fill(fixture, &cache, 0);
         pinned.read(&a).await;
         cold.read(&a).await;
-        assert_eq!(
-            (free(&cache), pinned.fetches(), cold.segment(&a)),
-            (0, 1, None)
-        );
+        assert_eq!(free(&cache), 0);
+        assert_eq!(pinned.fetches(), 1);
+        assert_eq!(cold.segment(&a), None);
         let refused = files::write(&cold.path(&a), &cold.bytes, false, |_| Ok(())).unwrap_err();
-        assert_eq!(
-            (refused.kind(), walk(&fixture.dir.join("objects/a")).len()),
-            (io::ErrorKind::StorageFull, 2)
-        );
+        assert_eq!(refused.kind(), io::ErrorKind::StorageFull);
+        assert_eq!(walk(&fixture.dir.join("objects/a")).len(), 2);
         assert!(a.unpin("base").await.unwrap());
         assert_eq!(reclaim_all(&cache).await, Usage::one(BYTES));
         assert!(cache.status().index_error.is_some());
@@ -176,9 +169,7 @@ fn with_no_free_byte_it_starts_reads_unpins_and_evicts_and_then_recovers() {
         fs::remove_file(fixture.dir.with_file_name("hog")).unwrap();
         cold.read(&a).await;
         cache.flush().await;
-        assert_eq!(
-            (cold.segment(&a), cache.status().index_error),
-            (Some(Segment::OneHit), None)
-        );
+        assert_eq!(cold.segment(&a), Some(Segment::OneHit));
+        assert_eq!(cache.status().index_error, None);
     });
 }

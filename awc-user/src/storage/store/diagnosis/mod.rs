@@ -231,11 +231,10 @@ impl Diagnosis {
             false => Finding::works("versioning", "the bucket does not keep deleted objects"),
         });
         if has_marker && let Err(error) = probe.delete_versions().await {
-            self.findings.push(Finding::warning(
-                "clean-up",
-                format!("old versions of the test object are left: {error}"),
-                "Let the lifecycle rule expire them, or allow s3:DeleteObjectVersion.",
-            ));
+            let detail = format!("old versions of the test object are left: {error}");
+            let fix = "Let the lifecycle rule expire them, or allow s3:DeleteObjectVersion.";
+            self.findings
+                .push(Finding::warning("clean-up", detail, fix));
         }
     }
 

@@ -74,7 +74,7 @@ impl TenantStore {
 impl RecordChain {
     pub(crate) async fn status(&self) -> Result<Option<LeaseStatus>, StoreError> {
         match self.newest(None).await? {
-            Some(entry) => self.status_of(entry).await.map(Some),
+            Some(record) => self.status_of(record).await.map(Some),
             None => Ok(None),
         }
     }
@@ -129,14 +129,14 @@ impl RecordChain {
     ) -> Result<Option<LeaseRecord>, StoreError> {
         let (mut stride, mut absent) = (1, None);
         loop {
-            let present = known.map_or(0, |entry| entry.number.get());
+            let present = known.map_or(0, |record| record.number.get());
             let number = match absent {
                 None => present + stride,
                 Some(absent) if absent == present + 1 => return Ok(known),
                 Some(absent) => present.midpoint(absent),
             };
             match self.get(number).await? {
-                Some(entry) => (known, stride) = (Some(entry), stride * 2),
+                Some(record) => (known, stride) = (Some(record), stride * 2),
                 None => absent = Some(number),
             }
         }
@@ -145,8 +145,8 @@ impl RecordChain {
     /// The records after number `after`, up to the newest.
     pub(crate) async fn since(&self, mut after: u64) -> Result<Vec<LeaseRecord>, StoreError> {
         let mut records = Vec::new();
-        while let Some(entry) = self.get(after + 1).await? {
-            records.push(entry);
+        while let Some(record) = self.get(after + 1).await? {
+            records.push(record);
             after += 1;
         }
         Ok(records)
@@ -161,15 +161,15 @@ impl RecordChain {
     }
 
     /// Creates a record. Returns false if another writer took its number first.
-    pub(super) async fn append(&self, entry: &LeaseRecord) -> Result<bool, StoreError> {
-        let key = Key::Lease(self.name.clone(), entry.number.get());
-        self.store.create(&key, &entry.encode()).await
+    pub(super) async fn append(&self, record: &LeaseRecord) -> Result<bool, StoreError> {
+        let key = Key::Lease(self.name.clone(), record.number.get());
+        self.store.create(&key, &record.encode()).await
     }
 
     /// Each generation has its own object, so a late renewal cannot shorten a newer lease.
-    pub(super) async fn renew(&self, entry: &LeaseRecord, until: u64) -> Result<(), StoreError> {
+    pub(super) async fn renew(&self, record: &LeaseRecord, until: u64) -> Result<(), StoreError> {
         let renewal = envelope::seal(RENEWAL_MAGIC, U64::new(until).as_bytes());
-        self.store.put(&self.renewal(entry), renewal.into()).await
+        self.store.put(&self.renewal(record), renewal.into()).await
     }
 
     async fn end(
@@ -182,21 +182,18 @@ impl RecordChain {
         Ok(self.append(&next).await?.then_some(next))
     }
 
-    pub(super) async fn status_of(&self, entry: LeaseRecord) -> Result<LeaseStatus, StoreError> {
-        let path = self.store.path(&self.renewal(&entry));
-        let mut expires_at = entry.expires_at.get();
-        if entry.phase() == LeasePhase::Held
+    pub(super) async fn status_of(&self, record: LeaseRecord) -> Result<LeaseStatus, StoreError> {
+        let path = self.store.path(&self.renewal(&record));
+        let mut expires_at = record.expires_at.get();
+        if record.phase() == LeasePhase::Held
             && let Some(renewed) = self.store.get_sealed::<U64>(RENEWAL_MAGIC, &path).await?
         {
             expires_at = expires_at.max(renewed.get());
         }
-        Ok(LeaseStatus {
-            record: entry,
-            expires_at,
-        })
+        Ok(LeaseStatus { record, expires_at })
     }
 
-    fn renewal(&self, entry: &LeaseRecord) -> Key {
-        Key::Renewal(self.name.clone(), entry.generation())
+    fn renewal(&self, record: &LeaseRecord) -> Key {
+        Key::Renewal(self.name.clone(), record.generation())
     }
 }

@@ -104,7 +104,8 @@ impl Lease {
         self.chain.name.clone()
     }
 
-    /// Pins the base until [`Self::leave`]. Nothing may be built on the base before this succeeds.
+    /// Pins the base until [`Self::release_and_unpin`]. Nothing may be built on the base before
+    /// this succeeds.
     pub(crate) async fn pin(&self, origin: BaseOrigin) -> Result<(), StoreError> {
         self.check_store().await?;
         self.put_pin(&self.base_pin(), 0, None).await?;

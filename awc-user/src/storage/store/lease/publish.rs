@@ -16,7 +16,8 @@ use crate::storage::store::{
 const READS_AT_ONCE: usize = 16;
 
 /// What an upload needs to publish an upper. The new snapshot may use every block of the upper's
-/// base. A lease has at most one checkpoint at a time, which must end before [`Lease::leave`].
+/// base. A lease has at most one checkpoint at a time, which must end before
+/// [`Lease::release_and_unpin`].
 #[derive(Clone)]
 pub(crate) struct Checkpoint {
     pub lease: Arc<Lease>,

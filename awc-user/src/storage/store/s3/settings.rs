@@ -139,10 +139,8 @@ pub(super) fn resolve(
 }
 
 fn no_credentials() -> StoreError {
-    invalid(
-        "store.url",
-        "S3 needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or store.instance_credentials = true",
-    )
+    let problem = "S3 needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or store.instance_credentials = true";
+    invalid("store.url", problem)
 }
 
 fn fits_in_header(text: &str) -> bool {

@@ -294,10 +294,8 @@ fn a_directory_without_a_record_is_deleted_only_if_it_was_never_finished_or_moun
 fn on_every_path_an_error_ends_the_decision() {
     for_each_path(|_, outcome, trace| {
         if let Some(at) = trace.iter().position(|(_, answer)| answer.is_none()) {
-            assert_eq!(
-                (outcome, at + 1),
-                (Outcome::Failed(trace[at].0), trace.len())
-            );
+            assert_eq!(outcome, Outcome::Failed(trace[at].0));
+            assert_eq!(at + 1, trace.len());
         }
     });
 }

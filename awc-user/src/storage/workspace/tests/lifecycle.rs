@@ -115,10 +115,8 @@ fn the_quota_and_the_lower_are_held_until_the_overlay_has_ended() {
     let states = states.map(|state| state.after(Failed("in use".into())));
     assert_eq!(Rc::strong_count(&held), 5);
     let states = states.map(|state| state.after(OverlayEnded));
-    assert_eq!(
-        (Rc::strong_count(&held), states),
-        (1, [Unmounted, Unmounted])
-    );
+    assert_eq!(Rc::strong_count(&held), 1);
+    assert_eq!(states, [Unmounted, Unmounted]);
 }
 
 #[test]

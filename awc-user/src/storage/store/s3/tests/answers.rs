@@ -51,10 +51,8 @@ async fn a_transfer_that_makes_progress_outlasts_the_idle_timeout() {
 async fn a_silent_server_fails_every_kind_of_request() {
     let s3 = mock_without_retries();
     let assert_timed_out = |error: StoreError| {
-        assert!(
-            error.is_transient() && error.to_string().contains("timed out"),
-            "{error}"
-        );
+        let is_timeout = error.is_transient() && error.to_string().contains("timed out");
+        assert!(is_timeout, "{error}");
     };
     put_pack(&s3, 1000).await.unwrap();
     for fault in [Fault::Silence, Fault::StopMidway] {
@@ -81,10 +79,8 @@ async fn a_full_bucket_and_a_missing_feature_are_not_retried() {
     for fault in [Fault::Status(507), Fault::Code(403, "QuotaExceeded")] {
         s3.inject("PUT", "packs", fault);
         let outcome = put_pack(&s3, 100_000).await;
-        assert!(
-            matches!(outcome, Err(StoreError::Full { .. })),
-            "{outcome:?}"
-        );
+        let is_full = matches!(outcome, Err(StoreError::Full { .. }));
+        assert!(is_full, "{outcome:?}");
     }
     s3.inject("PUT", "names", Fault::Status(501));
     let error = s3.store.create(&name("a"), &"x".into()).await.unwrap_err();
@@ -106,10 +102,8 @@ async fn a_403_means_missing_only_if_a_listing_lacks_the_key() {
 
     let assert_denied = async |key| {
         let outcome = store.get_record(&name(key)).await;
-        assert!(
-            matches!(outcome, Err(StoreError::Permanent { .. })),
-            "{outcome:?}"
-        );
+        let is_permanent = matches!(outcome, Err(StoreError::Permanent { .. }));
+        assert!(is_permanent, "{outcome:?}");
     };
     let fail_listing =
         |status| (s3.state().faults).push(("GET /bucket?".into(), Fault::Status(status)));
