@@ -129,7 +129,7 @@ fn a_zero_reserve_keeps_the_probe_and_vacuums_headroom() {
     on_probe(|_| Err(io::Error::other("no answer")));
     let error = db.write(insert).unwrap_err();
     assert_eq!(error.phase(), Some(Phase::Probe));
-    assert_eq!(error.is_retryable(), false);
+    assert!(!error.is_retryable());
     let report = db.diagnostics().guard.unwrap();
     assert!(!report.has_room && report.probe.unwrap_err().to_string().contains("no answer"));
     assert_eq!(rows(&db), 1);

@@ -16,7 +16,7 @@ fn assert_lost(db: &Database) {
         db.diagnostics().guard.unwrap().probe.unwrap_err(),
     ] {
         assert_eq!(error.phase(), Some(Phase::Identity), "{error}");
-        assert_eq!(error.is_retryable(), false, "{error}");
+        assert!(!error.is_retryable(), "{error}");
     }
 }
 

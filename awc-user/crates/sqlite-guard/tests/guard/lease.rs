@@ -25,7 +25,7 @@ fn a_waiter_times_out_retryably_and_leaves_the_queue() {
     let lease = site.policy(0, SHORT_MS).lease(site.join("data")).unwrap();
     let error = elsewhere(|| db.write(insert)).unwrap_err();
     assert_eq!(error.code(), "sqlite_capacity_unavailable");
-    assert_eq!(error.is_retryable(), true);
+    assert!(error.is_retryable());
     assert_eq!(error.phase().unwrap().to_string(), "lock_contended");
     drop(lease);
     db.write(insert).unwrap();
@@ -41,7 +41,7 @@ fn reentry_fails_without_waiting_also_through_another_database() {
         // Had it waited, the phase would be `LockContended`.
         let error = outer.write(|_| inner.write(insert)).unwrap_err();
         assert_eq!(error.phase(), Some(Phase::Lock));
-        assert_eq!(error.is_retryable(), false);
+        assert!(!error.is_retryable());
         inner.write(insert).unwrap();
     }
 }
@@ -74,7 +74,7 @@ fn an_unusable_lock_directory_refuses_writes_but_not_reads() {
     fs::write(site.join("locks"), "").unwrap();
     let error = db.write(insert).unwrap_err();
     assert_eq!(error.phase(), Some(Phase::Lock));
-    assert_eq!(error.is_retryable(), false);
+    assert!(!error.is_retryable());
     assert_eq!(rows(&db), 0);
     fs::remove_file(site.join("locks")).unwrap();
     db.write(insert).unwrap();
