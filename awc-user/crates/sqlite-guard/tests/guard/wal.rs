@@ -22,7 +22,7 @@ fn grow(db: &Database) -> Result<u64> {
 fn holding<T>(db: &Database, work: impl FnOnce() -> T) -> T {
     db.read(|reader| {
         reader.query_all("SELECT 1 FROM t", [], |_| Ok(()))?;
-        Ok(work())
+        Ok::<_, Error>(work())
     })
     .unwrap()
 }

@@ -13,7 +13,7 @@ fn stall(writer: &Writer) -> mpsc::Sender<()> {
     writer
         .submit(move |_| {
             started.send(()).map_err(Error::aborted)?;
-            Ok(held.recv())
+            Ok::<_, Error>(held.recv())
         })
         .unwrap();
     running.recv().unwrap();
