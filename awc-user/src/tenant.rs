@@ -3,6 +3,8 @@
 use std::{borrow::Borrow, fmt, str::FromStr, sync::Arc};
 
 const MAX_BYTES: usize = 64;
+/// The tenant for I/O whose real tenant has no row in the usage table, or no known name.
+pub(crate) const OTHER: &str = "_other";
 
 /// Safe as a path component and in a store key. A leading `_` is reserved for the daemon's rows.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

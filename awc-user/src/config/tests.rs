@@ -1,3 +1,5 @@
+//! Tests of reading the config file.
+
 use super::*;
 
 const SAMPLE: &str = r#"state_dir = "/srv/awc"

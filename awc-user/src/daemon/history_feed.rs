@@ -11,8 +11,8 @@ use tokio::{
 
 use super::STOP_TIMEOUT;
 use crate::{
-    history::{HostSample, IncidentTracker},
-    service::{Host, readings},
+    disks::incidents::{HostSample, IncidentTracker},
+    service::{Host, usage_totals},
 };
 
 /// How long a stop waits for `awc wait` and followers of events to be told of it.
@@ -29,7 +29,7 @@ impl HistoryFeed {
     pub(super) fn start(host: Arc<Host>) -> Self {
         let mut tracker = IncidentTracker::new(host.history.recorder.clone());
         let sample = sample(&host);
-        (host.history).set_usage_baseline(readings::totals(&host, &sample.tenants));
+        (host.history).set_usage_baseline(usage_totals::totals(&host, &sample.tenants));
         tracker.observe(&sample, &[]);
         let this = Self {
             tracker: Arc::new(Mutex::new((tracker, 0))),
@@ -78,7 +78,7 @@ impl HistoryFeed {
             };
             let sample = sample(&host);
             let pause = tracker.observe(&sample, &changes);
-            (host.history).roll_up(|| readings::totals(&host, &sample.tenants), is_last);
+            (host.history).roll_up(|| usage_totals::totals(&host, &sample.tenants), is_last);
             pause
         };
         (spawn_blocking(feed).await).unwrap_or(Duration::from_secs(1))
@@ -90,7 +90,7 @@ fn sample(host: &Host) -> HostSample {
     let report = host.report.borrow().clone();
     HostSample {
         report,
-        tenants: readings::tenants(host),
+        tenants: usage_totals::tenants(host),
         evicted_bytes: cached.iter().map(|own| own.counters.evicted.bytes).sum(),
     }
 }

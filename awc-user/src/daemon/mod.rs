@@ -63,7 +63,7 @@ use crate::{
         metrics,
     },
     history::{History, Recorder},
-    service::{Admission, Coverage, Host, Members, RecentTransitions},
+    service::{Admission, Coverage, Host, RecentTransitions, TenantUids},
     state::{DatabaseMonitor, State},
     storage::{
         repository::Repository,
@@ -191,7 +191,7 @@ async fn start_threads(
     let mut report_watch = report.subscribe();
     let (recent, transitions_watch) = watch::channel(RecentTransitions::default());
 
-    // The probes load on another thread, because the lowers need this one's timers and sockets.
+    // The probes load on another thread, because reads of inherited mounts need this thread's timers.
     let (settings, table) = (config.observe.clone(), mounts.read()?);
     let loading = spawn_blocking(move || Observer::start(&settings, &table));
     let observer = match loading.await.map_err(io::Error::other)? {
@@ -269,7 +269,7 @@ async fn start_threads(
         report: report_watch,
         transitions: transitions_watch,
         history: History::start(recorder, state.clone())?,
-        members: Members::start(&config.state_dir)?,
+        tenant_uids: TenantUids::start(&config.state_dir)?,
         config,
         state,
         admission,

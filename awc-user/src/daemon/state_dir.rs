@@ -79,7 +79,7 @@ fn run(
     {
         return Err(Error::Unusable(path.into(), error));
     }
-    // The start stops listening if this took too long.
+    // This fails if start-up has stopped waiting, which it does after `DISK_WAIT`.
     let _ = claimed.send(());
     database.check_version()?;
     let emergency_bytes = loop {

@@ -10,7 +10,6 @@
 //! The lock order is `writer`, `rolled_up`, then the queue. Only `writer` is held across I/O.
 
 mod database;
-mod incidents;
 mod operations;
 mod queue;
 mod reader;
@@ -48,7 +47,6 @@ use self::{
     writer::Writer,
 };
 pub(crate) use self::{
-    incidents::{HostSample, IncidentData, IncidentDetail, IncidentTracker, WrittenFile},
     operations::{Operation, OperationData, OperationState, Operations},
     queue::GAP,
     reader::{Page, Selection},

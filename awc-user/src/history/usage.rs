@@ -5,7 +5,7 @@ use std::{array, collections::BTreeMap, time::Duration};
 use awc_sqlite_guard::{Reader, Result, Transaction};
 
 use super::{Kind, Record, Recorder, Settings, database::read_mark, millis};
-use crate::disks::observe::OTHER;
+use crate::tenant::OTHER;
 
 /// The approximate size of a row.
 pub(super) const ROW_BYTES: u64 = 64;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use awc_protocol::{cache as wire, snapshots::Covered};
+use awc_protocol::{cache as wire, snapshots::BlockTotals};
 use awc_snapshot::SnapshotId;
 
 use super::{
@@ -72,7 +72,11 @@ pub(crate) fn tenant(own: &TenantStatus, status: &Status) -> wire::TenantCache {
     }
 }
 
-pub(crate) async fn prefetch(host: Arc<Host>, call: Call, part: wire::Part) -> Changed<Covered> {
+pub(crate) async fn prefetch(
+    host: Arc<Host>,
+    call: Call,
+    part: wire::Part,
+) -> Changed<BlockTotals> {
     call.change(rules::PREFETCH, subject(&part), async move |context| {
         let (tenant, progress) = (context.tenant()?, context.ticket.progress());
         context.ticket.leave_slot();
@@ -82,7 +86,7 @@ pub(crate) async fn prefetch(host: Arc<Host>, call: Call, part: wire::Part) -> C
     .await
 }
 
-pub(crate) async fn pin(host: Arc<Host>, call: Call, part: wire::Part) -> Changed<Covered> {
+pub(crate) async fn pin(host: Arc<Host>, call: Call, part: wire::Part) -> Changed<BlockTotals> {
     call.change(rules::PIN, subject(&part), async move |context| {
         let tenant = context.tenant()?;
         context.ticket.leave_slot();
@@ -109,8 +113,8 @@ fn subject(part: &wire::Part) -> Subject {
     Subject::named(&part.snapshot).with(part)
 }
 
-fn covered((id, size): (SnapshotId, Usage)) -> Covered {
-    Covered {
+fn covered((id, size): (SnapshotId, Usage)) -> BlockTotals {
+    BlockTotals {
         snapshot: id.to_string(),
         blocks: size.objects,
         bytes: size.bytes,

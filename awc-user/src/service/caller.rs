@@ -7,7 +7,7 @@ use nix::unistd::{Uid, User};
 
 use super::{
     error::{Code, Error, Result},
-    members::Members,
+    tenant_uids::TenantUids,
 };
 use crate::{config::TenantTable, disks::observe::user_tenant, live::Live, tenant::TenantId};
 
@@ -102,7 +102,7 @@ impl KnownUser {
         self,
         uid: u32,
         tenant_table: &Live<TenantTable>,
-        members: &Arc<Members>,
+        tenant_uids: &Arc<TenantUids>,
     ) -> Result<Caller> {
         if let Self::Configured(name) = self {
             return Ok(Caller::Tenant { name, uid });
@@ -115,7 +115,7 @@ impl KnownUser {
                 "the tenant {name} exists and uid {uid} is not one of its users; ask the operator to add it to a [[tenants]] entry"
             )));
         }
-        members.admit(&name, uid).await?;
+        tenant_uids.admit(&name, uid).await?;
         Ok(Caller::Tenant { name, uid })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use awc_protocol::checkpoints::{Attach, Attached, Receipt, Save};
+use awc_protocol::checkpoints::{Attach, Attached, CheckpointOptions, Receipt};
 
 use super::{
     error::Error,
@@ -22,7 +22,7 @@ pub(crate) async fn checkpoint(
     host: Arc<Host>,
     call: Call,
     name: String,
-    save: Save,
+    save: CheckpointOptions,
 ) -> Changed<Receipt> {
     let subject = Subject::named(&name).with(&save);
     let key = call.idempotency_key.as_ref().map(|key| key.text.clone());

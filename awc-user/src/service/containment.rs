@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use awc_protocol::containment::{Contained, Overview, Room};
+use awc_protocol::containment::{Overview, Room, TenantContainment};
 use tokio::time::timeout;
 
 use super::{
@@ -61,7 +61,7 @@ pub(crate) async fn set_frozen(
     call: Call,
     tenant: String,
     is_frozen: bool,
-) -> Changed<Contained> {
+) -> Changed<TenantContainment> {
     let rules = match is_frozen {
         true => rules::FREEZE,
         false => rules::THAW,
@@ -110,11 +110,11 @@ pub(crate) fn overview(report: &Report, scope: &Scope) -> Overview {
     }
 }
 
-fn contained(status: &TenantStatus) -> Contained {
+fn contained(status: &TenantStatus) -> TenantContainment {
     let freeze = status.freeze.as_ref();
     let since = freeze.map(|freeze| SystemTime::UNIX_EPOCH + Duration::from_secs(freeze.since));
     let limit = |resource: Resource| Some(status.limits[resource].as_ref()?.max);
-    Contained {
+    TenantContainment {
         name: status.tenant.to_string(),
         frozen: status.is_frozen,
         reason: freeze.map(|freeze| freeze.reason.label().into()),

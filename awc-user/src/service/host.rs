@@ -6,7 +6,7 @@ use awc_sys::psi;
 use awc_text::Visible;
 use tokio::sync::watch;
 
-use super::{members::Members, pipeline::Admission};
+use super::{pipeline::Admission, tenant_uids::TenantUids};
 use crate::{
     config::Config,
     disks::{
@@ -36,7 +36,7 @@ pub(crate) struct Host {
     pub config: Arc<Config>,
     pub state: State,
     pub admission: Arc<Admission>,
-    pub members: Arc<Members>,
+    pub tenant_uids: Arc<TenantUids>,
     pub history: Arc<crate::history::History>,
 }
 

@@ -8,24 +8,24 @@ pub(crate) mod cache;
 mod caller;
 pub(crate) mod checkpoints;
 pub(crate) mod containment;
+pub(crate) mod diff_and_log;
 pub(crate) mod download;
 mod error;
 pub(crate) mod history;
 mod host;
 pub(crate) mod leases;
 pub(crate) mod limits;
-mod members;
 pub(crate) mod offboarding;
 mod pipeline;
-pub(crate) mod readings;
 pub(crate) mod rules;
 pub(crate) mod snapshots;
 pub(crate) mod status;
 mod storage_errors;
 pub(crate) mod store;
+mod tenant_uids;
 pub(crate) mod transfers;
-pub(crate) mod trees;
 pub(crate) mod usage;
+pub(crate) mod usage_totals;
 mod wire;
 pub(crate) mod workspaces;
 
@@ -33,6 +33,6 @@ pub(crate) use self::{
     caller::{Caller, KnownUser, Scope},
     error::{Code, Error, Result},
     host::{Coverage, Host, RecentTransitions},
-    members::Members,
     pipeline::{Admission, Call, Changed, IdempotencyKey, Outcome, audit_refused_connection},
+    tenant_uids::TenantUids,
 };

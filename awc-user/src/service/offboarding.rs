@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use awc_protocol::offboarding::{Holding, Offboard, Offboarded};
+use awc_protocol::offboarding::{Offboard, Offboarded, StoredItems};
 use awc_text::Bytes;
 use nix::unistd::User;
 
@@ -12,7 +12,7 @@ use super::{
     history::read_history,
     host::Host,
     pipeline::{Call, Changed, Context, Subject},
-    readings, rules,
+    rules, usage_totals,
     workspaces::{parse_name, with_workspaces},
 };
 use crate::{
@@ -72,8 +72,8 @@ struct Job {
     report: Offboarded,
 }
 
-fn holding(store: &str, count: impl TryInto<u64>, note: impl Into<String>) -> Holding {
-    Holding {
+fn holding(store: &str, count: impl TryInto<u64>, note: impl Into<String>) -> StoredItems {
+    StoredItems {
         store: store.into(),
         count: count.try_into().unwrap_or(u64::MAX),
         note: note.into(),
@@ -168,19 +168,19 @@ impl Job {
 
     /// Frees the user name. This comes last, so that the name's next user inherits no data.
     async fn user_name(&mut self) -> Result<()> {
-        let members = self.host.members.clone();
-        if !members.has_owner(&self.tenant).await? {
+        let tenant_uids = self.host.tenant_uids.clone();
+        if !tenant_uids.has_owner(&self.tenant).await? {
             return Ok(());
         }
         let is_data =
-            |kept: &Holding| ["workspaces_elsewhere", "snapshots"].contains(&&*kept.store);
+            |kept: &StoredItems| ["workspaces_elsewhere", "snapshots"].contains(&&*kept.store);
         if self.report.kept.iter().any(is_data) {
             let why = "a new user with this name would get the workspaces and snapshots that are kept; offboard the tenant again once they have gone";
             self.kept("user_name", 1, why);
             return Ok(());
         }
         if !self.options.dry_run {
-            members.forget(self.tenant.clone()).await?;
+            tenant_uids.forget(self.tenant.clone()).await?;
         }
         self.removed("user_name", 1, "another uid may now use it");
         Ok(())
@@ -195,10 +195,10 @@ impl Job {
                 sessions.push((session, counts.values().sum::<u64>()));
             }
             let (counts, payloads) = history.count(&tenant)?;
-            let is_counted = readings::now(host).contains_key(tenant.as_str());
+            let is_counted = usage_totals::now(host).contains_key(tenant.as_str());
             let stuck = match dry_run {
                 true => 0,
-                false => history.delete_tenant(&tenant, || readings::now(host))?,
+                false => history.delete_tenant(&tenant, || usage_totals::now(host))?,
             };
             Ok((counts, payloads, stuck, is_counted, sessions))
         });

@@ -47,13 +47,17 @@ fn describe(ListedSnapshot { id, name, manifest }: ListedSnapshot) -> wire::Snap
 }
 
 /// Reads all of a snapshot from the store, and checks every hash.
-pub(crate) async fn verify(host: Arc<Host>, call: Call, snapshot: String) -> Result<wire::Covered> {
+pub(crate) async fn verify(
+    host: Arc<Host>,
+    call: Call,
+    snapshot: String,
+) -> Result<wire::BlockTotals> {
     call.read(rules::VERIFY, async |context| {
         let (tenant, ticket) = (context.tenant()?, context.ticket);
         ticket.leave_slot();
         let charge = move |bytes| ticket.grow(PASS_BUFFERS.min(bytes));
         let (id, verified) = host.repository.verify(&tenant, &snapshot, charge).await?;
-        Ok(wire::Covered {
+        Ok(wire::BlockTotals {
             snapshot: id.to_string(),
             blocks: verified.blocks,
             bytes: verified.bytes,

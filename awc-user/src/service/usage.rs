@@ -11,7 +11,7 @@ use super::{
     error::Result,
     host::Host,
     pipeline::{Call, Context},
-    readings, rules,
+    rules, usage_totals,
 };
 use crate::disks::observe::{HotFile, Probe, ProbeState, TenantUsage};
 
@@ -40,7 +40,7 @@ pub(crate) fn sample_tenants(host: &Host, scope: &Scope) -> wire::Tenants {
     }
     let probes = host.coverage.borrow().probes.clone();
     let mut rows: Vec<_> = tenants.iter().map(|usage| tenant(usage, &probes)).collect();
-    let on_behalf = readings::on_behalf(host).into_iter();
+    let on_behalf = usage_totals::on_behalf(host).into_iter();
     for (name, on_behalf) in on_behalf.filter(|(name, _)| scope.includes(name)) {
         match rows.iter_mut().find(|row| row.name == name) {
             Some(row) => row.on_behalf = on_behalf,

@@ -20,13 +20,13 @@ macro_rules! same_variants {
 
 same_variants!(history::Kind => wire_history::Kind:
     Progress Result Error State Note Containment Incident Operation Usage Change Refusal Intervention);
-same_variants!(history::OperationState => wire_history::Stage: Running Succeeded Failed Interrupted);
-same_variants!(workspace::LeaseHealth => workspaces::Standing: Held Lost Doubtful);
-same_variants!(workspace::ListedState => workspaces::Condition:
+same_variants!(history::OperationState => wire_history::OperationState: Running Succeeded Failed Interrupted);
+same_variants!(workspace::LeaseHealth => workspaces::LeaseHealth: Held Lost Doubtful);
+same_variants!(workspace::ListedState => workspaces::WorkspaceState:
     Mounted Unmounted Recovering Detached Deleting Damaged);
 
-impl From<workspaces::Offer> for workspace::CallerDirectory {
-    fn from(workspaces::Offer { descriptor, inode }: workspaces::Offer) -> Self {
+impl From<workspaces::OpenDirectory> for workspace::CallerDirectory {
+    fn from(workspaces::OpenDirectory { descriptor, inode }: workspaces::OpenDirectory) -> Self {
         Self { descriptor, inode }
     }
 }

@@ -6,7 +6,9 @@ use std::{
 };
 
 use awc_protocol::{
-    checkpoints::{Ancestor, Attach, Attached, Change, Changes, Lineage, Receipt, Save},
+    checkpoints::{
+        Ancestor, Attach, Attached, Change, Changes, CheckpointOptions, Lineage, Receipt,
+    },
     client::{Client, Document, escape},
 };
 use awc_text::{Bytes, Seconds, Visible};
@@ -70,7 +72,7 @@ pub(super) fn run(command: &Command, client: Client, json: bool) -> Result<ExitC
     let client = client.without_deadline();
     match command {
         Command::Checkpoint(args) => {
-            let save = Save {
+            let save = CheckpointOptions {
                 name: args.name.clone().or(args.save_as.clone()),
                 replace: args.replace,
                 keep_head: args.save_as.is_some(),

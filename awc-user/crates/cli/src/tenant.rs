@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use awc_protocol::{
     client::{CONTAINMENT, Client, escape},
-    containment::{Contained, Overview},
+    containment::{Overview, TenantContainment},
 };
 use awc_text::Bytes;
 use clap::Subcommand;
@@ -42,7 +42,7 @@ pub(super) enum Command {
 
 pub(super) fn run(command: &Command, mut client: Client, json: bool) -> Result<ExitCode, Error> {
     let post = |name, verb| client.post(&format!("/v1/tenants/{}/{verb}", escape(name)), &());
-    let state = |tenant: &Contained| {
+    let state = |tenant: &TenantContainment| {
         let state = tenant.message.as_deref().unwrap_or("thawed");
         paragraph("", &format!("{} is {state}", tenant.name))
     };
@@ -93,7 +93,7 @@ fn overview(overview: &Overview, asked_for: Option<&str>) -> Vec<String> {
 /// A paragraph for each tenant that is frozen, or would be if this were not a dry run.
 pub(super) fn freeze_reasons(overview: &Overview) -> Vec<String> {
     let reason =
-        |tenant: &Contained| Some(format!("{}: {}", tenant.name, tenant.message.as_ref()?));
+        |tenant: &TenantContainment| Some(format!("{}: {}", tenant.name, tenant.message.as_ref()?));
     let reasons = overview.tenants.iter().filter_map(reason);
     reasons.flat_map(|text| paragraph("  - ", &text)).collect()
 }

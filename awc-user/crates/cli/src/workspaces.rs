@@ -8,7 +8,7 @@ use std::{
 
 use awc_protocol::{
     client::{Client, escape},
-    workspaces::{Condition, Listing, Mount, Offer, Remove, Removed, Summary},
+    workspaces::{Listing, Mount, OpenDirectory, Remove, Removed, Summary, WorkspaceState},
 };
 use awc_snapshot::SnapshotId;
 use awc_text::Visible;
@@ -59,7 +59,7 @@ pub(super) fn mount(client: &Client, mount: &MountArgs, json: bool) -> Result<Ex
 
 /// Opens the directory of `--at`. When root acts for a tenant it follows no symlink, because the
 /// tenant may have pointed one at a directory of root's.
-fn open_target(path: &Path, is_for_tenant: bool) -> Result<(OwnedFd, Offer), Error> {
+fn open_target(path: &Path, is_for_tenant: bool) -> Result<(OwnedFd, OpenDirectory), Error> {
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
     let (resolve, kind) = match is_for_tenant {
         true => (ResolveFlags::NO_SYMLINKS, ", through no symlink"),
@@ -67,7 +67,7 @@ fn open_target(path: &Path, is_for_tenant: bool) -> Result<(OwnedFd, Offer), Err
     };
     let open = || {
         let directory = fs::openat2(CWD, path, flags, Mode::empty(), resolve)?;
-        let offer = Offer {
+        let offer = OpenDirectory {
             descriptor: directory.as_raw_fd(),
             inode: fs::fstat(&directory)?.st_ino,
         };
@@ -114,13 +114,13 @@ pub(super) fn render(Listing { workspaces }: &Listing) -> Vec<String> {
     }
     let row = |workspace: &Summary| {
         let state = match workspace.state {
-            Condition::Mounted if workspace.read_only => "read-only",
-            Condition::Mounted => "mounted",
-            Condition::Unmounted => "unmounted",
-            Condition::Recovering => "recovering",
-            Condition::Detached => "detached",
-            Condition::Deleting => "deleting",
-            Condition::Damaged => "damaged",
+            WorkspaceState::Mounted if workspace.read_only => "read-only",
+            WorkspaceState::Mounted => "mounted",
+            WorkspaceState::Unmounted => "unmounted",
+            WorkspaceState::Recovering => "recovering",
+            WorkspaceState::Detached => "detached",
+            WorkspaceState::Deleting => "deleting",
+            WorkspaceState::Damaged => "damaged",
         };
         let snapshot = workspace.snapshot.as_deref().unwrap_or("-");
         let short_id = snapshot.chars().take(SnapshotId::SHORT_DIGITS);

@@ -5,7 +5,8 @@ use utoipa::ToSchema;
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Save {
+#[schema(as = Save)]
+pub struct CheckpointOptions {
     /// A name for the snapshot.
     pub name: Option<String>,
     /// If the name is taken, move it to the new snapshot.

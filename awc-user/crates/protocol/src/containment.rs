@@ -14,12 +14,13 @@ pub struct Overview {
     pub dry_run: bool,
     /// Warnings about volumes that are at level 4 or 5.
     pub warnings: Vec<String>,
-    pub tenants: Vec<Contained>,
+    pub tenants: Vec<TenantContainment>,
 }
 
 /// A tenant that has workspaces, or cgroups that may be frozen.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Contained {
+#[schema(as = Contained)]
+pub struct TenantContainment {
     pub name: String,
     /// Always false in a dry run, which still fills in `reason`, `message` and `since`.
     pub frozen: bool,

@@ -11,12 +11,13 @@ use utoipa::{IntoParams, ToSchema};
 pub struct Events {
     pub events: Vec<Event>,
     #[serde(flatten)]
-    pub place: Place,
+    pub place: PageEnd,
 }
 
 /// Where a page of records ends.
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
-pub struct Place {
+#[schema(as = Place)]
+pub struct PageEnd {
     /// The cursor to pass as `after` to get the next page.
     pub next: u64,
     /// Whether further records exist already.
@@ -96,7 +97,7 @@ pub struct Operation {
     pub action: String,
     /// The snapshot or workspace that the operation works on.
     pub target: String,
-    pub state: Stage,
+    pub state: OperationState,
     pub started_at: String,
     /// Null while the operation runs, and if the daemon stopped before it ended.
     pub ended_at: Option<String>,
@@ -111,7 +112,7 @@ pub struct Operation {
 pub struct Audit {
     pub records: Vec<AuditRecord>,
     #[serde(flatten)]
-    pub place: Place,
+    pub place: PageEnd,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -169,8 +170,7 @@ pub enum Kind {
 /// How far an operation has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
-#[schema(as = OperationState)]
-pub enum Stage {
+pub enum OperationState {
     Running,
     Succeeded,
     Failed,

@@ -26,14 +26,13 @@ pub struct Period {
     /// Usage is stored in whole intervals, so this can be a little earlier than was asked for.
     pub since: String,
     pub until: String,
-    pub tenants: Vec<Used>,
+    pub tenants: Vec<TenantPeriod>,
 }
 
 /// One tenant's counters over a period, as in `/v1/tenants`. A counter is null if its probe is not
 /// attached and nothing was counted.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[schema(as = TenantPeriod)]
-pub struct Used {
+pub struct TenantPeriod {
     pub name: String,
     pub dirtied_bytes: Option<u64>,
     pub written_bytes: Option<u64>,

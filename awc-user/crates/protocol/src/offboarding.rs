@@ -20,13 +20,14 @@ pub struct Offboarded {
     pub dry_run: bool,
     /// In a dry run, the reasons why a real run would be refused.
     pub obstacles: Vec<String>,
-    pub removed: Vec<Holding>,
-    pub kept: Vec<Holding>,
+    pub removed: Vec<StoredItems>,
+    pub kept: Vec<StoredItems>,
 }
 
 /// One kind of a tenant's data, such as its snapshots or its events.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub struct Holding {
+#[schema(as = Holding)]
+pub struct StoredItems {
     pub store: String,
     pub count: u64,
     /// Which items these are, or why they are kept.

@@ -61,7 +61,8 @@ pub struct CopyTo {
 
 /// The blocks that were verified, prefetched or pinned.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub struct Covered {
+#[schema(as = Covered)]
+pub struct BlockTotals {
     /// The snapshot's id.
     pub snapshot: String,
     pub blocks: u64,

@@ -14,7 +14,7 @@ pub struct Listing {
 pub struct Mount {
     /// The snapshot's name or id. Without a snapshot, the workspace must exist and is resumed.
     pub snapshot: Option<String>,
-    pub at: Option<Offer>,
+    pub at: Option<OpenDirectory>,
     pub read_only: bool,
 }
 
@@ -50,7 +50,7 @@ pub struct Summary {
     pub name: String,
     /// Identifies the workspace in the mount table and in the names of its cgroups.
     pub id: Option<String>,
-    pub state: Condition,
+    pub state: WorkspaceState,
     /// The mount point. Null unless the workspace is mounted.
     pub path: Option<String>,
     pub read_only: bool,
@@ -67,7 +67,7 @@ pub struct Summary {
     /// Why the workspace is not mounted as it should be.
     pub problem: Option<String>,
     /// Null unless the workspace is mounted for writing.
-    pub lease: Option<Standing>,
+    pub lease: Option<LeaseHealth>,
     /// Why the workspace's lease is doubtful or lost.
     pub warning: Option<String>,
 }
@@ -75,8 +75,7 @@ pub struct Summary {
 /// Whether a workspace can be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
-#[schema(as = WorkspaceState)]
-pub enum Condition {
+pub enum WorkspaceState {
     Mounted,
     Unmounted,
     /// The workspace was mounted when the daemon last ran, and has not been restored yet.
@@ -93,7 +92,7 @@ pub enum Condition {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[schema(as = LeaseStanding)]
-pub enum Standing {
+pub enum LeaseHealth {
     Held,
     /// The lease has been revoked or taken over.
     Lost,
@@ -104,8 +103,7 @@ pub enum Standing {
 
 /// The directory to mount on, as a descriptor that the connecting process holds open.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
-#[schema(as = OpenDirectory)]
-pub struct Offer {
+pub struct OpenDirectory {
     pub descriptor: i32,
     /// The directory's inode number, so that the daemon can tell that it got the right descriptor.
     pub inode: u64,

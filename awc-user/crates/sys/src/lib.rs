@@ -1,4 +1,4 @@
-//! Wrappers for the kernel's interfaces, one in each module. All of AWC's `unsafe` code is here.
+//! Wrappers for the kernel's interfaces, one in each module. All of the daemon's `unsafe` code is here.
 #![allow(unsafe_code)]
 #![allow(missing_docs, reason = "this crate is internal to AWC")]
 

@@ -44,7 +44,7 @@ pub(crate) use self::{
     counters::bytes_added,
     devices::{DiskUsage, Volume},
     hot_files::HotFile,
-    naming::{OTHER, Subtrees, user_tenant},
+    naming::{Subtrees, user_tenant},
     outstanding::StallSample,
     probes::{Probe, ProbeState},
 };

@@ -12,8 +12,6 @@ use crate::tenant::TenantId;
 
 /// The tenant for the journal, metadata and kernel threads' I/O.
 pub(super) const SYSTEM: &str = "_system";
-/// The tenant for I/O whose real tenant has no row in the usage table, or no known name.
-pub(crate) const OTHER: &str = "_other";
 /// The tenant for the processes in the root cgroup itself.
 const ROOT: &str = "_root";
 

@@ -16,8 +16,9 @@ use awc_common::Account;
 use super::{
     counters::{Counters, SlidingSum, bytes_added},
     hot_files::HotFiles,
-    naming::{OTHER, TenantName},
+    naming::TenantName,
 };
+use crate::tenant::OTHER;
 
 /// A tenant whose cgroup is gone is evicted for any new tenant once it has been idle this long.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(3600);

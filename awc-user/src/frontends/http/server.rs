@@ -161,7 +161,10 @@ impl Server {
                 }),
                 Ok(Some((user, uid, counted))) => self.tenants.take(stream, async move |stream| {
                     let _counted = counted;
-                    match user.caller(uid, &host.config.tenants, &host.members).await {
+                    match user
+                        .caller(uid, &host.config.tenants, &host.tenant_uids)
+                        .await
+                    {
                         Ok(caller) => serve_caller(stream, &host, router, caller, process).await,
                         Err(error) => {
                             refuse_connection(stream, host, refuse, Some(uid), error).await

@@ -1,6 +1,6 @@
 //! The metrics of frozen tenants, and of what tenants' uppers hold.
 
-use awc_protocol::containment::Contained;
+use awc_protocol::containment::TenantContainment;
 
 use super::exposition::{Column, Exposition, columns};
 use crate::service::{Host, Scope, containment::overview};
@@ -16,7 +16,7 @@ pub(super) fn render(out: &mut Exposition, host: &Host) {
     out.table(UPPERS, rows);
 }
 
-const UPPERS: &[Column<Contained, u64>] = columns! {
+const UPPERS: &[Column<TenantContainment, u64>] = columns! {
     "awc_tenant_upper_bytes" = |tenant| tenant.upper_bytes,
         "What the tenant's uppers hold, if it has a limit.";
     "awc_tenant_upper_inodes" = |tenant| tenant.upper_inodes,

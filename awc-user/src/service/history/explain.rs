@@ -17,9 +17,8 @@ use crate::{
         error::Result,
         host::Host,
         pipeline::{Call, Context},
-        readings,
         rules::{self, Rules},
-        usage,
+        usage, usage_totals,
     },
 };
 
@@ -82,13 +81,13 @@ async fn read_period<T: Send + 'static>(
 }
 
 fn period(host: &Host, scope: &Scope, since: u64) -> Read<wire::Period> {
-    let (since, mut sums) = host.history.usage(since, || readings::now(host))?;
+    let (since, mut sums) = host.history.usage(since, || usage_totals::now(host))?;
     sums.retain(|name, _| scope.includes(name));
     let zero = usage::usage(&Account::default(), &host.coverage.borrow().probes);
     let describe = |(name, totals)| {
         let Totals([dirtied, written, allocated, read, stalled, cached, stored]) = totals;
         let known = |amount: u64, zero: Option<u64>| (amount > 0).then_some(amount).or(zero);
-        wire::Used {
+        wire::TenantPeriod {
             name,
             dirtied_bytes: known(dirtied, zero.dirtied_bytes),
             written_bytes: known(written, zero.written_bytes),

@@ -8,8 +8,11 @@ use std::{
 use awc_protocol::incidents::{Action, File, Incident, Point, Step, Writer};
 
 use crate::{
-    disks::pressure::{Level, Report},
-    history::{IncidentData, IncidentDetail, Kind, Record, WrittenFile, rfc3339},
+    disks::{
+        incidents::{IncidentData, IncidentDetail, WrittenFile},
+        pressure::{Level, Report},
+    },
+    history::{Kind, Record, rfc3339},
 };
 
 /// The most items of each kind in one answer. The oldest incidents and actions are left out first.

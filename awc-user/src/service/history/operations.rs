@@ -80,8 +80,8 @@ async fn find(
         )
     })?;
     // The index says that it runs and this daemon does not, so an earlier daemon was stopped in it.
-    if found.state == wire::Stage::Running {
-        found.state = wire::Stage::Interrupted;
+    if found.state == wire::OperationState::Running {
+        found.state = wire::OperationState::Interrupted;
     }
     Ok(found)
 }

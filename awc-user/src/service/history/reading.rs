@@ -21,12 +21,12 @@ pub(super) async fn read_page(
     context: &Context,
     wanted: Selection,
     start: Start,
-) -> Result<(Vec<Record>, wire::Place)> {
+) -> Result<(Vec<Record>, wire::PageEnd)> {
     let since = start.since_seconds.map_or(0, |seconds| ago(seconds) * 1000);
     // SQLite's integers are signed.
     let cursor = start.after.unwrap_or(since).min(u64::MAX >> 1);
     let page = read_history(host, context, move |_, all| all.page(&wanted, cursor)).await?;
-    let place = wire::Place {
+    let place = wire::PageEnd {
         next: page.next,
         more: page.has_more,
         // Only a reader with a cursor can have fallen behind.

@@ -49,8 +49,8 @@ impl Request {
         let (header, body) = take::<InHeader>(message)?;
         // Interrupts are ignored: any signal sends one, and programs expect no EINTR from `stat`.
         let silent = [Opcode::Forget, Opcode::BatchForget, Opcode::Interrupt];
-        let is_silent = silent.iter().any(|&op| op as u32 == header.opcode);
-        (!is_silent).then(|| Self {
+        let is_first_reading_overdue = silent.iter().any(|&op| op as u32 == header.opcode);
+        (!is_first_reading_overdue).then(|| Self {
             unique: header.unique,
             node: header.nodeid,
             operation: Operation::parse(header.opcode, body).unwrap_or(Operation::Malformed),

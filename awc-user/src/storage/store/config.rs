@@ -1,4 +1,4 @@
-//! Opens a store. No address is contacted that the settings do not name or ask for.
+//! Opens a [`Store`] from its settings. No address is contacted that the settings do not name or ask for.
 
 use std::{fmt, path::Path, sync::Arc, time::Duration};
 

@@ -65,7 +65,7 @@ impl CheckpointHeader {
 impl CheckpointFile {
     /// Call this before trusting a recorded ctime to delete or skip a file. `fdatasync` leaves the
     /// ctime in memory, so a power cut before this daemon started may have kept a write without it.
-    pub(super) fn for_proof(mut self) -> Self {
+    pub(super) fn distrust_earlier_stamps(mut self) -> Self {
         if self.header.run != Some(*THIS_RUN) {
             self.inventory.distrust_stamps();
         }
@@ -150,7 +150,7 @@ impl WorkspaceDir {
         let last = match (self.last_checkpoint(record)?, effort) {
             (None, _) => return Ok(self.differs_from_base(record)?),
             (Some(last), CompareEffort::Quick) => last,
-            (Some(last), CompareEffort::Exact) => last.for_proof(),
+            (Some(last), CompareEffort::Exact) => last.distrust_earlier_stamps(),
         };
         Ok(!last.inventory.matches(&self.read_upper(record)?, effort)?)
     }

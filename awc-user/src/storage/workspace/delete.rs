@@ -102,7 +102,7 @@ impl Facts for LiveFacts<'_> {
         let head = self.newest.and_then(|newest| newest.head());
         let saved = SnapshotId::of(&self.manifest);
         Ok(match fact {
-            Fact::DeletionHasBegun => dir.is_being_deleted(),
+            Fact::DeletionHasRouteCall => dir.is_being_deleted(),
             Fact::RecordIsDamaged => workspace.record.is_err(),
             Fact::HasUnsavedChanges => {
                 dir.has_unsaved(workspace.record()?, CompareEffort::Exact)?

@@ -38,7 +38,7 @@ impl Trigger {
 /// and facts about the head only after `StoreHasWorkspace`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Fact {
-    DeletionHasBegun,
+    DeletionHasRouteCall,
     RecordIsDamaged,
     /// The upper differs from its checkpoint or, if it has none, from its base.
     HasUnsavedChanges,
@@ -126,7 +126,7 @@ pub(super) fn decide_without_record(is_unwritten: bool, was_never_mounted: bool)
 }
 
 fn may_have_changes<F: Facts>(facts: &mut F) -> Result<bool, F::Error> {
-    Ok(!facts.check(DeletionHasBegun)?
+    Ok(!facts.check(DeletionHasRouteCall)?
         && (facts.check(RecordIsDamaged)? || facts.check(HasUnsavedChanges)?))
 }
 

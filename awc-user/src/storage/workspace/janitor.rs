@@ -56,10 +56,10 @@ impl Workspaces {
             }
             self.settle_checkpoint(workspace, Wait::Brief)?;
         }
-        let upkeep = &workspace.lease.upkeep;
+        let background = &workspace.lease.background;
         let until = |end: Instant| end.saturating_duration_since(Instant::now());
-        let grace_left = || upkeep.lock().grace_ends.map(until);
-        let is_release_due = upkeep.lock().is_release_due();
+        let grace_left = || background.lock().grace_ends.map(until);
+        let is_release_due = background.lock().is_release_due();
         if !is_release_due && grace_left() != Some(Duration::ZERO) {
             return Ok(grace_left());
         }
@@ -67,8 +67,8 @@ impl Workspaces {
             return Ok(Some(RETRY));
         };
         if workspace.unless_deleted(()).is_err() || workspace.intent().is_some() {
-            upkeep.lock().clear_release();
-            upkeep.lock().grace_ends = None;
+            background.lock().clear_release();
+            background.lock().grace_ends = None;
             return Ok(None);
         }
         self.leases.release_if_due(workspace)?;
@@ -82,7 +82,7 @@ impl Workspaces {
                 Err(error @ Error::CheckpointLost(..)) => tracing::warn!(%tenant, "{error}"),
                 Err(error) => return Err(error),
             }
-            upkeep.lock().grace_ends = None;
+            background.lock().grace_ends = None;
         }
         Ok(grace_left())
     }

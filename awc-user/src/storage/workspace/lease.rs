@@ -43,46 +43,46 @@ pub(super) struct LeaseState {
     /// Whether an earlier daemon made the upper, perhaps in another store.
     pub is_inherited: bool,
     pub opened: OnceLock<Arc<Lease>>,
-    pub upkeep: Mutex<Upkeep>,
+    pub background: Mutex<BackgroundWork>,
 }
 
 /// What is still to be done in the background for one workspace.
 #[derive(Default)]
-pub(super) struct Upkeep {
-    duty: Duty,
+pub(super) struct BackgroundWork {
+    task: LeaseTask,
     /// When the janitor may try to delete the upper. An unmount sets it.
     pub grace_ends: Option<Instant>,
 }
 
 #[derive(Default)]
-enum Duty {
+enum LeaseTask {
     #[default]
     None,
-    /// Has the renewing task, its last result, and the warning for the tenant.
+    /// The lease is being renewed. Holds the task, its last result, and the tenant's warning.
     Renew(JoinHandle<()>, LeaseHealth, Option<String>),
     Release,
 }
 
-impl Upkeep {
+impl BackgroundWork {
     pub(super) fn health(&self) -> (Option<LeaseHealth>, Option<String>) {
-        match &self.duty {
-            Duty::Renew(_, health, warning) => (Some(*health), warning.clone()),
+        match &self.task {
+            LeaseTask::Renew(_, health, warning) => (Some(*health), warning.clone()),
             _ => (None, None),
         }
     }
 
     pub(super) fn is_release_due(&self) -> bool {
-        matches!(self.duty, Duty::Release)
+        matches!(self.task, LeaseTask::Release)
     }
 
     pub(super) fn clear_release(&mut self) {
         if self.is_release_due() {
-            self.duty = Duty::None;
+            self.task = LeaseTask::None;
         }
     }
 
-    fn set_duty(&mut self, duty: Duty) {
-        if let Duty::Renew(task, ..) = mem::replace(&mut self.duty, duty) {
+    fn set_duty(&mut self, task: LeaseTask) {
+        if let LeaseTask::Renew(task, ..) = mem::replace(&mut self.task, task) {
             task.abort();
         }
     }
@@ -131,7 +131,7 @@ impl Leases {
         Ok(state.opened.get_or_init(|| Arc::new(lease)).clone())
     }
 
-    /// A crash may have come between writing a new upper's record and pinning its base.
+    /// Pins the base of an upper that was never mounted, in case a crash came before its first pin.
     pub(super) fn pin_base_if_new(&self, workspace: &Workspace) -> Result<(), Error> {
         let lease = self.of(workspace)?;
         if workspace.dir.was_never_mounted() {
@@ -143,27 +143,27 @@ impl Leases {
 
     pub(super) fn start_renewing(self: &Arc<Self>, workspace: &Arc<Workspace>, delay: Duration) {
         let renewing = self.clone().keep_renewing(workspace.clone(), delay);
-        // Locked first, so that the task's first report finds its duty.
-        let mut upkeep = workspace.lease.upkeep.lock();
+        // Locked first, so that the task's first report finds its task.
+        let mut background = workspace.lease.background.lock();
         let task = self.runtimes.main.spawn(renewing);
-        upkeep.set_duty(Duty::Renew(task, LeaseHealth::Held, None));
+        background.set_duty(LeaseTask::Renew(task, LeaseHealth::Held, None));
     }
 
     /// Stops renewing, has the janitor release the lease, and starts the upper's grace period.
     pub(super) fn schedule_release(&self, workspace: &Workspace) {
-        let mut upkeep = workspace.lease.upkeep.lock();
-        upkeep.set_duty(Duty::Release);
-        upkeep.grace_ends = Some(Instant::now() + self.settings.local_grace);
+        let mut background = workspace.lease.background.lock();
+        background.set_duty(LeaseTask::Release);
+        background.grace_ends = Some(Instant::now() + self.settings.local_grace);
         self.wake_janitor.notify_one();
     }
 
     /// The caller must hold the workspace's operation lock. After a failure the release stays due.
     pub(super) fn release_if_due(&self, workspace: &Workspace) -> Result<(), Error> {
-        if workspace.lease.upkeep.lock().is_release_due() && workspace.record.is_ok() {
+        if workspace.lease.background.lock().is_release_due() && workspace.record.is_ok() {
             let lease = self.of(workspace)?;
             self.runtimes.ask(Wait::Brief, lease.release())?;
         }
-        workspace.lease.upkeep.lock().clear_release();
+        workspace.lease.background.lock().clear_release();
         Ok(())
     }
 
@@ -214,7 +214,7 @@ impl Leases {
 /// Records a renewal's result and logs any change, unless the workspace has been unmounted since.
 fn report(workspace: &Workspace, health: LeaseHealth, warning: Option<String>) {
     let (tenant, name) = (&workspace.tenant, &workspace.name);
-    if let Duty::Renew(_, shown, shown_warning) = &mut workspace.lease.upkeep.lock().duty {
+    if let LeaseTask::Renew(_, shown, shown_warning) = &mut workspace.lease.background.lock().task {
         match &warning {
             _ if *shown == health => {}
             Some(warning) => tracing::warn!(%tenant, workspace = %name, ?warning),

@@ -44,7 +44,7 @@ impl Workspaces {
     /// Says why the workspace's lease is doubtful or lost, if it is.
     pub(crate) fn lease_warning(&self, tenant: &TenantId, name: &Name) -> Option<String> {
         let workspace = self.table.find(tenant, name).ok()?;
-        workspace.lease.upkeep.lock().health().1
+        workspace.lease.background.lock().health().1
     }
 
     /// Opens the workspace's current files for reading.
@@ -79,7 +79,7 @@ impl Workspaces {
         };
         let changed = !is_being_deleted && record.is_none_or(may_differ);
         let damage = (workspace.record.as_ref().err()).filter(|_| !is_being_deleted);
-        let (lease, warning) = workspace.lease.upkeep.lock().health();
+        let (lease, warning) = workspace.lease.background.lock().health();
         let text = |path: &PathBuf| path.to_string_lossy().into_owned();
 
         let lifecycle = workspace.lifecycle.lock();

@@ -9,7 +9,7 @@
 //! 1. `Workspace::operation`, for the whole of an operation that changes the workspace.
 //! 2. `Workspace::run_gate`, while a checkpoint freezes the tenant or `awc run` enters.
 //! 3. `LazyCgroups::started`.
-//! 4. At most one of `Workspace::lifecycle`, `LeaseState::upkeep`, `Table`, `Cleanups::pending`,
+//! 4. At most one of `Workspace::lifecycle`, `LeaseState::background`, `Table`, `Cleanups::pending`,
 //!    `Cgroups::leaves` and `Layout::creating`. Of these, only the last is held for disk I/O.
 
 mod cgroups;

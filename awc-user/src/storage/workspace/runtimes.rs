@@ -13,7 +13,7 @@ pub(super) const BRIEF_WAIT: Duration = Duration::from_secs(2);
 pub(super) enum Wait {
     /// Until the store's own retries end.
     Full,
-    /// For [`BRIEF_WAIT`] after each answer. Any call on a lease can safely be abandoned so.
+    /// Until the store has been silent for [`BRIEF_WAIT`]. Any lease call can safely be cut short.
     Brief,
 }
 

@@ -1,4 +1,4 @@
-//! Second names for the changed hard links that are in overlayfs's index alone.
+//! Keeps an interrupted mount from losing edits that exist only in overlayfs's index.
 //!
 //! While mounting, the kernel looks up the original of each entry that has one link. If a kill or
 //! an aborted connection interrupts that, the kernel deletes the entry. A second link prevents it.
@@ -42,7 +42,7 @@ pub(super) fn add(dir: &WorkspaceDir, name: &Name) -> Result<(), Error> {
     }
 }
 
-/// Must be called before anybody can reach the new overlay.
+/// Removes the spare links. Call it before anybody can reach the new overlay.
 pub(super) fn remove(dir: &WorkspaceDir) -> io::Result<()> {
     tree::remove(dir.work()?, c"spare")
 }

@@ -7,7 +7,7 @@ use std::{
 
 use awc_protocol::{
     client::{self, Client, Document, escape},
-    history::{Event, Place},
+    history::{Event, PageEnd},
 };
 use awc_text::{Bytes, Visible};
 use serde::Deserialize;
@@ -39,7 +39,7 @@ struct Page {
     #[serde(alias = "events")]
     records: Vec<Value>,
     #[serde(flatten)]
-    place: Place,
+    place: PageEnd,
 }
 
 pub(super) fn run(client: &Client, args: &EventsArgs, json: bool) -> Result<ExitCode, Error> {
@@ -82,7 +82,7 @@ fn read_pages(
     client: &Client,
     (route, start): (&str, &StartArgs),
     mut take: impl FnMut(Value) -> Result<(), Error>,
-) -> Result<Place, Error> {
+) -> Result<PageEnd, Error> {
     let (mut query, mut missed) = (start.query(), false);
     loop {
         let Page { records, place } = client.get(&format!("{route}{query}"))?.parse()?;
@@ -90,7 +90,7 @@ fn read_pages(
         // A gap is reported only if the user gave a cursor, not for this command's own cursors.
         missed |= place.missed && start.after.is_some();
         if !place.more {
-            return Ok(Place { missed, ..place });
+            return Ok(PageEnd { missed, ..place });
         }
         query = format!("after={}", place.next);
     }

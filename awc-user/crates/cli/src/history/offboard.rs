@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use awc_protocol::{
     client::{Client, escape},
-    offboarding::{Holding, Offboard, Offboarded},
+    offboarding::{Offboard, Offboarded, StoredItems},
 };
 
 use crate::{args::non_empty, error::Error, layout::paragraph, show};
@@ -40,7 +40,7 @@ fn render(report: &Offboarded) -> Vec<String> {
         true => ["Would remove:", "Would keep:"],
         false => ["Removed:", "Kept:"],
     };
-    let line = |holding: &Holding| {
+    let line = |holding: &StoredItems| {
         let (store, count) = (holding.store.replace('_', " "), holding.count);
         paragraph(&format!("  {store:<20} {count:>6}  "), &holding.note)
     };

@@ -4,7 +4,7 @@ use std::{process::ExitCode, time::Duration};
 
 use awc_protocol::{
     client::{self, Client, Document, escape},
-    history::{Operation, Operations, Stage},
+    history::{Operation, OperationState, Operations},
 };
 use awc_text::{Bytes, Visible};
 use serde::Serialize;
@@ -47,24 +47,26 @@ pub(super) fn wait(
         Document(serde_json::json!({ "error": error }).to_string())
     };
     let failure = match (operation.state, operation.payload.spilled) {
-        (Stage::Succeeded, _) => return show(&document, json, result),
-        (Stage::Running, _) => {
+        (OperationState::Succeeded, _) => return show(&document, json, result),
+        (OperationState::Running, _) => {
             let done = Bytes(operation.done_bytes);
             let message = format!("{what} is still running, with {done} done; wait again");
             failure("DEADLINE_EXCEEDED", message)
         }
-        (Stage::Interrupted, _) => failure(
+        (OperationState::Interrupted, _) => failure(
             "ABORTED",
             format!("{what} was interrupted: its client left or awcd stopped; run it again"),
         ),
-        (Stage::Failed, Some(spilled)) => client.get(&format!("/v1/payloads/{}", spilled.id))?,
-        (Stage::Failed, None) if operation.payload.payload.is_null() => failure(
+        (OperationState::Failed, Some(spilled)) => {
+            client.get(&format!("/v1/payloads/{}", spilled.id))?
+        }
+        (OperationState::Failed, None) if operation.payload.payload.is_null() => failure(
             "INTERNAL",
             format!(
                 "{what} failed, and its error was larger than history.max_payload_bytes; see `awc events`"
             ),
         ),
-        (Stage::Failed, None) => Document(operation.payload.payload.to_string()),
+        (OperationState::Failed, None) => Document(operation.payload.payload.to_string()),
     };
     Err(client::Error::from_failure(failure).into())
 }

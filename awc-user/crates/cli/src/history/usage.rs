@@ -4,7 +4,7 @@ use std::{process::ExitCode, time::Duration};
 
 use awc_protocol::{
     client::{self, Client},
-    incidents::{Period, Used},
+    incidents::{Period, TenantPeriod},
 };
 use awc_text::{Bytes, Seconds};
 
@@ -43,8 +43,8 @@ fn render(period: &Period) -> Vec<String> {
     heading.into_iter().chain(totals(&period.tenants)).collect()
 }
 
-pub(super) fn totals(tenants: &[Used]) -> Vec<String> {
-    let row = |used: &Used| {
+pub(super) fn totals(tenants: &[TenantPeriod]) -> Vec<String> {
+    let row = |used: &TenantPeriod| {
         [
             used.name.clone(),
             or_unknown(used.written_bytes.map(Bytes)),
@@ -74,7 +74,7 @@ pub(super) fn totals(tenants: &[Used]) -> Vec<String> {
 fn as_csv(period: &Period) -> Vec<String> {
     let heading = "since,until,tenant,written_bytes,dirtied_bytes,allocated_bytes,read_bytes,\
                    stall_seconds,cache_written_bytes,store_written_bytes";
-    let row = |used: &Used| {
+    let row = |used: &TenantPeriod| {
         csv::row([
             period.since.clone(),
             period.until.clone(),

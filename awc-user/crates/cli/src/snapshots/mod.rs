@@ -13,7 +13,7 @@ pub(super) use self::render::snapshots;
 use awc_protocol::{
     cache::Part,
     client::{Client, escape},
-    snapshots::{CopyTo, Covered},
+    snapshots::{BlockTotals, CopyTo},
 };
 
 use crate::{args::non_empty, error::Error, show};
@@ -145,7 +145,7 @@ pub(super) fn run(command: &Command, client: Client, json: bool) -> Result<ExitC
         } => client,
         _ => client.without_deadline(),
     };
-    let covered = |verb| move |done: &Covered| render::covered(verb, done);
+    let covered = |verb| move |done: &BlockTotals| render::covered(verb, done);
     let post = |route, part: &PartArgs| client.post(route, &Part::from(part));
     match command {
         Command::Import(args) => {

@@ -2,7 +2,7 @@
 
 use awc_protocol::{
     cache::{Cache, TenantCache, Unpinned},
-    snapshots::{Covered, Published, Snapshots},
+    snapshots::{BlockTotals, Published, Snapshots},
     store::RemovedSnapshot,
 };
 use awc_text::{Bytes, Visible};
@@ -34,7 +34,7 @@ pub(super) fn published(new: &Published) -> Vec<String> {
     lines
 }
 
-pub(super) fn covered(verb: &str, done: &Covered) -> Vec<String> {
+pub(super) fn covered(verb: &str, done: &BlockTotals) -> Vec<String> {
     let (blocks, bytes, id) = (done.blocks, Bytes(done.bytes), Visible(&done.snapshot));
     vec![format!("{verb} {blocks} blocks ({bytes}) of {id}.")]
 }

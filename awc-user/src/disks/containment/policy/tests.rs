@@ -1,3 +1,5 @@
+//! Tests of the rules for freezing and thawing.
+
 use std::time::Duration;
 
 use proptest::{prelude::*, test_runner::RngSeed};

@@ -1,3 +1,5 @@
+//! Tests of how a volume's level rises and falls.
+
 use awc_sys::space::Inodes;
 use proptest::{prelude::*, test_runner::RngSeed};
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use awc_protocol::{
-    containment::{Contained, Overview, Room},
+    containment::{Overview, Room, TenantContainment},
     limits::Limits,
     offboarding::{Offboard, Offboarded},
     status::{Compact, Compacted, Status},
@@ -17,7 +17,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::Begun;
+use super::RouteCall;
 use crate::{
     frontends::http::router::Routes,
     service::{self, Changed, Host, Result, containment, offboarding, usage},
@@ -39,25 +39,25 @@ pub(super) fn routes(routes: Routes<Arc<Host>>) -> Routes<Arc<Host>> {
 
 /// The level of every watched volume, and the state of the probes and of the state database.
 #[utoipa::path(get, path = "/v1/status", responses((status = OK, body = Status)))]
-pub(super) async fn status(Begun(host, call): Begun) -> Result<Json<Status>> {
+pub(super) async fn status(RouteCall(host, call): RouteCall) -> Result<Json<Status>> {
     service::status::show(host, call).await.map(Json)
 }
 
 /// What each tenant reads and writes.
 #[utoipa::path(get, path = "/v1/tenants", responses((status = OK, body = Tenants)))]
-async fn tenants(Begun(host, call): Begun) -> Result<Json<Tenants>> {
+async fn tenants(RouteCall(host, call): RouteCall) -> Result<Json<Tenants>> {
     usage::tenants(host, call).await.map(Json)
 }
 
 /// Each block device's traffic and latency.
 #[utoipa::path(get, path = "/v1/devices", responses((status = OK, body = Devices)))]
-async fn devices(Begun(host, call): Begun) -> Result<Json<Devices>> {
+async fn devices(RouteCall(host, call): RouteCall) -> Result<Json<Devices>> {
     usage::devices(host, call).await.map(Json)
 }
 
 /// Each limit: its value, source and use, and how it is enforced.
 #[utoipa::path(get, path = "/v1/limits", responses((status = OK, body = Limits)))]
-async fn limits(Begun(host, call): Begun) -> Result<Json<Limits>> {
+async fn limits(RouteCall(host, call): RouteCall) -> Result<Json<Limits>> {
     service::limits::list(host, call).await.map(Json)
 }
 
@@ -66,13 +66,16 @@ async fn limits(Begun(host, call): Begun) -> Result<Json<Limits>> {
     post, path = "/v1/state/compact", request_body = Option<Compact>,
     responses((status = OK, body = Compacted)),
 )]
-async fn compact(Begun(host, call): Begun, body: Option<Json<Compact>>) -> Changed<Compacted> {
+async fn compact(
+    RouteCall(host, call): RouteCall,
+    body: Option<Json<Compact>>,
+) -> Changed<Compacted> {
     service::status::compact(host, call, body.unwrap_or_default().0).await
 }
 
 /// Each tenant's use of its limits and, if it is frozen, the reason.
 #[utoipa::path(get, path = "/v1/containment", responses((status = OK, body = Overview)))]
-async fn show_containment(Begun(host, call): Begun) -> Result<Json<Overview>> {
+async fn show_containment(RouteCall(host, call): RouteCall) -> Result<Json<Overview>> {
     containment::show(host, call).await.map(Json)
 }
 
@@ -91,7 +94,7 @@ struct Allocation {
     get, path = "/v1/containment/room", params(Allocation), responses((status = OK, body = Room)),
 )]
 async fn ask_for_room(
-    Begun(host, call): Begun,
+    RouteCall(host, call): RouteCall,
     Query(asked): Query<Allocation>,
 ) -> Result<Json<Room>> {
     let room = containment::ask_for_room(host, call, asked.bytes, asked.device);
@@ -101,18 +104,24 @@ async fn ask_for_room(
 /// Freeze a tenant until it is thawed by hand.
 #[utoipa::path(
     post, path = "/v1/tenants/{tenant}/freeze", params(("tenant" = String, Path)),
-    responses((status = OK, body = Contained)),
+    responses((status = OK, body = TenantContainment)),
 )]
-async fn freeze(Begun(host, call): Begun, Path(name): Path<String>) -> Changed<Contained> {
+async fn freeze(
+    RouteCall(host, call): RouteCall,
+    Path(name): Path<String>,
+) -> Changed<TenantContainment> {
     containment::set_frozen(host, call, name, true).await
 }
 
 /// Thaw a tenant, whatever froze it.
 #[utoipa::path(
     post, path = "/v1/tenants/{tenant}/thaw", params(("tenant" = String, Path)),
-    responses((status = OK, body = Contained)),
+    responses((status = OK, body = TenantContainment)),
 )]
-async fn thaw(Begun(host, call): Begun, Path(name): Path<String>) -> Changed<Contained> {
+async fn thaw(
+    RouteCall(host, call): RouteCall,
+    Path(name): Path<String>,
+) -> Changed<TenantContainment> {
     containment::set_frozen(host, call, name, false).await
 }
 
@@ -122,7 +131,7 @@ async fn thaw(Begun(host, call): Begun, Path(name): Path<String>) -> Changed<Con
     request_body = Option<Offboard>, responses((status = OK, body = Offboarded)),
 )]
 async fn offboard(
-    Begun(host, call): Begun,
+    RouteCall(host, call): RouteCall,
     Path(name): Path<String>,
     body: Option<Json<Offboard>>,
 ) -> Changed<Offboarded> {

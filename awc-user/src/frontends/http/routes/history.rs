@@ -19,7 +19,7 @@ use serde_json::json;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::Begun;
+use super::RouteCall;
 use crate::{
     frontends::http::{answer::JSON, router::Routes},
     service::{
@@ -53,7 +53,7 @@ struct Filter {
     get, path = "/v1/events", params(Start, Filter), responses((status = OK, body = Events)),
 )]
 async fn events(
-    Begun(host, call): Begun,
+    RouteCall(host, call): RouteCall,
     Query(start): Query<Start>,
     Query(filter): Query<Filter>,
 ) -> Result<Json<Events>> {
@@ -67,7 +67,7 @@ async fn events(
     responses((status = OK, content_type = "application/jsonl", body = Events)),
 )]
 async fn follow(
-    Begun(host, call): Begun,
+    RouteCall(host, call): RouteCall,
     Query(start): Query<Start>,
     Query(filter): Query<Filter>,
 ) -> Result<Response> {
@@ -82,7 +82,7 @@ async fn follow(
 #[utoipa::path(
     post, path = "/v1/notes", request_body = Notes, responses((status = OK, body = Noted)),
 )]
-async fn note(Begun(host, call): Begun, Json(notes): Json<Notes>) -> Changed<Noted> {
+async fn note(RouteCall(host, call): RouteCall, Json(notes): Json<Notes>) -> Changed<Noted> {
     events::note(host, call, notes).await
 }
 
@@ -93,7 +93,7 @@ async fn note(Begun(host, call): Begun, Json(notes): Json<Notes>) -> Changed<Not
     responses((status = OK, body = Object)),
 )]
 async fn payload(
-    Begun(host, call): Begun,
+    RouteCall(host, call): RouteCall,
     Path((tenant, name)): Path<(String, String)>,
 ) -> Result<Response> {
     let json = events::payload(host, call, tenant, name).await?;
@@ -102,7 +102,7 @@ async fn payload(
 
 /// The operations under way, oldest first.
 #[utoipa::path(get, path = "/v1/operations", responses((status = OK, body = Operations)))]
-async fn list_operations(Begun(host, call): Begun) -> Result<Json<Operations>> {
+async fn list_operations(RouteCall(host, call): RouteCall) -> Result<Json<Operations>> {
     operations::list(host, call).await.map(Json)
 }
 
@@ -119,7 +119,7 @@ struct Wait {
     responses((status = OK, body = Operation)),
 )]
 async fn wait(
-    Begun(host, call): Begun,
+    RouteCall(host, call): RouteCall,
     Path(id): Path<String>,
     Query(wait): Query<Wait>,
 ) -> Result<Json<Operation>> {
@@ -139,7 +139,7 @@ struct Since {
     get, path = "/v1/explain", params(Since), responses((status = OK, body = Explanation)),
 )]
 async fn explain(
-    Begun(host, call): Begun,
+    RouteCall(host, call): RouteCall,
     Query(since): Query<Since>,
 ) -> Result<Json<Explanation>> {
     let explanation = explain::explain(host, call, since.since_seconds);
@@ -148,13 +148,19 @@ async fn explain(
 
 /// Each tenant's usage over a period, across restarts.
 #[utoipa::path(get, path = "/v1/usage", params(Since), responses((status = OK, body = Period)))]
-async fn usage(Begun(host, call): Begun, Query(since): Query<Since>) -> Result<Json<Period>> {
+async fn usage(
+    RouteCall(host, call): RouteCall,
+    Query(since): Query<Since>,
+) -> Result<Json<Period>> {
     let usage = explain::usage(host, call, since.since_seconds);
     usage.await.map(Json)
 }
 
 /// A page of the audit trail.
 #[utoipa::path(get, path = "/v1/audit", params(Start), responses((status = OK, body = Audit)))]
-async fn audit(Begun(host, call): Begun, Query(start): Query<Start>) -> Result<Json<Audit>> {
+async fn audit(
+    RouteCall(host, call): RouteCall,
+    Query(start): Query<Start>,
+) -> Result<Json<Audit>> {
     audit::page(host, call, start).await.map(Json)
 }

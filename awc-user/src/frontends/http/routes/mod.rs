@@ -19,9 +19,9 @@ use crate::service::{Call, Code, Error, Host, Result, rules};
 static DOCUMENT: OnceLock<OpenApi> = OnceLock::new();
 
 /// The first argument of every route: the daemon, and the call that the gate has begun.
-pub(super) struct Begun(Arc<Host>, Call);
+pub(super) struct RouteCall(Arc<Host>, Call);
 
-impl FromRequestParts<Arc<Host>> for Begun {
+impl FromRequestParts<Arc<Host>> for RouteCall {
     type Rejection = Error;
 
     async fn from_request_parts(head: &mut Parts, host: &Arc<Host>) -> Result<Self> {
@@ -53,7 +53,7 @@ pub(super) fn no_socket() -> Error {
 
 /// This document.
 #[utoipa::path(get, path = "/v1/openapi.json", responses((status = OK, body = Object)))]
-async fn openapi(Begun(_, call): Begun) -> Result<Json<Option<&'static OpenApi>>> {
+async fn openapi(RouteCall(_, call): RouteCall) -> Result<Json<Option<&'static OpenApi>>> {
     let document = async |_| Ok(Json(DOCUMENT.get()));
     call.read(rules::DESCRIBE_API, document).await
 }

@@ -4,7 +4,7 @@ use std::{io, sync::Arc};
 
 use awc_protocol::{
     cache::{Cache, Part, Unpinned},
-    snapshots::{CopyTo, Covered, ImportOptions, Published, Snapshots},
+    snapshots::{BlockTotals, CopyTo, ImportOptions, Published, Snapshots},
     store::{Collect, Collected, RemovedSnapshot, StoreChecks},
 };
 use axum::{
@@ -17,7 +17,7 @@ use axum::{
 use futures_util::TryStreamExt;
 use utoipa_axum::routes;
 
-use super::Begun;
+use super::RouteCall;
 use crate::{
     frontends::http::{
         answer::{TAR, streamed},
@@ -44,7 +44,7 @@ pub(super) fn routes(routes: Routes<Arc<Host>>) -> Routes<Arc<Host>> {
 
 /// The tenant's snapshots.
 #[utoipa::path(get, path = "/v1/snapshots", responses((status = OK, body = Snapshots)))]
-async fn snapshots(Begun(host, call): Begun) -> Result<Json<Snapshots>> {
+async fn snapshots(RouteCall(host, call): RouteCall) -> Result<Json<Snapshots>> {
     snapshots::list(host, call).await.map(Json)
 }
 
@@ -55,7 +55,7 @@ async fn snapshots(Begun(host, call): Begun) -> Result<Json<Snapshots>> {
     request_body(content_type = "application/x-tar"), responses((status = OK, body = Published)),
 )]
 async fn import(
-    Begun(host, call): Begun,
+    RouteCall(host, call): RouteCall,
     Path(name): Path<String>,
     Query(options): Query<ImportOptions>,
     body: Body,
@@ -73,7 +73,7 @@ async fn import(
     responses((status = OK, content_type = "application/x-tar")),
 )]
 async fn export(
-    Begun(host, call): Begun,
+    RouteCall(host, call): RouteCall,
     Path(name): Path<String>,
     headers: HeaderMap,
 ) -> Result<Response> {
@@ -85,9 +85,12 @@ async fn export(
 #[utoipa::path(
     get, path = "/v1/snapshots/{snapshot}/verify",
     params(("snapshot" = String, Path, description = "A name or an id.")),
-    responses((status = OK, body = Covered)),
+    responses((status = OK, body = BlockTotals)),
 )]
-async fn verify(Begun(host, call): Begun, Path(name): Path<String>) -> Result<Json<Covered>> {
+async fn verify(
+    RouteCall(host, call): RouteCall,
+    Path(name): Path<String>,
+) -> Result<Json<BlockTotals>> {
     snapshots::verify(host, call, name).await.map(Json)
 }
 
@@ -98,7 +101,7 @@ async fn verify(Begun(host, call): Begun, Path(name): Path<String>) -> Result<Js
     responses((status = OK, body = Published)),
 )]
 async fn copy(
-    Begun(host, call): Begun,
+    RouteCall(host, call): RouteCall,
     Path(name): Path<String>,
     Json(to): Json<CopyTo>,
 ) -> Changed<Published> {
@@ -112,7 +115,7 @@ async fn copy(
     responses((status = OK, body = RemovedSnapshot)),
 )]
 async fn remove_snapshot(
-    Begun(host, call): Begun,
+    RouteCall(host, call): RouteCall,
     Path(name): Path<String>,
 ) -> Changed<RemovedSnapshot> {
     snapshots::remove(host, call, name).await
@@ -123,36 +126,39 @@ async fn remove_snapshot(
     post, path = "/v1/gc", request_body = Option<Collect>,
     responses((status = OK, body = Collected)),
 )]
-async fn gc(Begun(host, call): Begun, body: Option<Json<Collect>>) -> Changed<Collected> {
+async fn gc(RouteCall(host, call): RouteCall, body: Option<Json<Collect>>) -> Changed<Collected> {
     store::gc(host, call, body.unwrap_or_default().0).await
 }
 
 /// Try each kind of request that the daemon makes of its store, on one small object.
 #[utoipa::path(post, path = "/v1/store/check", responses((status = OK, body = StoreChecks)))]
-async fn check_store(Begun(host, call): Begun) -> Changed<StoreChecks> {
+async fn check_store(RouteCall(host, call): RouteCall) -> Changed<StoreChecks> {
     store::check(host, call).await
 }
 
 /// What the cache holds for each tenant.
 #[utoipa::path(get, path = "/v1/cache", responses((status = OK, body = Cache)))]
-async fn cache(Begun(host, call): Begun) -> Result<Json<Cache>> {
+async fn cache(RouteCall(host, call): RouteCall) -> Result<Json<Cache>> {
     cache::show(host, call).await.map(Json)
 }
 
 /// Bring a snapshot into the cache.
 #[utoipa::path(
     post, path = "/v1/cache/prefetch", request_body = Part,
-    responses((status = OK, body = Covered)),
+    responses((status = OK, body = BlockTotals)),
 )]
-async fn prefetch(Begun(host, call): Begun, Json(part): Json<Part>) -> Changed<Covered> {
+async fn prefetch(
+    RouteCall(host, call): RouteCall,
+    Json(part): Json<Part>,
+) -> Changed<BlockTotals> {
     cache::prefetch(host, call, part).await
 }
 
 /// Bring a snapshot into the cache, and keep it there.
 #[utoipa::path(
-    post, path = "/v1/cache/pin", request_body = Part, responses((status = OK, body = Covered)),
+    post, path = "/v1/cache/pin", request_body = Part, responses((status = OK, body = BlockTotals)),
 )]
-async fn pin(Begun(host, call): Begun, Json(part): Json<Part>) -> Changed<Covered> {
+async fn pin(RouteCall(host, call): RouteCall, Json(part): Json<Part>) -> Changed<BlockTotals> {
     cache::pin(host, call, part).await
 }
 
@@ -160,6 +166,6 @@ async fn pin(Begun(host, call): Begun, Json(part): Json<Part>) -> Changed<Covere
 #[utoipa::path(
     post, path = "/v1/cache/unpin", request_body = Part, responses((status = OK, body = Unpinned)),
 )]
-async fn unpin(Begun(host, call): Begun, Json(part): Json<Part>) -> Changed<Unpinned> {
+async fn unpin(RouteCall(host, call): RouteCall, Json(part): Json<Part>) -> Changed<Unpinned> {
     cache::unpin(host, call, part).await
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use awc_protocol::{
-    checkpoints::{Attach, Attached, Changes, Lineage, Receipt, Save},
+    checkpoints::{Attach, Attached, Changes, CheckpointOptions, Lineage, Receipt},
     leases::{Lease, Leases},
     snapshots::ExportOptions,
     workspaces::{Entered, Listing, Mount, Remove, Removed, Summary},
@@ -19,13 +19,13 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::Begun;
+use super::RouteCall;
 use crate::{
     frontends::http::{
         answer::{JSON, TAR, streamed},
         router::Routes,
     },
-    service::{Changed, Host, Result, checkpoints, leases, transfers, trees, workspaces},
+    service::{Changed, Host, Result, checkpoints, diff_and_log, leases, transfers, workspaces},
 };
 
 pub(super) fn routes(routes: Routes<Arc<Host>>) -> Routes<Arc<Host>> {
@@ -47,7 +47,7 @@ pub(super) fn routes(routes: Routes<Arc<Host>>) -> Routes<Arc<Host>> {
 
 /// The workspaces on this host.
 #[utoipa::path(get, path = "/v1/workspaces", responses((status = OK, body = Listing)))]
-async fn list_workspaces(Begun(host, call): Begun) -> Result<Json<Listing>> {
+async fn list_workspaces(RouteCall(host, call): RouteCall) -> Result<Json<Listing>> {
     workspaces::list(host, call).await.map(Json)
 }
 
@@ -57,7 +57,7 @@ async fn list_workspaces(Begun(host, call): Begun) -> Result<Json<Listing>> {
     request_body = Option<Mount>, responses((status = OK, body = Summary)),
 )]
 async fn mount(
-    Begun(host, call): Begun,
+    RouteCall(host, call): RouteCall,
     Path(name): Path<String>,
     Extension(process): Extension<Peer>,
     body: Option<Json<Mount>>,
@@ -71,7 +71,7 @@ async fn mount(
     responses((status = OK, body = Entered)),
 )]
 async fn enter(
-    Begun(host, call): Begun,
+    RouteCall(host, call): RouteCall,
     Path(name): Path<String>,
     Extension(process): Extension<Peer>,
 ) -> Changed<Entered> {
@@ -83,7 +83,7 @@ async fn enter(
     post, path = "/v1/workspaces/{name}/unmount", params(("name" = String, Path)),
     responses((status = OK, body = Summary)),
 )]
-async fn unmount(Begun(host, call): Begun, Path(name): Path<String>) -> Changed<Summary> {
+async fn unmount(RouteCall(host, call): RouteCall, Path(name): Path<String>) -> Changed<Summary> {
     workspaces::unmount(host, call, name).await
 }
 
@@ -93,7 +93,7 @@ async fn unmount(Begun(host, call): Begun, Path(name): Path<String>) -> Changed<
     request_body = Option<Remove>, responses((status = OK, body = Removed)),
 )]
 async fn remove(
-    Begun(host, call): Begun,
+    RouteCall(host, call): RouteCall,
     Path(name): Path<String>,
     body: Option<Json<Remove>>,
 ) -> Changed<Removed> {
@@ -103,12 +103,12 @@ async fn remove(
 /// Publish a workspace's state as a snapshot. The workspace stays mounted.
 #[utoipa::path(
     post, path = "/v1/workspaces/{name}/checkpoint", params(("name" = String, Path)),
-    request_body = Option<Save>, responses((status = OK, body = Receipt)),
+    request_body = Option<CheckpointOptions>, responses((status = OK, body = Receipt)),
 )]
 async fn checkpoint(
-    Begun(host, call): Begun,
+    RouteCall(host, call): RouteCall,
     Path(name): Path<String>,
-    body: Option<Json<Save>>,
+    body: Option<Json<CheckpointOptions>>,
 ) -> Changed<Receipt> {
     checkpoints::checkpoint(host, call, name, body.unwrap_or_default().0).await
 }
@@ -119,7 +119,7 @@ async fn checkpoint(
     request_body = Attach, responses((status = OK, body = Attached)),
 )]
 async fn attach(
-    Begun(host, call): Begun,
+    RouteCall(host, call): RouteCall,
     Path(name): Path<String>,
     Json(body): Json<Attach>,
 ) -> Changed<Attached> {
@@ -133,7 +133,7 @@ async fn attach(
     responses((status = OK, content_type = "application/x-tar")),
 )]
 async fn export_workspace(
-    Begun(host, call): Begun,
+    RouteCall(host, call): RouteCall,
     Path(name): Path<String>,
     Query(options): Query<ExportOptions>,
     headers: HeaderMap,
@@ -144,7 +144,7 @@ async fn export_workspace(
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Compared {
+struct DiffQuery {
     /// A snapshot. The default is a workspace's last checkpoint, or a snapshot's parent.
     from: Option<String>,
     /// A workspace on this host, or a snapshot.
@@ -152,13 +152,13 @@ struct Compared {
 }
 
 /// The paths at which two trees differ. The answer is streamed, and fails as an export does.
-#[utoipa::path(get, path = "/v1/diff", params(Compared), responses((status = OK, body = Changes)))]
+#[utoipa::path(get, path = "/v1/diff", params(DiffQuery), responses((status = OK, body = Changes)))]
 async fn diff(
-    Begun(host, call): Begun,
-    Query(trees): Query<Compared>,
+    RouteCall(host, call): RouteCall,
+    Query(trees): Query<DiffQuery>,
     headers: HeaderMap,
 ) -> Result<Response> {
-    let changes = trees::diff(host, call, trees.from, trees.to).await?;
+    let changes = diff_and_log::diff(host, call, trees.from, trees.to).await?;
     Ok(streamed(changes, JSON, &headers))
 }
 
@@ -171,13 +171,16 @@ struct LogStart {
 
 /// A workspace's head or a snapshot, and its ancestors.
 #[utoipa::path(get, path = "/v1/log", params(LogStart), responses((status = OK, body = Lineage)))]
-async fn log(Begun(host, call): Begun, Query(start): Query<LogStart>) -> Result<Json<Lineage>> {
-    trees::log(host, call, start.of).await.map(Json)
+async fn log(
+    RouteCall(host, call): RouteCall,
+    Query(start): Query<LogStart>,
+) -> Result<Json<Lineage>> {
+    diff_and_log::log(host, call, start.of).await.map(Json)
 }
 
 /// The leases of the tenant's workspaces, on every host.
 #[utoipa::path(get, path = "/v1/leases", responses((status = OK, body = Leases)))]
-async fn list_leases(Begun(host, call): Begun) -> Result<Json<Leases>> {
+async fn list_leases(RouteCall(host, call): RouteCall) -> Result<Json<Leases>> {
     leases::list(host, call).await.map(Json)
 }
 
@@ -186,7 +189,10 @@ async fn list_leases(Begun(host, call): Begun) -> Result<Json<Leases>> {
     get, path = "/v1/leases/{workspace}", params(("workspace" = String, Path)),
     responses((status = OK, body = Lease)),
 )]
-async fn show_lease(Begun(host, call): Begun, Path(name): Path<String>) -> Result<Json<Lease>> {
+async fn show_lease(
+    RouteCall(host, call): RouteCall,
+    Path(name): Path<String>,
+) -> Result<Json<Lease>> {
     leases::show(host, call, name).await.map(Json)
 }
 
@@ -195,6 +201,9 @@ async fn show_lease(Begun(host, call): Begun, Path(name): Path<String>) -> Resul
     post, path = "/v1/leases/{workspace}/revoke", params(("workspace" = String, Path)),
     responses((status = OK, body = Lease)),
 )]
-async fn revoke_lease(Begun(host, call): Begun, Path(name): Path<String>) -> Changed<Lease> {
+async fn revoke_lease(
+    RouteCall(host, call): RouteCall,
+    Path(name): Path<String>,
+) -> Changed<Lease> {
     leases::revoke(host, call, name).await
 }

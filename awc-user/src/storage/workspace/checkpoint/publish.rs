@@ -76,7 +76,9 @@ impl Job<'_> {
         let (workspaces, record, request) = (self.workspaces, self.record, self.request);
         let (tenant, dir) = (&self.workspace.tenant, &self.workspace.dir);
         let (repository, runtimes) = (&workspaces.repository, &workspaces.runtimes);
-        let last = dir.last_checkpoint(record)?.map(CheckpointFile::for_proof);
+        let last = dir
+            .last_checkpoint(record)?
+            .map(CheckpointFile::distrust_earlier_stamps);
         let parent = (last.as_ref()).map_or(record.snapshot(), |last| last.header.snapshot());
         let is_reusable = last.is_some() && runtimes.block_on(self.lease.is_kept(parent))?;
         let last = last.filter(|_| is_reusable);

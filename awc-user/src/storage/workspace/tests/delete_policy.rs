@@ -1,3 +1,5 @@
+//! Tests of when an upper may be deleted.
+
 use self::Query::{Check, Require};
 use crate::storage::workspace::delete_policy::{
     DeleteScope,
@@ -75,7 +77,7 @@ fn run(trigger: Trigger, answer: impl FnMut(Query, &Trace) -> Option<bool>) -> (
 /// The answers for an upper that equals its checkpoint, which is the head and is all in the store.
 fn saved(query: Query) -> Option<bool> {
     let is_false = [
-        DeletionHasBegun,
+        DeletionHasRouteCall,
         RecordIsDamaged,
         HasUnsavedChanges,
         HeadIsBase,
@@ -108,7 +110,7 @@ fn met(requirement: Requirement) -> (Query, Option<bool>) {
 
 fn needs_store(query: Query) -> bool {
     let local = [
-        DeletionHasBegun,
+        DeletionHasRouteCall,
         RecordIsDamaged,
         HasUnsavedChanges,
         DiffersFromBase,
@@ -141,7 +143,7 @@ fn for_each_path(check: impl Fn(Trigger, Outcome, &Trace)) {
 #[test]
 fn a_saved_upper_is_deleted_after_these_checks_in_this_order() {
     let unchanged = [
-        no(DeletionHasBegun),
+        no(DeletionHasRouteCall),
         no(RecordIsDamaged),
         no(HasUnsavedChanges),
     ];
@@ -277,7 +279,7 @@ fn a_resume_keeps_the_upper_while_another_host_holds_the_lease() {
 
 #[test]
 fn an_interrupted_deletion_is_finished_without_discard_or_the_store() {
-    let (outcome, trace) = saved_except(RM, &[yes(DeletionHasBegun), yes(RecordIsDamaged)]);
+    let (outcome, trace) = saved_except(RM, &[yes(DeletionHasRouteCall), yes(RecordIsDamaged)]);
     assert_eq!(outcome, Outcome::Deleted);
     assert!(!trace.iter().any(|(query, _)| needs_store(*query)));
 }
@@ -309,7 +311,7 @@ fn on_every_path_a_deletion_loses_nothing_unless_discard_was_given() {
         let unmount = trace.iter().position(|step| *step == met(NoOverlay));
         let (before, after) = trace.split_at(unmount.unwrap());
         let is_unchanged = |steps: &[_]| {
-            steps.contains(&no(HasUnsavedChanges)) || steps.contains(&yes(DeletionHasBegun))
+            steps.contains(&no(HasUnsavedChanges)) || steps.contains(&yes(DeletionHasRouteCall))
         };
         assert_eq!(outcome == Outcome::Deleted, is_unchanged(after));
         if trigger == DISCARD {

@@ -1,3 +1,5 @@
+//! Tests of a workspace's states and transitions.
+
 use std::rc::Rc;
 
 use crate::storage::workspace::{

@@ -1,8 +1,8 @@
-//! Which uid each tenant that is named after a user belongs to. The first uid to call under a name
+//! Ties each tenant that is named after a user to one uid. The first uid to call under a name
 //! keeps it, so a later user with the same name does not get the earlier user's data.
 //!
 //! A record is a symlink, `users/<tenant>`, whose target is the uid. A symlink appears whole or not
-//! at all, and needs no data block. A record that cannot be written holds in memory, and is tried
+//! at all, and needs no data block. A record that cannot be written is kept in memory, and is tried
 //! again until it can.
 
 use std::{
@@ -26,7 +26,7 @@ use crate::tenant::TenantId;
 const DISK_WAIT: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_secs(1);
 
-pub(crate) struct Members {
+pub(crate) struct TenantUids {
     directory: PathBuf,
     /// Set once the records have been read. The lock is never held across I/O.
     owners: SetOnce<Mutex<HashMap<TenantId, Owner>>>,
@@ -43,7 +43,7 @@ struct Owner {
     is_saved: bool,
 }
 
-impl Members {
+impl TenantUids {
     /// Returns at once. The records are read on a thread of their own.
     pub(crate) fn start(state_dir: &Path) -> io::Result<Arc<Self>> {
         let members = Arc::new(Self {

@@ -1,4 +1,4 @@
-//! Diff and log. Where a name may mean a workspace or a snapshot, the workspace is taken.
+//! `awc diff` and `awc log`. A name that may mean a workspace or a snapshot means the workspace.
 
 use std::{
     io::{self, Write},

@@ -15,7 +15,7 @@ pub(crate) fn tenants(host: &Host) -> Vec<TenantUsage> {
     (host.observer.as_ref()).map_or_else(Vec::new, |observer| observer.tenants_in_this_run())
 }
 
-/// The tenants that the daemon has written anything for.
+/// The bytes that the daemon has written to the cache and the store for each tenant.
 pub(super) fn on_behalf(host: &Host) -> BTreeMap<String, OnBehalf> {
     let (status, mut all) = (host.repository.status(), BTreeMap::<_, OnBehalf>::new());
     for own in status.cache.tenants {

@@ -13,11 +13,11 @@ use std::{
 use awc_text::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{HOST, Kind, Record, Recorder, millis, now};
-use crate::disks::{
+use super::{
     observe::{TenantUsage, bytes_added},
     pressure::{Level, Report, Transition, VolumeReport},
 };
+use crate::history::{HOST, Kind, Record, Recorder, millis, now};
 
 /// The time between samples outside an incident, and the longest time during one.
 const IDLE_INTERVAL: Duration = Duration::from_mins(1);
