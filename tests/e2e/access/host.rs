@@ -104,6 +104,8 @@ fn on_a_full_volume_a_new_user_is_served_and_recorded_later() {
         .start(&sandbox);
     let record = daemon.state_dir().join("users/sam");
     crate::admission::wait_for_database(&daemon, "ready");
+    // Opening the history takes and frees space, so it must be over before the volume is filled.
+    daemon.awc(&["note", "started"]);
     eventually("the volume is full", || volume.fill_to(0) == 0);
     passwd.give_the_name_sam_to(ALICE);
     ask(&daemon, ALICE, "status").unwrap();

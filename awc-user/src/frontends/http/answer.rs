@@ -4,7 +4,7 @@ use std::io;
 
 use awc_protocol::{ERROR_TRAILER, WARNING_TRAILER};
 use axum::{
-    Extension, Json,
+    Json,
     body::Body,
     http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, header},
     response::{IntoResponse, Response},
@@ -40,9 +40,7 @@ impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let retry_after = self.problem().retry_after_seconds;
         let retry_after = retry_after.map(|wait| [(header::RETRY_AFTER, HeaderValue::from(wait))]);
-        let document = Json(self.failure.clone());
-        // The gate reads the extension, to audit a request that never reached the service.
-        (status(self.code), retry_after, Extension(self), document).into_response()
+        (status(self.code), retry_after, Json(self.failure)).into_response()
     }
 }
 
@@ -100,19 +98,21 @@ pub(super) fn raw(error: &Error) -> String {
     )
 }
 
-/// Axum's extractors reject a request in plain text. This turns such a response into an [`Error`].
-pub(super) async fn as_json(response: Response) -> Response {
-    let status = response.status();
-    if status.as_u16() < 400 || response.extensions().get::<Error>().is_some() {
-        return response;
+/// Fails if the route could not decode its request. Axum's extractors say so in plain text.
+pub(super) async fn decoded(response: Response) -> Result<Response, Error> {
+    let (status, kind) = (
+        response.status(),
+        response.headers().get(header::CONTENT_TYPE),
+    );
+    if status.as_u16() < 400 || kind.is_some_and(|kind| kind == JSON) {
+        return Ok(response);
     }
     let text = axum::body::to_bytes(response.into_body(), usize::MAX).await;
     let text = String::from_utf8_lossy(text.as_deref().unwrap_or_default());
-    match status.is_client_error() {
+    Err(match status.is_client_error() {
         true => Error::invalid(format!("{text}; /v1/openapi.json describes the request")),
         false => Error::internal(text),
-    }
-    .into_response()
+    })
 }
 
 pub(super) async fn no_route(uri: Uri) -> Error {

@@ -34,14 +34,21 @@ pub(super) async fn pass(
 ) -> Result<Response> {
     let origin = format!("{} {}", request.method(), request.uri().path());
     let mut call = admission.begin(rules, caller_of(&request)?.clone(), &origin)?;
+    let tenant = in_path.ok().and_then(|path| path.0.tenant);
     let response = match prepare(&admission, rules, &mut call, request).await {
-        Ok(request) => answer::as_json(next.run(request).await).await,
-        Err(error) => error.into_response(),
+        Ok(request) => match answer::decoded(next.run(request).await).await {
+            Ok(response) => response,
+            Err(error) => call
+                .clone()
+                .reject(rules, tenant, error)
+                .await
+                .into_response(),
+        },
+        Err(error) => {
+            call.audit_failure(rules, tenant.as_deref(), &error);
+            error.into_response()
+        }
     };
-    if let Some(error) = response.extensions().get() {
-        let tenant = in_path.ok().and_then(|path| path.0.tenant);
-        call.audit_failure(rules, tenant.as_deref(), error);
-    }
     let operation = call.operation_id().map(|id| [("awc-operation", id)]);
     let response = (operation, response).into_response();
     Ok(response.map(|body| body::holding(body, call)))

@@ -2,10 +2,7 @@
 //! its rules say so. Of a call's arguments only flags and a few names are kept, so that no secret can
 //! reach the audit trail.
 
-use std::{
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-    time::Duration,
-};
+use std::time::Duration;
 
 use awc_protocol::OPERATOR;
 use serde::Serialize;
@@ -71,12 +68,11 @@ impl Subject {
     }
 }
 
-/// Writes at most one audit record for a call.
+/// Writes the audit record of one call.
 pub(super) struct Auditor {
     recorder: Recorder,
     caller: Caller,
     origin: String,
-    is_audited: AtomicBool,
 }
 
 impl Auditor {
@@ -85,7 +81,6 @@ impl Auditor {
             recorder,
             caller,
             origin: clip(origin).into(),
-            is_audited: AtomicBool::new(false),
         }
     }
 
@@ -135,9 +130,6 @@ impl Auditor {
         result: Result<&Map<String, Value>, &Error>,
         operation: Option<&Operation>,
     ) {
-        if self.is_audited.swap(true, Relaxed) {
-            return;
-        }
         let tenant = self.caller.tenant(tenant).ok();
         let tenant = tenant.as_ref().map_or(OPERATOR, TenantId::as_str);
         let mut facts = facts(&self.caller.principal(), result.err());

@@ -118,8 +118,23 @@ impl Call {
         }
     }
 
-    /// Audits a failure, unless the call has its audit record already. A front end calls this when
-    /// it cannot decode a request. `tenant` is the one that the request is about, if it names one.
+    /// Runs the operation with `error` in place of its work, for a request whose arguments cannot be
+    /// decoded. `tenant` is the one that the request is about, if it names one.
+    pub(crate) async fn reject(
+        self,
+        rules: &'static Rules,
+        tenant: Option<String>,
+        error: Error,
+    ) -> Changed<()> {
+        let mut subject = Subject::default();
+        subject.tenant = tenant;
+        match rules.is_change() {
+            true => self.change(rules, subject, async |_| Err(error)).await,
+            false => self.read(rules, async |_| Err(error)).await,
+        }
+    }
+
+    /// Audits a failure. A front end calls this when it gives up before the operation is called.
     pub(crate) fn audit_failure(&self, rules: &Rules, tenant: Option<&str>, error: &Error) {
         let tenant = tenant.or(self.acting_for.as_deref());
         self.auditor.failure(rules, tenant, error, None);
