@@ -178,6 +178,7 @@ impl Call {
         let detaches = self.detach && !rules.streams_input;
         let operation = self.ticket.tracked();
         let started = operation.filter(|_| detaches).map(Operation::index_record);
+        let waiter = self.clone();
         let task = tokio::spawn(async move {
             let outcome = match turn {
                 Some(turn) => turn.once(work(context)).await,
@@ -195,7 +196,11 @@ impl Call {
         });
         match started {
             Some(record) => Ok(Outcome::Started(record.into())),
-            None => task.await.map_err(Error::internal)?,
+            None => task.await.unwrap_or_else(|panic| {
+                let error = Error::internal(panic);
+                waiter.audit_failure(rules, None, &error);
+                Err(error)
+            }),
         }
     }
 
