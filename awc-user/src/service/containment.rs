@@ -26,7 +26,7 @@ const FRESH_FIGURES: Duration = Duration::from_secs(10);
 pub(crate) async fn show(host: Arc<Host>, call: Call) -> Result<Overview> {
     call.read(rules::SHOW_CONTAINMENT, async |context| {
         let report = host.containment.recovered().await;
-        Ok(overview(&*report, &context.scope))
+        Ok(overview(&report, &context.scope))
     })
     .await
 }

@@ -143,7 +143,7 @@ impl VolumeLock {
         let mut options = File::options();
         options.read(true).custom_flags(flags).mode(0o660);
         let lease = options.open(&self.path)?;
-        let gate = options.open(&self.path.with_extension("gate"))?;
+        let gate = options.open(self.path.with_extension("gate"))?;
         Ok(LockFiles {
             id: fstat(&lease)?.into(),
             pass_expires: Instant::now(),

@@ -55,9 +55,13 @@ impl From<Reason> for Freeze {
 impl Reason {
     pub(crate) fn label(&self) -> &'static str {
         match *self {
-            Self::Upper { resource, .. } if resource == Bytes => "upper_bytes",
+            Self::Upper {
+                resource: Bytes, ..
+            } => "upper_bytes",
             Self::Upper { .. } => "upper_inodes",
-            Self::Volume { resource, .. } if resource == Bytes => "volume_bytes",
+            Self::Volume {
+                resource: Bytes, ..
+            } => "volume_bytes",
             Self::Volume { .. } => "volume_inodes",
             Self::Operator => "operator",
         }

@@ -121,7 +121,7 @@ impl Background {
             tenant: Arc::clone(tenant),
             object: *object,
             bytes: stored.clone(),
-            backlog_permit: backlog_permit,
+            backlog_permit,
             done,
         };
         self.jobs.send(Job::Install(job)).ok()?;
