@@ -66,6 +66,7 @@ fn record_path(file: &mut WrittenFile, inode: Address) {
             return;
         }
         // Reading the length back from the map keeps the verifier from tracking it across turns.
+        // SAFETY: the pointer comes from a reference, so it is valid.
         let start = unsafe { core::ptr::read_volatile(&file.path_len) } as usize;
         if start >= PATH_BYTES {
             return;
