@@ -248,6 +248,7 @@ async fn start_threads(
         takeover.inherit_counters(observer.clone()).await;
     }
     let all_read = report_watch.wait_for(|report| report.volumes.len() >= found);
+    // A volume that has not answered by then is reported when it does.
     drop(timeout(FIRST_READINGS, all_read).await);
 
     let deps = workspace::Dependencies {

@@ -68,6 +68,7 @@ impl Takeover {
             });
             served.set(serving.await.ok()?.into()).ok()
         });
+        // If the time runs out, the task goes on while the daemon starts.
         drop(timeout(if is_held { DISK_WAIT } else { Duration::ZERO }, task).await);
         takeover
     }
@@ -92,6 +93,7 @@ impl Takeover {
             }
         });
         if self.lowers.initialized() {
+            // If the time runs out, the task adds the inherited counters later.
             drop(timeout(DISK_WAIT, task).await);
         }
     }

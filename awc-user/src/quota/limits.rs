@@ -90,11 +90,11 @@ limits! {
         "request slots left free for the operator", "queues a tenant's request, then refuses it";
     MEMORY = "governor.memory_budget_bytes", Bytes,
         "memory claimed by running requests", "queues a tenant's request, then refuses it";
-    PARKED = "governor.max_waiters", Count, "requests queued for a slot", "refuses a new request";
+    PARKED = "governor.max_waiters", Count, "requests parked for a slot", "refuses a new request";
     TENANT_PARKED = "governor.max_waiters_per_tenant", Count,
-        "one tenant's requests queued for a slot", "refuses a new request";
+        "one tenant's requests parked for a slot", "refuses a new request";
     PARK_DEADLINE = "governor.park_deadline", Seconds,
-        "time that a request is queued for a slot", "refuses the request";
+        "time that a request is parked for a slot", "refuses the request";
 
     METRICS_CONNECTIONS = "metrics.max_connections", Count,
         "connections to the metrics port", "closes the oldest connection";

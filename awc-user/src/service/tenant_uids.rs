@@ -92,6 +92,7 @@ impl TenantUids {
                     this.retrier.wait().unpark();
                 }
             });
+            // On a hung disk the caller is served first, and the record is written later.
             drop(timeout(DISK_WAIT, saving).await);
         }
         if owner.uid == Some(uid) {

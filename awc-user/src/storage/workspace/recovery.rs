@@ -96,7 +96,10 @@ impl WorkspacesHandle {
         if let Some(Ok(workspaces)) = self.loaded.get() {
             workspaces.is_stopping.store(true, SeqCst);
             let freezer = workspaces.containment.freezer.clone();
-            drop(timeout(THAW_TIMEOUT, spawn_blocking(move || freezer.close())).await);
+            let thawing = spawn_blocking(move || freezer.close());
+            if timeout(THAW_TIMEOUT, thawing).await.is_err() {
+                tracing::warn!("a checkpoint's freeze was not lifted; the next daemon lifts it");
+            }
         }
     }
 }

@@ -47,6 +47,7 @@ impl Bucket {
     ) -> Result<Self, StoreError> {
         let resolved = settings::resolve(name, config, variables)?;
         // An error only means that a provider is installed already.
+        // Installing fails only if an earlier call has installed the provider.
         #[expect(
             deprecated,
             reason = "ring has no post-quantum key exchange, but builds far faster than aws-lc"
