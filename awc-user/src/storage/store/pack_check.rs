@@ -7,6 +7,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{
     StoreError, TenantStore,
+    backend::Backend,
     key::{Key, PACKS, parse_name},
 };
 
@@ -17,9 +18,16 @@ const PAGE_OF_LISTING: usize = 1000;
 impl TenantStore {
     /// Fails with `Missing` for a pack that has gone, and with `Damaged` for one that is too short.
     pub(crate) async fn check_packs(&self, packs: &PackLengths) -> Result<(), StoreError> {
-        let listed = match packs.count() > REQUESTS_AT_ONCE {
-            true => self.retry(|| self.list_some_packs(packs.count())).await?,
-            false => HashMap::new(),
+        let listed = match &self.backend {
+            Backend::Directory(directory) => {
+                let (prefix, ids) = (
+                    self.prefix.clone().join(PACKS),
+                    packs.iter().map(|(id, _)| id),
+                );
+                directory.file_lengths(&prefix, ids.collect()).await
+            }
+            _ if packs.count() <= REQUESTS_AT_ONCE => HashMap::new(),
+            _ => self.retry(|| self.list_some_packs(packs.count())).await?,
         };
         let unlisted = packs
             .iter()

@@ -8,6 +8,7 @@
 mod sweep;
 
 use std::{
+    collections::HashMap,
     fs::{self, File, Permissions, TryLockError},
     io::{self, ErrorKind, Write},
     os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
@@ -16,6 +17,7 @@ use std::{
     thread,
 };
 
+use awc_snapshot::PackId;
 use object_store::{PutMode, PutPayload, local::LocalFileSystem, path::Path as ObjectPath};
 use tempfile::NamedTempFile;
 use tokio::task::spawn_blocking;
@@ -77,6 +79,22 @@ impl Directory {
             },
             _ => local_error(error),
         })
+    }
+
+    /// The lengths of the packs in `prefix`, at the cost of one `stat` each. A pack that cannot be
+    /// examined is left out, so the caller must ask for it again to learn why.
+    pub(super) async fn file_lengths(
+        &self,
+        prefix: &ObjectPath,
+        packs: Vec<PackId>,
+    ) -> HashMap<PackId, u64> {
+        let directory = self.root.join(prefix.as_ref());
+        let length = move |pack: PackId| {
+            let file = fs::metadata(directory.join(pack.to_string())).ok()?;
+            file.is_file().then_some((pack, file.len()))
+        };
+        let lengths = spawn_blocking(move || packs.into_iter().filter_map(length).collect());
+        lengths.await.unwrap_or_default()
     }
 
     /// Removes the abandoned staging files beneath `prefix`, or in a dry run only counts them.
