@@ -111,8 +111,18 @@ fn keep_dirty(path: &Path) {
 
 /// Times the same checkpoint in one copy of the tree and in ten. Calls `prepare` before each round.
 fn compare_trees(daemon: &Daemon, label: &str, prepare: &dyn Fn()) {
-    let [(small, frozen), (large, _)] =
-        [1, 10].map(|copies| checkpoints(daemon, &format!("{label}-{copies}"), copies, prepare));
+    let [in_small, in_large] =
+        [1, 10].map(|copies| checkpointer(daemon, format!("{label}-{copies}"), copies));
+    let (mut small, mut frozen, mut large) = (Vec::new(), Vec::new(), Vec::new());
+    // The trees take turns, so that a change in the machine's speed affects both alike.
+    for round in 0..ROUNDS {
+        prepare();
+        let (elapsed, frozen_for) = in_small(round);
+        small.push(elapsed);
+        frozen.push(frozen_for);
+        prepare();
+        large.push(in_large(round).0);
+    }
     let spread = |samples: &[f64]| {
         let [median, worst] = [50, 100].map(|percent| percentile(samples, percent));
         (
@@ -138,20 +148,15 @@ fn compare_trees(daemon: &Daemon, label: &str, prepare: &dyn Fn()) {
     );
 }
 
-/// Returns two lists of milliseconds: how long each `awc checkpoint` took, and how long it kept the
-/// tenant frozen.
-fn checkpoints(
-    daemon: &Daemon,
-    name: &str,
-    copies: usize,
-    prepare: &dyn Fn(),
-) -> (Vec<f64>, Vec<f64>) {
-    let root = mount(daemon, &format!("linux-{copies}"), name);
-    let mut tenant = daemon.client(&["run", name, "--", "sh", "-c", "echo; exec sleep 600"]);
+/// Mounts a workspace, and returns a function that changes ten files in it and makes a checkpoint.
+/// That returns two times in milliseconds: how long it took, and how long the tenant was frozen.
+fn checkpointer(daemon: &Daemon, name: String, copies: usize) -> impl Fn(usize) -> (f64, f64) {
+    let root = mount(daemon, &format!("linux-{copies}"), &name);
+    let mut tenant = daemon.client(&["run", &name, "--", "sh", "-c", "echo; exec sleep 600"]);
     let mut tenant = Process::spawn(tenant.stdout(Stdio::piped()));
     tenant.first_line();
-    let once = |round| {
-        prepare();
+    move |round| {
+        let _keeps_running = &tenant;
         for (index, directory) in DIRECTORIES.iter().enumerate() {
             let path = root.join(format!("{}/{directory}/Makefile", index % copies));
             writeln!(
@@ -161,14 +166,13 @@ fn checkpoints(
             .unwrap();
         }
         let started = Instant::now();
-        let saved = daemon.awc(&["checkpoint", name]);
+        let saved = daemon.awc(&["checkpoint", &name]);
         let elapsed = started.elapsed().as_secs_f64();
         (
             1e3 * elapsed,
             1e3 * saved["frozen_seconds"].as_f64().unwrap(),
         )
-    };
-    (0..ROUNDS).map(once).unzip()
+    }
 }
 
 /// Times a checkpoint that has to sync 20,000 new files. This measurement has no target.
