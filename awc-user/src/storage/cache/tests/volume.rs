@@ -1,6 +1,11 @@
 //! The reserve and a full disk, on a tmpfs that only the test's own threads can see. Needs root.
 
-use std::{io::Write, thread};
+use std::{
+    env,
+    io::Write,
+    process::{Command, Stdio},
+    thread,
+};
 
 use nix::{
     mount::{MsFlags, mount},
@@ -16,7 +21,7 @@ fn on_own_volume(test: impl AsyncFnOnce(&mut Fixture) + Send) {
     let mut fixture = Fixture::holding(1024);
     let isolated = || {
         if let Err(error) = unshare(CloneFlags::CLONE_NEWNS) {
-            let may_skip = std::env::var_os("CI").is_none();
+            let may_skip = env::var_os("CI").is_none();
             assert!(may_skip, "{name} cannot be skipped in CI: {error}");
             return writeln!(io::stderr(), "skipped: {name} needs root ({error})").unwrap();
         }
@@ -72,6 +77,16 @@ fn admission_evicts_to_hold_the_reserve_and_else_serves_from_memory() {
 /// Free space is read atomically, and it includes partial files and deleted files that are open.
 #[test]
 fn max_bytes_holds_at_every_moment() {
+    // A child that another test starts gets a copy of every descriptor, and so can keep an evicted
+    // file open for a moment. So this test runs itself again in a process of its own.
+    const IS_ALONE: &str = "AWC_TEST_ALONE";
+    if env::var_os(IS_ALONE).is_none() {
+        let mut alone = Command::new(env::current_exe().unwrap());
+        alone.args(["--exact", thread::current().name().unwrap()]);
+        let output = alone.env(IS_ALONE, "1").stderr(Stdio::inherit()).output();
+        let report = String::from_utf8(output.unwrap().stdout).unwrap();
+        return assert!(report.contains("ok. 1 passed"), "{report}");
+    }
     on_own_volume(async |fixture| {
         without_sqlite(fixture);
         fixture.settings.max_bytes = MIB;
