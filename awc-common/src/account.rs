@@ -47,13 +47,14 @@ impl AccountKey {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Account {
     pub dirtied: u64,
-    /// The bytes of `dirtied` that are known to have had disk blocks already.
-    pub rewritten: u64,
     pub written: u64,
     pub direct: u64,
     pub read: u64,
     pub allocated: u64,
-    pub released: u64,
+    /// The bytes by which files have grown. A rewrite adds nothing.
+    pub grown: u64,
+    /// The bytes that truncating, punching and deleting files has given back.
+    pub shrunk: u64,
     pub inodes_created: u64,
     pub inodes_deleted: u64,
     pub read_ops: u64,

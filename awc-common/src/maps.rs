@@ -18,6 +18,8 @@ pub const LATENCY_BUCKETS: usize = 22;
 /// A hot file's counter grows in steps of this many bytes, which spares small writes a map lookup.
 /// The step is a prime number of pages, so that a writer that alternates files is seen in each.
 pub const HOT_FILE_STEP: u64 = 17 * 4096;
+/// A file's growth is reported whenever its size passes a multiple of this.
+pub const FILE_GROWTH_STEP: u64 = 64 << 10;
 /// The longest path recorded for a hot file.
 pub const PATH_BYTES: usize = 512;
 /// The longest name of a file or cgroup, with its NUL.
@@ -93,6 +95,8 @@ pub struct FileKey {
 #[derive(Clone, Copy, Debug)]
 pub struct WrittenFile {
     pub bytes: u64,
+    /// The file's net growth, as a signed number in steps of [`FILE_GROWTH_STEP`].
+    pub grown: u64,
     /// The address of the file's `struct inode`. `generation` shows whether it has been reused.
     pub address: u64,
     pub generation: u32,

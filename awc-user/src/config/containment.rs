@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::{Invalid, Section, Tenant};
+use super::{Invalid, Section, Tenant, policies};
 use crate::disks::containment::{Limits, Settings, TenantSettings, UpperLimit};
 
 pub(super) fn read(root: &Section<'_>, tenants: &[Tenant]) -> Result<Settings, Invalid> {
@@ -12,7 +12,11 @@ pub(super) fn read(root: &Section<'_>, tenants: &[Tenant]) -> Result<Settings, I
         let entry = TenantSettings {
             cgroups: tenant.cgroups.clone(),
             freeze: tenant.freeze,
-            limits: read_limits(&section, &limits)?,
+            protect: tenant.protect,
+            limits: match tenant.protect {
+                true => refuse_limits(&section)?,
+                false => read_limits(&section, &limits)?,
+            },
         };
         Ok((tenant.name.clone(), entry))
     };
@@ -24,7 +28,19 @@ pub(super) fn read(root: &Section<'_>, tenants: &[Tenant]) -> Result<Settings, I
         dry_run: pressure.or("dry_run", false)?,
         scan_interval: pressure.within("scan_interval", Duration::from_secs(10), intervals)?,
         limits,
+        policies: policies::read(root)?,
     })
+}
+
+/// A limit on uppers is enforced by freezing, so a protected tenant can have none.
+fn refuse_limits(section: &Section<'_>) -> Result<Limits, Invalid> {
+    let limits = read_limits(section, &Limits::default())?;
+    let problem = "a protected tenant is never frozen, so its uppers cannot be limited; remove \
+                   `protect`, or `max_upper_bytes` and `max_upper_inodes`";
+    match limits.bytes.is_some() || limits.inodes.is_some() {
+        true => Err(section.invalid("protect", problem)),
+        false => Ok(limits),
+    }
 }
 
 fn read_limits(section: &Section<'_>, inherited: &Limits) -> Result<Limits, Invalid> {

@@ -5,6 +5,7 @@ mod admission;
 mod containment;
 mod history;
 mod lease;
+mod policies;
 mod reload;
 mod repository;
 mod section;

@@ -3,11 +3,12 @@
 use super::{Config, Setting};
 
 /// The keys of `[quota]` and of a `[[tenants]]` entry that a reload applies.
-const TENANT_KEYS: [&str; 13] = [
+const TENANT_KEYS: [&str; 14] = [
     "name",
     "cgroups",
     "uids",
     "freeze",
+    "protect",
     "api_rate_per_second",
     "api_burst",
     "max_mounts_per_tenant",
@@ -23,7 +24,9 @@ const OTHER_KEYS: [&str; 2] = ["pressure.dry_run", "pressure.scan_interval"];
 fn is_reloadable(Setting { key, .. }: &Setting) -> bool {
     let (section, name) = key.split_once('.').unwrap_or_default();
     let is_for_tenants = section == "quota" || section.starts_with("tenants[");
-    (is_for_tenants && TENANT_KEYS.contains(&name)) || OTHER_KEYS.contains(&key.as_str())
+    (is_for_tenants && TENANT_KEYS.contains(&name))
+        || section.starts_with("policies[")
+        || OTHER_KEYS.contains(&key.as_str())
 }
 
 impl Config {

@@ -5,6 +5,7 @@ use std::{collections::HashMap, path::PathBuf};
 use super::{
     Invalid, Section,
     admission::{API_RATE_KEYS, read_rate},
+    policies::refuse_freeze_with_protect,
     values::CgroupPath,
 };
 use crate::{quota::Rate, tenant::TenantId};
@@ -18,6 +19,8 @@ pub(crate) struct Tenant {
     pub api_rate: Rate,
     /// Whether the daemon may freeze the processes in `cgroups`.
     pub freeze: bool,
+    /// Whether the daemon must never freeze the tenant.
+    pub protect: bool,
 }
 
 /// The configured tenants in the order of the file, with indexes by name and by uid.
@@ -69,7 +72,16 @@ pub(super) fn read(root: &Section<'_>, api_rate: &Rate) -> Result<Vec<Tenant>, I
             uids: entry.or("uids", Vec::new())?,
             api_rate: read_rate(entry, API_RATE_KEYS, api_rate)?,
             freeze: entry.or("freeze", false)?,
+            protect: entry.or("protect", false)?,
         };
+        refuse_freeze_with_protect(entry, tenant.freeze, tenant.protect)?;
+        let is_pattern = |path: &&PathBuf| path.to_string_lossy().contains(['*', '?']);
+        if let Some(pattern) = tenant.cgroups.iter().find(is_pattern) {
+            let problem = format!(
+                "{pattern:?} is a pattern, and a tenant's cgroups are exact paths; move it to the `cgroups` of a [[policies]] entry, which makes each match a tenant of its own"
+            );
+            return Err(entry.invalid("cgroups", problem));
+        }
         if tenant.uids.contains(&0) {
             return Err(entry.invalid("uids", "root is always the operator; remove 0"));
         }

@@ -182,6 +182,7 @@ impl VolumeMonitor {
             thresholds: self.thresholds(&space),
             stalls,
             fill_rate: self.trend.fill_rate(),
+            time_to_full: Default::default(),
             notes,
         })
     }

@@ -5,4 +5,5 @@
 pub(crate) mod containment;
 pub(crate) mod incidents;
 pub(crate) mod observe;
+pub(crate) mod policies;
 pub(crate) mod pressure;

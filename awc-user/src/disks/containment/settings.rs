@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use super::{PerResource, Reason, Resource};
-use crate::{disks::observe::Subtrees, tenant::TenantId};
+use crate::{
+    disks::{observe::Subtrees, policies::Policies},
+    tenant::TenantId,
+};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -12,6 +15,7 @@ pub(crate) struct Settings {
     /// The limits of a tenant that has no `[[tenants]]` entry.
     pub limits: Limits,
     pub tenants: BTreeMap<TenantId, TenantSettings>,
+    pub policies: Policies,
 }
 
 #[derive(Clone, Debug)]
@@ -19,6 +23,8 @@ pub(crate) struct TenantSettings {
     pub cgroups: Vec<PathBuf>,
     /// Whether the daemon may freeze those cgroups.
     pub freeze: bool,
+    /// Whether the daemon must never freeze the tenant, nor its commands under `awc run`.
+    pub protect: bool,
     pub limits: Limits,
 }
 

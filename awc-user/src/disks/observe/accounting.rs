@@ -2,7 +2,10 @@
 
 use std::{
     collections::HashMap,
-    sync::atomic::{AtomicU64, Ordering::SeqCst},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
     time::Duration,
 };
 
@@ -13,9 +16,17 @@ use awc_sys::{bpf::Plain, memory::AtomicMemfd};
 use aya::maps::PerCpuValues;
 
 use super::{
-    counters::Counters, devices::VolumeNames, hot_files::HotFile, probes::AccountMaps,
-    resolver::TenantResolver, saved_totals, usage_table::UsageTable,
+    counters::Counters,
+    devices::VolumeNames,
+    growth_history::{GrownFile, GrowthHistory, Net},
+    hot_files::HotFile,
+    naming::TenantName,
+    probes::AccountMaps,
+    resolver::TenantResolver,
+    saved_totals,
+    usage_table::UsageTable,
 };
+use crate::tenant::OTHER;
 
 /// An account is closed once idle, never while in use, because a probe that has looked it up
 /// may be about to add to it.
@@ -45,6 +56,8 @@ pub(super) struct Accounting {
     seen: HashMap<u16, Box<AccountState>>,
     pub resolver: TenantResolver,
     pub table: UsageTable,
+    /// The key is the volume's number.
+    pub growth: HashMap<u16, GrowthHistory>,
     /// The memory in which the totals are saved for the next daemon.
     pub memfd: Option<AtomicMemfd>,
     pub sampled_at: Duration,
@@ -58,6 +71,7 @@ impl Accounting {
             seen: HashMap::new(),
             resolver,
             table,
+            growth: HashMap::new(),
             memfd: None,
             sampled_at: Duration::ZERO,
             open_accounts: 0,
@@ -99,6 +113,7 @@ impl Accounting {
         for row in self.table.rows.values_mut() {
             row.volumes.retain(|path, _| volumes.has_path(path));
         }
+        self.growth.retain(|&slot, _| volumes.get(slot).is_some());
         if let Some(memfd) = self.memfd.as_mut().filter(|_| self.table.has_changed(now)) {
             // If this fails the earlier totals stay, and the next change is saved with these.
             drop(memfd.save(&saved_totals::encode(&self.table)));
@@ -107,8 +122,22 @@ impl Accounting {
         for (key, file) in files {
             if let Some((path, mount)) = volumes.get(key.account.volume()) {
                 let tenant = self.resolver.tenant_of(key.account.cgroup());
-                let file = HotFile::new(path.clone(), mount, key.inode, &file);
-                self.table.row(tenant.as_deref()).files.record(now, file);
+                let hot = HotFile::new(path.clone(), mount, key.inode, &file);
+                if file.grown != 0 {
+                    let grown = GrownFile {
+                        tenant: name_or_other(tenant.as_deref()),
+                        inode: key.inode,
+                        generation: file.generation,
+                        path: hot.path.as_deref().map(Into::into),
+                        pid: file.pid,
+                        bytes: file.grown.cast_signed(),
+                    };
+                    let history = self.growth.entry(key.account.volume()).or_default();
+                    history.add_file(now, grown);
+                }
+                if hot.bytes > 0 {
+                    self.table.row(tenant.as_deref()).files.record(now, hot);
+                }
             }
         }
     }
@@ -129,7 +158,7 @@ impl Accounting {
         let keys: Vec<_> = keys.collect();
         let take = |key: Plain<_>| {
             let file = self.maps.files.get(&key, 0).ok();
-            let file = file.filter(|file| file.0.bytes > 0)?;
+            let file = file.filter(|file| file.0.address != 0)?;
             // This fails only if the kernel has just evicted the entry.
             let _ = self.maps.files.remove(&key);
             Some((key.0, file.0))
@@ -190,6 +219,11 @@ impl Accounting {
         }
         seen.charged.add(&amount);
         let (tenant, volume) = (tenant.flatten(), volumes.path(reading.volume));
+        let net = Net::of(&amount);
+        if net != Net::default() {
+            let history = self.growth.entry(reading.volume).or_default();
+            history.add_tenant(now, name_or_other(tenant.as_deref()), net);
+        }
         let exists = |root: &_| self.resolver.hierarchy.exists(root);
         (self.table).charge(now, tenant.as_deref(), volume, &amount, &exists);
         now
@@ -216,4 +250,8 @@ impl Accounting {
         };
         slot.store(if clear().is_some() { 0 } else { key }, SeqCst);
     }
+}
+
+fn name_or_other(tenant: Option<&TenantName>) -> Arc<str> {
+    tenant.map_or_else(|| OTHER.into(), |tenant| tenant.name.clone())
 }

@@ -38,8 +38,8 @@ impl Counters for Account {
         self.latencies.combine(&other.latencies, with);
         *self = Self {
             dirtied: with(self.dirtied, other.dirtied),
-            rewritten: with(self.rewritten, other.rewritten),
-            released: with(self.released, other.released),
+            grown: with(self.grown, other.grown),
+            shrunk: with(self.shrunk, other.shrunk),
             inodes_created: with(self.inodes_created, other.inodes_created),
             inodes_deleted: with(self.inodes_deleted, other.inodes_deleted),
             written: with(self.written, other.written),

@@ -75,6 +75,12 @@ impl VolumeNames {
         self.0.keys().copied()
     }
 
+    /// The number of the volume that is mounted at `path` now.
+    pub(super) fn slot_of(&self, path: &str) -> Option<u16> {
+        let is_it = |slot: &VolumeSlot| slot.gone_at.is_none() && &*slot.path == path;
+        Some(*self.0.iter().find(|(_, slot)| is_it(slot))?.0)
+    }
+
     pub(super) fn has_path(&self, path: &str) -> bool {
         self.0.values().any(|slot| &*slot.path == path)
     }

@@ -107,6 +107,7 @@ mod tests {
     fn file(inode: u64, bytes: u64, names: &[u8], path_complete: u32) -> HotFile {
         let mut written = WrittenFile {
             bytes,
+            grown: 0,
             address: 0,
             generation: 0,
             pid: 1,

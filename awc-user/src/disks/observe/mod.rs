@@ -7,6 +7,7 @@ mod accounting;
 mod activity;
 mod counters;
 mod devices;
+mod growth_history;
 mod hot_files;
 mod naming;
 mod outstanding;
@@ -34,6 +35,7 @@ use self::{
     accounting::Accounting,
     counters::Counters,
     devices::Devices,
+    growth_history::GrowthHistory,
     outstanding::Outstanding,
     probes::{Capacity, PendingMaps, Programs, WakeMaps},
     resolver::TenantResolver,
@@ -43,11 +45,13 @@ pub(crate) use self::{
     activity::ActivityMeter,
     counters::bytes_added,
     devices::{DiskUsage, Volume},
+    growth_history::{GrownFile, GrowthSum, Net},
     hot_files::HotFile,
     naming::{Subtrees, user_tenant},
     outstanding::StallSample,
     probes::{Probe, ProbeState},
 };
+use crate::disks::containment::Resource;
 use awc_sys::{
     block::{self, DeviceNumber},
     cgroup::Hierarchy,
@@ -254,6 +258,38 @@ impl Observer {
             accounting.lock().table.top_writers(monotonic(), volume)
         };
         self.accounting.as_ref().map(writers).unwrap_or_default()
+    }
+
+    /// A volume's net growth in the last `window`, or `None` if no probe measures it.
+    pub(crate) fn growth_within(&self, volume: &str, window: Duration) -> Option<GrowthSum> {
+        self.growth(volume, |history| history.within(monotonic(), window))
+    }
+
+    /// A volume's latest net growth that adds up to `amount`, or `None` if no probe measures it.
+    pub(crate) fn latest_growth(
+        &self,
+        volume: &str,
+        resource: Resource,
+        amount: u64,
+    ) -> Option<GrowthSum> {
+        self.growth(volume, |history| {
+            history.latest(monotonic(), resource, amount)
+        })
+    }
+
+    fn growth(&self, volume: &str, sum: impl Fn(&GrowthHistory) -> GrowthSum) -> Option<GrowthSum> {
+        let accounting = self.sampled(FRESH_FOR)?;
+        let volumes = self.devices.read().volume_names();
+        let slot = volumes.slot_of(volume)?;
+        let probe = Probe::for_growth(&volumes.get(slot)?.1.filesystem)?;
+        let is_measured = self.programs.read().is_attached(probe);
+        is_measured.then(|| accounting.growth.get(&slot).map(sum).unwrap_or_default())
+    }
+
+    /// The tenant of the cgroup with this id, which is the inode number of its directory.
+    pub(crate) fn tenant_of_cgroup(&self, id: u64) -> Option<Arc<str>> {
+        let tenant = self.accounting.as_ref()?.lock().resolver.tenant_of(id)?;
+        Some(tenant.name.clone())
     }
 
     /// The tenants that `wanted` accepts, and when they were sampled.

@@ -17,7 +17,9 @@ struct SavedRow {
 }
 
 pub(super) fn encode(table: &UsageTable) -> Vec<u8> {
-    let words = |mut account| Vec::from_iter(fields(&mut account).map(|field| *field));
+    let words = |mut account| {
+        Vec::from_iter(fields(&mut account).map(|field| field.map_or(0, |field| *field)))
+    };
     let rows = table.rows.iter().map(|(name, row)| SavedRow {
         name: name.to_string(),
         root: row.root.clone().map(Into::into),
@@ -33,7 +35,9 @@ pub(super) fn encode(table: &UsageTable) -> Vec<u8> {
 pub(super) fn restore(table: &mut UsageTable, bytes: &[u8], now: Duration) {
     let account = |words: Vec<u64>| {
         let mut account = Account::default();
-        (fields(&mut account).zip(words)).for_each(|(field, word)| *field = word);
+        for (field, word) in fields(&mut account).zip(words) {
+            field.into_iter().for_each(|field| *field = word);
+        }
         account
     };
     for saved in serde_json::from_slice::<Vec<SavedRow>>(bytes).unwrap_or_default() {
@@ -49,8 +53,9 @@ pub(super) fn restore(table: &mut UsageTable, bytes: &[u8], now: Duration) {
     }
 }
 
-/// An account's fields in the stored order. A new field must go at the very end.
-fn fields(account: &mut Account) -> impl Iterator<Item = &mut u64> {
+/// An account's fields in the stored order. A new field must go at the very end. The two `None`s
+/// are the places of counters that the first release stored and that no longer exist.
+fn fields(account: &mut Account) -> impl Iterator<Item = Option<&mut u64>> {
     let Account {
         dirtied,
         written,
@@ -61,24 +66,14 @@ fn fields(account: &mut Account) -> impl Iterator<Item = &mut u64> {
         write_ops,
         wait_ns,
         latencies,
-        rewritten,
-        released,
+        grown,
+        shrunk,
         inodes_created,
         inodes_deleted,
     } = account;
-    let sums = [
-        dirtied,
-        written,
-        direct,
-        read,
-        allocated,
-        read_ops,
-        write_ops,
-        wait_ns,
-        rewritten,
-        released,
-        inodes_created,
-        inodes_deleted,
-    ];
-    (sums.into_iter().chain([&mut latencies.sum_ns])).chain(&mut latencies.counts)
+    let transfers = [dirtied, written, direct, read, allocated];
+    let first = transfers.into_iter().chain([read_ops, write_ops, wait_ns]);
+    let rest = [inodes_created, inodes_deleted, &mut latencies.sum_ns].into_iter();
+    let rest = rest.chain(&mut latencies.counts).chain([grown, shrunk]);
+    first.map(Some).chain([None, None]).chain(rest.map(Some))
 }

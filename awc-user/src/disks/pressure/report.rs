@@ -8,6 +8,7 @@ use std::{
 use awc_sys::{block::DeviceNumber, space::Space};
 
 use super::{Cause, Level, Stall, Thresholds};
+use crate::disks::containment::PerResource;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Report {
@@ -50,6 +51,8 @@ pub(crate) struct VolumeReport {
     pub stalls: Vec<Stall>,
     /// The bytes lost each second, while free space is falling.
     pub fill_rate: Option<u64>,
+    /// When no byte, and when no inode, will be free if the volume goes on filling as it has been.
+    pub time_to_full: PerResource<Option<Duration>>,
     pub notes: Vec<String>,
 }
 

@@ -99,8 +99,8 @@ impl PerResource<Delta> {
             true => counters.allocated,
             false => counters.direct,
         };
-        self.bytes.added += counters.dirtied.saturating_sub(counters.rewritten) + allocated;
-        self.bytes.released += counters.released;
+        self.bytes.added += counters.grown + allocated;
+        self.bytes.released += counters.shrunk;
         self.inodes.added += counters.inodes_created;
         self.inodes.released += counters.inodes_deleted;
     }

@@ -16,6 +16,17 @@ pub(crate) enum Probe {
     XfsAllocation,
 }
 
+impl Probe {
+    /// The probe that measures net growth on this kind of filesystem.
+    pub(crate) fn for_growth(filesystem: &str) -> Option<Self> {
+        match filesystem {
+            "ext4" => Some(Self::Ext4Allocation),
+            "xfs" => Some(Self::XfsAllocation),
+            _ => None,
+        }
+    }
+}
+
 pub(super) struct ProbeSpec {
     pub probe: Probe,
     pub name: &'static str,
