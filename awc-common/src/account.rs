@@ -42,6 +42,32 @@ impl AccountKey {
     }
 }
 
+/// The container or pod whose log a file is, as the log's path names it. The probes cannot find its
+/// cgroup, so they charge a cgroup id that holds this, and that no real cgroup has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LogOwner {
+    pub is_pod: bool,
+    /// The first hexadecimal digits of the container's id, or the last of the pod's UID.
+    pub digits: u64,
+}
+
+impl LogOwner {
+    pub const DIGITS: usize = 12;
+    const POD: u64 = 1 << (4 * Self::DIGITS);
+    const MARK: u64 = 1 << 53;
+
+    pub const fn cgroup(self) -> u64 {
+        Self::MARK | (self.is_pod as u64 * Self::POD) | self.digits
+    }
+
+    pub fn of_cgroup(id: u64) -> Option<Self> {
+        (id & Self::MARK != 0).then_some(Self {
+            is_pod: id & Self::POD != 0,
+            digits: id & (Self::POD - 1),
+        })
+    }
+}
+
 /// One CPU's part of an account.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -11,6 +11,6 @@ mod field;
 mod maps;
 
 pub use account::*;
-pub use device::{DEVICE_SETS, Device, DeviceSet, device_set};
+pub use device::{DEVICE_SETS, Device, DeviceSet, Filesystem, device_set};
 pub use field::Field;
 pub use maps::*;

@@ -4,7 +4,7 @@
 //! counter that only one program changes needs no atomic operation.
 
 use awc_common::{
-    Account, AccountKey, FIRST_KEYED_ACCOUNT, KeySet, LATENCY_BUCKETS, Latencies, Tally,
+    Account, AccountKey, FIRST_KEYED_ACCOUNT, Field, KeySet, LATENCY_BUCKETS, Latencies, Tally,
     overflow_account,
 };
 use aya_ebpf::Global;
@@ -13,7 +13,8 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, PerCpuArray};
 
 use crate::kernel::{Address, value};
-use crate::{atomic, wake};
+use crate::tasks::Task;
+use crate::{atomic, devices, wake};
 
 /// The daemon sets this value, sizes the two maps below, and frees accounts that have gone idle.
 #[unsafe(no_mangle)]
@@ -69,6 +70,16 @@ fn search(key: AccountKey, choice: u32, accept: impl Fn(&mut u64) -> bool) -> u1
     };
     let first = FIRST_KEYED_ACCOUNT + index as u16 * set.len() as u16;
     (set.iter_mut().position(accept)).map_or(0, |way| first + way as u16)
+}
+
+/// Charges the running task for blocks that a filesystem has allocated at once.
+#[inline(always)]
+pub fn add_allocated(superblock: Address, blocks: u64) -> Option<()> {
+    let volume = devices::volume(superblock.get(Field::SuperblockDevice))?;
+    let bytes = blocks << superblock.get::<u8>(Field::SuperblockBlockBits);
+    let key = AccountKey::new(Task::current().charged_cgroup(), volume);
+    atomic::add(&mut counters(open(key))?.allocated, bytes);
+    wake::spend(volume, bytes)
 }
 
 #[inline(always)]

@@ -1,6 +1,6 @@
 //! Atomic operations on map values.
 
-use core::intrinsics::{AtomicOrdering, atomic_cxchg, atomic_xadd};
+use core::intrinsics::{AtomicOrdering, atomic_cxchg, atomic_xadd, atomic_xchg};
 
 /// Adds `amount` and returns the sum.
 #[inline(always)]
@@ -8,6 +8,13 @@ pub fn add(word: &mut u64, amount: u64) -> u64 {
     // SAFETY: a reference is valid and aligned.
     let before = unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::SeqCst }>(word, amount) };
     before.wrapping_add(amount)
+}
+
+/// Stores `value` and returns what was there.
+#[inline(always)]
+pub fn swap(word: &mut u64, value: u64) -> u64 {
+    // SAFETY: a reference is valid and aligned.
+    unsafe { atomic_xchg::<u64, { AtomicOrdering::SeqCst }>(word, value) }
 }
 
 /// Returns whether `value` was stored.

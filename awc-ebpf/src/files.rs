@@ -5,14 +5,14 @@
 
 use awc_common::{AccountKey, Field, FileKey, HOT_FILE_STEP, NAME_BYTES, PATH_BYTES, WrittenFile};
 use aya_ebpf::bindings::BPF_NOEXIST;
-use aya_ebpf::helpers::bpf_get_current_pid_tgid;
+use aya_ebpf::helpers::{bpf_get_current_pid_tgid, generated::bpf_loop};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::LruHashMap;
 
 use crate::atomic;
 use crate::kernel::{Address, field, value};
 
-const MAX_DEPTH: usize = 32;
+const MAX_DEPTH: u32 = 32;
 
 /// The daemon empties this map at each sample. Until then, a flood of small files evicts other
 /// small files, and not a file that is written all the time.
@@ -30,50 +30,67 @@ pub fn add_in_steps(counter: &mut u64, bytes: u64) -> u64 {
     partial - partial % HOT_FILE_STEP
 }
 
+/// Returns the entry for a file, which this makes if there is none.
 #[inline(always)]
-pub fn add_written_bytes(account: AccountKey, inode: Address, bytes: u64) {
+pub fn record(account: AccountKey, inode: Address) -> Option<&'static mut WrittenFile> {
     let key = FileKey {
         account,
         inode: inode.get(Field::InodeNumber),
     };
     if let Some(file) = value(FILES.get_ptr_mut(&key)) {
-        atomic::add(&mut file.bytes, bytes);
-        return;
+        return Some(file);
     }
     // If another CPU has won the race, the entry exists anyway. The lookup covers other failures.
     let _ = FILES.insert(&key, &EMPTY, BPF_NOEXIST.into());
-    if let Some(file) = value(FILES.get_ptr_mut(&key)) {
-        file.address = inode.0;
-        file.generation = inode.get(Field::InodeGeneration);
-        file.pid = (bpf_get_current_pid_tgid() >> 32) as u32;
-        record_path(file, inode);
-        // This comes last, because the daemon ignores an entry whose `bytes` is zero.
+    let file = value(FILES.get_ptr_mut(&key))?;
+    file.generation = inode.get(Field::InodeGeneration);
+    file.pid = (bpf_get_current_pid_tgid() >> 32) as u32;
+    let dentry = dentry_of(inode);
+    if dentry.0 != 0 {
+        let mut walk = PathWalk { file, dentry };
+        let (callback, context) = (add_name as *mut _, (&raw mut walk).cast());
+        // SAFETY: the callback gets `walk` back as its second argument, during the call only.
+        unsafe { bpf_loop(MAX_DEPTH, callback, context, 0) };
+    }
+    // This comes last, because the daemon ignores an entry whose `address` is zero.
+    atomic::store(&mut file.address, inode.0);
+    Some(file)
+}
+
+#[inline(always)]
+pub fn add_written_bytes(account: AccountKey, inode: Address, bytes: u64) {
+    if let Some(file) = record(account, inode) {
         atomic::add(&mut file.bytes, bytes);
     }
 }
 
+/// One of the inode's names, or address zero if it has none in memory.
 #[inline(always)]
-fn record_path(file: &mut WrittenFile, inode: Address) {
+pub fn dentry_of(inode: Address) -> Address {
     let alias: u64 = inode.get(Field::InodeAliases);
-    if alias == 0 {
-        return;
+    Address(alias.saturating_sub(field(Field::DentryAlias).into()))
+}
+
+struct PathWalk<'a> {
+    file: &'a mut WrittenFile,
+    dentry: Address,
+}
+
+/// Adds one name to the path, and returns non-zero to end the loop. The verifier checks a callback
+/// once, and a plain loop once for each turn.
+extern "C" fn add_name(_turn: u32, walk: &mut PathWalk<'_>) -> u64 {
+    let parent = walk.dentry.follow(Field::DentryParent);
+    if parent == walk.dentry {
+        walk.file.path_complete = 1;
+        return 1;
     }
-    let mut dentry = Address(alias - u64::from(field(Field::DentryAlias)));
-    for _ in 0..MAX_DEPTH {
-        let parent = dentry.follow(Field::DentryParent);
-        if parent == dentry {
-            file.path_complete = 1;
-            return;
-        }
-        // Reading the length back from the map keeps the verifier from tracking it across turns.
-        // SAFETY: the pointer comes from a reference, so it is valid.
-        let start = unsafe { core::ptr::read_volatile(&file.path_len) } as usize;
-        if start >= PATH_BYTES {
-            return;
-        }
-        let name = dentry.follow(Field::DentryName);
-        let len = name.copy_string(&mut file.path[start..start + NAME_BYTES]);
-        file.path_len = (start + len) as u32;
-        dentry = parent;
+    let start = walk.file.path_len as usize;
+    if start >= PATH_BYTES {
+        return 1;
     }
+    let name = walk.dentry.follow(Field::DentryName);
+    let len = name.copy_string(&mut walk.file.path[start..start + NAME_BYTES]);
+    walk.file.path_len = (start + len) as u32;
+    walk.dentry = parent;
+    0
 }

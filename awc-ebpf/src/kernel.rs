@@ -5,6 +5,7 @@
 
 use awc_common::Field;
 use aya_ebpf::helpers::{bpf_ktime_get_ns, bpf_probe_read_kernel, generated};
+use aya_ebpf::{macros::map, maps::Array};
 
 /// This table is read-only once loaded, so the verifier knows each entry as a constant. Only then
 /// does it allow direct loads at these offsets.
@@ -15,6 +16,15 @@ static FIELDS: [u32; Field::COUNT] = [0; Field::COUNT];
 pub fn field(field: Field) -> u32 {
     // SAFETY: a reference is valid. Volatile, because the loader replaces the zeros.
     unsafe { core::ptr::read_volatile(&FIELDS[field as usize]) }
+}
+
+/// The facts about a filesystem, which the daemon fills in once the kernel has that filesystem.
+#[map]
+static MODULE_FIELDS: Array<u32> = Array::with_max_entries(Field::COUNT as u32, 0);
+
+#[inline(always)]
+pub fn module_field(field: Field) -> u32 {
+    MODULE_FIELDS.get(field as u32).copied().unwrap_or(0)
 }
 
 /// A pointer whose type the verifier knows. Loads through it are single instructions.
@@ -66,6 +76,24 @@ impl Address {
     #[inline(always)]
     pub fn follow(self, member: Field) -> Self {
         Self(self.get(member))
+    }
+
+    /// Reads a member of a filesystem's struct.
+    #[inline(always)]
+    pub fn get_in_module<T: Default>(self, member: Field) -> T {
+        self.at(module_field(member))
+    }
+
+    /// The address of a member of a filesystem's struct.
+    #[inline(always)]
+    pub fn member(self, member: Field) -> Self {
+        Self(self.0 + u64::from(module_field(member)))
+    }
+
+    /// The filesystem's struct of which this is that member.
+    #[inline(always)]
+    pub fn container(self, member: Field) -> Self {
+        Self(self.0 - u64::from(module_field(member)))
     }
 
     /// Copies the string at this address. Returns its length with the NUL, or zero on failure.

@@ -13,8 +13,11 @@
 
 mod accounts;
 mod atomic;
+mod container_logs;
 mod devices;
+mod file_space;
 mod files;
+mod growth;
 mod kernel;
 mod owners;
 mod pending;

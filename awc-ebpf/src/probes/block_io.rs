@@ -1,16 +1,19 @@
 //! Hook: `block_bio_queue`. Charges the bytes and operations that enter a volume's device to the
 //! cgroup that caused them, and records each bio's account for `block_latency`.
 
-use awc_common::{Account, AccountKey, Field, NO_ACCOUNT, NO_VOLUME, Op, SYSTEM_CGROUP, Tally};
+use awc_common::{
+    Account, AccountKey, Field, Filesystem, NO_ACCOUNT, NO_VOLUME, Op, SYSTEM_CGROUP, Tally,
+};
 use aya_ebpf::helpers::generated::bpf_loop;
 use aya_ebpf::macros::{btf_tracepoint, map};
 use aya_ebpf::maps::Array;
 use aya_ebpf::programs::BtfTracePointContext;
 
+use crate::file_space::{self, FileSpace};
 use crate::kernel::{Address, BtfPointer, field, value};
 use crate::owners::{Page, REGION_PAGES};
 use crate::tasks::Task;
-use crate::{accounts, devices, files, pending, wake};
+use crate::{accounts, devices, files, growth, pending, wake};
 
 const REQ_OP_WRITE: u32 = 1;
 const SLOTS: u32 = 16384;
@@ -127,6 +130,9 @@ fn charge(bio: BtfPointer, key: AccountKey, account: &mut Account, flags: u32, b
             && let Some(inode) = direct_target(bio)
         {
             files::add_written_bytes(key, inode, steps);
+            if file_space::volume_of(inode, Filesystem::Xfs).is_some() {
+                growth::add_credit(&FileSpace::of_xfs(inode, key.volume(), 0), steps);
+            }
         }
     }
 }

@@ -1,13 +1,14 @@
 //! Hook: `writeback_dirty_folio`. Counts the bytes that each cgroup dirties, by whatever call
-//! or mapping, and records who owns them for `block_io`.
+//! or mapping, charges the file's growth, and records who owns the pages for `block_io`.
 
-use awc_common::{AccountKey, Field};
+use awc_common::{AccountKey, Field, NO_VOLUME};
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 
+use crate::file_space::{self, FileSpace};
 use crate::kernel::{BtfPointer, field};
 use crate::owners::Page;
 use crate::tasks::Task;
-use crate::{accounts, devices, files, wake};
+use crate::{accounts, atomic, devices, files, growth, wake};
 
 #[btf_tracepoint(function = "writeback_dirty_folio")]
 fn awc_dirty(ctx: BtfTracePointContext) -> u32 {
@@ -22,7 +23,8 @@ fn dirtied(folio: BtfPointer, mapping: BtfPointer) -> Option<()> {
     }
     let inode = mapping.follow(Field::MappingHost);
     let superblock = inode.follow(Field::InodeSuperblock);
-    let volume = devices::volume(superblock.get(Field::SuperblockDevice))?;
+    let device = devices::find(superblock.get(Field::SuperblockDevice));
+    let volume = Some(device.volume).filter(|&volume| volume != NO_VOLUME)?;
 
     let page = Page {
         mapping: mapping.address(),
@@ -36,8 +38,6 @@ fn dirtied(folio: BtfPointer, mapping: BtfPointer) -> Option<()> {
     if task.is_background_kthread() && page.has_owner(identity) {
         return None;
     }
-    let cgroup = task.charged_cgroup();
-    page.set_owner(cgroup, identity);
     task.note_volume(volume);
 
     let is_large = folio.get::<u64>(Field::FolioFlags) & u64::from(field(Field::FolioHeadMask));
@@ -45,21 +45,39 @@ fn dirtied(folio: BtfPointer, mapping: BtfPointer) -> Option<()> {
         0 => 1,
         _ => folio.get(Field::FolioPages),
     };
-    let bytes = u64::from(pages) * u64::from(field(Field::PageSize));
-    wake::spend(volume, bytes);
+    let page_size = u64::from(field(Field::PageSize));
+    let bytes = u64::from(pages) * page_size;
+    let end = page.index * page_size + bytes;
+
+    let mut cgroup = task.charged_cgroup();
+    let mut estimated_growth = 0;
+    if file_space::is_readable(device.filesystem) {
+        let file = FileSpace::of(inode.address(), volume, device.filesystem, end);
+        let container = growth::charge(&file, bytes);
+        if container != 0 {
+            cgroup = container;
+        }
+    } else if may_grow(inode, end - page_size) {
+        estimated_growth = bytes;
+    }
+    page.set_owner(cgroup, identity);
 
     let key = AccountKey::new(cgroup, volume);
     let account = accounts::counters(accounts::open(key))?;
-    // A write raises the file's size only after it has dirtied its pages. A file that may have
-    // holes counts as growing, and so does every XFS file, as XFS keeps no sector count here.
-    let size: u64 = inode.get(Field::InodeSize);
-    let last_page = (page.index + u64::from(pages) - 1) * u64::from(field(Field::PageSize));
-    if last_page < size && inode.get::<u64>(Field::InodeSectors) << 9 >= size {
-        account.rewritten += bytes;
+    if estimated_growth != 0 {
+        atomic::add(&mut account.grown, estimated_growth);
     }
     let steps = files::add_in_steps(&mut account.dirtied, bytes);
     if steps != 0 {
         files::add_written_bytes(key, inode.address(), steps);
     }
-    Some(())
+    wake::spend(volume, bytes)
+}
+
+/// For a filesystem that has no probe of its own: whether the page at `offset` is beyond the end of
+/// the file or may be in a hole. A write raises the file's size only after it has dirtied its pages.
+#[inline(always)]
+fn may_grow(inode: BtfPointer, offset: u64) -> bool {
+    let size: u64 = inode.get(Field::InodeSize);
+    offset >= size || inode.get::<u64>(Field::InodeSectors) << 9 < size
 }

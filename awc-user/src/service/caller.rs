@@ -32,9 +32,13 @@ pub(crate) enum Scope {
 impl Scope {
     /// Whether the call may see this tenant's workspaces, operations and payloads.
     pub(super) fn owns(&self, tenant: &TenantId) -> bool {
+        self.owns_named(tenant.as_str())
+    }
+
+    pub(super) fn owns_named(&self, tenant: &str) -> bool {
         match self {
             Self::All => true,
-            Self::Only(names) => names.first().is_some_and(|own| own == tenant.as_str()),
+            Self::Only(names) => names.first().is_some_and(|own| own == tenant),
         }
     }
 

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use awc_protocol::containment::{Overview, Room, TenantContainment};
+use awc_protocol::containment::{Gap, Gaps, Overview, Room, TenantContainment};
 use tokio::time::timeout;
 
 use super::{
@@ -16,7 +16,7 @@ use super::{
     rules,
 };
 use crate::{
-    disks::containment::{self, Reason, Report, Resource, TenantStatus},
+    disks::containment::{self, Reason, Report, Resource, TenantStatus, coverage},
     tenant::TenantId,
 };
 
@@ -27,6 +27,26 @@ pub(crate) async fn show(host: Arc<Host>, call: Call) -> Result<Overview> {
     call.read(rules::SHOW_CONTAINMENT, async |context| {
         let report = host.containment.recovered().await;
         Ok(overview(&report, &context.scope))
+    })
+    .await
+}
+
+/// Looks for config entries that match nothing, and for volumes on which nobody can be stopped.
+pub(crate) async fn find_gaps(host: Arc<Host>, call: Call) -> Result<Gaps> {
+    call.read(rules::FIND_GAPS, async |context| {
+        let report = host.containment.recovered().await;
+        let find = move || {
+            let mut gaps = coverage::unmatched_entries(&host.config.containment.get());
+            gaps.extend(coverage::unprotected_volumes(&report));
+            let gaps = gaps.into_iter().map(|gap| Gap {
+                problem: gap.problem,
+                fix: gap.fix.into(),
+            });
+            Gaps {
+                gaps: gaps.collect(),
+            }
+        };
+        context.ticket.sampling(find).await
     })
     .await
 }
@@ -67,10 +87,18 @@ pub(crate) async fn set_frozen(
         false => rules::THAW,
     };
     call.change(rules, Subject::tenant(&tenant), async move |_| {
-        let tenant = tenant.parse().map_err(Error::invalid)?;
-        match host.containment.set_frozen(tenant, is_frozen).await {
+        match host
+            .containment
+            .set_frozen(tenant.as_str().into(), is_frozen)
+            .await
+        {
             Ok(status) => Ok(contained(&status)),
-            Err(error @ containment::Error::Unknown(_)) => Err(Code::NotFound.error(error)),
+            Err(error @ containment::Error::Unknown(_)) => {
+                // Only a tenant that is named after its cgroup can have any other name.
+                tenant.parse::<TenantId>().map_err(Error::invalid)?;
+                Err(Code::NotFound.error(error))
+            }
+            Err(error @ containment::Error::Protected(_)) => Err(Code::Conflict.error(error)),
             Err(error) => Err(Code::Unavailable.error(error)),
         }
     })
@@ -93,7 +121,7 @@ pub(super) async fn refuse_if_frozen(host: &Host, tenant: &TenantId) -> Result<(
 }
 
 pub(crate) fn overview(report: &Report, scope: &Scope) -> Overview {
-    let is_shown = |status: &&TenantStatus| scope.owns(&status.tenant);
+    let is_shown = |status: &&TenantStatus| scope.owns_named(&status.tenant);
     let shown = || report.tenants.iter().filter(is_shown);
     let own_warnings = shown().flat_map(|status| &status.warnings);
     let mut warnings = Vec::from_iter(report.warning.iter().chain(own_warnings).cloned());
@@ -137,3 +165,22 @@ pub(super) fn enforcement(report: &Report) -> (bool, &'static str) {
         () => (true, "measured by scans alone: freezes the tenant"),
     }
 }
+
+/// What containment cannot promise on this host, beginning with what is particular to the host.
+pub(super) fn caveats(report: &Report) -> Vec<String> {
+    let unprotected = coverage::unprotected_volumes(report).into_iter();
+    let estimated = report.estimated.iter().map(|path| {
+        format!("on {path}, growth is estimated from writes alone: deletions and fallocate are not seen, and no culprit is named")
+    });
+    let mut caveats = Vec::from_iter(unprotected.map(|gap| gap.problem).chain(estimated));
+    caveats.sort_unstable();
+    caveats.extend(EVERYWHERE.map(String::from));
+    caveats
+}
+
+const EVERYWHERE: [&str; 4] = [
+    "a writer that is protected, or is neither under `awc run` nor marked `freeze = true`, is named but never stopped, and can fill a volume",
+    "a freeze waits for the system call in progress, so outside `awc run` one large write, copy or fallocate can fill a volume",
+    "overlayfs copies a whole file into the upper at its first change, which can pass a limit by the file's size unless a project quota is in force",
+    "space that XFS preallocates, or that btrfs keeps for snapshots and rewrites, lowers free space but is no tenant's growth",
+];

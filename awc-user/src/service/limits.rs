@@ -57,7 +57,8 @@ fn describe(host: &Host, caller: &Caller, scope: &Scope) -> wire::Limits {
     limits.extend(volumes);
     limits.extend(overrides(config, scope));
     uppers(&mut limits, host, scope);
-    wire::Limits { limits }
+    let caveats = containment::caveats(&host.containment.report());
+    wire::Limits { limits, caveats }
 }
 
 /// What is in use of each limit that is counted in memory.
@@ -180,8 +181,8 @@ fn uppers(rows: &mut [wire::Limit], host: &Host, scope: &Scope) {
     ] {
         for row in rows.iter_mut().filter(|row| row.key == limit.key) {
             let only = row.applies_to.as_deref();
-            let is_meant = |tenant: &TenantId| {
-                scope.owns(tenant) && only.is_none_or(|name| name == tenant.as_str())
+            let is_meant = |tenant: &Arc<str>| {
+                scope.owns_named(tenant) && only.is_none_or(|name| name == &**tenant)
             };
             let tenants = report.tenants.iter();
             let meant = tenants.filter(|status| is_meant(&status.tenant));

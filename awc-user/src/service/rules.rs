@@ -74,6 +74,7 @@ operations! {
     COMPACT = change("compact", Write, "POST /v1/state/compact"), operator_only: true;
 
     SHOW_CONTAINMENT = read("show_containment", Cheap);
+    FIND_GAPS = read("find_gaps", Read), operator_only: true;
     ASK_FOR_ROOM = read("ask_for_room", Cheap);
     FREEZE = change("freeze", Cheap, "POST /v1/tenants/{tenant}/freeze"),
         operator_only: true, frees_space: true;

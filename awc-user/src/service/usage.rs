@@ -34,7 +34,7 @@ pub(crate) fn sample_tenants(host: &Host, scope: &Scope) -> wire::Tenants {
     };
     let report = host.containment.report();
     for frozen in report.tenants.iter().filter(|status| status.is_frozen) {
-        let name = frozen.tenant.as_str();
+        let name = &*frozen.tenant;
         let row = tenants.iter_mut().find(|usage| *usage.name == *name);
         row.into_iter().for_each(|usage| usage.frozen = true);
     }

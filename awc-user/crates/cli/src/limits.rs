@@ -4,7 +4,7 @@ use awc_protocol::limits::{Limit, Limits};
 
 use crate::layout::{Left, Right, paragraph, table};
 
-pub(super) fn render(Limits { limits }: &Limits) -> Vec<String> {
+pub(super) fn render(Limits { limits, caveats }: &Limits) -> Vec<String> {
     let mut limits: Vec<_> = limits.iter().collect();
     limits.sort_by_key(|limit| &limit.applies_to);
     let columns = [
@@ -20,7 +20,10 @@ pub(super) fn render(Limits { limits }: &Limits) -> Vec<String> {
         let title = title.flat_map(|name| paragraph("For ", name));
         Vec::from_iter(title.chain(table(columns, group.iter().copied().map(row))))
     });
-    sections.collect::<Vec<_>>().join(&String::new())
+    let title = caveats.first().map(|_| "Not guaranteed:".to_owned());
+    let caveats = caveats.iter().flat_map(|text| paragraph("  - ", text));
+    let caveats = title.map(|title| Vec::from_iter(std::iter::once(title).chain(caveats)));
+    Vec::from_iter(sections.chain(caveats)).join(&String::new())
 }
 
 fn row(limit: &Limit) -> [String; 5] {

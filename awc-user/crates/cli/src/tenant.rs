@@ -14,6 +14,7 @@ use crate::{
     error::Error,
     history::offboard,
     layout::{Left, Right, paragraph, table},
+    output,
     phrases::or_unknown,
     show,
 };
@@ -47,6 +48,18 @@ pub(super) fn run(command: &Command, mut client: Client, json: bool) -> Result<E
         paragraph("", &format!("{} is {state}", tenant.name))
     };
     match command {
+        // A tenant that is named after its cgroup cannot be acted for, so it is picked out here.
+        Command::Show { name: Some(name) }
+            if name.contains(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c)) =>
+        {
+            let mut all: Overview = client.get(CONTAINMENT)?.parse()?;
+            all.tenants.retain(|tenant| tenant.name == *name);
+            match json {
+                true => output::json(&serde_json::json!(all).to_string())?,
+                false => output::lines(&overview(&all, Some(name)))?,
+            }
+            Ok(ExitCode::SUCCESS)
+        }
         Command::Show { name } => {
             client.tenant = name.clone().or(client.tenant);
             let render = |all: &Overview| overview(all, client.tenant.as_deref());

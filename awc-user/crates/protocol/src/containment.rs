@@ -38,6 +38,21 @@ pub struct TenantContainment {
     pub max_upper_inodes: Option<u64>,
 }
 
+/// The gaps in containment that the operator can close.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = ContainmentGaps)]
+pub struct Gaps {
+    pub gaps: Vec<Gap>,
+}
+
+/// A config entry that matches no cgroup, or a volume on which nobody can be stopped.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = ContainmentGap)]
+pub struct Gap {
+    pub problem: String,
+    pub fix: String,
+}
+
 /// Whether a tenant may allocate a number of bytes in one call.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Room {

@@ -9,6 +9,9 @@ use utoipa::ToSchema;
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Limits {
     pub limits: Vec<Limit>,
+    /// What the daemon cannot guarantee on this host, in a sentence each.
+    #[serde(default)]
+    pub caveats: Vec<String>,
 }
 
 /// One limit, or its value for one volume or tenant.

@@ -5,6 +5,7 @@
 pub mod alloc_meter;
 pub mod block;
 pub mod bpf;
+mod btrfs;
 pub mod cgroup;
 pub mod fuse;
 pub mod fuse_client;

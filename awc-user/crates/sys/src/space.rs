@@ -4,7 +4,7 @@ use std::{io, path::Path};
 
 use rustix::fs::{self, Mode, OFlags, StatVfs};
 
-use super::{mounts::Mount, unmount::mount_id};
+use super::{btrfs, mounts::Mount, tree::path_of, unmount::mount_id};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Space {
@@ -41,10 +41,29 @@ pub fn of_mount(mount: &Mount) -> io::Result<Space> {
     if mount_id(&root)? != mount.id {
         return Err(io::Error::new(io::ErrorKind::NotFound, "not mounted there"));
     }
-    Ok(fs::fstatvfs(&root)?.into())
+    of_path(&path_of(&root))
 }
 
 /// The space of the filesystem that holds `path`, or would hold it once it is created.
 pub fn beneath(path: &Path) -> Option<Space> {
-    (path.ancestors().find_map(|path| fs::statvfs(path).ok())).map(Space::from)
+    path.ancestors().find_map(|path| of_path(path).ok())
+}
+
+/// The space of the filesystem that holds a directory. On btrfs, `statvfs` counts data only once its
+/// transaction has been committed, so the data that is on its way to the disk is taken off here.
+pub fn of_path(path: &Path) -> io::Result<Space> {
+    let stat = fs::statvfs(path)?;
+    // btrfs reports no total of inodes, which spares most filesystems the question.
+    let Some(data) = (stat.f_files == 0)
+        .then(|| btrfs::DataSpace::of(path))
+        .flatten()
+    else {
+        return Ok(stat.into());
+    };
+    // Data that is committed between two of these reads must not be counted twice.
+    let before = data.uncommitted_bytes()?;
+    let mut space = Space::from(fs::statvfs(path)?);
+    let uncommitted = before.min(data.uncommitted_bytes()?);
+    space.free_bytes = space.free_bytes.saturating_sub(uncommitted);
+    Ok(space)
 }

@@ -1,5 +1,6 @@
 //! Chooses the cgroups to freeze for a tenant: those that the daemon made for its commands, and its
-//! subtrees if the config says `freeze = true`. Never one that contains awcd or another tenant.
+//! subtrees if its entry or a policy says `freeze = true`. Never one that contains awcd, a
+//! configured tenant or a protected one.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,16 +10,20 @@ use std::{
 };
 
 use awc_sys::cgroup::{Hierarchy, Mark, children, descendants, is_removed_error};
+use awc_text::Visible;
 use serde::{Deserialize, Serialize};
 
 use super::{Freeze, Freezer, Reason, Settings, tenant_state::TenantState};
-use crate::tenant::TenantId;
+use crate::{disks::observe::tenant_of, tenant::TenantId};
 
 /// The JSON that is stored on each frozen cgroup, for the next daemon to find.
 #[derive(Serialize, Deserialize)]
 struct FreezeRecord {
     tenant: String,
     holds: Vec<Freeze>,
+    /// Whether the tenant is only named after its cgroup.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_discovered: bool,
 }
 
 pub(super) struct TenantCgroups {
@@ -30,21 +35,39 @@ pub(super) struct TenantCgroups {
 
 impl TenantCgroups {
     /// Adds the commands and the freezes that an earlier daemon left to `tenants`.
-    pub(super) fn recover(&self, state_dir: &Path, tenants: &mut BTreeMap<TenantId, TenantState>) {
-        for directory in descendants(&self.hierarchy.directory(Path::new(""))) {
+    pub(super) fn recover(
+        &self,
+        state_dir: &Path,
+        settings: &Settings,
+        tenants: &mut BTreeMap<Arc<str>, TenantState>,
+    ) {
+        let (top, configured) = (self.hierarchy.directory(Path::new("")), settings.subtrees());
+        for directory in descendants(&top) {
             let is_ours = |mark: &Mark| mark.state_dir == state_dir.to_string_lossy();
             let mark = Mark::of(&directory).filter(is_ours);
-            if let Some(tenant) = mark.and_then(|mark| mark.tenant.parse().ok()) {
-                let state = tenants.entry(tenant).or_default();
+            if let Some(tenant) = mark.and_then(|mark| mark.tenant.parse::<TenantId>().ok()) {
+                let state = tenants.entry(tenant.as_str().into()).or_default();
+                state.id = Some(tenant);
                 state.commands.push(directory.clone());
             }
             let Some((id, record)) = self.freezer.recover(&directory, state_dir) else {
                 continue;
             };
-            if let Ok(FreezeRecord { tenant, holds }) = serde_json::from_slice(&record)
-                && let Ok(tenant) = tenant.parse()
+            if let Ok(FreezeRecord {
+                tenant,
+                holds,
+                is_discovered,
+            }) = serde_json::from_slice(&record)
             {
-                let state = tenants.entry(tenant).or_default();
+                let state = tenants.entry(tenant.as_str().into()).or_default();
+                let named = tenant_of(&configured, directory.strip_prefix(&top).unwrap_or(&top));
+                state
+                    .discovered
+                    .extend(named.root.filter(|_| *named.name == tenant));
+                state.id = state
+                    .id
+                    .take()
+                    .or(tenant.parse().ok().filter(|_| !is_discovered));
                 state.frozen_cgroup_ids.insert(id);
                 holds.into_iter().for_each(|freeze| state.restore(freeze));
             } else {
@@ -54,25 +77,34 @@ impl TenantCgroups {
     }
 
     /// The directories of the tenant's configured subtrees, whether or not they may be frozen.
-    pub(super) fn subtrees(&self, tenant: &TenantId, settings: &Settings) -> Vec<PathBuf> {
+    pub(super) fn subtrees(&self, tenant: &str, settings: &Settings) -> Vec<PathBuf> {
         let configured = settings.tenants.get(tenant).into_iter();
         let paths = configured.flat_map(|configured| &configured.cgroups);
         paths.map(|path| self.hierarchy.directory(path)).collect()
     }
 
     /// Freezes and thaws cgroups so that the kernel agrees with `state`. This is idempotent.
-    pub(super) fn enforce(&self, tenant: &TenantId, state: &mut TenantState, settings: &Settings) {
+    pub(super) fn enforce(&self, tenant: &str, state: &mut TenantState, settings: &Settings) {
         let holds = Vec::from_iter(state.freezes_in_force(settings).cloned());
         let is_by_operator = holds.iter().any(|freeze| freeze.reason == Reason::Operator);
         let (placeholder, mut frozen) = (self.placeholder(tenant), BTreeSet::new());
         if !holds.is_empty() || state.is_paused {
             let mut directories = self.freezable(tenant, settings);
             directories.extend(state.commands.iter().cloned());
+            directories.extend(
+                state
+                    .discovered
+                    .iter()
+                    .map(|path| self.hierarchy.directory(path)),
+            );
             if is_by_operator && fs::create_dir_all(&placeholder).is_ok() {
                 directories.push(placeholder.clone());
             }
-            let tenant = tenant.to_string();
-            let record = FreezeRecord { tenant, holds };
+            let record = FreezeRecord {
+                tenant: tenant.into(),
+                holds,
+                is_discovered: state.id.is_none(),
+            };
             let json = serde_json::to_vec(&record).expect("a record is plain data");
             let had_failed = std::mem::take(&mut state.last_freeze_failed);
             for directory in directories {
@@ -82,7 +114,7 @@ impl TenantCgroups {
                     Err(error) => {
                         state.last_freeze_failed = true;
                         if !had_failed {
-                            tracing::error!(tenant = %record.tenant, cgroup = ?directory, %error, "cannot freeze the cgroup; awcd keeps trying");
+                            tracing::error!(tenant = %Visible(tenant), cgroup = ?directory, %error, "cannot freeze the cgroup; awcd keeps trying");
                         }
                     }
                 }
@@ -99,22 +131,58 @@ impl TenantCgroups {
     }
 
     /// The empty cgroup that records the operator's freeze even while the tenant runs nothing.
-    fn placeholder(&self, tenant: &TenantId) -> PathBuf {
+    fn placeholder(&self, tenant: &str) -> PathBuf {
         let state_dir = self.freezer.state_dir.wait().as_os_str().as_encoded_bytes();
-        let hash = blake3::hash(&[tenant.as_str().as_bytes(), state_dir].concat()).to_hex();
+        let hash = blake3::hash(&[tenant.as_bytes(), state_dir].concat()).to_hex();
         (self.hierarchy.directory(&self.parent)).join(format!("frozen-{}", &hash[..16]))
     }
 
-    /// If a subtree contains a cgroup that must be spared, only its other branches are returned.
-    fn freezable(&self, tenant: &TenantId, settings: &Settings) -> Vec<PathBuf> {
-        if !settings.may_freeze(tenant) {
-            return Vec::new();
+    /// Whether the tenant that is named after `cgroup` may be frozen, and nothing that must be spared
+    /// would be frozen with it.
+    pub(super) fn may_freeze_discovered(&self, cgroup: &Path, settings: &Settings) -> bool {
+        if !settings.policies.may_freeze(cgroup) {
+            return false;
         }
-        let others = settings.tenants.keys().filter(|other| *other != tenant);
+        let (top, directory) = (
+            self.hierarchy.directory(Path::new("")),
+            self.hierarchy.directory(cgroup),
+        );
+        let is_protected = |path: &PathBuf| {
+            path.strip_prefix(&top)
+                .is_ok_and(|path| settings.policies.protects(path))
+        };
+        let spared = self.spared("", settings);
+        let is_configured = tenant_of(&settings.subtrees(), cgroup).root.is_none();
+        directory.exists()
+            && !is_configured
+            && !spared.iter().any(|path| path.starts_with(&directory))
+            && !descendants(&directory).iter().any(is_protected)
+    }
+
+    pub(super) fn discovered_tenants(&self, settings: &Settings) -> BTreeSet<(Arc<str>, PathBuf)> {
+        discovered_tenants(&self.hierarchy, settings)
+    }
+
+    /// The directories that freezing `tenant` must not stop.
+    fn spared(&self, tenant: &str, settings: &Settings) -> Vec<PathBuf> {
+        let others = settings
+            .tenants
+            .keys()
+            .map(TenantId::as_str)
+            .filter(|other| *other != tenant);
         let mut spared = Vec::from_iter(others.flat_map(|other| self.subtrees(other, settings)));
         spared.push(self.hierarchy.directory(&self.parent));
         let own = self.hierarchy.own();
         spared.extend(own.map(|path| self.hierarchy.directory(&path)));
+        spared
+    }
+
+    /// If a subtree contains a cgroup that must be spared, only its other branches are returned.
+    fn freezable(&self, tenant: &str, settings: &Settings) -> Vec<PathBuf> {
+        if !settings.may_freeze(tenant) {
+            return Vec::new();
+        }
+        let spared = self.spared(tenant, settings);
         let (mut to_visit, mut found) = (self.subtrees(tenant, settings), Vec::new());
         while let Some(directory) = to_visit.pop() {
             if !spared.iter().any(|path| path.starts_with(&directory)) {
@@ -125,4 +193,20 @@ impl TenantCgroups {
         }
         found
     }
+}
+
+/// Walks the hierarchy for every tenant that is named after a cgroup, with that cgroup.
+pub(super) fn discovered_tenants(
+    hierarchy: &Hierarchy,
+    settings: &Settings,
+) -> BTreeSet<(Arc<str>, PathBuf)> {
+    let (top, configured) = (hierarchy.directory(Path::new("")), settings.subtrees());
+    let discovered = |directory: PathBuf| {
+        let tenant = tenant_of(&configured, directory.strip_prefix(&top).ok()?);
+        Some((tenant.name, tenant.root?))
+    };
+    descendants(&top)
+        .into_iter()
+        .filter_map(discovered)
+        .collect()
 }

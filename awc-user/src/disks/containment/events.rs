@@ -2,10 +2,7 @@
 
 use awc_text::Visible;
 
-use crate::{
-    history::{Containment, HOST, Recorder},
-    tenant::TenantId,
-};
+use crate::history::{Containment, HOST, Recorder};
 
 const METRIC: &str = "awc_containment_actions_total";
 
@@ -55,9 +52,10 @@ impl Event {
     }
 
     /// Never blocks. Without a tenant, the event is about the whole host.
-    pub(super) fn record(&self, recorder: &Recorder, tenant: Option<&TenantId>) {
+    pub(super) fn record(&self, recorder: &Recorder, tenant: Option<&str>) {
         let (action, volume) = (self.action.label(self.dry_run), self.volume.as_deref());
-        let (name, message) = (tenant.map(tracing::field::display), Visible(&self.message));
+        let (name, message) = (tenant.map(Visible), Visible(&self.message));
+        let name = name.map(tracing::field::display);
         match self.action {
             Action::Pause => tracing::debug!(tenant = name, action, volume, "{message}"),
             // A warning is logged once for the host, and not again for each tenant.
@@ -67,7 +65,7 @@ impl Event {
         }
         metrics::counter!(METRIC, "action" => action).increment(1);
         recorder.containment(Containment {
-            tenant: tenant.map_or(HOST, TenantId::as_str),
+            tenant: tenant.unwrap_or(HOST),
             action,
             volume,
             message: &self.message,

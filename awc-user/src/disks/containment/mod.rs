@@ -12,6 +12,7 @@
 
 mod cgroups;
 mod controller;
+pub(crate) mod coverage;
 mod events;
 mod freezer;
 mod policy;
@@ -70,9 +71,11 @@ pub(crate) struct Dependencies {
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
     #[error(
-        "{0} has no workspace and no `[[tenants]]` entry; check the name, or add an entry with its cgroups and `freeze = true`"
+        "{0} has no workspace and no `[[tenants]]` entry, and no policy lets it be frozen; check the name, or add an entry with its cgroups and `freeze = true`"
     )]
-    Unknown(TenantId),
+    Unknown(Arc<str>),
+    #[error("{0} is never frozen, because its entry says `protect = true`; remove that key first")]
+    Protected(Arc<str>),
     #[error("nothing can be frozen: {0}")]
     NoCgroups(String),
     #[error(
@@ -172,7 +175,7 @@ impl Containment {
     /// Freezes the tenant for the operator, or lifts all of its freezes.
     pub(crate) async fn set_frozen(
         &self,
-        tenant: TenantId,
+        tenant: Arc<str>,
         is_frozen: bool,
     ) -> Result<TenantStatus, Error> {
         let (reply, done) = oneshot::channel();

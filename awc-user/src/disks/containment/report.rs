@@ -1,7 +1,8 @@
 //! The state of containment, as the controller publishes it for the API and the metrics.
 
-use super::{Freeze, Limits, PerResource};
-use crate::tenant::TenantId;
+use std::sync::Arc;
+
+use super::{Freeze, Limits, PerResource, coverage::Unprotected};
 
 #[derive(Debug, Default)]
 pub(crate) struct Report {
@@ -15,13 +16,17 @@ pub(crate) struct Report {
     pub dry_run: bool,
     /// The warning for every tenant with a workspace, while the state volume is at level 4 or 5.
     pub warning: Option<String>,
+    /// The paths of the volumes on which nobody can be stopped, each with the reason.
+    pub unprotected: Vec<(Arc<str>, Unprotected)>,
+    /// The paths of the volumes on which the probes see writes, but not deletions or `fallocate`.
+    pub estimated: Vec<Arc<str>>,
     pub tenants: Vec<TenantStatus>,
 }
 
 /// The status of one tenant that has workspaces, or has cgroups that may be frozen.
 #[derive(Clone, Debug)]
 pub(crate) struct TenantStatus {
-    pub tenant: TenantId,
+    pub tenant: Arc<str>,
     /// The tenant's oldest freeze in force or, failing that, the oldest that a dry run skips.
     pub freeze: Option<Freeze>,
     pub is_frozen: bool,

@@ -60,7 +60,21 @@ impl Settings {
         (self.tenants.get(tenant)).map_or(&self.limits, |entry| &entry.limits)
     }
 
-    pub(super) fn may_freeze(&self, tenant: &TenantId) -> bool {
+    /// A tenant without an id has no uppers, and so no limits.
+    pub(super) fn limits_of(&self, tenant: Option<&TenantId>) -> &Limits {
+        static NONE: Limits = Limits {
+            bytes: None,
+            inodes: None,
+        };
+        tenant.map_or(&NONE, |tenant| self.limits(tenant))
+    }
+
+    pub(super) fn protects(&self, tenant: &str) -> bool {
+        (self.tenants.get(tenant)).is_some_and(|entry| entry.protect)
+    }
+
+    /// Whether the tenant's `[[tenants]]` entry has cgroups that may be frozen.
+    pub(super) fn may_freeze(&self, tenant: &str) -> bool {
         (self.tenants.get(tenant)).is_some_and(|entry| entry.freeze && !entry.cgroups.is_empty())
     }
 

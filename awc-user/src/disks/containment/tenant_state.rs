@@ -17,9 +17,16 @@ use super::{
     upper_usage::{Enforcement, UpperUsage},
     volume::Volume,
 };
+use crate::tenant::TenantId;
 
 #[derive(Default)]
 pub(super) struct TenantState {
+    /// A tenant that is only named after its cgroup has no id, and so no uppers and no limits.
+    pub id: Option<TenantId>,
+    /// The cgroups that the tenant is named after and that a policy lets the daemon freeze.
+    pub discovered: BTreeSet<PathBuf>,
+    /// The state is not dropped as idle before this time.
+    pub kept_until: Duration,
     pub freezes: Vec<Freeze>,
     /// Whether the tenant is frozen until a scan has shown if it is over its limit.
     pub is_paused: bool,
@@ -126,12 +133,13 @@ impl TenantState {
             };
             let delta = std::mem::take(&mut usage.delta[resource]);
             let (growth, headroom) = (&mut usage.growth[resource], &interval.headroom);
-            let grown = growth.advance(&interval, delta);
+            let loss = &volume.loss[resource];
+            growth.advance(&interval, delta, loss);
             if volume.latest.holds_state {
-                self.uppers.estimate[resource].advance(delta, grown);
+                self.uppers.estimate[resource].advance(delta);
             }
             let reason = volume.freeze_reason(headroom, growth.taken());
-            let is_to_blame = grown > 0 && can_freeze && growth.is_to_blame(headroom);
+            let is_to_blame = delta.grown() > 0 && can_freeze && growth.is_to_blame(headroom, loss);
             let is_this = |other: &Reason| other.has_same_cause(&reason);
             let can_thaw = self.freezes.iter().any(|freeze| match &freeze.reason {
                 known @ Reason::Volume { taken, .. } => is_this(known) && headroom.can_thaw(*taken),
@@ -189,8 +197,14 @@ impl TenantState {
         self.freezes.is_empty() && self.frozen_cgroup_ids.is_empty()
     }
 
-    pub(super) fn is_idle(&self) -> bool {
+    /// Whether freezing the tenant is allowed, and there is a cgroup to freeze or one is configured.
+    pub(super) fn can_be_frozen(&self, name: &str, settings: &Settings) -> bool {
+        let has_cgroups = !self.commands.is_empty() || !self.discovered.is_empty();
+        settings.may_freeze(name) || (has_cgroups && !settings.protects(name))
+    }
+
+    pub(super) fn is_idle(&self, now: Duration) -> bool {
         let has_uppers = self.uppers.count > 0 || self.uppers.is_scanning();
-        self.is_thawed() && !has_uppers && self.commands.is_empty()
+        self.is_thawed() && !has_uppers && self.commands.is_empty() && now >= self.kept_until
     }
 }

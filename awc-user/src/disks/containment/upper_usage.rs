@@ -23,11 +23,16 @@ pub(super) struct Enforcement<'a> {
 }
 
 impl<'a> Enforcement<'a> {
-    pub(super) fn of(tenant: &TenantId, settings: &'a Settings, quotas: &ProjectQuotas) -> Self {
+    pub(super) fn of(
+        tenant: Option<&TenantId>,
+        settings: &'a Settings,
+        quotas: &ProjectQuotas,
+    ) -> Self {
         Self {
-            limits: settings.limits(tenant),
+            limits: settings.limits_of(tenant),
             dry_run: settings.dry_run,
-            has_project_quota: quotas.are_enforced_for(tenant) && !settings.dry_run,
+            has_project_quota: tenant.is_some_and(|id| quotas.are_enforced_for(id))
+                && !settings.dry_run,
             scan_interval: settings.scan_interval,
         }
     }

@@ -5,8 +5,9 @@ use std::{sync::Arc, time::Duration};
 use awc_sys::{block::DeviceNumber, space::Space};
 
 use super::{
-    Reason, Resource,
-    policy::{Headroom, Interval},
+    PerResource, Reason, Resource,
+    coverage::Unprotected,
+    policy::{Delta, Headroom, Interval, VolumeLoss},
 };
 use crate::disks::{
     observe::{Observer, Probe},
@@ -33,8 +34,11 @@ pub(super) struct Volume {
     pub previous: VolumeReading,
     /// Whether the probes count writes to this volume.
     pub is_measured: bool,
-    /// Whether the probes also count space that is allocated without being written.
+    /// Whether the probes also count deletions, and space that is allocated without being written.
     pub sees_allocation: bool,
+    /// What the probes have counted since the last reading for tenants that cannot be frozen.
+    pub unfreezable: PerResource<Delta>,
+    pub loss: PerResource<VolumeLoss>,
 }
 
 impl Volume {
@@ -45,11 +49,10 @@ impl Volume {
         previous.level = Level::Normal;
         Self {
             is_measured: Probe::DirtyPages.is_attached(&probes) && latest.filesystem != "tmpfs",
-            sees_allocation: match &*latest.filesystem {
-                "ext4" => Probe::Ext4Allocation.is_attached(&probes),
-                "xfs" => Probe::XfsAllocation.is_attached(&probes),
-                _ => false,
-            },
+            sees_allocation: Probe::for_growth(&latest.filesystem)
+                .is_some_and(|probe| probe.is_attached(&probes)),
+            unfreezable: PerResource::default(),
+            loss: PerResource::default(),
             previous,
             latest,
         }
@@ -70,9 +73,17 @@ impl Volume {
             elapsed: latest.at.saturating_sub(previous.at),
             free_before: Headroom::of(resource, &previous.space, &previous.thresholds)?.free,
             headroom: self.headroom(resource)?,
-            preallocates: latest.filesystem == "xfs",
-            sees_releases: self.sees_allocation && latest.filesystem == "ext4",
         })
+    }
+
+    /// Brings `loss` up to the latest reading.
+    pub(super) fn advance(&mut self) {
+        for resource in Resource::ALL {
+            let unfreezable = std::mem::take(&mut self.unfreezable[resource]);
+            if let Some(interval) = self.last_interval(resource) {
+                self.loss[resource].advance(&interval, unfreezable);
+            }
+        }
     }
 
     pub(super) fn freeze_reason(&self, headroom: &Headroom, taken: u64) -> Reason {
@@ -87,11 +98,21 @@ impl Volume {
     }
 
     /// The warning has no figures, because `awc run` prints it again whenever its text changes.
-    pub(super) fn warning(&self) -> Option<String> {
+    pub(super) fn warning(&self, unprotected: Option<Unprotected>) -> Option<String> {
         let VolumeReading { path, level, .. } = &self.latest;
-        let risk = match level {
-            Level::UpperWritesAtRisk => "may soon fail with ENOSPC",
-            Level::Emergency => "may fail with ENOSPC, and a tenant that adds data is stopped",
+        let risk = match (level, unprotected) {
+            (Level::UpperWritesAtRisk, _) => "may soon fail with ENOSPC".into(),
+            (Level::Emergency, None) => {
+                "may fail with ENOSPC, and a tenant that adds data is stopped if it runs under \
+                 `awc run` or has `freeze = true`"
+                    .into()
+            }
+            (Level::Emergency, Some(why)) => {
+                format!(
+                    "may fail with ENOSPC, and nobody can be stopped, because {}",
+                    why.cause()
+                )
+            }
             _ => return None,
         };
         let advice = "the volume is nearly full, so delete the files on it that you do not need";

@@ -23,7 +23,7 @@ pub(super) struct AccountReader {
 
 /// What one cgroup did on one volume since the last reading.
 pub(crate) struct Activity {
-    pub tenant: Arc<str>,
+    pub tenant: Arc<TenantName>,
     pub volume: DeviceNumber,
     pub counters: Account,
 }
@@ -59,8 +59,8 @@ impl ActivityMeter {
         self.seen.values_mut().for_each(|seen| seen.tenant = None);
     }
 
-    /// Reports only tenants that are configured or use a workspace, and that `is_wanted` accepts.
-    pub(crate) fn read(&mut self, is_wanted: impl Fn(&str) -> bool) -> Vec<Activity> {
+    /// A cgroup that cannot be named yet is left for a later reading.
+    pub(crate) fn read(&mut self) -> Vec<Activity> {
         let (observer, reader) = (&self.observer, &self.observer.account_reader);
         let (mut before, mut found) = (std::mem::take(&mut self.seen), Vec::new());
         for (index, key_slot) in reader.keys.iter().enumerate() {
@@ -80,10 +80,8 @@ impl ActivityMeter {
             if seen.tenant.is_none() {
                 seen.tenant = self.resolver.tenant_of(key.cgroup()).or_else(removed);
             }
-            let wanted = (seen.tenant.as_ref())
-                .filter(|tenant| tenant.root.is_none() && is_wanted(&tenant.name));
             let read = |tenant| Some((tenant, reader.accounts.get(&number.into(), 0).ok()?));
-            let Some((tenant, cpus)) = wanted.and_then(read) else {
+            let Some((tenant, cpus)) = seen.tenant.as_ref().and_then(read) else {
                 continue;
             };
             let total = Account::sum(cpus.iter().map(|part| part.0));
@@ -96,7 +94,7 @@ impl ActivityMeter {
                 && let Some(volume) = observer.devices.read().volume_device(key.volume().into())
             {
                 found.push(Activity {
-                    tenant: tenant.name.clone(),
+                    tenant: Arc::clone(tenant),
                     volume,
                     counters: total.since(&earlier),
                 });

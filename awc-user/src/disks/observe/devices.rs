@@ -7,7 +7,7 @@ use std::{
 };
 
 use awc_common::{
-    Device, DeviceSet, DiskCounters, Latencies, MAX_DISKS, MAX_VOLUMES, NO_VOLUME, Op, device_set,
+    Device, DeviceSet, DiskCounters, Filesystem, Latencies, MAX_DISKS, MAX_VOLUMES, Op, device_set,
 };
 use awc_sys::{
     block::{DeviceNumber, Disk, Stack},
@@ -128,12 +128,14 @@ impl Devices {
             };
             let diskless = Device {
                 volume: slot,
+                filesystem: Filesystem::named(&volume.mount.filesystem)
+                    .map_or(0, |kind| kind as u8),
                 ..Device::UNKNOWN
             };
             wanted.entry(volume.mount.device).or_insert(diskless);
             for (number, disk) in &volume.stack.top {
                 let mut device = wanted.get(&disk.number).copied().unwrap_or(diskless);
-                device.volume = slot;
+                (device.volume, device.filesystem) = (slot, diskless.filesystem);
                 wanted.insert(*number, device);
             }
         }
@@ -225,9 +227,9 @@ impl Devices {
             }
         };
         Some(Device {
-            volume: NO_VOLUME,
             disk: slot,
             bio_based: disk.bio_based,
+            ..Device::UNKNOWN
         })
     }
 

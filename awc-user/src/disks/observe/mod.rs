@@ -9,6 +9,7 @@ mod counters;
 mod devices;
 mod growth_history;
 mod hot_files;
+mod log_owners;
 mod naming;
 mod outstanding;
 mod probes;
@@ -47,7 +48,7 @@ pub(crate) use self::{
     devices::{DiskUsage, Volume},
     growth_history::{GrownFile, GrowthSum, Net},
     hot_files::HotFile,
-    naming::{Subtrees, user_tenant},
+    naming::{Subtrees, tenant_of, user_tenant},
     outstanding::StallSample,
     probes::{Probe, ProbeState},
 };

@@ -26,7 +26,7 @@ pub(crate) struct Subtrees {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct TenantName {
+pub(crate) struct TenantName {
     pub name: Arc<str>,
     /// The cgroup that the name was made from, if it was not configured.
     pub root: Option<PathBuf>,
@@ -41,7 +41,7 @@ impl TenantName {
     }
 }
 
-pub(super) fn tenant_of(configured: &[Subtrees], cgroup: &Path) -> TenantName {
+pub(crate) fn tenant_of(configured: &[Subtrees], cgroup: &Path) -> TenantName {
     let subtrees =
         (configured.iter()).flat_map(|entry| entry.cgroups.iter().map(move |path| (entry, path)));
     // The operator may carve one tenant out of another, so here the innermost wins.

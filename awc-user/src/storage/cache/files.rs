@@ -87,9 +87,10 @@ impl CacheDir {
 
     pub(super) fn space(&self) -> io::Result<VolumeSpace> {
         let stat = statvfs(&self.root)?;
+        let space = awc_sys::space::of_path(&self.root)?;
         Ok(VolumeSpace {
-            free_bytes: stat.blocks_available().saturating_mul(stat.fragment_size()),
-            free_inodes: (stat.files() != 0).then(|| stat.files_available()),
+            free_bytes: space.free_bytes,
+            free_inodes: space.inodes.map(|inodes| inodes.free),
             block_bytes: stat.fragment_size().max(512),
         })
     }

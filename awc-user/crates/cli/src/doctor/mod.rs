@@ -2,6 +2,7 @@
 //! test the store, and fails only if attribution or the store cannot work.
 
 mod checks;
+mod containment;
 mod host;
 mod store;
 #[cfg(test)]
@@ -19,6 +20,7 @@ pub(super) fn run(client: &Client, as_json: bool) -> Result<ExitCode, Error> {
     let daemon = client.get(client::STATUS).and_then(|status| status.parse());
     let mut checks = checks::all(&host::Host::read(), &daemon);
     let host_summary = summary(&checks);
+    checks.extend(daemon.iter().flat_map(|_| containment::test(client)));
     let (store_checks, store_summary) = store::test(client, daemon.is_ok());
     checks.extend(store_checks);
     let ok = !checks.iter().any(Check::is_fatal);

@@ -1,4 +1,4 @@
-//! Decides whether a command may start, and whether an `fallocate` may go ahead.
+//! Decides whether a command may start, and whether a large allocation or write may go ahead.
 //!
 //! A request is granted at once if it fits in the worst case of the figures at hand. It is refused
 //! only on figures that are newer than the request, because the tenant may have just deleted files.
@@ -37,7 +37,9 @@ impl Controller {
             return None;
         }
         let decision = self.decide(&request);
-        if let (Err(reason), Some(state)) = (&decision, self.tenants.get_mut(&request.tenant)) {
+        if let (Err(reason), Some(state)) =
+            (&decision, self.tenants.get_mut(request.tenant.as_str()))
+        {
             let volume = reason.device().and_then(|device| self.volumes.get(&device));
             if volume.is_some_and(|volume| volume.latest.at < request.asked_at) {
                 return Some(request);
@@ -74,14 +76,15 @@ impl Controller {
             None => volume.holds_state(),
         });
         let all_pending = volume.map_or(0, |volume| self.pending_on(volume.latest.device));
-        let Some(state) = self.tenants.get_mut(&request.tenant) else {
+        let Some(state) = self.tenants.get_mut(request.tenant.as_str()) else {
             return Ok(());
         };
+        let is_exempt = self.settings.dry_run || self.settings.protects(request.tenant.as_str());
         if bytes == 0 {
             let freeze = state.freezes_in_force(&self.settings).next();
             return freeze.map_or(Ok(()), |freeze| Err(freeze.reason.clone()));
         }
-        let Some(volume) = volume.filter(|_| !self.settings.dry_run) else {
+        let Some(volume) = volume.filter(|_| !is_exempt) else {
             return Ok(());
         };
         let usage = state.volumes.entry(volume.latest.device).or_default();
@@ -93,7 +96,7 @@ impl Controller {
                 false => uppers.estimate.bytes.worst_case(),
             };
             if volume.sees_allocation {
-                used += growth.pending();
+                used += growth.granted();
             }
             let used = used.saturating_add(bytes);
             if used > limit.max || uppers.scanned_at.is_none() {
@@ -109,7 +112,7 @@ impl Controller {
         // No probe will count this allocation, so it is counted here.
         if is_in_workspace && !volume.sees_allocation {
             let (added, estimate) = (bytes, &mut uppers.estimate.bytes);
-            estimate.advance(Delta { added, released: 0 }, added);
+            estimate.advance(Delta { added, released: 0 });
         }
         Ok(())
     }

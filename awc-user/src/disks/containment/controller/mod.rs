@@ -1,6 +1,7 @@
 //! The thread that owns containment's state, and carries out what each tenant's state calls for.
 
 mod admission;
+mod discovered;
 mod readings;
 
 use std::{
@@ -18,10 +19,13 @@ use awc_sys::{block::DeviceNumber, cgroup::Hierarchy, mounts::MountTable, proces
 
 use super::{
     Containment, Dependencies, Error, PerResource, Reason, Report, Settings, TenantStatus,
-    VolumeReading, cgroups::TenantCgroups, project_quotas::Quota, tenant_state::TenantState,
-    upper_usage::Enforcement, volume::Volume,
+    VolumeReading, cgroups::TenantCgroups, coverage::Unprotected, project_quotas::Quota,
+    tenant_state::TenantState, upper_usage::Enforcement, volume::Volume,
 };
-use crate::{disks::observe::ActivityMeter, tenant::TenantId};
+use crate::{
+    disks::{observe::ActivityMeter, pressure::Level},
+    tenant::TenantId,
+};
 
 /// Freezes are checked against the kernel, and the report is published, at least this often.
 const RECONCILE_INTERVAL: Duration = Duration::from_millis(500);
@@ -37,18 +41,20 @@ pub(super) enum Message {
     CommandStarted(TenantId, PathBuf),
     /// A scan found this much in the tenant's uppers, or `None` if it failed.
     ScanEnded(TenantId, Option<PerResource<u64>>),
-    SetFrozen(TenantId, bool, oneshot::Sender<Result<TenantStatus, Error>>),
+    SetFrozen(Arc<str>, bool, oneshot::Sender<Result<TenantStatus, Error>>),
     Admit(AdmissionRequest),
 }
 
 pub(super) struct Controller {
     settings: Arc<Settings>,
     handle: Containment,
-    tenants: BTreeMap<TenantId, TenantState>,
+    tenants: BTreeMap<Arc<str>, TenantState>,
     volumes: HashMap<DeviceNumber, Volume>,
     deps: Dependencies,
     cgroups: Result<TenantCgroups, String>,
     meter: Option<ActivityMeter>,
+    /// Whether the last reading of a volume also read the probes.
+    is_metering: bool,
     waiting: Vec<AdmissionRequest>,
     quota_updates: mpsc::Sender<(TenantId, Quota)>,
     report: watch::Sender<Arc<Report>>,
@@ -69,6 +75,7 @@ impl Controller {
             volumes: HashMap::new(),
             cgroups: Err(String::new()),
             meter: None,
+            is_metering: false,
             waiting: Vec::new(),
             deps,
             quota_updates,
@@ -78,8 +85,9 @@ impl Controller {
         this.find_cgroups();
         let state_dir = canonical(&this.deps.state_dir);
         if let Ok(cgroups) = &this.cgroups {
-            cgroups.recover(&state_dir, &mut this.tenants);
+            cgroups.recover(&state_dir, &this.settings, &mut this.tenants);
         }
+        this.lift_forbidden_freezes();
         this.handle.freezer.state_dir.get_or_init(|| state_dir);
         this
     }
@@ -123,7 +131,7 @@ impl Controller {
             Message::Reading(reading) => self.handle_reading(reading),
             Message::SettingsChanged => self.reload(),
             Message::UpperCountChanged(tenant, change) => {
-                let state = self.tenants.entry(tenant).or_default();
+                let state = self.state_of(tenant);
                 state.uppers.count = state.uppers.count.saturating_add_signed(change);
                 (state.uppers.is_scan_requested, state.quota) = (true, None);
                 self.reread_state_volume();
@@ -132,14 +140,14 @@ impl Controller {
                 if self.cgroups.is_err() {
                     self.find_cgroups();
                 }
-                let state = self.tenants.entry(tenant).or_default();
+                let state = self.state_of(tenant);
                 state.commands.push(cgroup);
                 state.needs_enforcing |= state.is_paused || !state.freezes.is_empty();
                 // The probes' budget ignored this tenant's limit if the tenant was running nothing.
                 self.reread_state_volume();
             }
             Message::ScanEnded(tenant, found) => {
-                if let Some(state) = self.tenants.get_mut(&tenant) {
+                if let Some(state) = self.tenants.get_mut(tenant.as_str()) {
                     state.uppers.store_scan_result(found, monotonic());
                 }
                 self.reread_state_volume();
@@ -157,6 +165,12 @@ impl Controller {
         }
     }
 
+    fn state_of(&mut self, tenant: TenantId) -> &mut TenantState {
+        let state = self.tenants.entry(tenant.as_str().into()).or_default();
+        state.id = Some(tenant);
+        state
+    }
+
     /// Scans start, and their results take effect, only at a reading of the state volume.
     fn reread_state_volume(&self) {
         for volume in self.volumes.values().filter(|volume| volume.holds_state()) {
@@ -169,11 +183,19 @@ impl Controller {
         devices.for_each(&self.deps.read_again);
     }
 
-    fn set_frozen(&mut self, tenant: TenantId, is_frozen: bool) -> Result<TenantStatus, Error> {
-        if !self.tenants.contains_key(&tenant) && !self.settings.tenants.contains_key(&tenant) {
-            return Err(Error::Unknown(tenant));
+    fn set_frozen(&mut self, tenant: Arc<str>, is_frozen: bool) -> Result<TenantStatus, Error> {
+        if is_frozen && self.settings.protects(&tenant) {
+            return Err(Error::Protected(tenant));
         }
-        let state = self.tenants.entry(tenant.clone()).or_default();
+        match self.settings.tenants.get_key_value(&*tenant) {
+            Some((id, _)) => _ = self.state_of(id.clone()),
+            None => self.adopt_by_name(&tenant),
+        }
+        let state = self.tenants.get_mut(&tenant);
+        let Some(state) = state.filter(|state| state.id.is_some() || !state.discovered.is_empty())
+        else {
+            return Err(Error::Unknown(tenant));
+        };
         match &self.cgroups {
             Err(why) if is_frozen => return Err(Error::NoCgroups(why.clone())),
             _ if is_frozen => state.freeze(Reason::Operator, false),
@@ -193,15 +215,32 @@ impl Controller {
         if let Some(meter) = &mut self.meter {
             meter.set_subtrees(self.settings.subtrees());
         }
-        for (tenant, state) in &mut self.tenants {
+        self.lift_forbidden_freezes();
+        for state in self.tenants.values_mut() {
             if before.dry_run != self.settings.dry_run {
                 let is_automatic = |reason: &Reason| *reason != Reason::Operator;
                 state.lift("pressure.dry_run has changed", before.dry_run, is_automatic);
             }
-            state.check_limits(Enforcement::of(tenant, &self.settings, &self.handle.quotas));
+            state.check_limits(Enforcement::of(
+                state.id.as_ref(),
+                &self.settings,
+                &self.handle.quotas,
+            ));
         }
         self.reconcile();
         self.reread_all_volumes();
+    }
+
+    /// Thaws the tenants that the config, which may have changed, does not let the daemon freeze.
+    fn lift_forbidden_freezes(&mut self) {
+        self.prune_discovered(true);
+        for (tenant, state) in &mut self.tenants {
+            let is_orphan = state.id.is_none() && state.discovered.is_empty();
+            if is_orphan || self.settings.protects(tenant) {
+                let why = "the config does not let it be frozen";
+                state.lift(why, self.settings.dry_run, |_| true);
+            }
+        }
     }
 
     /// Freezes and thaws cgroups, and only then records events. Returns whether there were events.
@@ -214,7 +253,7 @@ impl Controller {
         let mut had_events = false;
         for (tenant, state) in &mut self.tenants {
             for event in state.events.drain(..) {
-                event.record(&self.deps.recorder, Some(tenant));
+                event.record(&self.deps.recorder, Some(&**tenant));
                 had_events = true;
             }
         }
@@ -224,20 +263,22 @@ impl Controller {
     /// Forgets idle tenants, and applies every freeze again in case somebody has undone it.
     fn reconcile(&mut self) {
         self.reconciled_at = monotonic();
-        let configured = self.settings.tenants.keys();
-        for tenant in configured.filter(|tenant| self.settings.may_freeze(tenant)) {
-            self.tenants.entry(tenant.clone()).or_default();
+        let settings = self.settings.clone();
+        let configured = settings.tenants.keys();
+        for tenant in configured.filter(|tenant| settings.may_freeze(tenant.as_str())) {
+            self.state_of(tenant.clone());
         }
+        self.prune_discovered(false);
         self.tenants.retain(|tenant, state| {
             state.commands.retain(|cgroup| cgroup.exists());
             state.needs_enforcing |= !state.is_thawed();
-            self.settings.may_freeze(tenant) || !state.is_idle()
+            self.settings.may_freeze(tenant) || !state.is_idle(self.reconciled_at)
         });
         self.enforce();
         self.publish();
     }
 
-    fn status(&self, (tenant, state): (&TenantId, &TenantState)) -> TenantStatus {
+    fn status(&self, (tenant, state): (&Arc<str>, &TenantState)) -> TenantStatus {
         let in_force = state.freezes_in_force(&self.settings).next();
         let written_to = state.volumes.keys().filter_map(|id| self.volumes.get(id));
         let others = written_to.filter(|volume| !volume.holds_state());
@@ -246,12 +287,48 @@ impl Controller {
             is_frozen: in_force.is_some(),
             freeze: in_force.or(state.freezes.first()).cloned(),
             used: state.uppers.used(),
-            limits: self.settings.limits(tenant).clone(),
-            warnings: others.filter_map(Volume::warning).collect(),
+            limits: self.settings.limits_of(state.id.as_ref()).clone(),
+            warnings: others.filter_map(|volume| self.warning(volume)).collect(),
         }
     }
 
+    /// Why nobody can be stopped from filling the volume, if nobody can.
+    fn unprotected(&self, volume: &Volume) -> Option<Unprotected> {
+        let Ok(cgroups) = &self.cgroups else {
+            return Some(Unprotected::NoCgroups);
+        };
+        let is_stoppable = |(tenant, state): (&Arc<str>, &TenantState)| {
+            let is_running = || {
+                let is_there = |subtree: &PathBuf| subtree.exists();
+                !state.commands.is_empty()
+                    || cgroups
+                        .subtrees(tenant, &self.settings)
+                        .iter()
+                        .any(is_there)
+            };
+            state.can_be_frozen(tenant, &self.settings) && is_running()
+        };
+        match () {
+            () if self.settings.dry_run => Some(Unprotected::DryRun),
+            () if !volume.is_measured => Some(Unprotected::NotMeasured),
+            () if self.settings.policies.may_freeze_anybody() => None,
+            () if self.tenants.iter().any(is_stoppable) => None,
+            () => Some(Unprotected::NobodyFreezable),
+        }
+    }
+
+    fn warning(&self, volume: &Volume) -> Option<String> {
+        let is_at_emergency = volume.latest.level == Level::Emergency;
+        volume.warning(is_at_emergency.then(|| self.unprotected(volume)).flatten())
+    }
+
     fn publish(&self) {
+        let unprotected =
+            |volume: &Volume| Some((volume.latest.path.clone(), self.unprotected(volume)?));
+        let is_estimated = |volume: &&Volume| volume.is_measured && !volume.sees_allocation;
+        let estimated = self.volumes.values().filter(is_estimated);
+        let shown =
+            |(_, state): &(_, &TenantState)| state.id.is_some() || !state.discovered.is_empty();
         let state_volume = self.volumes.values().find(|volume| volume.holds_state());
         self.report.send_replace(Arc::new(Report {
             is_recovered: true,
@@ -259,8 +336,15 @@ impl Controller {
             has_probes: state_volume.is_some_and(|volume| volume.is_measured),
             no_cgroups: self.cgroups.as_ref().err().cloned(),
             dry_run: self.settings.dry_run,
-            warning: state_volume.and_then(Volume::warning),
-            tenants: self.tenants.iter().map(|each| self.status(each)).collect(),
+            warning: state_volume.and_then(|volume| self.warning(volume)),
+            unprotected: self.volumes.values().filter_map(unprotected).collect(),
+            estimated: estimated.map(|volume| volume.latest.path.clone()).collect(),
+            tenants: self
+                .tenants
+                .iter()
+                .filter(shown)
+                .map(|each| self.status(each))
+                .collect(),
         }));
     }
 }

@@ -33,10 +33,12 @@ impl Controller {
             state.volumes.retain(|device, _| watched.contains(device));
             state.lift(why, self.settings.dry_run, is_gone);
         }
+        self.publish();
     }
 
     pub(super) fn handle_reading(&mut self, reading: VolumeReading) {
         let (device, holds_state) = (reading.device, reading.holds_state);
+        let is_new = !self.volumes.contains_key(&device);
         if let Some(volume) = self.volumes.get_mut(&device) {
             volume.previous = mem::replace(&mut volume.latest, reading);
         } else {
@@ -44,13 +46,14 @@ impl Controller {
             self.volumes.insert(device, volume);
         }
         self.read_probes();
+        self.volumes.entry(device).and_modify(Volume::advance);
         let (volume, dry_run) = (&self.volumes[&device], self.settings.dry_run);
         let level_changed = volume.latest.level != volume.previous.level;
         for (tenant, state) in &mut self.tenants {
-            let can_freeze = !state.commands.is_empty() || self.settings.may_freeze(tenant);
+            let can_freeze = state.can_be_frozen(tenant, &self.settings);
             state.check_volume(volume, can_freeze, dry_run, self.deps.relax_after);
             if holds_state {
-                let rules = Enforcement::of(tenant, &self.settings, &self.handle.quotas);
+                let rules = Enforcement::of(state.id.as_ref(), &self.settings, &self.handle.quotas);
                 state.uppers.may_have_changed |= volume.latest.space != volume.previous.space;
                 state.uppers.apply_scan_result(rules);
                 state.check_limits(rules);
@@ -59,7 +62,7 @@ impl Controller {
         self.warn_if_level_rose(device);
         let had_events = self.enforce();
         self.set_budget(device);
-        if had_events || level_changed {
+        if had_events || level_changed || is_new {
             self.publish();
         }
         let waiting = mem::take(&mut self.waiting).into_iter();
@@ -70,15 +73,33 @@ impl Controller {
         }
     }
 
+    /// Adds what the probes have counted to each freezable tenant's figures, and to each volume's
+    /// figures for all the others. The probes are not read while nobody could be frozen.
     fn read_probes(&mut self) {
-        let Some(meter) = self.meter.as_mut().filter(|_| !self.tenants.is_empty()) else {
+        let is_needed = !self.tenants.is_empty() || self.settings.policies.may_freeze_anybody();
+        let was_metering = mem::replace(&mut self.is_metering, is_needed);
+        let Some(meter) = self.meter.as_mut().filter(|_| is_needed) else {
             return;
         };
-        for activity in meter.read(|tenant| self.tenants.contains_key(tenant)) {
-            let state = self.tenants.get_mut(&*activity.tenant);
-            if let Some((state, volume)) = state.zip(self.volumes.get(&activity.volume)) {
+        for activity in meter.read() {
+            let tenant = &activity.tenant.name;
+            let has_state = match &activity.tenant.root {
+                Some(cgroup) => was_metering && self.adopt(tenant, cgroup),
+                None => !self.settings.protects(tenant),
+            };
+            let Some(volume) = self.volumes.get_mut(&activity.volume) else {
+                continue;
+            };
+            let state = self.tenants.get_mut(tenant).filter(|_| has_state);
+            let can_be_frozen =
+                (state.as_ref()).is_some_and(|state| state.can_be_frozen(tenant, &self.settings));
+            if let Some(state) = state {
                 let delta = &mut state.volumes.entry(activity.volume).or_default().delta;
                 delta.count(&activity.counters, volume.sees_allocation);
+            }
+            // The first reading holds all that a cgroup has done since it was last idle.
+            if was_metering && !can_be_frozen {
+                (volume.unfreezable).count(&activity.counters, volume.sees_allocation);
             }
         }
     }
@@ -86,7 +107,7 @@ impl Controller {
     fn warn_if_level_rose(&mut self, device: DeviceNumber) {
         let volume = &self.volumes[&device];
         let has_risen = volume.latest.level > volume.previous.level;
-        let Some(message) = volume.warning().filter(|_| has_risen) else {
+        let Some(message) = has_risen.then(|| self.warning(volume)).flatten() else {
             return;
         };
         let event = Event::new(Action::Warn, Some(&volume.latest.path), &message, false);
@@ -106,11 +127,14 @@ impl Controller {
         };
         let for_volume = Resource::ALL.map(|resource| Some(volume.headroom(resource)?.budget()));
         let mut budget = volume.latest.budget;
+        if self.settings.policies.may_freeze_anybody() {
+            budget = for_volume.into_iter().flatten().fold(budget, u64::min);
+        }
         for (tenant, state) in &self.tenants {
-            if !state.commands.is_empty() || self.settings.may_freeze(tenant) {
+            if state.can_be_frozen(tenant, &self.settings) {
                 let is_limited =
                     volume.holds_state() && state.uppers.count > 0 && state.freezes.is_empty();
-                let rules = Enforcement::of(tenant, &self.settings, &self.handle.quotas);
+                let rules = Enforcement::of(state.id.as_ref(), &self.settings, &self.handle.quotas);
                 let for_limits = state.uppers.budget(rules).filter(|_| is_limited);
                 let needed = for_volume.into_iter().flatten().chain(for_limits);
                 budget = needed.fold(budget, u64::min);
@@ -126,8 +150,10 @@ impl Controller {
             return;
         }
         let VolumeReading { path, level, .. } = &self.volumes[&device].latest;
-        for (tenant, state) in &mut self.tenants {
-            let quota = Quota::of(tenant, &self.settings, *level == Level::Emergency);
+        for state in self.tenants.values_mut() {
+            let Some(tenant) = &state.id else { continue };
+            let is_capped = *level == Level::Emergency && !self.settings.protects(tenant.as_str());
+            let quota = Quota::of(tenant, &self.settings, is_capped);
             if state.uppers.count == 0 || state.quota.replace(quota) == Some(quota) {
                 continue;
             }
@@ -144,15 +170,20 @@ impl Controller {
 
     /// Each scan has its own thread, so that a tenant with millions of files keeps no other paused.
     fn start_scans(&mut self) {
-        for (tenant, state) in &mut self.tenants {
-            let rules = Enforcement::of(tenant, &self.settings, &self.handle.quotas);
+        for state in self.tenants.values_mut() {
+            let Some(tenant) = &state.id else { continue };
+            let rules = Enforcement::of(Some(tenant), &self.settings, &self.handle.quotas);
             let (is_frozen, is_paused) = (state.is_over_limit(), state.is_paused);
             let uppers = &mut state.uppers;
             if !uppers.begin_scan_if_due(rules, is_frozen, is_paused, monotonic()) {
                 continue;
             }
             let cgroups = self.cgroups.as_ref().map_or(Vec::new(), |all| {
-                [all.subtrees(tenant, &self.settings), state.commands.clone()].concat()
+                [
+                    all.subtrees(tenant.as_str(), &self.settings),
+                    state.commands.clone(),
+                ]
+                .concat()
             });
             let (handle, uppers) = (self.handle.clone(), self.deps.uppers.clone());
             let scanned = tenant.clone();

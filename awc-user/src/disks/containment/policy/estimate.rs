@@ -23,12 +23,10 @@ pub(in crate::disks::containment) struct Estimate {
 }
 
 impl Estimate {
-    /// `grown` is the part of `delta` that the volume's free space confirms.
-    pub(crate) fn advance(&mut self, delta: Delta, grown: u64) {
-        let shrunk = delta.released.saturating_sub(delta.added);
+    pub(crate) fn advance(&mut self, delta: Delta) {
         for since in [&mut self.since_scan, &mut self.since_next_scan] {
             since.added += delta.added;
-            since.grown = (since.grown + grown).saturating_sub(shrunk);
+            since.grown = (since.grown + delta.grown()).saturating_sub(delta.shrunk());
         }
     }
 

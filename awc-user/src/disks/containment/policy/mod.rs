@@ -4,6 +4,7 @@
 
 mod estimate;
 mod growth;
+mod headroom;
 #[cfg(test)]
 mod tests;
 
@@ -13,7 +14,8 @@ use serde::{Deserialize, Serialize};
 
 pub(super) use self::estimate::{Estimate, ScanTiming, ScanTrigger};
 pub(crate) use self::growth::GRANT_LIFETIME;
-pub(super) use self::growth::{Growth, Headroom, Interval};
+pub(super) use self::growth::{Growth, Interval, VolumeLoss};
+pub(super) use self::headroom::Headroom;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -91,15 +93,22 @@ pub(super) struct Delta {
     pub released: u64,
 }
 
+impl Delta {
+    /// The net growth, or zero if more was released than added.
+    pub(super) fn grown(self) -> u64 {
+        self.added.saturating_sub(self.released)
+    }
+
+    pub(super) fn shrunk(self) -> u64 {
+        self.released.saturating_sub(self.added)
+    }
+}
+
 impl PerResource<Delta> {
-    /// `sees_allocation` is whether a probe counts the blocks that this filesystem hands out.
-    /// Without one, every direct write is taken to be into new space.
+    /// `sees_allocation` is whether the filesystem has a probe of its own. Without one, every direct
+    /// write is taken to be into new space.
     pub(super) fn count(&mut self, counters: &awc_common::Account, sees_allocation: bool) {
-        let allocated = match sees_allocation {
-            true => counters.allocated,
-            false => counters.direct,
-        };
-        self.bytes.added += counters.grown + allocated;
+        self.bytes.added += counters.grown + if sees_allocation { 0 } else { counters.direct };
         self.bytes.released += counters.shrunk;
         self.inodes.added += counters.inodes_created;
         self.inodes.released += counters.inodes_deleted;

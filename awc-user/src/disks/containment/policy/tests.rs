@@ -22,33 +22,83 @@ fn headroom(free: u64) -> Headroom {
     }
 }
 
-fn interval(free_before: u64, free: u64) -> Interval {
-    Interval {
-        now: Duration::ZERO,
-        elapsed: TICK,
-        free_before,
-        headroom: headroom(free),
-        preallocates: false,
-        sees_releases: true,
+fn releasing(released: u64) -> Delta {
+    Delta { added: 0, released }
+}
+
+/// A volume, and tenants on it that may be frozen.
+struct Model {
+    free: u64,
+    now: Duration,
+    loss: VolumeLoss,
+    tenants: Vec<Growth>,
+}
+
+impl Model {
+    fn new(free: u64, tenants: usize) -> Self {
+        Self {
+            free,
+            now: Duration::ZERO,
+            loss: VolumeLoss::default(),
+            tenants: Vec::from_iter((0..tenants).map(|_| Growth::default())),
+        }
+    }
+
+    /// One reading, which shows exactly what the tenants and the unfreezable writers did.
+    fn tick(&mut self, deltas: &[Delta], unfreezable: Delta) {
+        let all = || deltas.iter().chain([&unfreezable]);
+        let released: u64 = all().map(|delta| delta.released).sum();
+        let added = all().map(|delta| delta.added).sum();
+        self.read(
+            (self.free + released).saturating_sub(added),
+            deltas,
+            unfreezable,
+        );
+    }
+
+    fn read(&mut self, free: u64, deltas: &[Delta], unfreezable: Delta) {
+        self.now += TICK;
+        let interval = Interval {
+            now: self.now,
+            elapsed: TICK,
+            free_before: std::mem::replace(&mut self.free, free),
+            headroom: headroom(free),
+        };
+        self.loss.advance(&interval, unfreezable);
+        for (growth, &delta) in self.tenants.iter_mut().zip(deltas) {
+            growth.advance(&interval, delta, &self.loss);
+        }
+    }
+
+    fn is_to_blame(&self, tenant: usize) -> bool {
+        self.tenants[tenant].is_to_blame(&headroom(self.free), &self.loss)
+    }
+
+    /// Lets the only tenant write until it is to blame, and returns the free MiB at that moment.
+    fn stopped_at(&mut self, rate: u64, unfreezable_rate: u64) -> Option<u64> {
+        while self.free > 0 {
+            self.tick(&[adding(rate)], adding(unfreezable_rate));
+            if self.is_to_blame(0) {
+                return Some(self.free / MIB);
+            }
+        }
+        None
     }
 }
 
 /// Runs writers that each add their rate at every tick, until the first in the list is frozen.
 /// Returns the free space at which each writer was frozen.
-fn race(mut free: u64, rates: &[u64]) -> Vec<Option<u64>> {
-    let mut writers = Vec::from_iter(rates.iter().map(|&rate| (rate, Growth::default(), None)));
-    while writers[0].2.is_none() {
-        let running = writers.iter().filter(|(_, _, stopped)| stopped.is_none());
-        let interval = interval(free, free - running.map(|(rate, ..)| rate).sum::<u64>());
-        for (rate, growth, stopped) in writers.iter_mut().filter(|writer| writer.2.is_none()) {
-            growth.advance(&interval, adding(*rate));
-            *stopped = growth
-                .is_to_blame(&interval.headroom)
-                .then_some(interval.headroom.free);
+fn race(free: u64, rates: &[u64]) -> Vec<Option<u64>> {
+    let (mut model, mut stopped) = (Model::new(free, rates.len()), vec![None; rates.len()]);
+    while stopped[0].is_none() {
+        let writers = rates.iter().zip(&stopped);
+        let deltas = writers.map(|(&rate, stopped)| adding(stopped.map_or(rate, |_| 0)));
+        model.tick(&Vec::from_iter(deltas), adding(0));
+        for (tenant, stopped) in stopped.iter_mut().enumerate() {
+            *stopped = stopped.or(model.is_to_blame(tenant).then_some(model.free));
         }
-        free = interval.headroom.free;
     }
-    writers.into_iter().map(|writer| writer.2).collect()
+    stopped
 }
 
 #[test]
@@ -59,105 +109,72 @@ fn a_fast_writer_stops_at_level_3_and_a_slow_one_at_level_4() {
 }
 
 #[test]
-fn rewriting_is_not_growth_even_where_the_probes_cannot_tell() {
-    let mut growth = Growth::default();
-    for _ in 0..1000 {
-        let charged = growth.advance(&interval(100 * MIB, 100 * MIB), adding(MIB));
-        assert_eq!(charged, 0);
-    }
-    assert!(!growth.is_to_blame(&headroom(100 * MIB)));
+fn nobody_is_blamed_for_more_than_the_volume_lost() {
+    let mut model = Model::new(100 * MIB, 1);
+    (0..1000).for_each(|_| model.read(100 * MIB, &[adding(MIB)], adding(0)));
+    assert!(!model.is_to_blame(0));
 }
 
 #[test]
-fn temporary_files_are_not_growth_while_another_fills_the_volume() {
-    let mut growth = Growth::default();
-    for free in (90..256).rev().map(|free| free * MIB) {
-        let (added, released) = (9 * MIB, 9 * MIB);
-        growth.advance(&interval(free + MIB, free), Delta { added, released });
-        assert!(!growth.is_to_blame(&headroom(free)));
-    }
+fn temporary_files_are_not_growth_and_do_not_clear_a_slow_hog() {
+    let mut model = Model::new(200 * MIB, 2);
+    let is_stopped = (0..1000).any(|tick| {
+        let temporary = match tick % 20 {
+            0 => adding(16 * MIB),
+            19 => releasing(16 * MIB),
+            _ => adding(0),
+        };
+        model.tick(&[adding(MIB / 8), temporary], adding(0));
+        assert!(!model.is_to_blame(1));
+        model.is_to_blame(0)
+    });
+    assert!(is_stopped && model.free > headroom(0).emergency);
 }
 
 #[test]
-fn a_neighbours_temporary_files_do_not_clear_a_slow_hog() {
-    for (lifetime, sees_releases) in [(1, true), (19, true), (19, false)] {
-        let (mut growth, mut free) = (Growth::default(), 200 * MIB);
-        let is_stopped = (0..1000).any(|tick| {
-            let before = free;
-            free -= MIB / 8;
-            match tick % 20 {
-                0 => free -= 32 * MIB,
-                age if age == lifetime => free += 32 * MIB,
-                _ => {}
-            }
-            let mut interval = interval(before, free);
-            interval.sees_releases = sees_releases;
-            growth.advance(&interval, adding(MIB / 8));
-            growth.is_to_blame(&headroom(free))
-        });
-        let is_safe = is_stopped && free > headroom(0).emergency;
-        assert!(is_safe, "{lifetime}: {free}");
-    }
+fn deleting_old_files_earns_no_right_to_fill_the_volume() {
+    let mut model = Model::new(100 * MIB, 1);
+    model.tick(&[releasing(900 * MIB)], adding(900 * MIB));
+    model.tick(&[adding(30 * MIB)], adding(0));
+    assert_eq!(model.tenants[0].taken(), 30 * MIB);
 }
 
 #[test]
-fn what_a_tenant_has_deleted_is_not_held_against_it_when_others_fill_the_volume() {
-    let mut growth = Growth::default();
-    growth.advance(&interval(200 * MIB, 160 * MIB), adding(40 * MIB));
-    growth.advance(&interval(160 * MIB, 200 * MIB), adding(1));
-    let (added, released) = (0, 40 * MIB);
-    growth.advance(&interval(200 * MIB, 240 * MIB), Delta { added, released });
-    growth.advance(&interval(240 * MIB, 120 * MIB), adding(4096));
-    assert_eq!(growth.taken(), 4096);
+fn a_small_grower_is_spared_while_an_unfreezable_writer_fills_the_volume() {
+    assert_eq!(Model::new(900 * MIB, 1).stopped_at(MIB / 8, MIB), None);
 }
 
 #[test]
-fn a_tenants_own_temporary_files_are_not_growth_where_no_probe_sees_them_go() {
-    let mut growth = Growth::default();
-    let interval = |before, free| Interval {
-        sees_releases: false,
-        ..interval(before, free)
-    };
-    for _ in 0..100 {
-        growth.advance(&interval(200 * MIB, 168 * MIB), adding(32 * MIB));
-        assert!(!growth.is_to_blame(&headroom(168 * MIB)));
-        growth.advance(&interval(168 * MIB, 200 * MIB), adding(1));
+fn a_hog_is_stopped_beside_an_unfreezable_writer_as_fast_as_itself() {
+    assert!(Model::new(900 * MIB, 1).stopped_at(MIB, MIB) > Some(240));
+}
+
+#[test]
+fn a_hog_that_follows_an_unfreezable_writer_is_stopped_before_the_volume_fills() {
+    for (left, expected) in [(200, 142), (100, 57), (40, 19)] {
+        let mut model = Model::new(2048 * MIB, 1);
+        model.tick(&[adding(0)], adding((2048 - left) * MIB));
+        assert_eq!(model.stopped_at(MIB, 0), Some(expected));
     }
 }
 
 #[test]
-fn growth_is_counted_whether_the_volume_shows_it_late_or_early() {
-    let mut late = Growth::default();
-    assert_eq!(late.advance(&interval(900, 900), adding(50)), 0);
-    assert_eq!(late.advance(&interval(900, 850), adding(0)), 50);
-
-    let mut early = Growth::default();
-    let xfs = |before, free| Interval {
-        preallocates: true,
-        ..interval(before, free)
-    };
-    assert_eq!(early.advance(&xfs(900, 800), adding(50)), 50);
-    assert_eq!(early.advance(&xfs(800, 800), adding(50)), 50);
-}
-
-#[test]
-fn a_grant_holds_room_until_it_is_taken_or_expires() {
-    let mut growth = Growth::default();
-    growth.grant(Duration::ZERO, 100);
-    growth.advance(&interval(900, 860), adding(40));
-    assert_eq!(growth.pending(), 60);
-    let mut later = interval(860, 860);
-    later.now = Duration::from_secs(1);
-    growth.advance(&later, adding(0));
-    assert_eq!(growth.pending(), 0);
+fn a_grant_holds_room_until_it_is_used_or_its_call_stops_making_progress() {
+    let mut model = Model::new(900 * MIB, 1);
+    model.tenants[0].grant(Duration::ZERO, 100 * MIB);
+    (0..320).for_each(|_| model.tick(&[adding(MIB / 8)], adding(0)));
+    assert_eq!(model.tenants[0].pending(), 60 * MIB);
+    (0..110).for_each(|_| model.tick(&[adding(100)], adding(0)));
+    assert_eq!(model.tenants[0].pending(), 0);
 }
 
 #[test]
 fn what_is_written_during_a_scan_counts_on_top_of_it() {
     let mut estimate = Estimate::default();
-    estimate.advance(adding(70), 70);
+    estimate.advance(adding(70));
     estimate.begin_scan();
-    estimate.advance(adding(30), 5);
+    let (added, released) = (30, 25);
+    estimate.advance(Delta { added, released });
     estimate.end_scan(50);
     assert_eq!(estimate.used(), 55);
     assert!(estimate.is_stale(100) && !estimate.is_stale(110));
@@ -168,7 +185,7 @@ fn a_deletion_that_may_be_outside_the_uppers_buys_no_room_in_them() {
     let mut estimate = Estimate::default();
     estimate.end_scan(50);
     let mut used_after = |added, released| {
-        estimate.advance(Delta { added, released }, added);
+        estimate.advance(Delta { added, released });
         estimate.used()
     };
     assert_eq!([used_after(9, 0), used_after(0, 4)], [59, 55]);
@@ -202,10 +219,10 @@ proptest! {
 
     #[test]
     fn taking_the_room_that_is_offered_is_never_to_blame(free in 0..600 * MIB, before in 0..300 * MIB) {
-        let mut growth = Growth::default();
-        growth.advance(&interval(free + before, free), adding(before));
-        let room = growth.max_grant(&headroom(free), 0);
-        growth.advance(&interval(free, free - room), adding(room));
-        prop_assert!(room == 0 || !growth.is_to_blame(&headroom(free - room)));
+        let mut model = Model::new(free + before, 1);
+        model.tick(&[adding(before)], adding(0));
+        let room = model.tenants[0].max_grant(&headroom(free), 0);
+        model.tick(&[adding(room)], adding(0));
+        prop_assert!(room == 0 || !model.is_to_blame(0));
     }
 }

@@ -1,6 +1,11 @@
 //! The probes: what each measures, its programs, and what it needs to know about the kernel.
 
-use awc_common::Field::{self, *};
+use std::{fs, os::unix::fs::MetadataExt};
+
+use awc_common::{
+    Field::{self, *},
+    Filesystem,
+};
 
 use self::Lookup::*;
 use super::btf::KernelTypes;
@@ -14,16 +19,17 @@ pub(crate) enum Probe {
     CgroupRemoval,
     Ext4Allocation,
     XfsAllocation,
+    BtrfsAllocation,
 }
 
 impl Probe {
     /// The probe that measures net growth on this kind of filesystem.
     pub(crate) fn for_growth(filesystem: &str) -> Option<Self> {
-        match filesystem {
-            "ext4" => Some(Self::Ext4Allocation),
-            "xfs" => Some(Self::XfsAllocation),
-            _ => None,
-        }
+        Filesystem::named(filesystem).map(|filesystem| match filesystem {
+            Filesystem::Ext4 => Self::Ext4Allocation,
+            Filesystem::Xfs => Self::XfsAllocation,
+            Filesystem::Btrfs => Self::BtrfsAllocation,
+        })
     }
 }
 
@@ -62,6 +68,8 @@ pub(super) enum Lookup {
     /// The mask of a flag whose bit number is an enumerator.
     Flag(&'static str),
     BytesInPage,
+    /// The number of the daemon's pid namespace, or zero if it has none that can be read.
+    PidNamespace,
 }
 
 impl Lookup {
@@ -74,6 +82,10 @@ impl Lookup {
             Bit(name) => (bits(name).map(|bits| 1 << (bits % 8)), name),
             Flag(name) => (types.enumerator(name).and_then(mask), name),
             BytesInPage => (rustix::param::page_size().try_into().ok(), "a page size"),
+            PidNamespace => {
+                let number = fs::metadata("/proc/self/ns/pid").map_or(0, |file| file.ino());
+                (number.try_into().ok(), "pid namespace numbers of 32 bits")
+            }
         };
         found.ok_or_else(|| {
             format!("this kernel has no {name}; use Linux 6.1 or later, or a newer awcd")
@@ -110,6 +122,22 @@ const FILE: Lookups = &[
     (DentryName, Member("dentry.d_name.name")),
 ];
 
+const GROWTH: Lookups = &[
+    (InodeSize, Member("inode.i_size")),
+    (InodeSectors, Member("inode.i_blocks")),
+    (InodeExtraBytes, Member("inode.i_bytes")),
+    (InodeBlockBits, Member("inode.i_blkbits")),
+    (InodeMode, Member("inode.i_mode")),
+    (InodeLinks, Member("inode.i_nlink")),
+    (InodeWriters, Member("inode.i_writecount")),
+    (InodeDirectIos, Member("inode.i_dio_count")),
+    (DentryNameLength, Member("dentry.d_name.len")),
+    (TaskNamespaces, Member("task_struct.nsproxy")),
+    (NamespacesPids, Member("nsproxy.pid_ns_for_children")),
+    (PidsNumber, Member("pid_namespace.ns.inum")),
+    (OwnPidsNumber, PidNamespace),
+];
+
 const REQUESTS: Lookups = &[
     (RequestQueue, Member("request.q")),
     (RequestOpFlags, Member("request.cmd_flags")),
@@ -143,8 +171,6 @@ const QUEUED_BIOS: Lookups = &[
 
 const FOLIOS: Lookups = &[
     (MappingHost, Member("address_space.host")),
-    (InodeSize, Member("inode.i_size")),
-    (InodeSectors, Member("inode.i_blocks")),
     (FolioFlags, Member("folio.flags")),
     (FolioHeadMask, Flag("PG_head")),
     (FolioPages, Member("folio._nr_pages|folio._folio_nr_pages")),
@@ -164,6 +190,48 @@ const CGROUPS: Lookups = &[
     (RootHierarchy, Member("cgroup_root.hierarchy_id")),
     (NodeId, Member("kernfs_node.id")),
     (NodeName, Member("kernfs_node.name")),
+];
+
+// The offset of the VFS inode comes last for each filesystem. Once it is set, the probe for dirty
+// pages starts to use the others.
+const EXT4: Lookups = &[
+    (Ext4RequestInode, Member("ext4_allocation_request.inode")),
+    (Ext4RequestBlocks, Member("ext4_allocation_request.len")),
+    (Ext4RequestFlags, Member("ext4_allocation_request.flags")),
+    (
+        Ext4ReservedBlocks,
+        Member("ext4_inode_info.i_reserved_data_blocks"),
+    ),
+    (Ext4VfsInode, Member("ext4_inode_info.vfs_inode")),
+];
+
+const XFS: Lookups = &[
+    (XfsTransactionMount, Member("xfs_trans.t_mountp")),
+    (
+        XfsTransactionFreeDelta,
+        Member("xfs_trans.t_fdblocks_delta"),
+    ),
+    (
+        XfsTransactionFreeInodesDelta,
+        Member("xfs_trans.t_ifree_delta"),
+    ),
+    (XfsMountSuperblock, Member("xfs_mount.m_super")),
+    (XfsBlocks, Member("xfs_inode.i_nblocks")),
+    (XfsDelayedBlocks, Member("xfs_inode.i_delayed_blks")),
+    (XfsFlags, Member("xfs_inode.i_diflags")),
+    (XfsFlags2, Member("xfs_inode.i_diflags2")),
+    (XfsVfsInode, Member("xfs_inode.i_vnode")),
+];
+
+const BTRFS: Lookups = &[
+    (BtrfsSubvolume, Member("btrfs_inode.root")),
+    (BtrfsDelayedBytes, Member("btrfs_inode.new_delalloc_bytes")),
+    (BtrfsFlags, Member("btrfs_inode.flags")),
+    (BtrfsFileTree, Member("btrfs_inode.io_tree")),
+    (BtrfsTreeKind, Member("extent_io_tree.owner")),
+    (BtrfsFileTreeMask, Flag("IO_TREE_INODE_IO")),
+    (BtrfsOrderedBytes, Member("btrfs_ordered_extent.num_bytes")),
+    (BtrfsVfsInode, Member("btrfs_inode.vfs_inode")),
 ];
 
 pub(super) const CATALOG: &[ProbeSpec] = &[
@@ -194,7 +262,7 @@ pub(super) const CATALOG: &[ProbeSpec] = &[
         name: "dirty_pages",
         measures: "bytes dirtied, hot files, and who owns writeback",
         programs: &[("awc_dirty", "writeback_dirty_folio")],
-        lookups: &[TASK, SUPERBLOCK, FILE, FOLIOS],
+        lookups: &[TASK, SUPERBLOCK, FILE, GROWTH, FOLIOS],
         module: None,
         needs_cgroups: true,
     },
@@ -203,7 +271,7 @@ pub(super) const CATALOG: &[ProbeSpec] = &[
         name: "block_io",
         measures: "each tenant's bytes read and written",
         programs: &[("awc_bio_queue", "block_bio_queue")],
-        lookups: &[TASK, BIO, SUPERBLOCK, FILE, QUEUED_BIOS],
+        lookups: &[TASK, BIO, SUPERBLOCK, FILE, GROWTH, QUEUED_BIOS],
         module: None,
         needs_cgroups: true,
     },
@@ -219,47 +287,56 @@ pub(super) const CATALOG: &[ProbeSpec] = &[
     ProbeSpec {
         probe: Probe::Ext4Allocation,
         name: "ext4_allocation",
-        measures: "new inodes, and space taken at once on ext4, as by fallocate",
+        measures: "net growth in bytes and inodes on ext4, and space taken at once",
         programs: &[
+            ("awc_ext4_delete", "ext4_free_inode"),
+            ("awc_ext4_change", "ext4_mark_inode_dirty"),
             ("awc_ext4_alloc", "ext4_allocate_blocks"),
             ("awc_ext4_inode", "ext4_allocate_inode"),
-            ("awc_ext4_free", "ext4_free_blocks"),
-            ("awc_ext4_drop", "ext4_da_release_space"),
-            ("awc_ext4_delete", "ext4_free_inode"),
         ],
-        lookups: &[TASK, SUPERBLOCK],
+        lookups: &[TASK, SUPERBLOCK, FILE, GROWTH],
         module: Some(Module {
             name: "ext4",
             marker: "ext4_allocation_request",
-            lookups: &[
-                (Ext4RequestInode, Member("ext4_allocation_request.inode")),
-                (Ext4RequestBlocks, Member("ext4_allocation_request.len")),
-                (Ext4RequestFlags, Member("ext4_allocation_request.flags")),
-            ],
+            lookups: EXT4,
         }),
         needs_cgroups: true,
     },
     ProbeSpec {
         probe: Probe::XfsAllocation,
         name: "xfs_allocation",
-        measures: "new inodes, and space taken at once on XFS, as by fallocate",
-        programs: &[("awc_xfs_alloc", "xfs_trans_commit")],
-        lookups: &[TASK, SUPERBLOCK],
+        measures: "net growth in bytes and inodes on XFS, and space taken at once",
+        programs: &[
+            ("awc_xfs_delete", "xfs_destroy_inode"),
+            ("awc_xfs_change", "xfs_iunlock"),
+            ("awc_xfs_setattr", "xfs_setattr"),
+            ("awc_xfs_alloc", "xfs_trans_commit"),
+        ],
+        lookups: &[TASK, SUPERBLOCK, FILE, GROWTH],
         module: Some(Module {
             name: "xfs",
             marker: "xfs_trans",
-            lookups: &[
-                (XfsTransactionMount, Member("xfs_trans.t_mountp")),
-                (
-                    XfsTransactionFreeDelta,
-                    Member("xfs_trans.t_fdblocks_delta"),
-                ),
-                (
-                    XfsTransactionFreeInodesDelta,
-                    Member("xfs_trans.t_ifree_delta"),
-                ),
-                (XfsMountSuperblock, Member("xfs_mount.m_super")),
-            ],
+            lookups: XFS,
+        }),
+        needs_cgroups: true,
+    },
+    ProbeSpec {
+        probe: Probe::BtrfsAllocation,
+        name: "btrfs_allocation",
+        measures: "net growth in bytes and inodes on btrfs",
+        programs: &[
+            ("awc_btrfs_delete", "btrfs_inode_evict"),
+            ("awc_btrfs_change", "btrfs_clear_extent_bit"),
+            ("awc_btrfs_write", "btrfs_ordered_extent_add"),
+            ("awc_btrfs_map", "btrfs_get_extent"),
+            ("awc_btrfs_trunc", "btrfs_truncate_show_fi_regular"),
+            ("awc_btrfs_inode", "btrfs_inode_new"),
+        ],
+        lookups: &[TASK, SUPERBLOCK, FILE, GROWTH],
+        module: Some(Module {
+            name: "btrfs",
+            marker: "btrfs_ordered_extent",
+            lookups: BTRFS,
         }),
         needs_cgroups: true,
     },

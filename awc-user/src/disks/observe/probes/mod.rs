@@ -220,6 +220,10 @@ impl Programs {
     }
 
     fn unload(&mut self, spec: &ProbeSpec) {
+        for &(field, _) in spec.module.iter().flat_map(|module| module.lookups).rev() {
+            // The index is in range, and nothing else can make this fail.
+            let _ = self.module_fields.set(field as u32, 0, 0);
+        }
         for (name, _) in spec.programs {
             // This fails only for a program that had not been loaded yet.
             let _ = match self.ebpf.program_mut(name) {

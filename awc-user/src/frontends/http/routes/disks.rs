@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use awc_protocol::{
-    containment::{Overview, Room, TenantContainment},
+    containment::{Gaps, Overview, Room, TenantContainment},
     limits::Limits,
     offboarding::{Offboard, Offboarded},
     status::{Compact, Compacted, Status},
@@ -31,6 +31,7 @@ pub(super) fn routes(routes: Routes<Arc<Host>>) -> Routes<Arc<Host>> {
         .add(routes!(limits))
         .add(routes!(compact))
         .add(routes!(show_containment))
+        .add(routes!(find_gaps))
         .add(routes!(ask_for_room))
         .add(routes!(freeze))
         .add(routes!(thaw))
@@ -77,6 +78,12 @@ async fn compact(
 #[utoipa::path(get, path = "/v1/containment", responses((status = OK, body = Overview)))]
 async fn show_containment(RouteCall(host, call): RouteCall) -> Result<Json<Overview>> {
     containment::show(host, call).await.map(Json)
+}
+
+/// The config entries that match no cgroup, and the volumes on which nobody can be stopped.
+#[utoipa::path(get, path = "/v1/containment/gaps", responses((status = OK, body = Gaps)))]
+async fn find_gaps(RouteCall(host, call): RouteCall) -> Result<Json<Gaps>> {
+    containment::find_gaps(host, call).await.map(Json)
 }
 
 #[derive(Deserialize, IntoParams)]

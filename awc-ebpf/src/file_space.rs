@@ -1,0 +1,146 @@
+//! Reads the space that a file takes from its filesystem's inode. As in `st_blocks`, the figure
+//! includes space that is reserved for dirty pages.
+
+use awc_common::{Field, Filesystem};
+
+use crate::devices;
+use crate::kernel::{Address, module_field};
+
+const FILE_TYPE_MASK: u16 = 0o170_000;
+const REGULAR_FILE: u16 = 0o100_000;
+/// These three flags are part of the filesystems' formats on disk.
+const XFS_DIFLAG_PREALLOC: u16 = 1 << 1;
+const XFS_DIFLAG2_REFLINK: u64 = 1 << 1;
+const BTRFS_INODE_PREALLOC: u32 = 1 << 4;
+
+pub struct FileSpace {
+    /// The file's `struct inode`.
+    pub inode: Address,
+    pub volume: u16,
+    /// The address of the file's btrfs subvolume, or zero.
+    pub subvolume: u64,
+    pub bytes: u64,
+    /// Whether `bytes` can rise by a clone, which takes no space.
+    pub may_share_extents: bool,
+    /// Whether direct I/O is under way, whose growth a kernel thread may be the first to see.
+    pub has_direct_io: bool,
+    /// False if the hook that saw the file may have been run by a mere read.
+    pub may_change: bool,
+}
+
+/// The watched volume that holds `inode`, if the daemon knows it to be of this kind.
+#[inline(always)]
+pub fn volume_of(inode: Address, filesystem: Filesystem) -> Option<u16> {
+    let superblock = inode.follow(Field::InodeSuperblock);
+    let device = devices::find(superblock.get(Field::SuperblockDevice));
+    (device.filesystem == filesystem as u8).then_some(device.volume)
+}
+
+/// Whether the daemon has resolved the offsets in this filesystem's inode.
+#[inline(always)]
+pub fn is_readable(filesystem: u8) -> bool {
+    let embedded = match filesystem {
+        Filesystem::EXT4 => Field::Ext4VfsInode,
+        Filesystem::XFS => Field::XfsVfsInode,
+        Filesystem::BTRFS => Field::BtrfsVfsInode,
+        _ => return false,
+    };
+    module_field(embedded) != 0
+}
+
+impl FileSpace {
+    /// `written_to` is the end of a write that may not have raised the file's size yet.
+    #[inline(always)]
+    pub fn of(inode: Address, volume: u16, filesystem: u8, written_to: u64) -> Self {
+        match filesystem {
+            Filesystem::EXT4 => Self::of_ext4(inode, volume),
+            Filesystem::XFS => Self::of_xfs(inode, volume, written_to),
+            _ => Self::of_btrfs(inode, volume),
+        }
+    }
+
+    #[inline(always)]
+    pub fn of_ext4(inode: Address, volume: u16) -> Self {
+        let own = inode.container(Field::Ext4VfsInode);
+        let reserved: u32 = own.get_in_module(Field::Ext4ReservedBlocks);
+        let reserved = u64::from(reserved) << inode.get::<u8>(Field::InodeBlockBits);
+        Self {
+            inode,
+            volume,
+            subvolume: 0,
+            bytes: (inode.get::<u64>(Field::InodeSectors) << 9) + reserved,
+            may_share_extents: false,
+            has_direct_io: false,
+            may_change: true,
+        }
+    }
+
+    /// Blocks beyond the end of the file are left out, because XFS preallocates them by itself and
+    /// takes them back when it needs them. Those from `fallocate` or a direct write do count.
+    #[inline(always)]
+    pub fn of_xfs(inode: Address, volume: u16, written_to: u64) -> Self {
+        let own = inode.container(Field::XfsVfsInode);
+        let bits: u8 = inode.get(Field::InodeBlockBits);
+        let allocated = own.get_in_module::<u64>(Field::XfsBlocks) << bits;
+        let delayed = own.get_in_module::<u64>(Field::XfsDelayedBlocks) << bits;
+        let end = round_up(inode.get::<u64>(Field::InodeSize).max(written_to), bits);
+        let is_preallocated = own.get_in_module::<u16>(Field::XfsFlags) & XFS_DIFLAG_PREALLOC != 0;
+        let is_cloned = own.get_in_module::<u64>(Field::XfsFlags2) & XFS_DIFLAG2_REFLINK != 0;
+        let has_direct_io = has_direct_io(inode);
+        let mut bytes = (allocated + delayed).min(end);
+        if is_preallocated || has_direct_io || !is_regular(inode) {
+            bytes = bytes.max(allocated);
+        }
+        Self {
+            inode,
+            volume,
+            subvolume: 0,
+            bytes,
+            may_share_extents: is_cloned && !is_preallocated,
+            has_direct_io,
+            may_change: true,
+        }
+    }
+
+    #[inline(always)]
+    pub fn of_btrfs(inode: Address, volume: u16) -> Self {
+        let own = inode.container(Field::BtrfsVfsInode);
+        // A directory keeps something else in this member.
+        let delayed: u64 = match is_regular(inode) {
+            true => own.get_in_module(Field::BtrfsDelayedBytes),
+            false => 0,
+        };
+        let stored = (inode.get::<u64>(Field::InodeSectors) << 9)
+            + u64::from(inode.get::<u16>(Field::InodeExtraBytes));
+        let flags: u32 = own.get_in_module(Field::BtrfsFlags);
+        Self {
+            inode,
+            volume,
+            subvolume: own.get_in_module(Field::BtrfsSubvolume),
+            bytes: round_up(stored + delayed, inode.get(Field::InodeBlockBits)),
+            may_share_extents: flags & BTRFS_INODE_PREALLOC == 0,
+            has_direct_io: false,
+            may_change: inode.get::<i32>(Field::InodeWriters) > 0,
+        }
+    }
+}
+
+#[inline(always)]
+pub fn has_direct_io(inode: Address) -> bool {
+    inode.get::<i32>(Field::InodeDirectIos) > 0 && inode.get::<i32>(Field::InodeWriters) > 0
+}
+
+#[inline(always)]
+pub fn is_unlinked(inode: Address) -> bool {
+    inode.get::<u32>(Field::InodeLinks) == 0 && inode.get::<u16>(Field::InodeMode) != 0
+}
+
+#[inline(always)]
+fn is_regular(inode: Address) -> bool {
+    inode.get::<u16>(Field::InodeMode) & FILE_TYPE_MASK == REGULAR_FILE
+}
+
+#[inline(always)]
+fn round_up(bytes: u64, block_bits: u8) -> u64 {
+    (bytes + (1 << block_bits) - 1) >> block_bits << block_bits
+}
