@@ -118,11 +118,11 @@ impl Growth {
     }
 
     /// Whether freezing the tenant would punish it for a culprit that cannot be frozen. That ends
-    /// once the tenant, on its own, has taken a large part of the reserve or half of what was left.
+    /// once the tenant, on its own, has taken a large part of the reserve or a fifth of what was left.
     fn is_minor(&self, headroom: &Headroom, volume: &VolumeLoss) -> bool {
         let large = headroom.level_3.saturating_sub(headroom.emergency) / MINOR_FACTOR;
         self.taken().saturating_mul(MINOR_FACTOR) < volume.unfreezable.amount()
-            && self.on_its_own <= large.min(headroom.free.max(large / MINOR_FACTOR))
+            && self.on_its_own <= large.min(headroom.free.max(large) / MINOR_FACTOR)
     }
 
     /// The most that the tenant could allocate at once without being frozen for it. `all_pending`

@@ -151,7 +151,7 @@ fn a_hog_is_stopped_beside_an_unfreezable_writer_as_fast_as_itself() {
 
 #[test]
 fn a_hog_that_follows_an_unfreezable_writer_is_stopped_before_the_volume_fills() {
-    for (left, expected) in [(200, 142), (100, 57), (40, 19)] {
+    for (left, expected) in [(200, 142), (100, 79), (40, 29)] {
         let mut model = Model::new(2048 * MIB, 1);
         model.tick(&[adding(0)], adding((2048 - left) * MIB));
         assert_eq!(model.stopped_at(MIB, 0), Some(expected));
