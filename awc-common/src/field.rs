@@ -60,6 +60,7 @@ pub enum Field {
     InodeDirectIos,
     SuperblockDevice,
     SuperblockBlockBits,
+    SuperblockInfo,
     DentryAlias,
     DentryParent,
     DentryName,
@@ -80,7 +81,8 @@ pub enum Field {
     Ext4RequestBlocks,
     Ext4RequestFlags,
     Ext4VfsInode,
-    Ext4ReservedBlocks,
+    Ext4ReservedClusters,
+    Ext4ClusterBits,
 
     BtrfsVfsInode,
     BtrfsSubvolume,

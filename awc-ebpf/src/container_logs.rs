@@ -47,7 +47,7 @@ pub fn container_of(inode: Address) -> u64 {
 /// Only root outside every container is believed. Anybody can make such a path, and could otherwise
 /// have its writes charged to somebody else's container.
 #[inline(always)]
-fn is_written_by_host() -> bool {
+pub fn is_written_by_host() -> bool {
     let namespaces = Task::current().0.address().follow(Field::TaskNamespaces);
     let pids = namespaces.follow(Field::NamespacesPids);
     bpf_get_current_uid_gid() as u32 == 0

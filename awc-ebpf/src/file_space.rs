@@ -22,8 +22,9 @@ pub struct FileSpace {
     pub bytes: u64,
     /// Whether `bytes` can rise by a clone, which takes no space.
     pub may_share_extents: bool,
-    /// Whether direct I/O is under way, whose growth a kernel thread may be the first to see.
-    pub has_direct_io: bool,
+    /// Whether the running task is appending or writing directly. It then owns the file, even if
+    /// another hook, perhaps in a kernel thread, is the one to see the growth.
+    pub is_extended_by_task: bool,
     /// False if the hook that saw the file may have been run by a mere read.
     pub may_change: bool,
 }
@@ -52,25 +53,30 @@ impl FileSpace {
     /// `written_to` is the end of a write that may not have raised the file's size yet.
     #[inline(always)]
     pub fn of(inode: Address, volume: u16, filesystem: u8, written_to: u64) -> Self {
-        match filesystem {
+        let mut file = match filesystem {
             Filesystem::EXT4 => Self::of_ext4(inode, volume),
             Filesystem::XFS => Self::of_xfs(inode, volume, written_to),
             _ => Self::of_btrfs(inode, volume),
-        }
+        };
+        file.is_extended_by_task = written_to > inode.get(Field::InodeSize);
+        file
     }
 
     #[inline(always)]
     pub fn of_ext4(inode: Address, volume: u16) -> Self {
         let own = inode.container(Field::Ext4VfsInode);
-        let reserved: u32 = own.get_in_module(Field::Ext4ReservedBlocks);
-        let reserved = u64::from(reserved) << inode.get::<u8>(Field::InodeBlockBits);
+        let clusters: u32 = own.get_in_module(Field::Ext4ReservedClusters);
+        let filesystem = (inode.follow(Field::InodeSuperblock)).follow(Field::SuperblockInfo);
+        let bits = u32::from(inode.get::<u8>(Field::InodeBlockBits))
+            + filesystem.get_in_module::<u32>(Field::Ext4ClusterBits);
+        let reserved = u64::from(clusters) << bits;
         Self {
             inode,
             volume,
             subvolume: 0,
             bytes: (inode.get::<u64>(Field::InodeSectors) << 9) + reserved,
             may_share_extents: false,
-            has_direct_io: false,
+            is_extended_by_task: false,
             may_change: true,
         }
     }
@@ -97,7 +103,7 @@ impl FileSpace {
             subvolume: 0,
             bytes,
             may_share_extents: is_cloned && !is_preallocated,
-            has_direct_io,
+            is_extended_by_task: has_direct_io,
             may_change: true,
         }
     }
@@ -119,7 +125,7 @@ impl FileSpace {
             subvolume: own.get_in_module(Field::BtrfsSubvolume),
             bytes: round_up(stored + delayed, inode.get(Field::InodeBlockBits)),
             may_share_extents: flags & BTRFS_INODE_PREALLOC == 0,
-            has_direct_io: false,
+            is_extended_by_task: false,
             may_change: inode.get::<i32>(Field::InodeWriters) > 0,
         }
     }

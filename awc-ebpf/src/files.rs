@@ -10,7 +10,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::LruHashMap;
 
 use crate::atomic;
-use crate::kernel::{Address, field, value};
+use crate::kernel::{Address, field, opaque, value};
 
 const MAX_DEPTH: u32 = 32;
 
@@ -88,6 +88,8 @@ extern "C" fn add_name(_turn: u32, walk: &mut PathWalk<'_>) -> u64 {
     if start >= PATH_BYTES {
         return 1;
     }
+    // The verifier of Linux 6.1 loses the bound that the comparison gave, but not that of a mask.
+    let start = opaque(start) & (PATH_BYTES - 1);
     let name = walk.dentry.follow(Field::DentryName);
     let len = name.copy_string(&mut walk.file.path[start..start + NAME_BYTES]);
     walk.file.path_len = (start + len) as u32;

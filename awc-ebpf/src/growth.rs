@@ -30,8 +30,8 @@ struct TrackedKey {
 struct Tracked {
     /// The file's space, without what it shares with a file that it was cloned from.
     counted: u64,
-    /// How much a file that can share extents may still grow: what was written to it or freed.
-    credit: u64,
+    /// The most that counts of a file that can share extents: its first size plus all writes to it.
+    ceiling: u64,
     owner: u64,
     creator: u64,
     /// The container whose log this is, or zero.
@@ -41,6 +41,30 @@ struct Tracked {
 /// A file that has been evicted from this map is tracked anew, without its owner.
 #[map]
 static TRACKED: LruHashMap<TrackedKey, Tracked> = LruHashMap::with_max_entries(65_536, 0);
+
+/// The latest clone of each size. The probes do not see which file a clone was made from, so a file
+/// of that size is taken to be its source.
+#[map]
+static CLONES: LruHashMap<u64, TrackedKey> = LruHashMap::with_max_entries(4096, 0);
+
+#[inline(always)]
+fn clone_key(volume: u16, bytes: u64) -> u64 {
+    bytes ^ u64::from(volume) << 55
+}
+
+/// A file that is emptied frees nothing if it has a clone, so from now on the clone counts.
+#[inline(always)]
+fn pass_on_to_clone(volume: u16, bytes: u64) -> Option<()> {
+    let key = clone_key(volume, bytes);
+    let clone = value(TRACKED.get_ptr_mut(&*value(CLONES.get_ptr_mut(key))?));
+    // This fails only if the entry has just been evicted.
+    let _ = CLONES.remove(key);
+    let clone = clone.filter(|clone| clone.ceiling == 0)?;
+    (clone.counted, clone.ceiling) = (bytes, bytes);
+    let owner = AccountKey::new(first_known(clone.owner, NOBODY), volume);
+    atomic::add(&mut accounts::counters(accounts::open(owner))?.grown, bytes);
+    Some(())
+}
 
 #[inline(always)]
 fn key_of(file: &FileSpace) -> TrackedKey {
@@ -88,7 +112,7 @@ fn insert(key: &TrackedKey, file: &FileSpace) {
     let creator = if file.bytes == 0 { actor } else { NOBODY };
     let tracked = Tracked {
         counted: file.bytes,
-        credit: 0,
+        ceiling: file.bytes,
         owner: creator,
         creator,
         log_of: UNCHECKED,
@@ -109,7 +133,7 @@ pub fn charge(file: &FileSpace, written: u64) -> u64 {
         return 0;
     };
     let counted = tracked.counted;
-    if file.bytes == counted && written == 0 && !file.has_direct_io {
+    if file.bytes == counted && written == 0 && !file.is_extended_by_task {
         return 0;
     }
     let mut actor = actor();
@@ -117,24 +141,30 @@ pub fn charge(file: &FileSpace, written: u64) -> u64 {
         tracked.log_of = container_logs::container_of(file.inode);
     }
     let log_of = match tracked.log_of {
-        UNCHECKED => 0,
-        container => container,
+        UNCHECKED | 0 => 0,
+        container if container_logs::is_written_by_host() => container,
+        _ => 0,
     };
     if log_of != 0 {
         actor = log_of;
     }
 
-    let credit = tracked.credit + written;
+    let ceiling = atomic::add(&mut tracked.ceiling, written);
     let next = match file.may_share_extents {
-        true => file.bytes.min(counted + credit),
+        true => file.bytes.min(ceiling),
         false => file.bytes,
     };
-    tracked.credit = (credit + counted).saturating_sub(next);
+    if next > ceiling {
+        atomic::add(&mut tracked.ceiling, next - ceiling);
+    } else if next == 0 && file.bytes != 0 {
+        // If this fails, the clone merely inherits nothing.
+        let _ = CLONES.insert(clone_key(file.volume, file.bytes), &key, 0);
+    }
     // The swap makes the changes that racing CPUs charge add up to the file's last figure.
     let before = atomic::swap(&mut tracked.counted, next);
     // Whoever syncs a file can add a block to its extent tree, and must not become its owner by that.
     let is_writer = written != 0 || next > before + FILE_GROWTH_STEP || tracked.owner == NOBODY;
-    if actor != NOBODY && (file.has_direct_io || (next > before && is_writer)) {
+    if actor != NOBODY && (file.is_extended_by_task || (next > before && is_writer)) {
         tracked.owner = actor;
     }
     if next != before {
@@ -153,9 +183,9 @@ pub fn charge(file: &FileSpace, written: u64) -> u64 {
 
 /// Lets a file that shares extents grow by what a direct write has added to it.
 #[inline(always)]
-pub fn add_credit(file: &FileSpace, written: u64) {
+pub fn raise_ceiling(file: &FileSpace, written: u64) {
     if let Some(tracked) = value(TRACKED.get_ptr_mut(key_of(file))) {
-        tracked.credit += written;
+        atomic::add(&mut tracked.ceiling, written);
     }
 }
 
@@ -192,6 +222,9 @@ pub fn delete(file: &FileSpace, inode_bytes: u64) -> Option<()> {
 
 #[inline(always)]
 fn record_change(file: &FileSpace, cgroup: u64, before: u64, after: u64) -> Option<()> {
+    if after == 0 && file.may_share_extents {
+        pass_on_to_clone(file.volume, before);
+    }
     let key = AccountKey::new(cgroup, file.volume);
     let account = accounts::counters(accounts::open(key))?;
     match after > before {

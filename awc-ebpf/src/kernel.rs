@@ -112,6 +112,14 @@ impl Address {
     }
 }
 
+/// Returns `number`, of which the compiler then knows nothing.
+#[inline(always)]
+pub fn opaque(mut number: usize) -> usize {
+    // SAFETY: this is no instruction at all.
+    unsafe { core::arch::asm!("/* {0} */", inout(reg) number, options(nomem, nostack)) };
+    number
+}
+
 /// Nanoseconds on the monotonic clock.
 #[inline(always)]
 pub fn now() -> u64 {

@@ -131,7 +131,7 @@ fn charge(bio: BtfPointer, key: AccountKey, account: &mut Account, flags: u32, b
         {
             files::add_written_bytes(key, inode, steps);
             if file_space::volume_of(inode, Filesystem::Xfs).is_some() {
-                growth::add_credit(&FileSpace::of_xfs(inode, key.volume(), 0), steps);
+                growth::raise_ceiling(&FileSpace::of_xfs(inode, key.volume(), 0), steps);
             }
         }
     }

@@ -32,7 +32,7 @@ fn awc_btrfs_write(ctx: RawTracePointContext) -> u32 {
         && let Some(volume) = volume_of(inode, Filesystem::Btrfs)
     {
         let mut file = FileSpace::of_btrfs(inode, volume);
-        file.has_direct_io = true;
+        file.is_extended_by_task = true;
         let bytes = Address(ctx.arg(1)).get_in_module(Field::BtrfsOrderedBytes);
         growth::charge(&file, bytes);
     }

@@ -51,6 +51,13 @@ fn awc_xfs_setattr(ctx: RawTracePointContext) -> u32 {
     0
 }
 
+/// Runs before `fallocate` allocates anything. With `lazytime`, nothing else would.
+#[raw_tracepoint(tracepoint = "xfs_alloc_file_space")]
+fn awc_xfs_reserve(ctx: RawTracePointContext) -> u32 {
+    with_file(&ctx, growth::track);
+    0
+}
+
 /// Runs in the task that let go of the file, before a kernel thread frees its blocks.
 #[raw_tracepoint(tracepoint = "xfs_destroy_inode")]
 fn awc_xfs_delete(ctx: RawTracePointContext) -> u32 {

@@ -164,6 +164,11 @@ fn growth_is_net(fs: Fs) {
         expect("clones", 3, 1);
         cgroups["clones"].run(&mut shell("clones", "rm new"));
         expect("clones", 0, 0);
+        let archive = "$dd of=new count=5; cp --reflink=always new kept; rm new";
+        cgroups["clones"].run(&mut shell("clones", archive));
+        expect("clones", 5, 1);
+        cgroups["clones"].run(&mut shell("clones", "rm kept"));
+        expect("clones", 0, 0);
     }
 }
 

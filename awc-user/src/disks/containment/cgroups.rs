@@ -61,9 +61,9 @@ impl TenantCgroups {
             {
                 let state = tenants.entry(tenant.as_str().into()).or_default();
                 let named = tenant_of(&configured, directory.strip_prefix(&top).unwrap_or(&top));
-                state
-                    .discovered
-                    .extend(named.root.filter(|_| *named.name == tenant));
+                let is_its_own =
+                    |root: &PathBuf| *named.name == tenant || path_name(root) == tenant;
+                state.discovered = state.discovered.take().or(named.root.filter(is_its_own));
                 state.id = state
                     .id
                     .take()
@@ -91,12 +91,12 @@ impl TenantCgroups {
         if !holds.is_empty() || state.is_paused {
             let mut directories = self.freezable(tenant, settings);
             directories.extend(state.commands.iter().cloned());
-            directories.extend(
-                state
-                    .discovered
-                    .iter()
-                    .map(|path| self.hierarchy.directory(path)),
-            );
+            // A protected cgroup may have appeared beneath the tenant's since the tenant first wrote.
+            let discovered = state
+                .discovered
+                .iter()
+                .filter(|path| self.may_freeze_discovered(path, settings));
+            directories.extend(discovered.map(|path| self.hierarchy.directory(path)));
             if is_by_operator && fs::create_dir_all(&placeholder).is_ok() {
                 directories.push(placeholder.clone());
             }
@@ -209,4 +209,9 @@ pub(super) fn discovered_tenants(
         .into_iter()
         .filter_map(discovered)
         .collect()
+}
+
+/// The name of a discovered tenant whose usual name another cgroup has taken.
+pub(super) fn path_name(cgroup: &Path) -> String {
+    format!("/{}", cgroup.display())
 }

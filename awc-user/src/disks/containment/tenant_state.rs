@@ -23,8 +23,8 @@ use crate::tenant::TenantId;
 pub(super) struct TenantState {
     /// A tenant that is only named after its cgroup has no id, and so no uppers and no limits.
     pub id: Option<TenantId>,
-    /// The cgroups that the tenant is named after and that a policy lets the daemon freeze.
-    pub discovered: BTreeSet<PathBuf>,
+    /// The cgroup that the tenant is named after, if a policy lets the daemon freeze it.
+    pub discovered: Option<PathBuf>,
     /// The state is not dropped as idle before this time.
     pub kept_until: Duration,
     pub freezes: Vec<Freeze>,
@@ -199,7 +199,7 @@ impl TenantState {
 
     /// Whether freezing the tenant is allowed, and there is a cgroup to freeze or one is configured.
     pub(super) fn can_be_frozen(&self, name: &str, settings: &Settings) -> bool {
-        let has_cgroups = !self.commands.is_empty() || !self.discovered.is_empty();
+        let has_cgroups = !self.commands.is_empty() || self.discovered.is_some();
         settings.may_freeze(name) || (has_cgroups && !settings.protects(name))
     }
 

@@ -33,7 +33,7 @@ use crate::tenant::OTHER;
 const IDLE_AFTER: Duration = Duration::from_secs(10);
 /// A cgroup has no name for a moment while it is being removed. One that has had none for this
 /// long is charged to `_other`.
-const NAMELESS_FOR: Duration = Duration::from_millis(900);
+pub(super) const NAMELESS_FOR: Duration = Duration::from_millis(900);
 
 #[derive(Default)]
 struct AccountState {

@@ -1,5 +1,5 @@
-//! Reads what each tenant has added to each volume, for containment. A reading takes microseconds
-//! and never waits for the accounting's lock, which a caller of the API may hold.
+//! Reads what each tenant has added to each volume, for containment. A reading takes a few
+//! microseconds for each active cgroup, and never waits for the accounting's lock, which a caller of the API may hold.
 
 use std::{
     collections::HashMap,
@@ -7,13 +7,18 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 use awc_common::{Account, AccountKey, FIRST_KEYED_ACCOUNT};
-use awc_sys::{block::DeviceNumber, bpf::Plain, cgroup::Hierarchy};
+use awc_sys::{block::DeviceNumber, bpf::Plain, cgroup::Hierarchy, process::monotonic};
 use aya::maps::{MapData, PerCpuArray};
 
-use super::{Observer, Subtrees, counters::Counters, naming::TenantName, resolver::TenantResolver};
+use super::{
+    Observer, Subtrees, accounting::NAMELESS_FOR, counters::Counters, naming::TenantName,
+    resolver::TenantResolver,
+};
+use crate::tenant::OTHER;
 
 /// A second, read-only handle on the probes' accounts.
 pub(super) struct AccountReader {
@@ -39,6 +44,7 @@ pub(crate) struct ActivityMeter {
 struct LastReading {
     tenant: Option<Arc<TenantName>>,
     counters: Account,
+    nameless_since: Option<Duration>,
 }
 
 impl ActivityMeter {
@@ -59,7 +65,7 @@ impl ActivityMeter {
         self.seen.values_mut().for_each(|seen| seen.tenant = None);
     }
 
-    /// A cgroup that cannot be named yet is left for a later reading.
+    /// A cgroup that cannot be named yet is left for a later reading, and in the end is `_other`.
     pub(crate) fn read(&mut self) -> Vec<Activity> {
         let (observer, reader) = (&self.observer, &self.observer.account_reader);
         let (mut before, mut found) = (std::mem::take(&mut self.seen), Vec::new());
@@ -79,6 +85,11 @@ impl ActivityMeter {
             };
             if seen.tenant.is_none() {
                 seen.tenant = self.resolver.tenant_of(key.cgroup()).or_else(removed);
+            }
+            if seen.tenant.is_none()
+                && monotonic() >= *seen.nameless_since.get_or_insert_with(monotonic) + NAMELESS_FOR
+            {
+                seen.tenant = Some(TenantName::fixed(OTHER).into());
             }
             let read = |tenant| Some((tenant, reader.accounts.get(&number.into(), 0).ok()?));
             let Some((tenant, cpus)) = seen.tenant.as_ref().and_then(read) else {

@@ -3,19 +3,39 @@
 use std::{
     ffi::OsStr,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use awc_common::LogOwner;
-use awc_sys::cgroup::{Hierarchy, descendants};
+use awc_sys::{
+    cgroup::{Hierarchy, descendants},
+    process::monotonic,
+};
 
-/// Walks the hierarchy for the outermost cgroup that is named after `owner`.
-pub(super) fn cgroup_of(hierarchy: &Hierarchy, owner: LogOwner) -> Option<PathBuf> {
-    let top = hierarchy.directory(Path::new(""));
-    let digits = format!("{:0width$x}", owner.digits, width = LogOwner::DIGITS);
-    let is_it = |name: &OsStr| is_named_after(&name.to_string_lossy(), owner.is_pod, &digits);
-    let mut all = descendants(&top).into_iter();
-    let found = all.find(|directory| directory.file_name().is_some_and(is_it))?;
-    Some(found.strip_prefix(&top).ok()?.into())
+/// The hierarchy is walked no more often than this, however many logs have no container.
+const WALK_INTERVAL: Duration = Duration::from_millis(100);
+
+/// The directories of all cgroups at the last walk, parents first.
+#[derive(Default)]
+pub(super) struct LogOwners {
+    directories: Vec<PathBuf>,
+    walked_at: Duration,
+}
+
+impl LogOwners {
+    /// The outermost cgroup that is named after `owner`.
+    pub(super) fn cgroup_of(&mut self, hierarchy: &Hierarchy, owner: LogOwner) -> Option<PathBuf> {
+        let top = hierarchy.directory(Path::new(""));
+        if monotonic() >= self.walked_at + WALK_INTERVAL {
+            self.directories = descendants(&top);
+            self.walked_at = monotonic();
+        }
+        let digits = format!("{:0width$x}", owner.digits, width = LogOwner::DIGITS);
+        let is_it = |name: &OsStr| is_named_after(&name.to_string_lossy(), owner.is_pod, &digits);
+        let mut all = self.directories.iter();
+        let found = all.find(|directory| directory.file_name().is_some_and(is_it))?;
+        Some(found.strip_prefix(&top).ok()?.into())
+    }
 }
 
 fn is_named_after(name: &str, is_pod: bool, digits: &str) -> bool {

@@ -10,21 +10,18 @@ use std::{
     os::unix::ffi::OsStrExt,
     path::PathBuf,
     sync::Arc,
-    time::Duration,
 };
 
 use awc_common::{LogOwner, RemovedCgroup, SYSTEM_CGROUP};
-use awc_sys::{cgroup::Hierarchy, process::monotonic};
+use awc_sys::cgroup::Hierarchy;
 
 use super::{
-    log_owners,
+    log_owners::LogOwners,
     naming::{self, Subtrees, TenantName},
 };
 
 /// Between this many ids and twice as many are remembered, the most recently used.
 const REMEMBERED: usize = 16_384;
-/// Finding a log's container takes a walk, so one that is not found is not looked for again so soon.
-const SEARCH_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(super) struct TenantResolver {
     pub hierarchy: Hierarchy,
@@ -32,8 +29,7 @@ pub(super) struct TenantResolver {
     known: Generations<Arc<TenantName>>,
     /// The parent and name of each cgroup that was removed in the last few samples.
     removed: Generations<(u64, PathBuf)>,
-    /// The ids of logs whose containers were not found, each with the time of the search.
-    unfound: HashMap<u64, Duration>,
+    log_owners: LogOwners,
 }
 
 impl TenantResolver {
@@ -43,7 +39,7 @@ impl TenantResolver {
             configured,
             known: Generations::new(),
             removed: Generations::new(),
-            unfound: HashMap::new(),
+            log_owners: LogOwners::default(),
         }
     }
 
@@ -77,7 +73,7 @@ impl TenantResolver {
             None if id == SYSTEM_CGROUP => TenantName::fixed(naming::SYSTEM).into(),
             None => {
                 let path = match LogOwner::of_cgroup(id) {
-                    Some(owner) => self.path_of_log_owner(owner)?,
+                    Some(owner) => self.log_owners.cgroup_of(&self.hierarchy, owner)?,
                     None => self.path_of(id)?,
                 };
                 // A command in a workspace belongs to the workspace's tenant, wherever it started.
@@ -101,18 +97,6 @@ impl TenantResolver {
         let roots = configured.flat_map(|entry| &entry.cgroups).chain(root);
         let states = roots.filter_map(|root| self.hierarchy.is_frozen(root));
         states.min() == Some(true)
-    }
-
-    fn path_of_log_owner(&mut self, owner: LogOwner) -> Option<PathBuf> {
-        let now = monotonic();
-        self.unfound.retain(|_, &mut at| now < at + SEARCH_INTERVAL);
-        if self.unfound.contains_key(&owner.cgroup()) {
-            return None;
-        }
-        let path = log_owners::cgroup_of(&self.hierarchy, owner);
-        self.unfound
-            .extend(path.is_none().then_some((owner.cgroup(), now)));
-        path
     }
 
     fn path_of(&self, mut id: u64) -> Option<PathBuf> {

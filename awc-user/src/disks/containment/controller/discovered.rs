@@ -6,28 +6,40 @@ use std::{path::Path, sync::Arc, time::Duration};
 use awc_sys::process::monotonic;
 
 use super::Controller;
-use crate::disks::containment::Reason;
+use crate::disks::containment::cgroups::path_name;
 
 /// A tenant's growth is remembered for this long after its cgroup has gone, so that a container
 /// cannot go on filling a volume by being restarted.
 const REMEMBERED_FOR: Duration = Duration::from_mins(1);
 
 impl Controller {
-    /// Returns whether the tenant that is named after `cgroup` may be frozen, and if so gives it a
-    /// state.
-    pub(super) fn adopt(&mut self, tenant: &Arc<str>, cgroup: &Path) -> bool {
-        let known = self.tenants.get(tenant);
-        if known.is_some_and(|state| state.discovered.contains(cgroup)) {
-            return true;
+    /// If the tenant that is named after `cgroup` may be frozen, gives it a state and returns the
+    /// state's key. Two cgroups can give one name, as the same unit in two containers does. The second
+    /// then goes by its path, so that each is frozen on its own.
+    pub(super) fn adopt(&mut self, tenant: &Arc<str>, cgroup: &Path) -> Option<Arc<str>> {
+        let cgroup_of = |key: &str| self.tenants.get(key)?.discovered.as_deref();
+        let by_path = path_name(cgroup);
+        let is_taken = cgroup_of(tenant).is_some_and(|known| known != cgroup);
+        let key = match is_taken || self.tenants.contains_key(&*by_path) {
+            true => by_path.into(),
+            false => tenant.clone(),
+        };
+        if cgroup_of(&key).is_some() {
+            return Some(key);
         }
-        let cgroups = self.cgroups.as_ref();
-        if !cgroups.is_ok_and(|all| all.may_freeze_discovered(cgroup, &self.settings)) {
-            return false;
+        let cgroups = self.cgroups.as_ref().ok()?;
+        if !cgroups.may_freeze_discovered(cgroup, &self.settings) {
+            // The files of a container that has stopped can still be deleted.
+            let is_remembered = self
+                .tenants
+                .get(&key)
+                .is_some_and(|state| state.id.is_none());
+            return (is_remembered && !cgroups.hierarchy.exists(cgroup)).then_some(key);
         }
-        let state = self.tenants.entry(tenant.clone()).or_default();
-        state.discovered.insert(cgroup.into());
+        let state = self.tenants.entry(key.clone()).or_default();
+        state.discovered = Some(cgroup.into());
         state.needs_enforcing |= !state.freezes.is_empty();
-        true
+        Some(key)
     }
 
     /// Looks for a tenant that has not written yet, because the operator has named it.
@@ -43,21 +55,26 @@ impl Controller {
     }
 
     /// Forgets the cgroups that are gone or may no longer be frozen, and lifts their freezes.
-    /// Policies are looked at again only if `has_config_changed`.
+    /// The policies are looked at again for a frozen tenant, and for all if `has_config_changed`.
     pub(super) fn prune_discovered(&mut self, has_config_changed: bool) {
         let (Ok(cgroups), settings, now) = (&self.cgroups, &self.settings, monotonic()) else {
             return;
         };
-        let states = self.tenants.values_mut();
-        for state in states.filter(|state| !state.discovered.is_empty()) {
+        for (tenant, state) in &mut self.tenants {
+            let Some(cgroup) = &state.discovered else {
+                continue;
+            };
             state.kept_until = now + REMEMBERED_FOR;
-            state.discovered.retain(|cgroup| match has_config_changed {
+            let is_kept = match has_config_changed || !state.freezes.is_empty() {
                 true => cgroups.may_freeze_discovered(cgroup, settings),
                 false => cgroups.hierarchy.exists(cgroup),
-            });
-            if state.discovered.is_empty() && state.id.is_none() {
+            };
+            if !is_kept || settings.tenants.contains_key(&**tenant) {
+                state.discovered = None;
+            }
+            if state.discovered.is_none() && state.id.is_none() {
                 let why = "its cgroup is gone, or no policy lets it be frozen any more";
-                state.lift(why, settings.dry_run, |_: &Reason| true);
+                state.lift(why, settings.dry_run, |_| true);
             }
         }
     }

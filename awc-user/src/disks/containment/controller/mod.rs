@@ -192,7 +192,7 @@ impl Controller {
             None => self.adopt_by_name(&tenant),
         }
         let state = self.tenants.get_mut(&tenant);
-        let Some(state) = state.filter(|state| state.id.is_some() || !state.discovered.is_empty())
+        let Some(state) = state.filter(|state| state.id.is_some() || state.discovered.is_some())
         else {
             return Err(Error::Unknown(tenant));
         };
@@ -235,7 +235,7 @@ impl Controller {
     fn lift_forbidden_freezes(&mut self) {
         self.prune_discovered(true);
         for (tenant, state) in &mut self.tenants {
-            let is_orphan = state.id.is_none() && state.discovered.is_empty();
+            let is_orphan = state.id.is_none() && state.discovered.is_none();
             if is_orphan || self.settings.protects(tenant) {
                 let why = "the config does not let it be frozen";
                 state.lift(why, self.settings.dry_run, |_| true);
@@ -328,7 +328,7 @@ impl Controller {
         let is_estimated = |volume: &&Volume| volume.is_measured && !volume.sees_allocation;
         let estimated = self.volumes.values().filter(is_estimated);
         let shown =
-            |(_, state): &(_, &TenantState)| state.id.is_some() || !state.discovered.is_empty();
+            |(_, state): &(_, &TenantState)| state.id.is_some() || state.discovered.is_some();
         let state_volume = self.volumes.values().find(|volume| volume.holds_state());
         self.report.send_replace(Arc::new(Report {
             is_recovered: true,

@@ -82,23 +82,28 @@ impl Controller {
             return;
         };
         for activity in meter.read() {
-            let tenant = &activity.tenant.name;
-            let has_state = match &activity.tenant.root {
-                Some(cgroup) => was_metering && self.adopt(tenant, cgroup),
-                None => !self.settings.protects(tenant),
+            let name = &activity.tenant.name;
+            // The first reading holds all that a cgroup has done since it was last idle. That is
+            // recent only for a command, whose start is the reason for the reading.
+            let has_commands =
+                (self.tenants.get(name)).is_some_and(|state| !state.commands.is_empty());
+            if !was_metering && !has_commands {
+                continue;
+            }
+            let key = match &activity.tenant.root {
+                Some(cgroup) => self.adopt(name, cgroup),
+                None => Some(name.clone()).filter(|name| !self.settings.protects(name)),
             };
             let Some(volume) = self.volumes.get_mut(&activity.volume) else {
                 continue;
             };
-            let state = self.tenants.get_mut(tenant).filter(|_| has_state);
-            let can_be_frozen =
-                (state.as_ref()).is_some_and(|state| state.can_be_frozen(tenant, &self.settings));
-            if let Some(state) = state {
+            let mut is_unfreezable = true;
+            if let Some(state) = key.and_then(|key| self.tenants.get_mut(&key)) {
+                is_unfreezable = state.id.is_some() && !state.can_be_frozen(name, &self.settings);
                 let delta = &mut state.volumes.entry(activity.volume).or_default().delta;
                 delta.count(&activity.counters, volume.sees_allocation);
             }
-            // The first reading holds all that a cgroup has done since it was last idle.
-            if was_metering && !can_be_frozen {
+            if is_unfreezable {
                 (volume.unfreezable).count(&activity.counters, volume.sees_allocation);
             }
         }

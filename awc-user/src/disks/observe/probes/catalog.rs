@@ -127,6 +127,7 @@ const GROWTH: Lookups = &[
     (InodeSectors, Member("inode.i_blocks")),
     (InodeExtraBytes, Member("inode.i_bytes")),
     (InodeBlockBits, Member("inode.i_blkbits")),
+    (SuperblockInfo, Member("super_block.s_fs_info")),
     (InodeMode, Member("inode.i_mode")),
     (InodeLinks, Member("inode.i_nlink")),
     (InodeWriters, Member("inode.i_writecount")),
@@ -199,9 +200,10 @@ const EXT4: Lookups = &[
     (Ext4RequestBlocks, Member("ext4_allocation_request.len")),
     (Ext4RequestFlags, Member("ext4_allocation_request.flags")),
     (
-        Ext4ReservedBlocks,
+        Ext4ReservedClusters,
         Member("ext4_inode_info.i_reserved_data_blocks"),
     ),
+    (Ext4ClusterBits, Member("ext4_sb_info.s_cluster_bits")),
     (Ext4VfsInode, Member("ext4_inode_info.vfs_inode")),
 ];
 
@@ -310,6 +312,7 @@ pub(super) const CATALOG: &[ProbeSpec] = &[
             ("awc_xfs_delete", "xfs_destroy_inode"),
             ("awc_xfs_change", "xfs_iunlock"),
             ("awc_xfs_setattr", "xfs_setattr"),
+            ("awc_xfs_reserve", "xfs_alloc_file_space"),
             ("awc_xfs_alloc", "xfs_trans_commit"),
         ],
         lookups: &[TASK, SUPERBLOCK, FILE, GROWTH],
