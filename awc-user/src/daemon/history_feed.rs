@@ -88,8 +88,11 @@ impl HistoryFeed {
 fn sample(host: &Host) -> HostSample {
     let cached = host.repository.status().cache.tenants;
     let report = host.report.borrow().clone();
+    let blames = host.blames.borrow().clone();
     HostSample {
         report,
+        blames,
+        growth_measured: usage_totals::volumes_with_growth(host),
         tenants: usage_totals::tenants(host),
         evicted_bytes: cached.iter().map(|own| own.counters.evicted.bytes).sum(),
     }

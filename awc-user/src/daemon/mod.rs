@@ -3,7 +3,7 @@
 //! ```text
 //! discovery ──volumes──► monitor ──levels──► service, cache, state_dir
 //! probes ──wake-ups──► monitor ──► a space reader for each volume ──readings──► monitor
-//! monitor ──changes of level──► sampler ──with top writers──► service, history_feed
+//! monitor ──changes of level──► sampler ──with blame──► service, history_feed
 //! monitor ──readings──► containment
 //! ```
 
@@ -53,7 +53,9 @@ use self::{
 use crate::{
     config::Config,
     disks::{
+        blame::BlameTracker,
         containment::{self, Containment},
+        hooks::Hooks,
         observe::{Observer, WakeUp},
         pressure::Report,
     },
@@ -232,9 +234,11 @@ async fn start_threads(
         report,
     });
     spawn_high_priority("monitor", move || monitor.run(&event_queue))?;
-    let sampled = observer.clone();
+    let hooks = Hooks::new(config.containment.clone(), recorder.clone());
+    let blame = BlameTracker::new(observer.clone(), config.policy.clone(), hooks);
+    let (sampled, levels, blames) = (observer.clone(), report_watch.clone(), blame.subscribe());
     spawn_critical("sampler", move || {
-        sampler::run(sampled, &sampler_queue, &recent)
+        sampler::run(sampled, &sampler_queue, &recent, &levels, blame)
     })?;
     let discovery = Discovery {
         selector: Selector::new(config.state_dir.clone(), config.volumes.clone()),
@@ -269,6 +273,7 @@ async fn start_threads(
         coverage: coverage_watch,
         report: report_watch,
         transitions: transitions_watch,
+        blames,
         history: History::start(recorder, state.clone())?,
         tenant_uids: TenantUids::start(&config.state_dir)?,
         config,

@@ -104,6 +104,7 @@ impl VolumeMonitor {
             cause: self.ladder.cause(),
             free_bytes: space.free_bytes,
             top_writers: Vec::new(),
+            blame: None,
         })
     }
 

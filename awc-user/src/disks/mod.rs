@@ -1,8 +1,11 @@
 //! The half of the daemon that protects disks. [`observe`] measures who writes and what stalls,
 //! [`pressure`] gives each volume a level, [`containment`] stops the tenant that is filling a volume,
-//! and [`incidents`] records the evidence for `awc explain`.
+//! [`blame`] names that tenant, [`hooks`] tells the operator's programs, and [`incidents`] records
+//! the evidence for `awc explain`.
 
+pub(crate) mod blame;
 pub(crate) mod containment;
+pub(crate) mod hooks;
 pub(crate) mod incidents;
 pub(crate) mod observe;
 pub(crate) mod policies;

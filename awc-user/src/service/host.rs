@@ -33,6 +33,7 @@ pub(crate) struct Host {
     pub coverage: watch::Receiver<Coverage>,
     pub report: watch::Receiver<Arc<Report>>,
     pub transitions: watch::Receiver<RecentTransitions>,
+    pub blames: watch::Receiver<crate::disks::blame::Blames>,
     pub config: Arc<Config>,
     pub state: State,
     pub admission: Arc<Admission>,

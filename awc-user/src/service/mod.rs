@@ -4,6 +4,7 @@
 //! modules below, such as [`workspaces::mount`]. That function authorises, admits, deduplicates and
 //! audits the call through the [`pipeline`], under its own [`rules`].
 
+mod blame;
 pub(crate) mod cache;
 mod caller;
 pub(crate) mod checkpoints;

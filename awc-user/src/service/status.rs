@@ -6,6 +6,7 @@ use awc_protocol::status as wire;
 use awc_sys::process::monotonic;
 
 use super::{
+    blame,
     caller::Scope,
     containment,
     error::Result,
@@ -15,13 +16,15 @@ use super::{
 };
 use crate::{
     disks::{
+        blame::Shortage,
+        containment::Resource,
         observe::ProbeState,
-        pressure::{Cause, Report, Transition, VolumeReport},
+        pressure::{Cause, Level, Report, Transition, VolumeReport},
     },
     state::{self, State},
 };
 
-/// A level is published before its top writers are known. Status waits this long for them.
+/// A level is published before its blame and its top writers are known. Status waits this long for them.
 const TOP_WRITERS_WAIT: Duration = Duration::from_millis(200);
 
 pub(crate) async fn show(host: Arc<Host>, call: Call) -> Result<wire::Status> {
@@ -67,7 +70,10 @@ fn status(host: &Host, report: &Report, scope: &Scope) -> wire::Status {
     // The warning may quote the config, so only the operator sees it.
     let reload_warning = host.reload_warning.lock().clone();
     let reload_warning = reload_warning.filter(|_| matches!(scope, Scope::All));
-    let volumes = report.volumes.iter().map(|own| volume(host, own, now));
+    let volumes = report
+        .volumes
+        .iter()
+        .map(|own| volume(host, own, now, scope));
     let recent = host.transitions.borrow();
     let transitions = recent.latest.iter().map(|own| transition(own, scope));
     wire::Status {
@@ -112,10 +118,19 @@ pub(crate) fn database(state: &State, now: Duration) -> wire::Database {
     }
 }
 
-pub(crate) fn volume(host: &Host, report: &VolumeReport, now: Duration) -> wire::Volume {
+pub(crate) fn volume(
+    host: &Host,
+    report: &VolumeReport,
+    now: Duration,
+    scope: &Scope,
+) -> wire::Volume {
     let (space, thresholds) = (&report.space, &report.thresholds);
     let next = thresholds.next_above(report.level, space.free_bytes);
-    let falling = next.zip(report.fill_rate);
+    let shortage = Shortage::of(space, thresholds, &host.config.policy, report.cause);
+    // The time to the next level of bytes would hide that inodes are the trouble already.
+    let lacks_inodes = shortage.is_some_and(|shortage| shortage.resource == Resource::Inodes)
+        || space.inodes.is_some_and(|inodes| inodes.free == 0);
+    let falling = next.zip(report.fill_rate).filter(|_| !lacks_inodes);
     let forecast = falling.map(|((next_state, bytes), rate)| wire::Forecast {
         next_state: next_state.into(),
         seconds: bytes as f64 / rate as f64,
@@ -143,12 +158,25 @@ pub(crate) fn volume(host: &Host, report: &VolumeReport, now: Duration) -> wire:
         thresholds_bytes: thresholds.bytes,
         stall: stalls.collect(),
         forecast,
+        full_in_seconds: report.time_to_full.bytes.map(|time| time.as_secs_f64()),
+        inodes_full_in_seconds: report.time_to_full.inodes.map(|time| time.as_secs_f64()),
+        blame: current_blame(host, report, scope),
         missing_bytes: normal_from.saturating_sub(space.free_bytes),
         reclaimable_bytes: match report.holds_state {
             true => host.repository.status().cache.reclaimable_bytes(),
             false => 0,
         },
         notes: report.notes.clone(),
+    }
+}
+
+fn current_blame(host: &Host, report: &VolumeReport, scope: &Scope) -> awc_protocol::blame::Blame {
+    let latest = host.blames.borrow().get(&report.path).cloned();
+    let pending = "awcd has not yet worked out who caused this level.";
+    match (report.level, latest) {
+        (Level::Normal, _) => Default::default(),
+        (_, Some(latest)) => blame::describe(&latest, scope),
+        (_, None) => blame::document(("unknown", pending.into()), None),
     }
 }
 
@@ -178,5 +206,7 @@ fn transition(transition: &Transition, scope: &Scope) -> wire::Transition {
         cause: transition.cause.map_or_else(recovered, cause),
         free_bytes: transition.free_bytes,
         top_writers: writers.collect(),
+        blame: (transition.blame.as_ref())
+            .map(|blame| blame.describe(|name| scope.includes(name)).1),
     }
 }

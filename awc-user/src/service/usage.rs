@@ -1,6 +1,6 @@
 //! What each tenant and each block device has read and written.
 
-use std::{sync::Arc, time::Duration};
+use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use awc_common::{Account, Latencies};
 use awc_protocol::usage as wire;
@@ -13,11 +13,21 @@ use super::{
     pipeline::{Call, Context},
     rules, usage_totals,
 };
-use crate::disks::observe::{HotFile, Probe, ProbeState, TenantUsage};
+use crate::disks::observe::{FileState, HotFile, Net, Observer, Probe, ProbeState, TenantUsage};
+
+/// The most tenants whose processes are looked up for one answer.
+const TENANTS_WITH_PROCESSES: usize = 100;
 
 pub(crate) async fn tenants(host: Arc<Host>, call: Call) -> Result<wire::Tenants> {
-    let sample =
-        |Context { ticket, scope, .. }| ticket.sampling(move || sample_tenants(&host, &scope));
+    let sample = |Context { ticket, scope, .. }| {
+        ticket.sampling(move || {
+            let mut document = sample_tenants(&host, &scope);
+            if let Some(observer) = &host.observer {
+                add_processes(observer, &mut document.tenants);
+            }
+            document
+        })
+    };
     call.read(rules::TENANTS, sample).await
 }
 
@@ -39,7 +49,11 @@ pub(crate) fn sample_tenants(host: &Host, scope: &Scope) -> wire::Tenants {
         row.into_iter().for_each(|usage| usage.frozen = true);
     }
     let probes = host.coverage.borrow().probes.clone();
-    let mut rows: Vec<_> = tenants.iter().map(|usage| tenant(usage, &probes)).collect();
+    let measured = usage_totals::volumes_with_growth(host);
+    let mut rows: Vec<_> = tenants
+        .iter()
+        .map(|usage| tenant(usage, &probes, &measured))
+        .collect();
     let on_behalf = usage_totals::on_behalf(host).into_iter();
     for (name, on_behalf) in on_behalf.filter(|(name, _)| scope.includes(name)) {
         match rows.iter_mut().find(|row| row.name == name) {
@@ -48,6 +62,7 @@ pub(crate) fn sample_tenants(host: &Host, scope: &Scope) -> wire::Tenants {
                 name,
                 usage: usage(&Account::default(), &probes),
                 on_behalf,
+                growth: growth((!measured.is_empty()).then(Net::default)),
                 ..wire::Tenant::default()
             }),
         }
@@ -58,18 +73,57 @@ pub(crate) fn sample_tenants(host: &Host, scope: &Scope) -> wire::Tenants {
     }
 }
 
-fn tenant(tenant: &TenantUsage, probes: &[ProbeState]) -> wire::Tenant {
+/// Gives every tenant its cgroups, and the busiest tenants their processes.
+fn add_processes(observer: &Observer, tenants: &mut [wire::Tenant]) {
+    let mut busiest = Vec::from_iter(tenants);
+    busiest.sort_by_key(|tenant| {
+        let recent = tenant.hot_files.first().map(|file| file.bytes);
+        Reverse((recent, tenant.growth.grown_bytes))
+    });
+    for (rank, tenant) in busiest.into_iter().enumerate() {
+        let cgroups = observer.cgroups_of(&tenant.name);
+        tenant.cgroups = cgroups.names();
+        if rank < TENANTS_WITH_PROCESSES {
+            let writers = Vec::from_iter(tenant.hot_files.iter().map(|file| file.pid));
+            let processes = cgroups.processes(&writers).into_iter();
+            tenant
+                .processes
+                .extend(processes.map(|process| wire::Process {
+                    pid: process.pid,
+                    command: process.command,
+                }));
+        }
+    }
+}
+
+fn growth(net: Option<Net>) -> wire::Growth {
+    wire::Growth {
+        grown_bytes: net.map(|net| net.bytes),
+        grown_inodes: net.map(|net| net.inodes),
+    }
+}
+
+/// `measured` has the paths of the volumes on which net growth is measured.
+fn tenant(tenant: &TenantUsage, probes: &[ProbeState], measured: &[Arc<str>]) -> wire::Tenant {
+    let mut total = Net::default();
+    for (_, account) in (tenant.volumes.iter()).filter(|(path, _)| measured.contains(path)) {
+        total += Net::of(account);
+    }
     let is_timed = Probe::BlockIo.is_attached(probes) && Probe::BlockLatency.is_attached(probes);
     let accounts = tenant.volumes.iter();
     let volumes = accounts.map(|(path, account)| wire::TenantVolume {
         volume: path.to_string(),
         usage: usage(account, probes),
+        growth: growth(measured.contains(path).then(|| Net::of(account))),
         latency: is_timed.then(|| histogram(&account.latencies)),
     });
     wire::Tenant {
         name: tenant.name.to_string(),
         usage: usage(&tenant.total, probes),
         on_behalf: wire::OnBehalf::default(),
+        growth: growth((!measured.is_empty()).then_some(total)),
+        cgroups: Vec::new(),
+        processes: Vec::new(),
         frozen: tenant.frozen,
         volumes: volumes.collect(),
         hot_files: tenant.hot_files.iter().map(hot_file).collect(),
@@ -101,7 +155,9 @@ fn hot_file(file: &HotFile) -> wire::HotFile {
         path: path.map(|path| path.to_string_lossy().into_owned()),
         bytes: file.bytes,
         pid: file.pid,
-        deleted: file.deleted,
+        deleted: file.is_deleted(),
+        deleted_bytes: file.deleted_size(),
+        freed: file.state == FileState::Freed,
     }
 }
 

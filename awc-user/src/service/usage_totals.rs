@@ -1,6 +1,6 @@
 //! The tenants' counters, in the form that the usage roll-ups store.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use awc_protocol::usage::OnBehalf;
 
@@ -13,6 +13,11 @@ use crate::{
 /// Samples the probes, so it can block briefly.
 pub(crate) fn tenants(host: &Host) -> Vec<TenantUsage> {
     (host.observer.as_ref()).map_or_else(Vec::new, |observer| observer.tenants_in_this_run())
+}
+
+/// The paths of the volumes on which net growth is measured.
+pub(crate) fn volumes_with_growth(host: &Host) -> Vec<Arc<str>> {
+    (host.observer.as_ref()).map_or_else(Vec::new, |observer| observer.volumes_with_growth())
 }
 
 /// The bytes that the daemon has written to the cache and the store for each tenant.

@@ -1,8 +1,9 @@
 //! Documents for the client's tests.
 
 use awc_protocol::{
+    blame::Blame,
     status::Status,
-    usage::{HotFile, Tenant, Usage},
+    usage::{Growth, HotFile, Tenant, Usage},
 };
 use serde_json::{from_value, json};
 
@@ -45,6 +46,22 @@ pub(super) fn status() -> Status {
     .unwrap()
 }
 
+/// The blame for `/srv`, with this culprit or with none.
+pub(super) fn blame(culprit: Option<&str>) -> Blame {
+    let document = match culprit {
+        Some(tenant) => json!({
+            "blame": format!("{tenant} is the culprit."), "blame_kind": "culprit",
+            "culprit": {
+                "tenant": tenant, "resource": "bytes", "share": 0.9, "grown": 7 * MIB,
+                "cgroup": tenant, "pid": 42, "command": "dd",
+                "files": [{"path": "/srv/a.log", "bytes": 7 * MIB, "pid": 42, "deleted": true}],
+            },
+        }),
+        None => json!({"blame": "Nobody accounts for it: why.", "blame_kind": "unexplained"}),
+    };
+    from_value(document).unwrap()
+}
+
 pub(super) fn detach_probes(status: &mut Status, reason: &str) {
     for probe in &mut status.probes {
         probe.attached = false;
@@ -65,6 +82,10 @@ pub(super) fn tenant(name: &str, bytes: u64) -> Tenant {
             stall_seconds: Some(0.0),
             ..Usage::default()
         },
+        growth: Growth {
+            grown_bytes: Some(0),
+            grown_inodes: Some(0),
+        },
         hot_files: vec![HotFile {
             volume: "/srv".to_owned(),
             inode: 12,
@@ -72,6 +93,8 @@ pub(super) fn tenant(name: &str, bytes: u64) -> Tenant {
             bytes,
             pid: 42,
             deleted: true,
+            deleted_bytes: None,
+            freed: false,
         }],
         ..Tenant::default()
     }

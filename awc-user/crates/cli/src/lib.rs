@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod args;
+mod blame;
 mod checkpoints;
 mod database;
 mod doctor;

@@ -32,6 +32,39 @@ pub(super) fn forecast(forecast: &Forecast) -> String {
     format!("{} in {time} at {rate}/s", forecast.next_state)
 }
 
+/// When the volume will have no byte or no inode left, the sooner first.
+pub(super) fn time_to_full(volume: &Volume) -> Option<String> {
+    if volume.free_inodes == Some(0) {
+        return Some("no inodes are left now".into());
+    }
+    let times = [
+        ("space", volume.full_in_seconds),
+        ("inodes", volume.inodes_full_in_seconds),
+    ];
+    let mut times = Vec::from_iter(
+        times
+            .into_iter()
+            .filter_map(|(what, time)| Some((what, time?))),
+    );
+    times.sort_by(|a, b| a.1.total_cmp(&b.1));
+    let describe = |(what, seconds): (&str, f64)| match seconds > 0.0 {
+        true => format!("out of {what} in {}", Seconds(seconds.max(1.0))),
+        false => format!("out of {what} now"),
+    };
+    let parts = Vec::from_iter(times.into_iter().map(describe));
+    (!parts.is_empty()).then(|| parts.join("; "))
+}
+
+/// Net growth in bytes, with its sign.
+pub(super) fn growth(bytes: i64) -> String {
+    let sign = match bytes {
+        ..0 => "-",
+        0 => "",
+        1.. => "+",
+    };
+    format!("{sign}{}", Bytes(bytes.unsigned_abs()))
+}
+
 pub(super) fn stall(volume: &Volume) -> String {
     let describe = |stall: &Stall| {
         let (some, full) = (percent(stall.some), percent(stall.full));
@@ -79,7 +112,22 @@ pub(super) fn file_name(file: &HotFile) -> String {
 }
 
 pub(super) fn file_mark(file: &HotFile) -> &'static str {
-    if file.deleted { "(deleted) " } else { "" }
+    match (file.deleted, file.freed) {
+        (true, _) => "(deleted) ",
+        (_, true) => "(freed) ",
+        _ => "",
+    }
+}
+
+/// The order of hot files: by the bytes written in the last minute, or held since a deletion.
+pub(super) fn file_weight(file: &HotFile) -> u64 {
+    file.bytes.max(file.deleted_bytes.unwrap_or(0))
+}
+
+/// What follows the name of a deleted file whose size is known.
+pub(super) fn file_holds(file: &HotFile) -> String {
+    let holds = |bytes| format!(", holds {}", Bytes(bytes));
+    file.deleted_bytes.map(holds).unwrap_or_default()
 }
 
 /// The names of the detached probes, gathered under each distinct reason.

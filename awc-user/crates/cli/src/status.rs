@@ -8,7 +8,7 @@ use awc_protocol::{
 };
 use awc_text::{Bytes, Seconds};
 
-use crate::{database, layout::paragraph, levels, phrases};
+use crate::{blame, database, layout::paragraph, levels, phrases};
 
 const TRANSITIONS_SHOWN: usize = 5;
 
@@ -90,17 +90,20 @@ fn volume(volume: &Volume) -> Vec<String> {
     let effects = reached.filter_map(|&level| levels::effect_on_state_volume(level));
     let effects = Vec::from_iter(effects.filter(|_| volume.holds_state)).join("; ");
     let fields = [
-        ("problem", cause),
         ("level", Some(levels::describe(volume.state))),
         ("effect", (!effects.is_empty()).then_some(effects)),
         ("free", Some(free)),
         ("stale", phrases::stale_reading(volume)),
         ("next", volume.forecast.as_ref().map(phrases::forecast)),
+        ("full", phrases::time_to_full(volume)),
         ("missing", phrases::missing(volume)),
         ("stall", Some(phrases::stall(volume))),
     ];
 
     let mut lines = paragraph("Volume ", &format!("{} ({about})", volume.path));
+    lines.extend(cause.iter().flat_map(|text| field("problem", text)));
+    lines.extend((volume.blame.blame.iter()).flat_map(|text| field("blame", text)));
+    lines.extend(blame::details(&volume.path, &volume.blame));
     for (name, text) in fields {
         lines.extend(text.iter().flat_map(|text| field(name, text)));
     }
@@ -128,6 +131,7 @@ fn transition(change: &Transition) -> Vec<String> {
     let why = levels::with_problem(problem, &change.cause.message);
     let what = format!("{why}: {} -> {}", change.from, change.to);
     let mut lines = [paragraph("  ", &when_and_where), paragraph("    ", &what)].concat();
+    lines.extend(change.blame.iter().flat_map(|text| paragraph("    ", text)));
     let describe = |writer: &Writer| format!("{} {}", writer.tenant, Bytes(writer.bytes));
     let writers: Vec<_> = change.top_writers.iter().map(describe).collect();
     if !writers.is_empty() {
@@ -167,6 +171,32 @@ mod tests {
         assert_eq!(lines[1], "  problem   /srv: no inodes left");
         assert!(lines[2].contains("PREFETCH_DISABLED (2 of 5): needs attention soon"));
         assert!(lines.concat().contains("  effect    nothing is prefetched"));
+    }
+
+    #[test]
+    fn a_culprit_comes_with_its_file_and_process_and_nobody_with_where_to_look() {
+        let mut status = fixtures::status();
+        status.volumes[1].blame = fixtures::blame(Some(fixtures::HOSTILE));
+        let page = render(&status).join("\n");
+        for fact in [
+            "file      (deleted) /srv/a.log (+7.0 MiB)",
+            "writer    dd, pid 42",
+        ] {
+            assert!(page.contains(fact), "{fact} in {page}");
+        }
+        assert!(!page.contains("awc space") && !page.contains('\x1b'));
+        status.volumes[1].blame = fixtures::blame(None);
+        assert!(render(&status).concat().contains("`awc space /srv`"));
+    }
+
+    #[test]
+    fn the_time_to_full_gives_the_sooner_resource_first_and_no_time_once_inodes_are_gone() {
+        let srv = &mut fixtures::status().volumes[1];
+        (srv.full_in_seconds, srv.inodes_full_in_seconds) = (Some(180_000.0), Some(40.0));
+        let expected = "  full      out of inodes in 40 s; out of space in 2 d 2 h";
+        assert!(volume(srv).contains(&expected.to_owned()));
+        srv.free_inodes = Some(0);
+        assert!(volume(srv).contains(&"  full      no inodes are left now".to_owned()));
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The text of `awc tenants`: totals, largest writer first, then the files being written.
+//! The text of `awc tenants`: totals, largest grower first, then processes and the files being written.
 
 use std::cmp::Reverse;
 
@@ -20,10 +20,12 @@ pub(super) fn render(document: &Tenants) -> Vec<String> {
     tenants.sort_by_key(|tenant| {
         let usage = &tenant.usage;
         let written = (usage.written_bytes, usage.dirtied_bytes);
-        (Reverse(written), &tenant.name)
+        let grown = tenant.growth.grown_bytes.unwrap_or(0).max(0);
+        (Reverse((grown, written)), &tenant.name)
     });
     let mut sections = vec![totals(&tenants)];
     sections.extend(on_behalf(&tenants));
+    sections.extend(processes(&tenants));
     if tenants.iter().any(|tenant| !tenant.hot_files.is_empty()) {
         sections.push(hot_files(&tenants));
     }
@@ -40,6 +42,8 @@ fn totals(tenants: &[&Tenant]) -> Vec<String> {
             or_unknown(usage.allocated_bytes.map(Bytes)),
             or_unknown(usage.read_bytes.map(Bytes)),
             or_unknown(usage.stall_seconds.map(Seconds)),
+            or_unknown(tenant.growth.grown_bytes.map(phrases::growth)),
+            or_unknown(tenant.growth.grown_inodes),
         ]
     };
     let rows: Vec<_> = tenants.iter().map(row).collect();
@@ -52,6 +56,8 @@ fn totals(tenants: &[&Tenant]) -> Vec<String> {
         ("ALLOCATED", Right),
         ("READ", Right),
         ("STALLED", Right),
+        ("GROWN", Right),
+        ("INODES", Right),
     ];
     let mut lines = table(columns, rows);
     if has_gaps {
@@ -79,19 +85,42 @@ fn on_behalf(tenants: &[&Tenant]) -> Option<Vec<String>> {
     (!rows.is_empty()).then(|| table(columns, rows))
 }
 
+/// A row for each known process, and one row for a tenant that has only a cgroup.
+fn processes(tenants: &[&Tenant]) -> Option<Vec<String>> {
+    let mut rows = Vec::new();
+    for tenant in tenants.iter().filter(|tenant| !tenant.cgroups.is_empty()) {
+        let mut own = [tenant.name.clone(), tenant.cgroups.join(" ")];
+        let running = tenant.processes.iter();
+        let running = running.map(|process| [process.pid.to_string(), process.command.clone()]);
+        for [pid, command] in running.chain(tenant.processes.is_empty().then(Default::default)) {
+            let [name, cgroups] = std::mem::take(&mut own);
+            rows.push([name, pid, command, cgroups]);
+        }
+    }
+    let columns = [
+        ("TENANT", Left),
+        ("PID", Right),
+        ("COMMAND", Left),
+        ("CGROUP", Left),
+    ];
+    (!rows.is_empty()).then(|| table(columns, rows))
+}
+
 fn hot_files(tenants: &[&Tenant]) -> Vec<String> {
     let mut files = Vec::new();
     for tenant in tenants {
         let hottest = tenant.hot_files.iter().take(FILES_FOR_EACH_TENANT);
         files.extend(hottest.map(|file| (tenant, file)));
     }
-    files.sort_by_key(|(_, file)| Reverse(file.bytes));
+    files.sort_by_key(|(_, file)| Reverse(phrases::file_weight(file)));
     let rows = files.into_iter().map(|(tenant, file)| {
         [
             tenant.name.clone(),
             Bytes(file.bytes).to_string(),
             file.pid.to_string(),
-            format!("{}{}", phrases::file_mark(file), phrases::file_name(file)),
+            phrases::file_mark(file).to_owned()
+                + &phrases::file_name(file)
+                + &phrases::file_holds(file),
         ]
     });
     let columns = [
@@ -123,6 +152,16 @@ mod tests {
         assert!(text.contains(&format!("(deleted) /srv/{HOSTILE_SHOWN}.log")));
         assert!(!text.contains(['\x1b', '\n', '\u{202e}']));
         assert!(!text.contains("not measured"));
+    }
+
+    #[test]
+    fn a_grower_comes_before_a_rewriter_and_a_freed_file_is_not_called_deleted() {
+        let mut log = tenant("log", 5);
+        log.growth.grown_bytes = Some(2048);
+        (log.hot_files[0].deleted, log.hot_files[0].freed) = (false, true);
+        let lines = page(vec![tenant("db", 9000), log]);
+        assert!(lines[1].starts_with("log") && lines[1].contains("+2.0 KiB"));
+        assert!(lines.concat().contains("(freed) /srv/log.log"));
     }
 
     #[test]

@@ -3,7 +3,11 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{level::Level, usage::OnBehalf};
+use crate::{
+    blame::{Blame, Victim},
+    level::Level,
+    usage::OnBehalf,
+};
 
 /// The incidents of a period: which volumes were in trouble, and who was writing.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -55,7 +59,14 @@ pub struct Incident {
     /// Free space over time, from a few minutes before the incident. The lowest point is included.
     pub free: Vec<Point>,
     pub levels: Vec<Step>,
-    /// The largest writer first. Writes count from a few minutes before the incident.
+    /// The blame at the incident's worst point.
+    #[serde(flatten)]
+    pub blame: Blame,
+    /// The tenants that were slowed down. A shortage of bytes or inodes has none.
+    #[serde(default)]
+    pub victims: Vec<Victim>,
+    /// In order of growth in the resource that ran short, and then of bytes written. Both count from
+    /// a few minutes before the incident.
     pub writers: Vec<Writer>,
     /// The bytes that the daemon evicted from its cache during the incident.
     pub evicted_bytes: u64,
@@ -92,6 +103,11 @@ pub struct Writer {
     pub tenant: String,
     /// The bytes that the tenant wrote or allocated, including any that it deleted again.
     pub bytes: u64,
+    /// The most that the tenant's net growth reached. Null where growth was not measured.
+    #[serde(default)]
+    pub grown_bytes: Option<i64>,
+    #[serde(default)]
+    pub grown_inodes: Option<i64>,
     pub files: Vec<File>,
 }
 
@@ -103,7 +119,14 @@ pub struct File {
     /// The most that was written to the file in one minute.
     pub bytes: u64,
     pub pid: u32,
+    /// Whether the file is deleted and is known to take space still, because it is open.
     pub deleted: bool,
+    /// Whether the daemon has seen the file's space given back.
+    #[serde(default)]
+    pub freed: bool,
+    /// Whether the daemon has seen the file deleted, whatever has become of its space.
+    #[serde(default)]
+    pub was_deleted: bool,
 }
 
 /// Something that the daemon did to a tenant, such as a freeze.

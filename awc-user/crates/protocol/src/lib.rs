@@ -4,6 +4,7 @@
 //! its meaning. Their doc comments are the descriptions in `/v1/openapi.json`.
 #![allow(missing_docs, reason = "this crate is internal to AWC")]
 
+pub mod blame;
 pub mod cache;
 pub mod checkpoints;
 pub mod client;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::level::Level;
+use crate::{blame::Blame, level::Level};
 
 /// The level of every watched volume, and the health of the daemon.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -103,8 +103,17 @@ pub struct Volume {
     pub thresholds_bytes: [u64; 5],
     /// One entry for each source that measures stall on this volume.
     pub stall: Vec<Stall>,
-    /// Null unless free space is falling and there is a level left to reach.
+    /// Null unless free space is falling and there is a level left to reach. Also null while inodes
+    /// are what the volume is short of.
     pub forecast: Option<Forecast>,
+    /// The time until no byte is free. Null unless free space is falling.
+    #[serde(default)]
+    pub full_in_seconds: Option<f64>,
+    /// The time until no inode is free. Null unless free inodes are falling.
+    #[serde(default)]
+    pub inodes_full_in_seconds: Option<f64>,
+    #[serde(flatten)]
+    pub blame: Blame,
     /// The bytes that must be freed for free space to reach the threshold of `NORMAL`.
     pub missing_bytes: u64,
     /// The part of `missing_bytes` that the daemon could free by itself.
@@ -160,6 +169,9 @@ pub struct Transition {
     pub free_bytes: u64,
     /// The tenants that wrote most to the volume in the preceding ten seconds, largest first.
     pub top_writers: Vec<Writer>,
+    /// The volume's `blame` at that moment. Null on a return to `NORMAL`.
+    #[serde(default)]
+    pub blame: Option<String>,
 }
 
 /// A tenant, and roughly how much it recently wrote or allocated on one volume.

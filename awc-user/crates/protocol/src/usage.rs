@@ -21,11 +21,40 @@ pub struct Tenant {
     pub usage: Usage,
     #[serde(flatten)]
     pub on_behalf: OnBehalf,
+    /// The sum over the volumes on which growth is measured.
+    #[serde(flatten)]
+    pub growth: Growth,
+    /// The tenant's topmost cgroups, from the root of the hierarchy.
+    #[serde(default)]
+    pub cgroups: Vec<String>,
+    /// Up to three running processes, the writers of hot files first. Only the 100 busiest tenants have any.
+    #[serde(default)]
+    pub processes: Vec<Process>,
     /// Whether the daemon has frozen the tenant, or something else has frozen all of its cgroups.
     pub frozen: bool,
     pub volumes: Vec<TenantVolume>,
-    /// The files that the tenant wrote most in the last minute, largest first.
+    /// The files that the tenant wrote most in the last minute, largest first. A deleted file stays
+    /// for as long as it takes space, and counts with its size.
     pub hot_files: Vec<HotFile>,
+}
+
+/// What a tenant added, less what was given back. A figure can be negative, and is null where growth
+/// is not measured.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+#[schema(as = NetGrowth)]
+pub struct Growth {
+    pub grown_bytes: Option<i64>,
+    pub grown_inodes: Option<i64>,
+}
+
+/// A running process of a tenant.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = TenantProcess)]
+pub struct Process {
+    pub pid: u32,
+    /// The kernel's name for the process, which has at most 15 bytes.
+    pub command: String,
 }
 
 /// What the daemon wrote for a tenant. The tenant's other counters leave it out.
@@ -42,6 +71,8 @@ pub struct TenantVolume {
     pub volume: String,
     #[serde(flatten)]
     pub usage: Usage,
+    #[serde(flatten)]
+    pub growth: Growth,
     pub latency: Option<Histogram>,
 }
 
@@ -74,8 +105,14 @@ pub struct HotFile {
     pub bytes: u64,
     /// The process that wrote to the file.
     pub pid: u32,
-    /// Whether the file is unlinked. It still takes space while a process holds it open.
+    /// Whether the file is unlinked and still takes space, because a process holds it open.
     pub deleted: bool,
+    /// The file's size while it is `deleted`.
+    #[serde(default)]
+    pub deleted_bytes: Option<u64>,
+    /// Whether the file is gone and its space has been given back.
+    #[serde(default)]
+    pub freed: bool,
 }
 
 /// Latencies, counted in buckets that do not overlap.

@@ -6,6 +6,7 @@ pub mod alloc_meter;
 pub mod block;
 pub mod bpf;
 pub mod cgroup;
+pub mod child;
 pub mod fuse;
 pub mod fuse_client;
 pub mod inode;

@@ -226,6 +226,9 @@ impl Accounting {
         }
         let exists = |root: &_| self.resolver.hierarchy.exists(root);
         (self.table).charge(now, tenant.as_deref(), volume, &amount, &exists);
+        if let Some(cgroup) = reading.cgroup {
+            self.table.row(tenant.as_deref()).note_active(cgroup);
+        }
         now
     }
 

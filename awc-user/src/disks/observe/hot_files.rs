@@ -1,4 +1,5 @@
-//! The files that one tenant has written most in the last minute.
+//! The files that one tenant has written most in the last minute, and those among them that it has
+//! deleted and that still take space.
 
 use std::{
     cmp::Reverse, ffi::OsStr, os::unix::ffi::OsStrExt, path::PathBuf, sync::Arc, time::Duration,
@@ -13,6 +14,17 @@ use super::counters::SlidingSum;
 const TRACKED: usize = 32;
 const SHOWN: usize = 10;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FileState {
+    Linked,
+    /// The file has no name, but is open and so still takes space.
+    Deleted {
+        size: u64,
+    },
+    /// The kernel has let go of the file's inode.
+    Freed,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct HotFile {
     pub volume: Arc<str>,
@@ -20,7 +32,7 @@ pub(crate) struct HotFile {
     pub path: Option<PathBuf>,
     pub bytes: u64,
     pub pid: u32,
-    pub deleted: bool,
+    pub state: FileState,
     /// The kernel address of the file's `struct inode`.
     pub(super) address: u64,
     pub(super) generation: u32,
@@ -34,10 +46,27 @@ impl HotFile {
             path: path(mount, written),
             bytes: written.bytes,
             pid: written.pid,
-            deleted: false,
+            state: FileState::Linked,
             address: written.address,
             generation: written.generation,
         }
+    }
+
+    pub(crate) fn is_deleted(&self) -> bool {
+        self.deleted_size().is_some()
+    }
+
+    /// The file's size, if it is deleted and still open.
+    pub(crate) fn deleted_size(&self) -> Option<u64> {
+        match self.state {
+            FileState::Deleted { size } => Some(size),
+            FileState::Linked | FileState::Freed => None,
+        }
+    }
+
+    /// Decides which files are kept and shown, given the bytes that were written in the last minute.
+    fn weight(&self, written: u64) -> u64 {
+        written.max(self.deleted_size().unwrap_or(0))
     }
 
     fn identity(&self) -> (u64, u32, &str) {
@@ -68,20 +97,28 @@ impl HotFiles {
         let mut recent =
             known.map_or_else(SlidingSum::default, |index| self.0.swap_remove(index).1);
         recent.add(now, file.bytes);
+        let weight = |(file, recent): &(HotFile, SlidingSum<60>)| file.weight(recent.sum(now));
         if self.0.len() >= TRACKED
-            && let Some(least) = (0..self.0.len()).min_by_key(|&index| self.0[index].1.sum(now))
+            && let Some(least) = (0..self.0.len()).min_by_key(|&index| weight(&self.0[index]))
         {
             self.0.swap_remove(least);
         }
         self.0.push((file, recent));
     }
 
-    /// Forgets files that were not written in the last minute, and marks those that are deleted.
-    pub(super) fn refresh(&mut self, now: Duration, is_deleted: impl Fn(&HotFile) -> bool) {
-        self.0.retain(|(_, recent)| recent.sum(now) > 0);
-        for (file, _) in &mut self.0 {
-            file.deleted = file.deleted || is_deleted(file);
-        }
+    /// Updates each file's state, and forgets the files that are neither being written nor holding
+    /// space after their deletion.
+    pub(super) fn refresh(
+        &mut self,
+        now: Duration,
+        state_of: impl Fn(&HotFile) -> Option<FileState>,
+    ) {
+        self.0.retain_mut(|(file, recent)| {
+            if file.state != FileState::Freed {
+                file.state = state_of(file).unwrap_or(file.state);
+            }
+            file.weight(recent.sum(now)) > 0
+        });
     }
 
     pub(super) fn hottest(&self, now: Duration) -> Vec<HotFile> {
@@ -90,8 +127,8 @@ impl HotFiles {
             ..file.clone()
         };
         let mut files = Vec::from_iter(self.0.iter().map(with_sum));
-        files.retain(|file| file.bytes > 0);
-        files.sort_by_key(|file| Reverse(file.bytes));
+        files.retain(|file| file.weight(file.bytes) > 0);
+        files.sort_by_key(|file| Reverse(file.weight(file.bytes)));
         files.truncate(SHOWN);
         files
     }
@@ -127,6 +164,26 @@ mod tests {
         assert_eq!(path(b"f\0elsewhere\0", 1), Some(".../elsewhere/f".into()));
         assert_eq!(path(b"f\0sub\0", 0), Some(".../sub/f".into()));
         assert_eq!(path(b"", 0), None);
+    }
+
+    #[test]
+    fn a_deleted_file_is_listed_for_as_long_as_it_holds_space() {
+        let (mut files, held) = (HotFiles::default(), FileState::Deleted { size: 500 });
+        let (start, later) = (Duration::from_secs(100), Duration::from_secs(9000));
+        (1..=2).for_each(|inode| files.record(start, file(inode, 500, b"", 0)));
+        files.refresh(later, |file| {
+            Some(if file.inode == 1 {
+                held
+            } else {
+                FileState::Linked
+            })
+        });
+        assert_eq!(files.hottest(later).len(), 1);
+        (3..100).for_each(|inode| files.record(later, file(inode, 1, b"", 0)));
+        let first = &files.hottest(later)[0];
+        assert_eq!((first.inode, first.bytes, first.state), (1, 0, held));
+        files.refresh(later, |_| Some(FileState::Freed));
+        assert!(files.hottest(later).iter().all(|file| file.inode != 1));
     }
 
     #[test]

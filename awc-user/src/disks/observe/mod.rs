@@ -12,6 +12,7 @@ mod hot_files;
 mod naming;
 mod outstanding;
 mod probes;
+mod processes;
 mod resolver;
 mod saved_totals;
 mod usage_table;
@@ -46,7 +47,7 @@ pub(crate) use self::{
     counters::bytes_added,
     devices::{DiskUsage, Volume},
     growth_history::{GrownFile, GrowthSum, Net},
-    hot_files::HotFile,
+    hot_files::{FileState, HotFile},
     naming::{Subtrees, user_tenant},
     outstanding::StallSample,
     probes::{Probe, ProbeState},
@@ -87,6 +88,11 @@ pub(crate) struct TenantUsage {
     pub volumes: Vec<(Arc<str>, Account)>,
     pub frozen: bool,
     pub hot_files: Vec<HotFile>,
+}
+
+/// Whether this name stands for what could not be charged to any one tenant.
+pub(crate) fn is_catch_all(tenant: &str) -> bool {
+    [naming::SYSTEM, crate::tenant::OTHER].contains(&tenant)
 }
 
 pub(crate) struct ProbeHealth {
@@ -286,6 +292,29 @@ impl Observer {
         is_measured.then(|| accounting.growth.get(&slot).map(sum).unwrap_or_default())
     }
 
+    /// The net growth of all tenants together on a volume. Only its changes have a meaning.
+    pub(crate) fn total_growth(&self, volume: &str) -> Net {
+        let mut total = Net::default();
+        if let Some(accounting) = self.sampled(FRESH_FOR) {
+            let accounts =
+                (accounting.table.rows.values()).filter_map(|row| row.volumes.get(volume));
+            accounts.for_each(|(account, _)| total += Net::of(account));
+        }
+        total
+    }
+
+    /// The paths of the volumes on which net growth is measured.
+    pub(crate) fn volumes_with_growth(&self) -> Vec<Arc<str>> {
+        let volumes = self.devices.read().volume_names();
+        let programs = self.programs.read();
+        let measured = |slot| {
+            let (path, mount) = volumes.get(slot)?;
+            let probe = Probe::for_growth(&mount.filesystem)?;
+            programs.is_attached(probe).then(|| path.clone())
+        };
+        volumes.slots().filter_map(measured).collect()
+    }
+
     /// The tenant of the cgroup with this id, which is the inode number of its directory.
     pub(crate) fn tenant_of_cgroup(&self, id: u64) -> Option<Arc<str>> {
         let tenant = self.accounting.as_ref()?.lock().resolver.tenant_of(id)?;
@@ -313,15 +342,14 @@ impl Observer {
         };
         let now = accounting.sampled_at;
         let accounting = &mut *accounting;
-        let is_deleted = |file: &HotFile| self.programs.read().kernel_reader().is_unlinked(file);
+        let state_of = |file: &HotFile| self.programs.read().kernel_reader().state_of(file);
         let without = |all: &Account, restored: Option<&Account>| match restored {
             Some(restored) if only_this_run => all.since(restored),
             _ => *all,
         };
         let rows = accounting.table.rows.iter_mut();
         let tenants = rows.filter(|(name, _)| wanted(name)).map(|(name, row)| {
-            row.files
-                .refresh(now, |file| is_deleted(file) == Some(true));
+            row.files.refresh(now, state_of);
             let volumes = row.volumes.iter().map(|(path, (account, _))| {
                 (path.clone(), without(account, row.restored.1.get(&**path)))
             });

@@ -80,6 +80,11 @@ impl TenantResolver {
         Some(tenant)
     }
 
+    pub(super) fn configured_cgroups(&self, name: &str) -> impl Iterator<Item = &PathBuf> {
+        let own = (self.configured.iter()).filter(move |entry| entry.tenant.as_str() == name);
+        own.flat_map(|entry| &entry.cgroups)
+    }
+
     /// Whether a tenant has cgroups, and all of them are frozen.
     pub(super) fn is_frozen(&self, name: &str, root: Option<&PathBuf>) -> bool {
         let all = self.configured.iter();

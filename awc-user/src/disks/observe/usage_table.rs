@@ -23,6 +23,7 @@ use crate::tenant::OTHER;
 /// A tenant whose cgroup is gone is evicted for any new tenant once it has been idle this long.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(3600);
 const TOP_WRITERS: usize = 5;
+const ACTIVE_CGROUPS: usize = 8;
 
 #[derive(Default)]
 pub(super) struct TenantRow {
@@ -34,9 +35,19 @@ pub(super) struct TenantRow {
     /// The part of `total`, and of each volume's account, that earlier daemons counted.
     pub restored: (Account, BTreeMap<String, Account>),
     pub files: HotFiles,
+    /// The ids of the cgroups that were last charged, the latest first.
+    pub active_cgroups: Vec<u64>,
     active_at: Duration,
     /// The time of the sample at which `root` was last looked for, and whether it existed.
     exists: Option<(Duration, bool)>,
+}
+
+impl TenantRow {
+    pub(super) fn note_active(&mut self, cgroup: u64) {
+        self.active_cgroups.retain(|&known| known != cgroup);
+        self.active_cgroups.truncate(ACTIVE_CGROUPS - 1);
+        self.active_cgroups.insert(0, cgroup);
+    }
 }
 
 pub(super) struct UsageTable {

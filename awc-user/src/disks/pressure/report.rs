@@ -66,4 +66,5 @@ pub(crate) struct Transition {
     pub cause: Option<Cause>,
     pub free_bytes: u64,
     pub top_writers: Vec<(Arc<str>, u64)>,
+    pub blame: Option<Arc<crate::disks::blame::Blame>>,
 }

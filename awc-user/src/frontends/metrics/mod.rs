@@ -9,7 +9,10 @@ mod repository;
 
 use std::io;
 
-use awc_protocol::{status::Volume, usage::Usage};
+use awc_protocol::{
+    status::Volume,
+    usage::{Growth, Usage},
+};
 use awc_sys::process::monotonic;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 
@@ -85,6 +88,13 @@ const TENANT_COUNTERS: &[Column<Usage, u64>] = columns! {
         "Writes sent to the device.";
 };
 
+const TENANT_GAUGES: &[Column<Growth, i64>] = columns! {
+    "awc_tenant_grown_bytes" = |growth| growth.grown_bytes,
+        "Bytes that the tenant added, less those that were given back.";
+    "awc_tenant_grown_inodes" = |growth| growth.grown_inodes,
+        "Inodes that the tenant created, less those that were deleted.";
+};
+
 fn pressure(out: &mut Exposition, host: &Host) {
     let report = host.report.borrow().clone();
     let help = "The worst level of any volume, from 0 to 5.";
@@ -95,10 +105,11 @@ fn pressure(out: &mut Exposition, host: &Host) {
     );
 
     let volumes: Vec<_> = (report.volumes.iter())
-        .map(|volume| status::volume(host, volume, monotonic()))
+        .map(|volume| status::volume(host, volume, monotonic(), &Scope::All))
         .collect();
     let rows = volumes.iter().map(|own| ([("volume", &*own.path)], own));
     out.table(VOLUME_GAUGES, rows);
+    outlook(out, &volumes);
     let help = "The share of the last 10 s spent stalled, as it counts towards the level.";
     let mut family = out.family("awc_volume_stall_ratio", help);
     for volume in &volumes {
@@ -108,6 +119,34 @@ fn pressure(out: &mut Exposition, host: &Host) {
                 let labels = [("volume", path), ("kind", kind), ("source", source)];
                 family.series(&labels, ratio);
             }
+        }
+    }
+}
+
+fn outlook(out: &mut Exposition, volumes: &[Volume]) {
+    let help = "The culprit's share of the growth behind a shortage, while a culprit is named.";
+    let mut family = out.family("awc_volume_culprit_share", help);
+    for volume in volumes {
+        if let Some(culprit) = &volume.blame.culprit {
+            let (tenant, resource) = (&*culprit.tenant, &*culprit.resource);
+            let labels = [
+                ("volume", &*volume.path),
+                ("tenant", tenant),
+                ("resource", resource),
+            ];
+            family.series(&labels, culprit.share);
+        }
+    }
+    let help = "Time until no byte or no inode is free, while the volume is filling.";
+    let mut family = out.family("awc_volume_full_in_seconds", help);
+    for volume in volumes {
+        let times = [
+            ("bytes", volume.full_in_seconds),
+            ("inodes", volume.inodes_full_in_seconds),
+        ];
+        for (resource, seconds) in times {
+            let labels = [("volume", &*volume.path), ("resource", resource)];
+            seconds.inspect(|seconds| family.series(&labels, seconds));
         }
     }
 }
@@ -122,6 +161,10 @@ fn tenants(out: &mut Exposition, host: &Host) {
     };
     let usages = rows().map(|(labels, row)| (labels, &row.usage));
     out.table(TENANT_COUNTERS, usages);
+    out.table(
+        TENANT_GAUGES,
+        rows().map(|(labels, row)| (labels, &row.growth)),
+    );
     let help = "Time that the tenant's threads waited for I/O, added up.";
     let mut family = out.family("awc_tenant_io_stall_seconds_total", help);
     for tenant in &tenants {

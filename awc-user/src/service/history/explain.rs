@@ -9,6 +9,7 @@ use awc_sqlite_guard::Result as Read;
 use super::{
     incidents::IncidentBuilder,
     reading::{ago, failure, ready, selection},
+    writers,
 };
 use crate::{
     history::{HOST, Kind, Totals, now, rfc3339},
@@ -24,7 +25,7 @@ use crate::{
 
 const DAY_SECONDS: u64 = 24 * 3600;
 
-/// A tenant sees every change of level, and of the writers only itself.
+/// A tenant sees every change of level, and of the writers and culprits only itself.
 pub(crate) async fn explain(
     host: Arc<Host>,
     call: Call,
@@ -44,7 +45,11 @@ fn explanation(host: &Host, scope: &Scope, since: u64) -> Read<wire::Explanation
         (page.records.into_iter()).for_each(|record| builder.read(record));
     }
     let report = host.report.borrow().clone();
-    let (incidents, actions, left_out) = builder.finish(&report);
+    let (mut incidents, actions, left_out) = builder.finish(&report, scope);
+    if let Some(observer) = host.observer.as_ref().filter(|_| !incidents.is_empty()) {
+        let (_, tenants) = observer.tenants(|name| scope.includes(name));
+        (incidents.iter_mut()).for_each(|incident| writers::update_files(incident, &tenants));
+    }
     Ok(wire::Explanation {
         since: rfc3339(since),
         incidents,

@@ -1,26 +1,25 @@
 //! Puts the records of incidents back together, as a pure fold over them in order.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, VecDeque},
-};
+use std::collections::{BTreeMap, VecDeque};
 
-use awc_protocol::incidents::{Action, File, Incident, Point, Step, Writer};
+use awc_protocol::incidents::{Action, Incident, Point, Step};
 
+use super::{worst_point::WorstPoint, writers::Writers};
 use crate::{
     disks::{
-        incidents::{IncidentData, IncidentDetail, WrittenFile},
+        blame::STALL,
+        incidents::{IncidentData, IncidentDetail},
+        observe::Net,
         pressure::{Level, Report},
     },
     history::{Kind, Record, rfc3339},
+    service::{blame, caller::Scope},
 };
 
 /// The most items of each kind in one answer. The oldest incidents and actions are left out first.
 const INCIDENTS: usize = 100;
 const ACTIONS: usize = 1000;
 const POINTS: usize = 240;
-const WRITERS: usize = 10;
-const FILES: usize = 5;
 /// A change of level and the action on it are recorded separately, and up to this far apart.
 const SLACK_MS: u64 = 2000;
 
@@ -30,7 +29,8 @@ struct Draft {
     began: u64,
     last_seen: u64,
     free: Vec<(u64, u64)>,
-    writers: BTreeMap<String, Writer>,
+    writers: Writers,
+    worst_point: WorstPoint,
 }
 
 #[derive(Default)]
@@ -80,7 +80,11 @@ impl IncidentBuilder {
     }
 
     /// The incidents, oldest first; the actions that belong to none; and how many of either were left out.
-    pub(crate) fn finish(mut self, now: &Report) -> (Vec<Incident>, Vec<Action>, u64) {
+    pub(crate) fn finish(
+        mut self,
+        now: &Report,
+        scope: &Scope,
+    ) -> (Vec<Incident>, Vec<Action>, u64) {
         let troubled = (now.volumes.iter()).filter(|volume| volume.level > Level::Normal);
         let troubled: Vec<_> = troubled.map(|volume| &*volume.path).collect();
         for volume in Vec::from_iter(self.open.keys().cloned()) {
@@ -106,7 +110,10 @@ impl IncidentBuilder {
                 None => {}
             }
         }
-        let incidents = drafts.into_iter().map(Draft::finish).collect();
+        let incidents = drafts
+            .into_iter()
+            .map(|draft| draft.finish(scope))
+            .collect();
         (incidents, others, self.left_out)
     }
 
@@ -157,6 +164,9 @@ impl Draft {
             } => {
                 incident.worst = incident.worst.max(from.max(to).into());
                 incident.total_bytes = total_bytes;
+                if at_start {
+                    self.worst_point.note_restart();
+                }
                 self.free
                     .extend(lead_up.into_iter().chain([(at, free_bytes)]));
                 incident.levels.push(Step {
@@ -175,18 +185,42 @@ impl Draft {
                 self.free.push((at, free_bytes));
                 incident.evicted_bytes += evicted_bytes;
             }
-            IncidentDetail::Writer { bytes, files } => {
-                add_writes(self.writers.entry(tenant).or_default(), bytes, files)
+            IncidentDetail::Writer {
+                bytes,
+                files,
+                grown_bytes,
+                grown_inodes,
+            } => {
+                let grown = grown_bytes.zip(grown_inodes);
+                let grown = grown.map(|(bytes, inodes)| Net { bytes, inodes });
+                self.writers.add(tenant, bytes, grown, files);
+            }
+            IncidentDetail::Blame { verdict, evidence } => {
+                (self.worst_point).add(verdict, evidence.map(|evidence| (tenant, evidence)));
             }
         }
         self.last_seen = at;
     }
 
-    fn finish(mut self) -> Incident {
-        let named = |(tenant, writer)| Writer { tenant, ..writer };
-        let mut writers: Vec<_> = self.writers.into_iter().map(named).collect();
-        writers.sort_by_key(|writer| Reverse(writer.bytes));
-        writers.truncate(WRITERS);
+    fn finish(mut self, scope: &Scope) -> Incident {
+        let short_of = self.worst_point.verdict().map(|verdict| verdict.resource);
+        let writers = self.writers.finish(short_of);
+        let mut causes = self
+            .incident
+            .levels
+            .iter()
+            .filter(|step| step.cause.is_some());
+        let is_stall = |step: &Step| {
+            matches!(
+                step.cause_kind.as_deref(),
+                Some("stall_some" | "stall_full")
+            )
+        };
+        let unrecorded = match causes.clone().any(is_stall) && causes.all(is_stall) {
+            true => ("stall", STALL.into()),
+            false => ("unknown", "No blame is on record for this incident.".into()),
+        };
+        let recorded = self.worst_point.finish(scope);
         self.free.sort_by_key(|&(at, _)| at);
         let runs = self.free.chunks(self.free.len().div_ceil(POINTS));
         let least = runs.filter_map(|run| run.iter().min_by_key(|(_, free)| free));
@@ -198,27 +232,8 @@ impl Draft {
             began: rfc3339(self.began),
             free: least.map(point).collect(),
             writers,
+            blame: recorded.unwrap_or_else(|| blame::document(unrecorded, None)),
             ..self.incident
         }
     }
-}
-
-/// Adds one record's figures to a writer. A file that is known already keeps its larger figure.
-fn add_writes(writer: &mut Writer, bytes: u64, files: Vec<WrittenFile>) {
-    writer.bytes += bytes;
-    for file in files {
-        let is_same = |known: &mut File| known.inode == file.inode && known.path == file.path;
-        let known = writer.files.extract_if(.., is_same);
-        let known = known.map(|known| known.bytes);
-        let bytes = known.fold(file.bytes, u64::max);
-        writer.files.push(File {
-            path: file.path,
-            inode: file.inode,
-            bytes,
-            pid: file.pid,
-            deleted: file.deleted,
-        });
-    }
-    writer.files.sort_by_key(|file| Reverse(file.bytes));
-    writer.files.truncate(FILES);
 }

@@ -7,5 +7,7 @@ mod incidents;
 pub(crate) mod operations;
 mod reading;
 pub(crate) mod sizes;
+mod worst_point;
+mod writers;
 
 pub(super) use reading::read_history;

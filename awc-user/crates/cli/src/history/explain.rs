@@ -1,4 +1,4 @@
-//! The text and CSV of `awc explain`: each incident as a chart, a timeline and its writers.
+//! The text and CSV of `awc explain`: each incident as its blame, a chart, a timeline and its writers.
 
 use std::path::Path;
 
@@ -10,8 +10,10 @@ use awc_text::{Bytes, Seconds};
 
 use super::{chart, csv, epoch_millis, short_time, usage};
 use crate::{
+    blame,
     layout::{Left, Right, paragraph, table},
     levels,
+    phrases::{self, or_unknown},
 };
 
 /// The number of rows in the table for the whole period.
@@ -95,9 +97,9 @@ fn describe(incident: &Incident, now: &str) -> Vec<Vec<String>> {
         Bytes(incident.total_bytes),
         short_time(&incident.began),
     );
-    if let Some(writer) = incident.writers.first() {
-        headline += &format!(" {} wrote most: {}.", writer.tenant, Bytes(writer.bytes));
-    }
+    headline.extend(incident.blame.blame.iter().flat_map(|text| [" ", text]));
+    let details = blame::details(&incident.volume, &incident.blame);
+    let headline = [paragraph("", &headline), details].concat();
     let from = incident.free.first().map_or(until, |point| &point.at);
     let (start, end) = (short_time(from), short_time(until));
     let chart = chart::draw(&points, epoch_millis(until), [&start, &end]);
@@ -106,7 +108,7 @@ fn describe(incident: &Incident, now: &str) -> Vec<Vec<String>> {
         true => paragraph("  ", no_writers),
         false => indented(writers(incident)),
     };
-    vec![paragraph("", &headline), chart, timeline(incident), who]
+    vec![headline, chart, timeline(incident), who]
 }
 
 fn timeline(incident: &Incident) -> Vec<String> {
@@ -149,19 +151,31 @@ fn file_name(file: &File) -> String {
 fn writers(incident: &Incident) -> Vec<String> {
     let mut rows = Vec::new();
     for writer in &incident.writers {
-        let mut own = [writer.tenant.clone(), Bytes(writer.bytes).to_string()];
+        let mut own = [
+            writer.tenant.clone(),
+            or_unknown(writer.grown_bytes.map(phrases::growth)),
+            or_unknown(writer.grown_inodes),
+            Bytes(writer.bytes).to_string(),
+        ];
         let files = writer.files.iter().map(|file| {
-            let mark = if file.deleted { "(deleted) " } else { "" };
+            let mark = match (file.deleted, file.freed, file.was_deleted) {
+                (true, ..) => "(deleted) ",
+                (_, true, _) => "(freed) ",
+                (.., true) => "(since removed) ",
+                _ => "",
+            };
             let name = format!("{mark}{}", file_name(file));
             [Bytes(file.bytes).to_string(), name]
         });
         for [peak, name] in files.chain(writer.files.is_empty().then(Default::default)) {
-            let [tenant, bytes] = std::mem::take(&mut own);
-            rows.push([tenant, bytes, peak, name]);
+            let [tenant, grown, inodes, bytes] = std::mem::take(&mut own);
+            rows.push([tenant, grown, inodes, bytes, peak, name]);
         }
     }
     let columns = [
         ("TENANT", Left),
+        ("GREW", Right),
+        ("INODES", Right),
         ("WROTE", Right),
         ("PEAK MINUTE", Right),
         ("FILE", Left),

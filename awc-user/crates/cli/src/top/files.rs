@@ -39,14 +39,14 @@ pub(super) fn draw(frame: &mut Frame, area: Rect, state: &State) {
     if files.is_empty() {
         return view::note(frame, area, "None seen.");
     }
-    files.sort_by_key(|(_, file)| Reverse(file.bytes));
+    files.sort_by_key(|(_, file)| Reverse(phrases::file_weight(file)));
     let owner_width = if area.width < 72 { 0 } else { OWNER_WIDTH };
     let path_width = usize::from(area.width.saturating_sub(SIZE_WIDTH + owner_width + 2));
     files.truncate(usize::from(area.height));
     let rows = files.into_iter().map(|(tenant, file)| {
         let mark = phrases::file_mark(file);
         let path = phrases::file_name(file);
-        let path = in_workspace(state, &path).unwrap_or(path);
+        let path = in_workspace(state, &path).unwrap_or(path) + &phrases::file_holds(file);
         let path = shorten(&path, path_width.saturating_sub(mark.len()));
         let pid = format!(" {:>7}", file.pid);
         let owner = shorten(&tenant.name, usize::from(OWNER_WIDTH) - pid.len());

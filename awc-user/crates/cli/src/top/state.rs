@@ -25,6 +25,7 @@ pub(super) enum Sort {
     Read,
     Stall,
     Total,
+    Grown,
     Name,
 }
 
@@ -34,7 +35,8 @@ impl Sort {
             Self::Write => Self::Read,
             Self::Read => Self::Stall,
             Self::Stall => Self::Total,
-            Self::Total => Self::Name,
+            Self::Total => Self::Grown,
+            Self::Grown => Self::Name,
             Self::Name => Self::Write,
         }
     }
@@ -111,11 +113,15 @@ impl State {
                 Sort::Read => ([rate.read, rate.write], total),
                 Sort::Stall => ([rate.stall, rate.write], total),
                 Sort::Total => ([None; 2], total),
-                Sort::Name => ([None; 2], None),
+                Sort::Grown | Sort::Name => ([None; 2], None),
             };
             // Rates are never negative, so their bits are in the same order.
             let rates = rates.map(|rate| rate.map(f64::to_bits));
-            (Reverse((rates, total)), &tenant.name)
+            let grown = tenant
+                .growth
+                .grown_bytes
+                .filter(|_| self.sort == Sort::Grown);
+            (Reverse((grown, rates, total)), &tenant.name)
         });
         tenants
     }

@@ -34,7 +34,7 @@ struct Column {
     value: fn(&Tenant, Rate) -> Option<(String, bool)>,
 }
 
-const COLUMNS: [Column; 6] = [
+const COLUMNS: [Column; 7] = [
     Column {
         heading: "WRITE/s",
         width: 9,
@@ -79,6 +79,16 @@ const COLUMNS: [Column; 6] = [
         min_screen_width: 0,
         sort: Some(Sort::Total),
         value: |tenant, _| bytes(total_write(&tenant.usage).map(|total| total as f64)),
+    },
+    Column {
+        heading: "GROWN",
+        width: 10,
+        min_screen_width: 0,
+        sort: Some(Sort::Grown),
+        value: |tenant, _| {
+            let grown = tenant.growth.grown_bytes?;
+            Some((phrases::growth(grown), grown != 0))
+        },
     },
 ];
 

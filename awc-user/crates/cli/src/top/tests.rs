@@ -108,6 +108,19 @@ fn a_standard_terminal_shows_every_pane() {
 }
 
 #[test]
+fn the_blame_gets_a_line_of_its_own_and_growth_a_column() {
+    let mut state = running();
+    state.sample.status.volumes[1].blame = fixtures::blame(Some("log"));
+    state.sample.tenants.tenants[0].growth.grown_bytes = Some(-2048);
+    let blame = "blame log: 90% of the growth, +7.0 MiB, (deleted) /srv/a.log";
+    assert_shows(&state, &[blame, "NEW_MOUNTS_DISABLED in 40 s", "-2.0 KiB"]);
+    state.sample.status.volumes[1].blame = fixtures::blame(None);
+    assert_shows(&state, &["Nobody accounts for it: awc space /srv"]);
+    (0..4).for_each(|_| state.press(KeyCode::Char('s').into()));
+    assert_eq!(order(&state), ["busy", "idle"]);
+}
+
+#[test]
 fn without_colour_the_current_step_is_still_lit() {
     let buffer = buffer(&running(), 160, 48, false);
     let cells = || buffer.content.iter();

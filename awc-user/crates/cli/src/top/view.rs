@@ -32,9 +32,12 @@ pub(super) fn draw(frame: &mut Frame, state: &State, colour: bool) {
     let tall = area.height >= 32;
     let count = |rows: usize| u16::try_from(rows).unwrap_or(u16::MAX);
     let volume_rows = count(state.sample.status.volumes.len()).min(area.height / 8);
+    let has_blame = state
+        .volume()
+        .is_some_and(|(_, volume)| volume.blame.blame.is_some());
     let [header, ladder, volumes, rest, footer] = Layout::vertical([
         Length(1),
-        Length(if tall { 6 } else { 4 }),
+        Length(if tall { 6 } else { 4 } + u16::from(has_blame)),
         Length(1 + volume_rows),
         Fill(1),
         Length(1),

@@ -19,6 +19,7 @@ use super::{
     view::{self, WIDE, colour_of, right, visible},
 };
 use crate::{
+    blame,
     layout::shorten,
     phrases::{self, or_unknown},
 };
@@ -40,7 +41,7 @@ pub(super) fn draw_ladder(frame: &mut Frame, area: Rect, state: &State) {
     };
     let path = shorten(&volume.path, usize::from(area.width / 2));
     let area = view::pane(frame, area, &format!("Ladder of {path}"));
-    let roomy = area.height > 3;
+    let roomy = area.height > 4;
     let [steps, outlook] = Layout::vertical([Length(1 + u16::from(roomy)), Fill(1)]).areas(area);
     let names = if area.width < WIDE {
         SHORT_NAMES
@@ -75,16 +76,23 @@ fn threshold(volume: &Volume, level: Level) -> Line<'static> {
     }
 }
 
-/// The lines beneath the ladder, most urgent first, because a short screen shows only two.
+/// The lines beneath the ladder, most urgent first, because a short screen shows only the first few.
 fn outlook_of(volume: &Volume) -> Vec<Line<'static>> {
-    let next = match &volume.forecast {
-        Some(forecast) => phrases::forecast(forecast),
-        None if volume.state == Level::Emergency => "none: this is the last level".to_owned(),
-        None => "none in sight: free space is not falling".to_owned(),
+    let lacks_inodes = (volume.cause.as_ref()).is_some_and(|cause| cause.kind == "free_inodes");
+    let next = match (
+        volume.forecast.as_ref().map(phrases::forecast),
+        phrases::time_to_full(volume),
+    ) {
+        (Some(level), Some(full)) => format!("{level}; {full}"),
+        (Some(text), None) | (None, Some(text)) => text,
+        _ if volume.state == Level::Emergency => "none: this is the last level".to_owned(),
+        _ if lacks_inodes => "none in sight: free inodes are not falling".to_owned(),
+        _ => "none in sight: free space is not falling".to_owned(),
     };
     let cause = volume.cause.as_ref().map(|cause| cause.message.clone());
     let facts = [
         ("stale", phrases::stale_reading(volume)),
+        ("blame", blame::one_line(&volume.path, &volume.blame)),
         ("cause", cause),
         ("next", Some(next)),
         ("space", phrases::missing(volume)),

@@ -7,7 +7,7 @@ use super::{
     btf::KernelTypes,
     catalog::Lookup::{Bit, Flag, Member},
 };
-use crate::disks::observe::HotFile;
+use crate::disks::observe::{FileState, HotFile};
 
 pub(super) struct Offsets {
     request_references: u32,
@@ -18,6 +18,8 @@ pub(super) struct Offsets {
     inode_number: u32,
     inode_generation: u32,
     inode_links: u32,
+    inode_references: u32,
+    inode_size: u32,
 }
 
 impl Offsets {
@@ -31,6 +33,8 @@ impl Offsets {
             inode_number: Member("inode.i_ino").resolve(types)?,
             inode_generation: Member("inode.i_generation").resolve(types)?,
             inode_links: Member("inode.i_nlink").resolve(types)?,
+            inode_references: Member("inode.i_count").resolve(types)?,
+            inode_size: Member("inode.i_size").resolve(types)?,
         })
     }
 }
@@ -63,12 +67,19 @@ impl KernelReader<'_> {
         bits.is_none_or(|bits| bits & self.offsets.task_in_iowait_mask != 0)
     }
 
-    /// Returns `None` once the memory no longer holds this file's inode.
-    pub(crate) fn is_unlinked(&self, file: &HotFile) -> Option<bool> {
-        let address = file.address;
-        let low_half = u64::from(self.word(address, self.offsets.inode_number)?);
-        let is_same = low_half == file.inode & 0xffff_ffff
-            && self.word(address, self.offsets.inode_generation)? == file.generation;
-        is_same.then_some(self.word(address, self.offsets.inode_links)? == 0)
+    /// Returns `None` if the kernel cannot be asked.
+    pub(crate) fn state_of(&self, file: &HotFile) -> Option<FileState> {
+        let (offsets, word) = (self.offsets, |offset| self.word(file.address, offset));
+        let is_same = u64::from(word(offsets.inode_number)?) == file.inode & 0xffff_ffff
+            && word(offsets.inode_generation)? == file.generation;
+        Some(if is_same && word(offsets.inode_links)? > 0 {
+            FileState::Linked
+        } else if is_same && word(offsets.inode_references)? > 0 {
+            let (low, high) = (word(offsets.inode_size)?, word(offsets.inode_size + 4)?);
+            let size = u64::from(high) << 32 | u64::from(low);
+            FileState::Deleted { size }
+        } else {
+            FileState::Freed
+        })
     }
 }

@@ -1,20 +1,24 @@
 //! Records incidents. An incident lasts from when a volume leaves `NORMAL` until it is back.
 //!
-//! Levels and free space are recorded for the host. A tenant's writes are recorded for that tenant,
-//! so that no other tenant can read them and offboarding deletes them.
+//! Levels and free space are recorded for the host. A tenant's writes, and its naming as the culprit,
+//! are recorded for that tenant, so that no other tenant can read them and offboarding deletes them.
+
+mod records;
+mod tenants;
 
 use std::{
-    cmp::Reverse,
     collections::{BTreeMap, VecDeque},
     sync::Arc,
     time::Duration,
 };
 
 use awc_text::Bytes;
-use serde::{Deserialize, Serialize};
 
+pub(crate) use self::records::{IncidentData, IncidentDetail, WrittenFile};
+use self::tenants::TenantCounters;
 use super::{
-    observe::{TenantUsage, bytes_added},
+    blame::{Blames, Verdict},
+    observe::TenantUsage,
     pressure::{Level, Report, Transition, VolumeReport},
 };
 use crate::history::{HOST, Kind, Record, Recorder, millis, now};
@@ -25,63 +29,16 @@ const IDLE_INTERVAL: Duration = Duration::from_mins(1);
 const LEAD_UP_SAMPLES: usize = 5;
 /// A smaller change is not recorded, or each commit of the daemon's would cause another record.
 const MIN_CHANGE_BYTES: u64 = 1 << 20;
-const MAX_WRITERS: usize = 5;
-const MAX_FILES: usize = 5;
 
 /// The volumes' levels and the tenants' counters at one moment.
 pub(crate) struct HostSample {
     pub report: Arc<Report>,
+    pub blames: Blames,
+    /// The paths of the volumes on which net growth is measured.
+    pub growth_measured: Vec<Arc<str>>,
     pub tenants: Vec<TenantUsage>,
     /// Bytes evicted from the cache since the daemon started.
     pub evicted_bytes: u64,
-}
-
-/// The data of a record of kind `incident`.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct IncidentData {
-    pub volume: String,
-    #[serde(flatten)]
-    pub detail: IncidentDetail,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(untagged)]
-pub(crate) enum IncidentDetail {
-    Level {
-        from: Level,
-        to: Level,
-        cause: Option<String>,
-        /// Records from releases that did not store the kind have none.
-        #[serde(default)]
-        cause_kind: Option<String>,
-        free_bytes: u64,
-        total_bytes: u64,
-        /// The daemon has just started, and never saw the volume at the level `from`.
-        at_start: bool,
-        /// Times in milliseconds since 1970, each with the free bytes then.
-        lead_up: Vec<(u64, u64)>,
-    },
-    Space {
-        free_bytes: u64,
-        /// Bytes evicted from the cache since the last record.
-        evicted_bytes: u64,
-    },
-    Writer {
-        /// Bytes that the tenant wrote since its last record.
-        bytes: u64,
-        files: Vec<WrittenFile>,
-    },
-}
-
-/// A file that a tenant was writing during an incident.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct WrittenFile {
-    pub path: Option<String>,
-    pub inode: u64,
-    /// The most that was written to the file in one minute.
-    pub bytes: u64,
-    pub pid: u32,
-    pub deleted: bool,
 }
 
 /// A volume's counters at one time.
@@ -90,7 +47,9 @@ struct Counters {
     at: u64,
     free_bytes: u64,
     evicted_bytes: u64,
-    written: BTreeMap<Arc<str>, u64>,
+    tenants: BTreeMap<Arc<str>, TenantCounters>,
+    /// The verdict that was last recorded, with its culprit.
+    blame: Option<(Verdict, Option<Arc<str>>)>,
 }
 
 #[derive(Default)]
@@ -168,7 +127,7 @@ impl VolumeRecorder<'_> {
         let at = millis((change.at.duration_since(std::time::UNIX_EPOCH)).unwrap_or_default());
         let lead_up: Vec<_> = state.lead_up.drain(..).collect();
         if let Some((_, recorded)) = &mut state.incident {
-            self.record_writers(recorded, 1);
+            self.record_writers(recorded, true);
         }
         let cause = change.cause.map(|cause| cause.to_string());
         let because = cause.as_deref().unwrap_or("recovered");
@@ -193,7 +152,7 @@ impl VolumeRecorder<'_> {
             // A volume with no lead-up appeared after the first sample, so its counters began at 0.
             let before = lead_up.into_iter().next().unwrap_or_default();
             let (_, recorded) = state.incident.insert((at, before));
-            self.record_writers(recorded, 1);
+            self.record_writers(recorded, true);
         }
     }
 
@@ -212,56 +171,19 @@ impl VolumeRecorder<'_> {
             self.recorder.record(record);
             (recorded.free_bytes, recorded.evicted_bytes) = (free_bytes, evicted);
         }
-        self.record_writers(recorded, MIN_CHANGE_BYTES);
-    }
-
-    /// Records the tenants that wrote most since their last record, if `least` bytes or more.
-    fn record_writers(&self, recorded: &mut Counters, least: u64) {
-        let increase = |tenant| {
-            let written = self.written_by(tenant)?;
-            let before = recorded.written.get(&tenant.name).unwrap_or(&0);
-            let increase = written.saturating_sub(*before);
-            (increase >= least).then_some((tenant, written, increase))
-        };
-        let mut writers: Vec<_> = self.sample.tenants.iter().filter_map(increase).collect();
-        writers.sort_by_key(|&(.., increase)| Reverse(increase));
-        for (tenant, written, bytes) in writers.into_iter().take(MAX_WRITERS) {
-            let files = (tenant.hot_files.iter()).filter(|file| file.volume == self.volume.path);
-            let files = files.take(MAX_FILES).map(|file| WrittenFile {
-                path: (file.path.as_ref()).map(|path| path.to_string_lossy().into()),
-                inode: file.inode,
-                bytes: file.bytes,
-                pid: file.pid,
-                deleted: file.deleted,
-            });
-            let message = format!("{}: wrote {}", self.volume.path, Bytes(bytes));
-
-            let files = files.collect();
-            let detail = IncidentDetail::Writer { bytes, files };
-            let record = self.new_record(&tenant.name, "wrote", &message, detail);
-            self.recorder.record(record);
-            recorded.written.insert(tenant.name.clone(), written);
-        }
-        let tenants = &self.sample.tenants;
-        if recorded.written.len() > tenants.len() {
-            (recorded.written).retain(|name, _| tenants.iter().any(|tenant| tenant.name == *name));
-        }
+        self.record_blame(recorded);
+        self.record_writers(recorded, false);
     }
 
     fn counters(&self) -> Counters {
-        let named = |tenant: &TenantUsage| Some((tenant.name.clone(), self.written_by(tenant)?));
+        let named = |tenant: &TenantUsage| Some((tenant.name.clone(), self.counters_of(tenant)?));
         Counters {
             at: now(),
             free_bytes: self.volume.space.free_bytes,
             evicted_bytes: self.evicted_bytes(),
-            written: self.sample.tenants.iter().filter_map(named).collect(),
+            tenants: self.sample.tenants.iter().filter_map(named).collect(),
+            blame: None,
         }
-    }
-
-    fn written_by(&self, tenant: &TenantUsage) -> Option<u64> {
-        let mut volumes = tenant.volumes.iter();
-        let (_, account) = volumes.find(|(path, _)| *path == self.volume.path)?;
-        Some(bytes_added(account))
     }
 
     fn evicted_bytes(&self) -> u64 {

@@ -1,0 +1,61 @@
+//! Who caused a shortage, as `/v1/status` and `/v1/explain` report it.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// Who made a volume short of bytes or inodes. Every field is null at `NORMAL`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Blame {
+    /// Null if nobody is named, or if the caller may not see the tenant that is.
+    pub culprit: Option<Culprit>,
+    /// One sentence that names the culprit, or says why it names nobody.
+    pub blame: Option<String>,
+    /// `culprit`, `withheld`, `unexplained`, `shared`, `unattributed`, `unmeasured`, `stall`,
+    /// `recovering` or `unknown`.
+    pub blame_kind: Option<String>,
+}
+
+/// The tenant with the largest part of the growth behind a shortage.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Culprit {
+    pub tenant: String,
+    /// What ran short: `bytes` or `inodes`.
+    pub resource: String,
+    /// The tenant's part of the growth behind the shortage, from 0 to 1.
+    pub share: f64,
+    /// That part in bytes or inodes. The tenant may hold more from earlier growth.
+    pub grown: u64,
+    /// The length of the period in which that growth happened.
+    pub seconds: f64,
+    /// The tenant's files that grew most in the period, largest first. Empty for inodes.
+    pub files: Vec<CulpritFile>,
+    /// The cgroup of `pid`, or else the tenant's own cgroup.
+    pub cgroup: Option<String>,
+    /// A process of the tenant: one that wrote to the volume, if any of those was still running.
+    pub pid: Option<u32>,
+    /// The kernel's name for that process.
+    pub command: Option<String>,
+}
+
+/// A file that a culprit made larger.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct CulpritFile {
+    pub path: Option<String>,
+    pub inode: u64,
+    /// The file's part of the culprit's `grown`.
+    pub bytes: u64,
+    /// The process that last wrote to the file.
+    pub pid: u32,
+    /// Whether the file is deleted and still takes space, because it is open.
+    pub deleted: bool,
+}
+
+/// A tenant that another tenant's use of a device slowed down.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Victim {
+    pub tenant: String,
+}

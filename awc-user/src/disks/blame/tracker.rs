@@ -1,0 +1,166 @@
+//! Applies the rule to each volume above `NORMAL`, gathers the evidence, and starts hooks.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    sync::Arc,
+};
+
+use awc_sys::process::monotonic;
+use awc_text::Visible;
+use tokio::sync::watch;
+
+use super::{Blame, Blames, CulpritFile, Evidence, Shortage, releases::Releases};
+use crate::disks::{
+    containment::Resource,
+    hooks::{Hooks, Occasion},
+    observe::{GrownFile, GrowthSum, Observer},
+    pressure::{Cause, Level, Policy, Report, VolumeReport},
+};
+
+const MAX_FILES: usize = 5;
+/// Further culprits of one incident are still reported, but are not logged and start no hook.
+const MAX_CULPRITS: usize = 1024;
+
+pub(crate) struct BlameTracker {
+    observer: Option<Arc<Observer>>,
+    policy: Policy,
+    hooks: Hooks,
+    published: watch::Sender<Blames>,
+    /// The key is the path of a volume that is above `NORMAL`.
+    incidents: BTreeMap<Arc<str>, Incident>,
+}
+
+#[derive(Default)]
+struct Incident {
+    /// The tenants that have been named so far.
+    named: BTreeSet<Arc<str>>,
+    releases: Releases,
+}
+
+impl BlameTracker {
+    pub(crate) fn new(observer: Option<Arc<Observer>>, policy: Policy, hooks: Hooks) -> Self {
+        Self {
+            observer,
+            policy,
+            hooks,
+            published: watch::Sender::default(),
+            incidents: BTreeMap::new(),
+        }
+    }
+
+    pub(crate) fn subscribe(&self) -> watch::Receiver<Blames> {
+        self.published.subscribe()
+    }
+
+    /// Works out and publishes the blame for every volume above `NORMAL`.
+    pub(crate) fn update(&mut self, report: &Report) {
+        let troubled = (report.volumes.iter()).filter(|volume| volume.level > Level::Normal);
+        let blame = |volume: &VolumeReport| (volume.path.clone(), self.blame(volume).into());
+        let blames: Blames = troubled.map(blame).collect();
+        self.incidents
+            .retain(|volume, _| blames.contains_key(volume));
+        // A hook may ask the daemon about the culprit, so the blame is published first.
+        self.published.send_replace(blames.clone());
+        for (volume, blame) in &blames {
+            self.announce(volume, blame);
+        }
+    }
+
+    pub(crate) fn latest(&self, volume: &str) -> Option<Arc<Blame>> {
+        self.published.borrow().get(volume).cloned()
+    }
+
+    fn blame(&mut self, volume: &VolumeReport) -> Blame {
+        let observer = self.observer.as_deref();
+        let net = observer.map(|observer| observer.total_growth(&volume.path));
+        let releases = &mut self
+            .incidents
+            .entry(volume.path.clone())
+            .or_default()
+            .releases;
+        let settled = releases.settle(monotonic(), volume.space, net.unwrap_or_default());
+        let shortage = |space| Shortage::of(space, &volume.thresholds, &self.policy, volume.cause);
+        let Some(shortage) = shortage(&settled) else {
+            return match volume.cause {
+                _ if shortage(&volume.space).is_some() => Blame::Releasing,
+                Some(Cause::StallSome(..) | Cause::StallFull(..)) => Blame::Stall,
+                _ => Blame::Recovering,
+            };
+        };
+        let amount = shortage.growth_to_examine();
+        let growth =
+            observer.and_then(|it| it.latest_growth(&volume.path, shortage.resource, amount));
+        let (verdict, largest) = shortage.judge(volume.level, growth.as_ref());
+        let evidence = match (observer.zip(growth), verdict.share().and(largest.as_ref())) {
+            (Some((observer, growth)), Some((tenant, _))) => {
+                evidence(observer, &volume.path, tenant, shortage.resource, &growth)
+            }
+            _ => Evidence::default(),
+        };
+        Blame::Short {
+            verdict,
+            largest,
+            evidence,
+        }
+    }
+
+    /// Logs a culprit and starts its hooks, once for each tenant and incident.
+    fn announce(&mut self, volume: &Arc<str>, blame: &Blame) {
+        let (Some(tenant), Blame::Short { verdict, .. }) = (blame.culprit(), blame) else {
+            return;
+        };
+        let named = &mut self.incidents.entry(volume.clone()).or_default().named;
+        if named.len() >= MAX_CULPRITS || !named.insert(tenant.clone()) {
+            return;
+        }
+        tracing::warn!(?volume, "{}", Visible(&blame.describe(|_| true).1));
+        if let Some(cgroup) = self.discovered_cgroup(tenant) {
+            self.hooks.start(Occasion {
+                tenant: tenant.clone(),
+                cgroup,
+                volume: volume.clone(),
+                verdict: *verdict,
+            });
+        }
+    }
+
+    fn discovered_cgroup(&self, tenant: &str) -> Option<PathBuf> {
+        self.observer.as_ref()?.cgroups_of(tenant).named_after
+    }
+}
+
+fn evidence(
+    observer: &Observer,
+    volume: &str,
+    tenant: &str,
+    resource: Resource,
+    growth: &GrowthSum,
+) -> Evidence {
+    let own = (growth.files.iter()).filter(|file| *file.tenant == *tenant && file.bytes > 0);
+    let (_, usage) = observer.tenants(|name| name == tenant);
+    let hot = usage.iter().flat_map(|usage| &usage.hot_files);
+    let hot = hot.filter(|file| *file.volume == *volume);
+    let describe = |file: &GrownFile| CulpritFile {
+        path: (file.path.as_ref()).map(|path| path.to_string_lossy().into()),
+        inode: file.inode,
+        bytes: file.bytes.unsigned_abs(),
+        pid: file.pid,
+        deleted: (hot.clone()).any(|hot| hot.inode == file.inode && hot.is_deleted()),
+    };
+    let writers = own.clone().map(|file| file.pid);
+    let writers = Vec::from_iter(writers.chain(hot.clone().map(|file| file.pid)));
+    let cgroups = observer.cgroups_of(tenant);
+    let process = cgroups.processes(&writers).into_iter().next();
+    let cgroup = process.as_ref().map(|process| process.cgroup.clone());
+    Evidence {
+        // The size of a file says nothing about a shortage of inodes.
+        files: match resource {
+            Resource::Bytes => own.take(MAX_FILES).map(describe).collect(),
+            Resource::Inodes => Vec::new(),
+        },
+        cgroup: cgroup.or_else(|| cgroups.names().into_iter().next()),
+        pid: process.as_ref().map(|process| process.pid),
+        command: process.map(|process| process.command),
+    }
+}
