@@ -6,8 +6,12 @@
 use std::{
     fs::{self, File},
     io::{BufRead, BufReader},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
+
+use awc_common::LogOwner;
+use awc_sys::cgroup;
 
 use super::Observer;
 
@@ -42,19 +46,28 @@ impl Observer {
         let accounting = &mut *accounting.lock();
         let (row, resolver) = (accounting.table.rows.get(tenant), &mut accounting.resolver);
         let named_after = row.and_then(|row| row.root.clone());
-        let ids = row.iter().flat_map(|row| &row.active_cgroups);
-        let active = ids.filter_map(|&id| {
+        let configured = resolver.configured_cgroups(tenant);
+        let roots = Vec::from_iter(configured.chain(&named_after).cloned());
+        let mut ids = row
+            .map(|row| row.active_cgroups.clone())
+            .unwrap_or_default();
+        // A pod whose logs its runtime writes may have done no I/O in any of its containers' cgroups.
+        if ids.iter().any(|&id| LogOwner::of_cgroup(id).is_some()) {
+            let directories = roots.iter().map(|root| resolver.hierarchy.directory(root));
+            let children = directories.flat_map(|directory| cgroup::children(&directory));
+            let found = children
+                .take(MAX_CGROUPS)
+                .filter_map(|child| Some(child.metadata().ok()?.ino()));
+            ids.extend(Vec::from_iter(found.filter(|id| !ids.contains(id))));
+        }
+        let active = ids.into_iter().filter_map(|id| {
+            let path = resolver.hierarchy.path_of(id)?;
             // A reload may have given the cgroup to another tenant.
-            resolver.tenant_of(id).filter(|now| *now.name == *tenant)?;
-            resolver.hierarchy.path_of(id)
+            (*resolver.tenant_of(id)?.name == *tenant).then_some(path)
         });
         TenantCgroups {
             active: active.collect(),
-            roots: (resolver
-                .configured_cgroups(tenant)
-                .chain(&named_after)
-                .cloned())
-            .collect(),
+            roots,
             named_after,
             mount_point: resolver.hierarchy.directory(Path::new("")),
         }
