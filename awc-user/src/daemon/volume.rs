@@ -9,7 +9,7 @@ use awc_sys::{process::monotonic, psi::Stalled, space::Space};
 
 use super::{discovery::Watched, space_reader::SpaceReader};
 use crate::disks::{
-    containment::VolumeReading,
+    containment::{PerResource, VolumeReading},
     observe::StallSample,
     pressure::{
         Inputs, Ladder, Level, Policy, Source, StallMeter, StallSource, Thresholds, Transition,
@@ -28,7 +28,7 @@ pub(super) struct VolumeMonitor {
     reading: Option<(Duration, Space)>,
     /// Why the latest reading failed.
     failure: Option<io::Error>,
-    trend: Trend,
+    trends: PerResource<Trend>,
     meter: StallMeter,
     ladder: Ladder,
 }
@@ -41,7 +41,7 @@ impl VolumeMonitor {
             watched_since: monotonic(),
             reading: None,
             failure: None,
-            trend: Trend::default(),
+            trends: PerResource::default(),
             meter: StallMeter::default(),
             ladder: Ladder::default(),
         }
@@ -50,7 +50,10 @@ impl VolumeMonitor {
     pub(super) fn record_space(&mut self, at: Duration, reading: io::Result<Space>) {
         match reading {
             Ok(space) => {
-                self.trend.record(at, space.free_bytes);
+                (self.trends.bytes).record(at, space.free_bytes, space.total_bytes);
+                if let Some(inodes) = space.inodes {
+                    self.trends.inodes.record(at, inodes.free, inodes.total);
+                }
                 (self.reading, self.failure) = (Some((at, space)), None);
             }
             // The volume is being unmounted, and the mount table is about to say so.
@@ -181,8 +184,8 @@ impl VolumeMonitor {
             read_at,
             thresholds: self.thresholds(&space),
             stalls,
-            fill_rate: self.trend.fill_rate(),
-            time_to_full: Default::default(),
+            fill_rate: self.trends.bytes.fill_rate(),
+            time_to_full: PerResource::each(|resource| self.trends[resource].time_to_full()),
             notes,
         })
     }

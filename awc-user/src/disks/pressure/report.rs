@@ -49,9 +49,10 @@ pub(crate) struct VolumeReport {
     pub read_at: Duration,
     pub thresholds: Thresholds,
     pub stalls: Vec<Stall>,
-    /// The bytes lost each second, while free space is falling.
+    /// The bytes lost each second, while the volume is filling.
     pub fill_rate: Option<u64>,
-    /// When no byte, and when no inode, will be free if the volume goes on filling as it has been.
+    /// The time from `read_at` until no byte, and until no inode, is free. It is `None` while that
+    /// resource is not running out, and zero when none of it is left.
     pub time_to_full: PerResource<Option<Duration>>,
     pub notes: Vec<String>,
 }

@@ -1,63 +1,96 @@
-//! Estimates how fast a volume is filling, from the last few seconds of readings.
+//! Forecasts when a volume will run out of one resource, bytes or inodes, from readings of how much
+//! of that resource is free.
+//!
+//! The [`Floor`] keeps the growth that has not been given back. A line is [fitted](fit) to the floor
+//! over each of a series of windows, from two seconds to a week. Of the windows that show steady
+//! growth, the steadiest gives the rate, unless another shows faster growth than that rate and its
+//! bursts can explain. [`Cycles`] rules out growth of a size
+//! that the volume keeps giving back.
 
-use std::{collections::VecDeque, time::Duration};
+mod cycles;
+mod fit;
+mod floor;
+#[cfg(test)]
+mod tests;
 
-const WINDOW: Duration = Duration::from_secs(5);
-/// Readings closer together than this say little about a rate.
-const SPACING: Duration = Duration::from_millis(200);
+use std::time::Duration;
 
-/// Recent readings of free space, each with its time.
+use cycles::Cycles;
+use fit::Fit;
+use floor::Floor;
+
+/// The least time between the readings that are used. It bounds the work, and a fit needs three
+/// rises, so it also keeps a burst of under a second from counting as a trend.
+const SPACING: Duration = Duration::from_millis(400);
+/// Growth that would take longer than this to fill the volume is not reported.
+const HORIZON: Duration = Duration::from_secs(365 * 24 * 3600);
+
+/// The history of one resource on one volume. All of the work is done in `record`.
 #[derive(Default)]
 pub(crate) struct Trend {
-    earlier: VecDeque<(Duration, u64)>,
-    latest: (Duration, u64),
+    floor: Floor,
+    cycles: Cycles,
+    sampled_at: Option<Duration>,
+    free: Option<u64>,
+    fit: Option<Fit>,
 }
 
 impl Trend {
-    pub(crate) fn record(&mut self, now: Duration, free_bytes: u64) {
-        self.latest = (now, free_bytes);
-        // One reading from before the window stays, for polls that are slower than the window.
-        while (self.earlier.get(1)).is_some_and(|&(at, _)| at + WINDOW <= now) {
-            self.earlier.pop_front();
+    pub(crate) fn record(&mut self, now: Duration, free: u64, total: u64) {
+        self.free = Some(free);
+        if self.sampled_at.is_some_and(|at| now < at + SPACING) {
+            return;
         }
-        if (self.earlier.back()).is_none_or(|&(at, _)| at + SPACING <= now) {
-            self.earlier.push_back(self.latest);
+        self.sampled_at = Some(now);
+        // Unlike what is free, what is used stays the same when the volume is resized, and when XFS
+        // changes its inode total.
+        let (now, used) = (now.as_secs_f64(), total.saturating_sub(free) as f64);
+        let deleted = (self.floor.corners().last()).map_or(0.0, |latest| latest.used - used);
+        self.floor.record(now, used);
+        self.cycles.record(now, used);
+        let earlier = self.fit;
+        self.fit = self.best_fit(now, free as f64);
+        // What a deletion leaves of the trend that it ended would pass for part of the next trend.
+        if let Some(ended) = earlier
+            && deleted > ended.burst
+            && self.fit.is_none_or(|fit| fit.rate < ended.rate / 2.0)
+        {
+            self.floor.forget_since(ended.since);
         }
     }
 
-    /// The bytes lost each second, or `None` unless space is being lost. It is measured from the
-    /// peak of free space, so that neither a quiet spell nor a deletion hides a burst that follows.
+    /// The whole bytes or inodes lost each second, or `None` unless the volume is filling.
+    #[expect(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "the rate is positive, and the cast saturates"
+    )]
     pub(crate) fn fill_rate(&self) -> Option<u64> {
-        let (now, free) = self.latest;
-        let old_enough = self.earlier.iter().filter(|&&(at, _)| at + SPACING <= now);
-        let &(at, peak) = old_enough.max_by_key(|&&(_, free)| free)?;
-        let rate = u128::from(peak.checked_sub(free)?) * 1_000_000 / (now - at).as_micros();
-        u64::try_from(rate).ok().filter(|&rate| rate > 0)
+        self.fit.map(|fit| (fit.rate.round() as u64).max(1))
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn rate_after(readings: &[u64]) -> Option<u64> {
-        let mut trend = Trend::default();
-        for (second, &free) in (0..).zip(readings) {
-            trend.record(Duration::from_secs(second), free);
+    /// The time from the latest reading until nothing is free, or `None` unless the volume is
+    /// filling or full.
+    pub(crate) fn time_to_full(&self) -> Option<Duration> {
+        match self.free? {
+            0 => Some(Duration::ZERO),
+            free => Duration::try_from_secs_f64(free as f64 / self.fit?.rate).ok(),
         }
-        trend.fill_rate()
     }
 
-    #[test]
-    fn a_burst_is_not_diluted_by_what_came_before() {
-        assert_eq!(rate_after(&[900, 900, 900, 800, 700]), Some(100));
-        assert_eq!(rate_after(&[100, 50, 900, 800, 700]), Some(100));
-    }
-
-    #[test]
-    fn there_is_no_rate_once_space_holds_or_returns() {
-        assert_eq!(rate_after(&[900, 500, 500, 500, 500, 500, 500]), None);
-        assert_eq!(rate_after(&[500, 400, 900]), None);
-        assert_eq!(rate_after(&[500]), None);
+    fn best_fit(&self, now: f64, free: f64) -> Option<Fit> {
+        let mut fits = fit::steady_windows(self.floor.corners());
+        fits.sort_by(|a, b| a.rate.total_cmp(&b.rate));
+        let (mut best, mut burst) = (None::<Fit>, 0.0_f64);
+        for fit in fits {
+            burst = burst.max(fit.burst);
+            // Growth that has taken two thirds of the room is reported even if it may be given back.
+            let is_cycle =
+                fit.growth < 2.0 * free && self.cycles.explain(now, fit.growth, fit.rate);
+            if !is_cycle && best.is_none_or(|slower| fit.replaces(&slower, burst)) {
+                best = Some(fit);
+            }
+        }
+        best.filter(|fit| fit.rate * HORIZON.as_secs_f64() > free)
     }
 }
