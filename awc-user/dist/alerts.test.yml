@@ -35,6 +35,7 @@ tests:
           - exp_labels: {severity: warning, volume: /srv}
             exp_annotations:
               summary: "/srv has only 2kiB free."
+              description: &nobody "No tenant was named as the culprit. `awc space` shows what holds the space."
               runbook: runbook.md#a-volume-is-filling
 
   - name: level 3 must last
@@ -51,12 +52,14 @@ tests:
           - exp_labels: {severity: warning, volume: /srv}
             exp_annotations:
               summary: "/srv is at level 3: it is short of space or inodes, or stalled."
+              description: *nobody
               runbook: runbook.md#a-volume-is-filling
 
   - name: one scrape at level 4 or 5 is enough
     interval: 1m
     input_series:
       - {series: 'awc_volume_pressure_state{volume="/srv"}', values: 0 3 3 5 0x5}
+      - {series: 'awc_volume_culprit_share{volume="/srv",tenant="build",resource="bytes"}', values: _ _ 1 1 stale}
     alert_rule_test:
       - alertname: AwcVolumeWritesAtRisk
         eval_time: 2m
@@ -66,6 +69,7 @@ tests:
           - exp_labels: {severity: critical, volume: /srv}
             exp_annotations:
               summary: "/srv has reached level 5: writes may fail."
+              description: "In the last five minutes, build was the culprit for bytes. `awc space` shows what holds the space."
               runbook: runbook.md#a-volume-is-filling
 
   - name: a trend counts only once eviction has begun
@@ -73,6 +77,7 @@ tests:
     input_series:
       - {series: 'awc_volume_free_bytes{volume="/srv"}', values: 1000-10x30}
       - {series: 'awc_volume_pressure_state{volume="/srv"}', values: 1x30}
+      - {series: 'awc_volume_culprit_share{volume="/srv",tenant="build",resource="bytes"}', values: 0.9x30}
       - {series: 'awc_volume_free_bytes{volume="/ok"}', values: 1000-10x30}
       - {series: 'awc_volume_pressure_state{volume="/ok"}', values: 0x30}
     alert_rule_test:
@@ -84,7 +89,134 @@ tests:
           - exp_labels: {severity: warning, volume: /srv}
             exp_annotations:
               summary: "/srv will be full within four hours at this rate."
+              description: "The culprit for bytes is build, with a share of 90%. `awc space` shows what holds the space."
               runbook: runbook.md#a-volume-is-filling
+
+  - name: a change of culprit does not restart an alert, and other hosts and volumes are not blamed
+    interval: 1m
+    input_series:
+      - {series: 'awc_volume_pressure_state{instance="a",volume="/srv"}', values: 3x10}
+      - {series: 'awc_volume_culprit_share{instance="a",volume="/srv",tenant="first",resource="bytes"}', values: 1 1 1 1 stale}
+      - {series: 'awc_volume_culprit_share{instance="a",volume="/srv",tenant="second",resource="bytes"}', values: _ _ _ _ 0.75x5}
+      - {series: 'awc_volume_culprit_share{instance="a",volume="/srv",tenant="mail",resource="inodes"}', values: 1x10}
+      - {series: 'awc_volume_culprit_share{instance="a",volume="/var",tenant="other-volume",resource="bytes"}', values: 1x10}
+      - {series: 'awc_volume_culprit_share{instance="b",volume="/srv",tenant="other-host",resource="bytes"}', values: 1x10}
+    alert_rule_test:
+      - alertname: AwcVolumeRefusingMounts
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, volume: /srv}
+            exp_annotations:
+              summary: "/srv is at level 3: it is short of space or inodes, or stalled."
+              description: "The culprit for bytes is second, with a share of 75%. The culprit for inodes is mail, with a share of 100%. `awc space` shows what holds the space."
+              runbook: runbook.md#a-volume-is-filling
+
+  - name: a quote in a mount point stays text
+    interval: 1m
+    input_series:
+      - {series: 'awc_volume_pressure_state{volume="/a\"b"}', values: 3x10}
+      - {series: 'awc_volume_culprit_share{volume="/a\"b",tenant="build",resource="bytes"}', values: 1x10}
+    alert_rule_test:
+      - alertname: AwcVolumeRefusingMounts
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, volume: '/a"b'}
+            exp_annotations:
+              summary: "/a\"b is at level 3: it is short of space or inodes, or stalled."
+              description: "The culprit for bytes is build, with a share of 100%. `awc space` shows what holds the space."
+              runbook: runbook.md#a-volume-is-filling
+
+  - name: a slow leak counts despite a short gap in its forecast, and a ten-minute copy does not
+    interval: 1m
+    input_series:
+      - {series: 'awc_volume_full_in_seconds{volume="/srv",resource="bytes"}', values: 36000x20 stale _ 36000x50}
+      - {series: 'awc_volume_full_in_seconds{volume="/copy",resource="bytes"}', values: 3000x10 stale}
+      - {series: 'awc_volume_full_in_seconds{volume="/ok",resource="bytes"}', values: 200000x70}
+    alert_rule_test:
+      - alertname: AwcVolumeFullWithinADay
+        eval_time: 55m
+      - alertname: AwcVolumeFullWithinADay
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {severity: warning, volume: /srv, resource: bytes}
+            exp_annotations:
+              summary: "/srv will have no free bytes within 10h 0m 0s."
+              description: *nobody
+              runbook: runbook.md#a-volume-will-be-full
+
+  - name: minutes left, or none, with the culprit for that resource alone
+    interval: 1m
+    input_series:
+      - {series: 'awc_volume_full_in_seconds{volume="/srv",resource="inodes"}', values: 600-60x5}
+      - {series: 'awc_volume_culprit_share{volume="/srv",tenant="mail",resource="inodes"}', values: 0.8x5}
+      - {series: 'awc_volume_culprit_share{volume="/srv",tenant="build",resource="bytes"}', values: 1x5}
+      - {series: 'awc_volume_full_in_seconds{volume="/full",resource="bytes"}', values: 120 60 0x3}
+      - {series: 'awc_volume_full_in_seconds{volume="/burst",resource="bytes"}', values: 60 60 stale}
+      - {series: 'awc_volume_full_in_seconds{volume="/ok",resource="bytes"}', values: 1000x5}
+    alert_rule_test:
+      - alertname: AwcVolumeFullSoon
+        eval_time: 1m
+      - alertname: AwcVolumeFullSoon
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, volume: /srv, resource: inodes}
+            exp_annotations:
+              summary: "/srv will have no free inodes in 7m 0s."
+              description: "The culprit for inodes is mail, with a share of 80%. `awc space` shows what holds the space."
+              runbook: runbook.md#a-volume-will-be-full
+          - exp_labels: {severity: critical, volume: /full, resource: bytes}
+            exp_annotations:
+              summary: "/full has no free bytes."
+              description: *nobody
+              runbook: runbook.md#a-volume-will-be-full
+
+  - name: few inodes, then none, and not a small volume that never had many
+    interval: 1m
+    input_series:
+      - {series: 'awc_volume_free_inodes{volume="/srv"}', values: 900x3 0 5x10}
+      - {series: 'awc_volume_pressure_state{volume="/srv"}', values: 3x15}
+      - {series: 'awc_volume_culprit_share{volume="/srv",tenant="mail",resource="inodes"}', values: 1x15}
+      - {series: 'awc_volume_free_inodes{volume="/tiny"}', values: 900x15}
+      - {series: 'awc_volume_pressure_state{volume="/tiny"}', values: 0x15}
+      - {series: 'awc_volume_free_inodes{volume="/bytes"}', values: 90000x15}
+      - {series: 'awc_volume_pressure_state{volume="/bytes"}', values: 3x15}
+    alert_rule_test:
+      - alertname: AwcVolumeFewInodes
+        eval_time: 1m
+      - alertname: AwcVolumeFewInodes
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, volume: /srv, resource: inodes}
+            exp_annotations:
+              summary: "/srv has only 900 inodes free."
+              description: "The culprit for inodes is mail, with a share of 100%. `awc space` shows what holds the space."
+              runbook: runbook.md#a-volume-is-out-of-inodes
+      - alertname: AwcVolumeNoInodes
+        eval_time: 3m
+      - alertname: AwcVolumeNoInodes
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, volume: /srv, resource: inodes}
+            exp_annotations:
+              summary: "/srv has run out of inodes: creating a file fails."
+              description: "The culprit for inodes is mail, with a share of 100%. `awc space` shows what holds the space."
+              runbook: runbook.md#a-volume-is-out-of-inodes
+
+  - name: a freeze that lasts, until the thaw
+    interval: 1m
+    input_series:
+      - {series: 'awc_tenant_frozen{tenant="build",reason="volume_bytes"}', values: 1x3 stale}
+      - {series: 'awc_tenant_frozen{tenant="brief",reason="upper_bytes"}', values: _ _ 1 stale}
+    alert_rule_test:
+      - alertname: AwcTenantFrozen
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, tenant: build, reason: volume_bytes}
+            exp_annotations:
+              summary: "The tenant build is frozen (reason: volume_bytes)."
+              runbook: runbook.md#a-tenant-is-frozen
+      - alertname: AwcTenantFrozen
+        eval_time: 4m
 
   - name: a moment of stall passes
     interval: 1m

@@ -16,6 +16,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.volume }} has only {{ $value | humanize1024 }}B free."
+          # The culprit is looked up here and is not a label, because a change of label would restart the alert.
+          description: &culprit >-
+            {{ $named := printf "awc_volume_culprit_share{instance=%q,volume=%q,resource=~%q}"
+            $labels.instance $labels.volume (or $labels.resource ".+") -}}
+            {{ range query $named | sortByLabel "resource" -}}
+            The culprit for {{ .Labels.resource }} is {{ .Labels.tenant }}, with a share of {{ .Value | humanizePercentage }}.
+            {{ else }}{{ range printf "last_over_time(%s[5m])" $named | query | sortByLabel "tenant" -}}
+            In the last five minutes, {{ .Labels.tenant }} was the culprit for {{ .Labels.resource }}.
+            {{ else }}No tenant was named as the culprit. {{ end }}{{ end -}}
+            `awc space` shows what holds the space.
           runbook: runbook.md#a-volume-is-filling
 
       - alert: AwcVolumeRefusingMounts
@@ -24,6 +34,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.volume }} is at level 3: it is short of space or inodes, or stalled."
+          description: *culprit
           runbook: runbook.md#a-volume-is-filling
 
       - alert: AwcVolumeWritesAtRisk
@@ -31,6 +42,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.volume }} has reached level {{ $value }}: writes may fail."
+          description: *culprit
           runbook: runbook.md#a-volume-is-filling
 
       - alert: AwcVolumeFillingUp
@@ -39,7 +51,54 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.volume }} will be full within four hours at this rate."
+          description: *culprit
           runbook: runbook.md#a-volume-is-filling
+
+      - alert: AwcVolumeFullWithinADay
+        expr: max_over_time(awc_volume_full_in_seconds[5m]) < 24 * 3600
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.volume }} will have no free {{ $labels.resource }} within {{ $value | humanizeDuration }}."
+          description: *culprit
+          runbook: runbook.md#a-volume-will-be-full
+
+      - alert: AwcVolumeFullSoon
+        expr: awc_volume_full_in_seconds < 15 * 60
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ $labels.volume }} {{ if eq $value 0.0 }}has no free {{ $labels.resource }}
+            {{- else }}will have no free {{ $labels.resource }} in {{ $value | humanizeDuration }}{{ end }}.
+          description: *culprit
+          runbook: runbook.md#a-volume-will-be-full
+
+      - alert: AwcVolumeFewInodes
+        expr: >-
+          label_replace(0 < awc_volume_free_inodes <= 1024 and awc_volume_pressure_state >= 3, "resource", "inodes", "", "")
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.volume }} has only {{ $value }} inodes free."
+          description: *culprit
+          runbook: runbook.md#a-volume-is-out-of-inodes
+
+      - alert: AwcVolumeNoInodes
+        expr: label_replace(min_over_time(awc_volume_free_inodes[5m]) == 0, "resource", "inodes", "", "")
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.volume }} has run out of inodes: creating a file fails."
+          description: *culprit
+          runbook: runbook.md#a-volume-is-out-of-inodes
+
+      - alert: AwcTenantFrozen
+        expr: awc_tenant_frozen == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The tenant {{ $labels.tenant }} is frozen (reason: {{ $labels.reason }})."
+          runbook: runbook.md#a-tenant-is-frozen
 
       - alert: AwcVolumeStalled
         expr: max without (kind, source) (awc_volume_stall_ratio{kind="some"}) >= 0.5

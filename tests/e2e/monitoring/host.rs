@@ -8,6 +8,7 @@ use awc_tests::{Daemon, Fs, MIB, Sandbox, Volume, eventually, run, test_timeout,
 use serde_json::Value;
 use std::collections::BTreeSet;
 use std::fs;
+use std::process::Command;
 use std::time::Instant;
 
 const RULES: &str = "awc-user/dist/alerts.yml";
@@ -56,7 +57,11 @@ fn of_rules() -> Vec<Wanted> {
         .match_indices("awc_")
         .chain(rules.match_indices("up{"));
     let selectors: BTreeSet<_> = starts.map(selector).collect();
-    let wanted = |selector: &str| (selector.to_owned(), Vec::new());
+    // An annotation's query has `%q` where the value of one of the alert's labels goes.
+    let wanted = |selector: &str| {
+        let any_value = selector.replace("=%q", "=~%q").replace("%q", "\".+\"");
+        (any_value, Vec::new())
+    };
     selectors.into_iter().map(wanted).collect()
 }
 
@@ -96,12 +101,16 @@ fn a_real_prometheus_has_data_for_every_panel_and_every_rule() {
         return;
     };
     let volume = Volume::new(&sandbox, Fs::Ext4, 512 * MIB);
-    let cgroup = sandbox.cgroup("writer");
+    let filling = Volume::new(&sandbox, Fs::Ext4, 256 * MIB);
+    let (cgroup, hog) = (sandbox.cgroup("writer"), sandbox.cgroup("hog"));
     let daemon = Daemon::builder()
         .state_dir(volume.path().join("state"))
         .watch(&[])
         .ignore_stall()
+        .reserve(&filling, 64 * MIB)
         .tenant("default", &cgroup)
+        .tenant("hog", &hog)
+        .config("freeze = true")
         .start(&sandbox);
     let prometheus = Prometheus::scraping(&sandbox, &daemon);
     let tree = sandbox.new_dir("tree");
@@ -114,6 +123,11 @@ fn a_real_prometheus_has_data_for_every_panel_and_every_rule() {
         work();
         !prometheus.series("rate(awc_build_info[1m])").is_empty()
     });
+
+    // For a few scrapes the hog gives its volume a forecast. Then it is the culprit, and is frozen.
+    let append = "while head -c 4M /dev/zero >>log; do sleep 0.1; done";
+    let mut shell = Command::new("sh");
+    let _hog = hog.spawn(shell.args(["-c", append]).current_dir(filling.path()));
 
     let status = daemon.awc(&["status"]);
     let instance = status["metrics_address"].as_str().unwrap();
