@@ -11,6 +11,8 @@ mod cycles;
 mod fit;
 mod floor;
 #[cfg(test)]
+mod simulation;
+#[cfg(test)]
 mod tests;
 
 use std::time::Duration;

@@ -123,7 +123,7 @@ impl Line {
             // Each step begins when the last is used up, so three large steps begin on one line.
             let waited = self.rate * (before.at - stepped_at);
             let is_large = corner.step.min(waited) >= total / 16.0;
-            if is_large && self.height_of(before) < corner.step / 4.5 {
+            if is_large && self.height_of(before) < corner.step / 8.0 + total / 24.0 {
                 (steps_from_line, stepped_at) = (steps_from_line + 1, before.at);
             }
             let on_line = self.rate * (corner.at - first.at) + bursts.largest;
