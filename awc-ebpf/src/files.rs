@@ -10,7 +10,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::LruHashMap;
 
 use crate::atomic;
-use crate::kernel::{Address, field, opaque, value};
+use crate::kernel::{Address, field, masked, value};
 
 const MAX_DEPTH: u32 = 32;
 
@@ -89,9 +89,12 @@ extern "C" fn add_name(_turn: u32, walk: &mut PathWalk<'_>) -> u64 {
         return 1;
     }
     // The verifier of Linux 6.1 loses the bound that the comparison gave, but not that of a mask.
-    let start = opaque(start) & (PATH_BYTES - 1);
+    let start = masked(start, PATH_BYTES - 1);
     let name = walk.dentry.follow(Field::DentryName);
-    let len = name.copy_string(&mut walk.file.path[start..start + NAME_BYTES]);
+    let Some(rest) = walk.file.path.get_mut(start..start + NAME_BYTES) else {
+        return 1;
+    };
+    let len = name.copy_string(rest);
     walk.file.path_len = (start + len) as u32;
     walk.dentry = parent;
     0

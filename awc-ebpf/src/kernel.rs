@@ -112,11 +112,13 @@ impl Address {
     }
 }
 
-/// Returns `number`, of which the compiler then knows nothing.
+/// Masks `number` even where the compiler can see that the mask changes nothing.
 #[inline(always)]
-pub fn opaque(mut number: usize) -> usize {
-    // SAFETY: this is no instruction at all.
-    unsafe { core::arch::asm!("/* {0} */", inout(reg) number, options(nomem, nostack)) };
+pub fn masked(mut number: usize, mask: usize) -> usize {
+    // SAFETY: this only changes its own register.
+    unsafe {
+        core::arch::asm!("{0} &= {1}", inout(reg) number, in(reg) mask, options(nomem, nostack));
+    }
     number
 }
 

@@ -81,6 +81,14 @@ pub(crate) fn as_root(program: impl AsRef<OsStr>) -> Command {
 pub(crate) fn cargo(args: &[&str]) -> Command {
     let mut cargo = command("cargo");
     cargo.args(args);
+    // `cargo xtask` sets these for xtask itself. A build script that watches them would otherwise
+    // run again, and its dependants be rebuilt, whenever plain cargo and xtask take turns.
+    for (name, _) in std::env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(&name);
+        }
+    }
     cargo
 }
 
