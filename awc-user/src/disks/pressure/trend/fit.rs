@@ -101,7 +101,7 @@ impl Line {
         let (&first, &latest) = (corners.first()?, corners.last()?);
         let total = latest.used - first.used;
         let mut bursts = Bursts::starting_at(self.height_of(first));
-        let (mut steps_from_line, mut stepped_at) = (0, f64::NEG_INFINITY);
+        let mut step_starts: Vec<Corner> = Vec::new();
         let mut fit = None;
         for pair in corners.windows(2) {
             let (before, corner) = (pair[0], pair[1]);
@@ -121,18 +121,22 @@ impl Line {
 
             // XFS preallocates in steps that double, so the largest is always half of the growth.
             // Each step begins when the last is used up, so three large steps begin on one line.
-            let waited = self.rate * (before.at - stepped_at);
-            let is_large = corner.step.min(waited) >= total / 16.0;
-            if is_large && self.height_of(before) < corner.step / 8.0 + total / 24.0 {
-                (steps_from_line, stepped_at) = (steps_from_line + 1, before.at);
+            let waited =
+                (step_starts.last()).map_or(total, |last| self.rate * (before.at - last.at));
+            let is_large = corner.step.min(waited) >= total / 20.0;
+            if is_large && self.height_of(before) < corner.step / 4.0 + total / 16.0 {
+                step_starts.push(before);
             }
             let on_line = self.rate * (corner.at - first.at) + bursts.largest;
             let growth = on_line.min(corner.used - first.used);
-            let is_steady = growth >= BURSTS_FOR_A_TREND * bursts.largest || steps_from_line >= 3;
-            let is_near = self.height_of(corner) <= BURST_MARGIN * bursts.largest;
-            if is_steady && is_near && corner.at > middle {
+            let rate = match step_starts[..] {
+                _ if growth >= BURSTS_FOR_A_TREND * bursts.largest => self.rate,
+                [earliest, _, .., last] => slope(earliest, last),
+                _ => continue,
+            };
+            if corner.at > middle && self.height_of(corner) <= BURST_MARGIN * bursts.largest {
                 fit = Some(Fit {
-                    rate: self.rate,
+                    rate,
                     since: first.at,
                     growth,
                     burst: bursts.largest,

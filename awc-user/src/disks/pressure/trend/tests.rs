@@ -177,7 +177,11 @@ fn preallocation_in_doubling_steps_gives_the_rate_of_the_writer() {
             held + log_rate * now.min(995.0)
         };
         let mut volume = Volume::new(seed, -100.0, used);
-        volume.skip_to(72.0);
+        volume.skip_to(32.0);
+        volume.run(72.0, |now, rate| {
+            let is_close = |rate: f64| (0.3..0.58).contains(&(rate / MIB));
+            assert!(rate.is_some_and(is_close), "{rate:?} at {now}");
+        });
         volume.expect_until(1000.0, 0.4 * MIB);
         volume.skip_to(3000.0);
         volume.expect_none_until(HOUR);
