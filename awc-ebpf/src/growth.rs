@@ -5,9 +5,12 @@
 //! made up for by the next, and a deletion gives back exactly what was charged. Growth is charged to
 //! the task that caused it, and what a file gives back goes to the cgroup that grew it last.
 
-use awc_common::{AccountKey, FILE_GROWTH_STEP, Field, SYSTEM_CGROUP};
+use awc_common::{Account, AccountKey, FILE_GROWTH_STEP, Field, MAX_VOLUMES, SYSTEM_CGROUP};
 use aya_ebpf::bindings::BPF_NOEXIST;
-use aya_ebpf::{macros::map, maps::LruHashMap};
+use aya_ebpf::{
+    macros::map,
+    maps::{LruHashMap, PerCpuArray},
+};
 
 use crate::file_space::FileSpace;
 use crate::kernel::value;
@@ -47,6 +50,23 @@ static TRACKED: LruHashMap<TrackedKey, Tracked> = LruHashMap::with_max_entries(6
 #[map]
 static CLONES: LruHashMap<u64, TrackedKey> = LruHashMap::with_max_entries(4096, 0);
 
+/// The net growth of each volume, in bytes, as a signed number.
+#[map]
+static VOLUME_GROWTH: PerCpuArray<u64> = PerCpuArray::with_max_entries(MAX_VOLUMES as u32, 0);
+
+/// Charges a change in size to a cgroup and to its volume, and returns the cgroup's account.
+#[inline(always)]
+fn count(key: AccountKey, before: u64, after: u64) -> Option<&'static mut Account> {
+    let volume = value(VOLUME_GROWTH.get_ptr_mut(key.volume().into()))?;
+    atomic::add(volume, after.wrapping_sub(before));
+    let account = accounts::counters(accounts::open(key))?;
+    match after > before {
+        true => atomic::add(&mut account.grown, after - before),
+        false => atomic::add(&mut account.shrunk, before - after),
+    };
+    Some(account)
+}
+
 #[inline(always)]
 fn clone_key(volume: u16, bytes: u64) -> u64 {
     bytes ^ u64::from(volume) << 55
@@ -62,8 +82,7 @@ fn pass_on_to_clone(volume: u16, bytes: u64) -> Option<()> {
     let clone = clone.filter(|clone| clone.ceiling == 0)?;
     (clone.counted, clone.ceiling) = (bytes, bytes);
     let owner = AccountKey::new(first_known(clone.owner, NOBODY), volume);
-    atomic::add(&mut accounts::counters(accounts::open(owner))?.grown, bytes);
-    Some(())
+    count(owner, 0, bytes).map(drop)
 }
 
 #[inline(always)]
@@ -193,9 +212,7 @@ pub fn raise_ceiling(file: &FileSpace, written: u64) {
 #[inline(always)]
 pub fn create(volume: u16, bytes: u64) -> Option<()> {
     let key = AccountKey::new(Task::current().charged_cgroup(), volume);
-    let account = accounts::counters(accounts::open(key))?;
-    atomic::add(&mut account.inodes_created, 1);
-    atomic::add(&mut account.grown, bytes);
+    atomic::add(&mut count(key, 0, bytes)?.inodes_created, 1);
     wake::spend(volume, awc_common::INODE_COST)
 }
 
@@ -214,9 +231,7 @@ pub fn delete(file: &FileSpace, inode_bytes: u64) -> Option<()> {
         record_change(file, first_known(owner, actor), counted, 0);
     }
     let key = AccountKey::new(first_known(creator, actor), file.volume);
-    let account = accounts::counters(accounts::open(key))?;
-    atomic::add(&mut account.inodes_deleted, 1);
-    atomic::add(&mut account.shrunk, inode_bytes);
+    atomic::add(&mut count(key, inode_bytes, 0)?.inodes_deleted, 1);
     Some(())
 }
 
@@ -226,11 +241,7 @@ fn record_change(file: &FileSpace, cgroup: u64, before: u64, after: u64) -> Opti
         pass_on_to_clone(file.volume, before);
     }
     let key = AccountKey::new(cgroup, file.volume);
-    let account = accounts::counters(accounts::open(key))?;
-    match after > before {
-        true => atomic::add(&mut account.grown, after - before),
-        false => atomic::add(&mut account.shrunk, before - after),
-    };
+    count(key, before, after)?;
     let in_steps = |bytes: u64| bytes - bytes % FILE_GROWTH_STEP;
     let change = in_steps(after).wrapping_sub(in_steps(before));
     if change != 0 {

@@ -112,7 +112,10 @@ impl Monitor {
                     return;
                 };
                 let is_first = !volume.has_answered();
-                volume.record_space(at, reading);
+                let grown = (self.deps.observer.as_ref()).and_then(|observer| {
+                    observer.growth_without_preallocation(&volume.watched.volume.mount)
+                });
+                volume.record_space(at, reading, grown);
                 if let Some(observer) = &self.deps.observer {
                     observer.wake_after(device, volume.budget());
                 }

@@ -29,6 +29,8 @@ pub(super) struct VolumeMonitor {
     /// Why the latest reading failed.
     failure: Option<io::Error>,
     trends: PerResource<Trend>,
+    /// What was used of the volume when its net growth was zero.
+    used_before_growth: Option<f64>,
     meter: StallMeter,
     ladder: Ladder,
 }
@@ -42,15 +44,30 @@ impl VolumeMonitor {
             reading: None,
             failure: None,
             trends: PerResource::default(),
+            used_before_growth: None,
             meter: StallMeter::default(),
             ladder: Ladder::default(),
         }
     }
 
-    pub(super) fn record_space(&mut self, at: Duration, reading: io::Result<Space>) {
+    /// `grown` is the volume's net growth, where that forecasts better than its free space does.
+    pub(super) fn record_space(
+        &mut self,
+        at: Duration,
+        reading: io::Result<Space>,
+        grown: Option<i64>,
+    ) {
         match reading {
             Ok(space) => {
-                (self.trends.bytes).record(at, space.free_bytes, space.total_bytes);
+                let (free, bytes) = (space.free_bytes, &mut self.trends.bytes);
+                match grown {
+                    Some(grown) => {
+                        let used = space.total_bytes.saturating_sub(free) as f64;
+                        let start = *self.used_before_growth.get_or_insert(used - grown as f64);
+                        bytes.record_used(at, free, start + grown as f64);
+                    }
+                    None => bytes.record(at, free, space.total_bytes),
+                }
                 if let Some(inodes) = space.inodes {
                     self.trends.inodes.record(at, inodes.free, inodes.total);
                 }

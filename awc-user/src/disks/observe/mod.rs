@@ -29,7 +29,7 @@ use std::{
 };
 
 use awc_common::{Account, MAX_KEYED_ACCOUNTS, NO_VOLUME, Tally, WAKE_ACCOUNTING};
-use aya::maps::{Array, MapData};
+use aya::maps::{Array, MapData, PerCpuArray};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
@@ -58,7 +58,7 @@ use awc_sys::{
     block::{self, DeviceNumber},
     cgroup::Hierarchy,
     memory::AtomicMemfd,
-    mounts::MountTable,
+    mounts::{Mount, MountTable},
     process::{monotonic, spawn_high_priority},
 };
 
@@ -112,6 +112,7 @@ pub(crate) struct Observer {
     account_reader: activity::AccountReader,
     /// Each CPU's share of each volume's byte budget.
     budgets: Mutex<Array<MapData, u64>>,
+    volume_growth: PerCpuArray<MapData, u64>,
     tallies: Array<MapData, u64>,
     missed_completions: AtomicU64,
     max_accounts: usize,
@@ -154,6 +155,7 @@ impl Observer {
             pending: maps.pending,
             account_reader: maps.account_reader,
             budgets: maps.budgets.into(),
+            volume_growth: maps.volume_growth,
             tallies: maps.tallies,
             missed_completions: AtomicU64::new(0),
             max_accounts,
@@ -210,6 +212,22 @@ impl Observer {
             // The index is in range, and nothing else can make this fail.
             let _ = self.budgets.lock().set(slot.into(), share, 0);
         }
+    }
+
+    /// The net bytes that all files on an XFS volume have gained, from an arbitrary start. Unlike free
+    /// space, this leaves out what XFS preallocates. Returns `None` for any other volume.
+    pub(crate) fn growth_without_preallocation(&self, mount: &Mount) -> Option<i64> {
+        let probe = Probe::for_growth(&mount.filesystem)?;
+        (probe == Probe::XfsAllocation && self.programs.read().is_attached(probe)).then_some(())?;
+        let cpus = self
+            .volume_growth
+            .get(&self.slot(mount.device)?.into(), 0)
+            .ok()?;
+        Some(
+            cpus.iter()
+                .fold(0, |sum, part| part.wrapping_add(sum))
+                .cast_signed(),
+        )
     }
 
     /// Whether each volume is stalled now, or `None` for a volume whose disks are not measured.

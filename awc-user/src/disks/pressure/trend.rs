@@ -39,14 +39,19 @@ pub(crate) struct Trend {
 
 impl Trend {
     pub(crate) fn record(&mut self, now: Duration, free: u64, total: u64) {
+        // Unlike what is free, what is used stays the same when the volume is resized, and when XFS
+        // changes its inode total.
+        self.record_used(now, free, total.saturating_sub(free) as f64);
+    }
+
+    /// Takes the rate from `used`, and the time that is left from that rate and `free`.
+    pub(crate) fn record_used(&mut self, now: Duration, free: u64, used: f64) {
         self.free = Some(free);
         if self.sampled_at.is_some_and(|at| now < at + SPACING) {
             return;
         }
         self.sampled_at = Some(now);
-        // Unlike what is free, what is used stays the same when the volume is resized, and when XFS
-        // changes its inode total.
-        let (now, used) = (now.as_secs_f64(), total.saturating_sub(free) as f64);
+        let now = now.as_secs_f64();
         let deleted = (self.floor.corners().last()).map_or(0.0, |latest| latest.used - used);
         self.floor.record(now, used);
         self.cycles.record(now, used);

@@ -21,6 +21,7 @@ pub(in crate::disks::observe) struct Maps {
     pub pending: PendingMaps,
     pub wake: WakeMaps,
     pub budgets: Array<MapData, u64>,
+    pub volume_growth: PerCpuArray<MapData, u64>,
     pub tallies: Array<MapData, u64>,
 }
 
@@ -78,6 +79,7 @@ impl Maps {
                 log: EbpfLogger::init(ebpf)?,
             },
             budgets: take(ebpf, "SHARES")?,
+            volume_growth: take(ebpf, "VOLUME_GROWTH")?,
             tallies: take(ebpf, "TALLIES")?,
         })
     }
