@@ -153,12 +153,13 @@ impl Reason {
             Self::Volume {
                 path, emergency, ..
             } => format!(
-                "it would take {path} too near to its emergency threshold of {} free; allocate less, or free some space there",
+                "it would take {path} too near to its emergency threshold of {} free; ask for less at once, or free some space there",
                 Bytes.show(*emergency)
             ),
             Self::Operator => self.explain(false),
         };
-        format!("an fallocate of {} was refused: {why}", Bytes.show(bytes))
+        let bytes = Bytes.show(bytes);
+        format!("a call to write, copy or allocate {bytes} at once was refused: {why}")
     }
 
     /// Makes the refusal for the limit behind this reason, which also counts it in the metrics.

@@ -1,11 +1,16 @@
 //! `awc run`. It starts a second copy of itself, which asks the daemon to move it into the
 //! workspace's cgroup and then execs the command. The first copy stays in its own cgroup, where no
-//! freeze reaches it: it waits, prints warnings, and answers the command's large `fallocate`s.
+//! freeze reaches it: it waits and prints warnings. A third copy, the [`gate`], answers the
+//! command's large writes, copies and `fallocate`s.
 //!
-//! Both copies are in one process group, so the terminal and job control reach the command
+//! The first two copies are in one process group, so the terminal and job control reach the command
 //! directly.
 
-mod fallocate;
+mod copies;
+mod gate;
+mod need;
+mod open_file;
+mod verdicts;
 mod warnings;
 
 use std::{
@@ -13,23 +18,17 @@ use std::{
     ffi::OsString,
     fs,
     io::{self, ErrorKind, Write},
-    os::{
-        fd::AsFd,
-        unix::{
-            fs::MetadataExt,
-            process::{CommandExt, ExitStatusExt, parent_id},
-        },
+    os::unix::{
+        fs::MetadataExt,
+        process::{CommandExt, ExitStatusExt, parent_id},
     },
-    process::{self, Child, Command, ExitCode, ExitStatus, Stdio},
-    sync::{Arc, mpsc},
+    process::{self, Child, Command, ExitCode, ExitStatus},
+    sync::mpsc,
     thread,
 };
 
 use awc_protocol::{OPERATOR, client::Client, workspaces::Entered};
-use awc_sys::{
-    process::keep_children_for_waiting,
-    seccomp::{self, Listener},
-};
+use awc_sys::{process::keep_children_for_waiting, seccomp};
 use awc_text::Visible;
 use nix::{
     sys::{
@@ -44,7 +43,7 @@ use nix::{
     unistd::{Pid, geteuid},
 };
 
-use self::{fallocate::FallocateGuard, warnings::WarningPrinter};
+use self::{gate::Gate, warnings::WarningPrinter};
 use crate::{args::Args, error::Error, output::warn, workspaces::route};
 
 const FORWARDED: [Signal; 8] = [
@@ -58,9 +57,9 @@ pub(super) struct RunArgs {
     /// Set in the copy that becomes the command: the pid of the first copy
     #[arg(long, hide = true)]
     child_of: Option<u32>,
-    /// Set in the copy that answers `fallocate` for processes that the command left running
+    /// Set in the copy that answers the calls which the command's filter holds
     #[arg(long = "keep-gate", hide = true)]
-    answer_fallocate: bool,
+    is_gate: bool,
     workspace: String,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
@@ -72,17 +71,13 @@ pub(super) fn run(client: &Client, args: &Args, run: &RunArgs) -> Result<ExitCod
     if let Some(parent) = run.child_of {
         return become_command(client, run, parent);
     }
-    if run.answer_fallocate {
-        handled()
-            .thread_unblock()
-            .map_err(|errno| local(errno.into()))?;
-        let listener = io::stdin().as_fd().try_clone_to_owned().map_err(local)?;
-        FallocateGuard::new(Listener(listener)).serve(client);
-        return Ok(ExitCode::SUCCESS);
-    }
     // Without a tenant, root would get the warnings of every tenant.
     let tenant = (args.tenant.clone()).or_else(|| geteuid().is_root().then(|| OPERATOR.into()));
     let connect = || Client::new(args.socket.clone(), tenant.clone());
+    if run.is_gate {
+        gate::run(connect()?).map_err(local)?;
+        return Ok(ExitCode::SUCCESS);
+    }
     supervise(args, run, WarningPrinter::start(connect()?), connect()?).map_err(local)
 }
 
@@ -99,8 +94,7 @@ fn reexec(args: &Args, run: &RunArgs, flag: &str) -> io::Result<Command> {
         .arg(socket)
         .args(args.tenant.iter().map(|name| format!("--tenant={name}")))
         .args(args.json.then_some("--json"))
-        .args(["run", flag, "--", &run.workspace])
-        .args(&run.command);
+        .args(["run", flag, "--", &run.workspace]);
     Ok(copy)
 }
 
@@ -114,31 +108,24 @@ fn supervise(
     handled().thread_block()?;
     let signals = SignalFd::with_flags(&handled(), SfdFlags::SFD_CLOEXEC)?;
     thread::Builder::new().spawn(move || warnings.follow())?;
-    let (guard_sender, guards) = mpsc::channel::<Arc<FallocateGuard>>();
-    thread::Builder::new().spawn(move || guards.iter().for_each(|guard| guard.serve(&client)))?;
     let mut command = reexec(args, run, &format!("--child-of={}", process::id()))?;
+    command.args(&run.command);
+    let mut gate = reexec(args, run, "--keep-gate")?;
+    // The gate's command line omits the command, so that `pkill -f` for the command spares the gate.
+    gate.arg("-");
+    let (listener_sender, listeners) = mpsc::channel();
     // The seccomp filter is installed on a thread that ends with the command. Any user of the
     // filter after that is therefore a process that the command left running.
     let confined = thread::Builder::new().spawn(move || {
-        let guard = seccomp::confine()?.map(|listener| Arc::new(FallocateGuard::new(listener)));
-        if let Some(guard) = guard.clone() {
-            guard_sender.send(guard).map_err(io::Error::other)?;
-        }
-        io::Result::Ok((wait(&mut command.spawn()?, &signals)?, guard))
+        (listener_sender.send(seccomp::confine()?)).map_err(io::Error::other)?;
+        wait(&mut command.spawn()?, &signals)
     })?;
-    let (status, guard) = confined.join().expect("it does not panic")?;
-    if let Some(guard) = guard.filter(|guard| guard.stop_if_in_use()) {
-        let mut successor = reexec(args, run, "--keep-gate")?;
-        successor
-            .stdin(guard.listener.0.try_clone()?)
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
-        // The successor outlives this process, and ends with the command's last process.
-        if let Err(error) = successor.current_dir("/").process_group(0).spawn() {
-            warn(&format!(
-                "processes that the command left running cannot use fallocate: {error}"
-            ));
-        }
+    let listener = listeners.recv().ok().flatten();
+    let gate = listener.map(|listener| Gate::start(gate, listener, client));
+    let gate = gate.transpose()?;
+    let status = confined.join().expect("it does not panic")?;
+    if let Some(gate) = gate {
+        gate.finish();
     }
     // A shell stops a script at Ctrl-C only if the program that it waited for died of SIGINT.
     if status.signal() == Some(SIGINT as i32) {

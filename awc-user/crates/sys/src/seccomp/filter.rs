@@ -1,17 +1,22 @@
-//! The system call filter of `awc run`. A freeze cannot interrupt a call, and one `fallocate` can
-//! take any amount of space, so a large one waits for a verdict from the filter's listener. Other
-//! calls that preallocate space, or that move a file out of its quota project, fail as unsupported.
+//! Builds and installs the filter's program.
 
 use std::{
-    io, mem,
-    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
+    io,
+    os::fd::{FromRawFd, OwnedFd},
 };
 
 use libc::{ENOSYS, EOPNOTSUPP, sock_filter};
 use nix::errno::Errno;
 
+use super::{
+    Listener,
+    abi::{Abi, COMPAT, COMPAT_SENDFILE_32, NATIVE},
+};
+
+/// A write or a copy up to this size needs no verdict: a freeze waits only milliseconds for it.
+pub const UNCHECKED_WRITE_BYTES: u32 = 4 << 20;
 /// An `fallocate` up to this size needs no verdict: in a loop, it is no faster than writing.
-const UNCHECKED_BYTES: u32 = 16 << 10;
+const UNCHECKED_FALLOCATE_BYTES: u32 = 16 << 10;
 /// The `fallocate` modes that punch a hole, collapse a range and insert a range.
 const TAKES_NO_SPACE: u32 = 0x02 | 0x08 | 0x20;
 /// The low halves of `FS_IOC_` `FSSETXATTR`, `SETFLAGS`, `RESVSP`, `RESVSP64` and `ZERO_RANGE`.
@@ -22,15 +27,6 @@ const IO_URING_SETUP: u32 = 425;
 const FILE_SETATTR: u32 = 469;
 /// x32's calls are numbered from here.
 const X32: u32 = 1 << 30;
-
-/// An `AUDIT_ARCH_*` value, and that architecture's numbers for `fallocate` and `ioctl`.
-struct Abi(u32, u32, u32);
-
-/// The native ABI, and that of 32-bit programs.
-#[cfg(target_arch = "x86_64")]
-const ABIS: [Abi; 2] = [Abi(0xc000_003e, 285, 16), Abi(0x4000_0003, 324, 54)];
-#[cfg(target_arch = "aarch64")]
-const ABIS: [Abi; 2] = [Abi(0xc000_00b7, 47, 29), Abi(0x4000_0028, 352, 54)];
 
 /// Offsets in `struct seccomp_data`. An argument's low half comes first.
 const NUMBER: u32 = 0;
@@ -69,13 +65,34 @@ fn when(test: u32, value: u32, then: &[Code]) -> Code {
     [jump, then].concat()
 }
 
-fn rules(abi: &Abi, large_fallocate: &Code) -> Code {
-    let &Abi(architecture, fallocate_number, ioctl_number) = abi;
-    let (is, allow) = (libc::BPF_JEQ, || ret(libc::SECCOMP_RET_ALLOW));
+fn allow() -> Code {
+    ret(libc::SECCOMP_RET_ALLOW)
+}
+
+/// Runs `then` if the argument at `index` is above `most`, and otherwise allows the call.
+fn if_above(index: u32, most: u32, then: &Code) -> Code {
+    let then = std::slice::from_ref(then);
+    [
+        load(argument(index) + 4),
+        when(libc::BPF_JGT, 0, then),
+        load(argument(index)),
+        when(libc::BPF_JGT, most, then),
+        allow(),
+    ]
+    .concat()
+}
+
+/// `allocate` decides an `fallocate` that takes space, and `large_write` a large write or copy.
+fn rules(abi: &Abi, allocate: Code, large_write: &Code) -> Code {
+    let is = libc::BPF_JEQ;
+    let by_count = |number, index| {
+        let rule = if_above(index, UNCHECKED_WRITE_BYTES, large_write);
+        when(is, number, &[rule])
+    };
     let fallocate = [
         load(argument(1)),
         when(libc::BPF_JSET, TAKES_NO_SPACE, &[allow()]),
-        large_fallocate.clone(),
+        allocate,
     ];
     let ioctl = [
         load(argument(1)),
@@ -85,28 +102,30 @@ fn rules(abi: &Abi, large_fallocate: &Code) -> Code {
     ];
     let calls = [
         load(NUMBER),
-        when(is, fallocate_number, &fallocate),
-        when(is, ioctl_number, &ioctl),
+        by_count(abi.write, 2),
+        by_count(abi.pwrite64, 2),
+        by_count(abi.sendfile, 3),
+        match abi.architecture == COMPAT.architecture {
+            true => by_count(COMPAT_SENDFILE_32, 3),
+            false => Code::new(),
+        },
+        by_count(abi.copy_file_range, 4),
+        when(is, abi.fallocate, &fallocate),
+        when(is, abi.ioctl, &ioctl),
         when(is, IO_URING_SETUP, &[fail(ENOSYS)]),
         when(is, FILE_SETATTR, &[fail(ENOSYS)]),
         when(libc::BPF_JSET, X32, &[fail(ENOSYS)]),
         allow(),
     ];
-    when(is, architecture, &calls)
+    when(is, abi.architecture, &calls)
 }
 
-fn install(if_large: Code, flags: libc::c_ulong) -> io::Result<i32> {
-    let by_length = [
-        load(argument(3) + 4),
-        when(libc::BPF_JGT, 0, std::slice::from_ref(&if_large)),
-        load(argument(3)),
-        when(libc::BPF_JGT, UNCHECKED_BYTES, &[if_large]),
-        ret(libc::SECCOMP_RET_ALLOW),
-    ];
+fn install(large_fallocate: &Code, large_write: &Code, flags: libc::c_ulong) -> io::Result<i32> {
+    let by_length = if_above(3, UNCHECKED_FALLOCATE_BYTES, large_fallocate);
     let mut code = [
         load(ARCHITECTURE),
-        rules(&ABIS[0], &by_length.concat()),
-        rules(&ABIS[1], &fail(EOPNOTSUPP)),
+        rules(&NATIVE, by_length, large_write),
+        rules(&COMPAT, fail(EOPNOTSUPP), large_write),
         fail(ENOSYS),
     ]
     .concat();
@@ -123,11 +142,19 @@ fn install(if_large: Code, flags: libc::c_ulong) -> io::Result<i32> {
 }
 
 /// Filters this thread and all that it starts. A chain of filters can have only one listener, so
-/// under another one this returns `None`, and a large `fallocate` fails as unsupported.
+/// under another one this returns `None`. A large `fallocate` then fails as unsupported, and large
+/// writes and copies are left to the other filter.
 pub fn confine() -> io::Result<Option<Listener>> {
     let listen = || {
         let ask = ret(libc::SECCOMP_RET_USER_NOTIF);
-        install(ask, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)
+        // Programs do not expect EINTR from a file. With this flag, only a fatal signal ends the
+        // wait of a call that the listener has received.
+        let killable = libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+        install(
+            &ask,
+            &ask,
+            libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | killable,
+        )
     };
     let listener = listen().or_else(|error| match error.raw_os_error() {
         // Without CAP_SYS_ADMIN, the kernel requires `no_new_privs`.
@@ -140,66 +167,8 @@ pub fn confine() -> io::Result<Option<Listener>> {
         // SAFETY: the call has just returned this descriptor, and nothing else owns it.
         Ok(fd) => Ok(Some(Listener(unsafe { OwnedFd::from_raw_fd(fd) }))),
         Err(error) if error.raw_os_error() == Some(libc::EBUSY) => {
-            install(fail(EOPNOTSUPP), 0).map(|_| None)
+            install(&fail(EOPNOTSUPP), &allow(), 0).map(|_| None)
         }
         Err(error) => Err(error),
-    }
-}
-
-/// The listener is readable while a call waits, and hangs up once no task has the filter.
-pub struct Listener(pub OwnedFd);
-
-/// An `fallocate` call that is waiting for its verdict.
-pub struct Allocation {
-    id: u64,
-    pub task: u32,
-    pub descriptor: u64,
-    pub offset: u64,
-    pub length: u64,
-}
-
-impl Allocation {
-    pub fn repeats(&self, earlier: &Self) -> bool {
-        let arguments = |call: &Self| (call.task, call.descriptor, call.offset, call.length);
-        arguments(self) == arguments(earlier)
-    }
-}
-
-impl Listener {
-    /// Fails if the caller was interrupted or killed meanwhile.
-    pub fn receive(&self) -> io::Result<Allocation> {
-        // SAFETY: the struct holds only integers.
-        let mut call: libc::seccomp_notif = unsafe { mem::zeroed() };
-        let request = libc::SECCOMP_IOCTL_NOTIF_RECV;
-        // SAFETY: this request fills a `seccomp_notif`.
-        Errno::result(unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw mut call) })?;
-        let [descriptor, _mode, offset, length, ..] = call.data.args;
-        Ok(Allocation {
-            id: call.id,
-            task: call.pid,
-            descriptor: descriptor & 0xffff_ffff,
-            offset,
-            length,
-        })
-    }
-
-    /// Lets the call proceed, or fails it with an errno. Returns whether it was still waiting.
-    pub fn answer(&self, call: &Allocation, verdict: Result<(), i32>) -> bool {
-        const CONTINUE: u32 = 1;
-        let mut answer = libc::seccomp_notif_resp {
-            id: call.id,
-            val: 0,
-            error: verdict.err().map_or(0, |errno| -errno),
-            flags: verdict.map_or(0, |()| CONTINUE),
-        };
-        let request = libc::SECCOMP_IOCTL_NOTIF_SEND;
-        // SAFETY: this request reads a `seccomp_notif_resp`.
-        unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw mut answer) == 0 }
-    }
-}
-
-impl AsFd for Listener {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
     }
 }
