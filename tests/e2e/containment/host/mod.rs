@@ -2,5 +2,7 @@
 
 mod freezes;
 mod ladder;
+mod large_writes;
 mod limits;
 mod runaways;
+mod write_gate;
