@@ -8,6 +8,7 @@ pub mod bpf;
 mod btrfs;
 pub mod cgroup;
 pub mod child;
+pub mod deleted_files;
 pub mod fuse;
 pub mod fuse_client;
 pub mod inode;

@@ -9,14 +9,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use awc_sys::{cgroup::descendants, inode::Inode, mounts::MountTable, tree};
-use rustix::fs::{AtFlags, CWD, FileType, OFlags, Statx, StatxFlags, statx};
+use awc_sys::{
+    cgroup::descendants,
+    deleted_files::{DeletedFile, Hold},
+    inode::Inode,
+    mounts::MountTable,
+    tree,
+};
+use rustix::fs::{AtFlags, FileType, OFlags, Statx, StatxFlags, statx};
 
 use super::{PerResource, UpperDirectories, unless_gone};
 use crate::tenant::TenantId;
-
-/// `/proc` puts this at the end of a deleted file's name.
-const DELETED: &[u8] = b" (deleted)";
 
 /// Looks for deleted files among the processes in `cgroups` and in their descendants.
 pub(super) fn measure(
@@ -85,35 +88,24 @@ impl SizeCounter {
     }
 
     fn count_deleted_files(&mut self, task: &Path, uppers: &dyn UpperDirectories) {
-        let lists = ["fd", "map_files"].map(|list| fs::read_dir(task.join(list)));
+        let links = Hold::ALL.into_iter().flat_map(|hold| hold.links(task));
         let mut mounts = None;
-        for entry in lists.into_iter().flatten().flatten().flatten() {
-            let link = entry.path();
-            let is_linked = |name: PathBuf| !name.as_os_str().as_encoded_bytes().ends_with(DELETED);
-            // A name that is too long to read must not hide a file, since the tenant chooses it.
-            if fs::read_link(&link).is_ok_and(is_linked) {
-                continue;
-            }
-            let Ok(file) = stat(CWD, &link, AtFlags::empty()) else {
-                continue;
-            };
+        for DeletedFile { stat: file, .. } in links.filter_map(|link| DeletedFile::behind(&link)) {
             let mounts = mounts.get_or_insert_with(|| {
                 MountTable::parse(&fs::read(task.join("mountinfo")).unwrap_or_default())
             });
             let is_in_workspace = (mounts.0.iter())
                 .any(|mount| mount.id == file.stx_mnt_id && uppers.is_workspace_mount(mount));
-            if is_in_workspace && file.stx_nlink == 0 {
+            if is_in_workspace {
                 self.count(&file);
             }
         }
     }
 }
 
-/// Uses cached attributes, so that a file that is open on FUSE or NFS cannot hold the scan up.
 fn stat(directory: impl AsFd, name: impl rustix::path::Arg, flags: AtFlags) -> io::Result<Statx> {
-    let wanted = StatxFlags::BASIC_STATS | StatxFlags::MNT_ID;
     let flags = flags | AtFlags::STATX_DONT_SYNC;
-    Ok(statx(directory, name, flags, wanted)?)
+    Ok(statx(directory, name, flags, StatxFlags::BASIC_STATS)?)
 }
 
 fn is_directory(file: &Statx) -> bool {
