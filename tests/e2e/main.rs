@@ -29,6 +29,7 @@ mod real_work;
 mod repository;
 mod restarts;
 mod soak;
+mod space;
 mod stall;
 mod state;
 mod support;

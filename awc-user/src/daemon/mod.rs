@@ -58,6 +58,7 @@ use crate::{
         hooks::Hooks,
         observe::{Observer, WakeUp},
         pressure::Report,
+        space::{self, SpaceFinder},
     },
     fd_store::FdStore,
     frontends::{
@@ -262,7 +263,13 @@ async fn start_threads(
         containment: containment.clone(),
         observer: observer.clone(),
     };
+    let space = SpaceFinder::new(space::Dependencies {
+        observer: observer.clone(),
+        report: report_watch.clone(),
+        uppers: Arc::new(WorkspaceRoot::new(&config.state_dir)),
+    });
     Ok(Host {
+        space,
         workspaces: workspace::WorkspacesHandle::start(deps, takeover.lowers.clone()),
         repository,
         containment,

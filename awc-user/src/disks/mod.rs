@@ -1,7 +1,7 @@
 //! The half of the daemon that protects disks. [`observe`] measures who writes and what stalls,
 //! [`pressure`] gives each volume a level, [`containment`] stops the tenant that is filling a volume,
-//! [`blame`] names that tenant, [`hooks`] tells the operator's programs, and [`incidents`] records
-//! the evidence for `awc explain`.
+//! [`blame`] names that tenant, [`hooks`] tells the operator's programs, [`incidents`] records the
+//! evidence for `awc explain`, and [`space`] finds who holds a volume's space.
 
 pub(crate) mod blame;
 pub(crate) mod containment;
@@ -10,3 +10,4 @@ pub(crate) mod incidents;
 pub(crate) mod observe;
 pub(crate) mod policies;
 pub(crate) mod pressure;
+pub(crate) mod space;

@@ -28,6 +28,7 @@ pub(crate) struct Host {
     pub repository: Arc<Repository>,
     pub workspaces: crate::storage::workspace::WorkspacesHandle,
     pub containment: crate::disks::containment::Containment,
+    pub space: Arc<crate::disks::space::SpaceFinder>,
     /// What the last SIGHUP could not do.
     pub reload_warning: parking_lot::Mutex<Option<String>>,
     pub coverage: watch::Receiver<Coverage>,

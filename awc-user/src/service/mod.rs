@@ -20,6 +20,7 @@ pub(crate) mod offboarding;
 mod pipeline;
 pub(crate) mod rules;
 pub(crate) mod snapshots;
+pub(crate) mod space;
 pub(crate) mod status;
 mod storage_errors;
 pub(crate) mod store;

@@ -69,6 +69,7 @@ operations! {
     STATUS = read("status", Cheap);
     TENANTS = read("tenants", Read);
     DEVICES = read("devices", Read);
+    SPACE = read("space", Read), operator_only: true;
     LIMITS = read("limits", Read);
     DESCRIBE_API = read("openapi", Read);
     COMPACT = change("compact", Write, "POST /v1/state/compact"), operator_only: true;

@@ -38,6 +38,8 @@ pub(super) struct Args {
 pub(super) enum Command {
     /// Show whether any disk is almost full or slow, and what that means
     Status,
+    /// Show who holds the space of each disk, and what has grown (root only)
+    Space(super::space::SpaceArgs),
     /// Show how much each tenant has written, in total or over a period
     Tenants(super::history::usage::TenantsArgs),
     /// Watch disks, tenants, busy files and latency live

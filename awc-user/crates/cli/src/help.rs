@@ -9,7 +9,7 @@ use crate::args::Args;
 const GROUPS: [(&str, &str); 6] = [
     (
         "Find and stop what is filling or slowing a disk",
-        "status explain top tenants tenant",
+        "status space explain top tenants tenant",
     ),
     (
         "Work in workspaces, which are writable mounts of snapshots",
@@ -41,6 +41,8 @@ Exit status: 0 success, 2 usage, 65 a request that can never succeed,
 const EXAMPLES: &str = "
   awc status --json                # for scripts; `state` is the host's level
   awc explain --since 12h          # who filled a disk overnight?
+  awc space                        # where has the space of each disk gone?
+  awc space /var/lib --since 10m   # look closer, at what has just grown
   awc tenants --since 7d --csv     # last week's totals, for a spreadsheet
   awc tenant show ci               # is the tenant ci frozen, and why?
   awc tenant freeze ci             # suspend it until `awc tenant thaw ci`

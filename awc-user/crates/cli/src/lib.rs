@@ -23,6 +23,7 @@ mod output;
 mod phrases;
 mod run;
 mod snapshots;
+mod space;
 mod status;
 mod tenant;
 mod tenants;
@@ -60,6 +61,7 @@ fn run(args: &Args, awcd: fn() -> clap::Command) -> Result<ExitCode, Error> {
     let json = args.json;
     match &args.command {
         Command::Status => show(&client.get(client::STATUS)?, json, status::render),
+        Command::Space(asked) => space::run(&client, asked, json),
         Command::Tenants(period) => history::usage::run(&client, period, json),
         Command::Tenant(command) => tenant::run(command, client, json),
         Command::History(command) => history::run(command, client, json),

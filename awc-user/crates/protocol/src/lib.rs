@@ -18,6 +18,7 @@ pub mod level;
 pub mod limits;
 pub mod offboarding;
 pub mod snapshots;
+pub mod space;
 pub mod status;
 pub mod store;
 pub mod usage;

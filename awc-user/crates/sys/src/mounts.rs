@@ -33,6 +33,8 @@ pub struct Mount {
     pub read_only: bool,
     /// Whether the filesystem is btrfs with its tree log, which makes an fsync save single inodes.
     pub has_tree_log: bool,
+    /// An overlay's upper directory, by the path that was given when the overlay was mounted.
+    pub upper: Option<PathBuf>,
     /// An overlay's `index=on` or `index=off`, if the table shows it.
     pub(crate) index_option: Option<bool>,
 }
@@ -122,6 +124,9 @@ fn parse_line(line: &[u8]) -> Option<Mount> {
     let source = unescape(fields.next()?);
     let options = Vec::from_iter(fields.next()?.split(|&byte| byte == b','));
     let index = options.iter().find_map(|one| one.strip_prefix(b"index="));
+    let upper = options
+        .iter()
+        .find_map(|one| one.strip_prefix(b"upperdir="));
     Some(Mount {
         id: id.ok()?,
         parent: parent.ok()?,
@@ -130,6 +135,7 @@ fn parse_line(line: &[u8]) -> Option<Mount> {
         point,
         read_only: options[0] == b"ro",
         has_tree_log: filesystem == "btrfs" && !options.contains(&&b"notreelog"[..]),
+        upper: upper.filter(|_| filesystem == "overlay").map(unescape),
         index_option: index.map(|value| value == b"on"),
         filesystem,
         source,

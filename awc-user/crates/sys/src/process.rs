@@ -38,6 +38,25 @@ pub fn reset_priority() {
     let _ = usual.and_then(|usual| setpriority_process(None, usual));
 }
 
+/// Lets this thread have a processor or a disk only when nothing else wants it. If that is not
+/// permitted, the thread keeps its priority.
+pub fn lower_to_idle_priority() {
+    const IOPRIO_WHO_PROCESS: libc::c_int = 1;
+    const IOPRIO_IDLE: libc::c_int = 3 << 13;
+    // SAFETY: the first call only reads the priority, which is all that the kernel's `sched_param`
+    // holds. The second takes no pointer. In both, 0 names this thread.
+    unsafe {
+        let priority: libc::c_int = 0;
+        libc::syscall(
+            libc::SYS_sched_setscheduler,
+            0,
+            libc::SCHED_IDLE,
+            &raw const priority,
+        );
+        libc::syscall(libc::SYS_ioprio_set, IOPRIO_WHO_PROCESS, 0, IOPRIO_IDLE);
+    }
+}
+
 /// Hands freed heap back to the kernel. Parsing BTF, or an import, leaves tens of MiB of it.
 pub fn release_freed_memory() {
     #[cfg(target_env = "gnu")]

@@ -87,12 +87,12 @@ pub(super) fn run(command: &Command, client: Client, json: bool) -> Result<ExitC
 }
 
 /// Parses a length of time as people type it, in either case.
-fn parse_duration(typed: &str) -> Result<Duration, String> {
+pub(super) fn parse_duration(typed: &str) -> Result<Duration, String> {
     humantime::parse_duration(&typed.trim().to_lowercase())
         .map_err(|_| "write a number and a unit, such as 90s, 30m, 12h or 7d".into())
 }
 
-fn since_query(since: Duration) -> String {
+pub(super) fn since_query(since: Duration) -> String {
     let whole = since.as_secs();
     let seconds = whole.saturating_add((since.subsec_nanos() > 0).into());
     format!("since_seconds={seconds}")

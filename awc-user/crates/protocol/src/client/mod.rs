@@ -116,6 +116,11 @@ impl Client {
         self.send(request, Bytes::new(), STORE_DEADLINE)
     }
 
+    /// Like [`Self::get`], with this deadline.
+    pub fn get_within(&self, route: &str, deadline: Duration) -> Result<Document, Error> {
+        self.send(self.request(Method::GET, route), Bytes::new(), deadline)
+    }
+
     /// Asks the daemon to test its store.
     pub fn check_store(&self) -> Result<Document, Error> {
         let request = self.request(Method::POST, "/v1/store/check");

@@ -1,17 +1,18 @@
 //! The routes about volumes, tenants, limits and containment.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use awc_protocol::{
     containment::{Gaps, Overview, Room, TenantContainment},
     limits::Limits,
     offboarding::{Offboard, Offboarded},
+    space::{Space, path_in_query},
     status::{Compact, Compacted, Status},
     usage::{Devices, Tenants},
 };
 use axum::{
     Json,
-    extract::{Path, Query},
+    extract::{Path, Query, RawQuery},
 };
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -28,6 +29,7 @@ pub(super) fn routes(routes: Routes<Arc<Host>>) -> Routes<Arc<Host>> {
         .add(routes!(status))
         .add(routes!(tenants))
         .add(routes!(devices))
+        .add(routes!(space))
         .add(routes!(limits))
         .add(routes!(compact))
         .add(routes!(show_containment))
@@ -54,6 +56,38 @@ async fn tenants(RouteCall(host, call): RouteCall) -> Result<Json<Tenants>> {
 #[utoipa::path(get, path = "/v1/devices", responses((status = OK, body = Devices)))]
 async fn devices(RouteCall(host, call): RouteCall) -> Result<Json<Devices>> {
     usage::devices(host, call).await.map(Json)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct SpaceQuery {
+    /// An absolute path with no symlinks. The answer has only the volume that holds it, and only the
+    /// directories beneath it.
+    path: Option<String>,
+    /// The period over which growth is counted. The default is an hour.
+    since_seconds: Option<u64>,
+    /// Whether to wait for a new walk.
+    fresh: Option<bool>,
+    /// The longest to wait for a walk. The default is 30 seconds, or 11 minutes with `fresh`.
+    wait_ms: Option<u64>,
+}
+
+/// Who holds each volume's space: directories, recent growth, and deleted files that are still open.
+#[utoipa::path(get, path = "/v1/space", params(SpaceQuery), responses((status = OK, body = Space)))]
+async fn space(
+    RouteCall(host, call): RouteCall,
+    Query(asked): Query<SpaceQuery>,
+    RawQuery(query): RawQuery,
+) -> Result<Json<Space>> {
+    // `Query` replaces the bytes of a path that are not UTF-8.
+    let exact_path = query.as_deref().and_then(path_in_query);
+    let request = service::space::Request {
+        path: exact_path.or(asked.path.map(Into::into)),
+        period: asked.since_seconds.map(Duration::from_secs),
+        fresh: asked.fresh.unwrap_or(false),
+        wait: asked.wait_ms.map(Duration::from_millis),
+    };
+    service::space::show(host, call, request).await.map(Json)
 }
 
 /// Each limit: its value, source and use, and how it is enforced.
