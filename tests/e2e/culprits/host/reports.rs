@@ -104,6 +104,8 @@ fn only_root_and_the_culprit_learn_its_name_and_offboarding_deletes_it() {
     let daemon = (watching(&volume).reserve(&volume, RESERVE))
         .tenant("bob", &hog)
         .config(&format!("uids = [{BOB}]"))
+        .tenant("alice", &sandbox.cgroup("alice"))
+        .config(&format!("uids = [{ALICE}]"))
         .start(&sandbox);
     let _writer = grow(&hog, &volume, "secret.log", 40);
     wait_for_culprit(&daemon, &volume, "bob");
@@ -139,7 +141,7 @@ fn deleting_the_culprits_file_does_not_pass_the_blame_to_an_earlier_grower() {
     let volume = volume(&sandbox);
     let [earlier, hog] = ["earlier.service", "hog.service"].map(|name| sandbox.cgroup(name));
     let daemon = watching(&volume).reserve(&volume, RESERVE).start(&sandbox);
-    drop(grow(&earlier, &volume, "data", 16));
+    drop(grow(&earlier, &volume, "data", 10));
     // Growth within one second is pooled, and the hog's must count as the later.
     daemon.tenant("earlier.service");
     std::thread::sleep(std::time::Duration::from_millis(1100));
