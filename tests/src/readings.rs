@@ -84,6 +84,28 @@ impl Daemon {
         })
     }
 
+    /// The entry of `awc tenant show` for `tenant`, or null.
+    #[track_caller]
+    pub fn standing(&self, tenant: &str) -> Value {
+        let overview = self.awc(&["tenant", "show"]);
+        let mut rows = overview["tenants"].as_array().unwrap().iter();
+        let found = rows.find(|row| row["name"] == tenant);
+        found.cloned().unwrap_or_default()
+    }
+
+    /// Waits until `tenant` is frozen, and returns its entry of `awc tenant show`.
+    #[track_caller]
+    pub fn wait_until_frozen(&self, tenant: &str) -> Value {
+        eventually_some(&format!("{tenant} is frozen"), || {
+            Some(self.standing(tenant)).filter(|row| row["frozen"] == true)
+        })
+    }
+
+    /// How many times containment has taken `action`, such as `freeze`, since the daemon started.
+    pub fn containment_actions(&self, action: &str) -> f64 {
+        (self.scrape()).sum("awc_containment_actions_total", &[("action", action)])
+    }
+
     #[track_caller]
     fn entries(&self, command: &str, list: &str, key: &str, value: &str) -> Vec<Value> {
         let mut entries: Vec<Value> =

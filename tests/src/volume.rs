@@ -24,7 +24,35 @@ pub enum Fs {
     Btrfs,
 }
 
+/// Makes a test for each filesystem of each named `fn(&Sandbox, Fs)`, such as `NAME::on_xfs`.
+#[macro_export]
+macro_rules! on_each_filesystem {
+    ($($function:ident),+ $(,)?) => {$(
+        mod $function {
+            $crate::on_each_filesystem!(@test $function, on_ext4, Ext4);
+            $crate::on_each_filesystem!(@test $function, on_xfs, Xfs);
+            $crate::on_each_filesystem!(@test $function, on_btrfs, Btrfs);
+        }
+    )+};
+    (@test $function:ident, $test:ident, $fs:ident) => {
+        #[test]
+        fn $test() {
+            if let Some(sandbox) = $crate::Sandbox::new() {
+                super::$function(&sandbox, $crate::Fs::$fs);
+            }
+        }
+    };
+}
+
 impl Fs {
+    /// Every writable filesystem type.
+    pub const ALL: [Self; 3] = [Self::Ext4, Self::Xfs, Self::Btrfs];
+
+    /// The type's name in the mount table.
+    pub fn name(self) -> &'static str {
+        self.name_and_mkfs_options().0
+    }
+
     fn name_and_mkfs_options(self) -> (&'static str, &'static [&'static str]) {
         const EAGER: &str = "-Enodiscard,lazy_itable_init=0,lazy_journal_init=0";
         match self {

@@ -1,15 +1,15 @@
-//! Fixtures for the containment tests. A `Site` is a `Rig` whose state directory is on a test
-//! volume, and a `Job` is a command whose output can be read while it runs.
+//! The fixture of the containment tests: a `Site` is a `Rig` whose state directory is on a test volume.
 
 use crate::support::items;
 use crate::workspaces::rig::{ROOT, Rig, read};
-use awc_tests::{Daemon, Fs, Process, Sandbox, Volume, eventually, eventually_some};
+use awc_tests::{Daemon, Fs, Sandbox, Volume, eventually};
 use nix::sys::signal::Signal;
 use serde_json::Value;
-use std::fs::{self, File};
+use std::fs;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+
+pub(super) use awc_tests::Job;
 
 /// Makes a volume. An ext4 volume gets no journal, so that a deletion frees space at once.
 pub(super) fn disk(sandbox: &Sandbox, fs: Fs, bytes: u64) -> Volume {
@@ -68,18 +68,12 @@ impl<'a> Site<'a> {
 
     /// Returns the tenant's entry in `awc tenant show`, or null if it has none.
     pub(super) fn standing(&self, tenant: &str) -> Value {
-        let overview = self.daemon.awc(&["tenant", "show"]);
-        let found = items(&overview["tenants"])
-            .iter()
-            .find(|row| row["name"] == tenant);
-        found.cloned().unwrap_or_default()
+        self.daemon.standing(tenant)
     }
 
     #[track_caller]
     pub(super) fn wait_until_frozen(&self, tenant: &str) -> Value {
-        eventually_some(&format!("{tenant} is frozen"), || {
-            Some(self.standing(tenant)).filter(|row| row["frozen"] == true)
-        })
+        self.daemon.wait_until_frozen(tenant)
     }
 
     #[track_caller]
@@ -107,7 +101,7 @@ impl<'a> Site<'a> {
     }
 
     pub(super) fn actions(&self, action: &str) -> f64 {
-        (self.daemon.scrape()).sum("awc_containment_actions_total", &[("action", action)])
+        self.daemon.containment_actions(action)
     }
 
     pub(super) fn edit_config(&self, from: &str, to: &str) {
@@ -135,46 +129,4 @@ impl<'a> Site<'a> {
 /// Whether the cgroup has been told to freeze. Its processes may not all have stopped yet.
 pub(super) fn is_frozen(cgroup: &Path) -> bool {
     read(cgroup.join("cgroup.freeze")) == "1\n"
-}
-
-pub(super) struct Job {
-    pub process: Process,
-    output: PathBuf,
-}
-
-impl Job {
-    pub(super) fn start(sandbox: &Sandbox, command: &mut Command) -> Self {
-        let output = sandbox.new_dir("job").join("output");
-        let file = File::options()
-            .append(true)
-            .create(true)
-            .open(&output)
-            .unwrap();
-        let process = Process::spawn(command.stdout(file.try_clone().unwrap()).stderr(file));
-        Self { process, output }
-    }
-
-    /// Returns what the job has printed so far, on both stdout and stderr.
-    pub(super) fn output(&self) -> String {
-        read(&self.output)
-    }
-
-    #[track_caller]
-    pub(super) fn wait_for(&self, words: &str) {
-        eventually(&format!("it prints {words:?}"), || {
-            self.output().contains(words)
-        });
-    }
-}
-
-impl Drop for Job {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            let output = self.output();
-            eprintln!(
-                "---- a job's last lines ----\n{:#?}",
-                Vec::from_iter(output.lines().rev().take(5))
-            );
-        }
-    }
 }
