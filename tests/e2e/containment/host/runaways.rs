@@ -1,78 +1,88 @@
 //! Tests that with no quota configured, a hog at full speed is stopped and its neighbour is not.
+//! Each hog starts on an empty volume.
 
-use crate::containment::hogs::{Hog, RESERVE, VOLUME, beside_a_victim, mount_for};
+use crate::containment::hogs::{Hog, RESERVE, beside_a_victim, mount_for};
 use crate::containment::site::Site;
 use crate::workspaces::rig::ROOT;
-use awc_tests::{Fs, MIB, Sandbox, Volume, eventually};
+use awc_tests::{Fs, MIB, Sandbox, Volume, eventually, on_each_filesystem};
 
-fn stops(fs: Fs, method: &'static str, count: usize) {
-    let Some(sandbox) = Sandbox::new() else {
-        return;
+on_each_filesystem!(
+    buffered,
+    direct,
+    mmap,
+    fallocate,
+    a_million_tiny_files,
+    open_then_unlink,
+    eight_at_once,
+);
+
+fn stops(sandbox: &Sandbox, fs: Fs, method: &'static str, count: usize) {
+    // The volume leaves room for the hog to reach full speed. Any more would only slow the test down.
+    let (bytes, reserve, sync_every) = match method {
+        "tiny-files" => (384 * MIB, 192 * MIB, 256),
+        _ => (1024 * MIB, RESERVE, 32),
     };
-    let volume = Volume::new(&sandbox, fs, VOLUME);
-    // Leave enough space for the hog to reach full speed. Any more would only slow the test down.
-    volume.fill_to(if method == "tiny-files" { 400 } else { 800 } * MIB);
-    let site = Site::start(&sandbox, &volume, RESERVE, "", "");
+    let volume = Volume::new(sandbox, fs, bytes);
+    let site = Site::start(sandbox, &volume, reserve, "", "");
     let tenants = Vec::from_iter((0..count).map(|number| format!("hog{number}")));
     mount_for(&site, &tenants);
     beside_a_victim(&site, || {
-        let sync_every = if method == "tiny-files" { 256 } else { 32 };
         let start = |tenant: &String| Hog::start(&site, (ROOT, tenant), method, "out", sync_every);
         let hogs = Vec::from_iter(tenants.iter().map(start));
+        let mut lacks_inodes = false;
         for (hog, tenant) in hogs.iter().zip(&tenants) {
-            if method == "fallocate" {
-                let output = || hog.job.output();
-                eventually("it is stopped", || {
-                    output().contains("failed ENOSPC") || output().contains("is frozen")
-                });
-            } else {
-                assert_eq!(site.wait_until_frozen(tenant)["reason"], "volume_bytes");
-                assert!(!hog.job.output().contains("failed"));
+            let has_failed = || hog.job.output().contains("failed");
+            eventually("it is stopped", || {
+                has_failed() || site.standing(tenant)["frozen"] == true
+            });
+            if method == "fallocate" && has_failed() {
+                hog.job.wait_for("failed ENOSPC");
+                continue;
             }
+            assert!(!has_failed(), "{tenant} got an error");
+            let reason = site.wait_until_frozen(tenant)["reason"].take();
+            lacks_inodes = method == "tiny-files" && reason == "volume_inodes";
+            assert!(lacks_inodes || reason == "volume_bytes", "{reason}");
         }
         assert!(hogs.iter().map(|hog| hog.check(&site)).sum::<u64>() >= 256);
-        assert!(volume.free_bytes() < 2 * RESERVE, "it was stopped too soon");
+
+        // On btrfs, statvfs leaves out data that has not been written back.
+        volume.sync();
+        let space = nix::sys::statvfs::statvfs(volume.path()).unwrap();
+        let is_short = match lacks_inodes {
+            true => space.files_available() < space.files() / 4,
+            false => volume.free_bytes() < reserve * 3 / 2,
+        };
+        assert!(is_short, "it was stopped too soon: {space:?}");
     });
 }
 
-#[test]
-fn buffered() {
-    stops(Fs::Ext4, "buffered", 1);
+fn buffered(sandbox: &Sandbox, fs: Fs) {
+    stops(sandbox, fs, "buffered", 1);
 }
 
-#[test]
-fn buffered_on_xfs() {
-    stops(Fs::Xfs, "buffered", 1);
+fn direct(sandbox: &Sandbox, fs: Fs) {
+    stops(sandbox, fs, "direct", 1);
 }
 
-#[test]
-fn direct() {
-    stops(Fs::Ext4, "direct", 1);
+fn mmap(sandbox: &Sandbox, fs: Fs) {
+    stops(sandbox, fs, "mmap", 1);
 }
 
-#[test]
-fn mmap() {
-    stops(Fs::Ext4, "mmap", 1);
+fn fallocate(sandbox: &Sandbox, fs: Fs) {
+    stops(sandbox, fs, "fallocate", 1);
 }
 
-#[test]
-fn fallocate() {
-    stops(Fs::Ext4, "fallocate", 1);
+fn a_million_tiny_files(sandbox: &Sandbox, fs: Fs) {
+    stops(sandbox, fs, "tiny-files", 1);
 }
 
-#[test]
-fn a_million_tiny_files() {
-    stops(Fs::Ext4, "tiny-files", 1);
+fn open_then_unlink(sandbox: &Sandbox, fs: Fs) {
+    stops(sandbox, fs, "open-then-unlink", 1);
 }
 
-#[test]
-fn open_then_unlink() {
-    stops(Fs::Ext4, "open-then-unlink", 1);
-}
-
-#[test]
-fn eight_at_once() {
-    stops(Fs::Ext4, "buffered", 8);
+fn eight_at_once(sandbox: &Sandbox, fs: Fs) {
+    stops(sandbox, fs, "buffered", 8);
 }
 
 #[test]
