@@ -1,5 +1,6 @@
-//! Measures how far a full-speed writer gets past `quota.max_upper_bytes` without project quotas, and
-//! how much containment slows a tenant that stays within its limits.
+//! Measures how far full-speed writers get past `quota.max_upper_bytes` without project quotas, how
+//! much containment slows a tenant that stays within its limits, and whether it leaves ordinary work
+//! alone on a volume that stays at level 3.
 #![allow(clippy::unwrap_used, reason = "a benchmark that cannot run panics")]
 
 #[path = "common/ratio.rs"]
@@ -8,20 +9,22 @@ mod ratio;
 mod report;
 
 use std::{
-    fs,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
     thread,
     time::{Duration, Instant},
 };
 
-use awc_tests::{Daemon, Fs, MIB, Process, Sandbox, Volume, eventually, run, tool};
+use awc_tests::{Daemon, Fs, LimitedTenants, MIB, Process, Sandbox, SteadyWork, Volume, run, tool};
 use report::{percentile, row};
 
-const LIMIT: u64 = 256 * MIB;
+const LIMIT: u64 = 64 * MIB;
 const VOLUME: u64 = 4096 * MIB;
-const TRIALS: usize = 20;
+const TRIALS: usize = 10;
+const MANY_TENANTS: usize = 40;
+const LIMIT_OF_MANY: u64 = 8 * MIB;
+const TRIALS_OF_MANY: usize = 3;
+const STEADY_FOR: Duration = Duration::from_mins(10);
 const PAIRS: usize = 21;
 const POLL: Duration = Duration::from_secs(10);
 
@@ -29,7 +32,7 @@ const POLL: Duration = Duration::from_secs(10);
 struct Host {
     daemon: Daemon,
     mounted: PathBuf,
-    volume: Volume,
+    _volume: Volume,
 }
 
 impl Host {
@@ -49,7 +52,7 @@ impl Host {
         Self {
             daemon,
             mounted,
-            volume,
+            _volume: volume,
         }
     }
 
@@ -60,53 +63,94 @@ impl Host {
             .stderr(Stdio::null());
         awc
     }
-
-    fn is_frozen(&self) -> bool {
-        self.daemon.awc(&["tenant", "show"])["tenants"][0]["frozen"] == true
-    }
 }
 
 fn main() {
     let Some(sandbox) = Sandbox::new() else {
         return;
     };
-    overshoot(&sandbox);
-    polled(&sandbox);
-    cost(&sandbox);
+    let parts: [(_, fn(&Sandbox)); 4] = [
+        ("overshoot", overshoot),
+        ("polled", polled),
+        ("cost", cost),
+        ("steady", steady),
+    ];
+    let names = parts.map(|(name, _)| name);
+    let chosen = Vec::from_iter(std::env::args().skip(1).filter(|arg| !arg.starts_with('-')));
+    if let Some(unknown) = chosen.iter().find(|arg| !names.contains(&arg.as_str())) {
+        panic!("there is no part {unknown:?}; choose from {names:?}");
+    }
+    for (name, measure) in parts {
+        if chosen.is_empty() || chosen.iter().any(|arg| arg == name) {
+            measure(&sandbox);
+        }
+    }
 }
 
-fn mib_past_the_limit(file: &Path) -> f64 {
-    (file.metadata().unwrap().blocks() * 512).saturating_sub(LIMIT) as f64 / MIB as f64
+fn mib_past(limit: u64, bytes: u64) -> f64 {
+    bytes.saturating_sub(limit) as f64 / MIB as f64
 }
 
 fn overshoot(sandbox: &Sandbox) {
-    let host = Host::start(sandbox, &format!("quota.max_upper_bytes = {LIMIT}"));
-    let file = host.mounted.join("file");
-    for method in ["buffered", "direct", "mmap"] {
-        let trial = |_| {
-            let writer =
-                Process::spawn(&mut host.under_run(&sandbox.workload(method, &file, 2048 * MIB)));
-            eventually("it is frozen", || host.is_frozen());
-            thread::sleep(Duration::from_millis(100));
-            let past = mib_past_the_limit(&file);
-            drop(writer);
-            fs::remove_file(&file).unwrap();
-            eventually("it is thawed", || {
-                host.volume.sync();
-                !host.is_frozen()
-            });
-            past
-        };
-        let past = Vec::from_iter((0..TRIALS).map(trial));
-        let [median, worst] = [50, 100].map(|percent| percentile(&past, percent));
-        let figures = format!("worst {worst:.1} MiB (median {median:.1}, {TRIALS} trials)");
+    for fs in Fs::ALL {
+        let one = LimitedTenants::start(sandbox, fs, 1, LIMIT);
+        for method in ["buffered", "direct", "mmap"] {
+            let writer = sandbox.workload(method, LimitedTenants::FILE, 2048 * MIB);
+            overshoot_row(&format!("{}, {method}", fs.name()), &one, &writer, TRIALS);
+        }
+        drop(one);
+        let many = LimitedTenants::start(sandbox, fs, MANY_TENANTS, LIMIT_OF_MANY);
+        let writer = sandbox.workload("buffered", LimitedTenants::FILE, 2048 * MIB);
+        let what = format!("{}, {MANY_TENANTS} tenants", fs.name());
+        overshoot_row(&what, &many, &writer, TRIALS_OF_MANY);
+    }
+}
+
+/// Reports the worst and the median overshoot of all tenants in all trials.
+fn overshoot_row(what: &str, tenants: &LimitedTenants<'_>, writer: &Command, trials: usize) {
+    let trial = |_| {
+        let written = tenants.write_until_frozen(writer);
+        tenants.delete_and_thaw();
+        written
+    };
+    let written = (0..trials).flat_map(trial);
+    let past = Vec::from_iter(written.map(|bytes| mib_past(tenants.limit(), bytes)));
+    let [median, worst] = [50, 100].map(|percent| percentile(&past, percent));
+    let figures = format!("worst {worst:.1} MiB (median {median:.1}, {trials} trials)");
+    row(
+        &format!("overshoot, {what}"),
+        &figures,
+        "under 32 MiB",
+        worst < 32.0,
+    );
+}
+
+/// Runs a build, a database and log rotation at level 3, on the three filesystems side by side.
+fn steady(sandbox: &Sandbox) {
+    let mut work = Fs::ALL.map(|fs| SteadyWork::start(sandbox, fs));
+    let started = Instant::now();
+    while started.elapsed() < STEADY_FOR {
+        work.iter_mut().for_each(SteadyWork::hold_at_level_3);
+        thread::sleep(Duration::from_millis(250));
+    }
+    for (fs, work) in Fs::ALL.into_iter().zip(&work) {
+        let report = work.report();
+        let what = format!(
+            "{} min at level 3, {}",
+            STEADY_FOR.as_secs() / 60,
+            fs.name()
+        );
         row(
-            &format!("overshoot past a limit, {method}"),
-            &figures,
-            "under 32 MiB",
-            worst < 32.0,
+            &what,
+            &report.to_string(),
+            "nobody stopped",
+            report.is_as_promised(),
         );
     }
+}
+
+fn mib_past_the_limit(file: &Path) -> f64 {
+    mib_past(LIMIT, file.metadata().unwrap().len())
 }
 
 /// Shows how far the buffered writer would get if its usage were only polled every ten seconds. On
@@ -130,7 +174,7 @@ fn polled(sandbox: &Sandbox) {
     };
     println!(
         "{:<42} {past:.0} MiB: {end}",
-        "  the same under a 10 s poll"
+        "overshoot under a 10 s poll, ext4"
     );
 }
 
