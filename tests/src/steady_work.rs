@@ -109,7 +109,7 @@ impl SteadyWork {
         }
     }
 
-    /// Takes one reading, and corrects the free space if the volume has left level 3. Call it a few
+    /// Takes one reading, and fills the volume further if it has fallen below level 3. Call it a few
     /// times a second. It fails if a workload has ended.
     #[track_caller]
     pub fn hold_at_level_3(&mut self) {
@@ -120,8 +120,8 @@ impl SteadyWork {
         let free = entry["free_bytes"].as_u64().unwrap();
         self.readings += 1;
         self.readings_at_level_3 += u32::from(free <= RESERVE);
-        // Corrections are rare, because the daemon would blame a growing filler and not the work.
-        if free > RESERVE || free <= RESERVE * 2 / 3 {
+        // Space is never given back, because that would hide a daemon that sees it leak away.
+        if free > RESERVE {
             self.volume.fill_to(FREE_AFTER_A_CORRECTION);
         }
     }
