@@ -7,6 +7,7 @@ pub mod block;
 pub mod bpf;
 mod btrfs;
 pub mod cgroup;
+pub mod child;
 pub mod fuse;
 pub mod fuse_client;
 pub mod inode;

@@ -33,7 +33,7 @@ use crate::tenant::OTHER;
 const IDLE_AFTER: Duration = Duration::from_secs(10);
 /// A cgroup has no name for a moment while it is being removed. One that has had none for this
 /// long is charged to `_other`.
-const NAMELESS_FOR: Duration = Duration::from_millis(900);
+pub(super) const NAMELESS_FOR: Duration = Duration::from_millis(900);
 
 #[derive(Default)]
 struct AccountState {
@@ -226,6 +226,9 @@ impl Accounting {
         }
         let exists = |root: &_| self.resolver.hierarchy.exists(root);
         (self.table).charge(now, tenant.as_deref(), volume, &amount, &exists);
+        if let Some(cgroup) = reading.cgroup {
+            self.table.row(tenant.as_deref()).note_active(cgroup);
+        }
         now
     }
 
