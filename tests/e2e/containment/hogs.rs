@@ -95,8 +95,10 @@ pub(super) fn beside_a_victim(site: &Site<'_>, runaway: impl FnOnce()) {
         scope.spawn(|| {
             while !is_done.load(Relaxed) {
                 let space = nix::sys::statvfs::statvfs(volume).unwrap();
+                // btrfs has no total of inodes, and reports none as free.
+                let has_inodes = space.files() == 0 || space.files_available() > 0;
                 assert!(
-                    space.blocks_available() > 0 && space.files_available() > 0,
+                    space.blocks_available() > 0 && has_inodes,
                     "the volume filled"
                 );
                 assert!(!is_frozen(&cgroup), "the victim was frozen");

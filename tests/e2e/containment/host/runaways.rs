@@ -18,8 +18,11 @@ on_each_filesystem!(
 
 fn stops(sandbox: &Sandbox, fs: Fs, method: &'static str, count: usize) {
     // The volume leaves room for the hog to reach full speed. Any more would only slow the test down.
-    let (bytes, reserve, sync_every) = match method {
-        "tiny-files" => (384 * MIB, 192 * MIB, 256),
+    let (bytes, reserve, sync_every) = match (method, fs) {
+        ("tiny-files", Fs::Ext4) => (160 * MIB, 64 * MIB, 256),
+        ("tiny-files", Fs::Xfs) => (384 * MIB, 192 * MIB, 256),
+        // btrfs keeps a tiny file in its metadata, in far less than a block.
+        ("tiny-files", Fs::Btrfs) => (192 * MIB, 96 * MIB, 256),
         _ => (1024 * MIB, RESERVE, 32),
     };
     let volume = Volume::new(sandbox, fs, bytes);
