@@ -2,6 +2,7 @@
 
 mod host {
     mod hooks;
+    mod incidents;
     mod reports;
 }
 
