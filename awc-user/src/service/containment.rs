@@ -57,11 +57,14 @@ pub(crate) async fn ask_for_room(
     call: Call,
     bytes: u64,
     device: Option<u64>,
+    is_write: bool,
 ) -> Result<Room> {
     call.read(rules::ASK_FOR_ROOM, async |context| {
         let tenant = context.tenant()?;
         let _waiter = context.ticket.wait_without_slot(&tenant)?;
-        let verdict = host.containment.admit(tenant, device, bytes.max(1));
+        let verdict = host
+            .containment
+            .admit(tenant, device, bytes.max(1), is_write);
         let late = |_| Code::Unavailable.error("the volume does not answer; see `awc status`");
         let reason = timeout(FRESH_FIGURES, verdict).await.map_err(late)?.err();
         // Making the refusal counts it in the metrics.
@@ -108,7 +111,7 @@ pub(crate) async fn set_frozen(
 /// Refuses a frozen tenant's next command. If containment does not answer in time the command is let
 /// in, and is frozen once it is in the tenant's cgroup.
 pub(super) async fn refuse_if_frozen(host: &Host, tenant: &TenantId) -> Result<()> {
-    let verdict = host.containment.admit(tenant.clone(), None, 0);
+    let verdict = host.containment.admit(tenant.clone(), None, 0, false);
     let verdict = timeout(FRESH_FIGURES, verdict).await;
     let Ok(Err(reason)) = verdict else {
         return Ok(());
@@ -180,7 +183,7 @@ pub(super) fn caveats(report: &Report) -> Vec<String> {
 
 const EVERYWHERE: [&str; 4] = [
     "a writer that is protected, or is neither under `awc run` nor marked `freeze = true`, is named but never stopped, and can fill a volume",
-    "a freeze waits for the system call in progress, so outside `awc run` one large write, copy or fallocate can fill a volume",
+    "a freeze waits for the system call in progress, so one large writev or AIO request, or outside `awc run` one large write, copy or fallocate, can fill a volume",
     "overlayfs copies a whole file into the upper at its first change, which can pass a limit by the file's size unless a project quota is in force",
     "space that XFS preallocates, or that btrfs keeps for snapshots and rewrites, lowers free space but is no tenant's growth",
 ];

@@ -34,7 +34,7 @@ use std::process::ExitCode;
 
 use awc_protocol::{
     client::{self, Client, Document},
-    status::Compact,
+    status::{Compact, Status},
 };
 use clap::FromArgMatches;
 use serde::de::DeserializeOwned;
@@ -60,7 +60,17 @@ fn run(args: &Args, awcd: fn() -> clap::Command) -> Result<ExitCode, Error> {
     client.idempotency_key.clone_from(&args.idempotency_key);
     let json = args.json;
     match &args.command {
-        Command::Status => show(&client.get(client::STATUS)?, json, status::render),
+        Command::Status => show(&client.get(client::STATUS)?, json, |status: &Status| {
+            let volumes = status
+                .volumes
+                .iter()
+                .map(|volume| (&volume.path, &volume.blame));
+            [
+                status::render(status),
+                space::where_nobody_is_named(&client, volumes),
+            ]
+            .concat()
+        }),
         Command::Space(asked) => space::run(&client, asked, json),
         Command::Tenants(period) => history::usage::run(&client, period, json),
         Command::Tenant(command) => tenant::run(command, client, json),

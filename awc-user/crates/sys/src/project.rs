@@ -16,6 +16,7 @@ const QUOTA_BLOCK: u64 = 1024;
 
 const FS_IOC_FSGETXATTR: libc::Ioctl = libc::_IOR::<FsXattr>(b'X' as u32, 31);
 const FS_IOC_FSSETXATTR: libc::Ioctl = libc::_IOW::<FsXattr>(b'X' as u32, 32);
+const FS_XFLAG_PREALLOC: u32 = 0x2;
 const FS_XFLAG_PROJINHERIT: u32 = 0x200;
 
 /// `struct fs_quota_statv`.
@@ -102,6 +103,11 @@ pub fn limit(
 /// The project that a file or a directory is in.
 pub fn of(file: impl AsFd) -> io::Result<u32> {
     Ok(ioctl(file, FS_IOC_FSGETXATTR, FsXattr::default())?.project)
+}
+
+/// Whether a program has preallocated space for a file on XFS, as by `fallocate`.
+pub fn is_preallocated(file: impl AsFd) -> io::Result<bool> {
+    Ok(ioctl(file, FS_IOC_FSGETXATTR, FsXattr::default())?.flags & FS_XFLAG_PREALLOC != 0)
 }
 
 /// Puts one file in a project.

@@ -191,12 +191,14 @@ impl Containment {
         tenant: TenantId,
         volume: Option<u64>,
         bytes: u64,
+        is_write: bool,
     ) -> Result<(), Reason> {
         let (reply, decision) = oneshot::channel();
         self.send(Message::Admit(AdmissionRequest {
             tenant,
             volume,
             bytes,
+            is_write,
             asked_at: monotonic(),
             reply,
         }));

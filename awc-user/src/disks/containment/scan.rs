@@ -5,7 +5,7 @@ use std::{
     collections::HashSet,
     fs::{self, File},
     io,
-    os::fd::AsFd,
+    os::fd::{AsFd, OwnedFd},
     path::{Path, PathBuf},
 };
 
@@ -14,12 +14,19 @@ use awc_sys::{
     deleted_files::{DeletedFile, Hold},
     inode::Inode,
     mounts::MountTable,
-    tree,
+    project, tree,
 };
-use rustix::fs::{AtFlags, FileType, OFlags, Statx, StatxFlags, statx};
+use nix::sys::statfs::{XFS_SUPER_MAGIC, fstatfs};
+use rustix::{
+    fs::{AtFlags, FileType, Mode, OFlags, Statx, StatxFlags, open, openat, statx},
+    io::Errno,
+};
 
 use super::{PerResource, UpperDirectories, unless_gone};
 use crate::tenant::TenantId;
+
+/// A file is not opened to find out why it has this little beyond its end.
+const SPECULATION_IGNORED: u64 = 32 << 10;
 
 /// Looks for deleted files among the processes in `cgroups` and in their descendants.
 pub(super) fn measure(
@@ -46,15 +53,23 @@ struct SizeCounter {
     found: PerResource<u64>,
     /// The inodes that were counted and could be met again, such as those with hard links.
     counted: HashSet<u64>,
+    is_on_xfs: bool,
 }
 
 impl SizeCounter {
-    /// Returns false if the file has been counted already.
-    fn count(&mut self, file: &Statx) -> bool {
+    /// Returns false if the file has been counted already. `locate` gives a descriptor of any kind.
+    fn count(
+        &mut self,
+        file: &Statx,
+        locate: impl FnOnce() -> rustix::io::Result<OwnedFd>,
+    ) -> bool {
         let is_only_name = file.stx_nlink == 1 && !is_directory(file);
         let is_new = is_only_name || self.counted.insert(file.stx_ino);
         if is_new {
-            self.found.bytes += file.stx_blocks * 512;
+            let (blocks, size) = (file.stx_blocks * 512, file.stx_size.next_multiple_of(4096));
+            let is_unasked = || locate().is_ok_and(|file| has_only_speculative_blocks(&file));
+            let is_capped = self.is_on_xfs && blocks > size + SPECULATION_IGNORED && is_unasked();
+            self.found.bytes += if is_capped { size } else { blocks };
             self.found.inodes += 1;
         }
         is_new
@@ -62,13 +77,16 @@ impl SizeCounter {
 
     /// Directories are queued as file handles, so that a deep tree cannot use up descriptors.
     fn walk(&mut self, top: &File) -> io::Result<()> {
+        self.is_on_xfs = fstatfs(top)?.filesystem_type() == XFS_SUPER_MAGIC;
         let mut waiting = Vec::from_iter(unless_gone(Inode::at(top, c"."))?);
         while let Some(next) = waiting.pop() {
             let opened = unless_gone(next.open(top, OFlags::DIRECTORY))?;
             let Some(directory) = opened.flatten() else {
                 continue;
             };
-            if !self.count(&stat(&directory, c"", AtFlags::EMPTY_PATH)?) {
+            if !self.count(&stat(&directory, c"", AtFlags::EMPTY_PATH)?, || {
+                Err(Errno::ISDIR)
+            }) {
                 continue;
             }
             for name in unless_gone(tree::names(&directory))?.into_iter().flatten() {
@@ -79,7 +97,10 @@ impl SizeCounter {
                     Some(file) if is_directory(&file) => {
                         waiting.extend(unless_gone(Inode::at(&directory, &name))?);
                     }
-                    Some(file) => drop(self.count(&file)),
+                    Some(file) => {
+                        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+                        self.count(&file, || openat(&directory, &*name, flags, Mode::empty()));
+                    }
                     None => {}
                 }
             }
@@ -90,17 +111,32 @@ impl SizeCounter {
     fn count_deleted_files(&mut self, task: &Path, uppers: &dyn UpperDirectories) {
         let links = Hold::ALL.into_iter().flat_map(|hold| hold.links(task));
         let mut mounts = None;
-        for DeletedFile { stat: file, .. } in links.filter_map(|link| DeletedFile::behind(&link)) {
+        for link in links {
+            let Some(DeletedFile { stat: file, .. }) = DeletedFile::behind(&link) else {
+                continue;
+            };
             let mounts = mounts.get_or_insert_with(|| {
                 MountTable::parse(&fs::read(task.join("mountinfo")).unwrap_or_default())
             });
             let is_in_workspace = (mounts.0.iter())
                 .any(|mount| mount.id == file.stx_mnt_id && uppers.is_workspace_mount(mount));
             if is_in_workspace {
-                self.count(&file);
+                self.count(&file, || {
+                    open(&link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+                });
             }
         }
     }
+}
+
+/// Whether what an XFS file has beyond its end is only what XFS preallocated by itself, and takes
+/// back when it needs the space. Only a regular file is opened, because opening a device can block.
+fn has_only_speculative_blocks(file: &OwnedFd) -> bool {
+    let is_regular = |file: Statx| FileType::from_raw_mode(file.stx_mode.into()).is_file();
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    stat(file, c"", AtFlags::EMPTY_PATH).is_ok_and(is_regular)
+        && open(tree::path_of(file), flags, Mode::empty())
+            .is_ok_and(|file| project::is_preallocated(file).is_ok_and(|asked| !asked))
 }
 
 fn stat(directory: impl AsFd, name: impl rustix::path::Arg, flags: AtFlags) -> io::Result<Statx> {

@@ -80,8 +80,25 @@ pub(super) fn run(command: &Command, client: Client, json: bool) -> Result<ExitC
         Command::Wait { id, timeout } => operations::wait(client, id, *timeout, json),
         Command::Explain { since, csv } => {
             let document = client.get(&format!("/v1/explain?{}", since_query(*since)))?;
-            let render = if *csv { explain::csv } else { explain::render };
-            show(&document, json, render)
+            if *csv {
+                return show(&document, json, explain::csv);
+            }
+            show(
+                &document,
+                json,
+                |all: &awc_protocol::incidents::Explanation| {
+                    let lasting = all
+                        .incidents
+                        .iter()
+                        .filter(|incident| incident.ended.is_none());
+                    let volumes = lasting.map(|incident| (&incident.volume, &incident.blame));
+                    [
+                        explain::render(all),
+                        crate::space::where_nobody_is_named(&client, volumes),
+                    ]
+                    .concat()
+                },
+            )
         }
     }
 }

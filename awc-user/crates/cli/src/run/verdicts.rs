@@ -51,7 +51,7 @@ impl Verdicts {
         let Some(need) = need::of(call, &self.copies) else {
             return Ok(());
         };
-        let refusal = match self.room_for(&need) {
+        let refusal = match self.room_for(&need, call.operation == Operation::Write) {
             Some(room) if !room.granted => room,
             // Programs then fall back to writing the blocks, which a freeze can stop.
             None if call.operation == Operation::Allocate => return Err(libc::EOPNOTSUPP),
@@ -79,8 +79,8 @@ impl Verdicts {
     }
 
     /// `None` if the daemon gives no verdict.
-    fn room_for(&self, need: &Need) -> Option<Room> {
-        let room = self.ask(need.bytes, need.device)?;
+    fn room_for(&self, need: &Need, is_write: bool) -> Option<Room> {
+        let room = self.ask(need.bytes, need.device, is_write)?;
         // The space that a rewrite takes on btrfs does not count against the tenant's limit.
         match room.over_limit && need.growth < need.bytes {
             true if need::is_small(need.growth) => Some(Room {
@@ -88,14 +88,14 @@ impl Verdicts {
                 over_limit: false,
                 message: None,
             }),
-            true => self.ask(need.growth, need.device),
+            true => self.ask(need.growth, need.device, is_write),
             false => Some(room),
         }
     }
 
-    fn ask(&self, bytes: u64, device: Option<u64>) -> Option<Room> {
+    fn ask(&self, bytes: u64, device: Option<u64>, is_write: bool) -> Option<Room> {
         let device = device.map_or_else(String::new, |device| format!("&device={device}"));
-        let route = format!("{CONTAINMENT}/room?bytes={bytes}{device}");
+        let route = format!("{CONTAINMENT}/room?bytes={bytes}{device}&write={is_write}");
         let began = Instant::now();
         if began < *self.silent_until.lock() {
             return None;

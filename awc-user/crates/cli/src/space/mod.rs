@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use awc_protocol::blame::Blame;
 use awc_protocol::{
     client::Client,
     space::{Directory, MAX_WAIT, Space, VolumeSpace, path_parameter},
@@ -16,6 +17,7 @@ use awc_text::{Bytes, Seconds, Visible};
 
 use self::render::{directory_name, render};
 use crate::{
+    blame::names_nobody,
     error::Error,
     history::{parse_duration, since_query},
     show,
@@ -24,6 +26,7 @@ use crate::{
 /// How long the daemon may wait for a walk for [`summary`], and how long its answer may take.
 const SUMMARY_WAIT: Duration = Duration::from_millis(800);
 const SUMMARY_DEADLINE: Duration = Duration::from_millis(1200);
+const VOLUMES_SUMMARISED: usize = 3;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct SpaceArgs {
@@ -64,10 +67,29 @@ fn directory_of(path: &Path) -> Result<PathBuf, Error> {
     Ok(resolved)
 }
 
+/// A section for each of the first few volumes that are short of something with nobody to blame.
+pub(crate) fn where_nobody_is_named<'a>(
+    client: &Client,
+    volumes: impl Iterator<Item = (&'a String, &'a Blame)>,
+) -> Vec<String> {
+    let mut lines = Vec::new();
+    let unexplained = volumes.filter(|(_, blame)| names_nobody(blame));
+    for (path, _) in unexplained.take(VOLUMES_SUMMARISED) {
+        let summary = summary(client, path);
+        if !summary.is_empty() {
+            lines.extend([
+                String::new(),
+                format!("Where the space of {} is now", Visible(path)),
+            ]);
+            lines.extend(summary.iter().map(|line| format!("  {line}")));
+        }
+    }
+    lines
+}
+
 /// Up to three printable lines on where a volume's space is. There are none if the caller is not
 /// root, or if the daemon gives no answer in about a second.
-#[expect(dead_code, reason = "`status` and `explain` do not call it yet")]
-pub(crate) fn summary(client: &Client, volume_path: &str) -> Vec<String> {
+fn summary(client: &Client, volume_path: &str) -> Vec<String> {
     // The daemon would refuse another user, and add each refusal to the audit trail.
     if !rustix::process::geteuid().is_root() {
         return Vec::new();

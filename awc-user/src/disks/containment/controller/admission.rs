@@ -21,11 +21,16 @@ use crate::{
 /// A tenant's refusals make at most one event in this time, since a program may keep trying.
 const REFUSAL_EVENT_INTERVAL: Duration = Duration::from_secs(10);
 
+/// One write may take a tenant this far past its limit, where the tenant is then frozen.
+const WRITE_OVERSHOOT: u64 = 24 << 20;
+
 /// The arguments of `Containment::admit`, with the channel for its answer.
 pub(in crate::disks::containment) struct AdmissionRequest {
     pub tenant: TenantId,
     pub volume: Option<u64>,
     pub bytes: u64,
+    /// A program has no other way to make a write, so a freeze after it is better than a refusal.
+    pub is_write: bool,
     pub asked_at: Duration,
     pub reply: oneshot::Sender<Result<(), Reason>>,
 }
@@ -99,12 +104,15 @@ impl Controller {
                 used += growth.granted();
             }
             let used = used.saturating_add(bytes);
-            if used > limit.max || uppers.scanned_at.is_none() {
+            let overshoot = if request.is_write { WRITE_OVERSHOOT } else { 0 };
+            if used > limit.max.saturating_add(overshoot) || uppers.scanned_at.is_none() {
                 return Err(limit.exceeded(Resource::Bytes, used));
             }
         }
         if let Some(headroom) = volume.headroom(Resource::Bytes)
             && bytes > growth.max_grant(&headroom, all_pending)
+            && !(request.is_write
+                && headroom.stays_above_emergency(bytes.saturating_add(all_pending)))
         {
             return Err(volume.freeze_reason(&headroom, growth.taken()));
         }

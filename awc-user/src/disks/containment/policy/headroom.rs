@@ -40,6 +40,11 @@ impl Headroom {
         self.free.saturating_sub(self.emergency)
     }
 
+    /// Whether the volume could lose `amount`, and still let another tenant use its allowance.
+    pub(crate) fn stays_above_emergency(&self, amount: u64) -> bool {
+        amount.saturating_add(self.allowance()) < self.above_emergency()
+    }
+
     pub(super) fn has_recovered(&self) -> bool {
         self.free > self.level_3.saturating_add(self.level_3 / 20)
     }

@@ -127,6 +127,9 @@ struct Allocation {
     bytes: u64,
     /// The `st_dev` of the file, if it is not in a workspace.
     device: Option<u64>,
+    /// Whether the call is a write, which is granted even if the tenant is then frozen for it.
+    #[serde(default)]
+    write: bool,
 }
 
 /// Whether the tenant may allocate so many bytes in one call. Bytes that are granted are kept for
@@ -138,7 +141,7 @@ async fn ask_for_room(
     RouteCall(host, call): RouteCall,
     Query(asked): Query<Allocation>,
 ) -> Result<Json<Room>> {
-    let room = containment::ask_for_room(host, call, asked.bytes, asked.device);
+    let room = containment::ask_for_room(host, call, asked.bytes, asked.device, asked.write);
     room.await.map(Json)
 }
 
