@@ -109,6 +109,17 @@ pub struct WrittenFile {
     pub path: [u8; PATH_BYTES + NAME_BYTES],
 }
 
+/// The most files whose speculative preallocation is known at once.
+pub const MAX_PREALLOCATED_FILES: u32 = 256;
+
+/// The space that XFS has preallocated by itself beyond the end of one file.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Preallocated {
+    pub volume: u64,
+    pub bytes: u64,
+}
+
 /// A cgroup that is gone, keyed by its id.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]

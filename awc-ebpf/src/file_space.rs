@@ -20,6 +20,8 @@ pub struct FileSpace {
     /// The address of the file's btrfs subvolume, or zero.
     pub subvolume: u64,
     pub bytes: u64,
+    /// What XFS has preallocated by itself, which is not in `bytes`.
+    pub speculative_bytes: u64,
     /// Whether `bytes` can rise by a clone, which takes no space.
     pub may_share_extents: bool,
     /// Whether the running task is appending or writing directly. It then owns the file, even if
@@ -76,6 +78,7 @@ impl FileSpace {
             subvolume: 0,
             bytes: (inode.get::<u64>(Field::InodeSectors) << 9) + reserved,
             may_share_extents: false,
+            speculative_bytes: 0,
             is_extended_by_task: false,
             may_change: true,
         }
@@ -103,6 +106,13 @@ impl FileSpace {
             subvolume: 0,
             bytes,
             may_share_extents: is_cloned && !is_preallocated,
+            // XFS does not take such space back from a file that has been preallocated on request.
+            // The extra blocks of a clone may be for copying on write.
+            speculative_bytes: if is_preallocated || is_cloned {
+                0
+            } else {
+                allocated + delayed - bytes
+            },
             is_extended_by_task: has_direct_io,
             may_change: true,
         }
@@ -125,6 +135,7 @@ impl FileSpace {
             subvolume: own.get_in_module(Field::BtrfsSubvolume),
             bytes: round_up(stored + delayed, inode.get(Field::InodeBlockBits)),
             may_share_extents: flags & BTRFS_INODE_PREALLOC == 0,
+            speculative_bytes: 0,
             is_extended_by_task: false,
             may_change: inode.get::<i32>(Field::InodeWriters) > 0,
         }

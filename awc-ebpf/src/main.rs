@@ -21,6 +21,7 @@ mod growth;
 mod kernel;
 mod owners;
 mod pending;
+mod preallocation;
 mod probes;
 mod tasks;
 mod wake;

@@ -1,14 +1,14 @@
 //! Hook: `writeback_dirty_folio`. Counts the bytes that each cgroup dirties, by whatever call
 //! or mapping, charges the file's growth, and records who owns the pages for `block_io`.
 
-use awc_common::{AccountKey, Field, NO_VOLUME};
+use awc_common::{AccountKey, Field, Filesystem, NO_VOLUME};
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 
 use crate::file_space::{self, FileSpace};
 use crate::kernel::{BtfPointer, field};
 use crate::owners::Page;
 use crate::tasks::Task;
-use crate::{accounts, atomic, devices, files, growth, wake};
+use crate::{accounts, atomic, devices, files, growth, preallocation, wake};
 
 #[btf_tracepoint(function = "writeback_dirty_folio")]
 fn awc_dirty(ctx: BtfTracePointContext) -> u32 {
@@ -53,6 +53,9 @@ fn dirtied(folio: BtfPointer, mapping: BtfPointer) -> Option<()> {
     let mut estimated_growth = 0;
     if file_space::is_readable(device.filesystem) {
         let file = FileSpace::of(inode.address(), volume, device.filesystem, end);
+        if device.filesystem == Filesystem::XFS {
+            preallocation::note(&file);
+        }
         let container = growth::charge(&file, bytes);
         if container != 0 {
             cgroup = container;

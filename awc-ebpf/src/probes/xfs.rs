@@ -5,7 +5,7 @@ use awc_common::{Field, Filesystem};
 use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 
 use crate::file_space::{FileSpace, is_unlinked, volume_of};
-use crate::{accounts, devices, growth, kernel::Address};
+use crate::{accounts, devices, growth, kernel::Address, preallocation};
 
 const XFS_ILOCK_EXCL: u32 = 1 << 2;
 /// The size of an inode on disk, unless mkfs was told otherwise.
@@ -39,7 +39,10 @@ fn awc_xfs_alloc(ctx: RawTracePointContext) -> u32 {
 #[raw_tracepoint(tracepoint = "xfs_iunlock")]
 fn awc_xfs_change(ctx: RawTracePointContext) -> u32 {
     if ctx.arg::<u32>(1) & XFS_ILOCK_EXCL != 0 {
-        with_file(&ctx, |file| _ = growth::charge(file, 0));
+        with_file(&ctx, |file| {
+            preallocation::note(file);
+            growth::charge(file, 0);
+        });
     }
     0
 }
@@ -61,7 +64,9 @@ fn awc_xfs_reserve(ctx: RawTracePointContext) -> u32 {
 /// Runs in the task that let go of the file, before a kernel thread frees its blocks.
 #[raw_tracepoint(tracepoint = "xfs_destroy_inode")]
 fn awc_xfs_delete(ctx: RawTracePointContext) -> u32 {
-    if is_unlinked(Address(ctx.arg(0)).member(Field::XfsVfsInode)) {
+    let inode = Address(ctx.arg(0)).member(Field::XfsVfsInode);
+    preallocation::forget(inode);
+    if is_unlinked(inode) {
         with_file(&ctx, |file| _ = growth::delete(file, INODE_BYTES));
     }
     0

@@ -15,6 +15,7 @@ mod program;
 mod reload;
 mod sampler;
 mod space_reader;
+mod space_reclaimer;
 mod state_dir;
 mod systemd_notify;
 mod takeover;

@@ -112,10 +112,10 @@ impl Monitor {
                     return;
                 };
                 let is_first = !volume.has_answered();
-                let grown = (self.deps.observer.as_ref()).and_then(|observer| {
-                    observer.growth_without_preallocation(&volume.watched.volume.mount)
-                });
-                volume.record_space(at, reading, grown);
+                let observer = self.deps.observer.as_ref();
+                let xfs =
+                    observer.and_then(|observer| observer.xfs_space(&volume.watched.volume.mount));
+                volume.record_space(at, reading, xfs);
                 if let Some(observer) = &self.deps.observer {
                     observer.wake_after(device, volume.budget());
                 }

@@ -15,14 +15,17 @@ use awc_sys::{
     space,
 };
 
-use super::monitor::Event;
+use super::{monitor::Event, space_reclaimer::SpaceReclaimer};
 
 /// The least time between two readings, which bounds the cost of rewriting files just above a
 /// threshold.
 const MIN_GAP: Duration = Duration::from_millis(4);
 
 /// The reader's thread ends when this is dropped.
-pub(super) struct SpaceReader(SyncSender<()>);
+pub(super) struct SpaceReader {
+    wake: SyncSender<()>,
+    pub reclaimer: SpaceReclaimer,
+}
 
 impl SpaceReader {
     pub(super) fn start(
@@ -30,6 +33,7 @@ impl SpaceReader {
         poll_interval: Duration,
         monitor: Sender<Event>,
     ) -> io::Result<Self> {
+        let reclaimer = SpaceReclaimer::start(&mount)?;
         let (wake, woken) = mpsc::sync_channel(1);
         spawn_high_priority("statvfs", move || {
             let mut pause = poll_interval;
@@ -55,11 +59,11 @@ impl SpaceReader {
                 thread::sleep((read_at + MIN_GAP).saturating_sub(monotonic()));
             }
         })?;
-        Ok(Self(wake))
+        Ok(Self { wake, reclaimer })
     }
 
     pub(super) fn wake(&self) {
         // Sending fails only if a wake-up is waiting already.
-        let _ = self.0.try_send(());
+        let _ = self.wake.try_send(());
     }
 }

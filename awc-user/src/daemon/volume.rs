@@ -7,10 +7,10 @@ use std::{
 
 use awc_sys::{process::monotonic, psi::Stalled, space::Space};
 
-use super::{discovery::Watched, space_reader::SpaceReader};
+use super::{discovery::Watched, space_reader::SpaceReader, space_reclaimer::SpaceReclaimer};
 use crate::disks::{
     containment::{PerResource, VolumeReading},
-    observe::StallSample,
+    observe::{StallSample, XfsSpace},
     pressure::{
         Inputs, Ladder, Level, Policy, Source, StallMeter, StallSource, Thresholds, Transition,
         Trend, VolumeReport,
@@ -20,6 +20,8 @@ use crate::disks::{
 /// Free space can fall faster than the probes count, as when XFS preallocates, so even a volume
 /// that is far from a threshold is read after this many bytes.
 const MAX_BUDGET: u64 = 64 << 20;
+/// Files whose preallocation has not changed for this long have stopped growing quickly.
+const PREALLOCATION_IDLE: Duration = Duration::from_millis(100);
 
 pub(super) struct VolumeMonitor {
     pub watched: Watched,
@@ -31,6 +33,8 @@ pub(super) struct VolumeMonitor {
     trends: PerResource<Trend>,
     /// What was used of the volume when its net growth was zero.
     used_before_growth: Option<f64>,
+    /// Since when XFS has had about this many bytes preallocated.
+    preallocated: (Duration, u64),
     meter: StallMeter,
     ladder: Ladder,
 }
@@ -45,23 +49,27 @@ impl VolumeMonitor {
             failure: None,
             trends: PerResource::default(),
             used_before_growth: None,
+            preallocated: Default::default(),
             meter: StallMeter::default(),
             ladder: Ladder::default(),
         }
     }
 
-    /// `grown` is the volume's net growth, where that forecasts better than its free space does.
     pub(super) fn record_space(
         &mut self,
         at: Duration,
         reading: io::Result<Space>,
-        grown: Option<i64>,
+        xfs: Option<XfsSpace>,
     ) {
         match reading {
-            Ok(space) => {
+            Ok(mut space) => {
+                self.reclaim_if_useful(at, &space, xfs);
+                space.free_bytes += xfs.map_or(0, |xfs| xfs.preallocated);
+                space.free_bytes = space.free_bytes.min(space.total_bytes);
                 let (free, bytes) = (space.free_bytes, &mut self.trends.bytes);
-                match grown {
-                    Some(grown) => {
+                match xfs {
+                    // Small files' preallocation is not counted as free, and would make the rate jump.
+                    Some(XfsSpace { grown, .. }) => {
                         let used = space.total_bytes.saturating_sub(free) as f64;
                         let start = *self.used_before_growth.get_or_insert(used - grown as f64);
                         bytes.record_used(at, free, start + grown as f64);
@@ -81,6 +89,21 @@ impl VolumeMonitor {
                 }
                 self.failure = Some(error);
             }
+        }
+    }
+
+    /// XFS is asked only once its files have stopped growing, or it would preallocate again at once.
+    fn reclaim_if_useful(&mut self, at: Duration, space: &Space, xfs: Option<XfsSpace>) {
+        let (free, preallocated) = (space.free_bytes, xfs.map_or(0, |xfs| xfs.preallocated));
+        let (since, before) = &mut self.preallocated;
+        if before.abs_diff(preallocated) >= 1 << 20 {
+            (*since, *before) = (at, preallocated);
+        }
+        let is_idle = at >= *since + PREALLOCATION_IDLE;
+        let is_low = free <= self.thresholds(space).bytes[2];
+        let is_btrfs = self.watched.volume.mount.filesystem == "btrfs";
+        if is_btrfs || (is_idle && is_low && SpaceReclaimer::matters(preallocated, free)) {
+            self.reader.reclaimer.request(free);
         }
     }
 

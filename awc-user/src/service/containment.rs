@@ -128,6 +128,9 @@ pub(crate) fn overview(report: &Report, scope: &Scope) -> Overview {
     let shown = || report.tenants.iter().filter(is_shown);
     let own_warnings = shown().flat_map(|status| &status.warnings);
     let mut warnings = Vec::from_iter(report.warning.iter().chain(own_warnings).cloned());
+    if matches!(scope, Scope::All) {
+        warnings.clone_from(&report.all_warnings);
+    }
     warnings.sort_unstable();
     warnings.dedup();
     Overview {
@@ -185,5 +188,5 @@ const EVERYWHERE: [&str; 4] = [
     "a writer that is protected, or is neither under `awc run` nor marked `freeze = true`, is named but never stopped, and can fill a volume",
     "a freeze waits for the system call in progress, so one large writev or AIO request, or outside `awc run` one large write, copy or fallocate, can fill a volume",
     "overlayfs copies a whole file into the upper at its first change, which can pass a limit by the file's size unless a project quota is in force",
-    "space that XFS preallocates, or that btrfs keeps for snapshots and rewrites, lowers free space but is no tenant's growth",
+    "old data that btrfs keeps for snapshots or in partly used extents, or that a changed clone keeps, lowers free space but is no tenant's growth",
 ];

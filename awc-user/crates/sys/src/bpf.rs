@@ -7,7 +7,7 @@ use std::{
     sync::atomic::AtomicU64,
 };
 
-use awc_common::{Account, DiskCounters, FileKey, RemovedCgroup, WrittenFile};
+use awc_common::{Account, DiskCounters, FileKey, Preallocated, RemovedCgroup, WrittenFile};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap};
 
 /// Lets aya copy a type from `awc-common`, which cannot depend on it, into and out of a map.
@@ -22,7 +22,14 @@ macro_rules! plain {
     )*};
 }
 
-plain!(Account, DiskCounters, FileKey, RemovedCgroup, WrittenFile);
+plain!(
+    Account,
+    DiskCounters,
+    FileKey,
+    Preallocated,
+    RemovedCgroup,
+    WrittenFile
+);
 
 /// Maps the first `words` of an array made with `BPF_F_MMAPABLE`, for the life of the process.
 pub fn share(map: impl AsFd, words: usize) -> io::Result<&'static [AtomicU64]> {

@@ -1,16 +1,21 @@
-//! What btrfs says in sysfs about the space for a filesystem's data.
+//! The space for a btrfs filesystem's data, as far as `statvfs` does not show it.
 
 use std::{
     fs, io,
-    os::fd::AsRawFd,
+    os::fd::{AsRawFd, OwnedFd},
     path::{Path, PathBuf},
 };
 
-use nix::sys::statfs::{BTRFS_SUPER_MAGIC, fstatfs};
+use nix::{
+    errno::Errno,
+    sys::statfs::{BTRFS_SUPER_MAGIC, fstatfs},
+};
 use rustix::fs::{Mode, OFlags};
 
 /// `BTRFS_IOC_FS_INFO`, which any user may call.
-const FS_INFO: libc::Ioctl = 0x8400_941f_u32 as libc::Ioctl;
+const FS_INFO: libc::Ioctl = libc::_IOR::<FsInfo>(0x94, 31);
+const START_SYNC: libc::Ioctl = libc::_IOR::<u64>(0x94, 24);
+const WAIT_SYNC: libc::Ioctl = libc::_IOW::<u64>(0x94, 22);
 
 /// `struct btrfs_ioctl_fs_info_args`.
 #[repr(C)]
@@ -20,12 +25,16 @@ struct FsInfo {
     rest: [u8; 992],
 }
 
-/// The directory `/sys/fs/btrfs/UUID/allocation/data`.
-pub(crate) struct DataSpace(PathBuf);
+/// This keeps the filesystem from being unmounted, so it must not be kept.
+pub struct DataSpace {
+    directory: OwnedFd,
+    /// `/sys/fs/btrfs/UUID/allocation/data`.
+    sysfs: PathBuf,
+}
 
 impl DataSpace {
     /// Returns `None` unless `directory` is on btrfs, and sysfs shows that filesystem.
-    pub(crate) fn of(directory: &Path) -> Option<Self> {
+    pub fn of(directory: &Path) -> Option<Self> {
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let directory = rustix::fs::open(directory, flags, Mode::empty()).ok()?;
         (fstatfs(&directory).ok()?.filesystem_type() == BTRFS_SUPER_MAGIC).then_some(())?;
@@ -41,16 +50,34 @@ impl DataSpace {
         let uuid = [0..8, 8..12, 12..16, 16..20, 20..32]
             .map(|part| &digits[part])
             .join("-");
-        let data = PathBuf::from(format!("/sys/fs/btrfs/{uuid}/allocation/data"));
-        data.exists().then_some(Self(data))
+        let sysfs = PathBuf::from(format!("/sys/fs/btrfs/{uuid}/allocation/data"));
+        sysfs.exists().then_some(Self { directory, sysfs })
     }
 
-    /// The bytes of dirty pages, and of extents that are written but not yet committed.
+    /// The bytes of dirty pages, and [`Self::written_bytes`].
     pub(crate) fn uncommitted_bytes(&self) -> io::Result<u64> {
-        let read = |name| {
-            let text = fs::read_to_string(self.0.join(name))?;
-            text.trim().parse::<u64>().map_err(io::Error::other)
-        };
-        Ok(read("bytes_may_use")? + read("bytes_reserved")?)
+        Ok(self.read("bytes_may_use")? + self.written_bytes()?)
+    }
+
+    /// The bytes of the extents that were written since the last commit, even those deleted since.
+    pub fn written_bytes(&self) -> io::Result<u64> {
+        self.read("bytes_reserved")
+    }
+
+    /// Commits the running transaction, as btrfs does every 30 s. Dirty pages are not written.
+    pub fn commit(&self) -> io::Result<()> {
+        let mut transaction = 0_u64;
+        for request in [START_SYNC, WAIT_SYNC] {
+            // SAFETY: the descriptor is on btrfs, where these requests fill and read one `u64`.
+            Errno::result(unsafe {
+                libc::ioctl(self.directory.as_raw_fd(), request, &raw mut transaction)
+            })?;
+        }
+        Ok(())
+    }
+
+    fn read(&self, name: &str) -> io::Result<u64> {
+        let text = fs::read_to_string(self.sysfs.join(name))?;
+        text.trim().parse().map_err(io::Error::other)
     }
 }

@@ -5,7 +5,7 @@
 pub mod alloc_meter;
 pub mod block;
 pub mod bpf;
-mod btrfs;
+pub mod btrfs;
 pub mod cgroup;
 pub mod child;
 pub mod deleted_files;
@@ -27,3 +27,4 @@ pub mod task;
 pub mod tree;
 pub mod unmount;
 pub mod writeback;
+pub mod xfs;

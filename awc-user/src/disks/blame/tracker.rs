@@ -4,13 +4,14 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     path::PathBuf,
     sync::Arc,
+    time::Duration,
 };
 
 use awc_sys::process::monotonic;
 use awc_text::Visible;
 use tokio::sync::watch;
 
-use super::{Blame, Blames, CulpritFile, Evidence, Shortage, releases::Releases};
+use super::{Blame, Blames, CulpritFile, Evidence, Finding, Shortage, releases::Releases};
 use crate::disks::{
     containment::Resource,
     hooks::{Hooks, Occasion},
@@ -21,6 +22,10 @@ use crate::disks::{
 const MAX_FILES: usize = 5;
 /// Further culprits of one incident are still reported, but are not logged and start no hook.
 const MAX_CULPRITS: usize = 1024;
+/// A culprit with a smaller share must stay the culprit for [`LEAD_FOR`] before its hooks run. As an
+/// incident begins, an earlier grower can lead for a moment while the real hog is still writing.
+const CLEAR_SHARE: f64 = 2.0 / 3.0;
+const LEAD_FOR: Duration = Duration::from_millis(900);
 
 pub(crate) struct BlameTracker {
     observer: Option<Arc<Observer>>,
@@ -35,6 +40,8 @@ pub(crate) struct BlameTracker {
 struct Incident {
     /// The tenants that have been named so far.
     named: BTreeSet<Arc<str>>,
+    /// The latest culprit, and since when it has been that.
+    leader: Option<(Arc<str>, Duration)>,
     releases: Releases,
 }
 
@@ -110,7 +117,14 @@ impl BlameTracker {
         let (Some(tenant), Blame::Short { verdict, .. }) = (blame.culprit(), blame) else {
             return;
         };
-        let named = &mut self.incidents.entry(volume.clone()).or_default().named;
+        let Incident { named, leader, .. } = self.incidents.entry(volume.clone()).or_default();
+        leader.take_if(|(earlier, _)| earlier != tenant);
+        let (_, since) = leader.get_or_insert_with(|| (tenant.clone(), monotonic()));
+        let is_clear =
+            matches!(verdict.finding, Finding::Culprit { share, .. } if share >= CLEAR_SHARE);
+        if !is_clear && monotonic() < *since + LEAD_FOR {
+            return;
+        }
         if named.len() >= MAX_CULPRITS || !named.insert(tenant.clone()) {
             return;
         }

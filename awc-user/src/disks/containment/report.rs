@@ -16,6 +16,8 @@ pub(crate) struct Report {
     pub dry_run: bool,
     /// The warning for every tenant with a workspace, while the state volume is at level 4 or 5.
     pub warning: Option<String>,
+    /// The warnings about every volume, which only the operator gets.
+    pub all_warnings: Vec<String>,
     /// The paths of the volumes on which nobody can be stopped, each with the reason.
     pub unprotected: Vec<(Arc<str>, Unprotected)>,
     /// The paths of the volumes on which the probes see writes, but not deletions or `fallocate`.

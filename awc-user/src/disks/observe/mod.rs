@@ -17,6 +17,7 @@ mod processes;
 mod resolver;
 mod saved_totals;
 mod usage_table;
+mod xfs_space;
 
 use std::{
     io,
@@ -29,7 +30,7 @@ use std::{
 };
 
 use awc_common::{Account, MAX_KEYED_ACCOUNTS, NO_VOLUME, Tally, WAKE_ACCOUNTING};
-use aya::maps::{Array, MapData, PerCpuArray};
+use aya::maps::{Array, MapData};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
@@ -42,6 +43,7 @@ use self::{
     probes::{Capacity, PendingMaps, Programs, WakeMaps},
     resolver::TenantResolver,
     usage_table::UsageTable,
+    xfs_space::XfsMaps,
 };
 pub(crate) use self::{
     activity::ActivityMeter,
@@ -52,6 +54,7 @@ pub(crate) use self::{
     naming::{Subtrees, tenant_of, user_tenant},
     outstanding::StallSample,
     probes::{Probe, ProbeState},
+    xfs_space::XfsSpace,
 };
 use crate::disks::containment::Resource;
 use awc_sys::{
@@ -112,7 +115,7 @@ pub(crate) struct Observer {
     account_reader: activity::AccountReader,
     /// Each CPU's share of each volume's byte budget.
     budgets: Mutex<Array<MapData, u64>>,
-    volume_growth: PerCpuArray<MapData, u64>,
+    xfs: XfsMaps,
     tallies: Array<MapData, u64>,
     missed_completions: AtomicU64,
     max_accounts: usize,
@@ -155,7 +158,10 @@ impl Observer {
             pending: maps.pending,
             account_reader: maps.account_reader,
             budgets: maps.budgets.into(),
-            volume_growth: maps.volume_growth,
+            xfs: XfsMaps {
+                volume_growth: maps.volume_growth,
+                preallocated: maps.preallocated,
+            },
             tallies: maps.tallies,
             missed_completions: AtomicU64::new(0),
             max_accounts,
@@ -214,20 +220,11 @@ impl Observer {
         }
     }
 
-    /// The net bytes that all files on an XFS volume have gained, from an arbitrary start. Unlike free
-    /// space, this leaves out what XFS preallocates. Returns `None` for any other volume.
-    pub(crate) fn growth_without_preallocation(&self, mount: &Mount) -> Option<i64> {
+    /// What the probes know of an XFS volume beyond its `statvfs`. Returns `None` for any other volume.
+    pub(crate) fn xfs_space(&self, mount: &Mount) -> Option<XfsSpace> {
         let probe = Probe::for_growth(&mount.filesystem)?;
         (probe == Probe::XfsAllocation && self.programs.read().is_attached(probe)).then_some(())?;
-        let cpus = self
-            .volume_growth
-            .get(&self.slot(mount.device)?.into(), 0)
-            .ok()?;
-        Some(
-            cpus.iter()
-                .fold(0, |sum, part| part.wrapping_add(sum))
-                .cast_signed(),
-        )
+        self.xfs.read(self.slot(mount.device)?)
     }
 
     /// Whether each volume is stalled now, or `None` for a volume whose disks are not measured.

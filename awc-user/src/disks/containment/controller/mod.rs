@@ -337,6 +337,11 @@ impl Controller {
             no_cgroups: self.cgroups.as_ref().err().cloned(),
             dry_run: self.settings.dry_run,
             warning: state_volume.and_then(|volume| self.warning(volume)),
+            all_warnings: self
+                .volumes
+                .values()
+                .filter_map(|volume| self.warning(volume))
+                .collect(),
             unprotected: self.volumes.values().filter_map(unprotected).collect(),
             estimated: estimated.map(|volume| volume.latest.path.clone()).collect(),
             tenants: self

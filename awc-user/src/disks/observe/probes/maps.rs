@@ -3,7 +3,9 @@
 
 use std::{os::fd::AsFd, sync::atomic::AtomicU64};
 
-use awc_common::{Account, DeviceSet, DiskCounters, FileKey, RemovedCgroup, WrittenFile};
+use awc_common::{
+    Account, DeviceSet, DiskCounters, FileKey, Preallocated, RemovedCgroup, WrittenFile,
+};
 use awc_sys::bpf::{Plain, share};
 use aya::{
     Ebpf,
@@ -22,6 +24,7 @@ pub(in crate::disks::observe) struct Maps {
     pub wake: WakeMaps,
     pub budgets: Array<MapData, u64>,
     pub volume_growth: PerCpuArray<MapData, u64>,
+    pub preallocated: HashMap<MapData, u64, Plain<Preallocated>>,
     pub tallies: Array<MapData, u64>,
 }
 
@@ -80,6 +83,7 @@ impl Maps {
             },
             budgets: take(ebpf, "SHARES")?,
             volume_growth: take(ebpf, "VOLUME_GROWTH")?,
+            preallocated: take(ebpf, "PREALLOCATED")?,
             tallies: take(ebpf, "TALLIES")?,
         })
     }
