@@ -4,7 +4,7 @@
 //! discovery ──volumes──► monitor ──levels──► service, cache, state_dir
 //! probes ──wake-ups──► monitor ──► a space reader for each volume ──readings──► monitor
 //! monitor ──changes of level──► sampler ──with blame──► service, history_feed
-//! monitor ──readings──► containment
+//! monitor ──readings──► containment ◄──wake-ups── probes
 //! ```
 
 mod api_socket;
@@ -198,20 +198,11 @@ async fn start_threads(
     // The probes load on another thread, because reads of inherited mounts need this thread's timers.
     let (settings, table) = (config.observe.clone(), mounts.read()?);
     let loading = spawn_blocking(move || Observer::start(&settings, &table));
-    let observer = match loading.await.map_err(io::Error::other)? {
-        Ok((observer, rings)) => {
-            let (observer, events, sampler) = (Arc::new(observer), events.clone(), sampler.clone());
-            // Sending cannot fail, because neither receiver is ever dropped.
-            let forward = move |wake_up| match wake_up {
-                WakeUp::Volume(device) => drop(events.send(Event::BudgetSpent(device))),
-                WakeUp::Accounting => drop(sampler.send(SamplerTask::Sample)),
-            };
-            observer.clone().listen(rings, forward)?;
-            Some(observer)
-        }
+    let (observer, rings) = match loading.await.map_err(io::Error::other)? {
+        Ok((observer, rings)) => (Some(Arc::new(observer)), Some(rings)),
         Err(probes) => {
             coverage.send_modify(|coverage| coverage.update(Some(probes), Vec::new()));
-            None
+            (None, None)
         }
     };
 
@@ -226,6 +217,17 @@ async fn start_threads(
         recorder: recorder.clone(),
         read_again: Box::new(move |device| drop(to_monitor.send(Event::BudgetSpent(device)))),
     })?;
+    if let Some((observer, rings)) = observer.clone().zip(rings) {
+        let (events, sampler, containment) = (events.clone(), sampler.clone(), containment.clone());
+        // Sending cannot fail, because neither receiver is ever dropped.
+        observer.listen(rings, move |wake_up| match wake_up {
+            WakeUp::Volume(device) => {
+                containment.note_spent_budget(device);
+                drop(events.send(Event::BudgetSpent(device)));
+            }
+            WakeUp::Accounting => drop(sampler.send(SamplerTask::Sample)),
+        })?;
+    }
     let monitor = Monitor::new(Dependencies {
         containment: containment.clone(),
         policy: config.policy.clone(),

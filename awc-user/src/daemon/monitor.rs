@@ -24,7 +24,7 @@ use super::{
 };
 use crate::disks::{
     containment::Containment,
-    observe::{Observer, StallSample},
+    observe::{BudgetOwner, Observer, StallSample},
     pressure::{Policy, Report, WINDOW},
 };
 
@@ -117,7 +117,7 @@ impl Monitor {
                     observer.and_then(|observer| observer.xfs_space(&volume.watched.volume.mount));
                 volume.record_space(at, reading, xfs);
                 if let Some(observer) = &self.deps.observer {
-                    observer.wake_after(device, volume.budget());
+                    observer.set_budget(device, BudgetOwner::Ladder, volume.budget());
                 }
                 let has_changed = self.step(device);
                 if let Some(reading) = self.volumes[&device].for_containment() {

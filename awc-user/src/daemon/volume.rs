@@ -172,7 +172,6 @@ impl VolumeMonitor {
             at,
             space,
             thresholds: self.thresholds(&space),
-            budget: self.budget(),
         })
     }
 

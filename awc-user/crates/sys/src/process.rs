@@ -27,8 +27,21 @@ pub fn spawn_high_priority(name: &str, work: impl FnOnce() + Send + 'static) -> 
     spawn_critical(name, move || {
         // This fails without CAP_SYS_NICE, and the thread then merely reacts later.
         let _ = setpriority_process(None, -20);
+        shorten_time_slice();
         work();
     })
+}
+
+/// From Linux 6.12, a thread with a short time slice takes a core as soon as it wakes. Otherwise it
+/// waits for the running task's slice to end, whatever its priority. Older kernels ignore this.
+fn shorten_time_slice() {
+    // SAFETY: the struct holds only integers.
+    let mut wanted: libc::sched_attr = unsafe { std::mem::zeroed() };
+    wanted.size = size_of::<libc::sched_attr>().try_into().unwrap_or(0);
+    wanted.sched_nice = getpriority_process(None).unwrap_or(0);
+    wanted.sched_runtime = 100_000;
+    // SAFETY: the kernel reads one `sched_attr`. If that fails, the thread merely reacts later.
+    unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const wanted, 0) };
 }
 
 /// Gives this thread the main thread's priority, in place of the one that it inherited from its

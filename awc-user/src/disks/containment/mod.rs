@@ -144,6 +144,11 @@ impl Containment {
         self.send(Message::Reading(reading));
     }
 
+    /// The probes have counted a volume's budget of writes.
+    pub(crate) fn note_spent_budget(&self, device: DeviceNumber) {
+        self.send(Message::BudgetSpent(device));
+    }
+
     pub(crate) fn settings_changed(&self) {
         self.send(Message::SettingsChanged);
     }

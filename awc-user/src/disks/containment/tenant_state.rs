@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use awc_common::Account;
 use awc_sys::block::DeviceNumber;
 
 use super::{
@@ -117,6 +118,18 @@ impl TenantState {
         self.lift("the operator asked for it", dry_run, |_| true);
     }
 
+    /// Takes in what the probes have counted for the tenant on a volume.
+    pub(super) fn count(&mut self, volume: &Volume, counters: &Account) {
+        let usage = self.volumes.entry(volume.latest.device).or_default();
+        usage.delta.count(counters, volume.sees_allocation);
+        if volume.holds_state() {
+            let mut delta = PerResource::<Delta>::default();
+            delta.count(counters, volume.sees_allocation);
+            self.uppers.estimate.bytes.advance(delta.bytes);
+            self.uppers.estimate.inodes.advance(delta.inodes);
+        }
+    }
+
     /// Freezes or thaws the tenant by a volume's new reading. Only a tenant that has grown since
     /// the last reading is frozen.
     pub(super) fn check_volume(
@@ -135,9 +148,6 @@ impl TenantState {
             let (growth, headroom) = (&mut usage.growth[resource], &interval.headroom);
             let loss = &volume.loss[resource];
             growth.advance(&interval, delta, loss);
-            if volume.latest.holds_state {
-                self.uppers.estimate[resource].advance(delta);
-            }
             let reason = volume.freeze_reason(headroom, growth.taken());
             let is_to_blame = delta.grown() > 0 && can_freeze && growth.is_to_blame(headroom, loss);
             let is_this = |other: &Reason| other.has_same_cause(&reason);

@@ -25,8 +25,6 @@ pub(crate) struct VolumeReading {
     pub at: Duration,
     pub space: Space,
     pub thresholds: Thresholds,
-    /// How many bytes may be written before the pressure ladder needs the next reading.
-    pub budget: u64,
 }
 
 pub(super) struct Volume {
@@ -39,6 +37,7 @@ pub(super) struct Volume {
     /// What the probes have counted since the last reading for tenants that cannot be frozen.
     pub unfreezable: PerResource<Delta>,
     pub loss: PerResource<VolumeLoss>,
+    pub checks_since_reading: u32,
 }
 
 impl Volume {
@@ -53,6 +52,7 @@ impl Volume {
                 .is_some_and(|probe| probe.is_attached(&probes)),
             unfreezable: PerResource::default(),
             loss: PerResource::default(),
+            checks_since_reading: 0,
             previous,
             latest,
         }

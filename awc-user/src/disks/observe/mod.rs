@@ -79,6 +79,15 @@ pub(crate) struct Settings {
     pub max_dirty_files: u32,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) enum BudgetOwner {
+    Ladder,
+    Containment,
+}
+
+/// The key is a volume's number.
+type AskedBudgets = std::collections::HashMap<u16, [u64; 2]>;
+
 pub(crate) enum WakeUp {
     /// This filesystem's byte budget is spent.
     Volume(DeviceNumber),
@@ -113,8 +122,8 @@ pub(crate) struct Observer {
     devices: RwLock<Devices>,
     pending: PendingMaps,
     account_reader: activity::AccountReader,
-    /// Each CPU's share of each volume's byte budget.
-    budgets: Mutex<Array<MapData, u64>>,
+    /// Each CPU's share of each volume's byte budget, and what each [`BudgetOwner`] asked for.
+    budgets: Mutex<(Array<MapData, u64>, AskedBudgets)>,
     xfs: XfsMaps,
     tallies: Array<MapData, u64>,
     missed_completions: AtomicU64,
@@ -157,7 +166,7 @@ impl Observer {
             devices: Devices::new(maps.devices, cpus).into(),
             pending: maps.pending,
             account_reader: maps.account_reader,
-            budgets: maps.budgets.into(),
+            budgets: (maps.budgets, AskedBudgets::new()).into(),
             xfs: XfsMaps {
                 volume_growth: maps.volume_growth,
                 preallocated: maps.preallocated,
@@ -211,12 +220,16 @@ impl Observer {
         self.slot(filesystem).is_some()
     }
 
-    /// Asks for one wake-up, at the latest when `bytes` more have been added to this filesystem.
-    pub(crate) fn wake_after(&self, filesystem: DeviceNumber, bytes: u64) {
+    /// Asks for one wake-up, at the latest when `bytes` more have been added to this filesystem. The
+    /// other owner's last budget still holds if it is smaller.
+    pub(crate) fn set_budget(&self, filesystem: DeviceNumber, owner: BudgetOwner, bytes: u64) {
         if let Some(slot) = self.slot(filesystem) {
-            let share = bytes / self.cpus as u64;
+            let (shares, asked) = &mut *self.budgets.lock();
+            let asked = asked.entry(slot).or_insert([u64::MAX; 2]);
+            asked[owner as usize] = bytes;
+            let share = asked[0].min(asked[1]) / self.cpus as u64;
             // The index is in range, and nothing else can make this fail.
-            let _ = self.budgets.lock().set(slot.into(), share, 0);
+            let _ = shares.set(slot.into(), share, 0);
         }
     }
 

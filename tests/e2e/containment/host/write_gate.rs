@@ -37,7 +37,7 @@ fn one_write_cannot_pass_the_limit_even_beneath_a_second_awc_run() {
         let awc = site.sandbox.program("awc");
         let nested = format!("{} run job --", awc.get_program().display());
         for launcher in ["", &nested] {
-            let output = outcome(site, &format!("{launcher} {}", dd("file", 40)));
+            let output = outcome(site, &format!("{launcher} {}", dd("file", 64)));
             assert!(output.contains("quota exceeded"), "{output}");
             assert!(output.contains("pass their limit of 32"), "{output}");
             assert_eq!(outcome(site, &format!("{launcher} {}", dd("file", 8))), "");
@@ -67,10 +67,20 @@ fn a_copy_asks_for_what_is_left_of_its_source() {
 }
 
 #[test]
+fn a_writer_of_modest_blocks_is_frozen_past_its_limit_and_gets_no_error() {
+    with_a_limit("", |site, mounted| {
+        let job = site.job(BOB, "job", &["dd", "if=/dev/zero", "of=file", "bs=6M"]);
+        assert_eq!(site.wait_until_frozen("bob")["reason"], "upper_bytes");
+        assert!(mounted.join("file").metadata().unwrap().len() > 32 * MIB);
+        assert!(!job.output().contains("quota exceeded"), "{}", job.output());
+    });
+}
+
+#[test]
 fn a_rate_limit_neither_fails_a_write_nor_lets_a_huge_one_through() {
     with_a_limit("api_rate_per_second = 4\napi_burst = 4", |site, mounted| {
         let writes = "dd if=/dev/zero of=file bs=5M count=5 status=none";
-        let output = outcome(site, &format!("{writes}; {}", dd("huge", 40)));
+        let output = outcome(site, &format!("{writes}; {}", dd("huge", 64)));
         assert_eq!(mounted.join("file").metadata().unwrap().len(), 25 * MIB);
         assert!(output.contains("quota exceeded"), "{output}");
     });
@@ -88,7 +98,7 @@ fn large_writes_are_still_checked_after_awc_run_or_its_gate_is_stopped_or_killed
             let script = format!(
                 "rm -f go; (echo ready; until [ -e go ]; do sleep 0.02; done; {} && {}; echo end) 2>&1 & wait",
                 dd("fits", 6),
-                dd("huge", 40)
+                dd("huge", 64)
             );
             let mut job = site.job(BOB, "job", &["sh", "-c", &script]);
             job.wait_for("ready");

@@ -1,6 +1,7 @@
 //! The thread that owns containment's state, and carries out what each tenant's state calls for.
 
 mod admission;
+mod budgets;
 mod discovered;
 mod readings;
 
@@ -35,6 +36,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 pub(super) enum Message {
     WatchedVolumes(Vec<DeviceNumber>),
     Reading(VolumeReading),
+    BudgetSpent(DeviceNumber),
     SettingsChanged,
     /// The number of this tenant's uppers changed by this much.
     UpperCountChanged(TenantId, isize),
@@ -129,6 +131,7 @@ impl Controller {
         match message {
             Message::WatchedVolumes(watched) => self.retain_volumes(&watched),
             Message::Reading(reading) => self.handle_reading(reading),
+            Message::BudgetSpent(device) => self.handle_spent_budget(device),
             Message::SettingsChanged => self.reload(),
             Message::UpperCountChanged(tenant, change) => {
                 let state = self.state_of(tenant);

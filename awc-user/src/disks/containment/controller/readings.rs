@@ -1,5 +1,5 @@
 //! What the controller does with each reading of a volume: it charges growth to tenants, freezes
-//! and thaws them, starts scans, and tells the probes when to ask for the next reading.
+//! and thaws them, and starts scans.
 
 use std::{io, mem};
 
@@ -12,7 +12,7 @@ use super::{Controller, Message};
 use crate::{
     disks::{
         containment::{
-            Containment, PerResource, Reason, Resource, VolumeReading,
+            Containment, PerResource, Reason, VolumeReading,
             events::{Action, Event},
             project_quotas::Quota,
             scan,
@@ -41,6 +41,7 @@ impl Controller {
         let is_new = !self.volumes.contains_key(&device);
         if let Some(volume) = self.volumes.get_mut(&device) {
             volume.previous = mem::replace(&mut volume.latest, reading);
+            volume.checks_since_reading = 0;
         } else {
             let volume = Volume::new(reading, self.deps.observer.as_deref());
             self.volumes.insert(device, volume);
@@ -60,8 +61,8 @@ impl Controller {
             }
         }
         self.warn_if_level_rose(device);
-        let had_events = self.enforce();
         self.set_budget(device);
+        let had_events = self.enforce();
         if had_events || level_changed || is_new {
             self.publish();
         }
@@ -75,7 +76,7 @@ impl Controller {
 
     /// Adds what the probes have counted to each freezable tenant's figures, and to each volume's
     /// figures for all the others. The probes are not read while nobody could be frozen.
-    fn read_probes(&mut self) {
+    pub(super) fn read_probes(&mut self) {
         let is_needed = !self.tenants.is_empty() || self.settings.policies.may_freeze_anybody();
         let was_metering = mem::replace(&mut self.is_metering, is_needed);
         let Some(meter) = self.meter.as_mut().filter(|_| is_needed) else {
@@ -100,8 +101,7 @@ impl Controller {
             let mut is_unfreezable = true;
             if let Some(state) = key.and_then(|key| self.tenants.get_mut(&key)) {
                 is_unfreezable = state.id.is_some() && !state.can_be_frozen(name, &self.settings);
-                let delta = &mut state.volumes.entry(activity.volume).or_default().delta;
-                delta.count(&activity.counters, volume.sees_allocation);
+                state.count(volume, &activity.counters);
             }
             if is_unfreezable {
                 (volume.unfreezable).count(&activity.counters, volume.sees_allocation);
@@ -122,31 +122,6 @@ impl Controller {
             if has_uppers_here || state.volumes.contains_key(&device) {
                 state.events.push(event.clone());
             }
-        }
-    }
-
-    /// A volume has only one budget, so it is set to the least that any running tenant needs.
-    fn set_budget(&self, device: DeviceNumber) {
-        let (volume, Some(observer)) = (&self.volumes[&device], &self.deps.observer) else {
-            return;
-        };
-        let for_volume = Resource::ALL.map(|resource| Some(volume.headroom(resource)?.budget()));
-        let mut budget = volume.latest.budget;
-        if self.settings.policies.may_freeze_anybody() {
-            budget = for_volume.into_iter().flatten().fold(budget, u64::min);
-        }
-        for (tenant, state) in &self.tenants {
-            if state.can_be_frozen(tenant, &self.settings) {
-                let is_limited =
-                    volume.holds_state() && state.uppers.count > 0 && state.freezes.is_empty();
-                let rules = Enforcement::of(state.id.as_ref(), &self.settings, &self.handle.quotas);
-                let for_limits = state.uppers.budget(rules).filter(|_| is_limited);
-                let needed = for_volume.into_iter().flatten().chain(for_limits);
-                budget = needed.fold(budget, u64::min);
-            }
-        }
-        if budget < volume.latest.budget {
-            observer.wake_after(device, budget);
         }
     }
 
