@@ -8,8 +8,9 @@ use crate::kernel::{Address, module_field};
 
 const FILE_TYPE_MASK: u16 = 0o170_000;
 const REGULAR_FILE: u16 = 0o100_000;
-/// These three flags are part of the filesystems' formats on disk.
+/// These flags are part of the filesystems' formats on disk.
 const XFS_DIFLAG_PREALLOC: u16 = 1 << 1;
+const XFS_DIFLAG_EXTSIZE: u16 = 1 << 11;
 const XFS_DIFLAG2_REFLINK: u64 = 1 << 1;
 const BTRFS_INODE_PREALLOC: u32 = 1 << 4;
 
@@ -93,7 +94,8 @@ impl FileSpace {
         let allocated = own.get_in_module::<u64>(Field::XfsBlocks) << bits;
         let delayed = own.get_in_module::<u64>(Field::XfsDelayedBlocks) << bits;
         let end = round_up(inode.get::<u64>(Field::InodeSize).max(written_to), bits);
-        let is_preallocated = own.get_in_module::<u16>(Field::XfsFlags) & XFS_DIFLAG_PREALLOC != 0;
+        let flags: u16 = own.get_in_module(Field::XfsFlags);
+        let is_preallocated = flags & XFS_DIFLAG_PREALLOC != 0;
         let is_cloned = own.get_in_module::<u64>(Field::XfsFlags2) & XFS_DIFLAG2_REFLINK != 0;
         let has_direct_io = has_direct_io(inode);
         let mut bytes = (allocated + delayed).min(end);
@@ -106,9 +108,11 @@ impl FileSpace {
             subvolume: 0,
             bytes,
             may_share_extents: is_cloned && !is_preallocated,
-            // XFS does not take such space back from a file that has been preallocated on request.
+            // XFS does not take such space back from a file that has asked for space or for large extents.
             // The extra blocks of a clone may be for copying on write.
-            speculative_bytes: if is_preallocated || is_cloned {
+            speculative_bytes: if flags & (XFS_DIFLAG_PREALLOC | XFS_DIFLAG_EXTSIZE) != 0
+                || is_cloned
+            {
                 0
             } else {
                 allocated + delayed - bytes

@@ -5,12 +5,18 @@
 use std::{
     io,
     sync::mpsc::{self, SyncSender},
+    thread,
+    time::Duration,
 };
 
 use awc_sys::{btrfs::DataSpace, mounts::Mount, process::spawn_critical, xfs};
 
 /// Space is worth reclaiming once it is more than the free space divided by this.
 const FRACTION: u64 = 8;
+/// However full a btrfs volume is, less than this is not worth a commit.
+const LEAST_BYTES: u64 = 4 << 20;
+/// The least time from one request to the next.
+const MIN_GAP: Duration = Duration::from_millis(20);
 
 /// The thread ends when this is dropped. It gets the volume's free bytes.
 pub(super) struct SpaceReclaimer(Option<SyncSender<u64>>);
@@ -21,7 +27,9 @@ impl SpaceReclaimer {
         let reclaim: fn(&_, u64) -> io::Result<()> = match &*mount.filesystem {
             "xfs" => |point, _| xfs::free_speculative_blocks(point),
             "btrfs" => |point, free| match DataSpace::of(point) {
-                Some(data) if data.written_bytes()? > free / FRACTION => data.commit(),
+                Some(data) if data.written_bytes()? > LEAST_BYTES.max(free / FRACTION) => {
+                    data.commit()
+                }
                 _ => Ok(()),
             },
             _ => return Ok(Self(None)),
@@ -33,6 +41,7 @@ impl SpaceReclaimer {
                 if let Err(error) = reclaim(&point, free) {
                     tracing::debug!(volume = ?point, %error, "cannot reclaim space");
                 }
+                thread::sleep(MIN_GAP);
             }
         })?;
         Ok(Self(Some(sender)))

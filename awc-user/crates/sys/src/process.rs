@@ -86,6 +86,22 @@ pub fn keep_children_for_waiting() -> io::Result<()> {
     Ok(())
 }
 
+/// Closes the descriptors, other than the standard three, that this process inherited. Call it before
+/// any thread is started.
+pub fn close_inherited_descriptors() -> io::Result<()> {
+    let names = std::fs::read_dir("/proc/self/fd")?.flatten();
+    let open = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    for descriptor in Vec::<i32>::from_iter(open.filter(|&descriptor| descriptor > 2)) {
+        // SAFETY: all that this program opens is closed on exec, so nothing here owns the others.
+        unsafe {
+            if libc::fcntl(descriptor, libc::F_GETFD) == 0 {
+                libc::close(descriptor);
+            }
+        }
+    }
+    Ok(())
+}
+
 /// The clock that the probes read.
 pub fn monotonic() -> Duration {
     clock_gettime(ClockId::CLOCK_MONOTONIC)

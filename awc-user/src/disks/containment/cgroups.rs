@@ -123,7 +123,7 @@ impl TenantCgroups {
         for &id in state.frozen_cgroup_ids.difference(&frozen) {
             self.freezer.release(id);
         }
-        if state.frozen_cgroup_ids != frozen && !is_by_operator {
+        if !state.frozen_cgroup_ids.is_subset(&frozen) && !is_by_operator {
             // This usually fails, because only the operator's freeze makes a placeholder.
             let _ = fs::remove_dir(placeholder);
         }

@@ -36,7 +36,7 @@ use std::{
 use tokio::sync::{oneshot, watch};
 
 use self::{
-    controller::{AdmissionRequest, Controller, Message},
+    controller::{AdmissionRequest, Controller, Message, Scan, start_scan_threads},
     project_quotas::{ProjectQuotas, Quota},
 };
 pub(crate) use self::{
@@ -89,6 +89,7 @@ pub(crate) enum Error {
 pub(crate) struct Containment {
     pub freezer: Arc<Freezer>,
     controller: mpsc::Sender<Message>,
+    scans: mpsc::Sender<Scan>,
     report: watch::Receiver<Arc<Report>>,
     quotas: Arc<ProjectQuotas>,
     settings: Live<Settings>,
@@ -101,7 +102,9 @@ impl Containment {
         let (publisher, report) = watch::channel(Arc::default());
         let (quota_sender, quota_updates) = mpsc::channel::<(TenantId, Quota)>();
         let quotas = Arc::new(ProjectQuotas::new(&deps.state_dir, deps.uppers.clone()));
+        let (scans, scans_to_start) = mpsc::channel();
         let containment = Self {
+            scans,
             freezer: Arc::default(),
             controller,
             report,
@@ -115,6 +118,10 @@ impl Containment {
                     tracing::error!(%tenant, %error, "cannot set the tenant's project quota");
                 }
             }
+        })?;
+        let handle = containment.clone();
+        spawn_high_priority("scan-starter", move || {
+            start_scan_threads(&handle, scans_to_start)
         })?;
         let handle = containment.clone();
         spawn_high_priority("containment", move || {

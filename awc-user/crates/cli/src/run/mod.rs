@@ -75,6 +75,8 @@ pub(super) fn run(client: &Client, args: &Args, run: &RunArgs) -> Result<ExitCod
     let tenant = (args.tenant.clone()).or_else(|| geteuid().is_root().then(|| OPERATOR.into()));
     let connect = || Client::new(args.socket.clone(), tenant.clone());
     if run.is_gate {
+        // The gate can outlive the command, and must not keep the caller's locks or pipes open.
+        awc_sys::process::close_inherited_descriptors().map_err(local)?;
         gate::run(connect()?).map_err(local)?;
         return Ok(ExitCode::SUCCESS);
     }

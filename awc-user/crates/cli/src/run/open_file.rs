@@ -120,7 +120,7 @@ impl OpenFile {
             }
             // On btrfs a file has its subvolume's device number, and only the mount has the volume's.
             BTRFS_SUPER_MAGIC => Some(Volume {
-                device: mount()?.map(|mount| mount.device.as_stat()),
+                device: Some(mount()?.map_or(self.id().0, |mount| mount.device.as_stat())),
                 copies_on_write: true,
             }),
             _ => Some(Volume {

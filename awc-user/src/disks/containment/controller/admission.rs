@@ -13,7 +13,7 @@ use crate::{
     disks::containment::{
         Reason, Resource,
         events::{Action, Event},
-        policy::Delta,
+        policy::{Delta, GRANT_LIFETIME},
     },
     tenant::TenantId,
 };
@@ -42,6 +42,16 @@ impl Controller {
             return None;
         }
         let decision = self.decide(&request);
+        // The room that earlier calls were granted may turn out not to be needed.
+        let is_patient = request.is_write && monotonic() < request.asked_at + 2 * GRANT_LIFETIME;
+        let has_grants = || {
+            self.volumes
+                .keys()
+                .any(|&device| self.pending_on(device) > 0)
+        };
+        if decision.is_err() && is_patient && has_grants() {
+            return Some(request);
+        }
         if let (Err(reason), Some(state)) =
             (&decision, self.tenants.get_mut(request.tenant.as_str()))
         {
@@ -111,8 +121,7 @@ impl Controller {
         }
         if let Some(headroom) = volume.headroom(Resource::Bytes)
             && bytes > growth.max_grant(&headroom, all_pending)
-            && !(request.is_write
-                && headroom.stays_above_emergency(bytes.saturating_add(all_pending)))
+            && !(request.is_write && headroom.has_room_for_write(bytes, all_pending))
         {
             return Err(volume.freeze_reason(&headroom, growth.taken()));
         }

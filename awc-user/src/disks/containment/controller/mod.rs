@@ -15,7 +15,10 @@ use std::{
 
 use tokio::sync::{oneshot, watch};
 
-pub(super) use self::admission::AdmissionRequest;
+pub(super) use self::{
+    admission::AdmissionRequest,
+    readings::{Scan, start_scan_threads},
+};
 use awc_sys::{block::DeviceNumber, cgroup::Hierarchy, mounts::MountTable, process::monotonic};
 
 use super::{

@@ -1,7 +1,7 @@
 //! What the controller does with each reading of a volume: it charges growth to tenants, freezes
 //! and thaws them, and starts scans.
 
-use std::{io, mem};
+use std::{io, mem, sync::mpsc};
 
 use awc_sys::{
     block::DeviceNumber,
@@ -176,9 +176,23 @@ impl Controller {
                 });
                 report_scan(&handle, scanned, found);
             };
-            if let Err(error) = spawn_critical("scan", scan) {
-                report_scan(&self.handle, tenant.clone(), Err(error));
-            }
+            // The thread that starts scans never ends, so this cannot fail.
+            let _ = self.handle.scans.send((tenant.clone(), Box::new(scan)));
+        }
+    }
+}
+
+pub(in crate::disks::containment) type Scan = (TenantId, Box<dyn FnOnce() + Send>);
+
+/// Starting a thread takes locks that a thread of lower priority may hold while it waits for a core,
+/// so the controller leaves that to a thread of its own.
+pub(in crate::disks::containment) fn start_scan_threads(
+    handle: &Containment,
+    scans: mpsc::Receiver<Scan>,
+) {
+    for (tenant, scan) in scans {
+        if let Err(error) = spawn_critical("scan", scan) {
+            report_scan(handle, tenant, Err(error));
         }
     }
 }

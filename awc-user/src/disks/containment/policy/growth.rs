@@ -12,7 +12,7 @@ use super::{Delta, Headroom};
 const HALF_LIFE: Duration = Duration::from_secs(7);
 /// Space that was granted to one large call is set aside for this long, or until it is used.
 pub(crate) const GRANT_LIFETIME: Duration = Duration::from_secs(1);
-/// A grant stays for as long as this much of it is used in each [`GRANT_LIFETIME`].
+/// The oldest grant stays for as long as this much of it is used in each [`GRANT_LIFETIME`].
 const GRANT_PROGRESS: u64 = 1 << 20;
 /// A tenant is a small part of the problem if those that cannot be frozen took this many times more.
 const MINOR_FACTOR: u64 = 4;
@@ -152,13 +152,16 @@ impl Growth {
     }
 
     fn use_up_grants(&mut self, now: Duration, mut added: u64) {
-        // The probes cannot tell which of several calls is making progress, so all grants are kept.
-        let earned =
-            GRANT_LIFETIME.mul_f64(added.min(GRANT_PROGRESS) as f64 / GRANT_PROGRESS as f64);
+        // A call that adds nothing, such as a rewrite, never uses its grant. So only the oldest grant
+        // is kept by progress, and the others cannot pile up.
+        if let Some((expires_at, _)) = self.grants.first_mut() {
+            let progress = added.min(GRANT_PROGRESS) as f64 / GRANT_PROGRESS as f64;
+            *expires_at =
+                (*expires_at + GRANT_LIFETIME.mul_f64(progress)).min(now + GRANT_LIFETIME);
+        }
         self.grants.retain_mut(|(expires_at, amount)| {
             let used = added.min(*amount);
             (added, *amount) = (added - used, *amount - used);
-            *expires_at = (*expires_at + earned).min(now + GRANT_LIFETIME);
             *amount > 0 && now < *expires_at
         });
     }

@@ -5,6 +5,8 @@ use awc_sys::space::Space;
 use super::Resource;
 use crate::disks::pressure::Thresholds;
 
+const MODEST_WRITE: u64 = 16 << 20;
+
 /// A volume's free bytes or inodes, with the two thresholds between which tenants are frozen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::disks::containment) struct Headroom {
@@ -40,9 +42,13 @@ impl Headroom {
         self.free.saturating_sub(self.emergency)
     }
 
-    /// Whether the volume could lose `amount`, and still let another tenant use its allowance.
-    pub(crate) fn stays_above_emergency(&self, amount: u64) -> bool {
-        amount.saturating_add(self.allowance()) < self.above_emergency()
+    /// Whether one write of `bytes` may go ahead while `pending` more is on its way. It must leave
+    /// the volume above emergency, unless it is modest or the volume is past emergency already.
+    pub(crate) fn has_room_for_write(&self, bytes: u64, pending: u64) -> bool {
+        let is_harmless = bytes <= MODEST_WRITE || self.above_emergency() == 0;
+        let needed = bytes.saturating_add(pending);
+        needed.saturating_add(self.allowance()) < self.above_emergency()
+            || (is_harmless && needed <= self.free / 8)
     }
 
     pub(super) fn has_recovered(&self) -> bool {
