@@ -36,7 +36,7 @@ use std::{
 use tokio::sync::{oneshot, watch};
 
 use self::{
-    controller::{AdmissionRequest, Controller, Message, Scan, start_scan_threads},
+    controller::{AdmissionRequest, Controller, Deferred, Message},
     project_quotas::{ProjectQuotas, Quota},
 };
 pub(crate) use self::{
@@ -89,7 +89,7 @@ pub(crate) enum Error {
 pub(crate) struct Containment {
     pub freezer: Arc<Freezer>,
     controller: mpsc::Sender<Message>,
-    scans: mpsc::Sender<Scan>,
+    deferred: Deferred,
     report: watch::Receiver<Arc<Report>>,
     quotas: Arc<ProjectQuotas>,
     settings: Live<Settings>,
@@ -102,9 +102,8 @@ impl Containment {
         let (publisher, report) = watch::channel(Arc::default());
         let (quota_sender, quota_updates) = mpsc::channel::<(TenantId, Quota)>();
         let quotas = Arc::new(ProjectQuotas::new(&deps.state_dir, deps.uppers.clone()));
-        let (scans, scans_to_start) = mpsc::channel();
         let containment = Self {
-            scans,
+            deferred: Deferred::start()?,
             freezer: Arc::default(),
             controller,
             report,
@@ -118,10 +117,6 @@ impl Containment {
                     tracing::error!(%tenant, %error, "cannot set the tenant's project quota");
                 }
             }
-        })?;
-        let handle = containment.clone();
-        spawn_high_priority("scan-starter", move || {
-            start_scan_threads(&handle, scans_to_start)
         })?;
         let handle = containment.clone();
         spawn_high_priority("containment", move || {

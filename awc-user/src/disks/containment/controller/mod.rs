@@ -2,6 +2,7 @@
 
 mod admission;
 mod budgets;
+mod deferred;
 mod discovered;
 mod readings;
 
@@ -15,16 +16,13 @@ use std::{
 
 use tokio::sync::{oneshot, watch};
 
-pub(super) use self::{
-    admission::AdmissionRequest,
-    readings::{Scan, start_scan_threads},
-};
+pub(super) use self::{admission::AdmissionRequest, deferred::Deferred};
 use awc_sys::{block::DeviceNumber, cgroup::Hierarchy, mounts::MountTable, process::monotonic};
 
 use super::{
     Containment, Dependencies, Error, PerResource, Reason, Report, Settings, TenantStatus,
-    VolumeReading, cgroups::TenantCgroups, coverage::Unprotected, project_quotas::Quota,
-    tenant_state::TenantState, upper_usage::Enforcement, volume::Volume,
+    VolumeReading, cgroups::TenantCgroups, coverage::Unprotected, events::Event,
+    project_quotas::Quota, tenant_state::TenantState, upper_usage::Enforcement, volume::Volume,
 };
 use crate::{
     disks::{observe::ActivityMeter, pressure::Level},
@@ -159,8 +157,9 @@ impl Controller {
                 self.reread_state_volume();
             }
             Message::SetFrozen(tenant, is_frozen, reply) => {
-                // The caller may have stopped waiting.
-                drop(reply.send(self.set_frozen(tenant, is_frozen)));
+                let outcome = self.set_frozen(tenant, is_frozen);
+                // The reply follows the report. The caller may have stopped waiting.
+                self.handle.deferred.run(move || drop(reply.send(outcome)));
             }
             Message::Admit(request) => {
                 if let Some(request) = self.try_answer(request) {
@@ -256,14 +255,30 @@ impl Controller {
                 cgroups.enforce(tenant, state, &self.settings);
             }
         }
-        let mut had_events = false;
+        let mut events = Vec::new();
         for (tenant, state) in &mut self.tenants {
-            for event in state.events.drain(..) {
-                event.record(&self.deps.recorder, Some(&**tenant));
-                had_events = true;
-            }
+            events.extend(
+                state
+                    .events
+                    .drain(..)
+                    .map(|event| (Some(tenant.clone()), event)),
+            );
+        }
+        let had_events = !events.is_empty();
+        if had_events {
+            self.record(events);
         }
         had_events
+    }
+
+    /// An event without a tenant is about the whole host.
+    fn record(&self, events: Vec<(Option<Arc<str>>, Event)>) {
+        let recorder = self.deps.recorder.clone();
+        self.handle.deferred.run(move || {
+            for (tenant, event) in events {
+                event.record(&recorder, tenant.as_deref());
+            }
+        });
     }
 
     /// Forgets idle tenants, and applies every freeze again in case somebody has undone it.
@@ -336,7 +351,7 @@ impl Controller {
         let shown =
             |(_, state): &(_, &TenantState)| state.id.is_some() || state.discovered.is_some();
         let state_volume = self.volumes.values().find(|volume| volume.holds_state());
-        self.report.send_replace(Arc::new(Report {
+        let report = Arc::new(Report {
             is_recovered: true,
             has_project_quotas: self.handle.quotas.are_enforced(),
             has_probes: state_volume.is_some_and(|volume| volume.is_measured),
@@ -356,7 +371,11 @@ impl Controller {
                 .filter(shown)
                 .map(|each| self.status(each))
                 .collect(),
-        }));
+        });
+        let publisher = self.report.clone();
+        self.handle
+            .deferred
+            .run(move || drop(publisher.send_replace(report)));
     }
 }
 

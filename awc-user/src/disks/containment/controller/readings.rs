@@ -1,7 +1,7 @@
 //! What the controller does with each reading of a volume: it charges growth to tenants, freezes
 //! and thaws them, and starts scans.
 
-use std::{io, mem, sync::mpsc};
+use std::{io, mem};
 
 use awc_sys::{
     block::DeviceNumber,
@@ -116,7 +116,7 @@ impl Controller {
             return;
         };
         let event = Event::new(Action::Warn, Some(&volume.latest.path), &message, false);
-        event.record(&self.deps.recorder, None);
+        self.record(vec![(None, event.clone())]);
         for state in self.tenants.values_mut() {
             let has_uppers_here = volume.holds_state() && state.uppers.count > 0;
             if has_uppers_here || state.volumes.contains_key(&device) {
@@ -176,23 +176,12 @@ impl Controller {
                 });
                 report_scan(&handle, scanned, found);
             };
-            // The thread that starts scans never ends, so this cannot fail.
-            let _ = self.handle.scans.send((tenant.clone(), Box::new(scan)));
-        }
-    }
-}
-
-pub(in crate::disks::containment) type Scan = (TenantId, Box<dyn FnOnce() + Send>);
-
-/// Starting a thread takes locks that a thread of lower priority may hold while it waits for a core,
-/// so the controller leaves that to a thread of its own.
-pub(in crate::disks::containment) fn start_scan_threads(
-    handle: &Containment,
-    scans: mpsc::Receiver<Scan>,
-) {
-    for (tenant, scan) in scans {
-        if let Err(error) = spawn_critical("scan", scan) {
-            report_scan(handle, tenant, Err(error));
+            let (handle, tenant) = (self.handle.clone(), tenant.clone());
+            self.handle.deferred.run(move || {
+                if let Err(error) = spawn_critical("scan", scan) {
+                    report_scan(&handle, tenant, Err(error));
+                }
+            });
         }
     }
 }
