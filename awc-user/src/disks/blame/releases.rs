@@ -63,9 +63,10 @@ mod tests {
             releases.settle(now, space, net).free_bytes
         };
         assert_eq!(settle(1, 100, 500), 100);
-        assert_eq!(settle(2, 50, 520), 50, "unseen growth is no deletion");
-        assert_eq!(settle(3, 50, 120), 450);
-        assert_eq!(settle(4, 250, 120), 450);
-        assert_eq!(settle(50, 250, 120), 250);
+        assert_eq!(settle(2, 80, 520), 80);
+        assert_eq!(settle(3, 80, 120), 480);
+        assert_eq!(settle(4, 280, 120), 480);
+        assert_eq!(settle(50, 280, 120), 280);
+        assert_eq!(settle(51, 200, 120), 200, "unseen growth is no deletion");
     }
 }

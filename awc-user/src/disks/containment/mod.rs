@@ -36,7 +36,7 @@ use std::{
 use tokio::sync::{oneshot, watch};
 
 use self::{
-    controller::{AdmissionRequest, Controller, Deferred, Message},
+    controller::{AdmissionRequest, Controller, Deferred, Message, inbox},
     project_quotas::{ProjectQuotas, Quota},
 };
 pub(crate) use self::{
@@ -88,7 +88,7 @@ pub(crate) enum Error {
 #[derive(Clone)]
 pub(crate) struct Containment {
     pub freezer: Arc<Freezer>,
-    controller: mpsc::Sender<Message>,
+    controller: inbox::Sender,
     deferred: Deferred,
     report: watch::Receiver<Arc<Report>>,
     quotas: Arc<ProjectQuotas>,
@@ -98,7 +98,7 @@ pub(crate) struct Containment {
 impl Containment {
     /// Starts containment's threads, without waiting for any disk.
     pub(crate) fn start(deps: Dependencies) -> io::Result<Self> {
-        let (controller, inbox) = mpsc::channel();
+        let (controller, inbox) = inbox::channel();
         let (publisher, report) = watch::channel(Arc::default());
         let (quota_sender, quota_updates) = mpsc::channel::<(TenantId, Quota)>();
         let quotas = Arc::new(ProjectQuotas::new(&deps.state_dir, deps.uppers.clone()));
@@ -213,7 +213,6 @@ impl Containment {
     }
 
     fn send(&self, message: Message) {
-        // The controller's thread never ends, so this cannot fail.
-        let _ = self.controller.send(message);
+        self.controller.send(message);
     }
 }

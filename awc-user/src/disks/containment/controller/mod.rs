@@ -4,6 +4,7 @@ mod admission;
 mod budgets;
 mod deferred;
 mod discovered;
+pub(super) mod inbox;
 mod readings;
 
 use std::{
@@ -95,7 +96,7 @@ impl Controller {
         this
     }
 
-    pub(super) fn run(mut self, inbox: &mpsc::Receiver<Message>) -> ! {
+    pub(super) fn run(mut self, inbox: &inbox::Inbox) -> ! {
         loop {
             if monotonic() >= self.reconciled_at + RECONCILE_INTERVAL {
                 self.reconcile();
@@ -105,10 +106,10 @@ impl Controller {
                 (true, false) => RECONCILE_INTERVAL,
                 (true, true) => Duration::MAX,
             };
-            match inbox.recv_timeout(wait) {
-                Ok(message) => self.handle(message),
-                Err(_) if self.waiting.is_empty() => {}
-                Err(_) => self.reread_all_volumes(),
+            match inbox.receive(wait) {
+                Some(message) => self.handle(message),
+                None if self.waiting.is_empty() => {}
+                None => self.reread_all_volumes(),
             }
             if self.enforce() {
                 self.publish();
