@@ -15,8 +15,10 @@ pub(super) fn json(document: &str) -> Result<(), Error> {
 }
 
 pub(super) fn warn(message: &str) {
+    // One write keeps the output of a command under `awc run` out of the middle of the line.
+    let line = format!("awc: warning: {}\n", Visible(message));
     // If stderr is gone, there is nowhere left to report that.
-    let _ = writeln!(io::stderr(), "awc: warning: {}", Visible(message));
+    let _ = io::stderr().write_all(line.as_bytes());
 }
 
 /// Writes a document unchanged, except that a terminal gets the same JSON in ASCII. A JSON string

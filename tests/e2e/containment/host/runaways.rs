@@ -94,7 +94,7 @@ fn empty_files_do_not_use_up_the_inodes() {
         return;
     };
     let volume = Volume::builder(Fs::Ext4, 256 * MIB)
-        .mkfs_options(&["-N16384"])
+        .mkfs_options(&["-N4096"])
         .mount(&sandbox);
     let site = Site::start(&sandbox, &volume, 32 * MIB, "", "");
     mount_for(&site, &["hog".into()]);
