@@ -1,7 +1,7 @@
 //! Tests that each tenant's net growth is what it added to the volume less what it gave back,
 //! whichever way it wrote, on each filesystem.
 
-use awc_tests::{Daemon, Fs, MIB, Sandbox, Volume, eventually, run};
+use awc_tests::{Daemon, Fs, MIB, Sandbox, Volume, eventually, on_each_filesystem, run};
 use std::process::Command;
 
 /// Directories, extent trees and the inodes themselves take a little space too.
@@ -81,11 +81,8 @@ const SCRIPTS: &[(&str, &str, i32, i32)] = &[
     ),
 ];
 
-fn growth_is_net(fs: Fs) {
-    let Some(sandbox) = Sandbox::new() else {
-        return;
-    };
-    let volume = Volume::new(&sandbox, fs, 512 * MIB);
+fn growth_is_net(sandbox: &Sandbox, fs: Fs) {
+    let volume = Volume::new(sandbox, fs, 512 * MIB);
     let shell = |directory: &str, script: &str| {
         let mut shell = Command::new("sh");
         shell
@@ -108,7 +105,7 @@ fn growth_is_net(fs: Fs) {
         builder = builder.tenant(name, cgroup);
     }
     volume.sync();
-    let daemon = builder.start(&sandbox);
+    let daemon = builder.start(sandbox);
     let expect = |tenant: &str, mebibytes: i32, inodes: i32| {
         let mut found = (0.0, 0.0);
         eventually(
@@ -172,17 +169,4 @@ fn growth_is_net(fs: Fs) {
     }
 }
 
-#[test]
-fn growth_is_net_on_ext4() {
-    growth_is_net(Fs::Ext4);
-}
-
-#[test]
-fn growth_is_net_on_xfs() {
-    growth_is_net(Fs::Xfs);
-}
-
-#[test]
-fn growth_is_net_on_btrfs() {
-    growth_is_net(Fs::Btrfs);
-}
+on_each_filesystem!(growth_is_net);

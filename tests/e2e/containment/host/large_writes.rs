@@ -2,7 +2,7 @@
 
 use crate::containment::site::{Job, Site, disk};
 use crate::workspaces::rig::{BOB, ROOT, text};
-use awc_tests::{Fs, MIB, Sandbox, Volume, eventually, run, tool};
+use awc_tests::{Fs, MIB, Sandbox, Volume, eventually, on_each_filesystem, run, tool};
 use std::fs;
 use std::os::unix::fs::chown;
 use std::path::Path;
@@ -17,16 +17,13 @@ pub(super) const PYTHON: &str = "/usr/bin/python3 -I";
 /// Calls `test` with a site whose tenant bob has the workspace `job`, and with two places to write,
 /// each with the user who writes there: the workspace, and a plain directory on the same volume.
 /// Both hold `big`, of 100 MiB.
-fn on(fs: Fs, test: impl Fn(&Site<'_>, u32, &Path)) {
-    let Some(sandbox) = Sandbox::new() else {
-        return;
-    };
+fn on(sandbox: &Sandbox, fs: Fs, test: impl Fn(&Site<'_>, u32, &Path)) {
     let volume = match fs {
         // With reflinks, a copy would take no space.
-        Fs::Xfs => (Volume::builder(fs, 512 * MIB).mkfs_options(&["-mreflink=0"])).mount(&sandbox),
-        _ => disk(&sandbox, fs, 512 * MIB),
+        Fs::Xfs => (Volume::builder(fs, 512 * MIB).mkfs_options(&["-mreflink=0"])).mount(sandbox),
+        _ => disk(sandbox, fs, 512 * MIB),
     };
-    let site = Site::start(&sandbox, &volume, RESERVE, "", "");
+    let site = Site::start(sandbox, &volume, RESERVE, "", "");
     let plain = volume.path().join("plain");
     fs::create_dir(&plain).unwrap();
     // The block's length is odd, so a piece that is copied to the wrong place shows.
@@ -64,9 +61,9 @@ fn free_space(site: &Site<'_>) {
     site.volume.sync();
 }
 
-fn a_copy_is_frozen_and_finishes_intact(fs: Fs) {
+fn a_copy_is_frozen_and_finishes_intact(sandbox: &Sandbox, fs: Fs) {
     let python = format!("{PYTHON} -c 'import shutil; shutil.copyfile(\"big\", \"copy\")'");
-    on(fs, |site, uid, directory| {
+    on(sandbox, fs, |site, uid, directory| {
         let programs = match (uid, fs) {
             (ROOT, _) => vec!["cat big > copy"],
             // On btrfs, `cp` makes a reflink.
@@ -90,7 +87,7 @@ fn a_copy_is_frozen_and_finishes_intact(fs: Fs) {
     });
 }
 
-fn a_write_fails_whole_unless_it_fits(fs: Fs) {
+fn a_write_fails_whole_unless_it_fits(sandbox: &Sandbox, fs: Fs) {
     let python = |code| format!("{PYTHON} -c 'import os; data = bytes(100 << 20); {code}'");
     let dd = "dd if=/dev/zero bs=100M count=1 status=none";
     let rewrite = format!("{dd} of=big conv=notrunc");
@@ -108,7 +105,7 @@ fn a_write_fails_whole_unless_it_fits(fs: Fs) {
         Fs::Btrfs => refused.push(rewrite),
         _ => allowed.push(rewrite),
     }
-    on(fs, |site, uid, directory| {
+    on(sandbox, fs, |site, uid, directory| {
         leave_little_free(site);
         for script in &refused {
             let mut job = start(site, uid, directory, script);
@@ -130,32 +127,7 @@ fn a_write_fails_whole_unless_it_fits(fs: Fs) {
     });
 }
 
-#[test]
-fn a_copy_on_ext4() {
-    a_copy_is_frozen_and_finishes_intact(Fs::Ext4);
-}
-
-#[test]
-fn a_copy_on_xfs() {
-    a_copy_is_frozen_and_finishes_intact(Fs::Xfs);
-}
-
-#[test]
-fn a_copy_on_btrfs() {
-    a_copy_is_frozen_and_finishes_intact(Fs::Btrfs);
-}
-
-#[test]
-fn a_write_on_ext4() {
-    a_write_fails_whole_unless_it_fits(Fs::Ext4);
-}
-
-#[test]
-fn a_write_on_xfs() {
-    a_write_fails_whole_unless_it_fits(Fs::Xfs);
-}
-
-#[test]
-fn a_write_on_btrfs() {
-    a_write_fails_whole_unless_it_fits(Fs::Btrfs);
-}
+on_each_filesystem!(
+    a_copy_is_frozen_and_finishes_intact,
+    a_write_fails_whole_unless_it_fits
+);
