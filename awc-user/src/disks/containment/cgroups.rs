@@ -159,10 +159,6 @@ impl TenantCgroups {
             && !descendants(&directory).iter().any(is_protected)
     }
 
-    pub(super) fn discovered_tenants(&self, settings: &Settings) -> BTreeSet<(Arc<str>, PathBuf)> {
-        discovered_tenants(&self.hierarchy, settings)
-    }
-
     /// The directories that freezing `tenant` must not stop.
     fn spared(&self, tenant: &str, settings: &Settings) -> Vec<PathBuf> {
         let others = settings

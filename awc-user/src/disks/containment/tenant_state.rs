@@ -213,6 +213,12 @@ impl TenantState {
         settings.may_freeze(name) || (has_cgroups && !settings.protects(name))
     }
 
+    /// Whether this is a discovered tenant whose cgroup is gone or may no longer be frozen. Its state
+    /// is kept only to remember its growth.
+    pub(super) fn is_only_remembered(&self) -> bool {
+        self.id.is_none() && self.discovered.is_none()
+    }
+
     pub(super) fn is_idle(&self, now: Duration) -> bool {
         let has_uppers = self.uppers.count > 0 || self.uppers.is_scanning();
         self.is_thawed() && !has_uppers && self.commands.is_empty() && now >= self.kept_until

@@ -1,12 +1,12 @@
 //! Discovered tenants, such as containers, that a `[[policies]]` entry lets the controller freeze.
-//! Such a tenant gets a state when it first writes, and loses the state once its cgroup is gone.
+//! Such a tenant gets a state when it first writes, and loses it a minute after its cgroup has gone.
 
 use std::{path::Path, sync::Arc, time::Duration};
 
 use awc_sys::process::monotonic;
 
 use super::Controller;
-use crate::disks::containment::cgroups::path_name;
+use crate::disks::containment::cgroups::{discovered_tenants, path_name};
 
 /// A tenant's growth is remembered for this long after its cgroup has gone, so that a container
 /// cannot go on filling a volume by being restarted.
@@ -46,7 +46,7 @@ impl Controller {
     pub(super) fn adopt_by_name(&mut self, name: &str) {
         let cgroups = self.cgroups.as_ref().ok();
         let cgroups = cgroups.filter(|_| self.settings.policies.may_freeze_anybody());
-        let found = cgroups.map(|all| all.discovered_tenants(&self.settings));
+        let found = cgroups.map(|all| discovered_tenants(&all.hierarchy, &self.settings));
         for (tenant, cgroup) in found.into_iter().flatten() {
             if &*tenant == name {
                 self.adopt(&tenant, &cgroup);
@@ -72,7 +72,7 @@ impl Controller {
             if !is_kept || settings.tenants.contains_key(&**tenant) {
                 state.discovered = None;
             }
-            if state.discovered.is_none() && state.id.is_none() {
+            if state.is_only_remembered() {
                 let why = "its cgroup is gone, or no policy lets it be frozen any more";
                 state.lift(why, settings.dry_run, |_| true);
             }

@@ -198,8 +198,7 @@ impl Controller {
             None => self.adopt_by_name(&tenant),
         }
         let state = self.tenants.get_mut(&tenant);
-        let Some(state) = state.filter(|state| state.id.is_some() || state.discovered.is_some())
-        else {
+        let Some(state) = state.filter(|state| !state.is_only_remembered()) else {
             return Err(Error::Unknown(tenant));
         };
         match &self.cgroups {
@@ -241,8 +240,7 @@ impl Controller {
     fn lift_forbidden_freezes(&mut self) {
         self.prune_discovered(true);
         for (tenant, state) in &mut self.tenants {
-            let is_orphan = state.id.is_none() && state.discovered.is_none();
-            if is_orphan || self.settings.protects(tenant) {
+            if state.is_only_remembered() || self.settings.protects(tenant) {
                 let why = "the config does not let it be frozen";
                 state.lift(why, self.settings.dry_run, |_| true);
             }
@@ -349,8 +347,7 @@ impl Controller {
             |volume: &Volume| Some((volume.latest.path.clone(), self.unprotected(volume)?));
         let is_estimated = |volume: &&Volume| volume.is_measured && !volume.sees_allocation;
         let estimated = self.volumes.values().filter(is_estimated);
-        let shown =
-            |(_, state): &(_, &TenantState)| state.id.is_some() || state.discovered.is_some();
+        let shown = |(_, state): &(_, &TenantState)| !state.is_only_remembered();
         let state_volume = self.volumes.values().find(|volume| volume.holds_state());
         let report = Arc::new(Report {
             is_recovered: true,
