@@ -31,6 +31,8 @@ struct Shared {
     wake: Condvar,
     /// The writer has stored or set aside the records up to this sequence number, or failed to.
     settled: watch::Sender<u64>,
+    /// The same for the audit trail alone, which the writer stores first.
+    audit_settled: watch::Sender<u64>,
 }
 
 #[derive(Default)]
@@ -76,6 +78,7 @@ impl Recorder {
                 state: Mutex::default(),
                 wake: Condvar::new(),
                 settled: watch::Sender::new(0),
+                audit_settled: watch::Sender::new(0),
             }),
             Names::default(),
         )
@@ -159,8 +162,12 @@ impl Recorder {
             self.wake_writer(&mut state, Duration::ZERO);
             state.queue.next_seq()
         };
-        let mut settled = self.0.settled.subscribe();
-        (timeout(limit, settled.wait_for(|&settled| settled >= seq)).await).is_ok()
+        reaches(&self.0.settled, seq, limit).await
+    }
+
+    /// Like [`flush`](Self::flush), but waits only for the audit trail, up to the record of a change.
+    pub(crate) async fn wait_for_audit(&self, seq: u64, limit: Duration) -> bool {
+        reaches(&self.0.audit_settled, seq, limit).await
     }
 
     /// Subscribes to the events of `tenants`, or of every tenant if that is `None`.
@@ -201,8 +208,14 @@ impl Recorder {
         state.due = None;
     }
 
+    /// Publishes the writer's progress in the audit trail.
+    pub(super) fn finish_audit(&self, settled: u64) {
+        self.0.audit_settled.send_replace(settled);
+    }
+
     /// Publishes the writer's progress, and queues the gap records once the databases work again.
     pub(super) fn finish_round(&self, settled: u64, is_stored: bool) {
+        self.finish_audit(settled);
         self.0.settled.send_replace(settled);
         let mut state = self.lock();
         if is_stored && state.queue.queue_gaps() {
@@ -218,4 +231,9 @@ impl Recorder {
             self.0.wake.notify_one();
         }
     }
+}
+
+async fn reaches(progress: &watch::Sender<u64>, seq: u64, limit: Duration) -> bool {
+    let mut progress = progress.subscribe();
+    (timeout(limit, progress.wait_for(|&settled| settled >= seq)).await).is_ok()
 }

@@ -95,7 +95,13 @@ impl Writer {
         let can_set_aside = self.open_set_aside().is_ok();
         self.sweep_spill();
         let settled = self.recorder.lock().queue.next_seq();
-        let is_stored = self.flush(DbId::Events) & self.flush(DbId::Audit);
+        let is_audit_stored = self.flush(DbId::Audit);
+        if is_audit_stored && self.stores.has_tried_opening {
+            // The caller of a change may read its record at once, from a database that was just reopened.
+            self.published.send_replace(self.stores.clone());
+            self.recorder.finish_audit(settled);
+        }
+        let is_stored = self.flush(DbId::Events) && is_audit_stored;
         if self.set_queue_aside(is_stored).is_ok() || is_stored {
             self.stores.saved = settled;
         }

@@ -9,7 +9,9 @@ mod downloads;
 mod first_read_bounds;
 mod forked;
 mod grep_bound;
+mod greps;
 mod import_bound;
+mod margin;
 mod memory_fuse;
 mod nydus;
 #[path = "../common/overlay.rs"]

@@ -15,11 +15,12 @@ use crate::{
     chart::Chart,
     downloads,
     forked::Forked,
-    grep_bound, import_bound, nydus,
-    overlay::Overlay,
+    greps, import_bound,
+    margin::print_margin,
+    nydus,
     packed_tree::PackedTree,
     ratio::ratio_row,
-    report::{percentile, row},
+    report::row,
     sequential_bound::{self, BOUNDS},
     spent::Spent,
     walks::{GREP, STAT, seconds, walk},
@@ -27,33 +28,32 @@ use crate::{
 
 type Part = (&'static str, fn(&Bench, &mut Chart));
 
-pub(crate) const PARTS: [Part; 9] = [
+pub(crate) const PARTS: [Part; 11] = [
     ("first", first_read),
     ("chain", crate::first_read_bounds::measure),
     ("import", import),
     ("stat", first_stat_walk),
-    ("grep", grep),
+    ("grep", greps::cold),
+    ("repeated", greps::repeated),
+    ("warm", greps::warm),
     ("sequential", sequential),
     ("downloads", downloads::export_and_verify),
     ("build", repeated_build),
     ("memory", memory),
 ];
 
-const ROUNDS: usize = 3;
+pub(crate) const ROUNDS: usize = 3;
 /// An import and a cold grep are close to their targets, so they need more rounds to tell.
-const TREE_ROUNDS: usize = 9;
+pub(crate) const TREE_ROUNDS: usize = 9;
 const IMPORT_TARGET: f64 = 0.5;
-const COLD_GREP_TARGET: f64 = 0.35;
 /// A first read is short, so one slow wake-up changes it a lot.
 const FIRST_READ_ROUNDS: usize = 61;
-/// Two warm greps differ by less than the machine's noise, so each round has several pairs of them.
-const WARM_PAIRS: usize = 15;
 /// A daemon with a new state directory is still creating its databases when it first answers.
 const START_LASTS: Duration = Duration::from_millis(300);
 const SEQUENTIAL_ROUNDS: usize = 7;
 const SEQUENTIAL_TARGET: f64 = 1.4;
 /// Turns learned prefetch off, because later rounds would gain from the first round's profile.
-const UNLEARNED: &str = "cache.learned_prefetch = false";
+pub(crate) const UNLEARNED: &str = "cache.learned_prefetch = false";
 
 pub(crate) fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
     let start = Instant::now();
@@ -128,6 +128,7 @@ fn first_read(bench: &Bench, chart: &mut Chart) {
             "Nydus",
             most,
         );
+        print_margin(&pairs(0));
         chart.add(
             &network.row("the same, as awcd first starts"),
             &pairs(1),
@@ -152,88 +153,6 @@ fn first_stat_walk(bench: &Bench, chart: &mut Chart) {
         });
         chart.add(&network.row("first stat walk"), &pairs, "Nydus", 0.45);
         spent.print();
-    }
-}
-
-fn grep(bench: &Bench, chart: &mut Chart) {
-    let found = |dir: &Path| {
-        let (seconds, output) = timed(|| run(&mut walk(GREP, dir)));
-        let mut lines = Vec::from_iter(output.lines().map(str::to_owned));
-        lines.sort();
-        (seconds, lines)
-    };
-    let plain = Overlay::new(&bench.tree, &bench.new_dir());
-    let due = found(plain.path()).1;
-    let grep = |dir: &Path| {
-        let (seconds, lines) = found(dir);
-        assert_eq!(lines, due);
-        seconds
-    };
-    let packed = PackedTree::new(bench);
-    for network in &bench.networks {
-        let [mut cold, mut bound, mut fork, mut warm, mut native] = [const { Vec::new() }; 5];
-        let (mut spent, mut warm_requests) = (Spent::default(), Vec::new());
-        let mut warm_bound = Vec::new();
-        for round in 0..TREE_ROUNDS {
-            let bare_grep = || grep_bound::cold_grep(bench, network, &packed, due.len());
-            let bare = bare_grep().0;
-            let host = bench.host(network, UNLEARNED);
-            let (_, ours) = host.mount("linux");
-            let our_cold = spent.on(&host.0, || grep(&ours));
-            let has_warm_rows = !network.is_delayed && round < ROUNDS;
-            let our_fork = has_warm_rows.then(|| grep(&host.mount("linux").1));
-            with_nydus_cache(bench, |cache| {
-                let peer = nydus::Mount::new(bench, network, cache);
-                let their_cold = grep(peer.path());
-                cold.push((our_cold, their_cold));
-                bound.push((bare, their_cold));
-                let Some(our_fork) = our_fork else { return };
-                let primed = |dir| [grep(dir), grep(dir)][1];
-                warm.push((primed(&ours), primed(peer.path())));
-                let mut bare_tree = bare_grep().1;
-                for dir in [plain.path(), &ours] {
-                    grep(dir);
-                }
-                let requests = || host.0.scrape().sum("awc_lower_requests_total", &[]);
-                for _ in 0..WARM_PAIRS {
-                    let before = requests();
-                    let (our_warm, on_ext4) = (grep(&ours), grep(plain.path()));
-                    native.push((our_warm, on_ext4));
-                    warm_requests.push(requests() - before);
-                    match bare_tree.grep() {
-                        Some(bare_warm) => warm_bound.push((bare_warm, on_ext4)),
-                        None => bare_tree = bare_grep().1,
-                    }
-                }
-                drop(bare_tree);
-                fork.push((
-                    our_fork,
-                    grep(nydus::Mount::new(bench, network, cache).path()),
-                ));
-            });
-        }
-        chart.add(&network.row("cold grep"), &cold, "Nydus", COLD_GREP_TARGET);
-        spent.print();
-        let what = network.row("bound: cold grep");
-        ratio_row(&what, &bound, "Nydus", COLD_GREP_TARGET);
-        if !network.is_delayed {
-            chart.add("warm grep", &warm, "Nydus", 0.55);
-            let (peer, most) = ("overlayfs on ext4", 1.1);
-            chart.add("warm grep", &native, peer, most);
-            ratio_row("bound: warm grep", &warm_bound, peer, most);
-            println!(
-                "    the bound's tree stayed cached in {} pairs",
-                warm_bound.len()
-            );
-            let [median, most] = [50, 100].map(|percent| percentile(&warm_requests, percent));
-            println!("    FUSE requests of one warm grep: {median}, and {most} at most");
-            chart.add(
-                "first grep in a second fork",
-                &fork,
-                "a second Nydus mount",
-                0.25,
-            );
-        }
     }
 }
 

@@ -97,7 +97,7 @@ impl Auditor {
         }
     }
 
-    /// Records how a change ended. After a success it waits until the records are durable.
+    /// Records how a change ended. After a success it waits until the audit record is durable.
     pub(super) async fn end(
         &self,
         rules: &Rules,
@@ -114,22 +114,28 @@ impl Auditor {
                 return;
             }
         };
-        self.audit(rules, tenant, Ok(&subject.arguments), operation);
-        operation.inspect(|operation| operation.succeed(&document));
+        // The audit record wakes the writer, so an event that is queued before it is in the same round.
         if let (Records::Event, Ok(tenant)) = (rules.records, self.caller.tenant(tenant)) {
             let event = Record::new(tenant.as_str(), Kind::State, rules.action, &subject.name);
             self.recorder.record(event.payload(&document));
         }
-        self.recorder.flush(DURABLE_WAIT).await;
+        let audited = self.audit(rules, tenant, Ok(&subject.arguments), operation);
+        operation.inspect(|operation| operation.succeed(&document));
+        match (rules.records, audited) {
+            (Records::Event, Some(seq)) => self.recorder.wait_for_audit(seq, DURABLE_WAIT).await,
+            // A note or an operation's result is stored nowhere but in the events.
+            _ => self.recorder.flush(DURABLE_WAIT).await,
+        };
     }
 
+    /// Returns the record's sequence number, unless the queue is full.
     fn audit(
         &self,
         rules: &Rules,
         tenant: Option<&str>,
         result: Result<&Map<String, Value>, &Error>,
         operation: Option<&Operation>,
-    ) {
+    ) -> Option<u64> {
         let tenant = self.caller.tenant(tenant).ok();
         let tenant = tenant.as_ref().map_or(OPERATOR, TenantId::as_str);
         let mut facts = facts(&self.caller.principal(), result.err());
@@ -141,7 +147,7 @@ impl Auditor {
         self.recorder.record(Record {
             operation: operation.map(|operation| operation.id().into()),
             ..Record::new(tenant, kind, rules.action, message).data(facts)
-        });
+        })
     }
 }
 

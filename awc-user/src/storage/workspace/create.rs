@@ -90,23 +90,27 @@ impl Workspaces {
         let takes_lease = !read_only && mount_quota.is_some();
         let _expected = mount_quota.is_some().then(|| self.lowers.expect_attach());
         self.cleanups.finish_for(tenant, name)?;
-        let (upper, snapshot) = self.begin_upper(request, base, is_rootfs, takes_lease)?;
+        let (upper, snapshot, pin) = self.begin_upper(request, base, is_rootfs, takes_lease)?;
 
-        // The upper's files are made while the lease record is on its way.
-        let (lease, origin) = (upper.lease.clone(), base.origin());
-        let take = async move { lease.take_first(origin).await };
-        let taking = takes_lease.then(|| self.runtimes.main.spawn(take));
+        let mut taking = None;
+        let finish = || {
+            pin.wait(&self.runtimes)?;
+            // The upper's files are made while the lease record is on its way.
+            let (lease, origin) = (upper.lease.clone(), base.origin());
+            let take = async move { lease.take_first(origin).await };
+            taking = takes_lease.then(|| self.runtimes.main.spawn(take));
+            self.finish_upper(&upper, &snapshot, request, owners, remembered)
+        };
+        let finished = match mount_quota {
+            Some(_) => (self.lowers).connect_during((tenant, &snapshot, owners), finish),
+            None => finish(),
+        };
         // Every path calls this before it deletes anything, or the lease could be taken after that.
         let wait_for_lease = || match taking {
             Some(task) => Ok(Some(
                 self.runtimes.block_on(task).map_err(io::Error::from)??,
             )),
             None => Ok::<_, Error>(None),
-        };
-        let finish = || self.finish_upper(&upper, &snapshot, request, owners, remembered);
-        let finished = match mount_quota {
-            Some(_) => (self.lowers).connect_during((tenant, &snapshot, owners), finish),
-            None => finish(),
         };
         let workspace = match finished {
             Ok(workspace) => workspace,

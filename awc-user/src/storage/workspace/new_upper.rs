@@ -20,11 +20,11 @@ use std::{
 use awc_snapshot::{Snapshot, SnapshotId};
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, join, ok};
-use tokio::task::JoinSet;
+use tokio::task::{JoinHandle, JoinSet};
 
 use super::{
     Cleanup, CleanupNote, DeleteScope, Error, MountRequest, WorkspaceDir, WorkspaceId, Workspaces,
-    directory::sync, record::seconds_now,
+    directory::sync, record::seconds_now, runtimes::Runtimes,
 };
 use crate::{
     storage::{
@@ -60,8 +60,9 @@ impl Base<'_> {
     }
 }
 
-/// An upper that has an empty directory and perhaps a pin, but is not in the table. It must be
-/// given a record and then [`Self::drop_note`], or be passed to [`Workspaces::abandon`].
+/// An upper that has an empty directory and perhaps a pin, but is not in the table. After
+/// [`PendingPin::wait`], it must be given a record and then [`Self::drop_note`], or be passed to
+/// [`Workspaces::abandon`].
 pub(super) struct NewUpper {
     pub dir: WorkspaceDir,
     pub id: WorkspaceId,
@@ -78,19 +79,30 @@ impl NewUpper {
     }
 }
 
+/// The requests that pin a new upper's base, and find its name's newest lease record.
+#[must_use = "the pin could be written after the upper has been abandoned"]
+pub(super) struct PendingPin(JoinHandle<Result<(), Error>>);
+
+impl PendingPin {
+    /// Succeeds once the pin counts. Only the lease record is then left to write.
+    pub(super) fn wait(self, runtimes: &Runtimes) -> Result<(), Error> {
+        runtimes.block_on(self.0).map_err(io::Error::from)?
+    }
+}
+
 /// A snapshot's id, and its manifest if that has been read already.
 type Found = (SnapshotId, Option<Bytes>);
 
 impl Workspaces {
-    /// Reserves the workspace's directory, and returns once the base's pin counts. Only the lease
-    /// record is then left to write. A failure leaves nothing.
+    /// Reserves the workspace's directory, starts to pin the base, and returns once the base is open.
+    /// A failure leaves nothing.
     pub(super) fn begin_upper(
         &self,
         request: &MountRequest,
         base: Base<'_>,
         is_rootfs: bool,
         takes_lease: bool,
-    ) -> Result<(NewUpper, Snapshot<Blocks>), Error> {
+    ) -> Result<(NewUpper, Snapshot<Blocks>, PendingPin), Error> {
         let (tenant, name, runtimes) = (&request.tenant, &request.name, &self.runtimes);
         let store = runtimes.block_on(self.repository.tenant_store(tenant))?;
         // This task is spawned first, so that its requests are sent first. Every later step waits for it.
@@ -140,28 +152,31 @@ impl Workspaces {
             return Err(error.into());
         }
 
-        let prepared = runtimes.block_on(async {
-            let lease = &upper.lease;
-            if let Base::Head(_, newest) = base {
-                lease.assume_newest(Some(*newest)).await;
+        let (lease, name) = (upper.lease.clone(), name.clone());
+        let newest_of_head = match base {
+            Base::Head(_, newest) => Some(*newest),
+            Base::Snapshot(_) => None,
+        };
+        let origin = base.origin();
+        let pin = PendingPin(runtimes.main.spawn(async move {
+            if newest_of_head.is_some() {
+                lease.assume_newest(newest_of_head).await;
             }
-            let pinning = lease.pin_first(base.origin(), takes_lease);
-            let (opened, pinned) = join(task.join_next(), pinning).await;
-            let opened = opened.expect("the set has one task");
-            let snapshot = opened.map_err(io::Error::from)??;
-            pinned?;
+            lease.pin_first(origin, takes_lease).await?;
             if let Some(look_up) = look_up {
                 let newest = look_up.await.map_err(io::Error::from)??;
                 lease.assume_newest(newest).await;
                 if newest.is_some_and(|newest| newest.head().is_some()) {
-                    return Err(StoreError::from(LeaseError::Exists(name.clone())).into());
+                    return Err(StoreError::from(LeaseError::Exists(name)).into());
                 }
             }
-            Ok::<_, Error>(snapshot)
-        });
-        match prepared {
-            Ok(snapshot) => Ok((upper, snapshot)),
+            Ok(())
+        }));
+        let opened = (runtimes.block_on(task.join_next())).expect("the set has one task");
+        match opened.unwrap_or_else(|panic| Err(io::Error::from(panic).into())) {
+            Ok(snapshot) => Ok((upper, snapshot, pin)),
             Err(error) => {
+                drop(pin.wait(runtimes));
                 self.abandon(upper);
                 Err(error)
             }

@@ -64,6 +64,7 @@ fn a_mount_waits_for_four_round_trips_and_a_failed_one_leaves_nothing() {
     let unlearned = proxy.daemon().config("cache.learned_prefetch = false");
     let mut daemon = start(&sandbox, unlearned);
     a_cold_mount(&proxy, &daemon);
+    a_mount_with_a_used_name(&proxy, &daemon);
     a_kill_between_the_pin_and_the_record(&s3, &proxy, &mut daemon);
     a_removal_just_before_the_pin(&s3, &proxy, &daemon, &other);
 }
@@ -99,6 +100,26 @@ fn a_cold_mount(proxy: &Proxy, daemon: &Daemon) {
     daemon.awc(&["rm", "job"]);
 }
 
+/// The search for the name's newest lease record takes three round trips, beside the others.
+fn a_mount_with_a_used_name(proxy: &Proxy, daemon: &Daemon) {
+    proxy.inject(Fault::Hold, "");
+    std::thread::scope(|scope| {
+        let _lift = Lift(proxy);
+        let mut awc = daemon.client(&["mount", "base", "--name=job"]);
+        let mount = scope.spawn(move || run(&mut awc));
+        let lease_write = format!("PUT {PREFIX}/leases/");
+        release(proxy, &["GET names/", "GET identity", "GET leases/"], "PUT");
+        let second = ["PUT pins/", "GET snapshots/", "GET newest/"];
+        release(proxy, &second, "/leases/");
+        let third = [&["GET removed/", "GET uploads/"][..], &["GET leases/"; 8]];
+        release(proxy, &third.concat(), &lease_write);
+        wait_for(proxy, &["PUT leases/"]);
+        proxy.release_held();
+        eventually("the mount ends", || mount.is_finished());
+    });
+    daemon.awc(&["rm", "job"]);
+}
+
 struct Lift<'a>(&'a Proxy);
 
 impl Drop for Lift<'_> {
@@ -113,10 +134,15 @@ fn is_anything_left(s3: &S3, daemon: &Daemon) -> bool {
 }
 
 fn a_kill_between_the_pin_and_the_record(s3: &S3, proxy: &Proxy, daemon: &mut Daemon) {
+    let lowers = daemon.state_dir().join("lowers");
+    let has_lower = || fs::read_dir(&lowers).unwrap().next().is_some();
+    daemon.restart();
+    eventually("the unused lower has gone", || !has_lower());
     proxy.inject(Fault::Hold, "/removed/");
     let _mount = awc_tests::Process::spawn(&mut daemon.client(&["mount", "base", "--name=killed"]));
     wait_for(proxy, &["GET removed/"]);
     assert!(s3.has("pins"));
+    eventually("the lower is mounted meanwhile", has_lower);
     daemon.restart();
     proxy.clear_fault();
     eventually("the pin has gone", || !is_anything_left(s3, daemon));
