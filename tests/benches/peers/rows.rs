@@ -46,8 +46,9 @@ pub(crate) const ROUNDS: usize = 3;
 /// An import and a cold grep are close to their targets, so they need more rounds to tell.
 pub(crate) const TREE_ROUNDS: usize = 9;
 const IMPORT_TARGET: f64 = 0.5;
-/// A first read is short, so one slow wake-up changes it a lot.
-const FIRST_READ_ROUNDS: usize = 61;
+/// A first read on loopback is short, so one slow wake-up changes it a lot.
+const FIRST_READ_ROUNDS: usize = 151;
+const DELAYED_FIRST_READ_ROUNDS: usize = 31;
 /// A daemon with a new state directory is still creating its databases when it first answers.
 const START_LASTS: Duration = Duration::from_millis(300);
 const SEQUENTIAL_ROUNDS: usize = 7;
@@ -111,7 +112,11 @@ fn first_read(bench: &Bench, chart: &mut Chart) {
             thread::sleep(pause);
             timed(|| read(Path::new(mount.run().trim_end()))).0
         };
-        let rounds = [(); FIRST_READ_ROUNDS].map(|()| {
+        let rounds = match network.is_delayed {
+            true => DELAYED_FIRST_READ_ROUNDS,
+            false => FIRST_READ_ROUNDS,
+        };
+        let rounds = Vec::from_iter((0..rounds).map(|_| {
             let ours = [START_LASTS, Duration::ZERO].map(ours);
             with_nydus_cache(bench, |cache| {
                 let peer = nydus::PreparedMount::new(bench, network, cache);
@@ -119,8 +124,9 @@ fn first_read(bench: &Bench, chart: &mut Chart) {
                 let (mount, peer) = timed(|| peer.mount());
                 (ours, mount + timed(|| read(peer.path())).0)
             })
-        });
-        let pairs = |at: usize| rounds.map(|(ours, theirs)| (ours[at], theirs));
+        }));
+        let pairs =
+            |at: usize| Vec::from_iter(rounds.iter().map(|(ours, theirs)| (ours[at], *theirs)));
         let most = first_read_target(network);
         chart.add(
             &network.row("empty cache to first read"),
