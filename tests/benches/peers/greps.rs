@@ -37,8 +37,9 @@ impl Grep {
         seconds
     }
 
-    /// Times the second of two greps.
+    /// Times the third grep in a new mount. Nydus's second is still slower than its later ones.
     fn warm_seconds(&self, dir: &Path) -> f64 {
+        self.seconds(dir);
         self.seconds(dir);
         self.seconds(dir)
     }
