@@ -31,7 +31,7 @@ struct Shared {
     wake: Condvar,
     /// The writer has stored or set aside the records up to this sequence number, or failed to.
     settled: watch::Sender<u64>,
-    /// The same for the audit trail alone, which the writer stores first.
+    /// Like `settled`, for the audit trail alone, which the writer stores before the events.
     audit_settled: watch::Sender<u64>,
 }
 

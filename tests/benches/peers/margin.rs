@@ -1,4 +1,4 @@
-//! Tells how exactly many noisy pairs of timings determine their median ratio.
+//! The confidence interval of the median ratio of pairs of timings.
 
 /// A 95% confidence interval reaches this many standard deviations to each side.
 const DEVIATIONS: f64 = 1.96;
@@ -7,7 +7,8 @@ const DEVIATIONS: f64 = 1.96;
 pub(crate) fn print_margin(pairs: &[(f64, f64)]) {
     let mut ratios = Vec::from_iter(pairs.iter().map(|(ours, theirs)| ours / theirs));
     ratios.sort_by(f64::total_cmp);
-    // The number of ratios below the true median is binomial, with a deviation of half the root of all.
+    // Of n ratios, the number below the true median is binomial: its mean is n / 2, and its
+    // standard deviation is sqrt(n) / 2.
     let count = ratios.len() as f64;
     let lowest_rank = (count - DEVIATIONS * count.sqrt()) / 2.0;
     let is_outside = |rank: &usize| *rank as f64 <= lowest_rank;

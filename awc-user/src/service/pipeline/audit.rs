@@ -114,7 +114,8 @@ impl Auditor {
                 return;
             }
         };
-        // The audit record wakes the writer, so an event that is queued before it is in the same round.
+        // The audit record wakes the history's writer. The event is queued first, or it could wait
+        // for a later batch.
         if let (Records::Event, Ok(tenant)) = (rules.records, self.caller.tenant(tenant)) {
             let event = Record::new(tenant.as_str(), Kind::State, rules.action, &subject.name);
             self.recorder.record(event.payload(&document));

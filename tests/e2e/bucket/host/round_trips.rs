@@ -69,15 +69,37 @@ fn a_mount_waits_for_four_round_trips_and_a_failed_one_leaves_nothing() {
     a_removal_just_before_the_pin(&s3, &proxy, &daemon, &other);
 }
 
-fn a_cold_mount(proxy: &Proxy, daemon: &Daemon) {
+/// Mounts the workspace `job`, and returns its path. `later_waves` must release the second and the
+/// third wave of requests. `while_leasing` runs while the proxy holds the lease record's write.
+fn mount_in_four_waves(
+    proxy: &Proxy,
+    daemon: &Daemon,
+    later_waves: impl FnOnce(),
+    while_leasing: impl FnOnce(),
+) -> String {
     proxy.inject(Fault::Hold, "");
     std::thread::scope(|scope| {
         // The requests are let go after a failure too, or the scope would wait for them.
         let _lift = Lift(proxy);
         let mut awc = daemon.client(&["mount", "base", "--name=job"]);
         let mount = scope.spawn(move || run(&mut awc));
-        let lease_write = format!("PUT {PREFIX}/leases/");
         release(proxy, &["GET names/", "GET identity", "GET leases/"], "PUT");
+        later_waves();
+        wait_for(proxy, &["PUT leases/"]);
+        while_leasing();
+        assert!(!mount.is_finished());
+        proxy.release_held();
+        eventually("the mount ends", || mount.is_finished());
+        mount.join().unwrap().trim().into()
+    })
+}
+
+fn lease_write() -> String {
+    format!("PUT {PREFIX}/leases/")
+}
+
+fn a_cold_mount(proxy: &Proxy, daemon: &Daemon) {
+    let later_waves = || {
         release(proxy, &["PUT pins/", "GET snapshots/"], "/removed/");
         let third = [
             "GET removed/",
@@ -86,37 +108,27 @@ fn a_cold_mount(proxy: &Proxy, daemon: &Daemon) {
             "GET packs/",
             "GET packs/",
         ];
-        release(proxy, &third, &lease_write);
-        wait_for(proxy, &["PUT leases/"]);
+        release(proxy, &third, &lease_write());
+    };
+    let path = mount_in_four_waves(proxy, daemon, later_waves, || {
         let listed = || daemon.awc(&["ls", "--workspaces"])["workspaces"][0]["state"].take();
         eventually("the upper is made meanwhile", || !listed().is_null());
-        assert!(listed() == "unmounted" && !mount.is_finished());
-        proxy.release_held();
-        eventually("the mount ends", || mount.is_finished());
-        proxy.clear_fault();
-        let file = Path::new(mount.join().unwrap().trim()).join("first");
-        assert_eq!(fs::read_to_string(file).unwrap(), "text");
+        assert_eq!(listed(), "unmounted");
     });
+    let file = Path::new(&path).join("first");
+    assert_eq!(fs::read_to_string(file).unwrap(), "text");
     daemon.awc(&["rm", "job"]);
 }
 
 /// The search for the name's newest lease record takes three round trips, beside the others.
 fn a_mount_with_a_used_name(proxy: &Proxy, daemon: &Daemon) {
-    proxy.inject(Fault::Hold, "");
-    std::thread::scope(|scope| {
-        let _lift = Lift(proxy);
-        let mut awc = daemon.client(&["mount", "base", "--name=job"]);
-        let mount = scope.spawn(move || run(&mut awc));
-        let lease_write = format!("PUT {PREFIX}/leases/");
-        release(proxy, &["GET names/", "GET identity", "GET leases/"], "PUT");
+    let later_waves = || {
         let second = ["PUT pins/", "GET snapshots/", "GET newest/"];
         release(proxy, &second, "/leases/");
         let third = [&["GET removed/", "GET uploads/"][..], &["GET leases/"; 8]];
-        release(proxy, &third.concat(), &lease_write);
-        wait_for(proxy, &["PUT leases/"]);
-        proxy.release_held();
-        eventually("the mount ends", || mount.is_finished());
-    });
+        release(proxy, &third.concat(), &lease_write());
+    };
+    mount_in_four_waves(proxy, daemon, later_waves, || {});
     daemon.awc(&["rm", "job"]);
 }
 
